@@ -1,0 +1,136 @@
+"""The element types, which are NumPy's, and the rules by which two of them meet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = DType | str | type
+
+BOOL: DType = np.dtype("bool")
+UINT8: DType = np.dtype("uint8")
+INT8: DType = np.dtype("int8")
+INT16: DType = np.dtype("int16")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+SUPPORTED = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
+
+_BY_SPEC: dict[Any, DType] = {
+    spec: dtype for dtype in SUPPORTED for spec in (dtype, dtype.name, dtype.type)
+}
+# Paddle reads the names `float` and `int` as C does, and the Python types as NumPy does.
+_BY_SPEC |= {"float": FLOAT32, "int": INT32, "double": FLOAT64, "half": FLOAT16, "long": INT64}
+_BY_SPEC |= {float: FLOAT64, int: INT64, bool: BOOL}
+
+_default = FLOAT32
+
+
+class UnsupportedDType(NotImplementedError, TypeError):  # noqa: N818
+    """A real element type, such as bfloat16, that tensors cannot have."""
+
+
+def as_dtype(spec: DTypeLike) -> DType:
+    """Return the dtype that a name, a NumPy type or a dtype stands for."""
+    try:
+        return _BY_SPEC[spec]
+    except (KeyError, TypeError):
+        pass
+    name = "bfloat16" if isinstance(spec, str) and spec == "bfloat16" else _numpy_name(spec)
+    if name in _BY_SPEC:
+        return _BY_SPEC[name]
+    known = ", ".join(dtype.name for dtype in SUPPORTED)
+    raise UnsupportedDType(f"The dtype {name} is not supported. Use one of: {known}.")
+
+
+def _numpy_name(spec: Any) -> str:
+    if isinstance(spec, (str, type, np.dtype)):
+        try:
+            return str(np.dtype(spec).name)
+        except (TypeError, ValueError, SyntaxError):
+            pass
+    raise TypeError(f"{spec!r} is not a dtype. Give a name such as 'float32', or dy2st.float32.")
+
+
+def default_float() -> DType:
+    """Return the dtype that Python floats become."""
+    return _default
+
+
+def get_default_dtype() -> str:
+    """Return the name of the dtype that Python floats become."""
+    return _default.name
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Choose the floating-point dtype of Python floats, new tensors and new parameters."""
+    global _default
+    dtype = as_dtype(d)
+    if dtype.kind != "f":
+        raise TypeError(f"The default dtype must be a floating-point one, not {dtype}.")
+    _default = dtype
+
+
+def promote(a: DType, b: DType) -> DType:
+    """Return the dtype in which tensors of `a` and `b` are combined.
+
+    A float wins over any integer, whatever their widths, so float32 stays float32.
+    """
+    if a == b:
+        return a
+    if (a.kind == "f") != (b.kind == "f"):
+        return a if a.kind == "f" else b
+    return np.promote_types(a, b)
+
+
+def promote_weak(dtype: DType, kind: str) -> DType:
+    """Return the dtype in which a tensor meets a Python number of NumPy kind "b", "i" or "f"."""
+    if kind == "f":
+        return dtype if dtype.kind == "f" else _default
+    return INT64 if dtype.kind == "b" and kind != "b" else dtype
+
+
+@dataclass(frozen=True, init=False)
+class finfo:  # noqa: N801
+    """The limits of a floating-point dtype, as Python numbers."""
+
+    min: float
+    max: float
+    eps: float
+    tiny: float
+    smallest_normal: float
+    resolution: float
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        dtype = as_dtype(dtype)
+        if dtype.kind != "f":
+            raise ValueError(f"finfo describes floating-point dtypes, not {dtype}. Use iinfo.")
+        limits = np.finfo(dtype)
+        names = ("min", "max", "eps", "tiny", "smallest_normal", "resolution")
+        vars(self).update({name: float(getattr(limits, name)) for name in names})
+        vars(self).update(bits=limits.bits, dtype=dtype.name)
+
+
+@dataclass(frozen=True, init=False)
+class iinfo:  # noqa: N801
+    """The limits of an integer dtype, as Python numbers."""
+
+    min: int
+    max: int
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        dtype = as_dtype(dtype)
+        if dtype.kind not in "iu":
+            raise ValueError(f"iinfo describes integer dtypes, not {dtype}.")
+        limits = np.iinfo(dtype)
+        vars(self).update(min=limits.min, max=limits.max, bits=limits.bits, dtype=dtype.name)

@@ -1,0 +1,1 @@
+"""State files: `save` and `load`, and the formats that they write and read."""
