@@ -25,8 +25,8 @@ SUPPORTED = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
 _BY_SPEC: dict[Any, DType] = {
     spec: dtype for dtype in SUPPORTED for spec in (dtype, dtype.name, dtype.type)
 }
-# Paddle reads the names `float` and `int` as C does, and the Python types as NumPy does.
-_BY_SPEC |= {"float": FLOAT32, "int": INT32, "double": FLOAT64, "half": FLOAT16, "long": INT64}
+
+
 _BY_SPEC |= {float: FLOAT64, int: INT64, bool: BOOL}
 
 _default = FLOAT32

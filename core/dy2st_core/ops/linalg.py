@@ -1,0 +1,217 @@
+"""What LAPACK does to stacks of matrices: solving, determinants and factorisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st_core.ir import Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
+from dy2st_core.ops.elementwise import masked, minimum, where
+from dy2st_core.ops.products import matmul
+from dy2st_core.ops.shapes import (
+    agree,
+    concat,
+    expand_to,
+    full,
+    iota_of,
+    reshape_to,
+    size_value,
+    sizes_of,
+    transpose,
+    window,
+)
+
+_Grads = Sequence[Value | None]
+
+
+def _dims(x: TensorType, square: bool = True) -> tuple[Shape, int | None, int | None]:
+    if x.dtype.name not in ("float32", "float64") or len(x.shape) < 2:
+        raise TypeError(f"{x} is not a stack of float32 or float64 matrices")
+    if square and not agree(x.shape[-2:-1], x.shape[-1:]):
+        raise ValueError(f"the matrices of {x} are not square")
+    return x.shape[:-2], x.shape[-2], x.shape[-1]
+
+
+def _t(x: Value) -> Value:
+    return bind(transpose, x, perm=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _mm(x: Value, y: Value, transpose_x: bool = False, transpose_y: bool = False) -> Value:
+    return bind(matmul, x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+
+
+def _depth(x: Value) -> Value:
+    """For each element of a matrix like `x`, how far below the diagonal it lies."""
+    sizes = sizes_of(x)[-2:]
+    return iota_of(sizes, 0) - iota_of(sizes, 1)
+
+
+def _row(v: Value) -> Value:
+    *batch, size = sizes_of(v)
+    return reshape_to(v, [*batch, 1, size])
+
+
+def _symmetric(x: Value) -> Value:
+    return (x + _t(x)) * 0.5
+
+
+def _or_zeros(grad: Value | None, like: Value) -> Value:
+    return full(sizes_of(like), 0, like.dtype) if grad is None else grad
+
+
+def _solve_type(a: TensorType, b: TensorType) -> TensorType:
+    batch, size, _ = _dims(a)
+    if a.dtype != b.dtype or not agree((*batch, size), b.shape[:-1]):
+        raise ValueError(f"cannot solve a system of type {a} for {b}")
+    return b
+
+
+def _solve_vjp(op: Op, grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
+    grad_b = bind(solve, _t(op.inputs[0]), grads[0])
+    return [-_mm(grad_b, op.outputs[0], False, True) if wanted[0] else None, grad_b]
+
+
+solve = Primitive(
+    "solve",
+    infer=_solve_type,
+    kernel=lambda xp, a, b: xp.linalg.solve(a, b),
+    vjp=_solve_vjp,
+    purity=Purity.MAY_FAIL,
+)
+
+
+def _scaled_inverse(scale: Value, x: Value) -> Value:
+    """`scale` times the transposed inverse, which is the gradient of log |det x|."""
+    diagonal = masked(_depth(x).equals(0), reshape_to(scale, [*sizes_of(scale), 1, 1]))
+    return bind(solve, _t(x), expand_to(diagonal, sizes_of(x)))
+
+
+det = Primitive(
+    "det",
+    infer=lambda x: TensorType(x.dtype, _dims(x)[0]),
+    kernel=lambda xp, x: xp.linalg.det(x),
+    vjp=each(lambda grad, out, x: _scaled_inverse(grad * out, x)),
+)
+
+slogdet = Primitive(
+    "slogdet",
+    infer=lambda x: [TensorType(x.dtype, _dims(x)[0])] * 2,
+    kernel=lambda xp, x: [xp.asarray(part) for part in xp.linalg.slogdet(x)],
+    vjp=lambda op, grads, wanted: [grads[1] and _scaled_inverse(grads[1], op.inputs[0])],
+    multiple=True,
+)
+
+
+def _cholesky_vjp(grad: Value, out: Value, x: Value) -> Value:
+    product, depth = _mm(out, masked(_depth(x) >= 0, grad), True), _depth(x)
+    lower = bind(where, depth.equals(0), product * 0.5, masked(depth > 0, product))
+    return _symmetric(bind(solve, _t(out), _t(bind(solve, _t(out), lower))))
+
+
+# `cholesky` and `eigh` read the lower triangle of a symmetric matrix. Their gradient is symmetric.
+cholesky = Primitive(
+    "cholesky",
+    infer=lambda x: _solve_type(x, x),
+    kernel=lambda xp, x: xp.linalg.cholesky(x),
+    vjp=each(_cholesky_vjp),
+    purity=Purity.MAY_FAIL,
+)
+
+
+def _over_gaps(x: Value, values: Value) -> Value:
+    """Divide each element (i, j) off the diagonal by `values[j] - values[i]`."""
+    off, gaps = _depth(x).differs(0), _row(values) - _t(_row(values))
+    return masked(off, x / bind(where, off, gaps, literal(1, x.dtype)))
+
+
+def _eigh_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+    values, vectors = op.outputs
+    left = vectors * _row(_or_zeros(grads[0], values))
+    if grads[1] is not None:
+        left = left + _mm(vectors, _over_gaps(_mm(vectors, grads[1], True), values))
+    return [_symmetric(_mm(left, vectors, False, True))]
+
+
+eigh = Primitive(
+    "eigh",
+    infer=lambda x: [TensorType(x.dtype, _dims(x)[0] + x.shape[-1:]), x],
+    kernel=lambda xp, x: tuple(xp.linalg.eigh(x)),
+    vjp=_eigh_vjp,
+    purity=Purity.MAY_FAIL,
+    multiple=True,
+)
+
+
+def _factor_types(x: TensorType, full: bool) -> tuple[TensorType, TensorType, TensorType]:
+    batch, rows, columns = _dims(x, square=False)
+    rank = None if rows is None or columns is None else min(rows, columns)
+    shapes = (rows, rows if full else rank), (rank,), (columns if full else rank, columns)
+    u, s, vh = (TensorType(x.dtype, batch + shape) for shape in shapes)
+    return u, s, vh
+
+
+def _check_reduced(op: Op) -> None:
+    rows, columns = op.inputs[0].shape[-2:]
+    if op.attrs["full"] and (rows is None or rows != columns):
+        raise NotImplementedError(
+            f"The full {op.type} of a matrix that is not square has no gradient. "
+            "Use the reduced one."
+        )
+
+
+def _svd_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+    _check_reduced(op)
+    (u, s, vh), (grad_u, grad_s, grad_vh) = op.outputs, grads
+    total = _mm(u * _row(_or_zeros(grad_s, s)), vh)
+
+    def through(basis: Value, grad: Value) -> Value:
+        """What the gradient of one orthonormal factor gives, but for the product with the other."""
+        within = _mm(basis, grad, True)
+        turned = _mm(basis, _over_gaps(within - _t(within), s * s)) * _row(s)
+        square = basis.shape[-1] is not None and basis.shape[-1] == basis.shape[-2]
+        return turned if square else turned + (grad - _mm(basis, within)) / _row(s)
+
+    if grad_u is not None:
+        total = total + _mm(through(u, grad_u), vh)
+    if grad_vh is not None:
+        total = total + _mm(u, through(_t(vh), _t(grad_vh)), False, True)
+    return [total]
+
+
+svd = Primitive(
+    "svd",
+    infer=_factor_types,
+    kernel=lambda xp, x, full: tuple(xp.linalg.svd(x, full)),
+    vjp=_svd_vjp,
+    purity=Purity.MAY_FAIL,
+    multiple=True,
+)
+
+
+def _qr_type(x: TensorType, full: bool) -> list[TensorType]:
+    q = _factor_types(x, full)[0]
+    return [q, TensorType(x.dtype, x.shape[:-2] + q.shape[-1:] + x.shape[-1:])]
+
+
+def _qr_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+    _check_reduced(op)
+    (x,), (q, r) = op.inputs, op.outputs
+    grad_q, grad_r = _or_zeros(grads[0], q), _or_zeros(grads[1], r)
+    # The leading square or tall block decides q. The other columns of r are q's product with x's.
+    axis, (rows, columns) = x.ndim - 1, sizes_of(x)[-2:]
+    rank = r.shape[-2]
+    lead = bind(minimum, size_value(rows), size_value(columns)) if rank is None else rank
+    x_rest, grad_rest = (window(v, axis, lead, columns - lead) for v in (x, grad_r))
+    r, grad_r = window(r, axis, 0, lead), window(grad_r, axis, 0, lead)
+    grad_q = grad_q + _mm(x_rest, grad_rest, False, True)
+    mixed = _mm(r, grad_r, False, True) - _mm(grad_q, q, True)
+    mirrored = bind(where, _depth(mixed) >= 0, mixed, _t(mixed))
+    grad_lead = _t(bind(solve, r, _t(grad_q + _mm(q, mirrored))))
+    return [reshape_to(bind(concat, grad_lead, _mm(q, grad_rest), axis=axis), sizes_of(x))]
+
+
+def _qr(xp: Any, x: Any, full: bool) -> tuple[Any, ...]:
+    return tuple(xp.linalg.qr(x, "complete" if full else "reduced"))
+
+
+qr = Primitive("qr", infer=_qr_type, kernel=_qr, vjp=_qr_vjp, multiple=True)
