@@ -1,0 +1,22 @@
+"""Branches and loops as ops with blocks, and their gradients."""
+
+from dy2st_core.control.conditional import (
+    CONDITIONALS,
+    conditional_block,
+    conditional_block_grad,
+    emit_conditional,
+)
+from dy2st_core.control.loop import LOOPS, LoopBuilder, while_, while_grad
+from dy2st_core.control.staging import current_builder
+
+__all__ = [
+    "CONDITIONALS",
+    "LOOPS",
+    "LoopBuilder",
+    "conditional_block",
+    "conditional_block_grad",
+    "current_builder",
+    "emit_conditional",
+    "while_",
+    "while_grad",
+]

@@ -1,0 +1,71 @@
+"""The intermediate representation: types, values, primitives, Programs, and how to build them."""
+
+from dy2st_core.ir.builder import Builder, append_op, constant_of, result_types
+from dy2st_core.ir.context import bind, bind_all, context, grad_mode
+from dy2st_core.ir.layout import Layout
+from dy2st_core.ir.location import Location, StagingError, locate, user_location
+from dy2st_core.ir.primitive import REGISTRY, Primitive, Purity, each
+from dy2st_core.ir.program import Block, Op, Program
+from dy2st_core.ir.types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    PREDICATE,
+    SIZE,
+    DType,
+    ListType,
+    Shape,
+    TensorType,
+    Type,
+    broadcast_shapes,
+    fits,
+    join,
+    show_shape,
+)
+from dy2st_core.ir.values import Array, Deferred, Value, Variable, Zero, literal
+from dy2st_core.ir.verifier import InvalidProgramError, verify
+
+__all__ = [
+    "BOOL",
+    "FLOAT64",
+    "INT64",
+    "PREDICATE",
+    "REGISTRY",
+    "SIZE",
+    "Array",
+    "Block",
+    "Builder",
+    "DType",
+    "Deferred",
+    "InvalidProgramError",
+    "Layout",
+    "ListType",
+    "Location",
+    "Op",
+    "Primitive",
+    "Program",
+    "Purity",
+    "Shape",
+    "StagingError",
+    "TensorType",
+    "Type",
+    "Value",
+    "Variable",
+    "Zero",
+    "append_op",
+    "bind",
+    "bind_all",
+    "broadcast_shapes",
+    "constant_of",
+    "context",
+    "each",
+    "fits",
+    "grad_mode",
+    "join",
+    "literal",
+    "locate",
+    "result_types",
+    "show_shape",
+    "user_location",
+    "verify",
+]

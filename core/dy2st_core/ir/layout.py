@@ -42,6 +42,11 @@ class Layout:
         """This layout with each Partial replaced by Replicate."""
         return Layout(self.mesh, tuple(REPLICATE if p.is_partial() else p for p in self.placements))
 
+    def public(self) -> Layout:
+        """This layout as users see it: each StoredShard is a plain Shard."""
+        plain = (Shard(p.get_dim()) if isinstance(p, Shard) else p for p in self.placements)
+        return Layout(self.mesh, tuple(plain))
+
     def with_placement(self, mesh_dim: int, placement: Placement) -> Layout:
         """This layout with another placement along one mesh dim."""
         before, after = self.placements[:mesh_dim], self.placements[mesh_dim + 1 :]
@@ -148,5 +153,5 @@ class DistAttr:
 def dist_attr_of(layout: Layout, ndim: int) -> DistAttr:
     """The public form of the layout of a tensor with `ndim` dims."""
     attr = DistAttr(layout.mesh, [None] * ndim)
-    attr._layout = layout
+    attr._layout = layout.public()
     return attr

@@ -175,13 +175,13 @@ class ProcessMesh:
 class ReduceType(enum.IntEnum):
     """How the ranks' terms of a `Partial` tensor combine into its value."""
 
-    kRedSum = 0  # noqa: N815
-    kRedMax = 1  # noqa: N815
-    kRedMin = 2  # noqa: N815
-    kRedProd = 3  # noqa: N815
-    kRedAvg = 4  # noqa: N815
-    kRedAny = 5  # noqa: N815
-    kRedAll = 6  # noqa: N815
+    kRedSum = 0
+    kRedMax = 1
+    kRedMin = 2
+    kRedProd = 3
+    kRedAvg = 4
+    kRedAny = 5
+    kRedAll = 6
 
 
 _REDUCE_NAMES = ("SUM", "MAX", "MIN", "PRODUCT", "AVG", "ANY", "ALL")
@@ -206,7 +206,7 @@ class Placement:
 
 
 class Shard(Placement):
-    """Tensor dim `dim` is cut into blocks of `ceil(size / ranks)`; the last may be short or empty."""
+    """Dim `dim` is cut into blocks of `ceil(size / ranks)`; the last may be short or empty."""
 
     __slots__ = ("_dim",)
 
@@ -222,13 +222,23 @@ class Shard(Placement):
         return dim is None or dim == self._dim
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Shard) and other._dim == self._dim
+        return isinstance(other, Shard) and (type(other), other._dim) == (type(self), self._dim)
 
     def __hash__(self) -> int:
         return 3 * self._dim + 1
 
     def __repr__(self) -> str:
         return f"Shard(dim={self._dim})"
+
+
+class StoredShard(Shard):
+    """A Shard that is there to save memory, not to split work, as a ZeRO 3 parameter's is.
+
+    Next to an operand that is sharded another way, it is the one that is gathered, and the gathered
+    copy is not kept. Users see a plain Shard.
+    """
+
+    __slots__ = ()
 
 
 class Replicate(Placement):

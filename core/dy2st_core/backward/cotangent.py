@@ -1,0 +1,48 @@
+"""Gradients that may be absent at run time.
+
+Eager mode gives no gradient to what only an untaken arm uses, which differs from a zero one: an
+optimizer skips it, and it cannot turn into NaN on the way. So a cotangent carries a presence bit.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dy2st_core.ir import BOOL, ListType, Value, bind, literal
+from dy2st_core.ops.elementwise import masked
+from dy2st_core.ops.lists import list_add
+
+
+class Cotangent(NamedTuple):
+    value: Value
+    present: Value | None = None  # None: surely present
+    clean: bool = True  # whether `value` is known to be zero when absent
+
+    def or_zeros(self) -> Value:
+        # A list's elements are masked as they come out of it.
+        if self.present is None or self.clean or isinstance(self.value.type, ListType):
+            return self.value
+        return masked(self.present, self.value)
+
+    def bit(self) -> Value:
+        return literal(True, BOOL) if self.present is None else self.present
+
+
+def add_gradients(first: Value, second: Value) -> Value:
+    return bind(list_add, first, second) if isinstance(first.type, ListType) else first + second
+
+
+def either(first: Value | None, second: Value | None) -> Value | None:
+    if first is None or second is None:
+        return None
+    return first if first is second else first | second
+
+
+def accumulate(first: Cotangent | None, second: Cotangent) -> Cotangent:
+    if first is None:
+        return second
+    if first.present is second.present:
+        total = add_gradients(first.value, second.value)
+        return Cotangent(total, first.present, first.clean and second.clean)
+    total = add_gradients(first.or_zeros(), second.or_zeros())
+    return Cotangent(total, either(first.present, second.present))

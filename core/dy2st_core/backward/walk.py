@@ -1,0 +1,177 @@
+"""The reverse walk, which serves the eager tape and staged programs alike."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from dy2st_core.backward.cotangent import Cotangent, accumulate, either
+from dy2st_core.ir import Array, Op, Primitive, TensorType, Value, context
+from dy2st_core.ops.layout import align
+from dy2st_core.ops.shapes import reshape_to, sizes_of
+
+Gradients: TypeAlias = list[tuple[Value, Cotangent]]
+Pullback: TypeAlias = Callable[[Op, Sequence[Cotangent | None]], Gradients]
+
+# Ops with blocks decide presence at run time, so their rules take and give whole cotangents.
+PULLBACKS: dict[Primitive, Pullback] = {}
+
+
+def origin(value: Value) -> Value:
+    """The outer variable that a block in the making has captured as `value`."""
+    while (source := getattr(value, "source", None)) is not None:
+        value = source
+    return value
+
+
+def key_of(value: Value) -> Hashable:
+    """What identifies a value's gradient. All versions of a leaf share one."""
+    value = origin(value)
+    if value.op is not None:
+        return value.op, value.index
+    return value if value.sink is None else value.sink  # type: ignore[no-any-return]
+
+
+def walk(
+    seeds: Gradients, targets: Sequence[Value] | None = None, release: bool = False
+) -> Gradients:
+    """The gradients of `targets`, or else of every value at which history ends, if reached.
+
+    Gradient ops run or are staged like any others, and are themselves recorded if grad mode is on.
+    With `release`, the ops passed cannot be walked again, and let go of what they saved.
+    """
+    wanted = None if targets is None else {key_of(target) for target in targets}
+    ops, live = _history([value for value, _ in seeds], wanted)
+    pending: dict[Hashable, tuple[Value, Cotangent]] = {}
+    found: Gradients = []
+
+    def deliver(gradients: Gradients) -> None:
+        for value, cotangent in gradients:
+            if value.requires_grad:
+                key = key_of(value)
+                earlier = pending[key][1] if key in pending else None
+                pending[key] = origin(value), accumulate(earlier, _narrowed(cotangent, value))
+
+    deliver(seeds)
+    while ops:
+        op = ops.pop()
+        with _on_behalf_of(op):
+            cotangents: list[Cotangent | None] = [None] * len(op.outputs)
+            for index in range(len(cotangents)):
+                if (entry := pending.pop((op, index), None)) is not None:
+                    hooks = op.hooks.get(index, ()) if op.hooks else ()
+                    cotangents[index] = cotangent = _finished(*entry, hooks)
+                    if wanted and (op, index) in wanted:
+                        found.append((entry[0], cotangent))
+                    elif op.released:
+                        raise RuntimeError(
+                            "backward has already run through this graph and freed it; "
+                            "pass retain_graph=True to the first call to run it again"
+                        )
+            needs = [v.requires_grad and (live is None or key_of(v) in live) for v in op.inputs]
+            if any(cotangents) and (any(needs) or op.blocks):
+                deliver(_pull_back(op, cotangents, needs))
+                if release:
+                    _release(op)
+    for key, (value, cotangent) in pending.items():
+        if wanted is None or key in wanted:
+            found.append((value, _finished(value, cotangent, getattr(value.sink, "hooks", ()))))
+    return found
+
+
+def _history(
+    roots: Sequence[Value], wanted: set[Hashable] | None
+) -> tuple[list[Op], set[Hashable] | None]:
+    """The ops behind `roots`, oldest first; and, given `wanted`, the values that depend on it."""
+    seen: set[Op] = set()
+    frontier = list(roots)
+    while frontier:
+        op = origin(frontier.pop()).op
+        if op is not None and op not in seen:
+            seen.add(op)
+            frontier += op.inputs
+    ops = sorted(seen, key=lambda op: op.serial)
+    if wanted is None:
+        return ops, None
+    live, kept = set(wanted), []
+    for op in ops:
+        outputs = [(op, index) for index in range(len(op.outputs))]
+        if op.released or any(v.requires_grad and key_of(v) in live for v in op.inputs):
+            live.update(outputs)
+        if not live.isdisjoint(outputs):
+            kept.append(op)
+    return kept, live
+
+
+def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[bool]) -> Gradients:
+    if op.primitive in PULLBACKS:
+        return PULLBACKS[op.primitive](op, cotangents)
+    assert op.primitive.vjp is not None
+    given = [cotangent for cotangent in cotangents if cotangent is not None]
+    present = functools.reduce(either, [cotangent.present for cotangent in given])
+    grads = [c and (c.value if c.present is present else c.or_zeros()) for c in cotangents]
+    results = op.primitive.vjp(_attached(op) if context.grad_enabled else op, grads, needs)
+    return [
+        (value, Cotangent(grad, present, clean=any(grad is c.value and c.clean for c in given)))
+        for value, grad, need in zip(op.inputs, results, needs, strict=False)
+        if need and grad is not None
+    ]
+
+
+def _attached(op: Op) -> Op:
+    """A tape node whose outputs lead back to it; those it stores do not, to avoid a cycle."""
+    if not isinstance(op.outputs[0], Array):
+        return op
+    outputs = [output.untracked() for output in op.outputs]
+    for index, output in enumerate(outputs):
+        if output.dtype.kind == "f":
+            output.op, output.index, output.requires_grad = op, index, True
+    return Op(op.primitive, op.inputs, outputs, op.attrs)
+
+
+def _narrowed(cotangent: Cotangent, value: Value) -> Cotangent:
+    """Tell a gradient the dimensions that its value knows."""
+    own, its = value.type, cotangent.value.type
+    if own == its or not isinstance(own, TensorType):
+        return cotangent
+    if any(a is not None and b is None for a, b in zip(own.shape, its.shape, strict=True)):
+        return cotangent._replace(value=reshape_to(cotangent.value, sizes_of(value)))
+    return cotangent
+
+
+def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotangent:
+    if (value.layout or cotangent.value.layout) and isinstance(value.type, TensorType):
+        cotangent = cotangent._replace(value=align(cotangent.value, value.layout))
+    for hook in list(hooks):
+        replacement = hook(cotangent.or_zeros())
+        if replacement is not None:
+            cotangent = Cotangent(replacement, cotangent.present, clean=False)
+    return cotangent
+
+
+def _release(op: Op) -> None:
+    # Staged ops stay, since both arms of a branch may walk them.
+    if isinstance(op.outputs[0], Array):
+        op.released = True
+        op.inputs, op.outputs, op.attrs = (), [None] * len(op.outputs), {}
+
+
+_NOTHING_TO_DO = contextlib.nullcontext()
+
+
+def _on_behalf_of(op: Op) -> contextlib.AbstractContextManager[None]:
+    """Give staged gradient ops the line of the op that they differentiate."""
+    return _NOTHING_TO_DO if context.builder is None else _located_like(op)
+
+
+@contextlib.contextmanager
+def _located_like(op: Op) -> Iterator[None]:
+    builder = context.builder
+    assert builder is not None
+    before, builder.location = builder.location, op.location
+    try:
+        yield
+    finally:
+        builder.location = before

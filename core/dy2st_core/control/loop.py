@@ -1,0 +1,214 @@
+"""`while`: run a block for as long as it says to go on.
+
+    carried = while(predicate, *carried, *invariants)
+
+The block's params are `(*carried, *invariants)`, and its results `(predicate, *carried)`.
+`while_grad` means the same. It makes the forward op's trips backwards, and pops the values that
+the forward op is made to push for it.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+
+from dy2st_core.backward import Cotangent, Gradients, walk
+from dy2st_core.backward.cotangent import add_gradients
+from dy2st_core.backward.residuals import GradBuilder, add_output
+from dy2st_core.backward.walk import PULLBACKS
+from dy2st_core.control.staging import current_builder, record
+from dy2st_core.ir import (
+    BOOL,
+    INT64,
+    PREDICATE,
+    SIZE,
+    Block,
+    Builder,
+    ListType,
+    Op,
+    Primitive,
+    Type,
+    Value,
+    Variable,
+    append_op,
+    bind,
+    bind_all,
+    context,
+    fits,
+    grad_mode,
+    literal,
+)
+from dy2st_core.ops.lists import list_new, list_pop, list_push, zeros_like
+from dy2st_core.ops.shapes import constant
+
+
+def _loop_types(
+    predicate: Type, *operands: Type, carried: int, blocks: Sequence[Block]
+) -> list[Type]:
+    (body,) = blocks
+    declared = [param.type for param in body.params]
+    given = [predicate, *operands, *(result.type for result in body.results)]
+    wanted = [PREDICATE, *declared, PREDICATE, *declared[:carried]]
+    if carried > len(declared) or len(given) != len(wanted) or not all(map(fits, given, wanted)):
+        raise TypeError("a loop's operands, params and results do not match")
+    return declared[:carried]
+
+
+while_ = Primitive("while", _loop_types, None, multiple=True)
+while_grad = Primitive("while_grad", _loop_types, None, multiple=True)
+LOOPS = (while_, while_grad)
+
+
+class LoopBuilder:
+    """Collects what a loop carries while its body is staged in `body`."""
+
+    def __init__(self, body: Builder) -> None:
+        self.body = body
+        self.starts: dict[Variable, Value] = {}  # by param
+        self.ends: dict[Variable, Value] = {}
+
+    def carry(self, start: Value, type: Type, requires_grad: bool) -> Variable:
+        param = self.body.param(type, start.layout, requires_grad and type.dtype.kind == "f")
+        self.starts[param] = start
+        return param
+
+    def emit(
+        self, enter: Value, repeat: Value, primitive: Primitive = while_
+    ) -> dict[Variable, Variable]:
+        """Add the op to the current block. Returns each carried param's final value."""
+        block = self.body.close([repeat, *(self.ends[param] for param in self.starts)])
+        block.params = [*self.starts, *self.body.captures.values()]
+        operands = [enter, *self.starts.values(), *self.body.captures]
+        outputs = current_builder().emit(
+            primitive, operands, {"carried": len(self.starts)}, [block]
+        )
+        for output, param, result in zip(outputs, self.starts, block.results[1:], strict=True):
+            output.layout = param.layout or result.layout
+            record(output, param.requires_grad)
+        return dict(zip(self.starts, outputs, strict=True))
+
+
+def _saved(op: Op, variable: Variable | None) -> Variable:
+    """An output with `variable`'s value on every trip, or for None with the number of trips."""
+    op.residuals = op.residuals or {}
+    if variable in op.residuals:
+        return op.residuals[variable]
+    body, outer, count = op.blocks[0], op.outputs[0].block, op.attrs["carried"]
+    if variable is None:
+        first = append_op(outer, constant, (), {"value": literal(0, INT64).data})
+    else:
+        first = append_op(outer, list_new, (), {"element": variable.type})
+    outer.ops.insert(0, outer.ops.pop())
+    param = Variable(first.outputs[0].type)
+    param.block = body
+    if variable is not None:
+        param.layout, param.requires_grad = variable.layout, variable.requires_grad
+    builder = Builder(block=body)
+    builder.location = op.location
+    with builder, grad_mode(True):
+        result = builder.lift(param + 1 if variable is None else bind(list_push, param, variable))
+    result.layout = param.layout
+    body.params.insert(count, param)
+    body.results.append(result)
+    op.inputs = [*op.inputs[: 1 + count], first.outputs[0], *op.inputs[1 + count :]]
+    op.attrs = {"carried": count + 1}
+    op.residuals[variable] = add_output(op, param)
+    return op.residuals[variable]
+
+
+class _Presence(enum.Enum):
+    NEVER = enum.auto()
+    ALWAYS = enum.auto()
+    SOMETIMES = enum.auto()
+
+    @classmethod
+    def of(cls, cotangent: Cotangent | None) -> _Presence:
+        if cotangent is None:
+            return cls.NEVER
+        return cls.ALWAYS if cotangent.present is None else cls.SOMETIMES
+
+
+class _ReverseLoop:
+    """One attempt to stage `while_grad`, on a guess at which carried gradients are present."""
+
+    def __init__(self, op: Op, guess: dict[int, _Presence]) -> None:
+        self.op, self.forward, self.guess = op, op.blocks[0], guess
+        count = op.attrs["carried"]
+        self.invariants = dict(
+            zip(self.forward.params[count:], op.inputs[1 + count :], strict=True)
+        )
+        self.body = GradBuilder(self.forward, self._fetch)
+        self.stacks: dict[Variable, tuple[Variable, Value]] = {}
+        self.incoming: dict[int, Cotangent] = {}
+        for index, presence in guess.items():
+            if presence is not _Presence.NEVER:
+                primal = self.forward.params[index]
+                value = self.body.param(primal.type, primal.layout, context.grad_enabled)
+                bit = self.body.param(PREDICATE) if presence is _Presence.SOMETIMES else None
+                self.incoming[index] = Cotangent(value, bit)
+        with self.body:
+            seeds = [(self.forward.results[1 + i], given) for i, given in self.incoming.items()]
+            self.reached = dict(walk(seeds))
+
+    def revised_guess(self) -> dict[int, _Presence]:
+        found = {i: _Presence.of(self.reached.get(self.forward.params[i])) for i in self.guess}
+        return {i: now if now is found[i] else _Presence.SOMETIMES for i, now in self.guess.items()}
+
+    def _fetch(self, variable: Variable) -> Value:
+        if variable in self.invariants:
+            return self.invariants[variable]  # type: ignore[no-any-return]
+        tracked = variable.requires_grad and context.grad_enabled
+        stack = self.body.param(ListType(variable.type), variable.layout, tracked)
+        with self.body:
+            rest, top = bind_all(list_pop, stack)
+        self.stacks[variable] = stack, rest
+        return top
+
+    def emit(self, cotangents: Sequence[Cotangent | None]) -> Gradients:
+        loop, absent = LoopBuilder(self.body), literal(False, BOOL)
+        carried: list[tuple[Value, Cotangent]] = []
+
+        def carry(param: Value | None, start: Value, end: Value) -> None:
+            if isinstance(param, Variable):
+                loop.starts[param], loop.ends[param] = start, end
+
+        for index, incoming in self.incoming.items():
+            primal, given = self.forward.params[index], cotangents[index]
+            start = given or Cotangent(zeros_like(self.op.outputs[index]), absent)
+            with self.body:
+                end = self.reached.get(primal) or Cotangent(zeros_like(primal), absent)
+                end_value = end.or_zeros()
+            carry(incoming.value, start.or_zeros(), end_value)
+            carry(incoming.present, start.bit(), end.bit())
+            carried.append((self.op.inputs[1 + index], incoming))
+        for primal, operand in self.invariants.items():
+            if (term := self.reached.get(primal)) is not None:
+                total = self.body.param(primal.type, term.value.layout, context.grad_enabled)
+                any_present = self.body.param(PREDICATE)
+                zeros = zeros_like(operand)
+                with self.body:
+                    carry(total, zeros, add_gradients(total, term.or_zeros()))
+                    carry(any_present, absent, any_present | term.bit())
+                carried.append((operand, Cotangent(total, any_present)))
+        for variable, (stack, rest) in self.stacks.items():
+            carry(stack, _saved(self.op, variable), rest)
+        trips, remaining = _saved(self.op, None), self.body.param(SIZE)
+        with self.body:
+            carry(remaining, trips, remaining - 1)
+            repeat = remaining > 1
+        final: dict[Value | None, Value] = {**loop.emit(trips > 0, repeat, while_grad)}
+        return [(value, Cotangent(final[c.value], final.get(c.present))) for value, c in carried]
+
+
+def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
+    params = op.blocks[0].params[: op.attrs["carried"]]
+    guess = {i: _Presence.of(cotangents[i]) for i, p in enumerate(params) if p.requires_grad}
+    while True:  # a guess only ever widens, so this ends
+        attempt = _ReverseLoop(op, guess)
+        revised = attempt.revised_guess()
+        if revised == guess:
+            return attempt.emit(cotangents)
+        guess = revised
+
+
+PULLBACKS.update(dict.fromkeys(LOOPS, _pull_back))

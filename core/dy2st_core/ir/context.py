@@ -1,0 +1,67 @@
+"""`bind`, the one point at which every operation is intercepted, and the state that it consults."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from dy2st_core.ir.builder import Builder
+    from dy2st_core.ir.primitive import Primitive
+    from dy2st_core.ir.values import Value
+
+
+class Evaluator(Protocol):
+    def __call__(
+        self, primitive: Primitive, operands: Sequence[Value], attrs: dict[str, Any]
+    ) -> Sequence[Value]: ...
+
+
+def _no_eager_mode(
+    primitive: Primitive, operands: Sequence[Value], attrs: dict[str, Any]
+) -> Sequence[Value]:
+    raise RuntimeError(f"{primitive} was applied outside any Builder")
+
+
+class _Context(threading.local):
+    builder: Builder | None = None
+    grad_enabled = True
+    # Every StagingError made while a function is staged, lest the function catch and hide one.
+    refusals: list[Exception] | None = None
+
+
+context = _Context()
+_eager: Evaluator = _no_eager_mode
+
+
+def set_eager_evaluator(evaluator: Evaluator) -> None:
+    """Say what runs an op when nothing is being staged; that needs layers above this one."""
+    global _eager
+    _eager = evaluator
+
+
+def bind_all(primitive: Primitive, /, *operands: Value, **attrs: Any) -> Sequence[Value]:
+    """Run or stage a primitive, and record it for backward if an operand requires a gradient."""
+    builder = context.builder
+    if builder is None:
+        return _eager(primitive, operands, attrs)
+    return builder.emit(primitive, operands, attrs)
+
+
+def bind(primitive: Primitive, /, *operands: Value, **attrs: Any) -> Value:
+    """`bind_all` for a primitive with one output."""
+    builder = context.builder
+    if builder is None:
+        return _eager(primitive, operands, attrs)[0]
+    return builder.emit(primitive, operands, attrs)[0]
+
+
+@contextlib.contextmanager
+def grad_mode(enabled: bool) -> Iterator[None]:
+    before, context.grad_enabled = context.grad_enabled, enabled
+    try:
+        yield
+    finally:
+        context.grad_enabled = before

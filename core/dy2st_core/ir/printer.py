@@ -1,0 +1,72 @@
+"""Programs as text, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from dy2st_core.ir.program import Block, Op, Program
+    from dy2st_core.ir.values import Value
+
+_LISTED_ELEMENTS = 6
+
+
+class Printer:
+    """Numbers variables in order of appearance, so that equal Programs print alike."""
+
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+
+    def uses(self, values: Iterable[Value]) -> str:
+        return ", ".join(map(self._name, values))
+
+    def definitions(self, values: Iterable[Value]) -> str:
+        return ", ".join(
+            f"{self._name(v)}: {v.type}" + (f" {v.layout}" if v.layout else "") for v in values
+        )
+
+    def lines(self, block: Block, indent: str) -> Iterator[tuple[str, Op | None]]:
+        """Each line of a block's body, with the op that it shows."""
+        for op in block.ops:
+            yield indent + self.op(op), op
+            for inner in op.blocks:
+                yield f"{indent}  block({self.definitions(inner.params)}):", op
+                yield from self.lines(inner, indent + "    ")
+        yield f"{indent}yield {self.uses(block.results)}".rstrip(), None
+
+    def op(self, op: Op) -> str:
+        outputs = f"{self.definitions(op.outputs)} = " if op.outputs else ""
+        attrs = (f"{key}={_show_attribute(value)}" for key, value in op.attrs.items())
+        arguments = ", ".join(filter(None, (self.uses(op.inputs), *attrs)))
+        return f"{outputs}{op.type}({arguments})" + (f"  # {op.location}" if op.location else "")
+
+    def _name(self, value: Value) -> str:
+        if value not in self._names:
+            label = getattr(value, "label", None)
+            self._names[value] = f"%{len(self._names)}" + (f".{label}" if label else "")
+        return self._names[value]
+
+
+def _show_attribute(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value.tolist()) if value.size <= _LISTED_ELEMENTS else "..."
+    if isinstance(value, str):
+        return repr(value)
+    return str(getattr(value, "__name__", value))
+
+
+def show_op(op: Op) -> str:
+    return Printer().op(op)
+
+
+def show_program(program: Program) -> str:
+    printer, block = Printer(), program.block
+    lines = ["program(", *(f"  {printer.definitions([p])}," for p in block.params), "):"]
+    lines += [line for line, _ in printer.lines(block, "  ")]
+    for result, param in program.updates.items():
+        target, source = printer.uses([block.params[param]]), printer.uses([block.results[result]])
+        lines.append(f"  update {target} <- {source}")
+    return "\n".join(lines)

@@ -1,0 +1,266 @@
+"""Ops on each element alone. Operands share a dtype, and broadcast as in NumPy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import (
+    BOOL,
+    DType,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    broadcast_shapes,
+    each,
+    literal,
+)
+from dy2st_core.ops.erf import erf_kernel
+from dy2st_core.ops.shapes import unbroadcast
+
+# NumPy's letters for kinds of dtype
+FLOATS, INTEGERS, NUMBERS, BITS, ALL = "f", "iu", "fiu", "biu", "bfiu"
+
+ELEMENTWISE: set[Primitive] = set()
+
+_Rule = Callable[..., Value]
+
+
+def elementwise(
+    name: str,
+    *,
+    kernel: str | Callable[..., Any],
+    c: str,
+    dtypes: str = FLOATS,
+    vjp: _Rule | tuple[_Rule | None, ...] = (),
+    result: DType | None = None,
+    infer: Callable[..., TensorType] | None = None,
+) -> Primitive:
+    """`kernel` may name a NumPy function. `vjp` has a rule `(grad, out, *inputs)` an input."""
+
+    def common_type(*operands: TensorType) -> TensorType:
+        dtype = operands[0].dtype
+        if dtype.kind not in dtypes or any(operand.dtype != dtype for operand in operands):
+            raise TypeError(f"{name} does not take {' and '.join(map(str, operands))}")
+        shape = broadcast_shapes(*(operand.shape for operand in operands))
+        return TensorType(dtype if result is None else result, shape)
+
+    def summed(position: int, rule: _Rule, grad: Value, out: Value, *inputs: Value) -> Value:
+        return unbroadcast(rule(grad, out, *inputs), inputs[position])
+
+    if isinstance(vjp, tuple):
+        rules = [rule and functools.partial(summed, i, rule) for i, rule in enumerate(vjp)]
+    primitive = Primitive(
+        name,
+        infer=infer or common_type,
+        kernel=_numpy_function(kernel) if isinstance(kernel, str) else kernel,
+        vjp=each(vjp) if callable(vjp) else each(*rules) if rules else None,
+        c=c,
+    )
+    ELEMENTWISE.add(primitive)
+    return primitive
+
+
+def _numpy_function(name: str) -> Callable[..., Any]:
+    return lambda xp, *operands: getattr(xp, name)(*operands)
+
+
+def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+    if condition.dtype != BOOL or x.dtype != y.dtype:
+        raise TypeError(f"where does not take {condition}, {x} and {y}")
+    return TensorType(x.dtype, broadcast_shapes(condition.shape, x.shape, y.shape))
+
+
+def masked(keep: Value, x: Value) -> Value:
+    """`x` where `keep`, else zero, even where `x` is not finite."""
+    return bind(where, keep, x, literal(0, x.dtype))
+
+
+where = elementwise(
+    "where",
+    infer=_where_type,
+    kernel="where",
+    vjp=(
+        None,
+        lambda grad, out, condition, x, y: masked(condition, grad),
+        lambda grad, out, condition, x, y: bind(where, condition, literal(0, y.dtype), grad),
+    ),
+    c="({x} ? {y} : {z})",
+)
+
+cast = elementwise(
+    "cast",
+    infer=lambda x, dtype: TensorType(dtype, x.shape),
+    kernel=lambda xp, x, dtype: x.astype(dtype),
+    vjp=lambda grad, out, x, dtype: grad.astype(x.dtype),
+    c="(({T}){x})",
+)
+
+add = elementwise(
+    "add",
+    dtypes=NUMBERS,
+    kernel="add",
+    vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: grad),
+    c="({x} + {y})",
+)
+subtract = elementwise(
+    "subtract",
+    dtypes=NUMBERS,
+    kernel="subtract",
+    vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: -grad),
+    c="({x} - {y})",
+)
+multiply = elementwise(
+    "multiply",
+    dtypes=NUMBERS,
+    kernel="multiply",
+    vjp=(lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x),
+    c="({x} * {y})",
+)
+divide = elementwise(
+    "divide",
+    kernel="divide",
+    vjp=(lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y),
+    c="({x} / {y})",
+)
+floor_divide = elementwise(
+    "floor_divide", dtypes=NUMBERS, kernel="floor_divide", c="dy_floor_divide({x}, {y})"
+)
+remainder = elementwise(
+    "remainder",
+    dtypes=NUMBERS,
+    kernel="remainder",
+    vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: -grad * (x // y)),
+    c="dy_remainder({x}, {y})",
+)
+
+
+def _power(xp: Any, x: Any, y: Any) -> Any:
+    if x.dtype.kind != "i":
+        return xp.power(x, y)
+    # An integer to a negative power truncates to zero, unless it is 1 or -1.
+    return xp.power(x, abs(y)) * ((y >= 0) | (abs(x) == 1))
+
+
+pow_ = elementwise(
+    "pow",
+    dtypes=NUMBERS,
+    kernel=_power,
+    vjp=(
+        # The masks keep 0 ** 0 and log(0) out of the gradient.
+        lambda grad, out, x, y: grad * masked(y.differs(0), y * bind(pow_, x, y - 1)),
+        lambda grad, out, x, y: grad * masked(x.differs(0), out * bind(log, x)),
+    ),
+    c="dy_pow({x}, {y})",
+)
+
+
+def _share(grad: Value, wins: Value, tied: Value) -> Value:
+    return bind(where, tied, grad * 0.5, masked(wins, grad))
+
+
+maximum = elementwise(
+    "maximum",
+    dtypes=ALL,
+    kernel="maximum",
+    vjp=(
+        lambda grad, out, x, y: _share(grad, x > y, x.equals(y)),
+        lambda grad, out, x, y: _share(grad, y > x, x.equals(y)),
+    ),
+    c="dy_maximum({x}, {y})",
+)
+minimum = elementwise(
+    "minimum",
+    dtypes=ALL,
+    kernel="minimum",
+    vjp=(
+        lambda grad, out, x, y: _share(grad, x < y, x.equals(y)),
+        lambda grad, out, x, y: _share(grad, y < x, x.equals(y)),
+    ),
+    c="dy_minimum({x}, {y})",
+)
+atan2 = elementwise(
+    "atan2",
+    kernel="arctan2",
+    vjp=(
+        lambda grad, out, x, y: grad * y / (x * x + y * y),
+        lambda grad, out, x, y: -grad * x / (x * x + y * y),
+    ),
+    c="dy_atan2({x}, {y})",
+)
+
+
+def _function(name: str, vjp: _Rule, kernel: Any = None, dtypes: str = FLOATS) -> Primitive:
+    return elementwise(name, dtypes=dtypes, kernel=kernel or name, vjp=vjp, c=f"dy_{name}({{x}})")
+
+
+def _flat(grad: Value, out: Value, x: Value) -> Value:
+    return masked(literal(False, BOOL), grad)
+
+
+negative = elementwise(
+    "negative", dtypes=NUMBERS, kernel="negative", vjp=lambda grad, out, x: -grad, c="(-{x})"
+)
+abs_ = _function("abs", lambda grad, out, x: grad * bind(sign, x), dtypes=NUMBERS)
+sign = _function("sign", _flat, dtypes=NUMBERS)
+floor = _function("floor", _flat)
+ceil = _function("ceil", _flat)
+trunc = _function("trunc", _flat)
+round_ = _function("round", _flat, "rint")  # halves go to the even neighbour
+# Where they can, VJPs use the result, so that backward need not keep x alive.
+exp = _function("exp", lambda grad, out, x: grad * out)
+expm1 = _function("expm1", lambda grad, out, x: grad * (out + 1))
+log = _function("log", lambda grad, out, x: grad / x)
+log1p = _function("log1p", lambda grad, out, x: grad / (x + 1))
+sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out)
+sin = _function("sin", lambda grad, out, x: grad * bind(cos, x))
+cos = _function("cos", lambda grad, out, x: -grad * bind(sin, x))
+tan = _function("tan", lambda grad, out, x: grad * (1 + out * out))
+asin = _function("asin", lambda grad, out, x: grad / bind(sqrt, 1 - x * x), "arcsin")
+acos = _function("acos", lambda grad, out, x: -grad / bind(sqrt, 1 - x * x), "arccos")
+atan = _function("atan", lambda grad, out, x: grad / (1 + x * x), "arctan")
+sinh = _function("sinh", lambda grad, out, x: grad * bind(cosh, x))
+cosh = _function("cosh", lambda grad, out, x: grad * bind(sinh, x))
+tanh = _function("tanh", lambda grad, out, x: grad * (1 - out * out))
+erf = _function("erf", lambda grad, out, x: grad * 2 / np.pi**0.5 * bind(exp, -x * x), erf_kernel)
+
+
+def _comparison(name: str, kernel: str, symbol: str) -> Primitive:
+    return elementwise(name, dtypes=ALL, kernel=kernel, result=BOOL, c=f"({{x}} {symbol} {{y}})")
+
+
+equal = _comparison("equal", "equal", "==")
+not_equal = _comparison("not_equal", "not_equal", "!=")
+less_than = _comparison("less_than", "less", "<")
+less_equal = _comparison("less_equal", "less_equal", "<=")
+
+# On bool these are the logical operators.
+bitwise_and = elementwise("bitwise_and", dtypes=BITS, kernel="bitwise_and", c="({x} & {y})")
+bitwise_or = elementwise("bitwise_or", dtypes=BITS, kernel="bitwise_or", c="({x} | {y})")
+bitwise_xor = elementwise("bitwise_xor", dtypes=BITS, kernel="bitwise_xor", c="({x} ^ {y})")
+bitwise_not = elementwise("bitwise_not", dtypes=BITS, kernel="invert", c="dy_bitwise_not({x})")
+shift_left = elementwise(
+    "shift_left", dtypes=INTEGERS, kernel="left_shift", c="dy_shift_left({x}, {y})"
+)
+shift_right = elementwise(
+    "shift_right", dtypes=INTEGERS, kernel="right_shift", c="dy_shift_right({x}, {y})"
+)
+
+
+def _split_mix(xp: Any, key: Any, index: Any) -> Any:
+    word = xp.uint64
+    z = key.astype(word) + (index.astype(word) + word(1)) * word(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> word(30))) * word(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> word(27))) * word(0x94D049BB133111EB)
+    return (z ^ (z >> word(31))).astype(xp.int64)
+
+
+# Output number `index` of the SplitMix64 generator seeded with `key`, both int64. A function of
+# the global index alone, so every mesh draws the same numbers.
+random_bits = elementwise(
+    "random_bits", dtypes="i", kernel=_split_mix, c="dy_random_bits({x}, {y})"
+)

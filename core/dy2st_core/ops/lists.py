@@ -1,0 +1,227 @@
+"""Run-time lists, which also hold the residuals of loops.
+
+A list is a persistent stack, so pushing and popping copy nothing and it stays a value. The
+gradient of a list is a list lined up with it from the top. It may be shorter and have holes: what
+is missing is zero, so the empty list is the zero gradient. Ops named `*_like` read such lists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dy2st_core.ir import (
+    INT64,
+    SIZE,
+    ListType,
+    Op,
+    Primitive,
+    Purity,
+    TensorType,
+    Type,
+    Value,
+    bind,
+    bind_all,
+    each,
+    join,
+)
+from dy2st_core.ops.shapes import full, sizes_of
+
+
+class Stack(NamedTuple):
+    top: Any
+    rest: Any
+    size: int
+
+    def push(self, element: Any) -> Stack:
+        return Stack(element, self, self.size + 1)
+
+    def from_top(self) -> Iterator[Any]:
+        while self.size:
+            yield self.top
+            self = self.rest
+
+    def elements(self) -> list[Any]:
+        return list(self.from_top())[::-1]
+
+
+EMPTY = Stack(None, None, 0)
+
+
+def stack_of(elements: Iterable[Any], below: Stack = EMPTY) -> Stack:
+    for element in elements:
+        below = below.push(element)
+    return below
+
+
+def zeros_like(value: Value) -> Value:
+    """The zero gradient of a tensor or a list."""
+    if isinstance(value.type, ListType):
+        return bind(list_new, element=value.type.element)
+    return full(sizes_of(value), 0, value.dtype)
+
+
+def _or_zeros(xp: Any, element: Any, like: Any) -> Any:
+    if element is not None:
+        return element
+    return EMPTY if isinstance(like, Stack) else xp.zeros_like(like)
+
+
+list_new = Primitive(
+    "list_new", infer=lambda element: ListType(element), kernel=lambda xp, element: EMPTY
+)
+
+list_len = Primitive(
+    "list_len", infer=lambda items: SIZE, kernel=lambda xp, items: xp.asarray(items.size, INT64)
+)
+
+
+def _joined_type(first: Type, second: Type) -> Type:
+    joined = join(first, second)
+    if joined is None:
+        raise TypeError(f"a run-time list cannot hold both {first} and {second}")
+    return joined
+
+
+list_push = Primitive(
+    "list_push",
+    infer=lambda items, x: ListType(_joined_type(items.element, x)),
+    kernel=lambda xp, items, x: items.push(x),
+    vjp=lambda op, grads, wanted: bind_all(list_pop_like, grads[0], op.inputs[1]),
+)
+
+
+def _pop(xp: Any, items: Stack) -> tuple[Stack, Any]:
+    if not items.size:
+        raise IndexError("pop from empty list")
+    return items.rest, items.top
+
+
+def _pop_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Value]:
+    pairs = zip(grads, op.outputs, strict=True)
+    return [bind(list_push, *(zeros_like(out) if grad is None else grad for grad, out in pairs))]
+
+
+# (the rest, the top). Pure, so that an unused residual is dropped: callers check the length.
+list_pop = Primitive(
+    "list_pop", infer=lambda items: (items, items.element), kernel=_pop, vjp=_pop_vjp, multiple=True
+)
+
+list_pop_like = Primitive(
+    "list_pop_like",
+    infer=lambda items, like: (items, like),
+    kernel=lambda xp, items, like: (items.rest or EMPTY, _or_zeros(xp, items.top, like)),
+    vjp=_pop_vjp,
+    multiple=True,
+)
+
+
+def _at_depth(items: Stack, depth: int) -> Any:
+    for _ in range(min(depth, items.size)):
+        items = items.rest
+    return items.top
+
+
+def _get(xp: Any, items: Stack, index: Any) -> Any:
+    if not -items.size <= index < items.size:
+        raise IndexError("list index out of range")
+    return _at_depth(items, items.size - 1 - int(index) % items.size)
+
+
+def _get_vjp(grad: Value, out: Value, items: Value, index: Value) -> Value:
+    size = bind(list_len, items)
+    return bind(list_single, grad, size - 1 - index % size)
+
+
+list_get = Primitive(
+    "list_get",
+    infer=lambda items, index: items.element,
+    kernel=_get,
+    vjp=each(_get_vjp),
+    purity=Purity.MAY_FAIL,
+)
+
+# A gradient list that is zero but for `x`, at `depth` below the top.
+list_single = Primitive(
+    "list_single",
+    infer=lambda x, depth: ListType(x),
+    kernel=lambda xp, x, depth: stack_of([x] + [None] * int(depth)),
+    vjp=each(lambda grad, out, x, depth: bind(list_get_like, grad, depth, x)),
+)
+
+list_get_like = Primitive(
+    "list_get_like",
+    infer=lambda items, depth, like: like,
+    kernel=lambda xp, items, depth, like: _or_zeros(xp, _at_depth(items, int(depth)), like),
+    vjp=each(lambda grad, out, items, depth, like: bind(list_single, grad, depth)),
+)
+
+
+def _add(xp: Any, first: Any, second: Any) -> Any:
+    if first is None or second is None:
+        return second if first is None else first
+    if not isinstance(first, Stack):
+        return xp.asarray(first + second)
+    sums = []
+    while first.size and second.size:
+        sums.append(_add(xp, first.top, second.top))
+        first, second = first.rest, second.rest
+    return stack_of(reversed(sums), first if first.size else second)
+
+
+list_add = Primitive(
+    "list_add", infer=_joined_type, kernel=_add, vjp=lambda op, grads, wanted: [grads[0], grads[0]]
+)
+
+
+def _join_type(items: ListType, axis: int, stack: bool) -> TensorType:
+    if not 0 <= axis < len(items.shape) + stack:
+        raise ValueError(f"cannot join a {items} along axis {axis}")
+    after = items.shape[axis:] if stack else items.shape[axis + 1 :]
+    return TensorType(items.dtype, (*items.shape[:axis], None, *after))
+
+
+def _join(xp: Any, items: Stack, axis: int, stack: bool) -> Any:
+    if not items.size:
+        raise ValueError("cannot join an empty list of tensors")
+    return (xp.stack if stack else xp.concatenate)(items.elements(), axis)
+
+
+# `stack` or `concat` of a list's elements.
+list_join = Primitive(
+    "list_join",
+    infer=_join_type,
+    kernel=_join,
+    vjp=each(lambda grad, out, items, **how: bind(list_split_like, grad, items, **how)),
+    purity=Purity.MAY_FAIL,
+)
+
+
+def _split_like(xp: Any, joined: Any, like: Stack, axis: int, stack: bool) -> Stack:
+    pieces, start = EMPTY, 0
+    for element in like.elements():
+        stop = start + (1 if stack else element.shape[axis])
+        piece = joined[(*[slice(None)] * axis, slice(start, stop))]
+        pieces, start = pieces.push(piece.reshape(element.shape)), stop
+    return pieces
+
+
+list_split_like = Primitive(
+    "list_split_like",
+    infer=lambda joined, like, axis, stack: like,
+    kernel=_split_like,
+    vjp=each(lambda grad, out, joined, like, **how: bind(list_join_like, grad, like, **how)),
+)
+
+
+def _join_like(xp: Any, items: Stack, like: Stack, axis: int, stack: bool) -> Any:
+    zeros = stack_of(map(xp.zeros_like, like.elements()))
+    return _join(xp, _add(xp, zeros, items), axis, stack)
+
+
+list_join_like = Primitive(
+    "list_join_like",
+    infer=lambda items, like, axis, stack: _join_type(like, axis, stack),
+    kernel=_join_like,
+    vjp=each(lambda grad, out, items, like, **how: bind(list_split_like, grad, like, **how)),
+)

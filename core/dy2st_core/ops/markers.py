@@ -1,0 +1,41 @@
+"""Ops that compute nothing: they steer backward, or stand where no value is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st_core.ir import ListType, Op, Primitive, Type, Value
+from dy2st_core.ops.lists import EMPTY
+
+detach = Primitive("detach", infer=lambda x: x, kernel=lambda xp, x: x)
+
+
+def _custom_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Any]:
+    count = op.attrs["count"]
+    gradients = op.attrs["vjp"](grads, op.outputs, op.inputs[count:], wanted[count:])
+    return [None] * count + list(gradients)
+
+
+# Gives its first `count` operands, which were computed from the others without being recorded.
+# Their gradient is `vjp(grads, results, others, wanted)`, one for each of the others.
+custom = Primitive(
+    "custom",
+    infer=lambda *operands, count, vjp: operands[:count],
+    kernel=lambda xp, *operands, count, vjp: operands[:count],
+    vjp=_custom_vjp,
+    multiple=True,
+)
+
+# Each gives its leading operands unchanged, and is removed once backward is built.
+IDENTITIES = (detach, custom)
+
+
+def _undefined(xp: Any, type: Type) -> Any:
+    if isinstance(type, ListType):
+        return EMPTY
+    return xp.broadcast_to(xp.zeros((), type.dtype), [size or 0 for size in type.shape])
+
+
+# A value that nothing depends on, such as the residual of an arm that was not taken.
+undefined = Primitive("undefined", infer=lambda type: type, kernel=_undefined)

@@ -1,0 +1,169 @@
+"""Ops that combine or order the elements along axes. Axes are non-negative and sorted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import (
+    INT64,
+    DType,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    each,
+    literal,
+    show_shape,
+)
+from dy2st_core.ops.elementwise import masked, where
+from dy2st_core.ops.shapes import expand_to, reshape_to, sizes_of
+
+
+def _check_axes(x: TensorType, *axes: int) -> None:
+    if list(axes) != sorted(set(axes)) or any(not 0 <= axis < len(x.shape) for axis in axes):
+        raise ValueError(f"{list(axes)} are not axes of a tensor of shape {show_shape(x.shape)}")
+
+
+def _reduced_type(x: TensorType, axes: tuple[int, ...], keepdim: bool) -> TensorType:
+    _check_axes(x, *axes)
+    if keepdim:
+        return TensorType(x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+    return TensorType(x.dtype, tuple(n for i, n in enumerate(x.shape) if i not in axes))
+
+
+def _with_axes(reduced: Value, x: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
+    """A reduction's result or gradient, shaped to broadcast against `x`."""
+    if keepdim or axes == tuple(range(len(axes))):
+        return reduced
+    return reshape_to(reduced, [1 if i in axes else n for i, n in enumerate(sizes_of(x))])
+
+
+def lowest(dtype: DType) -> Any:
+    return False if dtype.kind == "b" else -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def highest(dtype: DType) -> Any:
+    return True if dtype.kind == "b" else np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+reduce_sum = Primitive(
+    "reduce_sum",
+    infer=_reduced_type,
+    kernel=lambda xp, x, axes, keepdim: xp.add.reduce(x, axes, x.dtype, None, keepdim),
+    vjp=each(lambda grad, out, x, **over: expand_to(_with_axes(grad, x, **over), sizes_of(x))),
+)
+
+
+def _shared_among_ties(grad: Value, out: Value, x: Value, **over: Any) -> Value:
+    chosen = x.equals(_with_axes(out, x, **over))
+    ties = bind(reduce_sum, chosen.astype(x.dtype), axes=over["axes"], keepdim=True)
+    return masked(chosen, _with_axes(grad, x, **over) / ties)
+
+
+# An empty reduction gives the identity, as an empty shard needs. On bool these are any and all.
+reduce_max = Primitive(
+    "reduce_max",
+    infer=_reduced_type,
+    kernel=lambda xp, x, axes, keepdim: x.max(axes, keepdims=keepdim, initial=lowest(x.dtype)),
+    vjp=each(_shared_among_ties),
+)
+reduce_min = Primitive(
+    "reduce_min",
+    infer=_reduced_type,
+    kernel=lambda xp, x, axes, keepdim: x.min(axes, keepdims=keepdim, initial=highest(x.dtype)),
+    vjp=each(_shared_among_ties),
+)
+
+
+def _product_of_others(grad: Value, out: Value, x: Value, **over: Any) -> Value:
+    # Dividing the product by x would give NaN at a zero, so zeros are set apart.
+    within = {"axes": over["axes"], "keepdim": True}
+    is_zero = x.equals(0)
+    nonzero = bind(where, is_zero, literal(1, x.dtype), x)
+    own_zeros = is_zero.astype(x.dtype)
+    other_zeros = bind(reduce_sum, own_zeros, **within) - own_zeros
+    others = masked(other_zeros.equals(0), bind(reduce_prod, nonzero, **within) / nonzero)
+    return _with_axes(grad, x, **over) * others
+
+
+reduce_prod = Primitive(
+    "reduce_prod",
+    infer=_reduced_type,
+    kernel=lambda xp, x, axes, keepdim: xp.multiply.reduce(x, axes, x.dtype, None, keepdim),
+    vjp=each(_product_of_others),
+)
+
+
+def _position_type(x: TensorType, axis: int) -> TensorType:
+    shape = _reduced_type(x, (axis,), keepdim=False).shape
+    if x.shape[axis] == 0:
+        raise ValueError(f"axis {axis} of shape {show_shape(x.shape)} has no element to choose")
+    return TensorType(INT64, shape)
+
+
+# The first extreme, or the first NaN if there is one.
+argmax = Primitive("argmax", infer=_position_type, kernel=lambda xp, x, axis: x.argmax(axis))
+argmin = Primitive("argmin", infer=_position_type, kernel=lambda xp, x, axis: x.argmin(axis))
+
+
+def _scanned_type(x: TensorType, axis: int, reverse: bool = False) -> TensorType:
+    _check_axes(x, axis)
+    return x
+
+
+def _scan(name: str) -> Callable[..., Any]:
+    def kernel(xp: Any, x: Any, axis: int, reverse: bool = False) -> Any:
+        if reverse:
+            return xp.flip(kernel(xp, xp.flip(x, axis), axis), axis)
+        return getattr(x, name)(axis, x.dtype)
+
+    return kernel
+
+
+cumsum = Primitive(
+    "cumsum",
+    infer=_scanned_type,
+    kernel=_scan("cumsum"),
+    vjp=each(
+        lambda grad, out, x, axis, reverse=False: bind(cumsum, grad, axis=axis, reverse=not reverse)
+    ),
+)
+
+
+def _cumprod_vjp(grad: Value, out: Value, x: Value, axis: int, reverse: bool = False) -> Value:
+    # Past the first zero the gradient is zero; at it, the products that skip that zero count.
+    is_zero = x.equals(0)
+    zeros_so_far = bind(cumsum, is_zero.astype(x.dtype), axis=axis, reverse=reverse)
+    first_zero = is_zero & zeros_so_far.equals(1)
+    skipping = bind(where, first_zero, literal(1, x.dtype), x)
+    products = bind(cumprod, skipping, axis=axis, reverse=reverse)
+    at_zero = bind(cumsum, grad * products, axis=axis, reverse=not reverse)
+    divisor = bind(where, is_zero, literal(1, x.dtype), x)
+    elsewhere = bind(cumsum, grad * out, axis=axis, reverse=not reverse) / divisor
+    return bind(where, first_zero, at_zero, elsewhere)
+
+
+cumprod = Primitive("cumprod", infer=_scanned_type, kernel=_scan("cumprod"), vjp=each(_cumprod_vjp))
+
+
+def _argsort(xp: Any, x: Any, axis: int, descending: bool) -> Any:
+    if not descending:
+        return xp.argsort(x, axis, kind="stable")
+    backwards = xp.argsort(xp.flip(x, axis), axis, kind="stable")
+    return x.shape[axis] - 1 - xp.flip(backwards, axis)
+
+
+# Stable in both directions. NaN counts as the largest.
+argsort = Primitive(
+    "argsort",
+    infer=lambda x, axis, descending: TensorType(INT64, _scanned_type(x, axis).shape),
+    kernel=_argsort,
+)
+
+# The row-major positions of the true elements.
+nonzero = Primitive(
+    "nonzero", infer=lambda x: TensorType(INT64, (None,)), kernel=lambda xp, x: xp.flatnonzero(x)
+)

@@ -1,0 +1,291 @@
+"""Ops that make values or move elements without computing on them.
+
+A `shape` attribute may hold None: each is filled, in order, by a trailing int64 scalar operand.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from dy2st_core.ir import (
+    INT64,
+    REGISTRY,
+    SIZE,
+    DType,
+    Op,
+    Primitive,
+    Shape,
+    TensorType,
+    Value,
+    bind,
+    each,
+    literal,
+    show_shape,
+)
+
+Size: TypeAlias = int | Value
+
+
+def sizes_of(x: Value) -> list[Size]:
+    """Each dimension: an int, or a scalar value where it is known only at run time."""
+    return [
+        bind(size_of, x, axis=axis) if size is None else size for axis, size in enumerate(x.shape)
+    ]
+
+
+def size_value(size: Size) -> Value:
+    return size if isinstance(size, Value) else literal(size, INT64)
+
+
+def _split(sizes: Sequence[Size]) -> tuple[Shape, list[Value]]:
+    shape = tuple(None if isinstance(size, Value) else size for size in sizes)
+    return shape, [size for size in sizes if isinstance(size, Value)]
+
+
+def reshape_to(x: Value, sizes: Sequence[Size]) -> Value:
+    shape, operands = _split(sizes)
+    return x if shape == x.shape and not operands else bind(reshape, x, *operands, shape=shape)
+
+
+def expand_to(x: Value, sizes: Sequence[Size]) -> Value:
+    shape, operands = _split(sizes)
+    return x if shape == x.shape and not operands else bind(expand, x, *operands, shape=shape)
+
+
+def full(sizes: Sequence[Size], fill: Any, dtype: DType) -> Value:
+    return expand_to(literal(fill, dtype), sizes)
+
+
+def iota_of(sizes: Sequence[Size], axis: int | None) -> Value:
+    shape, operands = _split(sizes)
+    return bind(iota, *operands, shape=shape, axis=axis)
+
+
+def unbroadcast(grad: Value, x: Value) -> Value:
+    """Sum `grad` over the axes along which `x` was broadcast."""
+    if not x.type.is_static:
+        return bind(sum_like, grad, x)
+    if grad.shape == x.shape:
+        return grad
+    axes = _broadcast_axes(grad.shape, x.shape)
+    if axes:
+        grad = bind(REGISTRY["reduce_sum"], grad, axes=axes, keepdim=grad.ndim == x.ndim)
+    return reshape_to(grad, sizes_of(x))
+
+
+def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[int, ...]:
+    added = len(wide) - len(narrow)
+    stretched = (i for i, size in enumerate(narrow, added) if size == 1 and wide[i] != 1)
+    return (*range(added), *stretched)
+
+
+def _checked(shape: Shape, sizes: Sequence[TensorType]) -> Shape:
+    if list(sizes) != [SIZE] * shape.count(None):
+        raise TypeError(f"shape {show_shape(shape)} needs an int64 scalar for each unknown size")
+    if any(size is not None and size < 0 for size in shape):
+        raise ValueError(f"shape {show_shape(shape)} has a negative size")
+    return shape
+
+
+def _filled(shape: Shape, sizes: Sequence[Any]) -> Any:
+    if not sizes:
+        return shape
+    remaining = iter(sizes)
+    return tuple(int(next(remaining)) if size is None else size for size in shape)
+
+
+constant = Primitive(
+    "constant",
+    infer=lambda value: TensorType(value.dtype, value.shape),
+    kernel=lambda xp, value: xp.asarray(value),
+)
+
+size_of = Primitive(
+    "size_of",
+    infer=lambda x, axis: SIZE,
+    kernel=lambda xp, x, axis: xp.asarray(x.shape[axis], INT64),
+)
+
+
+def _iota(xp: Any, *sizes: Any, shape: Shape, axis: int | None) -> Any:
+    known = _filled(shape, sizes)
+    if axis is None:
+        return xp.arange(math.prod(known), dtype=INT64).reshape(known)
+    line = xp.arange(known[axis], dtype=INT64).reshape(known[axis], *[1] * (len(known) - axis - 1))
+    return xp.broadcast_to(line, known)
+
+
+# Each element's index along `axis`, or its row-major position if `axis` is None.
+iota = Primitive(
+    "iota",
+    infer=lambda *sizes, shape, axis: TensorType(INT64, _checked(shape, sizes)),
+    kernel=_iota,
+)
+
+
+def _reshape_type(x: TensorType, *sizes: TensorType, shape: Shape) -> TensorType:
+    _checked(shape, sizes)
+    before, after = [n for n in x.shape if n is not None], [n for n in shape if n is not None]
+    if x.is_static and not sizes and math.prod(before) != math.prod(after):
+        raise ValueError(f"cannot reshape {show_shape(x.shape)} to {show_shape(shape)}")
+    return TensorType(x.dtype, shape)
+
+
+reshape = Primitive(
+    "reshape",
+    infer=_reshape_type,
+    kernel=lambda xp, x, *sizes, shape: x.reshape(_filled(shape, sizes)),
+    vjp=each(lambda grad, out, x, *sizes, shape: reshape_to(grad, sizes_of(x))),
+)
+
+
+def _expand_type(x: TensorType, *sizes: TensorType, shape: Shape) -> TensorType:
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if len(x.shape) > len(shape) or any(b is not None and a not in (1, None, b) for a, b in pairs):
+        raise ValueError(f"cannot expand {show_shape(x.shape)} to {show_shape(shape)}")
+    return TensorType(x.dtype, _checked(shape, sizes))
+
+
+expand = Primitive(
+    "expand",
+    infer=_expand_type,
+    kernel=lambda xp, x, *sizes, shape: xp.broadcast_to(x, _filled(shape, sizes)),
+    vjp=each(lambda grad, out, x, *sizes, shape: unbroadcast(grad, x)),
+)
+
+# Undoes broadcasting when only the run can tell which dimensions of `like` were 1.
+sum_like = Primitive(
+    "sum_like",
+    infer=lambda x, like: TensorType(x.dtype, like.shape),
+    kernel=lambda xp, x, like: x.sum(_broadcast_axes(x.shape, like.shape), x.dtype).reshape(
+        like.shape
+    ),
+    vjp=each(lambda grad, out, x, like: expand_to(grad, sizes_of(x))),
+)
+
+
+def _transpose_type(x: TensorType, perm: tuple[int, ...]) -> TensorType:
+    if sorted(perm) != list(range(len(x.shape))):
+        raise ValueError(f"{list(perm)} is not an order of the axes of {show_shape(x.shape)}")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
+
+
+transpose = Primitive(
+    "transpose",
+    infer=_transpose_type,
+    kernel=lambda xp, x, perm: x.transpose(perm),
+    vjp=each(
+        lambda grad, out, x, perm: bind(
+            transpose, grad, perm=tuple(map(perm.index, range(len(perm))))
+        )
+    ),
+)
+
+flip = Primitive(
+    "flip",
+    infer=lambda x, axes: x,
+    kernel=lambda xp, x, axes: xp.flip(x, axes),
+    vjp=each(lambda grad, out, x, axes: bind(flip, grad, axes=axes)),
+)
+
+# For each axis (start, stop, step), in range and with a positive step; or None for all of it.
+Bounds: TypeAlias = tuple[tuple[int, int, int] | None, ...]
+
+
+def _slice_type(x: TensorType, bounds: Bounds) -> TensorType:
+    shape = []
+    for size, bound in zip(x.shape, bounds, strict=True):
+        if bound and (size is None or not (0 <= bound[0] <= bound[1] <= size and bound[2] > 0)):
+            raise ValueError(f"slice {bounds} does not lie within {show_shape(x.shape)}")
+        shape.append(size if bound is None else len(range(*bound)))
+    return TensorType(x.dtype, tuple(shape))
+
+
+def _key(bounds: Bounds) -> tuple[slice, ...]:
+    return tuple(slice(None) if bound is None else slice(*bound) for bound in bounds)
+
+
+slice_ = Primitive(
+    "slice",
+    infer=_slice_type,
+    kernel=lambda xp, x, bounds: x[_key(bounds)],
+    vjp=each(
+        lambda grad, out, x, bounds: bind(
+            update_slice, full(sizes_of(x), 0, x.dtype), grad, bounds=bounds
+        )
+    ),
+)
+
+
+def agree(first: Shape, second: Shape) -> bool:
+    """Whether two shapes can be equal at run time."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in pairs)
+
+
+def _update_slice_type(x: TensorType, update: TensorType, bounds: Bounds) -> TensorType:
+    window = _slice_type(x, bounds)
+    if update.dtype != x.dtype or not agree(update.shape, window.shape):
+        raise ValueError(f"cannot write {update} into a slice of type {window}")
+    return x
+
+
+def _update_slice(xp: Any, x: Any, update: Any, bounds: Bounds) -> Any:
+    result = x.copy()
+    result[_key(bounds)] = update
+    return result
+
+
+update_slice = Primitive(
+    "update_slice",
+    infer=_update_slice_type,
+    kernel=_update_slice,
+    vjp=each(
+        lambda grad, out, x, update, bounds: bind(
+            update_slice, grad, full(sizes_of(update), 0, x.dtype), bounds=bounds
+        ),
+        lambda grad, out, x, update, bounds: bind(slice_, grad, bounds=bounds),
+    ),
+)
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    rest = [part.shape[:axis] + part.shape[axis + 1 :] for part in parts]
+    shape: list[int | None] = []
+    for part, other in zip(parts, rest, strict=True):
+        if part.dtype != parts[0].dtype or axis >= len(part.shape) or not agree(other, rest[0]):
+            raise ValueError(f"cannot join {', '.join(map(str, parts))} along axis {axis}")
+    for column in zip(*rest, strict=True):
+        shape.append(next((size for size in column if size is not None), None))
+    lengths = [n for part in parts if (n := part.shape[axis]) is not None]
+    shape.insert(axis, sum(lengths) if len(lengths) == len(parts) else None)
+    return TensorType(parts[0].dtype, tuple(shape))
+
+
+def window(x: Value, axis: int, start: Size, length: Size) -> Value:
+    """`length` elements from `start` along `axis`, which must all be in range."""
+    if isinstance(start, int) and isinstance(length, int) and x.shape[axis] is not None:
+        bounds = tuple((start, start + length, 1) if i == axis else None for i in range(x.ndim))
+        return bind(slice_, x, bounds=bounds)
+    return bind(REGISTRY["gather"], x, iota_of([length], 0) + start, axis=axis, batch=0)
+
+
+def _concat_vjp(op: Op, grads: Sequence[Value], wanted: Sequence[bool]) -> list[Value | None]:
+    axis = op.attrs["axis"]
+    start: Size = 0
+    pieces: list[Value | None] = []
+    for part, want in zip(op.inputs, wanted, strict=True):
+        length = sizes_of(part)[axis]
+        pieces.append(window(grads[0], axis, start, length) if want else None)
+        start = start + length
+    return pieces
+
+
+concat = Primitive(
+    "concat",
+    infer=_concat_type,
+    kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis),
+    vjp=_concat_vjp,
+)

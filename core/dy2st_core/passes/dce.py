@@ -1,0 +1,111 @@
+"""Dead code elimination, through the results and params of nested blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dy2st_core.control import CONDITIONALS
+from dy2st_core.ir import Block, Op, Program, Purity, Variable
+from dy2st_core.ops.markers import IDENTITIES
+
+
+def remove_dead_code(program: Program) -> Program:
+    """A copy without identities, and without what no result, effect or failure depends on.
+
+    The root block keeps all its params and results.
+    """
+    liveness = _Liveness()
+    liveness.scan(program.block)
+    liveness.mark(program.block.results)
+    everything = range(len(program.block.params)), range(len(program.block.results))
+    return Program(liveness.copy(program.block, *everything), dict(program.updates))
+
+
+class _Liveness:
+    """Marks from the roots along definitions, so that a cycle through a loop can be dead."""
+
+    def __init__(self) -> None:
+        self.live: set[Variable | Op] = set()
+        self._owners: dict[Op, Op | None] = {}
+        self._outputs: dict[Variable, tuple[Op, int]] = {}
+        self._params: dict[Variable, tuple[Op, int]] = {}
+        self._roots: list[Variable | Op] = []
+
+    def scan(self, block: Block, owner: Op | None = None) -> None:
+        if owner is not None:
+            self._params.update((param, (owner, i)) for i, param in enumerate(block.params))
+        for op in block.ops:
+            self._owners[op] = owner
+            self._outputs.update((output, (op, i)) for i, output in enumerate(op.outputs))
+            if op.primitive.purity is not Purity.PURE:
+                self._roots.append(op)
+            for inner in op.blocks:
+                self.scan(inner, op)
+
+    def mark(self, results: Sequence[Variable]) -> None:
+        frontier = [*self._roots, *results]
+        while frontier:
+            item = frontier.pop()
+            if item not in self.live:
+                self.live.add(item)
+                frontier += self._of_op(item) if isinstance(item, Op) else self._of_variable(item)
+
+    def _of_op(self, op: Op) -> list[Variable | Op]:
+        owner = self._owners[op]
+        needs: list[Variable | Op] = [] if owner is None else [owner]
+        if not op.blocks:
+            return [*needs, *op.inputs]
+        repeat = [] if op.primitive in CONDITIONALS else op.blocks[0].results[:1]
+        return [*needs, op.inputs[0], *repeat]
+
+    def _of_variable(self, variable: Variable) -> list[Variable | Op]:
+        if variable in self._params:
+            op, index = self._params[variable]
+            carried = index < op.attrs.get("carried", 0)
+            return [op.inputs[1 + index], *([op.blocks[0].results[1 + index]] if carried else [])]
+        if variable not in self._outputs:
+            return []
+        op, index = self._outputs[variable]
+        if op.primitive in IDENTITIES:
+            return [op.inputs[index]]
+        if op.primitive in CONDITIONALS:
+            return [op, *(block.results[index] for block in op.blocks)]
+        return [op, op.blocks[0].params[index]] if op.blocks else [op]
+
+    def copy(self, block: Block, params: Sequence[int], results: Sequence[int]) -> Block:
+        new = Block()
+        copies: dict[Variable, Variable] = {}
+
+        def define(old: Variable, producer: Op | None = None, index: int = 0) -> Variable:
+            copies[old] = variable = Variable(old.type, old.layout, old.label)
+            variable.block, variable.producer, variable.index = new, producer, index
+            return variable
+
+        new.params = [define(block.params[index]) for index in params]
+        for op in block.ops:
+            if op.primitive in IDENTITIES:
+                pairs = zip(op.outputs, op.inputs, strict=False)
+                copies.update((out, copies[source]) for out, source in pairs if out in self.live)
+            elif op in self.live:
+                kept, outputs = self._trimmed(op)
+                kept.inputs = [copies[value] for value in kept.inputs]
+                kept.outputs = [define(output, kept, i) for i, output in enumerate(outputs)]
+                new.ops.append(kept)
+        new.results = [copies[block.results[index]] for index in results]
+        return new
+
+    def _trimmed(self, op: Op) -> tuple[Op, Sequence[Variable]]:
+        if not op.blocks:
+            return Op(op.primitive, op.inputs, (), op.attrs, (), op.location), op.outputs
+        columns = enumerate(zip(*(block.params for block in op.blocks), strict=True))
+        params = [index for index, column in columns if not self.live.isdisjoint(column)]
+        if op.primitive in CONDITIONALS:
+            outputs = results = [i for i, output in enumerate(op.outputs) if output in self.live]
+            attrs = op.attrs
+        else:
+            outputs = [index for index in params if index < op.attrs["carried"]]
+            results, attrs = [0, *(1 + index for index in outputs)], {"carried": len(outputs)}
+        inputs = [op.inputs[0], *(op.inputs[1 + index] for index in params)]
+        blocks = [self.copy(block, params, results) for block in op.blocks]
+        trimmed = Op(op.primitive, inputs, (), attrs, blocks, op.location)
+        return trimmed, [op.outputs[index] for index in outputs]

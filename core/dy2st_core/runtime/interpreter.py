@@ -1,0 +1,43 @@
+"""Runs any Program one op at a time. It is the reference that generated code is tested against."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.control import CONDITIONALS
+from dy2st_core.ir import Block, Op, Program, Variable, locate
+
+
+def interpret(program: Program, arguments: Sequence[Any]) -> list[Any]:
+    """All the results of `program`, updates included. They may share memory with anything."""
+    with np.errstate(all="ignore"):
+        return run_block(program.block, arguments)
+
+
+def run_block(block: Block, arguments: Sequence[Any]) -> list[Any]:
+    values: dict[Variable, Any] = dict(zip(block.params, arguments, strict=True))
+    for op in block.ops:
+        values.update(zip(op.outputs, run_op(op, [values[v] for v in op.inputs]), strict=True))
+    return [values[result] for result in block.results]
+
+
+def run_op(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+    if op.primitive in CONDITIONALS:
+        return run_block(op.blocks[0 if operands[0] else 1], operands[1:])
+    if op.blocks:
+        count = op.attrs["carried"]
+        repeat, carried, invariants = operands[0], operands[1 : 1 + count], operands[1 + count :]
+        while repeat:
+            repeat, *carried = run_block(op.blocks[0], [*carried, *invariants])
+        return carried
+    assert op.primitive.kernel is not None
+    try:
+        result = op.primitive.kernel(np, *operands, **op.attrs)
+    except Exception as error:
+        raise locate(error, op.location)  # noqa: B904 - it is the same error
+    if op.primitive.multiple:
+        return result  # type: ignore[no-any-return]
+    return (np.asarray(result) if isinstance(result, np.generic) else result,)

@@ -1,0 +1,74 @@
+"""How tensors report to whoever is staging. `jit` supplies the other side."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from dy2st_core.ir import Value, context
+
+if TYPE_CHECKING:
+    from dy2st.tensor.handle import Cell, Handle
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Session(Protocol):
+    """One staging of one function."""
+
+    birth: object  # stamped on the cells made now
+
+    def read(self, cell: Cell) -> Value: ...
+
+    def write(self, cell: Cell, value: Value) -> None: ...
+
+    def before_mutation(self, handle: Handle) -> None:
+        """The data of `handle` is about to change in place."""
+
+    def depend_on(self, container: Any, key: Any = None) -> None:
+        """Stage again when an entry of an outside dict changes; with no key, when anything does."""
+
+    def converted(self, function: _Function) -> _Function:
+        """A user's function, such that control flow in it stages."""
+
+    def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
+        """Stands in a string for `show(array)`, which only the run can know."""
+
+
+class _Staging(threading.local):
+    session: Session | None = None
+
+
+staging = _Staging()
+
+
+def converted(function: _Function) -> _Function:
+    """Call users' hooks and callbacks through this, from code that is not itself converted."""
+    session = staging.session
+    return function if session is None else session.converted(function)
+
+
+def depend_on(container: Any, key: Any = None) -> None:
+    """Report that code which is not converted reads Python state: `depend_on(globals(), name)`."""
+    if staging.session is not None:
+        staging.session.depend_on(container, key)
+
+
+@contextlib.contextmanager
+def not_staging() -> Iterator[None]:
+    """Run for real, once, even while a function is being staged."""
+    before = staging.session, context.builder
+    staging.session = context.builder = None
+    try:
+        yield
+    finally:
+        staging.session, context.builder = before
+
+
+def outside_staging(function: _Function) -> _Function:
+    """Make a function run for real while its caller is staged. What it makes is outside state."""
+    wrapper = not_staging()(function)
+    wrapper._outside_staging = True  # type: ignore[attr-defined]
+    return wrapper
