@@ -1,0 +1,26 @@
+"""Source-to-source conversion: Python's control flow becomes calls of `dy2st.jit.operators`.
+
+Converted code is correct as plain Python, and knows nothing of tensors. `pipeline` lists the
+passes. This package serves `dy2st.jit` and the command line; it is not public.
+"""
+
+from dy2st.convert.functions import (
+    convert_function,
+    convert_source,
+    converted_source,
+    is_converted,
+    remember_source,
+)
+from dy2st.convert.naming import is_generated, written_name
+from dy2st.convert.sources import NoSource
+
+__all__ = [
+    "NoSource",
+    "convert_function",
+    "convert_source",
+    "converted_source",
+    "is_converted",
+    "is_generated",
+    "remember_source",
+    "written_name",
+]

@@ -1,0 +1,113 @@
+"""Conversion of live functions. gast is imported only once something has to be converted."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import sys
+import threading
+import weakref
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from dy2st.convert.naming import OPERATORS_MODULE, OPERATORS_NAME
+from dy2st.convert.sources import all_code, find_definition, remember
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_COPIED = ("__qualname__", "__module__", "__doc__", "__kwdefaults__", "__annotations__")
+
+_lock = threading.RLock()
+# By file as well, since code objects from different files can be equal.
+_converted: dict[str, weakref.WeakKeyDictionary[CodeType, CodeType]] = {}
+_results: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+
+
+def convert_function(function: FunctionType) -> FunctionType:
+    """A function that does the same through the operators, with the same globals and cells.
+
+    Converted and async functions come back as they are. Raises NoSource if there is no source that
+    is known to match.
+    """
+    original = function.__code__
+    if original.co_flags & _ASYNC or is_converted(function):
+        return function
+    code = _convert_code(original, function.__globals__)
+    cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
+    operators = CellType(importlib.import_module(OPERATORS_MODULE))
+    closure = tuple(cells.get(name, operators) for name in code.co_freevars)
+    result = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, closure
+    )
+    for name in (*_COPIED, "__dict__", "__type_params__"):
+        if hasattr(function, name):
+            setattr(result, name, getattr(function, name))
+    return result
+
+
+def is_converted(function: FunctionType) -> bool:
+    """Whether `function` came from `convert_function`, from inside one, or a converted file."""
+    if id(function.__code__) in _results:
+        return True
+    operators = sys.modules.get(OPERATORS_MODULE)
+    return operators is not None and any(
+        function.__globals__.get(name) is operators and OPERATORS_NAME.fullmatch(name)
+        for code in all_code(function.__code__)
+        for name in code.co_names
+    )
+
+
+def remember_source(function: object) -> None:
+    """Keep the text of the files behind `function`, so that a later edit of them does no harm."""
+    seen: set[int] = set()
+    while function is not None and id(function) not in seen:
+        seen.add(id(function))
+        if isinstance(own := getattr(function, "__func__", function), FunctionType):
+            with _lock:
+                remember(own.__code__, own.__globals__)
+        function = inspect.getattr_static(own, "__wrapped__", None)
+
+
+def converted_source(function: FunctionType) -> str:
+    """The source of `function` after conversion, without its decorators. May raise NoSource."""
+    from dy2st.convert.compiling import converted_text
+
+    with _lock:
+        definition = find_definition(_original(function.__code__), function.__globals__)
+    in_converted_file = is_converted(function) and id(function.__code__) not in _results
+    return ast.unparse(definition.node) if in_converted_file else converted_text(definition)
+
+
+def convert_source(text: str, filename: str, function: str | None = None) -> str:
+    """The converted source of a module, which can be imported in its place. Nothing is run.
+
+    `function` picks one definition, such as `step` or `Model.forward`. Raises SyntaxError for bad
+    source, and LookupError if `function` names no definition, or several.
+    """
+    from dy2st.convert.printing import convert_module
+
+    return convert_module(text, filename, function)
+
+
+def _convert_code(original: CodeType, namespace: dict[str, Any]) -> CodeType:
+    from dy2st.convert.compiling import converted_code
+
+    with _lock:
+        cache = _converted.setdefault(original.co_filename, weakref.WeakKeyDictionary())
+        if (code := cache.get(original)) is None:
+            code = cache[original] = converted_code(find_definition(original, namespace), original)
+            _results.update({id(each): each for each in all_code(code)})
+        return code
+
+
+def _original(code: CodeType) -> CodeType:
+    """The code that `code` was converted from, or that of the same name and line inside it."""
+    if id(code) in _results:
+        for original, converted in _converted[code.co_filename].items():
+            if converted is code:
+                return original
+            if any(each is code for each in all_code(converted)):
+                for each in all_code(original):
+                    if (each.co_name, each.co_firstlineno) == (code.co_name, code.co_firstlineno):
+                        return each
+    return code

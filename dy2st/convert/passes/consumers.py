@@ -1,0 +1,85 @@
+"""The places where Python itself still looks into a value."""
+
+from __future__ import annotations
+
+import gast
+
+from dy2st.convert.passes.base import Pass
+from dy2st.convert.tree import Node
+
+_SEQUENCES = (gast.Tuple, gast.List)
+
+
+class MarkConsumers(Pass):
+    """Show the stager each value that Python unpacks, formats or tests, and each new container.
+
+    Before:  first, *rest = [*items, f"{name}"]
+    After:   first, *rest = _jst.plain(_jst.new([*_jst.plain(items), f"{_jst.plain(name)}"]))
+
+    Any `if`, loop or `match` that is left at this point is one that has to stay native.
+    """
+
+    def _mark(self, node: Node, field: str, operator: str) -> Node:
+        self.generic_visit(node)
+        if (value := getattr(node, field)) is not None:
+            setattr(node, field, self.wrap(operator, value))
+        return node
+
+    def visit_If(self, node: Node) -> Node:
+        return self._mark(node, "test", "truth")
+
+    visit_While = visit_IfExp = visit_If
+
+    def visit_For(self, node: Node) -> Node:
+        return self._mark(node, "iter", "plain")
+
+    def visit_comprehension(self, node: Node) -> Node:
+        self._mark(node, "iter", "plain")
+        node.ifs = [self.wrap("truth", test) for test in node.ifs]
+        return node
+
+    def visit_Match(self, node: Node) -> Node:
+        return self._mark(node, "subject", "plain")
+
+    def visit_match_case(self, node: Node) -> Node:
+        return self._mark(node, "guard", "truth")
+
+    def visit_FormattedValue(self, node: Node) -> Node:
+        return self._mark(node, "value", "plain")
+
+    visit_YieldFrom = visit_FormattedValue
+
+    def visit_Starred(self, node: Node) -> Node:
+        if isinstance(node.ctx, gast.Load):
+            return self._mark(node, "value", "plain")
+        return self.generic_visit(node)
+
+    def visit_keyword(self, node: Node) -> Node:
+        return self.generic_visit(node) if node.arg else self._mark(node, "value", "plain")
+
+    def visit_Assign(self, node: Node) -> Node:
+        if any(_unpacks(target, node.value) for target in node.targets):
+            return self._mark(node, "value", "plain")
+        return self.generic_visit(node)
+
+    def visit_List(self, node: Node) -> Node:
+        self.generic_visit(node)
+        return self.wrap("new", node) if isinstance(node.ctx, gast.Load) else node
+
+    def visit_Set(self, node: Node) -> Node:
+        return self.wrap("new", self.generic_visit(node))
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_Set
+
+    def visit_Dict(self, node: Node) -> Node:
+        self.generic_visit(node)
+        pairs = zip(node.keys, node.values, strict=True)
+        node.values = [self.wrap("plain", value) if key is None else value for key, value in pairs]
+        return self.wrap("new", node)
+
+
+def _unpacks(target: Node, value: Node) -> bool:
+    """Whether the assignment takes apart anything but a tuple that it has just made itself."""
+    if not isinstance(target, _SEQUENCES):
+        return False
+    return not isinstance(value, gast.Tuple) or any(isinstance(t, _SEQUENCES) for t in target.elts)

@@ -1,0 +1,89 @@
+"""The order of the passes, and their way through nested functions and classes."""
+
+from __future__ import annotations
+
+import gast
+
+from dy2st.convert.analysis import comprehension_variables, safe_reads
+from dy2st.convert.passes.asserts import ConvertAsserts
+from dy2st.convert.passes.augmented import ExpandAugmented
+from dy2st.convert.passes.calls import ConvertCalls
+from dy2st.convert.passes.comprehensions import HoistComprehensions
+from dy2st.convert.passes.consumers import MarkConsumers
+from dy2st.convert.passes.control_flow import ConvertControlFlow
+from dy2st.convert.passes.declarations import RemoveDeclarations
+from dy2st.convert.passes.early_exits import NestAfterExits
+from dy2st.convert.passes.ladders import FlattenLadders
+from dy2st.convert.passes.logic import ConvertLogic
+from dy2st.convert.passes.matches import ConvertMatches
+from dy2st.convert.passes.receivers import WrapReceivers
+from dy2st.convert.passes.super_calls import SpellOutSuper
+from dy2st.convert.passes.variables import ConvertVariables
+from dy2st.convert.scope import Scope, Unit
+from dy2st.convert.tree import (
+    COMPREHENSIONS,
+    SCOPES,
+    Node,
+    children,
+    header,
+    split_docstring,
+    walk,
+)
+
+# These rewrite Python as simpler Python. The functions that they add are converted like the user's.
+SIMPLIFYING = (
+    RemoveDeclarations,
+    SpellOutSuper,
+    ConvertMatches,
+    FlattenLadders,
+    HoistComprehensions,
+    ExpandAugmented,
+    NestAfterExits,
+)
+# These bring in the operators. ConvertVariables follows, once every nested function exists.
+CONVERTING = (
+    ConvertControlFlow,
+    ConvertCalls,
+    ConvertLogic,
+    MarkConsumers,
+    ConvertAsserts,
+    WrapReceivers,
+)
+
+
+def convert_functions(nodes: list[Node], unit: Unit, *, in_class: bool = False) -> None:
+    """Convert in place every function in `nodes`, at any depth. Async functions are left alone."""
+    _convert_within(nodes, unit, in_class, set())
+
+
+def _convert_within(nodes: list[Node], unit: Unit, in_class: bool, unguarded: set[str]) -> None:
+    pending = [(node, unguarded) for node in reversed(nodes)]
+    while pending:
+        node, unguarded = pending.pop()
+        if isinstance(node, gast.ClassDef):
+            _convert_within(node.body, unit, True, unguarded)
+        elif isinstance(node, (gast.FunctionDef, gast.Lambda)):
+            _convert(node, unit, in_class, unguarded)
+        elif isinstance(node, COMPREHENSIONS):
+            unguarded = unguarded | comprehension_variables(node)
+        below = header(node) if isinstance(node, SCOPES) else children(node)
+        pending += [(child, unguarded) for child in reversed(below)]
+
+
+def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) -> None:
+    if isinstance(function, gast.Lambda):
+        docstring, body = [], [gast.copy_location(gast.Return(function.body), function.body)]
+    else:
+        docstring, body = split_docstring(function.body)
+    scope = Scope(function, body, unit, in_class, unguarded)
+    unit.finished.update(node for node in walk(body) if isinstance(node, SCOPES))
+
+    for simplify in (SpellOutSuper,) if scope.is_lambda else SIMPLIFYING:
+        body = simplify(scope).run(body)
+    _convert_within(body, unit, in_class, scope.unguarded)
+    safe = safe_reads(body, scope.parameters)
+    for convert in CONVERTING:
+        body = convert(scope).run(body)
+    body = ConvertVariables(scope, safe).run(body)
+
+    function.body = body[0].value if scope.is_lambda else docstring + body
