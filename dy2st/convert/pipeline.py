@@ -71,8 +71,9 @@ def _convert_within(nodes: list[Node], unit: Unit, in_class: bool, unguarded: se
 
 
 def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) -> None:
+    docstring: list[Node] = []
     if isinstance(function, gast.Lambda):
-        docstring, body = [], [gast.copy_location(gast.Return(function.body), function.body)]
+        body = [gast.copy_location(gast.Return(function.body), function.body)]
     else:
         docstring, body = split_docstring(function.body)
     scope = Scope(function, body, unit, in_class, unguarded)

@@ -1,0 +1,42 @@
+# Each target builds .venv first, MPI included. It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The benchmark's peers are large, so they get an environment of their own.
+PEERS ?= .venv-peers
+# Tests start ranks and compilers of their own, so more workers than this gain little.
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+
+.PHONY: demo test conformance lint bench
+
+# Train a small GPT on two ranks.
+demo: $(VENV)/installed
+	$(BIN)/mpiexec -n 2 $(BIN)/python examples/train_gpt.py $(ARGS)
+
+test: $(VENV)/installed
+	$(PYTEST) --dist loadfile -m "not slow and not download" $(ARGS)
+
+# The recorded cases, and every other test that is too slow for `make test`.
+conformance: $(VENV)/installed
+	$(PYTEST) --dist loadgroup -m "slow and not download" $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Time dy2st beside JAX and PyTorch, as in `make bench ARGS="mlp gated"`. Run nothing else meanwhile.
+bench: $(VENV)/installed $(PEERS)/installed
+	PYTHON_TORCH=$(abspath $(PEERS))/bin/python PYTHON_JAX=$(abspath $(PEERS))/bin/python \
+		$(BIN)/python benchmarks/run.py $(ARGS)
+
+$(VENV)/installed: setup.cfg
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[mpich,dev]"
+	touch $@
+
+$(PEERS)/installed: benchmarks/requirements.txt
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
