@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.ir.types import Shape, Type
 
 # One name for each dim of a tensor. None marks a dim that each rank needs whole.
 Factors = Sequence[Hashable | None]
@@ -44,3 +45,20 @@ class Rule:
     linear: Sequence[Sequence[int]] = ()
     reduce: ReduceType = ReduceType.kRedSum
     local: Callable[..., Any] | None = None
+
+
+def axes_of(x: Type, whole: Collection[int] = ()) -> list[Hashable | None]:
+    """Each dim of `x` named by its position, except those that must stay `whole`."""
+    return [None if axis in whole else axis for axis in range(len(x.shape))]
+
+
+def broadcast_into(narrow: Shape, wide: Shape) -> list[Hashable | None]:
+    """Each dim of `narrow` named by its position in `wide`, except those that are stretched."""
+    positions = enumerate(narrow, len(wide) - len(narrow))
+    return [None if size == 1 and wide[axis] != 1 else axis for axis, size in positions]
+
+
+def along(axes: Collection[int], *operands: Type, linear: bool = True) -> Rule:
+    """The rule of an op that works along `axes` and leaves the other dims of its operands alone."""
+    factors = axes_of(operands[0], whole=axes)
+    return Rule([factors] * len(operands), [factors], [range(len(operands))] if linear else ())

@@ -1,6 +1,7 @@
 """The primitives, one family a file. Importing the package registers them all."""
 
 from dy2st_core.ops import (
+    collectives,
     effects,
     elementwise,
     indexing,
@@ -15,6 +16,7 @@ from dy2st_core.ops import (
 )
 
 __all__ = [
+    "collectives",
     "effects",
     "elementwise",
     "indexing",

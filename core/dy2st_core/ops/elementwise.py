@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from dy2st_core.ir import (
     each,
     literal,
 )
+from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ops.erf import erf_kernel
 from dy2st_core.ops.shapes import unbroadcast
 
@@ -39,6 +40,8 @@ def elementwise(
     vjp: _Rule | tuple[_Rule | None, ...] = (),
     result: DType | None = None,
     infer: Callable[..., TensorType] | None = None,
+    linear: Sequence[Sequence[int]] = (),
+    sharding: Callable[..., Rule] | None = None,
 ) -> Primitive:
     """`kernel` may name a NumPy function. `vjp` has a rule `(grad, out, *inputs)` an input."""
 
@@ -59,10 +62,22 @@ def elementwise(
         infer=infer or common_type,
         kernel=_numpy_function(kernel) if isinstance(kernel, str) else kernel,
         vjp=each(vjp) if callable(vjp) else each(*rules) if rules else None,
+        sharding=sharding or functools.partial(_broadcasting, linear),
         c=c,
     )
     ELEMENTWISE.add(primitive)
     return primitive
+
+
+def _broadcasting(linear: Sequence[Sequence[int]], *operands: TensorType) -> Rule:
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    return Rule([broadcast_into(x.shape, shape) for x in operands], [range(len(shape))], linear)
+
+
+def _cast_sharding(x: TensorType, dtype: DType) -> Rule:
+    # Terms that cancel would lose their sum if each were rounded first.
+    widens = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize
+    return _broadcasting([[0]] if widens else (), x)
 
 
 def _numpy_function(name: str) -> Callable[..., Any]:
@@ -89,6 +104,7 @@ where = elementwise(
         lambda grad, out, condition, x, y: masked(condition, grad),
         lambda grad, out, condition, x, y: bind(where, condition, literal(0, y.dtype), grad),
     ),
+    linear=[[1, 2]],
     c="({x} ? {y} : {z})",
 )
 
@@ -97,6 +113,7 @@ cast = elementwise(
     infer=lambda x, dtype: TensorType(dtype, x.shape),
     kernel=lambda xp, x, dtype: x.astype(dtype),
     vjp=lambda grad, out, x, dtype: grad.astype(x.dtype),
+    sharding=_cast_sharding,
     c="(({T}){x})",
 )
 
@@ -105,6 +122,7 @@ add = elementwise(
     dtypes=NUMBERS,
     kernel="add",
     vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: grad),
+    linear=[[0, 1]],
     c="({x} + {y})",
 )
 subtract = elementwise(
@@ -112,6 +130,7 @@ subtract = elementwise(
     dtypes=NUMBERS,
     kernel="subtract",
     vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: -grad),
+    linear=[[0, 1]],
     c="({x} - {y})",
 )
 multiply = elementwise(
@@ -119,12 +138,14 @@ multiply = elementwise(
     dtypes=NUMBERS,
     kernel="multiply",
     vjp=(lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x),
+    linear=[[0], [1]],
     c="({x} * {y})",
 )
 divide = elementwise(
     "divide",
     kernel="divide",
     vjp=(lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y),
+    linear=[[0]],
     c="({x} / {y})",
 )
 floor_divide = elementwise(
@@ -143,7 +164,7 @@ def _power(xp: Any, x: Any, y: Any) -> Any:
     if x.dtype.kind != "i":
         return xp.power(x, y)
     # An integer to a negative power truncates to zero, unless it is 1 or -1.
-    return xp.power(x, abs(y)) * ((y >= 0) | (abs(x) == 1))
+    return xp.power(x, xp.where(y < 0, y & 1, y)) * ((y >= 0) | (abs(x) == 1))
 
 
 pow_ = elementwise(
@@ -203,7 +224,12 @@ def _flat(grad: Value, out: Value, x: Value) -> Value:
 
 
 negative = elementwise(
-    "negative", dtypes=NUMBERS, kernel="negative", vjp=lambda grad, out, x: -grad, c="(-{x})"
+    "negative",
+    dtypes=NUMBERS,
+    kernel="negative",
+    vjp=lambda grad, out, x: -grad,
+    linear=[[0]],
+    c="(-{x})",
 )
 abs_ = _function("abs", lambda grad, out, x: grad * bind(sign, x), dtypes=NUMBERS)
 sign = _function("sign", _flat, dtypes=NUMBERS)

@@ -7,10 +7,13 @@ pure, and never leave their buffers whatever they are given.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
-from dy2st_core.ir import INT64, SIZE, Primitive, Purity, TensorType, Value, bind, each
-from dy2st_core.ops.shapes import agree, full, sizes_of
+from dy2st_core.ir import INT64, SIZE, Primitive, Purity, TensorType, Value, bind, each, literal
+from dy2st_core.ir.rule import Rule, Site, axes_of
+from dy2st_core.ops.elementwise import masked, maximum, minimum, where
+from dy2st_core.ops.shapes import agree, concat, full, reshape_to, sizes_of, window
 
 
 def _check_index_type(index: TensorType, size: TensorType, wrap: bool) -> TensorType:
@@ -31,7 +34,11 @@ def _check_index(xp: Any, index: Any, size: Any, wrap: bool) -> Any:
 
 # With `wrap`, a negative index counts from the end; without, it is out of range.
 check_index = Primitive(
-    "check_index", infer=_check_index_type, kernel=_check_index, purity=Purity.MAY_FAIL
+    "check_index",
+    infer=_check_index_type,
+    kernel=_check_index,
+    sharding=lambda index, size, wrap: Rule([axes_of(index), ()], [axes_of(index)]),
+    purity=Purity.MAY_FAIL,
 )
 
 
@@ -67,6 +74,50 @@ def _zeros(like: Value) -> Value:
     return full(sizes_of(like), 0, like.dtype)
 
 
+def _factors(
+    x: TensorType, index: TensorType, axis: int, batch: int, whole_index: bool = False
+) -> list[list[Hashable | None]]:
+    """The names of the dims of `x`, of `index`, and of the selection."""
+    own = [
+        None if whole_index or size == 0 else ("index", dim)
+        for dim, size in enumerate(index.shape[batch:])
+    ]
+    table = axes_of(x)
+    return [table, [*table[:batch], *own], [*table[:axis], *own, *table[axis + 1 :]]]
+
+
+def _within_block(site: Site, index: Value, axis: int) -> tuple[Value, Value] | None:
+    """Global positions as positions in this rank's block of `axis`, and which of them lie in it.
+
+    None if the rank holds all of the axis.
+    """
+    (start, stop), size = site.operands[0][axis], site.operand_shapes[0][axis]
+    if stop - start == size:
+        return None
+    clamped = bind(minimum, bind(maximum, index, literal(0, INT64)), literal(size - 1, INT64))
+    return clamped - start, (clamped >= start) & (clamped < stop)
+
+
+def _over_selection(mask: Value, x: Value, axis: int, batch: int) -> Value:
+    """A mask of the index, shaped to broadcast against the selection."""
+    sizes = sizes_of(mask)
+    between, after = [1] * (axis - batch), [1] * (x.ndim - axis - 1)
+    return reshape_to(mask, [*sizes[:batch], *between, *sizes[batch:], *after])
+
+
+def _local_gather(site: Site, x: Value, index: Value, axis: int, batch: int) -> Value:
+    """Each rank reads the rows that it holds and gives zeros for the rest, so the terms add up."""
+    if (found := _within_block(site, index, axis)) is None:
+        return bind(gather, x, index, axis=axis, batch=batch)
+    rows = bind(gather, x, found[0], axis=axis, batch=batch)
+    return masked(_over_selection(found[1], x, axis, batch), rows)
+
+
+def _gather_sharding(x: TensorType, index: TensorType, axis: int, batch: int) -> Rule:
+    *operands, selection = _factors(x, index, axis, batch)
+    return Rule(operands, [selection], linear=[[0]], local=_local_gather)
+
+
 gather = Primitive(
     "gather",
     infer=_gather_type,
@@ -74,6 +125,7 @@ gather = Primitive(
     vjp=each(
         lambda grad, out, x, index, **at: bind(scatter, _zeros(x), index, grad, **at, mode="add")
     ),
+    sharding=_gather_sharding,
 )
 
 
@@ -104,6 +156,34 @@ def _scatter(xp: Any, x: Any, index: Any, updates: Any, axis: int, batch: int, m
     return result
 
 
+def _local_scatter(
+    site: Site, x: Value, index: Value, updates: Value, axis: int, batch: int, mode: str
+) -> Value:
+    """Each rank writes the rows that it holds. If the updates are split, the results add up."""
+    at = {"axis": axis, "batch": batch, "mode": mode}
+    if any(start for start, _ in site.operands[1][batch:]):
+        x = _zeros(x)  # so that it is counted once
+    if (found := _within_block(site, index, axis)) is None:
+        return bind(scatter, x, index, updates, **at)
+    local, held = found
+    if mode == "add":
+        updates = masked(_over_selection(held, x, axis, batch), updates)
+        return bind(scatter, x, local, updates, **at)
+    # What belongs to other ranks goes to a spare row.
+    sizes = sizes_of(x)
+    spare = full([*sizes[:axis], 1, *sizes[axis + 1 :]], 0, x.dtype)
+    local = bind(where, held, local, literal(sizes[axis], INT64))
+    written = bind(scatter, bind(concat, x, spare, axis=axis), local, updates, **at)
+    return window(written, axis, 0, sizes[axis])
+
+
+def _scatter_sharding(
+    x: TensorType, index: TensorType, updates: TensorType, axis: int, batch: int, mode: str
+) -> Rule:
+    operands = _factors(x, index, axis, batch, whole_index=mode == "set")
+    return Rule(operands, operands[:1], linear=[[0, 2]], local=_local_scatter)
+
+
 # `updates` has the shape that `gather` would give. With mode "set", the last of a repeat wins.
 scatter = Primitive(
     "scatter",
@@ -116,4 +196,5 @@ scatter = Primitive(
         None,
         lambda grad, out, x, index, updates, mode, **at: bind(gather, grad, index, **at),
     ),
+    sharding=_scatter_sharding,
 )

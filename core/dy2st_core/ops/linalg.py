@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
+from dy2st_core.ir.rule import Rule
 from dy2st_core.ops.elementwise import masked, minimum, where
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import (
@@ -30,6 +31,17 @@ def _dims(x: TensorType, square: bool = True) -> tuple[Shape, int | None, int | 
     if square and not agree(x.shape[-2:-1], x.shape[-1:]):
         raise ValueError(f"the matrices of {x} are not square")
     return x.shape[:-2], x.shape[-2], x.shape[-1]
+
+
+def _by_matrix(*result_ndims: int) -> Callable[..., Rule]:
+    """Only the stack is split. Each result has this many dims for each matrix."""
+
+    def sharding(*operands: TensorType, **attrs: Any) -> Rule:
+        stack = list(range(len(operands[0].shape) - 2))
+        results = [[*stack, *[None] * ndim] for ndim in result_ndims]
+        return Rule([[*stack, None, None]] * len(operands), results)
+
+    return sharding
 
 
 def _t(x: Value) -> Value:
@@ -76,6 +88,7 @@ solve = Primitive(
     infer=_solve_type,
     kernel=lambda xp, a, b: xp.linalg.solve(a, b),
     vjp=_solve_vjp,
+    sharding=_by_matrix(2),
     purity=Purity.MAY_FAIL,
 )
 
@@ -91,6 +104,7 @@ det = Primitive(
     infer=lambda x: TensorType(x.dtype, _dims(x)[0]),
     kernel=lambda xp, x: xp.linalg.det(x),
     vjp=each(lambda grad, out, x: _scaled_inverse(grad * out, x)),
+    sharding=_by_matrix(0),
 )
 
 slogdet = Primitive(
@@ -98,6 +112,7 @@ slogdet = Primitive(
     infer=lambda x: [TensorType(x.dtype, _dims(x)[0])] * 2,
     kernel=lambda xp, x: [xp.asarray(part) for part in xp.linalg.slogdet(x)],
     vjp=lambda op, grads, wanted: [grads[1] and _scaled_inverse(grads[1], op.inputs[0])],
+    sharding=_by_matrix(0, 0),
     multiple=True,
 )
 
@@ -114,6 +129,7 @@ cholesky = Primitive(
     infer=lambda x: _solve_type(x, x),
     kernel=lambda xp, x: xp.linalg.cholesky(x),
     vjp=each(_cholesky_vjp),
+    sharding=_by_matrix(2),
     purity=Purity.MAY_FAIL,
 )
 
@@ -137,6 +153,7 @@ eigh = Primitive(
     infer=lambda x: [TensorType(x.dtype, _dims(x)[0] + x.shape[-1:]), x],
     kernel=lambda xp, x: tuple(xp.linalg.eigh(x)),
     vjp=_eigh_vjp,
+    sharding=_by_matrix(1, 2),
     purity=Purity.MAY_FAIL,
     multiple=True,
 )
@@ -183,6 +200,7 @@ svd = Primitive(
     infer=_factor_types,
     kernel=lambda xp, x, full: tuple(xp.linalg.svd(x, full)),
     vjp=_svd_vjp,
+    sharding=_by_matrix(2, 1, 2),
     purity=Purity.MAY_FAIL,
     multiple=True,
 )
@@ -214,4 +232,6 @@ def _qr(xp: Any, x: Any, full: bool) -> tuple[Any, ...]:
     return tuple(xp.linalg.qr(x, "complete" if full else "reduced"))
 
 
-qr = Primitive("qr", infer=_qr_type, kernel=_qr, vjp=_qr_vjp, multiple=True)
+qr = Primitive(
+    "qr", infer=_qr_type, kernel=_qr, vjp=_qr_vjp, sharding=_by_matrix(2, 2), multiple=True
+)

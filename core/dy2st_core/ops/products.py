@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, show_shape
+from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ops.shapes import agree, unbroadcast
 
 
@@ -66,6 +67,22 @@ def _grad_y(
     return _gradient(y, x, grad, not transpose_x, False)
 
 
+def _matmul_sharding(
+    x: TensorType, y: TensorType, transpose_x: bool, transpose_y: bool, sum_batch: bool = False
+) -> Rule:
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    left = [*broadcast_into(x.shape[:-2], batch), *("km" if transpose_x else "mk")]
+    right = [*broadcast_into(y.shape[:-2], batch), *("nk" if transpose_y else "kn")]
+    leading = [None if sum_batch else axis for axis in range(len(batch))]
+    return Rule([left, right], [[*leading, "m", "n"]], linear=[[0], [1]])
+
+
 # Operands have one rank, and their batch dimensions broadcast. With `sum_batch` the products are
 # added up and the batch dimensions become 1, so a shared weight's gradient is one product.
-matmul = Primitive("matmul", infer=_matmul_type, kernel=_matmul, vjp=each(_grad_x, _grad_y))
+matmul = Primitive(
+    "matmul",
+    infer=_matmul_type,
+    kernel=_matmul,
+    vjp=each(_grad_x, _grad_y),
+    sharding=_matmul_sharding,
+)

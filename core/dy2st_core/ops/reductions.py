@@ -18,6 +18,8 @@ from dy2st_core.ir import (
     literal,
     show_shape,
 )
+from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.ir.rule import Rule, along, axes_of
 from dy2st_core.ops.elementwise import masked, where
 from dy2st_core.ops.shapes import expand_to, reshape_to, sizes_of
 
@@ -41,6 +43,14 @@ def _with_axes(reduced: Value, x: Value, axes: tuple[int, ...], keepdim: bool) -
     return reshape_to(reduced, [1 if i in axes else n for i, n in enumerate(sizes_of(x))])
 
 
+def _reducing(reduce: ReduceType) -> Callable[..., Rule]:
+    def sharding(x: TensorType, axes: tuple[int, ...], keepdim: bool) -> Rule:
+        kept = [factor for factor in axes_of(x, whole=axes) if keepdim or factor is not None]
+        return Rule([axes_of(x)], [kept], [[0]] if reduce == ReduceType.kRedSum else (), reduce)
+
+    return sharding
+
+
 def lowest(dtype: DType) -> Any:
     return False if dtype.kind == "b" else -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
 
@@ -54,6 +64,7 @@ reduce_sum = Primitive(
     infer=_reduced_type,
     kernel=lambda xp, x, axes, keepdim: xp.add.reduce(x, axes, x.dtype, None, keepdim),
     vjp=each(lambda grad, out, x, **over: expand_to(_with_axes(grad, x, **over), sizes_of(x))),
+    sharding=_reducing(ReduceType.kRedSum),
 )
 
 
@@ -69,12 +80,14 @@ reduce_max = Primitive(
     infer=_reduced_type,
     kernel=lambda xp, x, axes, keepdim: x.max(axes, keepdims=keepdim, initial=lowest(x.dtype)),
     vjp=each(_shared_among_ties),
+    sharding=_reducing(ReduceType.kRedMax),
 )
 reduce_min = Primitive(
     "reduce_min",
     infer=_reduced_type,
     kernel=lambda xp, x, axes, keepdim: x.min(axes, keepdims=keepdim, initial=highest(x.dtype)),
     vjp=each(_shared_among_ties),
+    sharding=_reducing(ReduceType.kRedMin),
 )
 
 
@@ -94,6 +107,7 @@ reduce_prod = Primitive(
     infer=_reduced_type,
     kernel=lambda xp, x, axes, keepdim: xp.multiply.reduce(x, axes, x.dtype, None, keepdim),
     vjp=each(_product_of_others),
+    sharding=_reducing(ReduceType.kRedProd),
 )
 
 
@@ -104,9 +118,23 @@ def _position_type(x: TensorType, axis: int) -> TensorType:
     return TensorType(INT64, shape)
 
 
+def _position_sharding(x: TensorType, axis: int) -> Rule:
+    return Rule([axes_of(x, whole=[axis])], [[i for i in range(len(x.shape)) if i != axis]])
+
+
 # The first extreme, or the first NaN if there is one.
-argmax = Primitive("argmax", infer=_position_type, kernel=lambda xp, x, axis: x.argmax(axis))
-argmin = Primitive("argmin", infer=_position_type, kernel=lambda xp, x, axis: x.argmin(axis))
+argmax = Primitive(
+    "argmax",
+    infer=_position_type,
+    kernel=lambda xp, x, axis: x.argmax(axis),
+    sharding=_position_sharding,
+)
+argmin = Primitive(
+    "argmin",
+    infer=_position_type,
+    kernel=lambda xp, x, axis: x.argmin(axis),
+    sharding=_position_sharding,
+)
 
 
 def _scanned_type(x: TensorType, axis: int, reverse: bool = False) -> TensorType:
@@ -130,6 +158,7 @@ cumsum = Primitive(
     vjp=each(
         lambda grad, out, x, axis, reverse=False: bind(cumsum, grad, axis=axis, reverse=not reverse)
     ),
+    sharding=lambda x, axis, reverse=False: along([axis], x),
 )
 
 
@@ -146,7 +175,13 @@ def _cumprod_vjp(grad: Value, out: Value, x: Value, axis: int, reverse: bool = F
     return bind(where, first_zero, at_zero, elsewhere)
 
 
-cumprod = Primitive("cumprod", infer=_scanned_type, kernel=_scan("cumprod"), vjp=each(_cumprod_vjp))
+cumprod = Primitive(
+    "cumprod",
+    infer=_scanned_type,
+    kernel=_scan("cumprod"),
+    vjp=each(_cumprod_vjp),
+    sharding=lambda x, axis, reverse=False: along([axis], x, linear=False),
+)
 
 
 def _argsort(xp: Any, x: Any, axis: int, descending: bool) -> Any:
@@ -161,6 +196,7 @@ argsort = Primitive(
     "argsort",
     infer=lambda x, axis, descending: TensorType(INT64, _scanned_type(x, axis).shape),
     kernel=_argsort,
+    sharding=lambda x, axis, descending: along([axis], x, linear=False),
 )
 
 # The row-major positions of the true elements.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.ir import INT64, Primitive, TensorType
+from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ops.shapes import agree
 
 
@@ -24,5 +25,11 @@ def _searchsorted(xp: Any, rows: Any, values: Any, right: bool) -> Any:
     return found
 
 
+def _searchsorted_sharding(rows: TensorType, values: TensorType, right: bool) -> Rule:
+    return Rule([axes_of(rows, whole=[len(rows.shape) - 1]), axes_of(values)], [axes_of(values)])
+
+
 # Where each value would be inserted into its sorted row. A single row serves every value.
-searchsorted = Primitive("searchsorted", infer=_searchsorted_type, kernel=_searchsorted)
+searchsorted = Primitive(
+    "searchsorted", infer=_searchsorted_type, kernel=_searchsorted, sharding=_searchsorted_sharding
+)

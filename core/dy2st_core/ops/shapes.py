@@ -24,6 +24,7 @@ from dy2st_core.ir import (
     literal,
     show_shape,
 )
+from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
 
 Size: TypeAlias = int | Value
 
@@ -117,11 +118,34 @@ def _iota(xp: Any, *sizes: Any, shape: Shape, axis: int | None) -> Any:
     return xp.broadcast_to(line, known)
 
 
+def _local_iota(site: Site, shape: Shape, axis: int | None) -> Value:
+    """A block of the global indices."""
+    region, sizes = site.results[0], site.result_shapes[0]
+    local = tuple(stop - start for start, stop in region)
+    if axis is not None:
+        return iota_of(local, axis) + region[axis][0]
+    strides = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
+    first = sum(start * stride for (start, _), stride in zip(region, strides, strict=True))
+    positions = iota_of(local, None) + first
+    # Each step along a dim also skips what other ranks hold of the next one.
+    for dim in range(len(local) - 1):
+        skipped = strides[dim] - math.prod(local[dim + 1 :])
+        positions = positions + iota_of(local, dim) * skipped if skipped else positions
+    return positions
+
+
+def _iota_sharding(*sizes: TensorType, shape: Shape, axis: int | None) -> Rule:
+    if sizes:
+        return Rule([()] * len(sizes), [[None] * len(shape)])
+    return Rule([], [range(len(shape))], local=_local_iota)
+
+
 # Each element's index along `axis`, or its row-major position if `axis` is None.
 iota = Primitive(
     "iota",
     infer=lambda *sizes, shape, axis: TensorType(INT64, _checked(shape, sizes)),
     kernel=_iota,
+    sharding=_iota_sharding,
 )
 
 
@@ -133,11 +157,34 @@ def _reshape_type(x: TensorType, *sizes: TensorType, shape: Shape) -> TensorType
     return TensorType(x.dtype, shape)
 
 
+def _starts(shape: Shape) -> list[tuple[int | None, int | None]]:
+    """For each dim, the sizes of what comes before it and of the rest, where those are known."""
+
+    def size(part: Shape) -> int | None:
+        return None if None in part else math.prod(n or 0 for n in part)
+
+    return [(size(shape[:axis]), size(shape[axis:])) for axis in range(len(shape))]
+
+
+def _reshape_sharding(x: TensorType, *sizes: TensorType, shape: Shape) -> Rule:
+    """Two dims share a factor if they begin at the same place in row-major order."""
+    before: list[int | None] = [None] * len(x.shape)
+    after: list[int | None] = [None] * len(shape)
+    for i, (head, rest) in enumerate(_starts(x.shape)):
+        for j, (new_head, new_rest) in enumerate(_starts(shape)):
+            level = bool(head and head == new_head) or bool(rest and rest == new_rest)
+            if level and (x.shape[i] == 1) == (shape[j] == 1) and 0 not in x.shape:
+                if before[i] is None and after[j] is None:
+                    before[i] = after[j] = i
+    return Rule([before, *[()] * len(sizes)], [after], linear=[[0]])
+
+
 reshape = Primitive(
     "reshape",
     infer=_reshape_type,
     kernel=lambda xp, x, *sizes, shape: x.reshape(_filled(shape, sizes)),
     vjp=each(lambda grad, out, x, *sizes, shape: reshape_to(grad, sizes_of(x))),
+    sharding=_reshape_sharding,
 )
 
 
@@ -153,7 +200,16 @@ expand = Primitive(
     infer=_expand_type,
     kernel=lambda xp, x, *sizes, shape: xp.broadcast_to(x, _filled(shape, sizes)),
     vjp=each(lambda grad, out, x, *sizes, shape: unbroadcast(grad, x)),
+    sharding=lambda x, *sizes, shape: Rule(
+        [broadcast_into(x.shape, shape), *[()] * len(sizes)], [range(len(shape))], linear=[[0]]
+    ),
 )
+
+
+def _sum_like_sharding(x: TensorType, like: TensorType) -> Rule:
+    kept = broadcast_into(like.shape, x.shape)
+    return Rule([range(len(x.shape)), kept], [kept], linear=[[0]])
+
 
 # Undoes broadcasting when only the run can tell which dimensions of `like` were 1.
 sum_like = Primitive(
@@ -163,6 +219,7 @@ sum_like = Primitive(
         like.shape
     ),
     vjp=each(lambda grad, out, x, like: expand_to(grad, sizes_of(x))),
+    sharding=_sum_like_sharding,
 )
 
 
@@ -181,6 +238,7 @@ transpose = Primitive(
             transpose, grad, perm=tuple(map(perm.index, range(len(perm))))
         )
     ),
+    sharding=lambda x, perm: Rule([range(len(perm))], [perm], linear=[[0]]),
 )
 
 flip = Primitive(
@@ -188,6 +246,7 @@ flip = Primitive(
     infer=lambda x, axes: x,
     kernel=lambda xp, x, axes: xp.flip(x, axes),
     vjp=each(lambda grad, out, x, axes: bind(flip, grad, axes=axes)),
+    sharding=lambda x, axes: along(axes, x),
 )
 
 # For each axis (start, stop, step), in range and with a positive step; or None for all of it.
@@ -207,6 +266,10 @@ def _key(bounds: Bounds) -> tuple[slice, ...]:
     return tuple(slice(None) if bound is None else slice(*bound) for bound in bounds)
 
 
+def _window_sharding(*operands: TensorType, bounds: Bounds) -> Rule:
+    return along([axis for axis, bound in enumerate(bounds) if bound], *operands)
+
+
 slice_ = Primitive(
     "slice",
     infer=_slice_type,
@@ -216,6 +279,7 @@ slice_ = Primitive(
             update_slice, full(sizes_of(x), 0, x.dtype), grad, bounds=bounds
         )
     ),
+    sharding=_window_sharding,
 )
 
 
@@ -248,6 +312,7 @@ update_slice = Primitive(
         ),
         lambda grad, out, x, update, bounds: bind(slice_, grad, bounds=bounds),
     ),
+    sharding=_window_sharding,
 )
 
 
@@ -288,4 +353,5 @@ concat = Primitive(
     infer=_concat_type,
     kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis),
     vjp=_concat_vjp,
+    sharding=lambda *parts, axis: along([axis], *parts),
 )

@@ -1,0 +1,25 @@
+"""MPI: the job that this process belongs to, and the collectives between its ranks."""
+
+from dy2st_core.ops.collectives import COLLECTIVES, set_transport
+from dy2st_core.runtime.mpi import transport
+from dy2st_core.runtime.mpi.job import (
+    busy,
+    current,
+    planning,
+    rank,
+    require_ranks,
+    threads_per_rank,
+    world_size,
+)
+
+set_transport(**{op.name: getattr(transport, op.name) for op in COLLECTIVES})
+
+__all__ = [
+    "busy",
+    "current",
+    "planning",
+    "rank",
+    "require_ranks",
+    "threads_per_rank",
+    "world_size",
+]

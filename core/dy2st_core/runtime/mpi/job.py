@@ -1,0 +1,219 @@
+"""This process's part in an MPI job: joining it, its groups, and leaving it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.runtime.mpi import launcher
+from dy2st_core.runtime.mpi.watch import Group, Watch, end_job
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_FIRST_MEETING_TAG = 2
+
+
+class Job:
+    """The communicators of a job with more than one rank."""
+
+    def __init__(self, world: MPI.Intracomm, timeout: float) -> None:
+        self.rank, self.size = world.rank, world.size
+        # Copies, so that the user's own MPI traffic cannot be mistaken for ours.
+        self.world = _duplicate(world, timeout)
+        self._control = self.world.Dup()
+        self.watch = Watch(self._control, timeout)
+        self._communicators = {tuple(range(self.size)): self.world}
+        self.neighbours, self.threads = _share_cores(self.world)
+        self._pid = os.getpid()
+        self._left = False
+
+    def communicator(self, group: Group, what: str) -> MPI.Intracomm:
+        """The communicator whose ranks are `group`, in that order. All members must ask."""
+        if group not in self._communicators:
+            self._meet(group, what)
+            self._communicators[group] = self.world.Create_group(self.world.group.Incl(group))
+        return self._communicators[group]
+
+    def leave(self) -> None:
+        """Wait for the other ranks, which end the job if they still needed this one."""
+        if self._left or os.getpid() != self._pid:
+            return
+        self._left = True
+        try:
+            self.watch.leave()
+        except KeyboardInterrupt:
+            end_job(self.rank, "it was interrupted (Ctrl-C).", 130)
+
+    def report(self, error: BaseException) -> None:
+        """End the job for an exception that nothing caught."""
+        if os.getpid() != self._pid:
+            return
+        if isinstance(error, KeyboardInterrupt):
+            end_job(self.rank, "it was interrupted (Ctrl-C, KeyboardInterrupt).", 130)
+        end_job(self.rank, f"it raised {type(error).__name__}: {error}")
+
+    def _meet(self, group: Group, what: str) -> None:
+        """A barrier that can be watched, since making a communicator blocks."""
+        self.watch.enter(group)
+        leader, others = group[0], group[1:]
+        # A tag of the group's own, so that ranks bound for different groups do not meet.
+        tag = _FIRST_MEETING_TAG + zlib.crc32(repr(group).encode()) % 32000
+        if self.rank == leader:
+            requests = [self._control.Irecv(bytearray(), peer, tag) for peer in others]
+        else:
+            requests = [
+                self._control.Irecv(bytearray(), leader, tag),
+                self._control.Isend(b"", leader, tag),
+            ]
+        for request in requests:
+            self.watch.wait(request, group, what, barrier=True)
+        if self.rank == leader:
+            for peer in others:
+                self._control.Send(b"", peer, tag)
+
+
+def _duplicate(world: MPI.Intracomm, timeout: float) -> MPI.Intracomm:
+    copy, request = world.Idup()
+    deadline = time.monotonic() + max(timeout, 60)
+    while not request.Test():
+        time.sleep(0.0002)
+        if time.monotonic() > deadline:
+            end_job(world.rank, "it timed out waiting for the other ranks to import dy2st.")
+    return copy
+
+
+def _usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _share_cores(world: MPI.Intracomm) -> tuple[frozenset[int], int]:
+    """The ranks on this host, and this rank's share of the cores that it may run on."""
+    from mpi4py import MPI
+
+    host = world.Split_type(MPI.COMM_TYPE_SHARED)
+    cores = _usable_cores()
+    neighbours = dict(host.allgather((world.rank, cores)))
+    host.Free()
+    sharers = sum(1 for theirs in neighbours.values() if theirs & cores)
+    return frozenset(neighbours), max(1, len(cores) // sharers)
+
+
+def _load(launch: launcher.Launch) -> MPI.Intracomm:
+    """Start MPI, having checked that the launcher and the library belong together."""
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
+    families = ("Open MPI", "MPICH")
+    built_by = next((name for name in families if library.startswith(name)), None)
+    problem = f"dy2st: rank {launch.rank} cannot start: {launcher.mismatch(launch, library)}"
+    if launch.family in families and built_by not in (None, launch.family):
+        raise SystemExit(problem)
+    if not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_SERIALIZED)
+    if launch.size not in (None, MPI.COMM_WORLD.size):
+        raise SystemExit(problem)
+    return MPI.COMM_WORLD
+
+
+@cache
+def current() -> Job | None:
+    """The job, which is joined on the first call; None for a process that runs alone."""
+    launch = launcher.detect()
+    if launch is None or launch.size == 1:
+        return None
+    launcher.claim()
+    world = _load(launch)
+    if world.size == 1:
+        return None
+    job = Job(world, launcher.timeout())
+    _guard_exits(job)
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(job.threads, user_api="blas")
+    return job
+
+
+def _guard_exits(job: Job) -> None:
+    from mpi4py import MPI
+
+    show = sys.excepthook
+
+    def show_and_end(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        try:
+            show(kind, error, trace)
+        finally:
+            job.report(error)
+
+    sys.excepthook = show_and_end
+    atexit.register(job.leave)
+    # MPI deletes this attribute first thing in a Finalize that the user calls.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: job.leave()), None)
+
+
+_planned: list[tuple[int, int]] = []
+
+
+@contextmanager
+def planning(rank: int, size: int) -> Iterator[None]:
+    """Answer as one rank of a job that does not exist, so that its Programs can be planned."""
+    _planned.append((rank, size))
+    try:
+        yield
+    finally:
+        _planned.pop()
+
+
+def rank() -> int:
+    """This process's rank; 0 without a launcher."""
+    if _planned:
+        return _planned[-1][0]
+    return 0 if (job := current()) is None else job.rank
+
+
+def world_size() -> int:
+    """The number of ranks; 1 without a launcher."""
+    if _planned:
+        return _planned[-1][1]
+    return 1 if (job := current()) is None else job.size
+
+
+def threads_per_rank() -> int:
+    """The cores that this process may use, divided among the ranks that share them."""
+    return len(_usable_cores()) if (job := current()) is None else job.threads
+
+
+def busy() -> AbstractContextManager[None]:
+    """Mark slow work, such as compiling or saving, that must not be taken for a stall."""
+    return nullcontext() if (job := current()) is None else job.watch.busy()
+
+
+def require_ranks(mesh: ProcessMesh) -> None:
+    """Raise unless the job has every rank of `mesh`."""
+    if (last := max(mesh.process_ids)) >= (size := world_size()):
+        raise ValueError(
+            f"The mesh ({mesh}) names rank {last}, but the job has only {size} "
+            f"rank{'s' if size > 1 else ''}. Start it with `mpirun -n {last + 1}`, or use a "
+            "smaller mesh."
+        )
+
+
+ProcessMesh._current_rank = staticmethod(rank)

@@ -1,0 +1,252 @@
+"""The collectives, on NumPy arrays, over MPI.
+
+A group lists its ranks in mesh order. Data that is only moved travels as bytes; data that is
+reduced travels under a named MPI type, in C order, and in pieces that a 32-bit count can hold.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st_core.ir.layout import Region
+from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.runtime.mpi import job as jobs
+from dy2st_core.runtime.mpi.watch import Group, different_calls
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Data = NDArray[Any]
+Transfers = Sequence[tuple[int, Region]]
+
+_MAX_BYTES = 1 << 30
+# Arrays below this size are packed into one message; larger ones are not worth copying.
+_PACK_BYTES = 1 << 18
+
+
+def check_schedule(ranks: Group, digest: int, what: str) -> tuple[()]:
+    """A barrier that ends the job unless every member brings the same 62-bit digest."""
+    from mpi4py import MPI
+
+    job = _job()
+    group = tuple(sorted(ranks))
+    comm = job.communicator(group, what)
+    bounds = np.array([digest, -digest], np.int64)
+    job.watch.enter(group)
+    request = comm.Iallreduce(MPI.IN_PLACE, [bounds, MPI.INT64_T], MPI.MAX)
+    job.watch.wait(request, group, what, barrier=True)
+    if bounds[0] != -bounds[1]:
+        job.watch.fail(different_calls(comm.allgather((job.rank, what))))
+    return ()
+
+
+def all_reduce(*arrays: Data, ranks: Group, reduce: ReduceType) -> list[Data]:
+    """The reduction of each array over the group. The arrays have one dtype."""
+    group, kind = tuple(sorted(ranks)), reduce
+    results: dict[int, Data] = {}
+    small = [index for index, array in enumerate(arrays) if array.nbytes < _PACK_BYTES]
+    if len(small) > 1:
+        packed = _reduce(np.concatenate([arrays[i].reshape(-1) for i in small]), group, kind)
+        start = 0
+        for index in small:
+            stop = start + arrays[index].size
+            results[index], start = packed[start:stop].reshape(arrays[index].shape), stop
+    return [
+        results[index] if index in results else _reduce(array, group, kind)
+        for index, array in enumerate(arrays)
+    ]
+
+
+def reduce_scatter(
+    array: Data, ranks: Group, own: int, axis: int, sizes: Sequence[int], reduce: ReduceType
+) -> Data:
+    """This rank's block of the reduction, which is cut along `axis` into blocks of `sizes`."""
+    job = _job()
+    if reduce != ReduceType.kRedSum or not _is_native(array.dtype) or array.nbytes > _MAX_BYTES:
+        whole = _reduce(array, ranks, reduce)
+        return np.array(np.split(whole, np.cumsum(sizes[:-1]), axis)[own], order="C")
+    from mpi4py import MPI
+
+    rows = np.asarray(np.moveaxis(array, axis, 0), order="C")
+    block = np.empty((sizes[own], *rows.shape[1:]), array.dtype)
+    counts = [size * math.prod(rows.shape[1:]) for size in sizes]
+    datatype = _datatype(array.dtype)
+    comm = job.communicator(ranks, "reduce_scatter")
+    request = comm.Ireduce_scatter([rows, datatype], [block, datatype], counts, MPI.SUM)
+    _wait(request, ranks, "reduce_scatter")
+    return np.asarray(np.moveaxis(block, 0, axis), order="C")
+
+
+def all_gather(array: Data, ranks: Group, axis: int, sizes: Sequence[int]) -> Data:
+    """The members' blocks, of `sizes` along `axis`, joined."""
+    from mpi4py import MPI
+
+    shapes = [_resized(array.shape, axis, size) for size in sizes]
+    counts = [math.prod(shape) * array.itemsize for shape in shapes]
+    if sum(counts) > _MAX_BYTES:
+        return np.concatenate(_swap([array] * len(ranks), shapes, ranks), axis)
+    joined = np.empty(sum(counts), np.uint8)
+    comm = _job().communicator(ranks, "all_gather")
+    block = _bytes(array)
+    _wait(comm.Iallgatherv([block, MPI.BYTE], [joined, counts, MPI.BYTE]), ranks, "all_gather")
+    if math.prod(array.shape[:axis]) == 1:
+        return joined.view(array.dtype).reshape(_resized(array.shape, axis, sum(sizes)))
+    blocks = zip(np.split(joined, np.cumsum(counts[:-1])), shapes, strict=True)
+    return np.concatenate([raw.view(array.dtype).reshape(shape) for raw, shape in blocks], axis)
+
+
+def all_to_all(
+    array: Data,
+    ranks: Group,
+    own: int,
+    split_axis: int,
+    split_sizes: Sequence[int],
+    join_axis: int,
+    join_sizes: Sequence[int],
+) -> Data:
+    """Turn blocks along `join_axis` into blocks along `split_axis`."""
+    pieces = np.split(array, np.cumsum(split_sizes[:-1]), split_axis)
+    shapes = [_resized(pieces[own].shape, join_axis, size) for size in join_sizes]
+    return np.concatenate(_swap(pieces, shapes, ranks), join_axis)
+
+
+def broadcast(array: Data, ranks: Group, root: int, shape: Sequence[int | None]) -> Data:
+    """The root's array. The other members give only its dtype, and what they know of its shape."""
+    from mpi4py import MPI
+
+    job = _job()
+    ranks = tuple(sorted(ranks))
+    if None in shape:
+        shape = broadcast(np.array(array.shape, np.int64), ranks, root, [len(shape)]).tolist()
+    comm = job.communicator(ranks, "broadcast")
+    sizes = [size or 0 for size in shape]
+    result = np.array(array, order="C") if job.rank == root else np.empty(sizes, array.dtype)
+    for piece in _pieces(_bytes(result)):
+        _wait(comm.Ibcast([piece, MPI.BYTE], ranks.index(root)), ranks, "broadcast")
+    return result
+
+
+def exchange(array: Data, sends: Transfers, receives: Transfers, shape: Sequence[int]) -> Data:
+    """Send regions of `array` to some ranks, and fill a new block with regions from others."""
+    outgoing = {peer: array[_index(region)] for peer, region in sends}
+    shapes = {peer: tuple(stop - start for start, stop in region) for peer, region in receives}
+    incoming = _send_and_receive(outgoing, shapes, array.dtype)
+    if len(receives) == 1 and shapes[receives[0][0]] == tuple(shape):
+        return np.array(incoming[receives[0][0]], order="C")
+    block = np.empty(shape, array.dtype)
+    for peer, region in receives:
+        block[_index(region)] = incoming[peer]
+    return block
+
+
+def _swap(pieces: Sequence[Data], shapes: Sequence[tuple[int, ...]], group: Group) -> list[Data]:
+    outgoing = dict(zip(group, pieces, strict=True))
+    incoming = _send_and_receive(outgoing, dict(zip(group, shapes, strict=True)), pieces[0].dtype)
+    return [incoming[peer] for peer in group]
+
+
+def _send_and_receive(
+    outgoing: dict[int, Data], shapes: dict[int, tuple[int, ...]], dtype: np.dtype[Any]
+) -> dict[int, Data]:
+    from mpi4py import MPI
+
+    job = _job()
+    incoming, pending = {}, []
+    for peer in sorted(outgoing.keys() | shapes.keys()):
+        if peer == job.rank:
+            incoming[peer] = outgoing[peer]
+            continue
+        pair = (min(peer, job.rank), max(peer, job.rank))
+        job.watch.enter(pair)
+        if peer in shapes:
+            incoming[peer] = np.empty(shapes[peer], dtype)
+            for piece in _pieces(_bytes(incoming[peer])):
+                pending.append((job.world.Irecv([piece, MPI.BYTE], peer, 0), pair, piece))
+        if peer in outgoing:
+            for piece in _pieces(_bytes(outgoing[peer])):
+                pending.append((job.world.Isend([piece, MPI.BYTE], peer, 0), pair, piece))
+    for request, pair, _ in pending:
+        job.watch.wait(request, pair, "an exchange of blocks")
+    return incoming
+
+
+def _reduce(array: Data, group: Group, kind: ReduceType) -> Data:
+    """One array's reduction, for any dtype."""
+    dtype = array.dtype
+    if kind == ReduceType.kRedAvg:
+        wide = array if _is_native(dtype) else array.astype(np.float32)
+        total = _reduce(wide, group, ReduceType.kRedSum)
+        return np.asarray(total // len(group) if dtype.kind in "iu" else total / len(group), dtype)
+    if dtype.kind == "b" or kind in (ReduceType.kRedAny, ReduceType.kRedAll):
+        either = kind in (ReduceType.kRedSum, ReduceType.kRedMax, ReduceType.kRedAny)
+        flags = array.astype(bool).astype(np.int8)
+        return _reduce_native(flags, group, "MAX" if either else "MIN").astype(dtype)
+    if not _is_native(dtype):
+        return _reduce(array.astype(np.float32), group, kind).astype(dtype)
+    name = kind.name.removeprefix("kRed").upper()
+    if dtype.kind == "f" and name in ("MAX", "MIN"):
+        # MPI may drop a NaN, and not alike on all ranks, so its presence is reduced beside it.
+        flags = np.isnan(array).astype(dtype) * (1 if name == "MAX" else -1)
+        both = _reduce_native(np.stack([array, flags]), group, name)
+        return np.where(both[1] != 0, dtype.type(np.nan), both[0])
+    return _reduce_native(array, group, name)
+
+
+def _reduce_native(array: Data, group: Group, operation: str) -> Data:
+    from mpi4py import MPI
+
+    comm = _job().communicator(group, "all_reduce")
+    terms, result = np.asarray(array, order="C"), np.empty(array.shape, array.dtype)
+    datatype, op = _datatype(array.dtype), getattr(MPI, operation)
+    for term, total in zip(_pieces(terms.reshape(-1)), _pieces(result.reshape(-1)), strict=True):
+        request = comm.Iallreduce([term, datatype], [total, datatype], op)
+        _wait(request, group, "all_reduce", barrier=True)
+    return result
+
+
+def _wait(request: MPI.Request, group: Group, what: str, barrier: bool = False) -> None:
+    watch = _job().watch
+    watch.enter(group)
+    watch.wait(request, group, what, barrier)
+
+
+def _job() -> jobs.Job:
+    job = jobs.current()
+    if job is None:
+        raise RuntimeError("This needs other ranks, but the process was not started by mpirun.")
+    return job
+
+
+def _is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether every MPI reduces this dtype correctly."""
+    return dtype.kind in "iu" or (dtype.kind in "fc" and dtype.itemsize >= 4)
+
+
+@cache
+def _datatype(dtype: np.dtype[Any]) -> MPI.Datatype:
+    from mpi4py import MPI
+
+    return MPI.Datatype.fromcode(dtype.str[1:])
+
+
+def _bytes(array: Data) -> Data:
+    return np.asarray(array, order="C").reshape(-1).view(np.uint8)
+
+
+def _pieces(flat: Data) -> list[Data]:
+    step = _MAX_BYTES // flat.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+
+def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _index(region: Region) -> tuple[Any, ...]:
+    return (*(slice(start, stop) for start, stop in region), ...)

@@ -1,0 +1,205 @@
+"""Waiting for other ranks without ever hanging.
+
+Plain MPI waits for good when a peer has left or has entered another collective. So each rank
+counts the collectives that it has entered in each group, and waits by polling. It sends the others
+a note, with its counts, when it leaves and when it has waited for a while. From those notes a
+waiting rank can tell that its wait will never end, and who is to blame.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NoReturn
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Group = tuple[int, ...]
+
+_NOTE_TAG = 1
+_POLLS_BETWEEN_CHECKS = 256
+_SECONDS_BEFORE_NAPPING = 0.25
+_SECONDS_BEFORE_TELLING = 1.0
+
+_EVERY_RANK = (
+    "Every rank must make the same calls in the same order. That includes numpy(), item(), print "
+    "and dy2st.save of a sharded tensor: one rank cannot call them alone."
+)
+
+
+@dataclass(frozen=True)
+class _Note:
+    state: Literal["waiting", "left", "busy", "running"]
+    entered: dict[Group, int]
+    # While waiting: the group, if no member can get out before all have come in.
+    group: Group = ()
+    what: str = ""
+
+
+class Watch:
+    """One rank's view of who has left, who waits, and who is busy."""
+
+    def __init__(self, control: MPI.Intracomm, timeout: float) -> None:
+        self._control = control
+        self._rank, self._size = control.rank, control.size
+        self._timeout = timeout
+        self._entered: Counter[Group] = Counter()
+        self._notes: dict[int, _Note] = {}
+        self._sends: list[MPI.Request] = []
+        self._last_busy = 0.0
+        self._busy_depth = 0
+
+    def enter(self, group: Group) -> None:
+        """Count one more collective in `group`."""
+        self._entered[group] += 1
+
+    def wait(self, request: MPI.Request, group: Group, what: str, barrier: bool = False) -> None:
+        """Wait for the latest collective of `group`, or end the job if it cannot finish.
+
+        `barrier` says that no member finishes it before all have entered it.
+        """
+        started, told = 0.0, False
+        while True:
+            for _ in range(_POLLS_BETWEEN_CHECKS):
+                if request.Test():
+                    return
+                os.sched_yield()
+            now = time.monotonic()
+            started = started or now
+            if now - started < _SECONDS_BEFORE_NAPPING:
+                continue
+            if not told and now - started > min(_SECONDS_BEFORE_TELLING, self._timeout / 2):
+                self._tell(_Note("waiting", dict(self._entered), group if barrier else (), what))
+                told = True
+            self._check(group, what, barrier, started)
+            time.sleep(0.001)
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Hold the other ranks' deadlines while this one does slow work of its own."""
+        self._busy_depth += 1
+        if self._busy_depth == 1:
+            self._tell(_Note("busy", {}))
+        try:
+            yield
+        finally:
+            self._busy_depth -= 1
+            if self._busy_depth == 0:
+                self._tell(_Note("running", {}))
+
+    def leave(self) -> None:
+        """Tell the others how far this rank came, and stay until they have all finished."""
+        self._tell(_Note("left", dict(self._entered)))
+        while self._sends or len(self._ranks_in("left")) < self._size - 1:
+            time.sleep(0.001)
+            self._read_notes()
+
+    def fail(self, message: str, stack: bool = True) -> NoReturn:
+        """End the whole job."""
+        where = "".join(traceback.format_list(_user_frames())) if stack else ""
+        end_job(self._rank, f"{message}\n{where}".rstrip())
+
+    def _check(self, group: Group, what: str, barrier: bool, started: float) -> None:
+        self._read_notes()
+        for peer in self._ranks_in("left"):
+            if peer in group and self._notes[peer].entered.get(group, 0) < self._entered[group]:
+                self.fail(
+                    f"rank {peer} exited early, while rank {self._rank} waits for it in {what}. "
+                    + _EVERY_RANK
+                )
+        own = _Note("waiting", self._entered, group, what)
+        if barrier and (cycle := self._cycle(own)):
+            waits = "; ".join(f"rank {rank} is in {note.what}" for rank, note in cycle)
+            self.fail(f"ranks entered different collectives: {waits}. {_EVERY_RANK}")
+        now = time.monotonic()
+        if self._ranks_in("busy"):
+            self._last_busy = now
+        if now - max(started, self._last_busy) > self._timeout:
+            late = [peer for peer in group if peer != self._rank and self._is_behind(peer, own)]
+            names = ", ".join(f"rank {peer}" for peer in late) or "a rank"
+            self.fail(
+                f"{names} stalled: rank {self._rank} timed out after {self._timeout:g} s "
+                f"(DY2ST_TIMEOUT) in {what}."
+            )
+
+    def _is_behind(self, peer: int, waiter: _Note) -> bool:
+        entered = self._notes[peer].entered if peer in self._notes else {}
+        return entered.get(waiter.group, 0) < waiter.entered[waiter.group]
+
+    def _cycle(self, own: _Note) -> list[tuple[int, _Note]]:
+        """A ring of ranks, through this one, of which each waits for the next.
+
+        A note may be stale, but not one in such a ring: the last rank waits for this one, so it is
+        still where its note says, and so in turn is the rank that waits for it.
+        """
+        notes = {rank: self._notes[rank] for rank in self._ranks_in("waiting")} | {self._rank: own}
+        paths, seen = [[self._rank]], {self._rank}
+        for path in paths:
+            waiter = notes[path[-1]]
+            for peer in waiter.group:
+                if peer not in notes:
+                    continue
+                if notes[peer].entered.get(waiter.group, 0) >= waiter.entered[waiter.group]:
+                    continue
+                if peer == self._rank:
+                    return [(rank, notes[rank]) for rank in path]
+                if peer not in seen:
+                    seen.add(peer)
+                    paths.append([*path, peer])
+        return []
+
+    def _ranks_in(self, state: str) -> list[int]:
+        return [rank for rank, note in self._notes.items() if note.state == state]
+
+    def _tell(self, note: _Note) -> None:
+        self._read_notes()
+        peers = (peer for peer in range(self._size) if peer != self._rank)
+        self._sends += [self._control.isend((self._rank, note), p, _NOTE_TAG) for p in peers]
+
+    def _read_notes(self) -> None:
+        self._sends = [send for send in self._sends if not send.Test()]
+        while message := self._control.improbe(tag=_NOTE_TAG):
+            peer, note = message.recv()
+            if peer in self._ranks_in("busy"):
+                self._last_busy = time.monotonic()
+            self._notes[peer] = note
+
+
+def different_calls(calls: Sequence[tuple[int, str]]) -> str:
+    """The message for ranks that met in one group with unlike calls."""
+    ranks_by_call: dict[str, list[int]] = {}
+    for rank, call in calls:
+        ranks_by_call.setdefault(call, []).append(rank)
+    parts = [
+        f"rank {', '.join(map(str, ranks))} is in {call}" for call, ranks in ranks_by_call.items()
+    ]
+    return f"ranks entered different collectives: {'; '.join(parts)}. {_EVERY_RANK}"
+
+
+def end_job(rank: int, message: str, status: int = 1) -> NoReturn:
+    """Say why, and stop every rank."""
+    from mpi4py import MPI
+
+    try:
+        sys.stdout.flush()
+        sys.stderr.write(f"dy2st: rank {rank} ends the job: {message}\n")
+        sys.stderr.flush()
+        time.sleep(0.2)  # An abort makes the launcher drop the output that it has not yet read.
+    finally:
+        MPI.COMM_WORLD.Abort(status)
+
+
+def _user_frames() -> list[traceback.FrameSummary]:
+    """The stack, down to the call by which the user's code entered the library."""
+    frames = traceback.extract_stack()
+    packages = (f"{os.sep}dy2st{os.sep}", f"{os.sep}dy2st_core{os.sep}")
+    inside = [any(package in frame.filename for package in packages) for frame in frames]
+    last = max((index for index, own in enumerate(inside) if not own), default=len(frames))
+    return frames[: last + 1]

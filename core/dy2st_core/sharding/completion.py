@@ -1,0 +1,382 @@
+"""Completion: give every variable its final layout, and make every move an explicit `reshard`.
+
+Layouts flow forward, op by op. Three things look further than one op. A Partial value with several
+uses is reduced once for all of them. A created value is made in the layout that its users want.
+And the arms of an `if`, like the two ends of a loop, are brought to agree.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
+from dy2st_core.ir.layout import REPLICATE
+from dy2st_core.ir.mesh import Placement, Shard
+from dy2st_core.ops import layout as moves
+from dy2st_core.ops.lists import list_new
+from dy2st_core.ops.markers import IDENTITIES, undefined
+from dy2st_core.ops.shapes import constant, size_of, sum_like
+from dy2st_core.sharding.choice import Choice, choose, common_mesh, elements
+from dy2st_core.sharding.emitter import Emitter
+from dy2st_core.sharding.lists import (
+    ListConflictError,
+    choose_for_list,
+    fit,
+    is_list,
+    is_list_op,
+    shape_only,
+)
+from dy2st_core.sharding.propagation import for_user, signature_of
+
+_LARGE_BYTES = 1 << 20
+_MAX_PASSES = 4
+# Ops whose result is zero if their first operand is.
+_KEEP_ZEROS = {"expand", "reshape", "cast", "transpose", "slice", "reshard"}
+
+_warned: set[tuple[str, Location | None]] = set()
+
+
+class GatherWarning(UserWarning):
+    """An op could not run on blocks, so a large input was gathered on every rank."""
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What is known of a block's param before the block runs."""
+
+    layout: Layout | None
+    blank: bool = False
+
+
+def complete(program: Program) -> Program:
+    """`program` with a layout on every distributed variable. Its params' layouts are given."""
+    try:
+        walk = _complete_root(program, plain_lists=False)
+    except ListConflictError:
+        walk = _complete_root(program, plain_lists=True)
+    for message, location in walk.gathers:
+        if (message, location) not in _warned:
+            _warned.add((message, location))
+            file, line = (location.file, location.line) if location else ("<dy2st>", 0)
+            warnings.warn_explicit(message, GatherWarning, file, line)
+    return Program(walk.out.block, dict(program.updates))
+
+
+def _complete_root(program: Program, plain_lists: bool) -> _Walk:
+    block = program.block
+    walk = _Walk(block, [_Start(param.layout) for param in block.params], plain_lists)
+    results = []
+    for index, result in enumerate(block.results):
+        value = walk.value(result)
+        if index in program.updates:
+            value = walk.out.provide(value, block.params[program.updates[index]].layout)
+        elif walk.origin(result) in walk.pinned:
+            value = walk.pinned[walk.origin(result)]
+        elif value.layout and not is_list(value):
+            value = walk.out.provide(value, for_user(value.layout, value.type))
+        results.append(value)
+    walk.out.close(results)
+    return walk
+
+
+class _Walk:
+    """One pass over a block's ops, from given layouts of its params."""
+
+    def __init__(self, block: Block, starts: Sequence[_Start], plain_lists: bool) -> None:
+        self.out = Emitter()
+        self.gathers: list[tuple[str, Location | None]] = []
+        self._block, self._plain_lists = block, plain_lists
+        self._origins: dict[Variable, Variable] = {}
+        self._users: dict[Variable, list[Op | None]] = {}
+        self._find_users()
+        self._values = {
+            param: self.out.param(param, start.layout, start.blank)
+            for param, start in zip(block.params, starts, strict=True)
+        }
+        # Values whose layouts the user chose. They leave in them, even if a use reduced them.
+        self.pinned = dict(self._values)
+        for op in block.ops:
+            if op.primitive not in IDENTITIES:
+                self.out.location = op.location
+                self._values.update(zip(op.outputs, self._visit(op), strict=True))
+
+    def origin(self, variable: Variable) -> Variable:
+        return self._origins.get(variable, variable)
+
+    def value(self, variable: Variable) -> Variable:
+        return self._values[self.origin(variable)]
+
+    @property
+    def results(self) -> list[Variable]:
+        return [self.value(result) for result in self._block.results]
+
+    def _find_users(self) -> None:
+        for op in self._block.ops:
+            if op.primitive in IDENTITIES:
+                self._origins.update(zip(op.outputs, map(self.origin, op.inputs), strict=False))
+                continue
+            for index, variable in enumerate(op.inputs):
+                if index not in _shape_only(op):
+                    self._users.setdefault(self.origin(variable), []).append(op)
+        for result in self._block.results:
+            self._users.setdefault(self.origin(result), []).append(None)
+
+    def _is_shared(self, variable: Variable) -> bool:
+        return len(self._users.get(self.origin(variable), ())) > 1
+
+    def _move(self, variable: Variable, layout: Layout | None, exact: bool = True) -> Variable:
+        """Provide a variable in `layout`. Once a Partial is reduced, later uses start from that."""
+        value = self.value(variable)
+        moved = (self.out.provide if exact else self.out.operand)(value, layout)
+        if value.layout and value.layout.is_partial and layout and layout.mesh == value.layout.mesh:
+            if not layout.is_partial or value.layout.reduced() != layout.reduced():
+                self._values[self.origin(variable)] = moved
+        return moved
+
+    def _reduced(self, variable: Variable) -> Variable:
+        value = self.value(variable)
+        if value.layout is None or is_list(value):
+            return value
+        return self._move(variable, value.layout.reduced())
+
+    def _copy(
+        self,
+        op: Op,
+        inputs: Sequence[Variable],
+        layouts: Sequence[Layout | None],
+        blocks: Sequence[Block] = (),
+    ) -> list[Variable]:
+        results = [(out.type, layout) for out, layout in zip(op.outputs, layouts, strict=True)]
+        return self.out.emit(op.primitive, inputs, results, op.attrs, blocks)
+
+    def _visit(self, op: Op) -> list[Variable]:
+        inputs = [self.value(variable) for variable in op.inputs]
+        if op.blocks:
+            if not any(value.layout for value in inputs) and not _names_a_layout(op):
+                return self._copy(op, inputs, [None] * len(op.outputs), op.blocks)
+            return self._loop(op) if "carried" in op.attrs else self._conditional(op)
+        outputs = self._straight(op, inputs)
+        if _is_blank(op, inputs, self.out.blanks):
+            self.out.blanks.update(outputs)
+        return outputs
+
+    def _straight(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+        if op.primitive is moves.reshard:
+            moved = self._move(op.inputs[0], fit(op.attrs["layout"], op.outputs[0].type))
+            self.pinned[op.outputs[0]] = moved
+            return [moved]
+        if op.primitive is moves.align_gradient:
+            return [self._align(op)]
+        if op.primitive is moves.from_local:
+            return self._copy(op, [self._move(op.inputs[0], None)], [op.attrs["layout"]])
+        if op.primitive is moves.to_local:
+            return self._copy(op, [self._move(op.inputs[0], op.attrs["layout"])], [None])
+        if not any(value.layout for value in inputs):
+            outputs = self._copy(op, inputs, [None] * len(op.outputs))
+            if outputs:
+                self.out.note_recipe(outputs[0], None)
+            return outputs
+        if op.primitive is size_of:
+            return self._size_of(op, inputs[0])
+        return self._list_op(op, inputs) if is_list_op(op) else self._tensor_op(op, inputs)
+
+    def _size_of(self, op: Op, value: Variable) -> list[Variable]:
+        size, result = value.shape[op.attrs["axis"]], op.outputs[0]
+        if size is None:
+            return self._copy(op, [value], [value.layout and Layout.replicated(value.layout.mesh)])
+        known = {"value": np.asarray(size, result.dtype)}
+        return self.out.emit(constant, [], [(result.type, None)], known)
+
+    def _operands(self, op: Op, layouts: Sequence[Layout | None]) -> list[Variable]:
+        return [
+            self.out.blank(variable.type, layout)
+            if index in _shape_only(op) and (variable.type.is_static or is_list(variable))
+            else self._move(variable, layout, exact=False)
+            for index, (variable, layout) in enumerate(zip(op.inputs, layouts, strict=True))
+        ]
+
+    def _tensor_op(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+        free = [i for i in _shape_only(op) if inputs[i].type.is_static]
+        layouts = [value.layout for value in inputs]
+        if any(layout for i, layout in enumerate(layouts) if i not in free):
+            layouts = [None if i in free else layout for i, layout in enumerate(layouts)]
+        choice = choose(
+            signature_of(op),
+            layouts,
+            zeros=[i for i, value in enumerate(inputs) if value in self.out.blanks] + free,
+            shared=[i for i, variable in enumerate(op.inputs) if self._is_shared(variable)],
+        )
+        self._note_gathers(op, inputs, choice)
+        outputs = self._copy(op, self._operands(op, choice.operands), choice.results)
+        if outputs:
+            self.out.note_recipe(outputs[0], choice)
+        return outputs
+
+    def _list_op(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+        layouts = [self.out.as_used(value).layout for value in inputs]
+        for index, variable in enumerate(op.inputs):
+            if (layout := layouts[index]) and not is_list(variable) and self._is_shared(variable):
+                layouts[index] = layout.reduced()
+        empty = [index for index, value in enumerate(inputs) if value in self.out.blanks]
+        operands, results = choose_for_list(op, layouts, empty, self._plain_lists)
+        if any(fit(to, out.type) != to for to, out in zip(results, op.outputs, strict=True)):
+            raise ListConflictError("The elements of a run-time list differ in a sharded dim.")
+        return self._copy(op, self._operands(op, operands), results)
+
+    def _align(self, op: Op) -> Variable:
+        source = op.inputs[0]
+        held = self.value(source).layout
+        target = fit(moves.gradient_layout(held, op.attrs["layout"]), source.type)
+        if target is None:
+            return self.value(source)
+        if self._is_shared(source):
+            target = target.reduced()
+        # The gradient of a broadcast value is about to be summed: its blocks can be summed first.
+        users = self._users.get(op.outputs[0], [])
+        summed = all(user and user.type in ("reduce_sum", "sum_like") for user in users)
+        if summed and held and held.mesh == target.mesh:
+            pairs = zip(held.placements, target.placements, strict=True)
+            kept = (own if own.is_shard() and to.is_replicated() else to for own, to in pairs)
+            target = Layout(target.mesh, tuple(kept))
+        return self._move(source, target)
+
+    def _note_gathers(self, op: Op, inputs: Sequence[Variable], choice: Choice) -> None:
+        for value in inputs:
+            size = elements(value.type) * value.dtype.itemsize
+            if not value.layout or value.layout.mesh != choice.mesh or size < _LARGE_BYTES:
+                continue
+            cuts = zip(value.layout.placements, choice.ways, choice.mesh.shape, strict=True)
+            if value not in self.out.blanks and any(
+                type(p) is Shard and way.factor is None and count > 1 for p, way, count in cuts
+            ):
+                message = (
+                    f"`{op.type}` cannot run on the blocks of a {value.type} tensor laid out as "
+                    f"{value.layout}, so each rank gathers it ({size / 1e6:.1f} MB). Shard "
+                    "another dim, or call dist.reshard yourself if that is what you want."
+                )
+                self.gathers.append((message, op.location))
+
+    def _predicate(self, variable: Variable) -> Variable:
+        layout = self.value(variable).layout
+        return self._move(variable, layout and Layout.replicated(layout.mesh))
+
+    def _start(self, value: Variable) -> _Start:
+        return _Start(value.layout, value in self.out.blanks)
+
+    def _enter(self, variable: Variable, params: Sequence[Variable], reduce: bool) -> Variable:
+        """An operand of an op with blocks, in a layout that its params can have."""
+        value = self._reduced(variable) if reduce else self.value(variable)
+        layout = value.layout
+        for param in params:
+            layout = fit(layout, param.type)
+        return self.out.provide(value, layout)
+
+    def _conditional(self, op: Op) -> list[Variable]:
+        operands = [
+            self._enter(variable, [b.params[i] for b in op.blocks], self._is_shared(variable))
+            for i, variable in enumerate(op.inputs[1:])
+        ]
+        starts = [self._start(value) for value in operands]
+        arms = [_Walk(block, starts, self._plain_lists) for block in op.blocks]
+        columns = list(zip(*(arm.results for arm in arms), strict=True))
+        layouts, blank = [], []
+        for output, values in zip(op.outputs, columns, strict=True):
+            pairs = list(zip(arms, values, strict=True))
+            real = [(arm, value) for arm, value in pairs if value not in arm.out.blanks]
+            # What only one arm gives is a residual, whose users in that arm know best.
+            given = [arm.out.as_used(v) if len(real) == 1 else v for arm, v in real or pairs]
+            layouts.append(fit(_meet(given), output.type))
+            blank.append(not real)
+        blocks = []
+        for arm in arms:
+            results = [arm.out.provide(*pair) for pair in zip(arm.results, layouts, strict=True)]
+            blocks.append(arm.out.close(results))
+            self.gathers += arm.gathers
+        outputs = self._copy(op, [self._predicate(op.inputs[0]), *operands], layouts, blocks)
+        self.out.blanks.update(out for out, known in zip(outputs, blank, strict=True) if known)
+        return outputs
+
+    def _loop(self, op: Op) -> list[Variable]:
+        count, body = op.attrs["carried"], op.blocks[0]
+        operands = [
+            self._enter(variable, [param], reduce=index >= count or self._is_shared(variable))
+            for index, (variable, param) in enumerate(zip(op.inputs[1:], body.params, strict=True))
+        ]
+        starts = [self._start(value) for value in operands]
+        # While the layouts are sought, what starts blank counts as blank on every trip. So a sum of
+        # Partial terms stays Partial, and a stack takes the layout of what is pushed on it.
+        if any(start.blank for start in starts[:count]):
+            starts = self._settle(body, starts, count)[0]
+            starts[:count] = [_Start(start.layout) for start in starts[:count]]
+        starts, walk = self._settle(body, starts, count)
+        layouts = [start.layout for start in starts[:count]]
+        ends = [walk.out.provide(*pair) for pair in zip(walk.results[1:], layouts, strict=True)]
+        block = walk.out.close([walk._predicate(body.results[0]), *ends])
+        self.gathers += walk.gathers
+        operands[:count] = [self.out.provide(*p) for p in zip(operands, layouts, strict=False)]
+        return self._copy(op, [self._predicate(op.inputs[0]), *operands], layouts, [block])
+
+    def _settle(self, body: Block, starts: list[_Start], count: int) -> tuple[list[_Start], _Walk]:
+        """Walk a loop's body until the layouts that it carries stop changing."""
+        for remaining in reversed(range(_MAX_PASSES)):
+            walk = _Walk(body, starts, self._plain_lists)
+            following = list(starts)
+            for index, (start, end) in enumerate(
+                zip(starts[:count], walk.results[1:], strict=True)
+            ):
+                if end not in walk.out.blanks and (start.blank or not is_list(end)):
+                    layout = end.layout if start.blank else _widen(start.layout, end.layout)
+                    following[index] = _Start(fit(layout, body.params[index].type), start.blank)
+            if following == starts or not remaining:
+                break
+            starts = following
+        return starts, walk
+
+
+def _meet(values: Sequence[Variable]) -> Layout | None:
+    """The layout in which the arms of a conditional give one of its results."""
+    layouts = [value.layout for value in values]
+    if len(set(layouts)) == 1:
+        return layouts[0]
+    mesh = common_mesh([value.type for value in values], layouts)
+    columns = zip(*(to.placements for to in layouts if to and to.mesh == mesh), strict=True)
+    placements = tuple(_first_shard(*column) for column in columns)
+    return Layout(mesh, placements) if placements else Layout.replicated(mesh)
+
+
+def _widen(start: Layout | None, end: Layout | None) -> Layout | None:
+    """The layout for a loop to carry. It moves only from Partial to Replicate to Shard."""
+    if start is None:
+        return end and end.reduced()
+    if end is None or end.mesh != start.mesh:
+        return start.reduced()
+    pairs = zip(start.placements, end.placements, strict=True)
+    return Layout(start.mesh, tuple(a if a == b else _first_shard(a, b) for a, b in pairs))
+
+
+def _first_shard(*placements: Placement) -> Placement:
+    return next((placement for placement in placements if placement.is_shard()), REPLICATE)
+
+
+def _shape_only(op: Op) -> Sequence[int]:
+    """The positions of the operands whose elements the op does not read."""
+    if op.primitive is size_of:
+        return [0]
+    return [1] if op.primitive is sum_like else shape_only(op)
+
+
+def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool:
+    if op.primitive is constant:
+        return op.attrs["value"].size == 1 and not any(op.attrs["value"].tobytes())
+    if op.type in _KEEP_ZEROS or op.primitive is moves.align_gradient:
+        return inputs[0] in blanks
+    return op.primitive in (undefined, list_new)
+
+
+def _names_a_layout(op: Op) -> bool:
+    inner = (inner for block in op.blocks for nested in block.nested() for inner in nested.ops)
+    return any(other.attrs.get("layout") for other in inner)

@@ -1,0 +1,172 @@
+"""Writes one block of a completed Program, and supplies its values in the layouts asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import Block, Layout, ListType, Location, Op, Primitive, Purity, Type, Variable
+from dy2st_core.ir.mesh import StoredShard
+from dy2st_core.ops.layout import reshard
+from dy2st_core.ops.lists import list_new
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant, expand
+from dy2st_core.sharding.choice import Choice, elements, refine, whole
+from dy2st_core.sharding.lists import ListConflictError
+from dy2st_core.sharding.plan import plan_reshard
+from dy2st_core.sharding.propagation import signature_of
+
+_MAX_RECIPE_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How a created value is made, so that it can be made again, a block at a time."""
+
+    op: Op
+    choice: Choice | None
+    depth: int
+
+
+@dataclass
+class Emitter:
+    """A block under construction."""
+
+    block: Block = field(default_factory=Block)
+    location: Location | None = None
+    # Values that can be had in any layout for nothing: zeros, empty lists and undefined values.
+    blanks: set[Variable] = field(default_factory=set)
+    _recipes: dict[Variable, _Recipe] = field(default_factory=dict)
+    _copies: dict[tuple[Variable, Layout | None], Variable] = field(default_factory=dict)
+    _remade: dict[Variable, Variable] = field(default_factory=dict)
+
+    def param(self, like: Variable, layout: Layout | None, blank: bool = False) -> Variable:
+        """Add a param."""
+        param = Variable(like.type, layout, like.label)
+        param.block = self.block
+        self.block.params.append(param)
+        if blank:
+            self.blanks.add(param)
+        return param
+
+    def emit(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Variable],
+        results: Sequence[tuple[Type, Layout | None]],
+        attrs: dict[str, Any],
+        blocks: Sequence[Block] = (),
+    ) -> list[Variable]:
+        """Add an op whose results have these types and layouts."""
+        outputs = [Variable(type, layout) for type, layout in results]
+        op = Op(primitive, list(inputs), outputs, attrs, blocks, self.location)
+        for index, output in enumerate(outputs):
+            output.block, output.producer, output.index = self.block, op, index
+        self.block.ops.append(op)
+        return outputs
+
+    def note_recipe(self, value: Variable, choice: Choice | None) -> None:
+        """Remember how `value` was made, if that was from nothing or from smaller values.
+
+        Such a value takes its layout from its users: no rank makes more of it than they need.
+        """
+        op = value.producer
+        if op is None or op.primitive.sharding is None or op.primitive.purity != Purity.PURE:
+            return
+        size = elements(value.type)
+        large = [operand for operand in op.inputs if elements(operand.type) >= size]
+        if len(op.outputs) == 1 and size > 1 and all(operand in self._recipes for operand in large):
+            depths = [self._recipes[v].depth for v in op.inputs if v in self._recipes]
+            if (depth := 1 + max(depths, default=0)) <= _MAX_RECIPE_DEPTH:
+                self._recipes[value] = _Recipe(op, choice, depth)
+
+    def as_used(self, value: Variable) -> Variable:
+        """A created value in the layout that its users gave it; any other value as it is."""
+        return self._remade.get(value, value)
+
+    def operand(self, value: Variable, layout: Layout | None) -> Variable:
+        """`provide`, but a plain tensor may stand for a replicated one."""
+        if value.layout is None and layout == (layout and Layout.replicated(layout.mesh)):
+            if not isinstance(value.type, ListType):
+                return value
+        return self.provide(value, layout)
+
+    def provide(self, value: Variable, layout: Layout | None) -> Variable:
+        """`value` in `layout`."""
+        if value.layout == layout:
+            return value
+        if (value, layout) in self._copies:
+            return self._copies[value, layout]
+        if value in self.blanks and (blank := self._blank_like(value, layout)) is not None:
+            return blank
+        if isinstance(value.type, ListType):
+            raise ListConflictError("A run-time list would have to hold tensors of two layouts.")
+        source = value if layout is None else self._remake(value, layout)
+        moved = source
+        if source.layout != layout:
+            (moved,) = self.emit(reshard, [source], [(value.type, layout)], {"layout": layout})
+        # A gathered weight is not kept, or backward would hold the whole model.
+        if not (value.layout and any(isinstance(p, StoredShard) for p in value.layout.placements)):
+            self._copies[value, layout] = moved
+        return moved
+
+    def blank(self, type: Type, layout: Layout | None) -> Variable:
+        """Zeros of a static type, or an empty list."""
+        if isinstance(type, ListType):
+            (made,) = self.emit(list_new, [], [(type, layout)], {"element": type.element})
+        else:
+            scalar = type._replace(shape=())
+            zero = self.emit(constant, [], [(scalar, None)], {"value": np.zeros((), type.dtype)})
+            reduced = layout and layout.reduced()
+            (made,) = self.emit(expand, zero, [(type, reduced)], {"shape": type.shape})
+            if reduced != layout:
+                (made,) = self.emit(reshard, [made], [(type, layout)], {"layout": layout})
+        self.blanks.add(made)
+        return made
+
+    def _blank_like(self, value: Variable, layout: Layout | None) -> Variable | None:
+        if value.producer and value.producer.primitive is undefined:
+            (made,) = self.emit(undefined, [], [(value.type, layout)], value.producer.attrs)
+            self.blanks.add(made)
+            return made
+        if isinstance(value.type, ListType) or value.type.is_static:
+            return self.blank(value.type, layout)
+        return None
+
+    def _remake(self, value: Variable, layout: Layout) -> Variable:
+        """Make a created value again, already cut, if its way to `layout` starts with cuts."""
+        recipe = self._recipes.get(value)
+        if recipe is None:
+            return value
+        start = cut = value.layout or Layout.replicated(layout.mesh)
+        for step in plan_reshard(start, layout):
+            if step.kind != "slice":
+                break
+            cut = step.target
+        if cut == start:
+            return value
+        op, signature = recipe.op, signature_of(recipe.op)
+        choice = recipe.choice or Choice(cut.mesh, (whole(signature),) * cut.mesh.ndim)
+        refined = refine(signature, choice, cut)
+        if refined is None:
+            return value
+        inputs = [self.operand(*pair) for pair in zip(op.inputs, refined.operands, strict=True)]
+        self.location, user = op.location, self.location
+        (made,) = self.emit(op.primitive, inputs, [(value.type, refined.results[0])], op.attrs)
+        self.location = user
+        self.note_recipe(made, refined)
+        self._remade[value] = made
+        return made
+
+    def close(self, results: Sequence[Variable]) -> Block:
+        """Set the results, and drop the values that were made again and so lost their users."""
+        live, kept = set(results), []
+        for op in reversed(self.block.ops):
+            if op.blocks or op.primitive.purity != Purity.PURE or not live.isdisjoint(op.outputs):
+                live.update(op.inputs)
+                kept.append(op)
+        self.block.ops, self.block.results = kept[::-1], list(results)
+        return self.block

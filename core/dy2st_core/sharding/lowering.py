@@ -1,0 +1,124 @@
+"""Turns a reshard into one rank's slices and collectives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dy2st_core.ir import Array, Layout, ListType, Shape, TensorType, Type, Value, bind, bind_all
+from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
+from dy2st_core.ops import collectives
+from dy2st_core.ops.lists import list_new
+from dy2st_core.ops.shapes import full, sizes_of, slice_
+from dy2st_core.sharding.plan import Step, plan_exchange, plan_reshard, relative
+
+# What the other ranks hold when the first holds the value. Under the rest, all hold the value.
+_IDENTITIES = {ReduceType.kRedSum: 0, ReduceType.kRedProd: 1}
+
+
+def local_type(type: Type, layout: Layout | None, rank: int) -> Type:
+    """The type of what `rank` holds."""
+    if layout is None:
+        return type
+    if isinstance(type, ListType):
+        return ListType(local_type(type.element, layout, rank))
+    return TensorType(type.dtype, layout.local_shape(type.shape, rank))
+
+
+def placeholder(type: Type) -> Value:
+    """What a rank outside a mesh holds, given its local type."""
+    if isinstance(type, ListType):
+        return bind(list_new, element=type.element)
+    return Array(np.empty(0, type.dtype))
+
+
+def known(shape: Shape) -> tuple[int, ...]:
+    """`shape` with 0 for each run-time size. Such dims are never cut, so it does not matter."""
+    return tuple(size or 0 for size in shape)
+
+
+def steps_of(source: Layout, target: Layout, shape: Shape) -> Sequence[Step]:
+    """The plan for a tensor. One of run-time shape crosses meshes whole, with its shape."""
+    if source.mesh == target.mesh or None not in shape:
+        return plan_reshard(source, target)
+    crossing = Step("exchange", Layout.replicated(source.mesh), Layout.replicated(target.mesh))
+    before = plan_reshard(source, crossing.source)
+    return (*before, crossing, *plan_reshard(crossing.target, target))
+
+
+def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+    """This rank's block after `step`, for a tensor of this global shape."""
+    if step.kind == "exchange":
+        return _cross(block, step, shape, rank)
+    if not step.source.mesh.contains(rank):
+        return block
+    ranks = step.source.mesh._group(step.mesh_dims, rank)
+    if len(ranks) == 1:
+        return block
+    own = ranks.index(rank)
+    before, after = (layout.placements[step.mesh_dims[0]] for layout in (step.source, step.target))
+
+    def cut(layout: Layout, placement: Placement) -> tuple[int, tuple[int, ...]]:
+        assert isinstance(placement, Shard)
+        spans = (layout.region(known(shape), peer)[placement.get_dim()] for peer in ranks)
+        return placement.get_dim(), tuple(stop - start for start, stop in spans)
+
+    match step.kind:
+        case "slice":
+            return _cut_out(block, step, shape, rank)
+        case "to_partial":
+            identity = _IDENTITIES.get(_reduction(after))
+            keeps = own == 0 or identity is None
+            return block if keeps else full(sizes_of(block), identity, block.dtype)
+        case "all_reduce":
+            return reduce_bucket([block], step, rank)[0]
+        case "all_gather":
+            axis, sizes = cut(step.source, before)
+            return bind(collectives.all_gather, block, ranks=ranks, axis=axis, sizes=sizes)
+        case "reduce_scatter":
+            axis, sizes = cut(step.target, after)
+            how = {"axis": axis, "sizes": sizes, "reduce": _reduction(before)}
+            return bind(collectives.reduce_scatter, block, ranks=ranks, own=own, **how)
+    route = dict(zip(("split_axis", "split_sizes"), cut(step.target, after), strict=True))
+    route.update(zip(("join_axis", "join_sizes"), cut(step.source, before), strict=True))
+    return bind(collectives.all_to_all, block, ranks=ranks, own=own, **route)
+
+
+def reduce_bucket(blocks: Sequence[Value], step: Step, rank: int) -> Sequence[Value]:
+    """One all-reduce of several blocks, over the mesh dims of `step`."""
+    if not step.source.mesh.contains(rank):
+        return blocks
+    ranks = step.source.mesh._group(step.mesh_dims, rank)
+    reduce = _reduction(step.source.placements[step.mesh_dims[0]])
+    return bind_all(collectives.all_reduce, *blocks, ranks=ranks, reduce=reduce)
+
+
+def _reduction(placement: Placement) -> ReduceType:
+    assert isinstance(placement, Partial)
+    return placement.reduce_type()
+
+
+def _cut_out(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+    held, wanted = (layout.region(known(shape), rank) for layout in (step.source, step.target))
+    spans = zip(relative(wanted, held), held, wanted, strict=True)
+    bounds = tuple(None if had == want else (*span, 1) for span, had, want in spans)
+    return bind(slice_, block, bounds=bounds) if any(bounds) else block
+
+
+def _cross(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+    source, target = step.source.mesh, step.target.mesh
+    nothing = Array(np.empty(0, block.dtype))
+    if not step.communicates:
+        return _cut_out(block, step, shape, rank) if target.contains(rank) else nothing
+    if None in shape:
+        root = source.process_ids[0]
+        ranks = tuple(sorted({root, *target.process_ids}))
+        if rank in ranks:
+            block = bind(collectives.broadcast, block, ranks=ranks, root=root, shape=shape)
+        return block if target.contains(rank) else nothing
+    if not (source.contains(rank) or target.contains(rank)):
+        return nothing
+    sends, receives = plan_exchange(step, known(shape), rank)
+    local = step.target.local_shape(shape, rank)
+    return bind(collectives.exchange, block, sends=sends, receives=receives, shape=local)

@@ -1,0 +1,255 @@
+"""The partitioner: from a completed Program, the one that a single rank runs.
+
+Shapes become local, reshards become collectives, and ops on a mesh without this rank are dropped.
+It needs no MPI, so any rank of any job can be planned on one machine.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+from dy2st_core.ir import (
+    Block,
+    Builder,
+    Layout,
+    Op,
+    Program,
+    Purity,
+    StagingError,
+    Value,
+    Variable,
+    bind,
+    bind_all,
+)
+from dy2st_core.ir.layout import Region
+from dy2st_core.ir.rule import Site
+from dy2st_core.ops import collectives
+from dy2st_core.ops import layout as moves
+from dy2st_core.ops.lists import list_new
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant, full
+from dy2st_core.sharding.buckets import schedule, sole_all_reduce
+from dy2st_core.sharding.choice import union_mesh
+from dy2st_core.sharding.lists import is_list_op
+from dy2st_core.sharding.lowering import (
+    known,
+    local_type,
+    lower_step,
+    placeholder,
+    reduce_bucket,
+    steps_of,
+)
+from dy2st_core.sharding.plan import plan_reshard
+from dy2st_core.sharding.propagation import meshes_of, signature_of
+
+_SHOWN_STEPS = 3
+
+
+def partition(program: Program, rank: int) -> Program:
+    """What `rank` runs of a completed Program. Params and results keep their positions."""
+    meshes = meshes_of(program)
+    if not meshes:
+        return program
+    partitioner = _Partitioner(Layout.replicated(union_mesh(meshes)), rank)
+    block = partitioner.block(program.block)
+    # A guard can miss on one rank alone, so the ranks first make sure that they run one schedule.
+    if partitioner.talk and partitioner.team.mesh.contains(rank):
+        block.ops.insert(0, _schedule_check(partitioner.talk, partitioner.ranks))
+    return Program(block, dict(program.updates))
+
+
+def _schedule_check(talk: Sequence[tuple[str, str]], ranks: tuple[int, ...]) -> Op:
+    digest = hashlib.blake2b(repr([exact for _, exact in talk]).encode(), digest_size=7).digest()
+    shown = [text for text, _ in talk if text]
+    what = ", then ".join(shown[:_SHOWN_STEPS])
+    if len(shown) > _SHOWN_STEPS:
+        what += f", and {len(shown) - _SHOWN_STEPS} more (schedule {digest.hex()[:6]})"
+    attrs = {"ranks": ranks, "digest": int.from_bytes(digest), "what": what}
+    return Op(collectives.check_schedule, [], [], attrs)
+
+
+class _Partitioner:
+    """`team` is every rank that the Program names. All of them follow its control flow."""
+
+    def __init__(self, team: Layout, rank: int) -> None:
+        self.team, self.rank = team, rank
+        self.ranks = tuple(sorted(team.mesh.process_ids))
+        # The collectives of all ranks, in order: for people, and for comparing.
+        self.talk: list[tuple[str, str]] = []
+        # Values that are certain to be the same on all ranks of the team.
+        self._agreed: set[Variable] = set()
+
+    def block(self, block: Block, loop: bool = False) -> Block:
+        """Partition a block. The first result of a loop's body is its predicate."""
+        values: dict[Variable, Value] = {}
+        votes: dict[Variable, Value] = {}
+        with Builder() as builder:
+            for param in block.params:
+                type = local_type(param.type, param.layout, self.rank)
+                values[param] = builder.param(type, label=param.label)
+            for ops in schedule(block):
+                builder.location = ops[0].location
+                inputs = [values[variable] for op in ops for variable in op.inputs]
+                if len(ops) > 1:
+                    outputs = self._bucket(ops, inputs)
+                elif ops[0].blocks:
+                    outputs = self._control(builder, ops[0], inputs, votes)
+                else:
+                    outputs = self._op(ops[0], inputs)
+                values.update(zip((out for op in ops for out in op.outputs), outputs, strict=True))
+            results = [values[result] for result in block.results]
+            if loop:
+                results[0] = self._vote(block.results[0], results[0], votes)
+            for variable, value in values.items():
+                if isinstance(value, Variable) and value.layout is None and self._holds(variable):
+                    value.layout = variable.layout
+            return builder.close(results)
+
+    def _holds(self, variable: Variable) -> bool:
+        return variable.layout is None or variable.layout.mesh.contains(self.rank)
+
+    def _absent(self, op: Op) -> list[Value]:
+        return [placeholder(local_type(out.type, out.layout, self.rank)) for out in op.outputs]
+
+    def _op(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        if op.primitive is moves.reshard:
+            return [self._reshard(op, inputs[0])]
+        if op.primitive is constant or (
+            op.inputs and self._agreed.issuperset(op.inputs) and _is_exact(op)
+        ):
+            self._agreed.update(output for output in op.outputs if output.layout is None)
+        if op.primitive is moves.to_local and not self._holds(op.inputs[0]):
+            return [full(known(op.outputs[0].shape), 0, op.outputs[0].dtype)]
+        variables = (*op.inputs, *op.outputs)
+        if not all(map(self._holds, variables)):
+            return self._absent(op)
+        if op.primitive in (moves.from_local, moves.to_local):
+            return inputs
+        if not any(variable.layout for variable in variables):
+            return bind_all(op.primitive, *inputs, **op.attrs)
+        types = [local_type(output.type, output.layout, self.rank) for output in op.outputs]
+        if op.primitive is undefined:
+            return [bind(undefined, type=types[0])]
+        if op.primitive is list_new:
+            return [placeholder(types[0])]
+        rule = None if is_list_op(op) else signature_of(op).rule
+        if rule and rule.local:
+            return [rule.local(self._site(op), *inputs, **op.attrs)]
+        attrs = {**op.attrs, "shape": types[0].shape} if rule and "shape" in op.attrs else op.attrs
+        return bind_all(op.primitive, *inputs, **attrs)
+
+    def _site(self, op: Op) -> Site:
+        def region(variable: Variable) -> Region:
+            shape = known(variable.shape)
+            if variable.layout is None:
+                return tuple((0, size) for size in shape)
+            return variable.layout.region(shape, self.rank)
+
+        return Site(
+            tuple(map(region, op.inputs)),
+            tuple(map(region, op.outputs)),
+            tuple(known(variable.shape) for variable in op.inputs),
+            tuple(known(variable.shape) for variable in op.outputs),
+        )
+
+    def _reshard(self, op: Op, block: Value) -> Value:
+        value, target = op.inputs[0], op.outputs[0].layout
+        if target is None and not self.team.mesh.contains(self.rank):
+            raise self._outside(op, "a plain tensor that is computed on a mesh")
+        target = target or self.team
+        source = value.layout or Layout.replicated(target.mesh)
+        if value.layout is None and not target.mesh.contains(self.rank):
+            block = self._absent(op)[0]
+        for step in steps_of(source, target, value.shape):
+            if step.communicates:
+                self._say(step.kind, [value], step.source, step.target)
+            block = lower_step(block, step, value.shape, self.rank)
+        return block
+
+    def _bucket(self, ops: Sequence[Op], blocks: Sequence[Value]) -> Sequence[Value]:
+        step = sole_all_reduce(ops[0])
+        assert step is not None
+        self._say(step.kind, [op.inputs[0] for op in ops], step.source, step.target)
+        return reduce_bucket(blocks, step, self.rank)
+
+    def _say(self, kind: str, values: Sequence[Variable], source: Layout, target: Layout) -> None:
+        more = f" and {len(values) - 1} more" if len(values) > 1 else ""
+        text = f"{kind} of {values[0].type}{more} from {source} to {target}"
+        route = [(to.mesh.shape, to.mesh.process_ids, to.placements) for to in (source, target)]
+        self.talk.append((text, f"{kind} {[str(value.type) for value in values]} {route}"))
+
+    def _control(
+        self, builder: Builder, op: Op, inputs: list[Value], votes: dict[Variable, Value]
+    ) -> Sequence[Value]:
+        is_loop = "carried" in op.attrs
+        predicates = [op.inputs[0], *(op.blocks[0].results[:1] if is_loop else ())]
+        if not self.team.mesh.contains(self.rank) and any(p.layout for p in predicates):
+            if any(map(self._holds, op.outputs)) or _has_plain_effects(op):
+                raise self._outside(op, "the condition of this branch or loop")
+            return self._absent(op)
+        # Each rank may follow a plain predicate by itself, as long as nothing is sent within.
+        together = any(p.layout for p in predicates) or _may_talk(op)
+        if together:
+            inputs = [self._vote(op.inputs[0], inputs[0], votes), *inputs[1:]]
+        blocks = []
+        for block in op.blocks:
+            if not is_loop:
+                pairs = zip(op.inputs[1:], block.params, strict=True)
+                self._agreed.update(param for operand, param in pairs if operand in self._agreed)
+            said = len(self.talk)
+            blocks.append(self.block(block, loop=is_loop and together))
+            if len(self.talk) > said:
+                self.talk.append(("", f"end of block {len(blocks)} of {len(self.talk) - said}"))
+        if not is_loop and (together or op.inputs[0] in self._agreed):
+            for index, output in enumerate(op.outputs):
+                if all(block.results[index] in self._agreed for block in op.blocks):
+                    self._agreed.add(output)
+        return builder.emit(op.primitive, inputs, op.attrs, blocks)
+
+    def _vote(self, predicate: Variable, own: Value, votes: dict[Variable, Value]) -> Value:
+        """One rank's value of a predicate, since unlike hardware may round it differently."""
+        if predicate in self._agreed or len(self.ranks) == 1:
+            return own
+        if predicate not in votes:
+            root = (predicate.layout or self.team).mesh.process_ids[0]
+            self.talk.append((f"broadcast of a condition from rank {root}", f"vote {root}"))
+            if self.team.mesh.contains(self.rank):
+                own = bind(collectives.broadcast, own, ranks=self.ranks, root=root, shape=())
+            votes[predicate] = own
+        return votes[predicate]
+
+    def _outside(self, op: Op, what: str) -> StagingError:
+        return StagingError(
+            f"Rank {self.rank} needs {what}, but is in none of the meshes used here.",
+            "Bring the value to a mesh of all ranks first, with dist.reshard.",
+            op.location,
+        )
+
+
+def _inner_ops(op: Op) -> list[Op]:
+    return [inner for block in op.blocks for nested in block.nested() for inner in nested.ops]
+
+
+def _may_talk(op: Op) -> bool:
+    """Whether the blocks of `op` may hold a collective."""
+    for inner in _inner_ops(op):
+        if inner.blocks and inner.inputs[0].layout:
+            return True
+        if "carried" in inner.attrs and inner.blocks[0].results[0].layout:
+            return True
+        if inner.primitive is moves.reshard and (source := inner.inputs[0].layout):
+            target = inner.outputs[0].layout
+            if not target or any(s.communicates for s in plan_reshard(source, target)):
+                return True
+    return False
+
+
+def _has_plain_effects(op: Op) -> bool:
+    effects = (inner for inner in _inner_ops(op) if inner.primitive.purity == Purity.EFFECT)
+    return any(not any(value.layout for value in inner.inputs) for inner in effects)
+
+
+def _is_exact(op: Op) -> bool:
+    """Whether all hardware computes the same result."""
+    return all(value.dtype.kind in "biu" for value in (*op.inputs, *op.outputs))

@@ -1,0 +1,76 @@
+"""Tentative layouts, set on each op as it is staged. Completion has the last word."""
+
+from __future__ import annotations
+
+import contextlib
+
+from dy2st_core.ir import Layout, Op, Program, Type
+from dy2st_core.ir.layout import REPLICATE
+from dy2st_core.ir.mesh import Partial, ProcessMesh
+from dy2st_core.ops import layout as moves
+from dy2st_core.ops.markers import IDENTITIES
+from dy2st_core.ops.shapes import size_of
+from dy2st_core.sharding.choice import Signature, choose
+from dy2st_core.sharding.lists import ListConflictError, choose_for_list, is_list_op
+from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
+
+
+def propagate(op: Op) -> None:
+    """Give the outputs of `op` the layouts that they would have eagerly. Nothing is inserted."""
+    for output, layout in zip(op.outputs, _result_layouts(op), strict=False):
+        output.layout = layout
+
+
+def _result_layouts(op: Op) -> list[Layout | None]:
+    layouts: list[Layout | None] = [value.layout for value in op.inputs]
+    if op.primitive in (moves.reshard, moves.from_local):
+        return [op.attrs["layout"]]
+    if op.primitive is moves.align_gradient:
+        return [moves.gradient_layout(layouts[0], op.attrs["layout"])]
+    if op.primitive in IDENTITIES:
+        return layouts
+    if op.primitive in (moves.to_local, size_of) or not op.outputs or not any(layouts):
+        return []
+    if is_list_op(op):
+        plain = [index for index, layout in enumerate(layouts) if layout is None]
+        with contextlib.suppress(ListConflictError):
+            return choose_for_list(op, layouts, empty=plain)[1]
+        return []
+    results = choose(signature_of(op), layouts, tentative=True).results
+    return [for_user(layout, out.type) for layout, out in zip(results, op.outputs, strict=True)]
+
+
+def signature_of(op: Op) -> Signature:
+    """What the propagator needs to know of `op`."""
+    operands, results = [v.type for v in op.inputs], [v.type for v in op.outputs]
+    return Signature.of(op.primitive, operands, results, op.attrs)
+
+
+def for_user(layout: Layout, type: Type) -> Layout:
+    """The layout in which a computed value is handed over.
+
+    A single number is reduced, so that one rank can read it alone. So is a pending maximum or
+    product, which no later op could carry further.
+    """
+    if all(size == 1 for size in type.shape):
+        return layout.reduced()
+    placements = (
+        REPLICATE if isinstance(p, Partial) and p.reduce_type() not in LINEAR_REDUCTIONS else p
+        for p in layout.placements
+    )
+    return Layout(layout.mesh, tuple(placements))
+
+
+def meshes_of(program: Program) -> list[ProcessMesh]:
+    """Every mesh that the Program names, in the order in which it names them."""
+    layouts = [param.layout for param in program.block.params]
+    layouts += [op.attrs.get("layout") for op in program.all_ops()]
+    layouts += [output.layout for op in program.all_ops() for output in op.outputs]
+    return list(dict.fromkeys(layout.mesh for layout in layouts if layout))
+
+
+def is_sharded(program: Program) -> bool:
+    """Whether any value of the Program has a layout."""
+    if any(param.layout for param in program.block.params):
+        return True
+    return any(op.attrs.get("layout") for op in program.all_ops())

@@ -1,0 +1,100 @@
+"""What a Tensor knows of its layout, and the moves that optimizers and layers ask for."""
+
+from __future__ import annotations
+
+from typing import Self, TypeVar
+
+from dy2st.tensor.handle import Handle, as_leaf
+from dy2st_core.ir import Array, Deferred, Layout, StagingError, Value, Zero, context, grad_mode
+from dy2st_core.ir.layout import DistAttr, dist_attr_of
+from dy2st_core.ir.mesh import Placement, ProcessMesh
+from dy2st_core.ops.layout import move
+from dy2st_core.runtime import mpi
+
+_Handle = TypeVar("_Handle", bound=Handle)
+
+
+class Distributed(Handle):
+    """The members of Tensor that speak of layouts."""
+
+    # For a parameter under ZeRO: where its optimizer state lives.
+    _split_state: Layout | None = None
+
+    def is_dist(self) -> bool:
+        """Whether the tensor lies on a mesh."""
+        return self._layout is not None
+
+    @property
+    def placements(self) -> list[Placement] | None:
+        """One placement for each mesh dim; None for a plain tensor."""
+        layout = self._layout
+        return None if layout is None else list(layout.public().placements)
+
+    @property
+    def process_mesh(self) -> ProcessMesh | None:
+        """The mesh; None for a plain tensor."""
+        layout = self._layout
+        return None if layout is None else layout.mesh
+
+    @property
+    def dist_attr(self) -> DistAttr | None:
+        """The layout, indexed by tensor dim; None for a plain tensor."""
+        value = self._peek()
+        return None if value.layout is None else dist_attr_of(value.layout, value.ndim)
+
+    @property
+    def _local_shape(self) -> list[int | None] | None:
+        value = self._peek()
+        return value.layout and list(value.layout.local_shape(value.shape, mpi.rank()))
+
+    def _local_value(self) -> Self | None:
+        """This rank's block as a plain tensor that shares its memory."""
+        if self._layout is None:
+            return None
+        value = self._read()
+        if not isinstance(value, Array):
+            raise StagingError(
+                "_local_value() differs from rank to rank, so it cannot be staged.",
+                "Compute with the distributed tensor, or do this outside the compiled function.",
+            )
+        return _plain_class(self)._wrap(Array(value.data))
+
+
+def state_layout(parameter: Distributed) -> Layout | None:
+    """Where an optimizer keeps state that has the shape of `parameter`, and applies its update."""
+    return parameter._split_state or parameter._layout
+
+
+def laid_out(tensor: _Handle, layout: Layout | None) -> _Handle:
+    """`tensor` in `layout`, or plain if that is None. It is `tensor` itself if nothing moves."""
+    held = tensor._layout
+    # A staged layout is only tentative, so there the move is always written down.
+    if held == layout and (held is None or context.builder is None):
+        return tensor
+    return _plain_class(tensor)._wrap(move(tensor._read(), layout))
+
+
+def relocated(value: Value, layout: Layout | None) -> Value:
+    """The same data in `layout`, with no history. What has not been made yet stays so."""
+    if isinstance(value, Deferred):
+        return Deferred(value.program, layout)
+    if isinstance(value, Zero):
+        return Zero(value.type, layout)
+    with grad_mode(False):
+        return move(value, layout)
+
+
+def lay_out_in_place(tensor: Handle, layout: Layout) -> None:
+    """Give a parameter or a buffer another layout, and its gradient with it."""
+    old = tensor._peek()
+    value = relocated(tensor._read() if isinstance(old, Array) else old, layout)
+    tensor._write(value if old.sink is None else as_leaf(value, old.sink))
+    if tensor._slot is not None:
+        gradient = tensor._slot.value
+        held = gradient._read() if isinstance(gradient._peek(), Array) else gradient._peek()
+        gradient._write(relocated(held, layout.reduced()))
+
+
+def _plain_class(tensor: _Handle) -> type[_Handle]:
+    """Tensor, also for a Parameter: what is computed from a parameter is not one."""
+    return next(kind for kind in type(tensor).__mro__ if Distributed in kind.__bases__)
