@@ -1,0 +1,11 @@
+"""Optimizers. They are plain tensor code, so a compiled step fuses them with the rest."""
+
+from dy2st.optimizer import lr
+from dy2st.optimizer._adam import Adam, Adamax, AdamW, Lamb
+from dy2st.optimizer._base import Optimizer
+from dy2st.optimizer._sgd import SGD, Adadelta, Adagrad, Momentum, RMSProp
+
+__all__ = [
+    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "Momentum", "Optimizer",
+    "RMSProp", "lr",
+]  # fmt: skip

@@ -1,0 +1,80 @@
+"""Checks of arguments that layers, functions and optimizers share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dy2st.tensor import Tensor
+
+_T = TypeVar("_T")
+
+Sizes = int | Sequence[int]
+
+
+def check_choice(name: str, value: _T, choices: Sequence[_T]) -> _T:
+    """Return `value` if it is one of `choices`."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def check_positive(**values: float) -> None:
+    """Raise unless each named value is above zero."""
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be positive, not {value}.")
+
+
+def refuse(owner: str, **requested: object) -> None:
+    """Raise if any of the named options, which dy2st does not have, was asked for."""
+    for name, value in requested.items():
+        if value:
+            raise NotImplementedError(f"{owner}: the argument {name} is not supported.")
+
+
+def check_device(device: object) -> None:
+    """Layers are made on the current device."""
+    if device is not None and "cpu" not in str(device).lower():
+        raise NotImplementedError(
+            f"device={device!r} is not supported here. Choose the device with dy2st.set_device."
+        )
+
+
+def per_axis(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, ...]:
+    """Spell out an argument that is one integer for all spatial axes, or one for each."""
+    items = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
+    if len(items) == 1:
+        items *= count
+    if len(items) != count or not all(
+        isinstance(item, (int, np.integer)) and item >= minimum for item in items
+    ):
+        raise ValueError(
+            f"{name} must be one integer or {count}, each at least {minimum}, not {value!r}."
+        )
+    return tuple(int(item) for item in items)
+
+
+def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two shapes are known to differ. A run-time size is checked by the op that uses it."""
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def shown(x: Tensor) -> str:
+    """A tensor's shape for an error message, with None for a run-time size."""
+    return str([size if isinstance(size, int) else None for size in x.shape])
+
+
+def static_size(owner: str, x: Tensor, axis: int) -> int:
+    """The size of an axis that must be known while staging."""
+    size = x.shape[axis]
+    if not isinstance(size, int):
+        raise ValueError(
+            f"{owner} needs a fixed size for axis {axis} of its input, whose shape is {shown(x)}."
+        )
+    return size

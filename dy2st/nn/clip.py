@@ -1,0 +1,94 @@
+"""Limits on gradients, for an optimizer's `grad_clip`.
+
+These are staged with the optimizer. Whether a gradient is present may be known only at run time,
+so each is tested by an `if` of its own, and an absent one counts as zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st.nn._checks import check_positive, refuse
+from dy2st.tensor import Tensor, sqrt, zeros
+from dy2st.tensor.layouts import laid_out, state_layout
+
+# Parameters, each with its gradient or None.
+Gradients = Sequence[tuple[Tensor, Any]]
+
+
+def placed(parameter: Tensor, grad: Tensor) -> Tensor:
+    """The gradient where its update is computed: reduced once, under ZeRO only to its owner."""
+    return laid_out(grad, state_layout(parameter))
+
+
+class ClipGradBase:
+    """Clipping takes two passes: one over all gradients together, and one that changes each."""
+
+    def _survey(self, gradients: Gradients) -> Any:
+        """What `_clipped` must know of all gradients."""
+        return None
+
+    def _clipped(self, grad: Tensor, survey: Any) -> Tensor:
+        raise NotImplementedError
+
+    def __call__(self, params_grads: Gradients) -> list[tuple[Tensor, Tensor]]:
+        """Return the `(parameter, gradient)` pairs that have a gradient, clipped."""
+        survey = self._survey(params_grads)
+        return [
+            (
+                parameter,
+                self._clipped(grad, survey) if getattr(parameter, "need_clip", True) else grad,
+            )
+            for parameter, grad in params_grads
+            if grad is not None
+        ]
+
+
+class ClipGradByValue(ClipGradBase):
+    """Limit each element to `[min, max]`. `min` is `-max` by default."""
+
+    def __init__(self, max: float, min: float | None = None) -> None:
+        self.max, self.min = float(max), float(-max if min is None else min)
+        if self.min > self.max:
+            raise ValueError(f"min cannot be above max, but they are {self.min} and {self.max}.")
+
+    def _clipped(self, grad: Tensor, survey: None) -> Tensor:
+        return grad.clip(self.min, self.max)
+
+
+class ClipGradByNorm(ClipGradBase):
+    """Scale each gradient down until its L2 norm is at most `clip_norm`."""
+
+    def __init__(self, clip_norm: float) -> None:
+        check_positive(clip_norm=clip_norm)
+        self.clip_norm = float(clip_norm)
+
+    def _clipped(self, grad: Tensor, survey: None) -> Tensor:
+        return grad * (self.clip_norm / sqrt((grad * grad).sum()).clip(min=self.clip_norm))
+
+
+class ClipGradByGlobalNorm(ClipGradBase):
+    """Scale all gradients alike until their joint L2 norm is at most `clip_norm`.
+
+    Each element counts once, however it is sharded or replicated, and on whichever mesh.
+    """
+
+    def __init__(
+        self, clip_norm: float, group_name: str = "default_group", auto_skip_clip: bool = False
+    ) -> None:
+        # Skipping a factor of 1 changes nothing, so `auto_skip_clip` may be either.
+        refuse("ClipGradByGlobalNorm", group_name=group_name != "default_group")
+        check_positive(clip_norm=clip_norm)
+        self.clip_norm = float(clip_norm)
+
+    def _survey(self, gradients: Gradients) -> Any:
+        total = zeros([], "float64")
+        for parameter, grad in gradients:
+            if getattr(parameter, "need_clip", True) and grad is not None:
+                grad = placed(parameter, grad)
+                total = total + (grad * grad).sum().astype("float64")
+        return self.clip_norm / sqrt(total).clip(min=self.clip_norm)
+
+    def _clipped(self, grad: Tensor, survey: Tensor) -> Tensor:
+        return grad * survey.astype(grad.dtype)

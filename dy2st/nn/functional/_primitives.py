@@ -1,0 +1,23 @@
+"""Primitives used directly, where the public function would check what is known to hold."""
+
+from __future__ import annotations
+
+import dy2st.tensor as ops
+from dy2st.tensor import Tensor
+from dy2st.tensor.tensor import apply
+from dy2st_core.ops.indexing import check_index, gather, scatter
+
+
+def in_range(ids: Tensor, size: int) -> Tensor:
+    """The int64 `ids`, once none is negative or reaches `size`; else an IndexError."""
+    return apply(check_index, ids, ops.full([], size, "int64"), wrap=False)
+
+
+def take(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """Replace `axis` by the axes of `positions`, which are clamped to it."""
+    return apply(gather, x, positions, axis=axis, batch=0)
+
+
+def add_at(x: Tensor, positions: Tensor, values: Tensor, axis: int) -> Tensor:
+    """The transpose of `take`: add `values` to `x` at `positions`, which may repeat."""
+    return apply(scatter, x, positions, values, axis=axis, batch=0, mode="add")

@@ -1,0 +1,244 @@
+"""Activation functions. Each passes NaN on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
+from dy2st.nn.functional._axes import along, channel_axis, check_float
+from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
+from dy2st.tensor import Tensor
+from dy2st.tensor.dtypes import DTypeLike
+
+
+def written_to(target: Tensor | None, result: Tensor) -> Tensor:
+    """Finish an in-place or `out=` form: `target` takes the value and history of `result`."""
+    if target is None:
+        return result
+    if target.dtype != result.dtype or sizes_differ(target.shape, result.shape):
+        raise ValueError(
+            f"A {result.dtype} result of shape {shown(result)} cannot be written to a "
+            f"{target.dtype} tensor of shape {shown(target)}."
+        )
+    target._assign(result._read())
+    return target
+
+
+def relu(x: Tensor, name: str | None = None) -> Tensor:
+    """`max(x, 0)`, whose gradient at 0 is 0."""
+    return rectify(x)
+
+
+def relu_(x: Tensor, name: str | None = None) -> Tensor:
+    """`relu` in place."""
+    return written_to(x, relu(x))
+
+
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
+    """`x` limited to `[min, max]`, with no gradient at the limits."""
+    return ops.where(x <= min, min, ops.where(x >= max, max, x))
+
+
+def relu6(x: Tensor, name: str | None = None) -> Tensor:
+    """`min(max(x, 0), 6)`."""
+    return hardtanh(x, 0, 6)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return ops.where(x > 0, x, x * negative_slope)
+
+
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """`leaky_relu` whose slope is `weight`: one value, or one for each channel."""
+    if weight.ndim > 1:
+        raise ValueError(f"prelu needs a weight with one axis, not the shape {shown(weight)}.")
+    if weight.size == 1:
+        return ops.where(x > 0, x, x * weight.reshape([]))
+    return ops.where(x > 0, x, x * along(weight, x, channel_axis(data_format, x)))
+
+
+def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
+    # The inner `where` keeps the overflow of the unused side out of the gradient.
+    negative = ops.where(x > 0, 0.0, x if width == 1 else x / width)
+    return ops.where(x > 0, x, height * ops.expm1(negative))
+
+
+def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _exponential_linear(x, alpha)
+
+
+def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ValueError("celu needs an alpha other than 0.")
+    return _exponential_linear(x, alpha, alpha)
+
+
+def selu(
+    x: Tensor,
+    scale: float = 1.0507009873554805,
+    alpha: float = 1.6732632423543772,
+    name: str | None = None,
+) -> Tensor:
+    """`scale * elu(x, alpha)`."""
+    return scale * _exponential_linear(x, alpha)
+
+
+def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
+    """`x` times the normal distribution function of `x`, or its approximation by tanh."""
+    check_choice("approximate", approximate, (False, True, "none", "tanh"))
+    check_float("gelu", x)
+    return x * (tanh_cdf(x) if approximate in (True, "tanh") else normal_cdf(x))
+
+
+def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return written_to(out, ops.sigmoid(x))
+
+
+def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent."""
+    return written_to(out, ops.tanh(x))
+
+
+def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return written_to(x if inplace else None, x * ops.sigmoid(x))
+
+
+def swish(x: Tensor, name: str | None = None) -> Tensor:
+    """The same as `silu`."""
+    return silu(x)
+
+
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is over `threshold`."""
+    scaled = x * beta
+    return ops.where(scaled > threshold, x, -log_sigmoid(-scaled) / beta)
+
+
+def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """`log(sigmoid(x))`, which never overflows."""
+    # Both `where`s take one side at 0, so the derivatives there are right. With `abs` they are not.
+    positive = x > 0
+    return ops.where(positive, 0.0, x) - ops.log1p(ops.exp(ops.where(positive, -x, x)))
+
+
+def mish(x: Tensor, name: str | None = None) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * ops.tanh(softplus(x))
+
+
+def hardsigmoid(
+    x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
+) -> Tensor:
+    """`slope * x + offset`, limited to `[0, 1]`."""
+    return hardtanh(x * slope + offset, 0, 1)
+
+
+def hardswish(x: Tensor, name: str | None = None) -> Tensor:
+    """`x * relu6(x + 3) / 6`."""
+    return x * relu6(x + 3) / 6
+
+
+def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """`x`, with zero where its size is at most `threshold`."""
+    return ops.where(abs(x) <= threshold, 0.0, x)
+
+
+def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """`x` moved towards zero by `threshold`, and no further."""
+    return ops.where(abs(x) <= threshold, 0.0, x - threshold * ops.sign(x))
+
+
+def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
+    """`x - tanh(x)`."""
+    return x - ops.tanh(x)
+
+
+def softsign(x: Tensor, name: str | None = None) -> Tensor:
+    """`x / (1 + abs(x))`."""
+    return x / (1 + abs(x))
+
+
+def thresholded_relu(
+    x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
+) -> Tensor:
+    """`x` where it is over `threshold`, and `value` elsewhere."""
+    return ops.where(x <= threshold, value, x)
+
+
+def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+    """The first half of `x` along `axis`, times the sigmoid of the second."""
+    value, gate = ops.split(x, 2, axis)
+    return value * ops.sigmoid(gate)
+
+
+def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
+    if y is None:
+        x, y = ops.split(x, 2, -1)
+    return silu(x) * y
+
+
+def softmax(
+    x: Tensor,
+    axis: int = -1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`exp(x)` divided by its sum along `axis`. `x` is first cast to `dtype`."""
+    x = x if dtype is None else x.astype(dtype)
+    check_float("softmax", x)
+    return written_to(out, stable_softmax(x, axis))
+
+
+def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Two terms whose difference is `log_softmax(x)`; the second has size 1 along `axis`."""
+    # The result does not depend on the shift, so with it detached the plain VJPs are lean.
+    shifted = x - x.detach().max(axis, keepdim=True)
+    return shifted, ops.log(ops.exp(shifted).sum(axis, keepdim=True))
+
+
+def log_softmax(
+    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, exact however far apart the scores are."""
+    x = x if dtype is None else x.astype(dtype)
+    check_float("log_softmax", x)
+    shifted, log_total = shifted_and_log_total(x, axis)
+    return shifted - log_total
+
+
+def gumbel_softmax(
+    x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
+) -> Tensor:
+    """A relaxed sample from the logits `x`. If `hard`, it is one-hot with the relaxed gradient."""
+    if isinstance(temperature, (int, float)):
+        check_positive(temperature=temperature)
+    uniform = ops.rand(x.shape, x.dtype).clip(min=math.ldexp(1, -60))
+    soft = softmax((x - ops.log(-ops.log(uniform))) / temperature, axis)
+    if not hard:
+        return soft
+    chosen = along(ops.arange(x.shape[axis]), x, axis) == soft.argmax(axis, keepdim=True)
+    return chosen.astype(x.dtype) + (soft - soft.detach())
+
+
+_BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
+    function.__name__: function
+    for function in (
+        celu, elu, gelu, hardsigmoid, hardswish, hardtanh, leaky_relu, mish, relu, relu6, selu,
+        sigmoid, silu, softmax, softplus, softsign, swish, tanh,
+    )
+}  # fmt: skip
+
+
+def activation_named(name: str) -> Callable[[Tensor], Tensor]:
+    """The function that a layer's `activation` argument names."""
+    return _BY_NAME[check_choice("activation", name, list(_BY_NAME))]

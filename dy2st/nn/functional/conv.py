@@ -1,0 +1,355 @@
+"""Convolution, as one gather of the windows and one matrix product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import Sizes, check_positive, per_axis, shown, sizes_differ, static_size
+from dy2st.nn.functional._axes import (
+    along,
+    channels_back,
+    channels_last,
+    check_float,
+    first_spatial_axis,
+)
+from dy2st.nn.functional._primitives import add_at
+from dy2st.nn.functional._windows import (
+    Padding,
+    Sweep,
+    flat_positions,
+    paddings,
+    span,
+    sweeps,
+    windows,
+)
+from dy2st.nn.functional.padding import padded
+from dy2st.tensor import Tensor
+
+
+def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
+    """`[batch, windows, kernel, channels]` of an input whose channels come last."""
+    x = padded(x, {axis: (move.before, move.after) for axis, move in enumerate(moves, 1)}, mode)
+    if all(move.kernel == move.stride == 1 for move in moves):
+        return x.flatten(1, -2).unsqueeze(2)
+    return windows(x, _table(moves))
+
+
+def _table(moves: Sequence[Sweep]) -> Tensor:
+    tables = [move.positions() for move in moves]
+    return flat_positions(tables, [move.padded for move in moves]).flatten(0, -2)
+
+
+def _overlaid(columns: Tensor, moves: Sequence[Sweep]) -> Tensor:
+    """The transpose of `_columns`: add each window into its place, and cut off the padding."""
+    batch, channels = columns.shape[0], columns.shape[-1]
+    space = [move.padded for move in moves]
+    canvas = ops.zeros([batch, math.prod(space), channels], columns.dtype)
+    whole = add_at(canvas, _table(moves), columns, 1).reshape([batch, *space, channels])
+    return whole[(slice(None), *(slice(move.before, move.before + move.size) for move in moves))]
+
+
+def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
+    return ValueError(
+        f"{owner}: an input of shape {shown(x)} does not fit a weight of shape {shown(weight)} "
+        f"with groups={groups}."
+    )
+
+
+def convolve(
+    axes: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+    data_format: str | None,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    """A convolution over `axes` spatial axes."""
+    owner = f"conv{axes}d"
+    check_float(owner, x)
+    check_positive(groups=groups)
+    first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    image = channels_last(x, first_spatial)
+    if (
+        weight.ndim != x.ndim
+        or weight.shape[0] % groups
+        or sizes_differ(image.shape[-1:], [weight.shape[1] * groups])
+    ):
+        raise _mismatch(owner, x, weight, groups)
+    outputs, inputs, *kernel = weight.shape
+    moves = sweeps(owner, image.shape[1:-1], first_spatial, kernel, stride, padding, dilation)
+    columns = _columns(image, moves, "constant" if padding_mode == "zeros" else padding_mode)
+    batch, count, taps, _ = columns.shape
+    if groups == 1:
+        out = ops.matmul(columns.flatten(2), channels_last(weight, 2).flatten(1), transpose_y=True)
+    else:
+        columns = columns.reshape([batch, count, taps, groups, inputs]).transpose([0, 3, 1, 2, 4])
+        filters = channels_last(weight, 2).reshape([groups, outputs // groups, taps * inputs])
+        out = ops.matmul(columns.flatten(3), filters, transpose_y=True).transpose([0, 2, 1, 3])
+    out = out.reshape([batch, *(move.count for move in moves), outputs])
+    return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+
+
+def _transposed_sweeps(
+    counts: Sequence[int],
+    first_spatial: int,
+    kernel: Sequence[int],
+    stride: Sizes,
+    padding: Padding,
+    output_padding: Sizes,
+    dilation: Sizes,
+    output_size: Sizes | None,
+) -> list[Sweep]:
+    """The sweeps of the convolution whose output has the sizes `counts`."""
+    axes = len(counts)
+    strides, dilations = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
+    extras = per_axis("output_padding", output_padding, axes, minimum=0)
+    if output_size is not None and any(extras):
+        raise ValueError("Give output_size or output_padding, not both.")
+    spans = list(map(span, kernel, dilations))
+    moves = []
+    for axis, (before, after) in enumerate(
+        paddings(padding, first_spatial, counts, spans, strides)
+    ):
+        step, extra = strides[axis], extras[axis]
+        least = (counts[axis] - 1) * step + spans[axis] - before - after
+        if output_size is not None:
+            extra = per_axis("output_size", output_size, axes)[axis] - least
+        if not 0 <= extra < max(step, dilations[axis]) or (
+            isinstance(least, int) and least + extra < 1
+        ):
+            raise ValueError(
+                f"With stride {step}, spatial axis {axis} of the output cannot have the size "
+                f"{least + extra}: the least is {least}."
+            )
+        moves.append(
+            Sweep(least + extra, kernel[axis], step, dilations[axis], before, after, counts[axis])
+        )
+    return moves
+
+
+def convolve_transposed(
+    axes: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Padding,
+    output_padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+    output_size: Sizes | None,
+    data_format: str | None,
+) -> Tensor:
+    """A transposed convolution over `axes` spatial axes."""
+    owner = f"conv{axes}d_transpose"
+    check_float(owner, x)
+    check_positive(groups=groups)
+    first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    image = channels_last(x, first_spatial)
+    if (
+        weight.ndim != x.ndim
+        or weight.shape[0] % groups
+        or sizes_differ(image.shape[-1:], weight.shape[:1])
+    ):
+        raise _mismatch(owner, x, weight, groups)
+    inputs, outputs, *kernel = weight.shape
+    moves = _transposed_sweeps(
+        image.shape[1:-1],
+        first_spatial,
+        kernel,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        output_size,
+    )
+    rows, taps = image.flatten(1, -2), math.prod(kernel)
+    batch, count, _ = rows.shape
+    rows = rows.reshape([batch, count, groups, inputs // groups]).transpose([0, 2, 1, 3])
+    filters = channels_last(weight, 2).reshape([groups, inputs // groups, taps * outputs])
+    columns = ops.matmul(rows, filters).reshape([batch, groups, count, taps, outputs])
+    out = _overlaid(columns.transpose([0, 2, 3, 1, 4]).flatten(3), moves)
+    return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """Correlate `x` with filters of shape `[out, in / groups, length]`."""
+    return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Correlate `x` with filters of shape `[out, in / groups, height, width]`."""
+    return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Correlate `x` with filters of shape `[out, in / groups, depth, height, width]`."""
+    return convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+def conv1d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv1d`, with filters of shape `[in, out / groups, *kernel]`."""
+    return convolve_transposed(
+        1,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
+    )
+
+
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv2d`, with filters of shape `[in, out / groups, *kernel]`."""
+    return convolve_transposed(
+        2,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
+    )
+
+
+def conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv3d`, with filters of shape `[in, out / groups, *kernel]`."""
+    return convolve_transposed(
+        3,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
+    )
+
+
+def _patch_sweeps(
+    owner: str, sizes: Sequence[int], kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> list[Sweep]:
+    if isinstance(padding, (list, tuple)) and len(padding) == 4:
+        top, left, bottom, right = padding
+        padding = [top, bottom, left, right]
+    return sweeps(owner, sizes, 2, kernel, stride, padding, dilation)
+
+
+def unfold(
+    x: Tensor,
+    kernel_sizes: Sizes,
+    strides: Sizes = 1,
+    paddings: Sizes = 0,
+    dilations: Sizes = 1,
+    name: str | None = None,
+) -> Tensor:
+    """The patches of images, as `[batch, channels * patch size, patches]`.
+
+    Four `paddings` are top, left, bottom and right.
+    """
+    first_spatial_axis("unfold", x, 2, None)
+    moves = _patch_sweeps("unfold", x.shape[2:], kernel_sizes, strides, paddings, dilations)
+    return _columns(channels_last(x, 2), moves).transpose([0, 3, 2, 1]).flatten(1, 2)
+
+
+def fold(
+    x: Tensor,
+    output_sizes: Sizes,
+    kernel_sizes: Sizes,
+    strides: Sizes = 1,
+    paddings: Sizes = 0,
+    dilations: Sizes = 1,
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `unfold`: add patches into images of `output_sizes`."""
+    sizes = per_axis("output_sizes", output_sizes, 2)
+    moves = _patch_sweeps("fold", sizes, kernel_sizes, strides, paddings, dilations)
+    taps, count = moves[0].kernel * moves[1].kernel, moves[0].count * moves[1].count
+    if sizes_differ(x.shape[2:], [count]) or static_size("fold", x, 1) % taps:
+        raise ValueError(f"fold needs [batch, channels * {taps}, {count}], not {shown(x)}.")
+    columns = x.reshape([x.shape[0], x.shape[1] // taps, taps, count]).transpose([0, 3, 2, 1])
+    return channels_back(_overlaid(columns, moves), 2)

@@ -1,0 +1,157 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+import math
+
+import dy2st.tensor as ops
+from dy2st.autograd import no_grad
+from dy2st.nn._checks import Sizes, check_positive, refuse, shown, sizes_differ, static_size
+from dy2st.nn.functional._axes import along, channel_axis, check_float
+from dy2st.nn.functional._custom import standardize
+from dy2st.nn.functional.activation import written_to
+from dy2st.tensor import Tensor
+
+
+def normalize(
+    x: Tensor,
+    p: float = 2,
+    axis: int = 1,
+    epsilon: float = 1e-12,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
+    return written_to(out, x / x.norm(p, axis, True).clip(min=epsilon))
+
+
+def _last_axes(owner: str, x: Tensor, normalized_shape: Sizes) -> list[int]:
+    check_float(owner, x)
+    shape = (
+        list(normalized_shape)
+        if isinstance(normalized_shape, (list, tuple))
+        else [normalized_shape]
+    )
+    if not shape or sizes_differ(x.shape[-len(shape) :], shape):
+        raise ValueError(f"{owner}: the shape {shown(x)} does not end in {shape}.")
+    return list(range(x.ndim - len(shape), x.ndim))
+
+
+def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Tensor:
+    """A gain or bias, which may be stored flat, in the shape of the last `count` axes of `x`."""
+    shape = x.shape[-count:]
+    if not sizes_differ(parameter.shape, shape):
+        return parameter
+    if sizes_differ(parameter.shape, [math.prod(shape)]):
+        raise ValueError(
+            f"{owner}: a weight or bias of shape {shown(parameter)} does not fit "
+            f"the last {count} of the axes {shown(x)}."
+        )
+    return parameter.reshape(shape)
+
+
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Sizes,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-05,
+    name: str | None = None,
+) -> Tensor:
+    """Standardise over the last axes, whose sizes are `normalized_shape`; then scale and shift."""
+    axes = _last_axes("layer_norm", x, normalized_shape)
+    out = standardize(x, axes, epsilon)
+    if weight is not None:
+        out = out * _over_last_axes("layer_norm", weight, x, len(axes))
+    return out if bias is None else out + _over_last_axes("layer_norm", bias, x, len(axes))
+
+
+def _per_channel(x: Tensor, axis: int, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        x = x * along(weight, x, axis)
+    return x if bias is None else x + along(bias, x, axis)
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-05,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Standardise each channel over the batch in training, and by the running statistics outside.
+
+    Training updates those in place, to `momentum * running + (1 - momentum) * batch`, with the
+    biased variance. `use_global_stats` chooses the statistics whatever the mode.
+    """
+    check_float("batch_norm", x)
+    axis = channel_axis(data_format, x)
+    mean, variance = along(running_mean, x, axis), along(running_var, x, axis)
+    if not training if use_global_stats is None else use_global_stats:
+        return _per_channel((x - mean) * ops.rsqrt(variance + epsilon), axis, weight, bias)
+    others = [each for each in range(x.ndim) if each != axis]
+    out = _per_channel(standardize(x, others, epsilon), axis, weight, bias)
+    with no_grad():
+        # The same ops as in `standardize`, so a compiled program computes them once.
+        mean = x.mean(others, keepdim=True)
+        centred = x - mean
+        variance = (centred * centred).mean(others, keepdim=True)
+        for running, batch in ((running_mean, mean), (running_var, variance)):
+            moved = running * momentum + batch.flatten() * (1 - momentum)
+            running.set_value(moved.astype(running.dtype))
+    return out
+
+
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-05,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Standardise each channel of each sample; then scale and shift it."""
+    refuse(
+        "instance_norm",
+        running_mean=running_mean is not None,
+        running_var=running_var is not None,
+        use_input_stats=not use_input_stats,
+        momentum=momentum != 0.9,
+    )
+    check_float("instance_norm", x)
+    axis = channel_axis(data_format, x)
+    space = [each for each in range(1, x.ndim) if each != axis]
+    if not space:
+        raise ValueError(f"instance_norm needs a spatial axis, which the shape {shown(x)} lacks.")
+    return _per_channel(standardize(x, space, eps), axis, weight, bias)
+
+
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-05,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Standardise each sample over groups of channels; then scale and shift each channel."""
+    check_float("group_norm", x)
+    check_positive(num_groups=num_groups)
+    axis = channel_axis(data_format, x)
+    channels = static_size("group_norm", x, axis)
+    if channels % num_groups:
+        raise ValueError(f"{num_groups} groups do not divide axis {axis} of the shape {shown(x)}.")
+    grouped = x.reshape([*x.shape[:axis], num_groups, channels // num_groups, *x.shape[axis + 1 :]])
+    within = [each for each in range(1, grouped.ndim) if each != axis]
+    return _per_channel(standardize(grouped, within, epsilon).reshape(x.shape), axis, weight, bias)

@@ -1,0 +1,104 @@
+"""Padding, with a constant or with the input's own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import check_choice, shown
+from dy2st.nn.functional._axes import first_spatial_axis
+from dy2st.nn.functional._primitives import take
+from dy2st.tensor import Tensor
+
+
+def _is_zero(size: object) -> bool:
+    return isinstance(size, int) and size == 0
+
+
+def _pad_with_constant(x: Tensor, axis: int, before: int, after: int, value: float) -> Tensor:
+    def block(size: int) -> list[Tensor]:
+        shape = [*x.shape[:axis], size, *x.shape[axis + 1 :]]
+        return [] if _is_zero(size) else [ops.full(shape, value, x.dtype)]
+
+    return ops.concat([*block(before), x, *block(after)], axis)
+
+
+def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    size = x.shape[axis]
+    if all(isinstance(n, int) for n in (size, before, after)) and (
+        size == 0 or (mode == "reflect" and max(before, after) >= size)
+    ):
+        raise ValueError(
+            f"Axis {axis} of the shape {shown(x)} is too short to {mode} "
+            f"{max(before, after)} elements."
+        )
+    positions = ops.arange(before + size + after) - before
+    if mode == "reflect":
+        positions = size - 1 - abs(size - 1 - abs(positions))
+    elif mode == "circular":
+        positions = positions % size
+    return take(x, positions, axis)  # which clamps, and so replicates
+
+
+def padded(
+    x: Tensor, margins: Mapping[int, tuple[int, int]], mode: str, value: float = 0
+) -> Tensor:
+    """Pad `x` by `margins[axis]` before and after each axis. A negative margin crops."""
+    for axis, (before, after) in margins.items():
+        if isinstance(before, int) and before < 0:
+            x, before = x[(*[slice(None)] * axis, slice(-before, None))], 0
+        if isinstance(after, int) and after < 0:
+            x, after = x[(*[slice(None)] * axis, slice(None, after))], 0
+        if _is_zero(before) and _is_zero(after):
+            continue
+        if mode == "constant":
+            x = _pad_with_constant(x, axis, before, after, value)
+        else:
+            x = _pad_from_itself(x, axis, before, after, mode)
+    return x
+
+
+def pad(
+    x: Tensor,
+    pad: Sequence[int] | Tensor,
+    mode: str = "constant",
+    value: float = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Pad by the `(before, after)` pairs in the flat list `pad`.
+
+    With a pair for every axis, they start at the first axis (or the last, unless
+    `pad_from_left_axis`). With a pair for each spatial axis, they start at the last spatial one.
+    With another number, they start at the last axis. `mode` is "constant", or on spatial axes
+    "reflect", "replicate" or "circular".
+    """
+    check_choice("mode", mode, ("constant", "reflect", "replicate", "circular"))
+    sizes = [size.item() if hasattr(size, "item") else size for size in pad]
+    count, odd = divmod(len(sizes), 2)
+    spatial = count == x.ndim - 2 and 1 <= count <= 3
+    if odd or count > x.ndim or (mode != "constant" and not spatial):
+        raise ValueError(
+            f"{len(sizes)} sizes cannot pad the shape {shown(x)} in the mode {mode!r}."
+        )
+    axes: Sequence[int]
+    if spatial:
+        start = first_spatial_axis("pad", x, count, data_format)
+        axes = range(start, start + count)[::-1]
+    elif count == x.ndim and pad_from_left_axis:
+        axes = range(count)
+    else:
+        axes = range(x.ndim - count, x.ndim)[::-1]
+    margins = {axis: (sizes[2 * i], sizes[2 * i + 1]) for i, axis in enumerate(axes)}
+    out = padded(x, margins, mode, value)
+    return out.clone() if out is x else out
+
+
+def zeropad2d(
+    x: Tensor, padding: Sequence[int], data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Pad images with zeros by `[left, right, top, bottom]`."""
+    if x.ndim != 4 or len(padding) != 4:
+        raise ValueError(f"zeropad2d needs 4 axes and 4 sizes, not {shown(x)} and {padding}.")
+    return pad(x, padding, data_format=data_format)

@@ -1,0 +1,281 @@
+"""Pooling. Averages go one axis at a time; a maximum is taken over a gathered window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import Sizes, per_axis, static_size
+from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
+from dy2st.nn.functional._primitives import take
+from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
+from dy2st.tensor import Tensor
+
+# A tensor; with `return_mask`, that and the flat spatial position of each maximum.
+Pooled = Any
+
+
+def _pool_sweeps(
+    owner: str,
+    x: Tensor,
+    first_spatial: int,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    ceil_mode: bool,
+) -> list[Sweep]:
+    sizes = x.shape[first_spatial : first_spatial + x.ndim - 2]
+    moves = sweeps(
+        owner,
+        sizes,
+        first_spatial,
+        kernel,
+        kernel if stride is None else stride,
+        padding,
+        1,
+        ceil_mode,
+    )
+    if not isinstance(padding, str) and any(max(m.before, m.after) >= m.kernel for m in moves):
+        raise ValueError(f"{owner}: the padding {padding} must be less than the window {kernel}.")
+    return moves
+
+
+def _maxima(x: Tensor, first_spatial: int, tables: Sequence[Tensor], return_mask: bool) -> Pooled:
+    image = channels_last(x, first_spatial)
+    positions = flat_positions(tables, image.shape[1:-1])
+    candidates = windows(image, positions)
+    # Choosing one, unlike `max`, gives the whole gradient to the first of a tie.
+    best = candidates.argmax(-2, keepdim=True)
+    is_best = ops.arange(positions.shape[-1]).unsqueeze(1) == best
+    out = channels_back(ops.where(is_best, candidates, 0).sum(-2).astype(x.dtype), first_spatial)
+    if not return_mask:
+        return out
+    mask = ops.where(is_best, positions.unsqueeze(-1), 0).sum(-2).astype("int32")
+    return out, channels_back(mask, first_spatial)
+
+
+def _max_pool(
+    axes: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    return_mask: bool,
+    ceil_mode: bool,
+    data_format: str | None,
+) -> Pooled:
+    owner = f"max_pool{axes}d"
+    first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    moves = _pool_sweeps(owner, x, first_spatial, kernel, stride, padding, ceil_mode)
+    # A position in the padding repeats the edge, which is in the same window, so it never wins.
+    tables = [(move.positions() - move.before).clip(0, move.size - 1) for move in moves]
+    return _maxima(x, first_spatial, tables, return_mask)
+
+
+def _summed(x: Tensor, axis: int, positions: Tensor, included: Tensor) -> Tensor:
+    """Sum the `included` ones of each row of `positions`, along `axis`."""
+    return ops.where(_before(included, x, axis), take(x, positions, axis), 0.0).sum(axis + 1)
+
+
+def _before(table: Tensor, x: Tensor, axis: int) -> Tensor:
+    """`table`, shaped to stand before the axes of `x` that follow `axis`."""
+    return table.reshape([*table.shape] + [1] * (x.ndim - 1 - axis))
+
+
+def _avg_pool(
+    axes: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    ceil_mode: bool,
+    exclusive: bool,
+    divisor: float | None,
+    data_format: str | None,
+) -> Tensor:
+    owner = f"avg_pool{axes}d"
+    check_float(owner, x)
+    if divisor is not None and divisor <= 0:
+        raise ValueError(f"divisor_override must be positive, not {divisor}.")
+    first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    moves = _pool_sweeps(owner, x, first_spatial, kernel, stride, padding, ceil_mode)
+    for axis, move in enumerate(moves, first_spatial):
+        positions = move.positions()
+        inside = (positions >= move.before) & (positions < move.before + move.size)
+        x = _summed(x, axis, positions - move.before, inside)
+        if divisor is None:
+            counted = inside if exclusive else positions < move.padded
+            x = x / _before(counted.astype(x.dtype).sum(1), x, axis)
+    return x if divisor is None else x / divisor
+
+
+def _bins(owner: str, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
+    """For `count` bins that cover an axis: positions from each one's start, and its end."""
+    size = static_size(owner, x, axis)
+    widest = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    index = ops.arange(count).unsqueeze(1)
+    return index * size // count + ops.arange(widest), ((index + 1) * size + count - 1) // count
+
+
+def _output_sizes(x: Tensor, output_size: Any) -> list[int | None]:
+    """None keeps the size of an axis."""
+    sizes = list(output_size) if isinstance(output_size, (list, tuple)) else [output_size]
+    per_axis("output_size", [1 if size is None else size for size in sizes], x.ndim - 2)
+    return sizes * (x.ndim - 2) if len(sizes) == 1 else sizes
+
+
+def adaptive_average(axes: int, x: Tensor, output_size: Sizes, data_format: str | None) -> Tensor:
+    owner = f"adaptive_avg_pool{axes}d"
+    check_float(owner, x)
+    first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    counts = list(enumerate(_output_sizes(x, output_size), first_spatial))
+    if whole := [axis for axis, count in counts if count == 1]:
+        x = x.mean(whole, keepdim=True)
+    for axis, count in counts:
+        if count is not None and count != 1:
+            positions, ends = _bins(owner, x, axis, count)
+            x = _summed(x, axis, positions, positions < ends)
+            x = x / _before((positions < ends).astype(x.dtype).sum(1), x, axis)
+    return x
+
+
+def _adaptive_max_pool(axes: int, x: Tensor, output_size: Sizes, return_mask: bool) -> Pooled:
+    owner = f"adaptive_max_pool{axes}d"
+    first_spatial = first_spatial_axis(owner, x, axes, None)
+    tables = []
+    for axis, count in enumerate(_output_sizes(x, output_size), first_spatial):
+        if count in (None, 1):
+            tables.append(ops.arange(x.shape[axis]).unsqueeze(0 if count else 1))
+        else:
+            positions, ends = _bins(owner, x, axis, count or 0)
+            tables.append(ops.minimum(positions, ends - 1))
+    return _maxima(x, first_spatial, tables, return_mask)
+
+
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Pooled:
+    """The maximum of each window of signals. `stride` is the window's size by default."""
+    return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, None)
+
+
+def max_pool2d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Pooled:
+    """The maximum of each window of images. `stride` is the window's size by default."""
+    return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
+
+
+def max_pool3d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Pooled:
+    """The maximum of each window of volumes. `stride` is the window's size by default."""
+    return _max_pool(3, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
+
+
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window of signals. If `exclusive`, the padding is not counted."""
+    return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, None)
+
+
+def avg_pool2d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window of images. If `exclusive`, the padding is not counted."""
+    return _avg_pool(
+        2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
+    )
+
+
+def avg_pool3d(
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window of volumes. If `exclusive`, the padding is not counted."""
+    return _avg_pool(
+        3, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
+    )
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: Sizes, name: str | None = None) -> Tensor:
+    """Cut signals into `output_size` bins, and take the mean of each."""
+    return adaptive_average(1, x, output_size, None)
+
+
+def adaptive_avg_pool2d(
+    x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Cut images into `output_size` bins, and take the mean of each."""
+    return adaptive_average(2, x, output_size, data_format)
+
+
+def adaptive_avg_pool3d(
+    x: Tensor, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
+) -> Tensor:
+    """Cut volumes into `output_size` bins, and take the mean of each."""
+    return adaptive_average(3, x, output_size, data_format)
+
+
+def adaptive_max_pool1d(
+    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
+) -> Pooled:
+    """Cut signals into `output_size` bins, and take the maximum of each."""
+    return _adaptive_max_pool(1, x, output_size, return_mask)
+
+
+def adaptive_max_pool2d(
+    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
+) -> Pooled:
+    """Cut images into `output_size` bins, and take the maximum of each."""
+    return _adaptive_max_pool(2, x, output_size, return_mask)
+
+
+def adaptive_max_pool3d(
+    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
+) -> Pooled:
+    """Cut volumes into `output_size` bins, and take the maximum of each."""
+    return _adaptive_max_pool(3, x, output_size, return_mask)

@@ -1,0 +1,59 @@
+"""The arithmetic of recurrent cells, which the cells and the multi-layer networks share.
+
+A step takes its input already projected, so that a network can project all times in one product.
+"""
+
+from __future__ import annotations
+
+from dy2st.nn.functional.activation import relu
+from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
+
+
+def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight.T + bias`: recurrent weights are stored as `[out, in]`."""
+    out = matmul(x, weight, transpose_y=True)
+    return out if bias is None else out + bias
+
+
+def tanh_step(
+    projected: Tensor, h: Tensor, weight: Tensor, bias: Tensor | None, _: None
+) -> tuple[Tensor, Tensor]:
+    """One step of a simple network with tanh."""
+    h = tanh(projected + project(h, weight, bias))
+    return h, h
+
+
+def relu_step(
+    projected: Tensor, h: Tensor, weight: Tensor, bias: Tensor | None, _: None
+) -> tuple[Tensor, Tensor]:
+    """One step of a simple network with ReLU."""
+    h = relu(projected + project(h, weight, bias))
+    return h, h
+
+
+def lstm_step(
+    projected: Tensor,
+    states: tuple[Tensor, Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    output_weight: Tensor | None,
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """One step of an LSTM."""
+    h, c = states
+    admit, forget, candidate, emit = split(projected + project(h, weight, bias), 4, -1)
+    c = sigmoid(forget) * c + sigmoid(admit) * tanh(candidate)
+    h = sigmoid(emit) * tanh(c)
+    if output_weight is not None:
+        h = matmul(h, output_weight)
+    return h, (h, c)
+
+
+def gru_step(
+    projected: Tensor, h: Tensor, weight: Tensor, bias: Tensor | None, _: None
+) -> tuple[Tensor, Tensor]:
+    """One step of a GRU."""
+    x_reset, x_update, x_candidate = split(projected, 3, -1)
+    h_reset, h_update, h_candidate = split(project(h, weight, bias), 3, -1)
+    candidate = tanh(x_candidate + sigmoid(x_reset + h_reset) * h_candidate)
+    h = candidate + sigmoid(x_update + h_update) * (h - candidate)
+    return h, h

@@ -1,0 +1,192 @@
+"""Resizing, and moving elements between channels and space."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import Sizes, check_choice, check_positive, refuse, shown, static_size
+from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
+from dy2st.nn.functional._primitives import take
+from dy2st.nn.functional.pooling import adaptive_average
+from dy2st.tensor import Tensor
+
+# The number of spatial axes that each mode is for; None is any.
+_MODES = {"nearest": None, "area": None, "linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_CUBIC = -0.75
+
+
+def _for_each_axis(name: str, value: Any, axes: int) -> list[Any]:
+    is_many = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0)
+    items = [
+        each.item() if hasattr(each, "item") else each for each in (value if is_many else [value])
+    ]
+    if len(items) not in (1, axes) or any(isinstance(n, (int, float)) and n <= 0 for n in items):
+        raise ValueError(f"{name} must be one positive number or {axes}, not {value}.")
+    return items * axes if len(items) == 1 else items
+
+
+def _taps(mode: str, source: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The positions around each `source` coordinate, and their weights."""
+    left = ops.floor(source)
+    t = source - left
+    if mode != "bicubic":
+        return [(left, 1 - t), (left + 1, t)]
+
+    def near(d: Tensor) -> Tensor:
+        return ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1
+
+    def far(d: Tensor) -> Tensor:
+        return _CUBIC * (((d - 5) * d + 8) * d - 4)
+
+    return [
+        (left - 1, far(t + 1)),
+        (left, near(t)),
+        (left + 1, near(1 - t)),
+        (left + 2, far(2 - t)),
+    ]
+
+
+def _resized(
+    x: Tensor,
+    axis: int,
+    count: int,
+    scale: float | None,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+) -> Tensor:
+    size, index = x.shape[axis], ops.arange(count)
+    if mode == "nearest" and scale is None:
+        return take(x, index * size // count, axis)
+    target = index.astype("float64")
+    ratio = size / count if scale is None else 1 / scale
+    if mode == "nearest":
+        return take(x, (target / scale).astype("int64"), axis)
+    if align_corners:
+        source = target * (size - 1) / (count - 1 + (count == 1))
+    elif align_mode == 1 and mode != "bicubic":
+        source = target * ratio
+    else:
+        source = (target + 0.5) * ratio - 0.5
+    # `take` clamps, which extends the edges.
+    first, *rest = (
+        take(x, position.astype("int64"), axis) * _on_axis(weight.astype(x.dtype), x, axis)
+        for position, weight in _taps(mode, source)
+    )
+    return sum(rest, first)
+
+
+def _on_axis(weights: Tensor, x: Tensor, axis: int) -> Tensor:
+    return weights.reshape([weights.shape[0]] + [1] * (x.ndim - 1 - axis))
+
+
+def interpolate(
+    x: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Resize the spatial axes to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "area", "linear", "bilinear", "trilinear" or "bicubic". Pixel centres are
+    matched, unless `align_corners` matches the corner pixels or `align_mode=1` the first one.
+    """
+    refuse("interpolate", antialias=antialias)
+    mode = check_choice("mode", mode.lower(), list(_MODES))
+    check_choice("align_mode", align_mode, (0, 1))
+    if align_corners and mode in ("nearest", "area"):
+        raise ValueError(f"align_corners has no meaning in the mode {mode!r}.")
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate needs either size or scale_factor.")
+    axes = _MODES[mode] or x.ndim - 2
+    first_spatial = first_spatial_axis(f"{mode} interpolation", x, axes, data_format)
+    scales: list[Any] = [None] * axes
+    if size is not None:
+        counts = _for_each_axis("size", size, axes)
+    else:
+        scales = _for_each_axis("scale_factor", scale_factor, axes)
+        counts = [
+            x.shape[axis] * int(scale)
+            if scale == int(scale)
+            else math.floor(static_size("interpolate", x, axis) * scale)
+            for axis, scale in enumerate(scales, first_spatial)
+        ]
+        if recompute_scale_factor:
+            scales = [None] * axes
+    if mode == "area":
+        return adaptive_average(axes, x, counts, data_format)
+    if mode != "nearest":
+        check_float("interpolate", x)
+    for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), first_spatial):
+        x = _resized(x, axis, count, scale, mode, align_corners, align_mode)
+    return x
+
+
+def upsample(
+    x: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The same as `interpolate`."""
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
+
+
+def _images(
+    owner: str, x: Tensor, data_format: str, space: int, channels: int
+) -> tuple[Tensor, int]:
+    """`x` with its channels last, once its sizes are seen to be multiples of those given."""
+    first_spatial = first_spatial_axis(owner, x, 2, data_format)
+    image = channels_last(x, first_spatial)
+    pairs = zip(image.shape[1:], (space, space, channels), strict=True)
+    if any(isinstance(size, int) and size % factor for size, factor in pairs):
+        raise ValueError(f"{owner}: {max(space, channels)} does not divide the shape {shown(x)}.")
+    return image, first_spatial
+
+
+def pixel_shuffle(
+    x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Turn each `upscale_factor ** 2` channels into a square of pixels."""
+    check_positive(upscale_factor=upscale_factor)
+    r = upscale_factor
+    image, first_spatial = _images("pixel_shuffle", x, data_format, 1, r * r)
+    n, h, w, c = image.shape
+    blocks = image.reshape([n, h, w, c // (r * r), r, r]).transpose([0, 1, 4, 2, 5, 3])
+    return channels_back(blocks.reshape([n, h * r, w * r, c // (r * r)]), first_spatial).clone()
+
+
+def pixel_unshuffle(
+    x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    check_positive(downscale_factor=downscale_factor)
+    r = downscale_factor
+    image, first_spatial = _images("pixel_unshuffle", x, data_format, r, 1)
+    n, h, w, c = image.shape
+    blocks = image.reshape([n, h // r, r, w // r, r, c]).transpose([0, 1, 3, 5, 2, 4])
+    return channels_back(blocks.reshape([n, h // r, w // r, c * r * r]), first_spatial).clone()
+
+
+def channel_shuffle(
+    x: Tensor, groups: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Interleave the channels of `groups` groups."""
+    check_positive(groups=groups)
+    image, first_spatial = _images("channel_shuffle", x, data_format, 1, groups)
+    n, h, w, c = image.shape
+    mixed = image.reshape([n, h, w, groups, c // groups]).transpose([0, 1, 2, 4, 3])
+    return channels_back(mixed.reshape([n, h, w, c]), first_spatial).clone()

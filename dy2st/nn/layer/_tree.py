@@ -1,0 +1,231 @@
+"""A layer as a node of a tree: its parameters, buffers and sublayers, and their state dict."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+import numpy as np
+
+from dy2st.autograd import no_grad
+from dy2st.tensor import Parameter, Tensor, to_tensor
+
+if TYPE_CHECKING:
+    from dy2st.nn.layer.base import Layer
+
+_Member = TypeVar("_Member")
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class LayerTree:
+    """The part of `Layer` that finds its members.
+
+    Members are ordinary attributes, told apart by type: a Parameter, any other Tensor (a buffer),
+    or a Layer. With no registry and no `__getattr__`, reading one costs a compiled call one guard.
+    """
+
+    _persistable: frozenset[str] = frozenset()
+
+    def _members(self) -> Mapping[str, Any]:
+        return vars(self)
+
+    def _own(self, kind: type[_Member]) -> dict[str, _Member]:
+        return {name: item for name, item in self._members().items() if isinstance(item, kind)}
+
+    # Read-only views, under the names that code written for Paddle reaches for.
+    @property
+    def _parameters(self) -> Mapping[str, Parameter]:
+        return MappingProxyType(self._own(Parameter))
+
+    @property
+    def _buffers(self) -> Mapping[str, Tensor]:
+        tensors = self._own(Tensor).items()
+        return MappingProxyType({n: t for n, t in tensors if not isinstance(t, Parameter)})
+
+    @property
+    def _sub_layers(self) -> Mapping[str, Layer]:
+        return MappingProxyType(cast("dict[str, Layer]", self._own(LayerTree)))
+
+    def _add(self, name: str, member: object, kind: type) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"A member's name must be a string, not {type(name).__name__}.")
+        if not name or "." in name:
+            raise KeyError(f"A member's name cannot be empty or hold a dot: {name!r}.")
+        if member is not None and not isinstance(member, kind):
+            wanted = "Layer" if kind is LayerTree else kind.__name__
+            raise TypeError(f"{name!r} must be a {wanted} or None, not {type(member).__name__}.")
+        current = getattr(self, name, None)
+        if current is not None and not isinstance(current, kind):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
+        setattr(self, name, member)
+
+    def add_parameter(self, name: str, parameter: _Member) -> _Member:
+        """Set the attribute `name` to a parameter, and return it."""
+        self._add(name, parameter, Parameter)
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: _Member) -> _Member:
+        """Set the attribute `name` to a layer, and return it."""
+        self._add(name, sublayer, LayerTree)
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
+        """Set the attribute `name` to a tensor, which `state_dict` saves if it is `persistable`."""
+        self._add(name, tensor, Tensor)
+        others = self._persistable - {name}
+        self._persistable = others | {name} if persistable else others
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """Yield the direct sublayers with their names, each once."""
+        seen = set()
+        for name, child in self._sub_layers.items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def children(self) -> Iterator[Layer]:
+        """Yield the direct sublayers, each once."""
+        return (child for _, child in self.named_children())
+
+    def _walk(self, prefix: str, seen: set[int], once: bool) -> Iterator[tuple[str, Layer]]:
+        """Parents first. Unless `once`, `seen` holds only ancestors, so that a cycle still ends."""
+        seen.add(id(self))
+        yield prefix, cast("Layer", self)
+        for name, child in self._sub_layers.items():
+            if id(child) not in seen:
+                yield from child._walk(_joined(prefix, name), seen, once)
+        if not once:
+            seen.remove(id(self))
+
+    def named_sublayers(
+        self,
+        prefix: str = "",
+        include_self: bool = False,
+        layers_set: set[Layer] | None = None,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Layer]]:
+        """Yield the layers below this one with dotted names, skipping those in `layers_set`."""
+        skipped = {id(layer) for layer in layers_set or ()}
+        for name, layer in self._walk(prefix, set(skipped), remove_duplicate):
+            if (include_self or layer is not self) and id(layer) not in skipped:
+                if layers_set is not None and remove_duplicate:
+                    layers_set.add(layer)
+                yield name, layer
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """Return the layers below this one, parents before their children."""
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def _named(
+        self, own: Callable[[Layer], Mapping[str, _Member]], prefix: str, deep: bool, once: bool
+    ) -> Iterator[tuple[str, _Member]]:
+        seen = set()
+        layers = self._walk(prefix, set(), once) if deep else [(prefix, cast("Layer", self))]
+        for path, layer in layers:
+            for name, member in own(layer).items():
+                if not once or id(member) not in seen:
+                    seen.add(id(member))
+                    yield _joined(path, name), member
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Yield the parameters with their dotted names; a tied one comes once."""
+        return self._named(lambda m: m._parameters, prefix, include_sublayers, remove_duplicate)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """Return the parameters, each once."""
+        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield the tensor attributes that are not parameters, with their dotted names."""
+        return self._named(lambda m: m._buffers, prefix, include_sublayers, remove_duplicate)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """Return the tensor attributes that are not parameters, each once."""
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def get_sublayer(self, target: str) -> Layer:
+        """Return the layer with the dotted name `target`."""
+        layer = cast("Layer", self)
+        for name in target.split(".") if target else ():
+            if name not in layer._sub_layers:
+                raise AttributeError(f"{type(layer).__name__} has no sublayer {name!r}.")
+            layer = layer._sub_layers[name]
+        return layer
+
+    def set_sublayer(self, target: str, layer: Layer, strict: bool = False) -> None:
+        """Put `layer` at the dotted name `target`, which must exist already if `strict`."""
+        if strict:
+            self.get_sublayer(target)
+        parent, _, name = target.rpartition(".")
+        self.get_sublayer(parent).add_sublayer(name, layer)
+
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
+        """Call `fn` on every layer below this one, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(cast("Layer", self))
+        return self
+
+    def _own_state(self) -> Mapping[str, Tensor]:
+        saved = {name: t for name, t in self._buffers.items() if name in self._persistable}
+        return {**self._parameters, **saved}
+
+    def state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Tensor]:
+        """Return the parameters and persistable buffers by dotted name; a tied one under each.
+
+        These are the layer's own tensors, or detached ones if `keep_vars` is false. There are no
+        state-dict hooks, so `use_hook` has none to turn off.
+        """
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in self._named(lambda m: m._own_state(), "", include_sublayers, False):
+            state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
+        return state
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copy values into the layer's tensors, which keep their dtypes and layouts.
+
+        Returns the names that were not loaded, and the names in `state_dict` that the layer lacks.
+        An entry that is absent or has another shape is not loaded, and a warning names it.
+        """
+        own = self.state_dict()
+        if not use_structured_name:
+            own = {tensor.name: tensor for tensor in own.values()}
+        skipped, loads = {}, []
+        for name, tensor in own.items():
+            if name not in state_dict:
+                skipped[name] = "is missing"
+                continue
+            value = state_dict[name]
+            value = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+            if list(value.shape) == list(tensor.shape):
+                loads.append((tensor, value))
+            else:
+                skipped[name] = f"has shape {list(value.shape)}, not {list(tensor.shape)}"
+        if skipped:
+            reasons = "; ".join(f"{name} {reason}" for name, reason in skipped.items())
+            warnings.warn(f"set_state_dict left these as they were: {reasons}.", stacklevel=2)
+        with no_grad():
+            for tensor, value in loads:
+                tensor.set_value(value.astype(tensor.dtype))
+        return list(skipped), [name for name in state_dict if name not in own]
+
+    set_dict = load_dict = set_state_dict

@@ -1,0 +1,186 @@
+"""Dense layers, embeddings, dropout and distances."""
+
+from __future__ import annotations
+
+from dy2st.nn import functional as F
+from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
+from dy2st.nn.initializer import Assign
+from dy2st.nn.layer.base import Layer
+from dy2st.nn.parameters import Attr, zero_row
+from dy2st.tensor import Tensor
+from dy2st.tensor.dtypes import DTypeLike
+
+
+class Linear(Layer):
+    """`x @ weight + bias`, with `weight` of shape `[in_features, out_features]`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([in_features, out_features], weight_attr)
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        rows, columns = self.weight.shape
+        return f"in_features={rows}, out_features={columns}, dtype={self.weight.dtype}"
+
+
+class Bilinear(Layer):
+    """`x1 @ weight[k] @ x2 + bias[k]`, for each output feature `k`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.bilinear(x1, x2, self.weight, self.bias)
+
+
+class Embedding(Layer):
+    """A table with a row for each id. The id `padding_idx` gives zeros, and gets no gradient."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        *,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_device(device)
+        check_positive(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        refuse(
+            "Embedding",
+            max_norm=max_norm is not None,
+            norm_type=norm_type != 2,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+        )
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} ids.")
+        self._padding_idx = padding_idx
+        self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
+        if _weight is not None:
+            Assign(_weight)(self.weight)
+        if _freeze:
+            self.weight.stop_gradient = True
+        if padding_idx is not None:
+            zero_row(self.weight, padding_idx % num_embeddings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.embedding(x, self.weight, self._padding_idx)
+
+    def extra_repr(self) -> str:
+        rows, columns = self.weight.shape
+        padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
+        return f"{rows}, {columns}{padding}"
+
+
+class Dropout(Layer):
+    """`functional.dropout` as a layer: it drops only in training mode."""
+
+    _shown = ("p", "axis", "mode")
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: Sizes | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.p = p
+        self.inplace = inplace
+        self.axis = axis
+        self.mode = mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+
+
+class Dropout2D(Layer):
+    """`functional.dropout2d` as a layer."""
+
+    _shown = ("p", "_data_format")
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__()
+        self.p = p
+        self._data_format = data_format
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, p=self.p, data_format=self._data_format, training=self.training)
+
+
+class Dropout3D(Layer):
+    """`functional.dropout3d` as a layer."""
+
+    _shown = ("p", "_data_format")
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__()
+        self.p = p
+        self._data_format = data_format
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout3d(input, p=self.p, data_format=self._data_format, training=self.training)
+
+
+class CosineSimilarity(Layer):
+    """`functional.cosine_similarity` as a layer."""
+
+    _shown = ("_axis", "_eps")
+
+    def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
+        super().__init__()
+        self._axis = axis
+        self._eps = eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, axis=self._axis, eps=self._eps)
+
+
+class PairwiseDistance(Layer):
+    """`functional.pairwise_distance` as a layer."""
+
+    _shown = ("_p", "_epsilon", "_keepdim")
+
+    def __init__(
+        self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__()
+        self._p = p
+        self._epsilon = epsilon
+        self._keepdim = keepdim
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return F.pairwise_distance(x, y, p=self._p, epsilon=self._epsilon, keepdim=self._keepdim)

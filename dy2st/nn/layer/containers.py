@@ -1,0 +1,225 @@
+"""Layers that hold layers or parameters in order, or by name."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from dy2st.nn.layer._tree import LayerTree
+from dy2st.nn.layer.base import Layer
+from dy2st.tensor import Parameter
+
+_Item = TypeVar("_Item")
+
+
+class _Container(Layer, Generic[_Item]):
+    """Items are kept apart from the attributes, so that one may be named "keys" or "0".
+
+    `_items` is the one tuple that a loop reads, so it costs a compiled call a single guard.
+    """
+
+    _kind: ClassVar[type] = LayerTree
+    _by_name: Mapping[str, _Item] = {}
+    _items: tuple[_Item, ...] = ()
+
+    def _replace(self, by_name: dict[str, _Item]) -> None:
+        for item in by_name.values():
+            if item is not None and not isinstance(item, self._kind):
+                raise TypeError(f"{type(self).__name__} cannot hold a {type(item).__name__}.")
+        self._by_name, self._items = by_name, tuple(by_name.values())
+
+    def _members(self) -> Mapping[str, Any]:
+        return {**self._by_name, **vars(self)}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._by_name:
+            return self._by_name[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, self._kind) or name in self._by_name:
+            self._replace({**self._by_name, name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in self._by_name:
+            self._replace({key: item for key, item in self._by_name.items() if key != name})
+        else:
+            super().__delattr__(name)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class _List(_Container[_Item]):
+    def _renumber(self, items: Iterable[_Item]) -> None:
+        self._replace({str(position): item for position, item in enumerate(items)})
+
+    def __iter__(self) -> Iterator[_Item]:
+        return iter(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self._sliced(index)
+        return self._by_name[index] if isinstance(index, str) else self._items[index]
+
+    def _sliced(self, index: slice) -> Any:
+        raise NotImplementedError
+
+    def _name_at(self, index: int | str) -> str:
+        return index if isinstance(index, str) else list(self._by_name)[index]
+
+    def __setitem__(self, index: int | str, item: _Item) -> None:
+        self._replace({**self._by_name, self._name_at(index): item})
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self._items)
+        del items[index]
+        self._renumber(items)
+
+    def append(self, item: _Item, /) -> Self:
+        """Add an item at the end."""
+        names = map(str, itertools.count(len(self._items)))
+        self[next(name for name in names if name not in self._by_name)] = item
+        return self
+
+    def extend(self, items: Iterable[_Item], /) -> Self:
+        """Add items at the end."""
+        for item in items:
+            self.append(item)
+        return self
+
+    def insert(self, index: int, item: _Item, /) -> Self:
+        """Add an item before position `index`; items are then named by position."""
+        self._renumber((*self._items[:index], item, *self._items[index:]))
+        return self
+
+    def pop(self, key: int | slice) -> Any:
+        """Remove the item at a position, and return it."""
+        item = self[key]
+        del self[key]
+        return item
+
+
+class Sequential(_List[Layer]):
+    """Layers, or `(name, layer)` pairs, each of which is called on the result of the last."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__()
+        if len(layers) == 1 and isinstance(layers[0], Mapping):
+            layers = tuple(layers[0].items())
+        pairs = [
+            item if isinstance(item, (tuple, list)) else (str(position), item)
+            for position, item in enumerate(layers)
+        ]
+        if any(len(pair) != 2 or not isinstance(pair[0], str) for pair in pairs):
+            raise TypeError("Sequential takes layers or (name, layer) pairs. Unpack a list with *.")
+        if len(dict(pairs)) != len(pairs):
+            raise ValueError(f"Sequential got a name twice: {[name for name, _ in pairs]}.")
+        self._replace(dict(pairs))
+
+    def _sliced(self, index: slice) -> Sequential:
+        return Sequential(*self._items[index])
+
+    def __delitem__(self, index: int | slice | str) -> None:
+        names = list(self._by_name)[index] if isinstance(index, slice) else [self._name_at(index)]
+        for name in names:
+            delattr(self, name)
+
+    def forward(self, input: Any) -> Any:
+        for layer in self._items:
+            input = layer(input)
+        return input
+
+
+class LayerList(_List[Layer]):
+    """A list of layers, whose parameters its owner sees."""
+
+    def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
+        super().__init__()
+        self._renumber(() if sublayers is None else sublayers)
+
+    def _sliced(self, index: slice) -> LayerList:
+        return LayerList(self._items[index])
+
+
+class ParameterList(_List[Parameter]):
+    """A list of parameters that its owner sees."""
+
+    _kind = Parameter
+
+    def __init__(self, parameters: Iterable[Parameter] | None = None) -> None:
+        super().__init__()
+        self._renumber(() if parameters is None else parameters)
+
+    def _sliced(self, index: slice) -> ParameterList:
+        return ParameterList(self._items[index])
+
+
+_Pairs = Mapping[str, _Item] | Iterable[tuple[str, _Item]]
+
+
+class _Dict(_Container[_Item]):
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_name
+
+    def __getitem__(self, key: str) -> _Item:
+        return self._by_name[key]
+
+    def __setitem__(self, key: str, item: _Item) -> None:
+        self.update({key: item})
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def keys(self) -> KeysView[str]:
+        """The names, in order of insertion."""
+        return self._by_name.keys()
+
+    def values(self) -> ValuesView[_Item]:
+        """The items, in order of insertion."""
+        return self._by_name.values()
+
+    def items(self) -> ItemsView[str, _Item]:
+        """The `(name, item)` pairs, in order of insertion."""
+        return self._by_name.items()
+
+    def update(self, items: _Pairs[_Item] | _Dict[_Item], /) -> None:
+        """Add or replace items, given as a dict or as pairs."""
+        added = dict(items.items() if isinstance(items, (Mapping, _Dict)) else items)
+        if not all(isinstance(key, str) for key in added):
+            raise TypeError(f"The keys of a {type(self).__name__} must be strings.")
+        self._replace({**self._by_name, **added})
+
+    def pop(self, key: str) -> _Item:
+        """Remove an item, and return it."""
+        item = self._by_name[key]
+        delattr(self, key)
+        return item
+
+    def clear(self) -> None:
+        """Remove all items."""
+        self._replace({})
+
+
+class LayerDict(_Dict[Layer]):
+    """A dict of layers, whose parameters its owner sees."""
+
+    def __init__(self, sublayers: _Pairs[Layer] | None = None) -> None:
+        super().__init__()
+        self.update({} if sublayers is None else sublayers)
+
+
+class ParameterDict(_Dict[Parameter]):
+    """A dict of parameters that its owner sees."""
+
+    _kind = Parameter
+
+    def __init__(self, parameters: _Pairs[Parameter] | None = None) -> None:
+        super().__init__()
+        self.update({} if parameters is None else parameters)

@@ -1,0 +1,193 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+
+from dy2st.nn._checks import Sizes, check_choice, check_device, check_positive, per_axis
+from dy2st.nn.functional._windows import Padding
+from dy2st.nn.functional.conv import convolve, convolve_transposed
+from dy2st.nn.initializer import Normal
+from dy2st.nn.layer.base import Layer
+from dy2st.nn.parameters import Attr
+from dy2st.tensor import Tensor
+from dy2st.tensor.dtypes import DTypeLike
+
+
+def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
+    check_positive(in_channels=in_channels, out_channels=out_channels, groups=groups)
+    if in_channels % groups or out_channels % groups:
+        raise ValueError(
+            f"{groups} groups do not divide {in_channels} input and {out_channels} output channels."
+        )
+
+
+class _Conv(Layer):
+    _axes: int
+    _shown = ("_in_channels", "_out_channels", "_kernel_size", "_stride", "_padding", "_groups")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_device(device)
+        _check_groups(in_channels, out_channels, groups)
+        check_choice("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
+        self._in_channels, self._out_channels = in_channels, out_channels
+        self._kernel_size = per_axis("kernel_size", kernel_size, self._axes)
+        self._stride = per_axis("stride", stride, self._axes)
+        self._dilation = per_axis("dilation", dilation, self._axes)
+        self._padding, self._padding_mode = padding, padding_mode
+        self._groups, self._data_format = groups, data_format
+        self.weight = self.create_parameter(
+            [out_channels, in_channels // groups, *self._kernel_size],
+            weight_attr,
+            default_initializer=Normal(
+                0.0, math.sqrt(2 / (in_channels * math.prod(self._kernel_size)))
+            ),
+        )
+        self.bias = self.create_parameter(
+            [out_channels], bias_attr if bias else False, is_bias=True
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(
+            self._axes,
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            self._dilation,
+            self._groups,
+            self._data_format,
+            self._padding_mode,
+        )
+
+
+class Conv1D(_Conv):
+    """A learned convolution of signals, "NCL" by default; see `functional.conv1d`."""
+
+    _axes = 1
+
+
+class Conv2D(_Conv):
+    """A learned convolution of images, "NCHW" by default; see `functional.conv2d`."""
+
+    _axes = 2
+
+
+class Conv3D(_Conv):
+    """A learned convolution of volumes, "NCDHW" by default; see `functional.conv3d`."""
+
+    _axes = 3
+
+
+class _ConvTranspose(Layer):
+    _axes: int
+    _shown = _Conv._shown
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__()
+        _check_groups(in_channels, out_channels, groups)
+        self._in_channels, self._out_channels = in_channels, out_channels
+        self._kernel_size = per_axis("kernel_size", kernel_size, self._axes)
+        self._stride = per_axis("stride", stride, self._axes)
+        self._dilation = per_axis("dilation", dilation, self._axes)
+        self._padding, self.output_padding = padding, output_padding
+        self._groups, self._data_format = groups, data_format
+        self.weight = self.create_parameter(
+            [in_channels, out_channels // groups, *self._kernel_size], weight_attr
+        )
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+
+    def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
+        output_padding = self.output_padding if output_size is None else 0
+        return convolve_transposed(
+            self._axes,
+            x,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            output_padding,
+            self._dilation,
+            self._groups,
+            output_size,
+            self._data_format,
+        )
+
+
+class Conv1DTranspose(_ConvTranspose):
+    """A learned transposed convolution of signals; see `functional.conv1d_transpose`."""
+
+    _axes = 1
+
+    # Paddle puts `groups` before `dilation` here, and after it for images and volumes.
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCL",
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            output_padding,
+            dilation,
+            groups,
+            weight_attr,
+            bias_attr,
+            data_format,
+        )
+
+
+class Conv2DTranspose(_ConvTranspose):
+    """A learned transposed convolution of images; see `functional.conv2d_transpose`."""
+
+    _axes = 2
+
+
+class Conv3DTranspose(_ConvTranspose):
+    """A learned transposed convolution of volumes; see `functional.conv3d_transpose`."""
+
+    _axes = 3

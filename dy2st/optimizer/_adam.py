@@ -1,0 +1,213 @@
+"""Adam and its relatives.
+
+Bias corrections are worked out on float64 scalars, which leaves one elementwise chain, and so one
+fused kernel, for each parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dy2st.nn._checks import refuse
+from dy2st.nn.clip import ClipGradBase
+from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
+from dy2st.optimizer._regularizers import L1Decay, L2Decay
+from dy2st.optimizer._scheduler import LRScheduler
+from dy2st.tensor import Tensor, maximum, sqrt, where
+
+_MOMENTS = ("step", "moment1", "moment2")
+
+
+def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -> Tensor:
+    """Advance the moments, and return `rate * mean / (sqrt(mean square) + epsilon)`."""
+    step, mean, square = state[:3]
+    beta1, beta2 = group["beta1"], group["beta2"]
+    step.set_value(step + 1)
+    correction = sqrt(1 - beta2**step)
+    size = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
+    floor = (group["epsilon"] * correction).astype(grad.dtype)
+    mean.set_value(beta1 * mean + (1 - beta1) * grad)
+    square.set_value(beta2 * square + (1 - beta2) * (grad * grad))
+    if len(state) > len(_MOMENTS):  # AMSGrad
+        state[3].set_value(maximum(state[3], square))
+        square = state[3]
+    return size * mean / (sqrt(square) + floor)
+
+
+class Adam(Optimizer):
+    """Descend along the running mean of the gradient, over the root of its running mean square."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-08,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        use_multi_tensor: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        refuse(type(self).__name__, lazy_mode=lazy_mode, use_multi_tensor=use_multi_tensor)
+        self._state_names = (*_MOMENTS, "moment2_max") if amsgrad else _MOMENTS
+        self._start(
+            learning_rate,
+            parameters,
+            multi_precision,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+
+    def _updated(
+        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        return parameter - _adam_move(grad, state, rate, group)
+
+
+class AdamW(Adam):
+    """Adam, whose `weight_decay` shrinks the parameter instead of joining the gradient.
+
+    `apply_decay_param_fun(parameter.name)` says whether a parameter decays, and
+    `lr_ratio(parameter)` scales its learning rate.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-08,
+        parameters: Parameters = None,
+        weight_decay: float = 0.01,
+        use_lowprecision_moment: bool = False,
+        lr_ratio: Callable[[Tensor], float] | None = None,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        refuse("AdamW", use_lowprecision_moment=use_lowprecision_moment)
+        super().__init__(
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            weight_decay,
+            grad_clip,
+            lazy_mode,
+            multi_precision,
+            False,
+            amsgrad,
+        )
+        for group in self._param_groups:
+            if isinstance(group["weight_decay"], L1Decay | L2Decay | None):
+                raise TypeError(f"AdamW's weight_decay is a number, not {group['weight_decay']}.")
+        self._lr_ratio = lr_ratio
+        self._apply_decay_param_fun = apply_decay_param_fun
+
+    def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
+        return grad if penalty is None else Adam._penalised(self, parameter, grad, penalty, group)
+
+    def _updated(
+        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        if self._lr_ratio is not None:
+            rate = rate * self._lr_ratio(parameter)
+        move = _adam_move(grad, state, rate, group)
+        if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
+            return parameter * (1 - rate * group["weight_decay"]).astype(grad.dtype) - move
+        return parameter - move
+
+
+class Adamax(Optimizer):
+    """Adam, with a decaying maximum of the gradient's size in place of its mean square."""
+
+    _state_names = ("step", "moment", "inf_norm")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-08,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._start(
+            learning_rate,
+            parameters,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+
+    def _updated(
+        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        (step, mean, largest), beta1 = state, group["beta1"]
+        step.set_value(step + 1)
+        mean.set_value(beta1 * mean + (1 - beta1) * grad)
+        largest.set_value(maximum(abs(grad), group["beta2"] * largest + group["epsilon"]))
+        return parameter - (rate / (1 - beta1**step)).astype(grad.dtype) * mean / largest
+
+
+class Lamb(Optimizer):
+    """AdamW, with each parameter's move rescaled to the parameter's own norm.
+
+    A parameter that does not decay is not rescaled either, unless `always_adapt`.
+    """
+
+    _state_names = _MOMENTS
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-06,
+        parameters: Parameters = None,
+        grad_clip: ClipGradBase | None = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self._start(
+            learning_rate,
+            parameters,
+            multi_precision,
+            weight_decay=None,
+            grad_clip=grad_clip,
+            lamb_weight_decay=lamb_weight_decay,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+        self._is_spared = exclude_from_weight_decay_fn
+        self.always_adapt = always_adapt
+
+    def _updated(
+        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        spared = self._is_spared is not None and self._is_spared(parameter)
+        decay = 0.0 if spared else group["lamb_weight_decay"]
+        move = _adam_move(grad, state, 1.0, group) + decay * parameter
+        if decay or self.always_adapt:
+            size, length = sqrt((parameter * parameter).sum()), sqrt((move * move).sum())
+            move = move * where((size > 0) & (length > 0), size / length, 1.0)
+        return parameter - rate.astype(grad.dtype) * move

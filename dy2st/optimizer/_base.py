@@ -1,0 +1,261 @@
+"""What all optimizers share: groups of parameters, the learning rate, clipping and state.
+
+`step` is staged like a user's code, and each Python value that it reads is checked on every
+compiled call. So it reads few, and finds the state tensors through `outside_staging` functions:
+their handles never change, because every update and every load writes in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dy2st.autograd import no_grad
+from dy2st.nn._checks import refuse
+from dy2st.nn.clip import ClipGradBase, placed
+from dy2st.optimizer._regularizers import L1Decay, L2Decay
+from dy2st.optimizer._scheduler import LRScheduler, checked_rate
+from dy2st.tensor import Parameter, Tensor, full, to_tensor, zeros
+from dy2st.tensor.custom import deferred
+from dy2st.tensor.journal_hooks import outside_staging
+from dy2st.tensor.layouts import state_layout
+
+# Parameters, or groups: dicts of "params" and the settings in which they differ.
+Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
+Decay = float | L1Decay | L2Decay | None
+Group = dict[str, Any]
+State = tuple[Tensor, ...]
+
+_STEP = "step"
+_SCHEDULE = "LR_Scheduler"
+
+
+class Optimizer:
+    """Updates parameters from their gradients. One that has no gradient, or is frozen, stays.
+
+    In a group of parameters, "learning_rate" scales the optimizer's rate, and any other setting
+    replaces the optimizer's. Each group is clipped on its own.
+    """
+
+    # The state of each parameter: "step" counts its updates, and the rest have its shape.
+    _state_names: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._start(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
+
+    def _start(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters,
+        multi_precision: bool = False,
+        **settings: Any,
+    ) -> None:
+        if parameters is None or isinstance(parameters, (Tensor, Mapping)):
+            raise TypeError("parameters must be a list, such as model.parameters().")
+        given: list[Any] = list(parameters)
+        if not given:
+            raise ValueError("The optimizer was given no parameters.")
+        groups = given if isinstance(given[0], Mapping) else [{"params": given}]
+        self._param_groups = [self._group({"learning_rate": 1.0, **settings}, g) for g in groups]
+        self._parameter_list = [p for group in self._param_groups for p in group["params"]]
+        if len(set(map(id, self._parameter_list))) != len(self._parameter_list):
+            raise ValueError("A parameter is listed twice, so it would be updated twice.")
+        # It only matters to float16 parameters, whose updates it would keep in float32.
+        halves = any(parameter.dtype == np.float16 for parameter in self._parameter_list)
+        refuse(type(self).__name__, multi_precision=multi_precision and halves)
+        self._states: dict[int, State] = {}
+        self._follow(learning_rate)
+
+    def _group(self, defaults: Group, given: Mapping[str, Any]) -> Group:
+        if unknown := set(given) - {"params", *defaults}:
+            raise ValueError(f"{type(self).__name__} has no setting {sorted(unknown)} for a group.")
+        group = {**defaults, **given}
+        members = group.get("params", ())
+        group["params"] = (members,) if isinstance(members, Tensor) else tuple(members)
+        if "params" not in given or not all(isinstance(p, Tensor) for p in group["params"]):
+            raise TypeError('parameters must be tensors, or dicts with tensors under "params".')
+        if not isinstance(group["grad_clip"], ClipGradBase | None):
+            raise TypeError("grad_clip must be one of the nn.ClipGradBy... classes, or None.")
+        for name, value in group.items():
+            if name in ("beta1", "beta2", "rho") and not 0 <= value < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
+            if isinstance(value, (int, float)) and value < 0:
+                raise ValueError(f"{name} cannot be negative, but is {value}.")
+        decay = group.get("weight_decay")
+        if not isinstance(decay, L1Decay | L2Decay | Tensor | None):
+            group["weight_decay"] = float(decay)
+        return group
+
+    def _follow(self, learning_rate: float | LRScheduler) -> None:
+        if isinstance(learning_rate, LRScheduler):
+            if type(learning_rate).__call__ is not LRScheduler.__call__:
+                raise TypeError("A schedule gives its rate by get_lr(); do not override __call__.")
+            self._learning_rate: float | LRScheduler = learning_rate
+            self._rate = learning_rate._rate
+        else:
+            self._learning_rate = checked_rate(learning_rate)
+            self._rate = full([], self._learning_rate, "float64")
+
+    def get_lr(self) -> float:
+        """Return the current learning rate."""
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        """Change the learning rate. A compiled step follows without being staged again."""
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("set_lr cannot change a learning rate that a schedule sets.")
+        self._learning_rate = checked_rate(value)
+        self._rate.fill_(self._learning_rate)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Take the learning rate from `scheduler` from now on."""
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"Give an LRScheduler, not {type(scheduler).__name__}.")
+        self._follow(scheduler)
+
+    def step(self) -> None:
+        """Update each trainable parameter that has a gradient."""
+        with no_grad():
+            position = 0
+            for group in self._param_groups:
+                self._step_group(group, position)
+                position += len(group["params"])
+
+    def _step_group(self, group: Group, first: int) -> None:
+        rate, clip, survey = _scaled(self._rate, group["learning_rate"]), group["grad_clip"], None
+        if clip is not None:
+            gradients = [(p, p.grad) for p in group["params"] if not p.stop_gradient]
+            survey = clip._survey(gradients)
+        for position, parameter in enumerate(group["params"], first):
+            if parameter.stop_gradient:
+                continue
+            is_parameter = isinstance(parameter, Parameter)
+            grad = parameter.grad
+            if grad is not None:
+                grad = placed(parameter, grad)
+                if clip is not None and (not is_parameter or parameter.need_clip):
+                    grad = clip._clipped(grad, survey)
+                own_rate, penalty = rate, None
+                if is_parameter:
+                    own_rate = _scaled(rate, parameter.optimize_attr["learning_rate"])
+                    penalty = parameter.regularizer
+                grad = self._penalised(parameter, grad, penalty, group)
+                state = self._state_at(position)
+                parameter.set_value(self._updated(parameter, grad, state, own_rate, group))
+
+    def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
+        if penalty is None:
+            penalty = group["weight_decay"]
+        if penalty is None or (isinstance(penalty, float) and penalty == 0):
+            return grad
+        if isinstance(penalty, (L1Decay, L2Decay)):
+            return grad + penalty._gradient(parameter)
+        return grad + penalty * parameter
+
+    def _updated(
+        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        """Advance `state` in place, and return the parameter's next value. `rate` is float64."""
+        raise NotImplementedError(
+            f"{type(self).__name__} defines no update. A subclass of Optimizer overrides step()."
+        )
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Zero the gradients, which takes no memory; or drop them, so that `step` skips them."""
+        for group in self._param_groups:
+            for parameter in group["params"]:
+                if not parameter.stop_gradient:
+                    parameter.clear_grad(set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: None = None,
+        parameters: None = None,
+        no_grad_set: None = None,
+    ) -> None:
+        """The same as `step`: call `loss.backward()` first."""
+        refuse(
+            "minimize",
+            startup_program=startup_program is not None,
+            parameters=parameters is not None,
+            no_grad_set=no_grad_set is not None,
+        )
+        self.step()
+
+    @outside_staging
+    def _state_at(self, position: int) -> State:
+        if position not in self._states:
+            parameter = self._parameter_list[position]
+            self._states[position] = tuple(
+                self._new_state(parameter, name) for name in self._state_names
+            )
+        return self._states[position]
+
+    def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
+        if name == _STEP:
+            return zeros([], "float64")
+        shape, dtype = parameter.shape, parameter.dtype
+        return Tensor._wrap(deferred(lambda: full(shape, start, dtype), state_layout(parameter)))
+
+    def _keys(self, position: int) -> list[str]:
+        return [f"param_{position}.{name}" for name in self._state_names]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the optimizer's own state tensors, and the position of its schedule.
+
+        Keys, such as "param_0.moment1", go by position, so they are alike in every process. Every
+        trainable parameter has its entries, even before the first step.
+        """
+        state: dict[str, Any] = {}
+        for position, parameter in enumerate(self._parameter_list):
+            if not parameter.stop_gradient or position in self._states:
+                state.update(zip(self._keys(position), self._state_at(position), strict=True))
+        if isinstance(self._learning_rate, LRScheduler):
+            state[_SCHEDULE] = self._learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy in the result of `state_dict`. If any entry does not fit, none is copied."""
+        for position in range(len(self._parameter_list)):
+            if any(key in state_dict for key in self._keys(position)):
+                self._state_at(position)  # frozen now, but trained before
+        own, loads = self.state_dict(), []
+        problems = [f"{key} is missing" for key in own if key not in state_dict]
+        problems += [
+            f"{key} is not expected" for key in state_dict if key not in own and key != _SCHEDULE
+        ]
+        for key, tensor in own.items():
+            if key != _SCHEDULE and key in state_dict:
+                value = state_dict[key]
+                value = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+                if list(value.shape) != list(tensor.shape):
+                    problems.append(
+                        f"{key} has shape {list(value.shape)}, not {list(tensor.shape)}"
+                    )
+                loads.append((tensor, value))
+        if problems:
+            raise ValueError(f"This state does not fit the optimizer: {'; '.join(problems)}.")
+        if isinstance(self._learning_rate, LRScheduler):
+            self._learning_rate.set_state_dict(state_dict[_SCHEDULE])
+        for tensor, value in loads:
+            if value is not tensor:
+                tensor.set_value(value.astype(tensor.dtype))
+
+    set_dict = set_state_dict
+
+
+def _scaled(rate: Tensor, factor: float) -> Tensor:
+    return rate if isinstance(factor, (int, float)) and factor == 1 else rate * factor

@@ -1,0 +1,311 @@
+"""Learning-rate schedules. Pass one to an optimizer as its `learning_rate`, and `step()` it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from dy2st.nn._checks import check_choice, check_positive
+from dy2st.optimizer._cyclic import (
+    CosineAnnealingWarmRestarts,
+    CyclicLR,
+    LinearWarmup,
+    OneCycleLR,
+    cosine_between,
+)
+from dy2st.optimizer._scheduler import LRScheduler, checked_rate
+from dy2st.tensor import Tensor
+
+__all__ = [
+    "CosineAnnealingDecay", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialDecay",
+    "InverseTimeDecay", "LRScheduler", "LambdaDecay", "LinearLR", "LinearWarmup", "MultiStepDecay",
+    "MultiplicativeDecay", "NaturalExpDecay", "NoamDecay", "OneCycleLR", "PiecewiseDecay",
+    "PolynomialDecay", "ReduceOnPlateau", "StepDecay",
+]  # fmt: skip
+
+
+def _increasing(name: str, epochs: Sequence[int]) -> tuple[int, ...]:
+    if list(epochs) != sorted(set(epochs)):
+        raise ValueError(f"{name} must increase, but are {list(epochs)}.")
+    return tuple(epochs)
+
+
+class StepDecay(LRScheduler):
+    """Multiply the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        step_size: int,
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        check_positive(step_size=step_size)
+        self.step_size = step_size
+        self.gamma = gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class MultiStepDecay(LRScheduler):
+    """Multiply the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.milestones = _increasing("milestones", milestones)
+        self.gamma = gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        passed = 0
+        for milestone in self.milestones:
+            if self.last_epoch >= milestone:
+                passed += 1
+        return self.base_lr * self.gamma**passed
+
+
+class PiecewiseDecay(LRScheduler):
+    """Use `values[i]` before epoch `boundaries[i]`, and the last value after them all."""
+
+    def __init__(
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if len(values) <= len(boundaries):
+            raise ValueError(
+                f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, "
+                f"not {len(values)}."
+            )
+        self.boundaries = _increasing("boundaries", boundaries)
+        self.values = tuple(float(value) for value in values)
+        super().__init__(values[0], last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        for boundary, value in zip(self.boundaries, self.values, strict=False):
+            if self.last_epoch < boundary:
+                return value
+        return self.values[-1]
+
+
+class _GammaSchedule(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        check_positive(gamma=gamma)
+        self.gamma = gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+
+class ExponentialDecay(_GammaSchedule):
+    """`learning_rate * gamma ** epoch`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class NaturalExpDecay(_GammaSchedule):
+    """`learning_rate * exp(-gamma * epoch)`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
+
+
+class InverseTimeDecay(_GammaSchedule):
+    """`learning_rate / (1 + gamma * epoch)`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+class PolynomialDecay(LRScheduler):
+    """Fall to `end_lr` over `decay_steps`; with `cycle`, over its next multiple each time."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_lr: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        check_positive(decay_steps=decay_steps, power=power)
+        self.decay_steps = decay_steps
+        self.end_lr = end_lr
+        self.power = power
+        self.cycle = cycle
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        span = self.decay_steps
+        if self.cycle:
+            span *= max(1, math.ceil(self.last_epoch / span))
+        remaining = 1 - min(self.last_epoch, span) / span
+        return self.end_lr + (self.base_lr - self.end_lr) * math.pow(remaining, self.power)
+
+
+class LinearLR(LRScheduler):
+    """Scale the rate by a factor that moves from `start_factor` to `end_factor`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        total_steps: int,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        check_positive(total_steps=total_steps, start_factor=start_factor)
+        self.total_steps = total_steps
+        self.start_factor = start_factor
+        self.end_factor = end_factor
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        progress = min(self.last_epoch, self.total_steps) / self.total_steps
+        return self.base_lr * (self.start_factor + (self.end_factor - self.start_factor) * progress)
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Follow a cosine that reaches `eta_min` at epoch `T_max`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_max: int,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        check_positive(T_max=T_max)
+        self.T_max = T_max
+        self.eta_min = float(eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return cosine_between(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
+
+
+class NoamDecay(LRScheduler):
+    """Rise linearly for `warmup_steps`, then fall as the inverse square root of the epoch."""
+
+    def __init__(
+        self,
+        d_model: int,
+        warmup_steps: int,
+        learning_rate: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        check_positive(d_model=d_model, warmup_steps=warmup_steps)
+        self.d_model = d_model
+        self.warmup_steps = warmup_steps
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        rising = self.last_epoch * math.pow(self.warmup_steps, -1.5)
+        falling = 1 / math.sqrt(max(self.last_epoch, 1))
+        return self.base_lr / math.sqrt(self.d_model) * min(rising, falling)
+
+
+class _FunctionSchedule(LRScheduler):
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if not callable(lr_lambda):
+            raise TypeError(f"lr_lambda must be a function, not {type(lr_lambda).__name__}.")
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+
+class LambdaDecay(_FunctionSchedule):
+    """`learning_rate * lr_lambda(epoch)`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class MultiplicativeDecay(_FunctionSchedule):
+    """Multiply the rate by `lr_lambda(epoch)` at every epoch."""
+
+    def get_lr(self) -> float:
+        rate = self.base_lr
+        for epoch in range(1, self.last_epoch + 1):
+            rate *= self.lr_lambda(epoch)
+        return rate
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiply the rate by `factor` when a metric has not improved for over `patience` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 0.0001,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-08,
+        verbose: bool = False,
+    ) -> None:
+        self.mode = check_choice("mode", mode.lower(), ("min", "max"))
+        self.threshold_mode = check_choice("threshold_mode", threshold_mode.lower(), ("rel", "abs"))
+        if not 0 <= factor < 1:
+            raise ValueError(f"factor must be at least 0 and below 1, not {factor}.")
+        self.factor = factor
+        self.patience = patience
+        self.threshold = threshold
+        self.cooldown = cooldown
+        self.min_lr = float(min_lr)
+        self.epsilon = epsilon
+        self.verbose = verbose
+        self.base_lr = self.last_lr = checked_rate(learning_rate)
+        self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
+        self.best: float | None = None
+
+    def state_keys(self) -> None:
+        self.keys = ["cooldown_counter", "best", "num_bad_epochs", "last_epoch", "last_lr"]
+
+    def step(self, metrics: float | Tensor, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Take note of this epoch's metric."""
+        metric = float(metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+            return
+        if self.best is None or self._improves(metric, self.best):
+            self.best, self.num_bad_epochs = metric, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            reduced = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - reduced > self.epsilon:
+                self.last_lr = reduced
+                if self.verbose:
+                    print("Epoch", self.last_epoch, "has the learning rate", reduced)
+
+    def _improves(self, metric: float, best: float) -> bool:
+        margin = best * self.threshold if self.threshold_mode == "rel" else self.threshold
+        return metric < best - margin if self.mode == "min" else metric > best + margin
