@@ -244,7 +244,7 @@ def inplace(name: str, target: Any, value: Any) -> Any:
 
 
 def new(container: Any) -> Any:
-    """A list, dict or set that a display or a comprehension has just made."""
+    """A list, dict, set or generator that a display or a comprehension has just made."""
     if (stager := active.stager) is not None:
         return stager.new(container)
     return container

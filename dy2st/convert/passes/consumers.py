@@ -69,7 +69,7 @@ class MarkConsumers(Pass):
     def visit_Set(self, node: Node) -> Node:
         return self.wrap("new", self.generic_visit(node))
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_Set
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Set
 
     def visit_Dict(self, node: Node) -> Node:
         self.generic_visit(node)
