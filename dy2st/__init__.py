@@ -1,0 +1,87 @@
+"""Eager tensors with PaddlePaddle 3's API, and a compiler from their code to static programs."""
+
+import importlib as _importlib
+import math as _math
+import typing as _typing
+
+import numpy as _np
+
+from dy2st import amp, autograd, device, linalg, tensor
+from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from dy2st.tensor import *  # noqa: F403
+from dy2st.tensor import dtypes as _dtypes
+from dy2st.tensor.files.state import load, save
+from dy2st_core.ir import StagingError
+from dy2st_core.ir import context as _context
+
+if _typing.TYPE_CHECKING:
+    from dy2st import distributed, io, jit, nn, optimizer, regularizer, static, utils
+    from dy2st.jit import to_static
+    from dy2st.nn.parameters import LazyGuard, ParamAttr, create_parameter
+
+__version__ = "0.1.0"
+
+dtype = _np.dtype
+bool = _dtypes.BOOL
+uint8 = _dtypes.UINT8
+int8 = _dtypes.INT8
+int16 = short = _dtypes.INT16
+int32 = _dtypes.INT32
+int64 = long = _dtypes.INT64
+float16 = half = _dtypes.FLOAT16
+float32 = _dtypes.FLOAT32
+float64 = double = _dtypes.FLOAT64
+# These exist so that code can compare a dtype with them. Using one raises.
+bfloat16, complex64, complex128 = "bfloat16", _np.dtype("complex64"), _np.dtype("complex128")
+
+e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
+
+# Imported on first use, so that a program pays only for the parts that it needs.
+_SUBMODULES = ("distributed", "io", "jit", "nn", "optimizer", "regularizer", "static", "utils")
+_HOMES = {
+    "LazyGuard": "nn.parameters",
+    "ParamAttr": "nn.parameters",
+    "create_parameter": "nn.parameters",
+    "to_static": "jit",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"dy2st.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dy2st' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"dy2st.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
+def in_dynamic_mode() -> _typing.Any:
+    """Return False while a compiled function is being staged, and True otherwise."""
+    return _context.builder is None
+
+
+def disable_static(place: _typing.Any = None) -> None:
+    """Stay in eager mode, which is the only one outside compiled functions."""
+    device.set_device(place or "cpu")
+
+
+def enable_static() -> _typing.NoReturn:
+    """Refuse: programs are built by `to_static` alone."""
+    raise NotImplementedError("enable_static is not supported. Use dy2st.to_static.")
+
+
+# fmt: off
+__all__ = [
+    "LazyGuard", "ParamAttr", "StagingError", "amp", "autograd", "bfloat16", "bool", "complex64",
+    "complex128", "create_parameter", "device", "disable_static", "distributed", "double", "dtype",
+    "e", "enable_grad", "enable_static", "float16", "float32", "float64", "grad", "half",
+    "in_dynamic_mode", "inf", "int8", "int16", "int32", "int64", "io", "is_grad_enabled", "jit",
+    "linalg", "load", "long", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "regularizer",
+    "save", "set_grad_enabled", "short", "static", "to_static", "uint8", "utils",
+]
+# fmt: on
+__all__ += tensor.__all__

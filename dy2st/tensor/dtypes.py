@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dy2st.tensor.journal_hooks import depend_on
+
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = DType | str | type
 
@@ -32,7 +34,7 @@ _BY_SPEC |= {float: FLOAT64, int: INT64, bool: BOOL}
 _default = FLOAT32
 
 
-class UnsupportedDType(NotImplementedError, TypeError):  # noqa: N818
+class UnsupportedDType(NotImplementedError, TypeError):
     """A real element type, such as bfloat16, that tensors cannot have."""
 
 
@@ -60,12 +62,13 @@ def _numpy_name(spec: Any) -> str:
 
 def default_float() -> DType:
     """Return the dtype that Python floats become."""
+    depend_on(globals(), "_default")
     return _default
 
 
 def get_default_dtype() -> str:
     """Return the name of the dtype that Python floats become."""
-    return _default.name
+    return default_float().name
 
 
 def set_default_dtype(d: DTypeLike) -> None:
@@ -92,12 +95,12 @@ def promote(a: DType, b: DType) -> DType:
 def promote_weak(dtype: DType, kind: str) -> DType:
     """Return the dtype in which a tensor meets a Python number of NumPy kind "b", "i" or "f"."""
     if kind == "f":
-        return dtype if dtype.kind == "f" else _default
+        return dtype if dtype.kind == "f" else default_float()
     return INT64 if dtype.kind == "b" and kind != "b" else dtype
 
 
 @dataclass(frozen=True, init=False)
-class finfo:  # noqa: N801
+class finfo:
     """The limits of a floating-point dtype, as Python numbers."""
 
     min: float
@@ -120,7 +123,7 @@ class finfo:  # noqa: N801
 
 
 @dataclass(frozen=True, init=False)
-class iinfo:  # noqa: N801
+class iinfo:
     """The limits of an integer dtype, as Python numbers."""
 
     min: int

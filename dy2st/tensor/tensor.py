@@ -2,32 +2,129 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
 
-from dy2st.tensor import gradients, sharded
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number
-from dy2st_core.ir import Array, DType, Primitive, StagingError, Value, bind
-from dy2st_core.ops.shapes import sizes_of
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st.tensor import gradients, printing, sharded
+from dy2st.tensor.device import CPU, CPUPlace, Device
+from dy2st.tensor.handle import Handle, untracked
+from dy2st.tensor.journal_hooks import staging
+from dy2st.tensor.layouts import Distributed
+from dy2st.tensor.number import NeedsPythonValueError, Number
+from dy2st_core.ir import Array, DType, Primitive, Value, bind, grad_mode
+from dy2st_core.ops.layout import move
+from dy2st_core.ops.shapes import reshape_to, sizes_of
+
+if TYPE_CHECKING:
+    from dy2st.tensor.methods import Methods
+else:
+    # The functions on tensors need this class first, so methods.py copies them onto it.
+    Methods = object
+
+_serials = itertools.count()
+_DLPACK_CPU = (1, 0)
 
 
-class Tensor(Handle):
-    """A mutable handle on an immutable value: computed, staged or sharded alike."""
+class Tensor(Distributed, Methods):
+    """An array that can collect a gradient: computed, staged or sharded alike.
+
+    It is a mutable handle on an immutable value. Make one with `to_tensor`.
+    """
+
+    __array_priority__ = 1000  # NumPy's operators defer to this class's.
+    _name: str | None = None
+    _detached = False  # A view through which writes are not recorded.
+    persistable = False
+
+    def __init__(
+        self,
+        value: Any = (),
+        place: Device = None,
+        *,
+        dtype: Any = None,
+        stop_gradient: bool = True,
+        name: str | None = None,
+    ) -> None:
+        from dy2st.tensor.creation import to_tensor
+        from dy2st.tensor.dtypes import default_float
+
+        if not isinstance(value, Value):
+            if isinstance(value, int):
+                raise TypeError("Tensor takes data, not sizes. Use dy2st.empty or dy2st.to_tensor.")
+            if dtype is None and isinstance(value, (list, tuple)):
+                dtype = default_float()
+            lazy = isinstance(value, Tensor) and not isinstance(value._peek(), Array)
+            if lazy and dtype is None and staging.session is None:
+                value = value._peek()
+            else:
+                value = to_tensor(value, dtype, place)._read()
+        super().__init__(untracked(value))
+        self.stop_gradient = stop_gradient
+        if name is not None:
+            self._name = name
 
     @property
     def shape(self) -> list[Any]:
-        """Ints; while staging, a Number for each dimension that only the run knows."""
+        """The size of each dim. While staging, one that only the run knows is a staged int."""
         value = self._peek()
-        if None not in value.shape:
-            return list(value.shape)
+        shape = value.type.shape
+        if None not in shape:
+            return list(shape)
         return [Number(size) if isinstance(size, Value) else size for size in sizes_of(value)]
 
     @property
     def dtype(self) -> DType:
-        return self._peek().dtype
+        """The type of the elements."""
+        return self._peek().type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dims."""
+        return len(self._peek().type.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def place(self) -> CPUPlace:
+        """Where the data lives."""
+        return CPU
+
+    device = place
+
+    @property
+    def is_cuda(self) -> bool:
+        """False: there is no GPU backend."""
+        return False
+
+    @property
+    def name(self) -> str:
+        """A label, which is made up on first use if none was given."""
+        if self._name is None:
+            self._name = f"generated_tensor_{next(_serials)}"
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
 
     @property
     def stop_gradient(self) -> bool:
+        """Whether backward ends here without giving this tensor a gradient."""
         return not self._peek().requires_grad
 
     @stop_gradient.setter
@@ -35,18 +132,256 @@ class Tensor(Handle):
         self._set_requires_grad(not stop)
 
     @property
+    def requires_grad(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        self.stop_gradient = not required
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        value = self._peek()
+        return not value.requires_grad or value.sink is not None
+
+    @property
     def grad(self) -> Any:
+        """The gradient that backward has gathered for this leaf, or None."""
         return gradients.read_grad(self, Tensor._wrap)
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None and (
+            not isinstance(gradient, Tensor) or gradient._type != self._type
+        ):
+            found = getattr(gradient, "_type", type(gradient).__name__)
+            raise ValueError(f"The gradient of a {self._type} tensor cannot be a {found}.")
+        gradients.write_grad(self, None if gradient is None else gradient._read())
+
+    @property
+    def data(self) -> Tensor:
+        """This tensor without its history. Assigning to it replaces the values."""
+        return self.detach()
+
+    @data.setter
+    def data(self, source: Tensor) -> None:
+        if source._type == self._type:
+            self.set_value(source)
+            return
+        required = self.requires_grad
+        self._replace(untracked(source._read()))
+        self.requires_grad = required
+
+    def detach(self) -> Tensor:
+        """Return the same values with no history. For a leaf, writes to either show in both."""
+        if not self._root._peek().op or self._root._peek().sink is not None:
+            view = Tensor._viewing(self, untracked, lambda old, new: new)
+            view._detached = True
+            return view
+        # A view would keep the whole graph alive, which is what detach is called to avoid.
+        return Tensor._wrap(untracked(self._read()))
+
+    def _assign(self, value: Value) -> None:
+        if not (self._detached and self._view):
+            super()._assign(value)
+            return
+        with grad_mode(False):
+            super()._assign(value)
+        if value.requires_grad:  # From here on it has a history, which its base does not share.
+            self._write(value)
+
+    def _overwrite(self, value: Value) -> None:
+        """Change the values in place, and keep the layout."""
+        layout = self._layout
+        if layout is not None and value.layout != layout and layout == layout.reduced():
+            value = move(value, layout)
+        self._assign(value)
+
+    def _replace(self, value: Value) -> None:
+        """Take on a value of another shape or dtype, which no view or gradient can follow."""
+        self._slot = None
+        self._write(value)
 
     def _array(self, purpose: str) -> Any:
         """The global value, for Python to look at. Not to be written to."""
         value = self._read()
         if not isinstance(value, Array):
-            raise StagingError(
+            raise NeedsPythonValueError(
                 f"{purpose} needs this tensor's values, which are not known while staging.",
                 "Use tensor ops, or do this outside the compiled function.",
             )
         return sharded.global_array(value)
+
+    def numpy(self) -> NDArray[Any]:
+        """Return a copy of the values."""
+        return np.array(self._array("numpy()"), order="C")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        shared = self._array("NumPy").view()
+        shared.flags.writeable = False  # Other tensors, and the tape, may hold the same memory.
+        return np.array(shared, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        self._array("DLPack")
+        value = self._read()
+        if value.layout is not None:
+            raise BufferError("Export a distributed tensor's numpy() or its _local_value().")
+        return self._block().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def _block(self) -> NDArray[Any]:
+        """This rank's elements, in memory that has a place for each."""
+        value = self._read()
+        if not isinstance(value, Array):
+            self._array("Its memory")
+        assert isinstance(value, Array)
+        if value.data is None:
+            raise RuntimeError("This rank is outside the tensor's mesh, and holds none of it.")
+        if not value.data.flags.writeable or min(value.data.strides, default=0) < 0:
+            value.data = value.data.copy()
+        return value.data  # type: ignore[no-any-return]
+
+    def _element(self, purpose: str) -> Value:
+        value = self._read()
+        if set(value.shape) - {1, None}:
+            raise ValueError(f"{purpose} needs a tensor of one element, not a {value.type}.")
+        return value
+
+    def _scalar(self, purpose: str) -> Any:
+        self._element(purpose)
+        return self._array(purpose).item()
+
+    def item(self, *index: int) -> Any:
+        """Return the only element, or the one at a flat or a full index, as a Python number."""
+        if index:
+            return (self[index] if len(index) > 1 else self.flatten()[index]).item()
+        value = self._element("item()")
+        if isinstance(value, Array):
+            return sharded.global_array(value).item()
+        return Number(reshape_to(untracked(value), []))
+
+    def tolist(self) -> Any:
+        """Return the values as nested lists of Python numbers."""
+        if isinstance(self._read(), Array):
+            return self._array("tolist()").tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar("A truth test"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        return float(self._scalar("float()"))
+
+    def __index__(self) -> int:
+        if self.dtype.kind == "f" or set(self._type.shape) - {1, None}:
+            raise TypeError(f"Only a tensor of one integer can be an index, not a {self._type}.")
+        return int(self._scalar("An index into a Python object"))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("A 0-d tensor has no len().")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("A 0-d tensor cannot be iterated over.")
+        return map(self.__getitem__, range(len(self)))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _text(self, show: Callable[[NDArray[Any]], str]) -> str:
+        value = self._peek() if staging.session else self._read()
+        if isinstance(value, Array):
+            return show(sharded.global_array(value))
+        if staging.session is None:
+            return f"<staged tensor {value.type}>"
+        return staging.session.placeholder(untracked(value), show)
+
+    def __repr__(self) -> str:
+        details = f"place={self.place}, stop_gradient={self.stop_gradient}"
+        if self.is_dist():
+            details += f", process_mesh={{{self.process_mesh}}}, placements={self.placements}"
+        return self._text(lambda array: printing.describe(array, details))
+
+    def __format__(self, spec: str) -> str:
+        if set(self._type.shape) - {1} or (self.ndim and not spec):
+            return super().__format__(spec)
+        return self._text(lambda array: format(array.item(), spec))
+
+    def _attributes(self) -> dict[str, Any]:
+        """What a copy keeps: the name and the user's attributes, but no link to other state."""
+        return {key: item for key, item in vars(self).items() if key[0] != "_" or key == "_name"}
+
+    def __copy__(self) -> Self:
+        from dy2st.tensor.promotion import copied
+
+        value = self._peek()
+        with grad_mode(False):
+            twin = self._wrap(copied(self)._read() if type(value) is Array else untracked(value))
+        vars(twin).update(self._attributes())
+        twin._set_requires_grad(value.requires_grad)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "array": np.array(self._array("pickle")),
+            "layout": self._layout,
+            "stop_gradient": self.stop_gradient,
+            "attributes": self._attributes(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Handle.__init__(self, sharded.from_global(state["array"], state["layout"]))
+        vars(self).update(state["attributes"])
+        self._set_requires_grad(not state["stop_gradient"])
+
+
+class Parameter(Tensor):
+    """A tensor that a layer owns and an optimizer updates."""
+
+    persistable = True
+    need_clip = True
+    regularizer: Any = None
+
+    def __init__(
+        self,
+        data: Any = (),
+        requires_grad: bool = True,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+    ) -> None:
+        super().__init__(data, stop_gradient=not (requires_grad and trainable), name=name)
+
+    @functools.cached_property
+    def optimize_attr(self) -> dict[str, float]:
+        """Holds "learning_rate", by which an optimizer multiplies its own for this parameter."""
+        return {"learning_rate": 1.0}
+
+    @property
+    def trainable(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
 
 
 def apply(primitive: Primitive, /, *operands: Handle, **attrs: Any) -> Tensor:

@@ -1,0 +1,124 @@
+"""Asking for gradients, Jacobians and Hessians."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dy2st.tensor import Tensor, gradients, stack, zeros_like
+from dy2st.tensor.arguments import as_int, product, shown
+from dy2st.tensor.history import roots_and_seeds
+from dy2st.tensor.number import Maybe, require
+from dy2st.tensor.promotion import as_tensor
+from dy2st_core.backward import origin
+from dy2st_core.ir import Value
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+) -> None:
+    """Add the gradients of `tensors`, weighted by `grad_tensors` or by ones, to each leaf's."""
+    seeds = None if grad_tensors is None else _listed(grad_tensors)
+    gradients.run_backward(*roots_and_seeds(_listed(tensors), seeds), retain_graph)
+
+
+@contextlib.contextmanager
+def without_history(values: Sequence[Value], requires_grad: bool) -> Iterator[None]:
+    """Make backward end at `values` for a while, and run none of their hooks."""
+    saved = [(value, value.op, value.sink, value.requires_grad) for value in values]
+    for value in values:
+        value.op, value.sink, value.requires_grad = None, None, requires_grad
+    try:
+        yield
+    finally:
+        for value, op, sink, required in saved:
+            value.op, value.sink, value.requires_grad = op, sink, required
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Sequence[Tensor] | None = None,
+) -> list[Any]:
+    """Return the gradient of the sum of `outputs` for each of `inputs`, and change no `.grad`.
+
+    With `create_graph` the results can be differentiated again. An input that the outputs do not
+    depend on raises, or with `allow_unused` gives None. No gradient flows through `no_grad_vars`.
+    """
+    if not only_inputs:
+        raise NotImplementedError("only_inputs=False is not supported. Call backward() instead.")
+    seeds = None if grad_outputs is None else _listed(grad_outputs)
+    roots, weights = roots_and_seeds(_listed(outputs), seeds)
+    targets = [as_tensor(x)._read() for x in _listed(inputs)]
+    blocked = [] if no_grad_vars is None else [origin(x._read()) for x in _listed(no_grad_vars)]
+    retain = create_graph if retain_graph is None else retain_graph
+    with without_history(blocked, requires_grad=False):
+        found = gradients.gradients_of(roots, weights, targets, retain, create_graph)
+    return [_result(index, entry, allow_unused) for index, entry in enumerate(found)]
+
+
+def _result(index: int, found: tuple[Value, Value | None] | None, allow_unused: bool) -> Any:
+    unused = (
+        f"The outputs do not depend on input {index}, or it has stop_gradient=True. "
+        "Pass allow_unused=True to get None for it."
+    )
+    if found is None:
+        if allow_unused:
+            return None
+        raise ValueError(unused)
+    gradient, present = Tensor._wrap(found[0]), found[1]
+    if present is not None:
+        if allow_unused:
+            return Maybe(present, gradient)
+        require(present, ValueError, unused)
+    return gradient
+
+
+def _gradient_or_zeros(y: Tensor, x: Tensor) -> Tensor:
+    (found,) = gradients.gradients_of(*roots_and_seeds([y], None), [x._read()], True, True)
+    return zeros_like(x) if found is None else Tensor._wrap(found[0])
+
+
+def _rows(x: Tensor, batch_axis: int | None) -> Tensor:
+    if batch_axis not in (None, 0):
+        raise ValueError(f"batch_axis is None or 0, not {batch_axis}.")
+    if x.ndim not in ((0, 1) if batch_axis is None else (1, 2)):
+        raise ValueError(
+            f"Expected a scalar or a vector for each sample, not the shape {shown(x)}."
+        )
+    return x.reshape([-1] if batch_axis is None else [x.shape[0], product(x.shape[1:])])
+
+
+def jacobian(ys: Any, xs: Any, batch_axis: int | None = None) -> Any:
+    """Return the [M, N] derivatives of a vector by a vector, or with `batch_axis=0`, [B, M, N].
+
+    Sequences of tensors give nested tuples, `ys` outermost. It takes M backward passes.
+    """
+    if not isinstance(ys, Tensor):
+        return tuple(jacobian(y, xs, batch_axis) for y in ys)
+    if not isinstance(xs, Tensor):
+        return tuple(jacobian(ys, x, batch_axis) for x in xs)
+    rows = _rows(ys, batch_axis)
+    slopes = [_gradient_or_zeros(rows[..., i], xs) for i in range(as_int(rows.shape[-1]))]
+    return stack([_rows(slope, batch_axis) for slope in slopes], -2)
+
+
+def hessian(ys: Tensor, xs: Any, batch_axis: int | None = None) -> Any:
+    """Return the [N, N] second derivatives of a scalar, or with `batch_axis=0`, [B, N, N]."""
+    if as_int(_rows(ys, batch_axis).shape[-1]) != 1:
+        raise ValueError(f"hessian takes one value for each sample, not the shape {shown(ys)}.")
+    if isinstance(xs, Tensor):
+        return jacobian(_gradient_or_zeros(ys, xs), xs, batch_axis)
+    return jacobian([_gradient_or_zeros(ys, x) for x in xs], xs, batch_axis)

@@ -1,0 +1,97 @@
+"""Turning the recording of gradients on and off."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, overload
+
+from dy2st.tensor.journal_hooks import converted
+from dy2st_core.ir import context, grad_mode
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Return whether ops are recorded for backward, in this thread."""
+    return context.grad_enabled
+
+
+class _Mode:
+    """A context manager, and a decorator, under which recording is on or off."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(context.grad_enabled)
+        context.grad_enabled = self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        context.grad_enabled = self._outer.pop()
+
+    def __call__(self, function: _Function) -> _Function:
+        enabled = self._enabled
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with grad_mode(enabled):
+                return converted(function)(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            return (yield from _resumed_under(enabled, converted(function)(*args, **kwargs)))
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+def _resumed_under(enabled: bool, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """The mode holds while the generator runs, and not while its caller does."""
+    resume: Callable[[Any], Any] = steps.send
+    sent: Any = None
+    while True:
+        try:
+            with grad_mode(enabled):
+                item = resume(sent)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume, sent = steps.send, (yield item)
+        except BaseException as error:
+            resume, sent = steps.throw, error
+
+
+@overload
+def no_grad() -> _Mode: ...
+@overload
+def no_grad(func: _Function) -> _Function: ...
+def no_grad(func: Any = None) -> Any:
+    """Record nothing for backward, in a `with` block or in a decorated function."""
+    return _Mode(False) if func is None else _Mode(False)(func)
+
+
+@overload
+def enable_grad() -> _Mode: ...
+@overload
+def enable_grad(func: _Function) -> _Function: ...
+def enable_grad(func: Any = None) -> Any:
+    """Record for backward again, in a `with` block or in a decorated function."""
+    return _Mode(True) if func is None else _Mode(True)(func)
+
+
+class set_grad_enabled(_Mode):
+    """Turn recording on or off at once. As a `with` block or a decorator, only for its extent."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: _Function) -> _Function:
+        if self._outer:
+            self.__exit__()
+        return super().__call__(function)

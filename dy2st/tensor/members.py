@@ -1,0 +1,132 @@
+"""The small methods of Tensor that are not functions too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Unpack
+
+import numpy as np
+
+from dy2st.tensor import creation
+from dy2st.tensor.arguments import Operand, ShapeLike, spread
+from dy2st.tensor.creation import Options
+from dy2st.tensor.device import CPUPlace, CUDAPlace, check_device
+from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.promotion import as_tensor
+from dy2st.tensor.tensor import Tensor
+
+_OPERANDS = (Tensor, int, float, Number, np.ndarray, np.number, np.bool_, Maybe, list, tuple)
+
+
+def operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Any:
+        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return method
+
+
+def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Any:
+        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return method
+
+
+def cast_to(name: str) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return as_tensor(self, name)
+
+    method.__doc__ = f"Return the tensor as {name}: itself, if it is."
+    return method
+
+
+def contains(x: Tensor, element: Operand) -> bool:
+    return bool((x == element).any())
+
+
+def dim(x: Tensor) -> int:
+    """Return the number of dims."""
+    return x.ndim
+
+
+def element_size(x: Tensor) -> int:
+    """Return the bytes in one element."""
+    return x.itemsize
+
+
+def cpu(x: Tensor) -> Tensor:
+    """Return the tensor, which is on the CPU already."""
+    return x
+
+
+def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> NoReturn:
+    """Refuse: there is no GPU backend."""
+    CUDAPlace(device_id or 0)
+
+
+def to(
+    x: Tensor,
+    *args: Any,
+    device: CPUPlace | str | None = None,
+    dtype: DTypeLike | None = None,
+    other: Tensor | None = None,
+    blocking: bool | None = None,
+    non_blocking: bool | None = None,
+    copy: bool = False,
+) -> Tensor:
+    """Return the tensor with a dtype, or another tensor's. A device must be the CPU."""
+    check_device(device)
+    for given in (*args, other):
+        if isinstance(given, Tensor):
+            dtype = given.dtype
+        elif isinstance(given, CPUPlace) or str(given).startswith(("cpu", "gpu", "cuda", "xpu")):
+            check_device(given)
+        elif given is not None and not isinstance(given, bool):
+            dtype = given
+    return as_tensor(x.clone() if copy else x, dtype)
+
+
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """Return the tensor with the dtype of `other`."""
+    return as_tensor(x, other.dtype)
+
+
+def new_full(
+    x: Tensor,
+    size: ShapeLike,
+    fill_value: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return a tensor of the same dtype, filled with one value."""
+    return creation.full(size, fill_value, dtype or x.dtype, **options)
+
+
+def new_zeros(
+    x: Tensor,
+    size: ShapeLike,
+    *more: int,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return zeros of the same dtype."""
+    return new_full(x, spread(size, more), 0, dtype=dtype, **options)
+
+
+def new_ones(
+    x: Tensor,
+    size: ShapeLike,
+    *more: int,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return ones of the same dtype."""
+    return new_full(x, spread(size, more), 1, dtype=dtype, **options)
+
+
+def apply(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return `func(x)`."""
+    return converted(func)(x)

@@ -1,0 +1,49 @@
+"""How tensors are shown."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_INDENT = " " * len("Tensor(")
+_options: dict[str, Any] = {
+    "precision": 8,
+    "threshold": 1000,
+    "edgeitems": 3,
+    "sci_mode": False,
+    "linewidth": 80,
+}
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: int | None = None,
+    edgeitems: int | None = None,
+    sci_mode: bool | None = None,
+    linewidth: int | None = None,
+) -> None:
+    """Set how tensors print. One with over `threshold` elements shows `edgeitems` at each end."""
+    given = zip(_options, (precision, threshold, edgeitems, sci_mode, linewidth), strict=True)
+    changed = {name: value for name, value in given if value is not None}
+    for name, value in changed.items():
+        if not isinstance(value, int) or value < 0:
+            raise TypeError(f"{name} must be a non-negative integer, not {value!r}.")
+    _options.update(changed)
+
+
+def describe(array: NDArray[Any], details: str) -> str:
+    scientific = f"{{:.{_options['precision']}e}}".format
+    values = np.array2string(
+        array,
+        max_line_width=_options["linewidth"],
+        precision=_options["precision"],
+        suppress_small=False,
+        separator=", ",
+        prefix=_INDENT,
+        formatter={"float_kind": scientific} if _options["sci_mode"] else None,
+        threshold=_options["threshold"],
+        edgeitems=_options["edgeitems"],
+    )
+    return f"Tensor(shape={list(array.shape)}, dtype={array.dtype}, {details},\n{_INDENT}{values})"

@@ -1,0 +1,5 @@
+"""Helpers, under the names of `paddle.utils`."""
+
+from dy2st.utils import dlpack
+
+__all__ = ["dlpack"]
