@@ -106,6 +106,7 @@ class DataLoader:
         self.prefetch_factor = prefetch_factor
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
+        self._passes = 0
 
     def __len__(self) -> int:
         if self.batch_sampler is None:
@@ -122,10 +123,9 @@ class DataLoader:
                 self.worker_init_fn(worker.id)
             return self._batches(order and order[worker.id :: worker.num_workers])
 
-        return map(
-            _with_tensors,
-            in_workers(share, self.dataset, self.num_workers, self.prefetch_factor, self.timeout),
-        )
+        self._passes += 1
+        settings = (self.num_workers, self.prefetch_factor, self.timeout, self._passes)
+        return map(_with_tensors, in_workers(share, self.dataset, *settings))
 
     def __call__(self) -> Iterator[Any]:
         """The same as `iter(loader)`."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.io._samplers import host_generator
-from dy2st.tensor import seed
+from dy2st.tensor import get_rng_state, seed, set_rng_state
 
 _POLL_SECONDS = 0.2
 
@@ -45,13 +45,17 @@ def in_workers(
     count: int,
     ahead: int,
     timeout: float,
+    epoch: int,
 ) -> Iterator[Any]:
     """Run `produce` in `count` processes, and yield what they give in turn."""
     import multiprocessing
 
     # Forked, because a fresh interpreter would run the user's script, and so start MPI, again.
     context = multiprocessing.get_context("fork")
-    first_seed = int(host_generator().integers(2**31))
+    # Drawn without moving the generator on, so that the number of workers changes no other draw.
+    state = get_rng_state()
+    first_seed = int(host_generator().integers(2**31)) + epoch * count
+    set_rng_state(state)
     workers = []
     try:
         for index in range(count):

@@ -11,15 +11,9 @@ from typing import Any
 
 from dy2st.nn._checks import check_positive, refuse
 from dy2st.tensor import Tensor, sqrt, zeros
-from dy2st.tensor.layouts import laid_out, state_layout
 
 # Parameters, each with its gradient or None.
 Gradients = Sequence[tuple[Tensor, Any]]
-
-
-def placed(parameter: Tensor, grad: Tensor) -> Tensor:
-    """The gradient where its update is computed: reduced once, under ZeRO only to its owner."""
-    return laid_out(grad, state_layout(parameter))
 
 
 class ClipGradBase:
@@ -86,7 +80,6 @@ class ClipGradByGlobalNorm(ClipGradBase):
         total = zeros([], "float64")
         for parameter, grad in gradients:
             if getattr(parameter, "need_clip", True) and grad is not None:
-                grad = placed(parameter, grad)
                 total = total + (grad * grad).sum().astype("float64")
         return self.clip_norm / sqrt(total).clip(min=self.clip_norm)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import check_choice
-from dy2st.nn.clip import placed
+from dy2st.nn.functional._primitives import placed_grad
 from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
@@ -27,11 +27,10 @@ def clip_grad_norm_(
     check_choice("norm_type", norm_type, (1, 2, math.inf))
     tensors = _listed(parameters)
     with no_grad():
+        gradients = [(tensor, placed_grad(tensor)) for tensor in tensors]
         norm = zeros([], "float64")
-        for tensor in tensors:
-            grad = tensor.grad
+        for _, grad in gradients:
             if grad is not None:
-                grad = placed(tensor, grad)
                 sizes = grad * grad if norm_type == 2 else abs(grad)
                 own = sizes.max() if norm_type == math.inf else sizes.sum()
                 own = own.astype("float64")
@@ -41,10 +40,9 @@ def clip_grad_norm_(
         if error_if_nonfinite and not isfinite(norm):
             raise RuntimeError("The gradients' norm is not finite, so they cannot be clipped.")
         factor = (max_norm / (norm + 1e-6)).clip(max=1.0)
-        for tensor in tensors:
-            grad = tensor.grad
+        for tensor, grad in gradients:
             if grad is not None:
-                tensor.grad = placed(tensor, grad) * factor.astype(grad.dtype)
+                tensor.grad = grad * factor.astype(grad.dtype)
     return norm.astype(tensors[0].dtype if tensors else "float32")
 
 
@@ -52,9 +50,9 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     """Limit the elements of the gradients to `[-clip_value, clip_value]`, in place."""
     with no_grad():
         for tensor in _listed(parameters):
-            grad = tensor.grad
+            grad = placed_grad(tensor)
             if grad is not None:
-                tensor.grad = placed(tensor, grad).clip(-clip_value, clip_value)
+                tensor.grad = grad.clip(-clip_value, clip_value)
 
 
 def parameters_to_vector(parameters: Sequence[Tensor], name: str | None = None) -> Tensor:

@@ -14,7 +14,8 @@ import numpy as np
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
-from dy2st.nn.clip import ClipGradBase, placed
+from dy2st.nn.clip import ClipGradBase
+from dy2st.nn.functional._primitives import placed_grad
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.tensor import Parameter, Tensor, full, to_tensor, zeros
@@ -67,7 +68,8 @@ class Optimizer:
         groups = given if isinstance(given[0], Mapping) else [{"params": given}]
         self._param_groups = [self._group({"learning_rate": 1.0, **settings}, g) for g in groups]
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
-        if len(set(map(id, self._parameter_list))) != len(self._parameter_list):
+        self._number_parameters()
+        if len(self._positions) != len(self._parameter_list):
             raise ValueError("A parameter is listed twice, so it would be updated twice.")
         # It only matters to float16 parameters, whose updates it would keep in float32.
         halves = any(parameter.dtype == np.float16 for parameter in self._parameter_list)
@@ -126,32 +128,24 @@ class Optimizer:
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
         with no_grad():
-            position = 0
             for group in self._param_groups:
-                self._step_group(group, position)
-                position += len(group["params"])
+                rate, clip = _scaled(self._rate, group["learning_rate"]), group["grad_clip"]
+                gradients = [(p, placed_grad(p)) for p in group["params"] if not p.stop_gradient]
+                survey = None if clip is None else clip._survey(gradients)
+                for parameter, grad in gradients:
+                    if grad is not None:
+                        if clip is not None and getattr(parameter, "need_clip", True):
+                            grad = clip._clipped(grad, survey)
+                        self._apply(parameter, grad, rate, group)
 
-    def _step_group(self, group: Group, first: int) -> None:
-        rate, clip, survey = _scaled(self._rate, group["learning_rate"]), group["grad_clip"], None
-        if clip is not None:
-            gradients = [(p, p.grad) for p in group["params"] if not p.stop_gradient]
-            survey = clip._survey(gradients)
-        for position, parameter in enumerate(group["params"], first):
-            if parameter.stop_gradient:
-                continue
-            is_parameter = isinstance(parameter, Parameter)
-            grad = parameter.grad
-            if grad is not None:
-                grad = placed(parameter, grad)
-                if clip is not None and (not is_parameter or parameter.need_clip):
-                    grad = clip._clipped(grad, survey)
-                own_rate, penalty = rate, None
-                if is_parameter:
-                    own_rate = _scaled(rate, parameter.optimize_attr["learning_rate"])
-                    penalty = parameter.regularizer
-                grad = self._penalised(parameter, grad, penalty, group)
-                state = self._state_at(position)
-                parameter.set_value(self._updated(parameter, grad, state, own_rate, group))
+    def _apply(self, parameter: Tensor, grad: Tensor, rate: Tensor, group: Group) -> None:
+        penalty = None
+        if isinstance(parameter, Parameter):
+            rate = _scaled(rate, parameter.optimize_attr["learning_rate"])
+            penalty = parameter.regularizer
+        grad = self._penalised(parameter, grad, penalty, group)
+        state = self._state_of(parameter)
+        parameter.set_value(self._updated(parameter, grad, state, rate, group))
 
     def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
         if penalty is None:
@@ -196,6 +190,18 @@ class Optimizer:
         self.step()
 
     @outside_staging
+    def _state_of(self, parameter: Tensor) -> State:
+        if id(parameter) not in self._positions:
+            raise ValueError("Parameters cannot be added to an optimizer. Make a new one.")
+        return self._state_at(self._positions[id(parameter)])
+
+    def _number_parameters(self) -> None:
+        self._positions = {id(p): position for position, p in enumerate(self._parameter_list)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._number_parameters()  # a copy's parameters are other objects
+
     def _state_at(self, position: int) -> State:
         if position not in self._states:
             parameter = self._parameter_list[position]

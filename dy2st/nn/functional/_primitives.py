@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
+from dy2st.tensor.layouts import laid_out, state_layout
+from dy2st.tensor.number import Maybe
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import check_index, gather, scatter
 
@@ -21,3 +25,14 @@ def take(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 def add_at(x: Tensor, positions: Tensor, values: Tensor, axis: int) -> Tensor:
     """The transpose of `take`: add `values` to `x` at `positions`, which may repeat."""
     return apply(scatter, x, positions, values, axis=axis, batch=0, mode="add")
+
+
+def placed_grad(parameter: Tensor) -> Any:
+    """`parameter.grad` where its update is computed: reduced once, under ZeRO only to its owner.
+
+    It moves whether present or not, so that all gradients can share a few collectives.
+    """
+    grad, layout = parameter.grad, state_layout(parameter)
+    if isinstance(grad, Maybe):
+        return Maybe(grad.present, laid_out(grad.item, layout))
+    return None if grad is None else laid_out(grad, layout)
