@@ -13,6 +13,7 @@ from dy2st.tensor import dtypes as _dtypes
 from dy2st.tensor.files.state import load, save
 from dy2st_core.ir import StagingError
 from dy2st_core.ir import context as _context
+from dy2st_core.runtime import mpi as _mpi
 
 if _typing.TYPE_CHECKING:
     from dy2st import distributed, io, jit, nn, optimizer, regularizer, static, utils
@@ -20,6 +21,10 @@ if _typing.TYPE_CHECKING:
     from dy2st.nn.parameters import LazyGuard, ParamAttr, create_parameter
 
 __version__ = "0.1.0"
+
+# Under a launcher, join the job now. A rank that failed before joining would leave the others
+# waiting in MPI's start-up, where nothing can tell them why.
+_mpi.current()
 
 dtype = _np.dtype
 bool = _dtypes.BOOL

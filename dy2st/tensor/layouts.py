@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Self, TypeVar
 
-from dy2st.tensor.handle import Handle, as_leaf
+from dy2st.tensor.handle import Cell, Handle, as_leaf
 from dy2st_core.ir import Array, Deferred, Layout, StagingError, Value, Zero, context, grad_mode
 from dy2st_core.ir.layout import DistAttr, dist_attr_of
 from dy2st_core.ir.mesh import Placement, ProcessMesh
@@ -74,25 +74,23 @@ def laid_out(tensor: _Handle, layout: Layout | None) -> _Handle:
     return _plain_class(tensor)._wrap(move(tensor._read(), layout))
 
 
-def relocated(value: Value, layout: Layout | None) -> Value:
-    """The same data in `layout`, with no history. What has not been made yet stays so."""
+def relocated(cell: Cell, layout: Layout | None) -> Value:
+    """A cell's data in `layout`, with no history. What has not been made yet stays so."""
+    value = cell._peek()
     if isinstance(value, Deferred):
         return Deferred(value.program, layout)
     if isinstance(value, Zero):
         return Zero(value.type, layout)
     with grad_mode(False):
-        return move(value, layout)
+        return move(cell._read(), layout)
 
 
 def lay_out_in_place(tensor: Handle, layout: Layout) -> None:
     """Give a parameter or a buffer another layout, and its gradient with it."""
-    old = tensor._peek()
-    value = relocated(tensor._read() if isinstance(old, Array) else old, layout)
-    tensor._write(value if old.sink is None else as_leaf(value, old.sink))
+    sink, value = tensor._peek().sink, relocated(tensor, layout)
+    tensor._write(value if sink is None else as_leaf(value, sink))
     if tensor._slot is not None:
-        gradient = tensor._slot.value
-        held = gradient._read() if isinstance(gradient._peek(), Array) else gradient._peek()
-        gradient._write(relocated(held, layout.reduced()))
+        tensor._slot.value._write(relocated(tensor._slot.value, layout.reduced()))
 
 
 def _plain_class(tensor: _Handle) -> type[_Handle]:

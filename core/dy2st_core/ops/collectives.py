@@ -6,6 +6,7 @@ merges or moves one on some ranks and not on others. The runtime supplies the tr
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ _transport: dict[str, Callable[..., Any]] = {}
 def set_transport(**functions: Callable[..., Any]) -> None:
     """Say what carries out each collective; that needs a layer above this one."""
     _transport.update(functions)
+
+
+def digest_of(schedule: str) -> int:
+    """A hash for `check_schedule`, which is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(schedule.encode(), digest_size=7).digest())
 
 
 def _collective(name: str, infer: Callable[..., Any], multiple: bool = False) -> Primitive:

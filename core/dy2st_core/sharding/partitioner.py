@@ -6,7 +6,6 @@ It needs no MPI, so any rank of any job can be planned on one machine.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 
 from dy2st_core.ir import (
@@ -60,12 +59,12 @@ def partition(program: Program, rank: int) -> Program:
 
 
 def _schedule_check(talk: Sequence[tuple[str, str]], ranks: tuple[int, ...]) -> Op:
-    digest = hashlib.blake2b(repr([exact for _, exact in talk]).encode(), digest_size=7).digest()
+    digest = collectives.digest_of(repr([exact for _, exact in talk]))
     shown = [text for text, _ in talk if text]
     what = ", then ".join(shown[:_SHOWN_STEPS])
     if len(shown) > _SHOWN_STEPS:
-        what += f", and {len(shown) - _SHOWN_STEPS} more (schedule {digest.hex()[:6]})"
-    attrs = {"ranks": ranks, "digest": int.from_bytes(digest), "what": what}
+        what += f", and {len(shown) - _SHOWN_STEPS} more (schedule {digest % 10**6})"
+    attrs = {"ranks": ranks, "digest": digest, "what": what}
     return Op(collectives.check_schedule, [], [], attrs)
 
 

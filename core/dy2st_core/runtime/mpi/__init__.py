@@ -2,13 +2,13 @@
 
 from dy2st_core.ops.collectives import COLLECTIVES, set_transport
 from dy2st_core.runtime.mpi import transport
+from dy2st_core.runtime.mpi.agreement import meet, share, together
 from dy2st_core.runtime.mpi.job import (
     busy,
     current,
     planning,
     rank,
     require_ranks,
-    threads_per_rank,
     world_size,
 )
 
@@ -17,9 +17,12 @@ set_transport(**{op.name: getattr(transport, op.name) for op in COLLECTIVES})
 __all__ = [
     "busy",
     "current",
+    "meet",
     "planning",
     "rank",
     "require_ranks",
-    "threads_per_rank",
+    "share",
+    "together",
+    "transport",
     "world_size",
 ]

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.runtime.mpi import launcher
 from dy2st_core.runtime.mpi.watch import Group, Watch, end_job
+from dy2st_core.runtime.mpi.window import MAX_RANKS, SharedWindow
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -33,7 +34,8 @@ class Job:
         self._control = self.world.Dup()
         self.watch = Watch(self._control, timeout)
         self._communicators = {tuple(range(self.size)): self.world}
-        self.neighbours, self.threads = _share_cores(self.world)
+        self._windows: dict[Group, SharedWindow] = {}
+        self._neighbours, self.threads = _share_cores(self.world)
         self._pid = os.getpid()
         self._left = False
 
@@ -44,6 +46,15 @@ class Job:
             self._communicators[group] = self.world.Create_group(self.world.group.Incl(group))
         return self._communicators[group]
 
+    def window(self, group: Group) -> SharedWindow | None:
+        """The group's shared memory, if it is small and on one host. All members must ask."""
+        if len(group) > MAX_RANKS or not self._neighbours.issuperset(group):
+            return None
+        if group not in self._windows:
+            comm = self.communicator(group, "all_reduce")
+            self._windows[group] = SharedWindow(comm, group, self.watch)
+        return self._windows[group]
+
     def leave(self) -> None:
         """Wait for the other ranks, which end the job if they still needed this one."""
         if self._left or os.getpid() != self._pid:
@@ -53,6 +64,8 @@ class Job:
             self.watch.leave()
         except KeyboardInterrupt:
             end_job(self.rank, "it was interrupted (Ctrl-C).", 130)
+        for window in self._windows.values():
+            window.close()
 
     def report(self, error: BaseException) -> None:
         """End the job for an exception that nothing caught."""
@@ -116,6 +129,8 @@ def _load(launch: launcher.Launch) -> MPI.Intracomm:
 
     if "mpi4py.MPI" not in sys.modules:
         mpi4py.rc(initialize=False, finalize=True)
+        if launch.family == "Open MPI":  # Its UCX component only complains about shared windows.
+            os.environ.setdefault("OMPI_MCA_osc", "^ucx")
     from mpi4py import MPI
 
     library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
@@ -194,11 +209,6 @@ def world_size() -> int:
     if _planned:
         return _planned[-1][1]
     return 1 if (job := current()) is None else job.size
-
-
-def threads_per_rank() -> int:
-    """The cores that this process may use, divided among the ranks that share them."""
-    return len(_usable_cores()) if (job := current()) is None else job.threads
 
 
 def busy() -> AbstractContextManager[None]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
+from dy2st_core.runtime.mpi import window
 from dy2st_core.runtime.mpi.watch import Group, different_calls
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ Transfers = Sequence[tuple[int, Region]]
 
 _MAX_BYTES = 1 << 30
 # Arrays below this size are packed into one message; larger ones are not worth copying.
-_PACK_BYTES = 1 << 18
+_PACK_BYTES = 1 << 16
 
 
 def check_schedule(ranks: Group, digest: int, what: str) -> tuple[()]:
@@ -46,21 +47,27 @@ def check_schedule(ranks: Group, digest: int, what: str) -> tuple[()]:
     return ()
 
 
-def all_reduce(*arrays: Data, ranks: Group, reduce: ReduceType) -> list[Data]:
-    """The reduction of each array over the group. The arrays have one dtype."""
-    group, kind = tuple(sorted(ranks)), reduce
-    results: dict[int, Data] = {}
+def all_reduce(
+    *arrays: Data, ranks: Group, reduce: ReduceType, out: Sequence[Data] | None = None
+) -> Sequence[Data]:
+    """The reduction of each array over the group. The arrays have one dtype.
+
+    `out` may give C-contiguous arrays for the results, and these may be the operands themselves.
+    """
+    group = tuple(sorted(ranks))
+    out = out or [np.empty(array.shape, array.dtype) for array in arrays]
     small = [index for index, array in enumerate(arrays) if array.nbytes < _PACK_BYTES]
     if len(small) > 1:
-        packed = _reduce(np.concatenate([arrays[i].reshape(-1) for i in small]), group, kind)
+        packed = np.concatenate([arrays[index].reshape(-1) for index in small])
+        _reduce_into(packed, packed, group, reduce)
         start = 0
         for index in small:
             stop = start + arrays[index].size
-            results[index], start = packed[start:stop].reshape(arrays[index].shape), stop
-    return [
-        results[index] if index in results else _reduce(array, group, kind)
-        for index, array in enumerate(arrays)
-    ]
+            out[index].reshape(-1)[...], start = packed[start:stop], stop
+    for array, result in zip(arrays, out, strict=True):
+        if len(small) <= 1 or array.nbytes >= _PACK_BYTES:
+            _reduce_into(array, result, group, reduce)
+    return out
 
 
 def reduce_scatter(
@@ -177,37 +184,47 @@ def _send_and_receive(
 
 
 def _reduce(array: Data, group: Group, kind: ReduceType) -> Data:
+    result = np.empty(array.shape, array.dtype)
+    _reduce_into(array, result, group, kind)
+    return result
+
+
+def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> None:
     """One array's reduction, for any dtype."""
-    dtype = array.dtype
-    if kind == ReduceType.kRedAvg:
-        wide = array if _is_native(dtype) else array.astype(np.float32)
-        total = _reduce(wide, group, ReduceType.kRedSum)
-        return np.asarray(total // len(group) if dtype.kind in "iu" else total / len(group), dtype)
-    if dtype.kind == "b" or kind in (ReduceType.kRedAny, ReduceType.kRedAll):
-        either = kind in (ReduceType.kRedSum, ReduceType.kRedMax, ReduceType.kRedAny)
-        flags = array.astype(bool).astype(np.int8)
-        return _reduce_native(flags, group, "MAX" if either else "MIN").astype(dtype)
-    if not _is_native(dtype):
-        return _reduce(array.astype(np.float32), group, kind).astype(dtype)
-    name = kind.name.removeprefix("kRed").upper()
-    if dtype.kind == "f" and name in ("MAX", "MIN"):
+    dtype, name = array.dtype, kind.name.removeprefix("kRed").upper()
+    if dtype.kind == "b" or name in ("ANY", "ALL"):
+        flags = np.array(array != 0, np.int8, order="C")
+        _reduce_native(flags, flags, group, "MAX" if name in ("SUM", "MAX", "ANY") else "MIN")
+        result[...] = flags
+    elif not _is_native(dtype):
+        result[...] = _reduce(array.astype(np.float32), group, kind)
+    elif name == "AVG":
+        _reduce_native(array, result, group, "SUM")
+        result[...] = result // len(group) if dtype.kind in "iu" else result / len(group)
+    elif dtype.kind == "f" and name in ("MAX", "MIN"):
         # MPI may drop a NaN, and not alike on all ranks, so its presence is reduced beside it.
-        flags = np.isnan(array).astype(dtype) * (1 if name == "MAX" else -1)
-        both = _reduce_native(np.stack([array, flags]), group, name)
-        return np.where(both[1] != 0, dtype.type(np.nan), both[0])
-    return _reduce_native(array, group, name)
+        both = np.empty((2, *array.shape), dtype)
+        both[0], both[1] = array, np.isnan(array) * (1 if name == "MAX" else -1)
+        _reduce_native(both, both, group, name)
+        result[...] = np.where(both[1] != 0, np.nan, both[0])
+    else:
+        _reduce_native(array, result, group, name)
 
 
-def _reduce_native(array: Data, group: Group, operation: str) -> Data:
+def _reduce_native(array: Data, result: Data, group: Group, operation: str) -> None:
     from mpi4py import MPI
 
-    comm = _job().communicator(group, "all_reduce")
-    terms, result = np.asarray(array, order="C"), np.empty(array.shape, array.dtype)
-    datatype, op = _datatype(array.dtype), getattr(MPI, operation)
-    for term, total in zip(_pieces(terms.reshape(-1)), _pieces(result.reshape(-1)), strict=True):
-        request = comm.Iallreduce([term, datatype], [total, datatype], op)
+    job, totals = _job(), result.reshape(-1)
+    if operation == "SUM" and array.nbytes >= window.MIN_BYTES and (shared := job.window(group)):
+        shared.add(np.asarray(array, order="C").reshape(-1), totals)
+        return
+    # Always in place, since the ranks must agree on that and only some may have been given so.
+    if result is not array:
+        result[...] = array
+    comm, datatype = job.communicator(group, "all_reduce"), _datatype(array.dtype)
+    for piece in _pieces(totals):
+        request = comm.Iallreduce(MPI.IN_PLACE, [piece, datatype], getattr(MPI, operation))
         _wait(request, group, "all_reduce", barrier=True)
-    return result
 
 
 def _wait(request: MPI.Request, group: Group, what: str, barrier: bool = False) -> None:

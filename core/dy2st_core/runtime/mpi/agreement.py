@@ -1,0 +1,45 @@
+"""Steps that all ranks of the job take together, outside any Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from dy2st_core.ops.collectives import digest_of
+from dy2st_core.runtime.mpi import job as jobs
+from dy2st_core.runtime.mpi.transport import check_schedule
+
+_Value = TypeVar("_Value")
+
+
+def meet(what: str, details: str = "") -> None:
+    """A barrier of all ranks, which ends the job unless they all give the same arguments."""
+    if jobs.world_size() > 1:
+        digest = digest_of(what + details)
+        shown = f"{what} (arguments {digest % 10**6})" if details else what
+        check_schedule(tuple(range(jobs.world_size())), digest, shown)
+
+
+def share(what: str, value: _Value) -> list[_Value]:
+    """Every rank's Python value."""
+    meet(what)  # After it nobody is missing, so the blocking call is safe.
+    job = jobs.current()
+    return [value] if job is None else job.world.allgather(value)
+
+
+def together(what: str, work: Callable[[], _Value]) -> list[_Value]:
+    """Every rank's result of `work`, which may be slow. If it fails on one, it raises on all."""
+    results, failure = [], None
+    try:
+        with jobs.busy():
+            results.append(work())
+    except Exception as error:
+        failure = error
+    kind = next((k for k in (FileNotFoundError, OSError) if isinstance(failure, k)), ValueError)
+    reports = share(what, (results, kind, str(failure)))
+    if failure is not None:
+        raise failure
+    for rank, (results, kind, message) in enumerate(reports):
+        if not results:
+            raise kind(f"On rank {rank}: {message}")
+    return [results[0] for results, _, _ in reports]

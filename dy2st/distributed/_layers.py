@@ -1,0 +1,156 @@
+"""Laying out a whole layer, and an optimizer's state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dy2st.nn import Layer
+from dy2st.optimizer import Optimizer
+from dy2st.tensor import Tensor
+from dy2st.tensor.layouts import lay_out_in_place
+from dy2st_core.ir import Layout
+from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
+from dy2st_core.ops.layout import move
+from dy2st_core.runtime import mpi
+
+_Layer = TypeVar("_Layer", bound=Layer)
+_Optimizer = TypeVar("_Optimizer", bound=Optimizer)
+
+
+def shard_layer(
+    layer: _Layer,
+    process_mesh: ProcessMesh,
+    shard_fn: Callable[[str, Layer, ProcessMesh], None] | None = None,
+    input_fn: Callable[[Any, ProcessMesh], Any] | None = None,
+    output_fn: Callable[[Any, ProcessMesh], Any] | None = None,
+) -> _Layer:
+    """Lay out `layer` in place, and return it.
+
+    `shard_fn(name, sublayer, mesh)` is called on the layer and each sublayer. The parameters and
+    buffers that it leaves plain are replicated. `input_fn(inputs, mesh)` and
+    `output_fn(outputs, mesh)` become forward hooks.
+    """
+    if not isinstance(process_mesh, ProcessMesh):
+        raise ValueError(f"`process_mesh` must be a ProcessMesh, not {process_mesh!r}.")
+    mpi.require_ranks(process_mesh)
+    if shard_fn is not None:
+        before = dict(layer.named_parameters(remove_duplicate=False))
+        for name, sublayer in list(layer.named_sublayers(include_self=True)):
+            shard_fn(name, sublayer, process_mesh)
+        _tie_again(layer, before)
+    for tensor in (*layer.parameters(), *layer.buffers()):
+        if not tensor.is_dist():
+            lay_out_in_place(tensor, Layout.replicated(process_mesh))
+    # The hooks are partials, so that a compiled call converts the user's functions inside them.
+    if input_fn is not None:
+        layer.register_forward_pre_hook(functools.partial(_before, input_fn, process_mesh))
+    if output_fn is not None:
+        layer.register_forward_post_hook(functools.partial(_after, output_fn, process_mesh))
+    return layer
+
+
+def _before(input_fn: Callable[..., Any], mesh: ProcessMesh, layer: Layer, inputs: Any) -> Any:
+    changed = input_fn(inputs, mesh)
+    return tuple(changed) if isinstance(changed, list) else changed
+
+
+def _after(
+    output_fn: Callable[..., Any], mesh: ProcessMesh, layer: Layer, inputs: Any, outputs: Any
+) -> Any:
+    return output_fn(outputs, mesh)
+
+
+def _tie_again(layer: Layer, before: dict[str, Any]) -> None:
+    """Names that shared a parameter go on sharing one, since a layout must not change results."""
+    after = dict(layer.named_parameters(remove_duplicate=False))
+    names_of: dict[int, list[str]] = {}
+    for name, parameter in before.items():
+        if name in after:
+            names_of.setdefault(id(parameter), []).append(name)
+    for names in names_of.values():
+        shared = next((after[name] for name in names if after[name].is_dist()), None)
+        for name in names if shared is not None and len(names) > 1 else ():
+            if after[name].is_dist() and after[name]._layout != shared._layout:
+                raise ValueError(
+                    f"{names} are one tied parameter, but shard_fn gave it two layouts."
+                )
+            owner, _, attribute = name.rpartition(".")
+            layer.get_sublayer(owner).add_parameter(attribute, shared)
+
+
+class _ShardingStage:
+    _stage: int
+
+    def __init__(self, sharding_mesh_dim: int | str, mesh: ProcessMesh | None = None) -> None:
+        if not isinstance(sharding_mesh_dim, (int, str)):
+            raise TypeError("`sharding_mesh_dim` is the name or the index of a mesh dim.")
+        if mesh is not None:
+            mpi.require_ranks(mesh)
+            mesh._dim_index(sharding_mesh_dim)
+        self._dim, self._mesh = sharding_mesh_dim, mesh
+
+    def _apply(self, parameter: Tensor) -> None:
+        layout = parameter._layout
+        if layout is None:
+            if self._mesh is None:
+                raise ValueError("A parameter is plain, so the sharding stage needs a `mesh`.")
+            lay_out_in_place(parameter, layout := Layout.replicated(self._mesh))
+        dim = self._dim
+        if self._mesh is not None and self._mesh == layout.mesh:
+            dim = self._mesh._dim_index(dim)
+        elif self._mesh is not None and isinstance(dim, int):
+            dim = self._mesh.dim_names[dim]  # The parameter is on a part of the mesh.
+        mesh_dim = layout.mesh._dim_index(dim)
+        axes = range(len(parameter._type.shape))
+        free = [axis for axis in axes if not any(p.is_shard(axis) for p in layout.placements)]
+        if not free or not layout.placements[mesh_dim].is_replicated():
+            return
+        if self._stage == 3:
+            lay_out_in_place(parameter, layout.with_placement(mesh_dim, StoredShard(free[0])))
+            return
+        parameter._split_state = split = layout.with_placement(mesh_dim, Shard(free[0]))
+        if self._stage == 2:
+            parameter._grad_slot().hooks.append(functools.partial(move, layout=split))
+
+
+class ShardingStage1(_ShardingStage):
+    """ZeRO stage 1: split the optimizer's state along a mesh dim, given by name or index."""
+
+    _stage = 1
+
+
+class ShardingStage2(_ShardingStage):
+    """ZeRO stage 2: split the optimizer's state, and each gradient as soon as it is complete."""
+
+    _stage = 2
+
+
+class ShardingStage3(_ShardingStage):
+    """ZeRO stage 3: split the parameters too. Each is gathered for a use, and then freed."""
+
+    _stage = 3
+
+
+def shard_optimizer(
+    optimizer: _Optimizer,
+    shard_fn: ShardingStage1 | ShardingStage2 | ShardingStage3 | None = None,
+    gradient_accumulation_steps: int = 1,
+) -> _Optimizer:
+    """Return `optimizer`, with its state laid out like its parameters, or split by a ZeRO stage.
+
+    Gradients that accumulate stay unreduced until `step()` however many backward passes come
+    before it, so `gradient_accumulation_steps` has nothing to switch on.
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"shard_optimizer takes an Optimizer, not {type(optimizer).__name__}.")
+    if not isinstance(gradient_accumulation_steps, int) or gradient_accumulation_steps < 1:
+        raise ValueError("`gradient_accumulation_steps` must be a positive integer.")
+    if shard_fn is None:
+        return optimizer
+    if not isinstance(shard_fn, _ShardingStage):
+        raise TypeError(f"`shard_fn` must be a ShardingStage1, 2 or 3, not {shard_fn!r}.")
+    for parameter in optimizer._parameter_list:
+        shard_fn._apply(parameter)
+    return optimizer

@@ -1,0 +1,113 @@
+"""The shard files of a checkpoint: each holds the blocks that one rank wrote."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st.distributed._manifest import Entry, Manifest, Piece, ShardFile
+from dy2st.tensor.files.archive import write_archive
+from dy2st_core.ir.layout import Region
+from dy2st_core.sharding.plan import overlap, relative
+
+# Blocks are stored in pieces of about this size, so that a reader can check just what it needs.
+_PIECE_BYTES = 4 << 20
+
+
+def write_shard(
+    folder: Path, file: str, blocks: Mapping[str, tuple[Region, NDArray[Any]]]
+) -> tuple[ShardFile, dict[str, list[Piece]]]:
+    """Write one rank's blocks. Returns what the manifest must say of them."""
+    arrays: dict[str, NDArray[Any]] = {}
+    pieces: dict[str, list[Piece]] = {}
+    for key, (region, block) in blocks.items():
+        for part, rows in _in_pieces(region, np.asarray(block, order="C")):
+            name = f"{key}@{len(pieces.setdefault(key, []))}"
+            arrays[name] = rows
+            pieces[key].append(Piece(file, name, part, _checksum(rows)))
+    write_archive(folder / file, arrays, None)
+    with open(folder / file, "rb") as stream:
+        length = stream.read(8)
+        header = length + stream.read(int.from_bytes(length, "little"))
+    return ShardFile((folder / file).stat().st_size, len(header), zlib.crc32(header)), pieces
+
+
+def _in_pieces(region: Region, block: NDArray[Any]) -> Iterator[tuple[Region, NDArray[Any]]]:
+    if block.nbytes <= _PIECE_BYTES:
+        yield region, block
+        return
+    step = max(1, _PIECE_BYTES * len(block) // block.nbytes)
+    for start in range(0, len(block), step):
+        rows, first = block[start : start + step], region[0][0] + start
+        yield ((first, first + len(rows)), *region[1:]), rows
+
+
+class ShardReader:
+    """Reads regions of a checkpoint's tensors, and checks every byte that it reads."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._folder, self._files = folder, manifest.files
+        self._opened: dict[str, Any] = {}
+        for name, file in manifest.files.items():
+            if not (folder / name).is_file():
+                raise FileNotFoundError(f"Cannot load {folder / name}: this shard is missing.")
+            if (size := (folder / name).stat().st_size) != file.size:
+                cause = "truncated" if size < file.size else "altered"
+                raise self._damaged(name, f"it was {cause}: it has {size} bytes, not {file.size}")
+
+    def read(self, key: str, entry: Entry, region: Region) -> NDArray[Any]:
+        """One region of a tensor."""
+        block = np.empty([stop - start for start, stop in region], entry.dtype)
+        filled = np.zeros(block.shape, bool)
+        for piece in entry.pieces:
+            if (common := overlap(piece.region, region)) is not None:
+                source = self._piece(key, entry, piece)[_index(relative(common, piece.region))]
+                block[_index(relative(common, region))] = source
+                filled[_index(relative(common, region))] = True
+        if not filled.all():
+            raise self._damaged("manifest.json", f"it lists no data for a part of {key!r}")
+        return block
+
+    def _piece(self, key: str, entry: Entry, piece: Piece) -> NDArray[Any]:
+        import safetensors
+
+        try:
+            array: NDArray[Any] = self._open(piece.file).get_tensor(piece.name)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise self._damaged(piece.file, f"it is damaged ({error})") from None
+        shape = tuple(stop - start for start, stop in piece.region)
+        if (array.dtype.name, array.shape, _checksum(array)) != (
+            entry.dtype,
+            shape,
+            piece.checksum,
+        ):
+            raise self._damaged(piece.file, f"{key!r} was altered: its checksum does not match")
+        return array
+
+    def _open(self, name: str) -> Any:
+        import safetensors
+
+        if name not in self._opened:
+            with open(self._folder / name, "rb") as stream:
+                header = stream.read(self._files[name].header_size)
+            if zlib.crc32(header) != self._files[name].header_checksum:
+                raise self._damaged(name, "its header was altered: the checksum does not match")
+            self._opened[name] = safetensors.safe_open(self._folder / name, "numpy")
+        return self._opened[name]
+
+    def _damaged(self, name: str, cause: str) -> ValueError:
+        return ValueError(f"Cannot load {self._folder / name}: {cause}.")
+
+
+def _checksum(array: NDArray[Any]) -> int:
+    return zlib.crc32(array.reshape(math.prod(array.shape)).view(np.uint8).data)
+
+
+def _index(region: Region) -> tuple[Any, ...]:
+    return (*(slice(start, stop) for start, stop in region), ...)

@@ -1,0 +1,25 @@
+"""A layout never changes a value or a gradient."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+def test_every_sharding_rule_gives_the_unsharded_result(launch):
+    assert "checked" in launch(3, HERE / "job_rules.py").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "share"), [("interpreter", 1), ("native", 0.05)])
+def test_random_programs_give_one_processs_answer(launch, backend, share):
+    """Set DY2ST_TEST_PROGRAMS for another number of them, and DY2ST_TEST_SEED for other ones."""
+    count = max(1, int(share * int(os.environ.get("DY2ST_TEST_PROGRAMS", "100"))))
+    seed = os.environ.get("DY2ST_TEST_SEED", "0")
+    script, env = HERE / "job_random_programs.py", {"DY2ST_BACKEND": backend}
+
+    job = launch(4, script, count, seed, seconds=120 + 10 * count, env=env)
+
+    assert job.stdout.endswith(f"{count} programs agree\n")

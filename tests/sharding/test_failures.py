@@ -1,0 +1,96 @@
+"""A job that goes wrong ends soon, with a non-zero exit and the rank and the cause."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+JOB = Path(__file__).with_name("job_failures.py")
+# Far below the default DY2ST_TIMEOUT and the jobs' own sleeps, with room for a loaded machine.
+SECONDS = 30
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "words"),
+    [
+        ("raises", 2, ["rank 1", "KeyError", "a bad batch"]),
+        ("exits_with_0", 2, ["rank 1 exited early"]),
+        ("is_killed", 2, []),
+        ("reads_alone", 2, ["different collectives", "rank 0 is in all_gather", "x.numpy()"]),
+        ("shapes_differ", 2, ["rank 0 is in all_reduce (SUM) of float32[2]", "float32[3]"]),
+        ("names_a_missing_rank", 2, ["names rank 2", "only 2 ranks"]),
+        pytest.param("exits_with_3", 2, ["rank 1 exited early"], marks=slow),
+        pytest.param("finalizes_by_hand", 2, ["rank 1 exited early"], marks=slow),
+        pytest.param("reads_alone_at_the_end", 2, ["rank 1 exited", "numpy()"], marks=slow),
+        pytest.param("saves_alone", 2, ["rank 0 is in", "dy2st.save"], marks=slow),
+        pytest.param("reads_alone_on_a_smaller_mesh", 3, ["rank 1 is in barrier"], marks=slow),
+        pytest.param("wait_in_a_ring", 3, ["different collectives", "rank 2"], marks=slow),
+        pytest.param("dtypes_differ", 2, ["float32[4, 2]", "int32[4, 2]"], marks=slow),
+        pytest.param("programs_differ", 2, ["P(sum)", "P(max)"], marks=slow),
+        pytest.param("fails_in_a_compiled_call", 2, ["rank 1", "index 9"], marks=slow),
+    ],
+)
+def test_failure_ends_the_job_and_is_explained(launch, tmp_path, name, ranks, words):
+    file = tmp_path / "saved"
+    job = launch(ranks, JOB, name, file, seconds=SECONDS, check=False)
+
+    assert job.returncode != 0
+    assert [word for word in words if word not in job.stderr] == [], job.stderr
+    assert not file.exists()
+
+
+def test_stalled_rank_ends_the_job_after_the_timeout(launch):
+    job = launch(2, JOB, "stalls", seconds=SECONDS, check=False, env={"DY2ST_TIMEOUT": "1"})
+
+    assert job.returncode != 0
+    assert "rank 1 stalled" in job.stderr
+    assert "DY2ST_TIMEOUT" in job.stderr
+
+
+@slow
+@pytest.mark.parametrize("name", ["is_busy", "finishes_alone"])
+def test_rank_that_is_only_slow_does_not_end_the_job(launch, name):
+    job = launch(2, JOB, name, seconds=SECONDS, check=False, env={"DY2ST_TIMEOUT": "1"})
+
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"},
+        {"PMI_SIZE": "2", "PMI_RANK": "1"},
+    ],
+)
+def test_launcher_that_the_library_does_not_know_is_named(launch, variables):
+    job = launch(None, JOB, "finishes_alone", seconds=SECONDS, check=False, env=variables)
+
+    assert job.returncode != 0
+    assert "rank 1 cannot start" in job.stderr
+    assert "another MPI" in job.stderr
+
+
+def test_ctrl_c_ends_the_job():
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    with subprocess.Popen(
+        [launcher, "-n", "2", sys.executable, JOB, "is_interrupted"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"MPIEXEC_TIMEOUT": "50"},
+    ) as job:
+        try:
+            assert job.stdout.readline() == "waiting\n"
+            job.send_signal(signal.SIGINT)
+            _, stderr = job.communicate(timeout=SECONDS)
+        finally:
+            job.terminate()
+
+    assert job.returncode != 0
+    assert "Ctrl-C" in stderr
