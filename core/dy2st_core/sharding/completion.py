@@ -172,7 +172,9 @@ class _Walk:
         if op.primitive is moves.align_gradient:
             return [self._align(op)]
         if op.primitive is moves.from_local:
-            return self._copy(op, [self._move(op.inputs[0], None)], [op.attrs["layout"]])
+            (joined,) = self._copy(op, [self._move(op.inputs[0], None)], [op.attrs["layout"]])
+            self.pinned[op.outputs[0]] = joined
+            return [joined]
         if op.primitive is moves.to_local:
             return self._copy(op, [self._move(op.inputs[0], op.attrs["layout"])], [None])
         if not any(value.layout for value in inputs):
