@@ -122,7 +122,9 @@ def cross_entropy(
     losses = _weighted(
         -chosen if log_total is None else log_total - chosen, weights, counted, reduction
     )
-    return losses.squeeze(axis) if reduction == "none" and label.ndim < input.ndim else losses
+    # Smoothed labels are soft ones, whose losses keep the class axis.
+    drops_axis = reduction == "none" and label.ndim < input.ndim and not label_smoothing
+    return losses.squeeze(axis) if drops_axis else losses
 
 
 def _soft_cross_entropy(

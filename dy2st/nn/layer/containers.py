@@ -30,7 +30,7 @@ class _Container(Layer, Generic[_Item]):
         self._by_name, self._items = by_name, tuple(by_name.values())
 
     def _members(self) -> Mapping[str, Any]:
-        return {**self._by_name, **vars(self)}
+        return {**vars(self), **self._by_name}
 
     def __getattr__(self, name: str) -> Any:
         if name in self._by_name:
@@ -38,7 +38,7 @@ class _Container(Layer, Generic[_Item]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, self._kind) or name in self._by_name:
+        if isinstance(value, self._kind) or (name in self._by_name and not hasattr(Layer, name)):
             self._replace({**self._by_name, name: value})
         else:
             super().__setattr__(name, value)

@@ -1,0 +1,190 @@
+"""Layer, the containers, initializers and LazyGuard."""
+
+import copy
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from paddle_answers import rand
+
+import dy2st
+from dy2st import nn
+
+
+def weights(layer):
+    return {name: tensor.numpy().tolist() for name, tensor in layer.state_dict().items()}
+
+
+def assorted():
+    truncated = nn.initializer.TruncatedNormal(std=0.5)
+    layers = [nn.Embedding(5, 3, padding_idx=1), nn.Linear(3, 2, truncated), nn.Conv2D(1, 2, 2)]
+    return nn.LayerList([*layers, nn.BatchNorm1D(2), nn.LSTM(2, 2), nn.Linear(1, 1).double()])
+
+
+def test_lazy_parameters_get_the_values_that_they_would_have_had():
+    dy2st.seed(3)
+    expected, drawn_after = weights(assorted()), dy2st.rand([2]).tolist()
+    dy2st.seed(3)
+    with dy2st.LazyGuard():
+        lazy = assorted()
+
+    assert dy2st.rand([2]).tolist() == drawn_after
+    assert weights(lazy) == expected
+
+
+def test_lazy_parameters_and_their_optimizer_state_take_no_memory():
+    tracemalloc.start()
+    with dy2st.LazyGuard():
+        model = nn.Sequential(nn.Embedding(4000, 4000, padding_idx=0), nn.Linear(4000, 4000))
+    state = dy2st.optimizer.AdamW(parameters=model.double().parameters()).state_dict()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert state["param_0.moment1"].shape == [4000, 4000]
+    assert peak < 4000 * 4000 // 4
+
+
+def test_set_state_dict_names_what_is_missing_extra_or_misshapen():
+    model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+    before = weights(model)
+    given = {"0.weight": np.ones((3, 2)), "0.bias": np.ones(3), "1.bias": [2.0], "stray": [0.0]}
+
+    with pytest.warns(match=r"0.weight has shape \[3, 2\], not \[2, 3\]; 1.weight is missing"):
+        report = model.set_state_dict(given)
+
+    assert report == (["0.weight", "1.weight"], ["stray"])
+    assert weights(model) == before | {"0.bias": [1, 1, 1], "1.bias": [2]}
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_a_copy_has_equal_weights_of_its_own(clone):
+    model = assorted().append(nn.TransformerEncoderLayer(2, 1, 2))
+    twin, before = clone(model), weights(model)
+    assert weights(twin) == before
+
+    twin[1](dy2st.ones([3])).sum().backward()
+    dy2st.optimizer.SGD(1.0, twin.parameters()).step()
+
+    assert weights(model) == before != weights(twin)
+
+
+def test_repr_shows_the_tree():
+    model = nn.Sequential(("fc", nn.Linear(2, 3)), ("rest", nn.Sequential(nn.Softmax(1))))
+
+    assert repr(model).splitlines() == [
+        "Sequential(",
+        "  (fc): Linear(in_features=2, out_features=3, dtype=float32)",
+        "  (rest): Sequential(",
+        "    (0): Softmax(axis=1)",
+        "  )",
+        ")",
+    ]
+
+
+def test_every_way_to_edit_a_sequential_changes_what_it_runs():
+    model, x = nn.Sequential(nn.Tanh(), nn.Tanh()), dy2st.to_tensor([-1.0, 9.0])
+    setattr(model, "0", nn.Identity())
+    model[-1] = nn.ReLU()
+    assert model(x).tolist() == [0, 9]
+
+    model.add_sublayer("cap", nn.ReLU6())
+    assert model(x).tolist() == [0, 6]
+
+    del model[1:]
+    model.insert(0, nn.Hardtanh())
+    assert model(x).tolist() == [-1, 1]
+
+
+def test_dict_keys_may_be_the_names_of_methods():
+    heads = nn.LayerDict({"keys": nn.Linear(1, 1), "training": nn.Linear(1, 1)})
+    heads.eval().pop("keys")
+
+    assert list(heads.keys()) == ["training"]
+    assert list(heads.state_dict()) == ["training.weight", "training.bias"]
+
+
+def test_a_reference_to_the_parent_is_no_endless_loop():
+    model = nn.Sequential(nn.Linear(1, 1))
+    model[0].owner = model
+
+    assert list(model.eval().state_dict()) == ["0.weight", "0.bias"]
+
+
+def test_hooks_take_keywords_keep_their_order_and_can_always_run():
+    layer, seen = nn.ReLU(), []
+    layer.register_forward_pre_hook(lambda _, args, kw: ((kw["x"] * 2,), {}), with_kwargs=True)
+    layer.register_forward_post_hook(lambda _, args, out: out + 1)
+    layer.register_forward_post_hook(
+        lambda _, args, out: seen.append(out), always_call=True, prepend=True
+    )
+
+    assert float(layer(x=dy2st.to_tensor(3.0))) == 7
+    with pytest.raises(KeyError):
+        layer(dy2st.to_tensor(3.0))
+    assert [out and float(out) for out in seen] == [6, None]
+
+
+def test_a_cast_layer_goes_on_training():
+    layer = nn.Linear(2, 1)
+    layer(dy2st.ones([2])).backward()
+    layer.to(dtype="float64")(dy2st.ones([2], "float64")).backward()
+
+    assert layer.weight.grad.numpy().dtype == np.float64
+    assert layer.weight.grad.tolist() == [[2], [2]]
+
+
+def test_initializers_keep_their_bounds_and_the_global_one_yields_to_an_attribute():
+    init = nn.initializer
+    bounded = nn.Linear(40, 50, init.TruncatedNormal(1.0, 2.0, a=0.5, b=3.0)).weight.numpy()
+    square = nn.Linear(3, 5, init.Orthogonal(gain=2.0)).weight.numpy()
+    init.set_global_initializer(init.Constant(7.0), init.Constant(8.0))
+    try:
+        overridden = nn.Linear(1, 1, bias_attr=init.Constant(9.0))
+    finally:
+        init.set_global_initializer(None)
+
+    assert (bounded.min(), bounded.max()) == pytest.approx((0.5, 3.0), abs=0.02)
+    np.testing.assert_allclose(square @ square.T, 4 * np.eye(3), atol=1e-5)
+    assert weights(overridden) == {"weight": [[7]], "bias": [9]}
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_stages_as_a_loop_over_a_run_time_length(kind, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    layer = kind(2, 3, direction="bidirect")
+
+    def outputs(x):
+        return layer(x)[0]
+
+    def observe(function, steps):
+        layer.zero_grad()
+        out = function(dy2st.to_tensor(rand(2, steps, 2)))
+        out.square().sum().backward()
+        return np.append(out.numpy(), layer.weight_hh_l0_reverse.grad.numpy())
+
+    compiled = dy2st.to_static(outputs, input_spec=[dy2st.static.InputSpec([None, None, 2])])
+    for steps in (2, 5):
+        np.testing.assert_allclose(observe(compiled, steps), observe(outputs, steps), atol=1e-6)
+    assert compiled.get_traced_count() == 1
+    assert "while" in [op.type for op in compiled.main_program.blocks[0].ops]
+
+
+def test_a_layer_made_inside_a_compiled_function_does_not_stage_it_again(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    loss = dy2st.to_static(lambda x: nn.MSELoss()(nn.Sequential(nn.ReLU())(x), x))
+
+    assert [float(loss(dy2st.to_tensor([x]))) for x in (-2.0, 1.0, -3.0)] == [4, 0, 9]
+    assert loss.get_traced_count() == 1
+
+
+def test_a_padded_sequence_gets_the_results_and_gradients_that_it_gets_alone():
+    layer = nn.GRU(2, 3, num_layers=2, direction="bidirect")
+
+    def observe(steps, lengths):
+        x = dy2st.to_tensor(rand(1, 4, 2)[:, :steps], stop_gradient=False)
+        out, state = layer(x, sequence_length=lengths)
+        (out.sum() + state.sum()).backward()
+        return np.concatenate([part.numpy().ravel() for part in (out[:, :2], state, x.grad[:, :2])])
+
+    np.testing.assert_allclose(observe(4, dy2st.to_tensor([2])), observe(2, None), atol=1e-6)
