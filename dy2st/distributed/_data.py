@@ -101,8 +101,8 @@ def shard_dataloader(
     fields of a dict. With `is_dataset_splitted`, each rank's loader yields only its own rows.
     `dense_tensor_idx` lists the fields that stay plain, or for each field a list of its parts.
     """
-    all_meshes = list(meshes) if isinstance(meshes, (list, tuple)) else [meshes]
-    dims = list(shard_dims) if isinstance(shard_dims, (list, tuple)) else [shard_dims]
+    all_meshes: list[Any] = list(meshes) if isinstance(meshes, (list, tuple)) else [meshes]
+    dims: list[Any] = list(shard_dims) if isinstance(shard_dims, (list, tuple)) else [shard_dims]
     if len(dims) == 1:
         dims *= len(all_meshes)
     elif len(all_meshes) == 1:

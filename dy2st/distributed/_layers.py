@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
-from dy2st.tensor.layouts import lay_out_in_place
+from dy2st.tensor.layouts import lay_out_in_place, state_layout
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
 from dy2st_core.ops.layout import move
@@ -71,7 +71,9 @@ def _tie_again(layer: Layer, before: dict[str, Any]) -> None:
             names_of.setdefault(id(parameter), []).append(name)
     for names in names_of.values():
         shared = next((after[name] for name in names if after[name].is_dist()), None)
-        for name in names if shared is not None and len(names) > 1 else ():
+        if shared is None:
+            continue
+        for name in names:
             if after[name].is_dist() and after[name]._layout != shared._layout:
                 raise ValueError(
                     f"{names} are one tied parameter, but shard_fn gave it two layouts."
@@ -151,6 +153,9 @@ def shard_optimizer(
         return optimizer
     if not isinstance(shard_fn, _ShardingStage):
         raise TypeError(f"`shard_fn` must be a ShardingStage1, 2 or 3, not {shard_fn!r}.")
-    for parameter in optimizer._parameter_list:
+    for position, parameter in enumerate(optimizer._parameter_list):
         shard_fn._apply(parameter)
+        for state in optimizer._states.get(position, ()):
+            if state.ndim and (layout := state_layout(parameter)):
+                lay_out_in_place(state, layout)
     return optimizer

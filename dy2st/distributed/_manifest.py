@@ -98,9 +98,11 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _entry(dtype: str, shape: list[int], pieces: list[dict[str, Any]]) -> Entry:
-    regions = [tuple((start, stop) for start, stop in piece["region"]) for piece in pieces]
-    parts = [Piece(**piece | {"region": r}) for piece, r in zip(pieces, regions, strict=True)]
-    return Entry(dtype, tuple(shape), parts)
+    return Entry(dtype, tuple(shape), [_piece(**fields) for fields in pieces])
+
+
+def _piece(file: str, name: str, region: list[list[int]], checksum: int) -> Piece:
+    return Piece(file, name, tuple((start, stop) for start, stop in region), checksum)
 
 
 def _validate(manifest: Manifest) -> None:

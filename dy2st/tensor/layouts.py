@@ -45,7 +45,8 @@ class Distributed(Handle):
     @property
     def _local_shape(self) -> list[int | None] | None:
         value = self._peek()
-        return value.layout and list(value.layout.local_shape(value.shape, mpi.rank()))
+        layout = value.layout
+        return None if layout is None else list(layout.local_shape(value.shape, mpi.rank()))
 
     def _local_value(self) -> Self | None:
         """This rank's block as a plain tensor that shares its memory."""

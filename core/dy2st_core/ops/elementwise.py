@@ -95,7 +95,7 @@ def masked(keep: Value, x: Value) -> Value:
     return bind(where, keep, x, literal(0, x.dtype))
 
 
-where = elementwise(
+where: Primitive = elementwise(
     "where",
     infer=_where_type,
     kernel="where",
@@ -167,7 +167,7 @@ def _power(xp: Any, x: Any, y: Any) -> Any:
     return xp.power(x, xp.where(y < 0, y & 1, y)) * ((y >= 0) | (abs(x) == 1))
 
 
-pow_ = elementwise(
+pow_: Primitive = elementwise(
     "pow",
     dtypes=NUMBERS,
     kernel=_power,
@@ -232,7 +232,7 @@ negative = elementwise(
     c="(-{x})",
 )
 abs_ = _function("abs", lambda grad, out, x: grad * bind(sign, x), dtypes=NUMBERS)
-sign = _function("sign", _flat, dtypes=NUMBERS)
+sign: Primitive = _function("sign", _flat, dtypes=NUMBERS)
 floor = _function("floor", _flat)
 ceil = _function("ceil", _flat)
 trunc = _function("trunc", _flat)
@@ -240,17 +240,17 @@ round_ = _function("round", _flat, "rint")  # halves go to the even neighbour
 # Where they can, VJPs use the result, so that backward need not keep x alive.
 exp = _function("exp", lambda grad, out, x: grad * out)
 expm1 = _function("expm1", lambda grad, out, x: grad * (out + 1))
-log = _function("log", lambda grad, out, x: grad / x)
+log: Primitive = _function("log", lambda grad, out, x: grad / x)
 log1p = _function("log1p", lambda grad, out, x: grad / (x + 1))
 sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out)
 sin = _function("sin", lambda grad, out, x: grad * bind(cos, x))
-cos = _function("cos", lambda grad, out, x: -grad * bind(sin, x))
+cos: Primitive = _function("cos", lambda grad, out, x: -grad * bind(sin, x))
 tan = _function("tan", lambda grad, out, x: grad * (1 + out * out))
 asin = _function("asin", lambda grad, out, x: grad / bind(sqrt, 1 - x * x), "arcsin")
 acos = _function("acos", lambda grad, out, x: -grad / bind(sqrt, 1 - x * x), "arccos")
 atan = _function("atan", lambda grad, out, x: grad / (1 + x * x), "arctan")
 sinh = _function("sinh", lambda grad, out, x: grad * bind(cosh, x))
-cosh = _function("cosh", lambda grad, out, x: grad * bind(sinh, x))
+cosh: Primitive = _function("cosh", lambda grad, out, x: grad * bind(sinh, x))
 tanh = _function("tanh", lambda grad, out, x: grad * (1 - out * out))
 erf = _function("erf", lambda grad, out, x: grad * 2 / np.pi**0.5 * bind(exp, -x * x), erf_kernel)
 

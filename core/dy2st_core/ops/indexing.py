@@ -185,7 +185,7 @@ def _scatter_sharding(
 
 
 # `updates` has the shape that `gather` would give. With mode "set", the last of a repeat wins.
-scatter = Primitive(
+scatter: Primitive = Primitive(
     "scatter",
     infer=_scatter_type,
     kernel=_scatter,

@@ -107,7 +107,7 @@ list_pop = Primitive(
     "list_pop", infer=lambda items: (items, items.element), kernel=_pop, vjp=_pop_vjp, multiple=True
 )
 
-list_pop_like = Primitive(
+list_pop_like: Primitive = Primitive(
     "list_pop_like",
     infer=lambda items, like: (items, like),
     kernel=lambda xp, items, like: (items.rest or EMPTY, _or_zeros(xp, items.top, like)),
@@ -149,7 +149,7 @@ list_single = Primitive(
     vjp=each(lambda grad, out, x, depth: bind(list_get_like, grad, depth, x)),
 )
 
-list_get_like = Primitive(
+list_get_like: Primitive = Primitive(
     "list_get_like",
     infer=lambda items, depth, like: like,
     kernel=lambda xp, items, depth, like: _or_zeros(xp, _at_depth(items, int(depth)), like),
@@ -206,7 +206,7 @@ def _split_like(xp: Any, joined: Any, like: Stack, axis: int, stack: bool) -> St
     return pieces
 
 
-list_split_like = Primitive(
+list_split_like: Primitive = Primitive(
     "list_split_like",
     infer=lambda joined, like, axis, stack: like,
     kernel=_split_like,
@@ -219,7 +219,7 @@ def _join_like(xp: Any, items: Stack, like: Stack, axis: int, stack: bool) -> An
     return _join(xp, _add(xp, zeros, items), axis, stack)
 
 
-list_join_like = Primitive(
+list_join_like: Primitive = Primitive(
     "list_join_like",
     infer=lambda items, like, axis, stack: _join_type(like, axis, stack),
     kernel=_join_like,

@@ -151,7 +151,7 @@ def _scan(name: str) -> Callable[..., Any]:
     return kernel
 
 
-cumsum = Primitive(
+cumsum: Primitive = Primitive(
     "cumsum",
     infer=_scanned_type,
     kernel=_scan("cumsum"),

@@ -229,7 +229,7 @@ def _transpose_type(x: TensorType, perm: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
 
 
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     infer=_transpose_type,
     kernel=lambda xp, x, perm: x.transpose(perm),
@@ -241,7 +241,7 @@ transpose = Primitive(
     sharding=lambda x, perm: Rule([range(len(perm))], [perm], linear=[[0]]),
 )
 
-flip = Primitive(
+flip: Primitive = Primitive(
     "flip",
     infer=lambda x, axes: x,
     kernel=lambda xp, x, axes: xp.flip(x, axes),
@@ -302,7 +302,7 @@ def _update_slice(xp: Any, x: Any, update: Any, bounds: Bounds) -> Any:
     return result
 
 
-update_slice = Primitive(
+update_slice: Primitive = Primitive(
     "update_slice",
     infer=_update_slice_type,
     kernel=_update_slice,

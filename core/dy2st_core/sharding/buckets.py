@@ -76,4 +76,4 @@ def _bytes(op: Op) -> int:
     value = op.inputs[0]
     layout = value.layout
     shape = layout.local_shape(value.shape, layout.mesh.process_ids[0]) if layout else value.shape
-    return elements(TensorType(value.dtype, shape)) * value.dtype.itemsize
+    return elements(TensorType(value.dtype, shape)) * int(value.dtype.itemsize)

@@ -35,10 +35,8 @@ class SharedWindow:
         self._barrier()  # Allocating blocks, so first make sure that everyone has come.
         self._window = MPI.Win.Allocate_shared(2 * _SLOT_BYTES, 1, comm=comm)
         self._window.Lock_all(MPI.MODE_NOCHECK)
-        self._slots = [
-            np.frombuffer(self._window.Shared_query(member)[0], np.uint8, 2 * _SLOT_BYTES)
-            for member in range(len(group))
-        ]
+        buffers: list[Any] = [self._window.Shared_query(i)[0] for i in range(len(group))]
+        self._slots = [np.frombuffer(buffer, np.uint8, 2 * _SLOT_BYTES) for buffer in buffers]
         self._own, self._turn = comm.rank, 0
 
     def add(self, terms: NDArray[Any], total: NDArray[Any]) -> None:
