@@ -2,41 +2,96 @@
 
 from __future__ import annotations
 
+import atexit
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from dy2st_core.codegen import generate, needs_code
 from dy2st_core.ir import Program
-from dy2st_core.runtime.interpreter import interpret
+from dy2st_core.passes import optimize
+from dy2st_core.runtime import profile, settings
+from dy2st_core.runtime.calls import BoundCall, NativeCall
+from dy2st_core.runtime.compiler import BuildError, find_compiler
+from dy2st_core.runtime.frame import Code
+from dy2st_core.runtime.libraries import load_driver
+
+__all__ = ["BoundCall", "Executable", "compile_program"]
+
+_reported: set[str] = set()
 
 
 class Executable:
-    """The first `arguments` params are given on each call; the rest are bound once."""
+    """The first `arguments` params are given on each call; the rest are bound once.
 
-    def __init__(self, program: Program, arguments: int) -> None:
-        self.program, self.arguments = program, arguments
+    `program` is what runs: the optimized Program, unless the interpreter was asked for.
+    """
+
+    def __init__(self, program: Program, arguments: int, code: Code | None = None) -> None:
+        self.program, self.arguments, self._code = program, arguments, code
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
-        return BoundCall(self, list(residents))
+        """Those that are updated must be contiguous, and share memory with no other input."""
+        if self._code is None:
+            return BoundCall(self.program, self.arguments, residents)
+        return NativeCall(self.program, self.arguments, residents, self._code)
 
+    @property
+    def source(self) -> str | None:
+        """The generated C, or None if the interpreter runs the Program."""
+        return None if self._code is None else self._code.generated.driver.units(1)[0]
 
-class BoundCall:
-    def __init__(self, executable: Executable, residents: list[Any]) -> None:
-        self._executable, self._residents = executable, residents
+    @property
+    def kernels(self) -> list[str]:
+        """A description of each generated kernel, in the order of the source."""
+        kernels = [] if self._code is None else self._code.generated.driver.kernels
+        return [profile.describe(kernel) for kernel in kernels]
 
-    def rebind(self, index: int, array: Any) -> None:
-        """Replace one resident array, leaving the others bound."""
-        self._residents[index] = array
+    @property
+    def kernel_count(self) -> int:
+        return 0 if self._code is None else len(self._code.generated.driver.kernels)
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        """Write the updates in place, all or none, and return the other results."""
-        program, inputs = self._executable.program, [*arguments, *self._residents]
-        results = [r.copy() if isinstance(r, np.ndarray) else r for r in interpret(program, inputs)]
-        for result, param in program.updates.items():
-            inputs[param][...] = results[result]
-        return [result for index, result in enumerate(results) if index not in program.updates]
+    @property
+    def arena_bytes(self) -> int:
+        """The memory for all of a call's temporaries."""
+        return 0 if self._code is None else self._code.generated.arena_bytes
+
+    def profile(self) -> str:
+        """The time of each kernel so far, if it was compiled with DY2ST_PROFILE=1."""
+        return "no generated code" if self._code is None else profile.report(self._code)
 
 
 def compile_program(program: Program, arguments: int) -> Executable:
-    return Executable(program, arguments)
+    """Optimize `program`, and generate, build and load its code."""
+    threads, profiling = settings.thread_count(), settings.profiling()
+    settings.cache_limit()  # a bad value is an error whether or not anything is built
+    if settings.backend() == "interpreter":
+        return Executable(program, arguments)
+    program = optimize(program)
+    if not needs_code(program):
+        return Executable(program, arguments)
+    try:
+        find_compiler()
+        generated = generate(program, arguments, threads, profiling)
+        code = Code(generated, load_driver(generated.driver, threads), arguments)
+    except BuildError as error:
+        _warn_once(str(error))
+        return Executable(program, arguments)
+    executable = Executable(program, arguments, code)
+    if profiling:
+        atexit.register(lambda: print(executable.profile(), file=sys.stderr))
+    return executable
+
+
+def _warn_once(reason: str) -> None:
+    cause = reason.partition(":")[0]
+    if cause not in _reported:
+        _reported.add(cause)
+        warnings.warn(
+            f"dy2st runs compiled functions on its interpreter, which is slower, because {reason}\n"
+            "Install gcc or clang, or name a C compiler in CC. "
+            "DY2ST_BACKEND=interpreter turns this warning off.",
+            RuntimeWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,262 @@
+"""Renders a loop nest as a C function, in a shape that the compiler vectorises.
+
+Each expression is placed in the outermost loop that it can be. The text names no buffer and no
+op, so nests that differ only in their buffers share one function.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops import (
+    Buffer,
+    Compute,
+    Expr,
+    Indirect,
+    Literal,
+    Load,
+    Nest,
+    Runs,
+    Store,
+    extents_of,
+    strides_on,
+)
+from dy2st_core.codegen.lower_tensors import identity
+from dy2st_core.ir import BOOL, FLOAT64, INT64, DType
+
+_SIMD = "#pragma omp simd"
+_BYTE_LANES = 64  # a loop that touches bytes takes this many at once, or gets narrow vectors
+
+
+class Function(NamedTuple):
+    """`text` is a definition without its return type and name; it takes pointers to `buffers`."""
+
+    text: str
+    buffers: list[Buffer]
+
+
+class _Term(NamedTuple):
+    text: str
+    level: int  # how many loops it must be inside of
+
+
+def memory_type(dtype: DType) -> str:
+    return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
+
+
+def _value_type(dtype: DType) -> str:
+    return "_Bool" if dtype == BOOL else memory_type(dtype)
+
+
+def literal(value: Any, dtype: DType) -> str:
+    """The exact value, in C."""
+    type = _value_type(dtype)
+    if dtype.kind != "f":
+        number = int(value)
+        return f"(({type}){number if abs(number) < 2**31 else f'{number % 2**64}ull'})"
+    if not math.isfinite(value):
+        return f"(({type}){'DY_NAN' if math.isnan(value) else '-' * (value < 0) + 'DY_INFINITY'})"
+    return f"({float(dtype.type(value))!r}{'f' if dtype == np.float32 else ''})"
+
+
+def render_nest(nest: Nest, rows: int | None) -> Function:
+    """With `rows`, the function runs rows [begin, end), and starts its reductions if `first`."""
+    return _Renderer(nest, rows).function()
+
+
+class _Renderer:
+    def __init__(self, nest: Nest, rows: int | None) -> None:
+        self.nest, self.tiled = nest, rows is not None
+        cuts, self.scale = set(nest.cuts), 1
+        if rows is not None:
+            self.scale = nest.rows // rows
+            if cuts or self.scale % tuning.LANES == 0:  # else one long loop vectorises better
+                cuts.add(nest.size // rows)
+                self.scale = 1
+        self.extents = extents_of(nest.size, cuts)
+        self.depth = len(self.extents)
+        # For each level: what comes before the next loop in, and what comes after it.
+        self.before: list[list[str]] = [[] for _ in range(self.depth + 1)]
+        self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
+        self.pointers: dict[Buffer, str] = {}
+        self.terms: dict[Expr, _Term] = {}
+        self.named: dict[str, _Term] = {}
+        self.stored: dict[Buffer, _Term] = {}
+        self.accumulators = 0
+        inner = self.extents[-1] if self.depth else 1
+        touches_bytes = any(
+            b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
+        )
+        self.lanes = _BYTE_LANES if touches_bytes and inner >= _BYTE_LANES else tuning.LANES
+        if inner < tuning.MIN_LANED_EXTENT:
+            self.lanes = 1
+        self.independent = True  # whether the innermost loop's trips may run side by side
+
+    def function(self) -> Function:
+        for store in self.nest.stores:
+            value = self.stored[store.access.buffer] = self._term(store.value)
+            if store.access.buffer in self.nest.writes:
+                self._store(store, value.text)
+        params = ["i64 begin, i64 end, i64 first"] if self.tiled else []
+        for buffer, name in self.pointers.items():
+            const = "" if buffer in self.nest.writes else "const "
+            params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
+        body = "\n".join(_indented(self._level(0)))
+        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers))
+
+    # ---- Expressions ----
+
+    def _term(self, expr: Expr) -> _Term:
+        if expr not in self.terms:
+            self.terms[expr] = self._render(expr)
+        return self.terms[expr]
+
+    def _render(self, expr: Expr) -> _Term:
+        if isinstance(expr, Literal):
+            return _Term(literal(expr.value, expr.dtype), 0)
+        if isinstance(expr, Compute):
+            operands = [self._term(operand) for operand in expr.operands]
+            names = dict(zip("xyz", (operand.text for operand in operands), strict=False))
+            text = expr.template.format(T=_value_type(expr.dtype), **names)
+            return self._name(expr.dtype, _Term(text, max(term.level for term in operands)))
+        if not isinstance(expr, Load):
+            return self._name(INT64, self._address(expr.offset, expr.runs, expr.indirect))
+        buffer, offset, runs = expr.access
+        if buffer in self.stored:
+            return self.stored[buffer]
+        address, level = self._address(offset, runs, expr.indirect)
+        text = f"{self._pointer(buffer)}[{address}]{' != 0' if buffer.dtype == BOOL else ''}"
+        return self._name(buffer.dtype, _Term(text, level))
+
+    def _name(self, dtype: DType, term: _Term) -> _Term:
+        definition = f"{_value_type(dtype)} %s = {term.text.replace('%', '%%')};"
+        if definition not in self.named:
+            named = self.named[definition] = _Term(f"v{len(self.named)}", term.level)
+            self.before[term.level].append(definition % named.text)
+        return self.named[definition]
+
+    def _pointer(self, buffer: Buffer) -> str:
+        return self.pointers.setdefault(buffer, f"p{len(self.pointers)}")
+
+    def _strides(self, runs: Runs) -> tuple[int, ...]:
+        strides = strides_on(runs, self.extents)
+        assert strides is not None  # the nest is cut wherever a run starts
+        return strides
+
+    def _address(self, offset: int, runs: Runs, indirect: Indirect = ()) -> _Term:
+        parts = [(self._term(index), stride) for index, stride in indirect]
+        parts += [
+            (_Term(f"i{axis}", axis + 1), n) for axis, n in enumerate(self._strides(runs)) if n
+        ]
+        texts = [term.text if stride == 1 else f"{term.text} * {stride}" for term, stride in parts]
+        level = max((term.level for term, _ in parts), default=0)
+        return _Term(" + ".join(texts + [str(offset)] * bool(offset)) or "0", level)
+
+    # ---- Stores and reductions ----
+
+    def _store(self, store: Store, value: str) -> None:
+        buffer, offset, runs = store.access
+        target = f"{self._pointer(buffer)}[{self._address(offset, runs, store.indirect).text}]"
+        if any(self._term(index).level == self.depth for index, _ in store.indirect):
+            self.independent = False
+        combine = _combiner(store.combine or "", buffer.dtype)
+        if store.combine is None:
+            self.after[self.depth].append(f"{target} = {value};")
+        elif store.indirect:
+            self.after[self.depth].append(f"{target} = {combine}({target}, {value});")
+        else:
+            self._reduce(store, target, value, combine)
+
+    def _reduce(self, store: Store, target: str, value: str, combine: str) -> None:
+        """Reduced inner loops accumulate in lanes, and reduced outer loops in the buffer."""
+        dtype, strides = store.access.buffer.dtype, self._strides(store.access.runs)
+        start = literal(identity(store.combine or "", dtype), dtype)
+        level = max((axis + 1 for axis, stride in enumerate(strides) if stride), default=0)
+        outermost = strides.index(0)
+        if level < self.depth:
+            terms = math.prod(self.extents[level:])
+            is_long = combine == "DY_SUM" and dtype.kind == "f" and terms > tuning.MAX_FLOAT32_TERMS
+            value = self._accumulate(level, FLOAT64 if is_long else dtype, start, combine, value)
+        if outermost < level or (self.tiled and level == 0):
+            fill = [f"{target} = {start};"]
+            for axis in reversed(range(outermost, level)):
+                fill = self._loop(axis, fill) if strides[axis] else fill
+            self.before[outermost] += (
+                _block("if (first)", fill) if self.tiled and not outermost else fill
+            )
+            value = f"{combine}({target}, {value})"
+        self.after[level].append(f"{target} = {value};")
+
+    def _accumulate(self, level: int, dtype: DType, start: str, combine: str, value: str) -> str:
+        name, type = f"r{self.accumulators}", memory_type(dtype)
+        self.accumulators += 1
+        self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
+        self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
+        fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > 1 else "DY_FOLD"
+        self.after[level].append(f"{type} {name}_total = {fold}({name}, {combine});")
+        return f"{name}_total"
+
+    # ---- Loops ----
+
+    def _level(self, level: int) -> list[str]:
+        if level == self.depth:
+            return self.before[level] + self.after[level]
+        body = self._level(level + 1)
+        if level + 1 == self.depth and self.accumulators:
+            loop = self._laned_loop(level, body)
+        else:
+            loop = self._loop(level, body)
+        return self.before[level] + loop + self.after[level]
+
+    def _bounds(self, axis: int) -> tuple[str, str]:
+        if axis or not self.tiled:
+            return "0", str(self.extents[axis])
+        return (
+            ("begin", "end")
+            if self.scale == 1
+            else (f"begin * {self.scale}", f"end * {self.scale}")
+        )
+
+    def _loop(self, axis: int, body: Sequence[str]) -> list[str]:
+        start, stop = self._bounds(axis)
+        loop = _block(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
+        return [_SIMD, *loop] if axis + 1 == self.depth and self.independent else loop
+
+    def _laned_loop(self, axis: int, body: Sequence[str]) -> list[str]:
+        """Whole groups of lanes, then what is left over."""
+        start, stop = self._bounds(axis)
+
+        def group(first: str, count: object) -> list[str]:
+            heading = f"for (i64 lane = 0; lane < {count}; lane++)"
+            return [_SIMD, *_block(heading, [f"i64 i{axis} = {first} + lane;", *body])]
+
+        if self.lanes == 1:
+            return _block(
+                f"for (i64 i{axis} = {start}, lane = 0; i{axis} < {stop}; i{axis}++)", body
+            )
+        heading = f"for (i64 at = {start}; at + {self.lanes} <= {stop}; at += {self.lanes})"
+        whole = _block(heading, group("at", self.lanes))
+        if start != "0":
+            left = f"({stop} - {start}) % {self.lanes}"
+            return whole + group(f"{stop} - {left}", left)
+        groups, rest = divmod(self.extents[axis], self.lanes)
+        return (whole if groups else []) + (group(str(groups * self.lanes), rest) if rest else [])
+
+
+def _combiner(how: str, dtype: DType) -> str:
+    if dtype == BOOL:
+        return "DY_ANY" if how in ("sum", "max") else "DY_ALL"
+    return f"DY_{how.upper()}"
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return ["  " + line for line in lines]
+
+
+def _block(heading: str, body: Sequence[str]) -> list[str]:
+    return [heading + " {", *_indented(body), "}"]

@@ -1,0 +1,64 @@
+"""Fuses loop nests that visit the same points, so that values pass between them in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops import Nest, Step, nestable
+from dy2st_core.codegen.scheduling import join_steps
+from dy2st_core.codegen.steps import walk
+
+
+def fuse(steps: Sequence[Step]) -> list[Step]:
+    """Fuse within each block, and stop writing what no other step reads."""
+    fused = _fuse_block(steps)
+    read = set().union(*(step.reads for step in walk(fused)))
+    for step in walk(fused):
+        if isinstance(step, Nest):
+            step.writes &= read
+    return fused
+
+
+def _fuse_block(steps: Sequence[Step]) -> list[Step]:
+    for step in steps:
+        for body in step.bodies:
+            body[:] = _fuse_block(body)
+    return join_steps(steps, Nest, _join, sink=True)
+
+
+def _join(first: Nest, second: Nest) -> Nest | None:
+    if first.size != second.size or first.is_patch:
+        return None
+    passed = first.writes & second.reads
+    reads, writes = first.reads | (second.reads - passed), first.writes | second.writes
+    cuts = first.cuts | second.cuts
+    if (
+        first.length + second.length > tuning.MAX_NEST_LENGTH
+        or len(reads) + len(writes) > tuning.MAX_NEST_BUFFERS
+        or not nestable(cuts)
+        or not all(buffer.size == first.size and second.reads_in_step(buffer) for buffer in passed)
+        or _spoils_inner_loop(first, second)
+        or _spoils_inner_loop(second, first)
+    ):
+        return None
+    return Nest(
+        reads=reads,
+        writes=writes,
+        size=first.size,
+        stores=first.stores + second.stores,
+        loads=first.loads + second.loads,
+        cuts=cuts,
+        cost=first.cost + second.cost,
+        length=first.length + second.length,
+        origins=first.origins + second.origins,
+    )
+
+
+def _spoils_inner_loop(narrow: Nest, wide: Nest) -> bool:
+    """Whether a costly nest would get an inner loop that leaves much to scalar code."""
+    inner = min(narrow.cuts, default=narrow.size)
+    leftover = inner % tuning.MIN_LANED_EXTENT / inner
+    return inner < min(wide.cuts, default=wide.size) and (
+        leftover * wide.cost > tuning.MAX_SPOILED_CYCLES
+    )

@@ -1,0 +1,50 @@
+/* Reductions keep an array of partial results, one for each lane, and fold it in a fixed order. */
+#pragma once
+#include "scalar.h"
+
+#define DY_SUM(x, y) ((x) + (y))
+#define DY_PROD(x, y) ((x) * (y))
+#define DY_MAX(x, y) dy_maximum(y, x) /* testing the new element for NaN keeps the chain short */
+#define DY_MIN(x, y) dy_minimum(y, x)
+#define DY_ANY(x, y) ((x) | (y))
+#define DY_ALL(x, y) ((x) & (y))
+
+#define DY_COUNT(lanes) ((int)(sizeof(lanes) / sizeof(lanes[0])))
+#define DY_LANES(T, name, count, start) \
+  T name[count];                        \
+  _Pragma("omp simd") for (int lane = 0; lane < count; lane++) name[lane] = start
+
+#define DY_FOLD(lanes, COMBINE)                                                             \
+  ({                                                                                        \
+    __typeof__(lanes[0]) total = lanes[0];                                                  \
+    for (int lane = 1; lane < DY_COUNT(lanes); lane++) total = COMBINE(total, lanes[lane]); \
+    total;                                                                                  \
+  })
+
+/* Floats fold four at a time: this runs once for every row of a softmax or a layer norm. */
+typedef f32 dy_quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef i32 dy_quad_mask __attribute__((vector_size(16)));
+
+DY_INLINE dy_quad dy_quad_select(dy_quad_mask mask, dy_quad x, dy_quad y) {
+  return (dy_quad)(((dy_quad_mask)x & mask) | ((dy_quad_mask)y & ~mask));
+}
+
+#define DY_SUM_QUADS DY_SUM
+#define DY_PROD_QUADS DY_PROD
+#define DY_MAX_QUADS(x, y) dy_quad_select(((x) > (y)) | ((x) != (x)), x, y)
+#define DY_MIN_QUADS(x, y) dy_quad_select(((x) < (y)) | ((x) != (x)), x, y)
+
+#define DY_FOLD_F32(lanes, COMBINE)                                            \
+  ({                                                                           \
+    const dy_quad *quads = (const dy_quad *)lanes;                             \
+    dy_quad even = quads[0], odd = quads[1];                                   \
+    for (int quad = 2; quad < DY_COUNT(lanes) / 4; quad += 2) {                \
+      even = COMBINE##_QUADS(even, quads[quad]);                               \
+      odd = COMBINE##_QUADS(odd, quads[quad + 1]);                             \
+    }                                                                          \
+    even = COMBINE##_QUADS(even, odd);                                         \
+    odd = (dy_quad){even[2], even[3], even[0], even[1]};                       \
+    even = COMBINE##_QUADS(even, odd);                                         \
+    odd = (dy_quad){even[1], even[0], even[3], even[2]};                       \
+    COMBINE##_QUADS(even, odd)[0];                                             \
+  })

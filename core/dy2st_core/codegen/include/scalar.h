@@ -1,0 +1,99 @@
+/* What the primitives' C expressions call. Each follows NumPy, for every type that it takes.
+ *
+ * Operands are plain variables or literals of one type, so macros may repeat them. Conditions are
+ * joined with | and &, since a branch would keep a loop from being vectorised.
+ */
+#pragma once
+#include "elementary.h"
+
+#define DY_FLOATS(x, for_f32, for_f64) _Generic((x), f32: for_f32, default: for_f64)
+#define DY_LIBRARY(name, x) DY_FLOATS(x, __builtin_##name##f(x), __builtin_##name(x))
+#define DY_OWN(name, x) DY_FLOATS(x, dy_##name##_f32(x), __builtin_##name(x))
+#define DY_BY_KIND(name, x, y)                                                          \
+  _Generic((x), f32: name##_f32(x, y), f64: name##_f64(x, y), u64: name##_u64(x, y), \
+           default: name##_i64(x, y))
+
+#define dy_exp(x) DY_OWN(exp, x)
+#define dy_log(x) DY_OWN(log, x)
+#define dy_log1p(x) DY_OWN(log1p, x)
+#define dy_tanh(x) DY_OWN(tanh, x)
+#define dy_erf(x) DY_OWN(erf, x)
+#define dy_expm1(x) DY_LIBRARY(expm1, x)
+#define dy_sqrt(x) DY_LIBRARY(sqrt, x)
+#define dy_sin(x) DY_LIBRARY(sin, x)
+#define dy_cos(x) DY_LIBRARY(cos, x)
+#define dy_tan(x) DY_LIBRARY(tan, x)
+#define dy_asin(x) DY_LIBRARY(asin, x)
+#define dy_acos(x) DY_LIBRARY(acos, x)
+#define dy_atan(x) DY_LIBRARY(atan, x)
+#define dy_sinh(x) DY_LIBRARY(sinh, x)
+#define dy_cosh(x) DY_LIBRARY(cosh, x)
+#define dy_floor(x) DY_LIBRARY(floor, x)
+#define dy_ceil(x) DY_LIBRARY(ceil, x)
+#define dy_trunc(x) DY_LIBRARY(trunc, x)
+#define dy_round(x) DY_LIBRARY(rint, x)
+#define dy_atan2(y, x) DY_FLOATS(x, __builtin_atan2f(y, x), __builtin_atan2(y, x))
+
+#define dy_abs(x) \
+  _Generic((x), f32: __builtin_fabsf(x), f64: __builtin_fabs(x), default: (x) < 0 ? -(x) : (x))
+#define dy_sign(x) ((x) != (x) ? (x) : (__typeof__(x))((x) > 0) - (__typeof__(x))((x) < 0))
+#define dy_maximum(x, y) (((x) > (y)) | ((x) != (x)) ? (x) : (y))
+#define dy_minimum(x, y) (((x) < (y)) | ((x) != (x)) ? (x) : (y))
+#define dy_bitwise_not(x) _Generic((x), _Bool: !(x), default: ~(x))
+#define DY_SHIFTS_OUT(x, y) ((u64)(y) >= 8 * sizeof(x))
+#define dy_shift_left(x, y) (DY_SHIFTS_OUT(x, y) ? 0 : (u64)(x) << (y))
+#define dy_shift_right(x, y) (DY_SHIFTS_OUT(x, y) ? -((x) < 0) : (x) >> (y))
+
+#define dy_pow(x, y) DY_BY_KIND(dy_pow, x, y)
+#define dy_pow_f32 __builtin_powf
+#define dy_pow_f64 __builtin_pow
+
+DY_INLINE u64 dy_pow_u64(u64 x, u64 y) {
+  u64 power = 1;
+  for (; y; y >>= 1, x *= x) power *= y & 1 ? x : 1;
+  return power;
+}
+
+DY_INLINE i64 dy_pow_i64(i64 x, i64 y) {
+  return y >= 0 || x == 1 || x == -1 ? (i64)dy_pow_u64(x, y < 0 ? -y : y) : 0;
+}
+
+/* Quotients round down, and remainders have the divisor's sign. Integers over zero give zero. */
+#define dy_floor_divide(x, y) DY_BY_KIND(dy_floor_divide, x, y)
+#define dy_remainder(x, y) DY_BY_KIND(dy_remainder, x, y)
+
+DY_INLINE u64 dy_floor_divide_u64(u64 x, u64 y) { return y ? x / y : 0; }
+DY_INLINE u64 dy_remainder_u64(u64 x, u64 y) { return y ? x % y : 0; }
+
+DY_INLINE i64 dy_floor_divide_i64(i64 x, i64 y) {
+  if (y == 0 || y == -1) return x * y; /* the least integer over -1 would trap */
+  return x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+DY_INLINE i64 dy_remainder_i64(i64 x, i64 y) {
+  i64 rest = y == 0 || y == -1 ? 0 : x % y;
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+#define DY_DEFINE_DIVISION(T, fmod, floor, copysign)                      \
+  DY_INLINE T dy_remainder_##T(T x, T y) {                                \
+    T rest = fmod(x, y);                                                  \
+    if (rest == 0) return copysign(0, y);                                 \
+    return (rest < 0) != (y < 0) ? rest + y : rest;                       \
+  }                                                                       \
+  DY_INLINE T dy_floor_divide_##T(T x, T y) {                             \
+    if (y == 0) return x / y;                                             \
+    T rest = fmod(x, y);                                                  \
+    T quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0));   \
+    if (quotient == 0) return copysign(0, x / y);                         \
+    return floor(quotient) + (quotient - floor(quotient) > (T)0.5);       \
+  }
+DY_DEFINE_DIVISION(f32, __builtin_fmodf, __builtin_floorf, __builtin_copysignf)
+DY_DEFINE_DIVISION(f64, __builtin_fmod, __builtin_floor, __builtin_copysign)
+
+DY_INLINE i64 dy_random_bits(u64 key, u64 index) {
+  u64 z = key + (index + 1) * 0x9E3779B97F4A7C15ull;
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ull;
+  z = (z ^ z >> 27) * 0x94D049BB133111EBull;
+  return (i64)(z ^ z >> 31);
+}

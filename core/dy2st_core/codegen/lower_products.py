@@ -1,0 +1,113 @@
+"""Lowers matmul: finds strides for its operands, and chooses by size how to split and pack it."""
+
+from __future__ import annotations
+
+import math
+
+from dy2st_core.codegen import indices, tuning
+from dy2st_core.codegen.indices import Sizes
+from dy2st_core.codegen.loops import Buffer, collapse
+from dy2st_core.codegen.lower_tensors import reduce
+from dy2st_core.codegen.nodes import Node, Scope, view
+from dy2st_core.codegen.steps import PACKED_COLUMNS, Matrices, Pack, Product, Split
+from dy2st_core.ir import Op, TensorType
+
+_CACHE_LINE = 64
+
+
+def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
+    type = op.outputs[0].type
+    if x.size == 0 or y.size == 0:
+        return scope.literal(0, type.dtype, type.shape)
+    x = _transposed(scope, x) if op.attrs["transpose_x"] else x
+    y = _transposed(scope, y) if op.attrs["transpose_y"] else y
+    batch: Sizes = tuple(map(max, x.shape[:-2], y.shape[:-2]))
+    (m, k), n = x.shape[-2:], y.shape[-1]
+    summed = tuple(range(len(batch))) if op.attrs.get("sum_batch") else ()
+    if k == 1:  # an outer product, which can fuse with its users
+        view(x), view(y)
+        return reduce(scope, scope.apply("multiply", x, y), summed, "sum")
+    a, b = _matrices(x), _matrices(y)
+    if summed:
+        along_a = collapse(zip((*batch, k), (*a.strides[:-2], a.strides[-1]), strict=True))
+        along_b = collapse(zip((*batch, k), b.strides[:-1], strict=True))
+        if len(along_a) == len(along_b) == 1:  # the batch only lengthens the sums
+            a = a._replace(strides=(a.strides[-2], along_a[0][1]))
+            b = b._replace(strides=(along_b[0][1], b.strides[-1]))
+            return Node(type, scope, _product(scope, op, a, b, y, (), m, n, along_a[0][0]))
+    shape = (*batch, m, n)
+    rows = collapse(zip((*batch, m), a.strides[:-1], strict=True))
+    if len(rows) <= 1 and not any(b.strides[:-2]):  # the batch only adds rows
+        m, stride = rows[0] if rows else (1, 0)
+        a, b = a._replace(strides=(stride, a.strides[-1])), b._replace(strides=b.strides[-2:])
+        batch = ()
+    products = _product(scope, op, a, b, y, batch, m, n, k)
+    node = Node(TensorType(type.dtype, shape), scope, products)
+    return reduce(scope, node, summed, "sum") if summed else node
+
+
+def _transposed(scope: Scope, x: Node) -> Node:
+    rank = len(x.shape)
+    perm = (*range(rank - 2), rank - 1, rank - 2)
+    type = TensorType(x.type.dtype, tuple(x.shape[axis] for axis in perm))
+    if x.rule != "transpose":
+        view(x)  # or it would be stored in transposed order, which is slower to write
+    return scope.recipe("transpose", type, x, perm=perm)
+
+
+def _matrices(x: Node) -> Matrices:
+    _, buffer, offset, strides = view(x)
+    pairs = zip(x.shape, strides or indices.contiguous(x.shape), strict=True)
+    return Matrices(buffer, offset, tuple(0 if size == 1 else stride for size, stride in pairs))
+
+
+def _product(
+    scope: Scope, op: Op, a: Matrices, b: Matrices, y: Node, batch: Sizes, m: int, n: int, k: int
+) -> Buffer:
+    c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
+    split = _split(b, batch, m, n)
+    home = None if batch else _where_to_pack(scope, y, b, split, m, n, k)
+    if home is not None:
+        b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
+    reads = {a.buffer, b.buffer}
+    product = Product(reads, {c}, a, b, c, batch, m, n, k, split, home is not None, origins=[op])
+    scope.steps.append(product)
+    return c
+
+
+def _split(b: Matrices, batch: Sizes, m: int, n: int) -> Split:
+    """Split so that each thread reads only its share of the larger operand."""
+    if batch:
+        return Split.BATCH
+    if m == 1 and b.strides[1] == 1:
+        return Split.DEPTH  # each share of b is then contiguous
+    if m < min(n, tuning.SHARED_PACK_MIN_ROWS) and n >= 2 * PACKED_COLUMNS:
+        return Split.COLUMNS
+    return Split.ROWS
+
+
+def _where_to_pack(
+    scope: Scope, y: Node, b: Matrices, split: Split, m: int, n: int, k: int
+) -> Scope | None:
+    """Where b is packed ahead of the product, if that saves packing it again and again."""
+    if min(m, n) <= tuning.DOT_MAX_ROWS:
+        return None
+    is_row_major = b.strides[1] == 1
+    is_large = n * k * b.buffer.dtype.itemsize > tuning.SHARED_PACK_MIN_BYTES
+    has_tiles = split is Split.ROWS and m >= tuning.SHARED_PACK_MIN_ROWS
+    if is_row_major and not (is_large and has_tiles):
+        return None
+    base, outside, inner = y.base, None, scope
+    while base.buffer is b.buffer and inner is not base.scope and inner.parent is not None:
+        outside = inner.parent if inner.is_loop else outside
+        inner = inner.parent
+    return outside or (scope if has_tiles else None)
+
+
+def _packed(scope: Scope, op: Op, b: Matrices, n: int, k: int) -> Buffer:
+    if (b, n, k) not in scope.packed:
+        per_line = _CACHE_LINE // b.buffer.dtype.itemsize
+        packed = Buffer(b.buffer.dtype, k * -(-n // per_line) * per_line)
+        scope.steps.append(Pack({b.buffer}, {packed}, b, packed, n, k, origins=[op]))
+        scope.packed[b, n, k] = packed
+    return scope.packed[b, n, k]

@@ -1,0 +1,159 @@
+"""Groups stages into kernels that run a tile of rows at a time, and shares rows among threads.
+
+Softmax is three loop nests, since a row's maximum must be known before its exponentials. But each
+reads only the rows that the one before it wrote, so all three can run on a few rows while those
+are in cache. A product and the nests that follow it form a kernel in the same way: an epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.indices import Affine
+from dy2st_core.codegen.loops import Buffer, Nest, Stage, Step
+from dy2st_core.codegen.nodes import NestBuilder, Node, Scope
+from dy2st_core.codegen.scheduling import join_steps
+from dy2st_core.codegen.steps import Kernel, Product, Split, walk
+from dy2st_core.ir import TensorType
+
+_CACHE_LINE = 64
+_FLAT_ROW = 64  # points that make one row of a nest with a single loop
+
+
+def tile(steps: Sequence[Step], threads: int) -> list[Step]:
+    """Put every stage into a Kernel."""
+    readers = Counter(buffer for step in walk(steps) for buffer in step.reads)
+    return _Tiler(threads, readers).block(steps)
+
+
+def _alone(stage: Stage) -> Kernel:
+    return Kernel(set(stage.reads), set(stage.writes), [stage], stage.rows)
+
+
+class _Tiler:
+    def __init__(self, threads: int, readers: Counter[Buffer]) -> None:
+        self.threads, self.readers = threads, readers
+
+    def block(self, steps: Sequence[Step]) -> list[Step]:
+        for step in steps:
+            for body in step.bodies:
+                body[:] = self.block(body)
+        wanted = (step for step in steps if step.writes or not isinstance(step, Stage))
+        single = [_alone(step) if isinstance(step, Stage) else step for step in wanted]
+        planned: list[Step] = []
+        for step in join_steps(single, Kernel, self._join, sink=False):
+            planned += self._plan(step) if isinstance(step, Kernel) else [step]
+        return planned
+
+    def _join(self, first: Kernel, second: Kernel) -> Kernel | None:
+        [stage] = second.stages
+        passed = first.writes & second.reads
+        if (
+            not first.reads.isdisjoint(first.writes)
+            or len(first.stages) >= tuning.MAX_KERNEL_STAGES
+            or not (passed or any(buffer.size > 1 for buffer in first.reads & second.reads))
+            or not all(map(_runs_by_rows, (first.stages[0], stage)))
+            or (_is_one_product(stage) and any(map(_is_one_product, first.stages)))
+        ):
+            return None
+        rows = math.gcd(first.rows, second.rows)
+        for buffer in passed:
+            writer = next(earlier for earlier in first.stages if buffer in earlier.writes)
+            rows = math.gcd(rows, writer.rows_within(buffer), stage.rows_within(buffer))
+        reads, writes = first.reads | (second.reads - passed), first.writes | second.writes
+        joint = Kernel(reads, writes, [*first.stages, stage], rows)
+        if joint.work >= 2 * tuning.MIN_PART_WORK:
+            is_balanced = rows % self.threads == 0 or rows >= 8 * self.threads
+            coarser = rows < first.rows and rows < second.rows or rows < first.rows // 2
+            if not is_balanced or rows == 1 or coarser and _row_bytes(joint) > tuning.MAX_ROW_BYTES:
+                return None
+        return joint
+
+    def _plan(self, kernel: Kernel) -> list[Step]:
+        """Choose parts and tiles. Returns the kernel, and the steps that finish its reductions."""
+        if all(isinstance(stage, Nest) and not stage.cuts for stage in kernel.stages):
+            if kernel.rows % _FLAT_ROW == 0:
+                kernel.rows //= _FLAT_ROW
+        accumulated = {
+            buffer: how
+            for stage in (kernel.stages if kernel.rows > 1 else ())
+            for buffer, how in stage.accumulated().items()
+            if buffer in stage.writes
+        }
+        kernel.parts = self._parts(kernel, sum(buffer.nbytes for buffer in accumulated))
+        share = -(-kernel.rows // kernel.parts)
+        tile = min(share, _tile_rows(kernel)) if len(kernel.stages) > 1 else share
+        if tile == kernel.rows:
+            return [kernel]
+        kernel.tile = tile
+        inside = Counter(buffer for stage in kernel.stages for buffer in stage.reads)
+        for buffer in sorted(kernel.writes, key=lambda buffer: buffer.serial):
+            if 0 < inside[buffer] == self.readers[buffer] and buffer not in kernel.reads:
+                _privatise(kernel, buffer, buffer.size // kernel.rows * tile)
+        finishing = Scope()
+        for buffer, how in accumulated.items() if kernel.parts > 1 else ():
+            _combine_parts(finishing, _privatise(kernel, buffer, buffer.size), buffer, how, kernel)
+        return [kernel, *(_alone(step) for step in finishing.steps if isinstance(step, Stage))]
+
+    def _parts(self, kernel: Kernel, accumulated_bytes: int) -> int:
+        overhead = tuning.MIN_PART_WORK + 4 * accumulated_bytes * tuning.CYCLES_PER_BYTE
+        parts = min(self.threads, int(kernel.work // overhead))
+        if parts == self.threads > 1 and not accumulated_bytes:
+            each = int(kernel.work // parts // tuning.BALANCED_PART_WORK)
+            parts *= max(1, min(each, tuning.MAX_PARTS_PER_THREAD))
+        if kernel.rows < parts:
+            return kernel.rows if kernel.rows < self.threads else self.threads
+        return max(parts, 1)
+
+
+def _runs_by_rows(stage: Stage) -> bool:
+    if isinstance(stage, Product):
+        return stage.split in (Split.BATCH, Split.ROWS)
+    return isinstance(stage, Nest)
+
+
+def _is_one_product(stage: Stage) -> bool:
+    """Every tile reads all of its b, so two of these would push each other out of cache."""
+    return isinstance(stage, Product) and stage.split is Split.ROWS
+
+
+def _row_bytes(kernel: Kernel) -> int:
+    tiled = {
+        buffer
+        for stage in kernel.stages
+        for buffer in stage.reads | stage.writes
+        if stage.rows_within(buffer) > 1
+    }
+    return max(1, sum(buffer.nbytes for buffer in tiled) // kernel.rows)
+
+
+def _tile_rows(kernel: Kernel) -> int:
+    for stage in filter(_is_one_product, kernel.stages):
+        assert isinstance(stage, Product)
+        if not stage.packed and stage.b.buffer.nbytes > tuning.SHARED_PACK_MIN_BYTES:
+            return kernel.rows  # each tile would pack b anew
+        least = -(-tuning.PRODUCT_TILE_ROWS * kernel.rows // stage.m)
+        return least * max(1, tuning.TILE_BYTES // _row_bytes(kernel) // least)
+    rows = max(1, tuning.TILE_BYTES // _row_bytes(kernel))
+    return rows - rows % tuning.LANES or rows
+
+
+def _privatise(kernel: Kernel, buffer: Buffer, size: int) -> Buffer:
+    """Replace `buffer` by a slab of `size` elements for each part."""
+    per_line = _CACHE_LINE // buffer.dtype.itemsize
+    slabs = Buffer(buffer.dtype, -(-size // per_line) * per_line * kernel.parts)
+    kernel.private[buffer] = slabs
+    kernel.writes.remove(buffer)
+    kernel.writes.add(slabs)
+    return slabs
+
+
+def _combine_parts(scope: Scope, slabs: Buffer, total: Buffer, how: str, kernel: Kernel) -> None:
+    shape = (kernel.parts, total.size)
+    shares = Node(TensorType(slabs.dtype, (kernel.parts, slabs.size // kernel.parts)), scope, slabs)
+    nest = NestBuilder(shape)
+    at: Affine = nest.index[1]
+    nest.finish(scope, total, at, nest.element(shares, nest.index), how)

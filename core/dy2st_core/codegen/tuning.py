@@ -1,0 +1,57 @@
+"""The sizes and thresholds that steer code generation. None of them changes what is computed.
+
+Work is counted in rough cycles of one core. The register tiles have their own, in matmul.h, and
+the pool in pool.h.
+"""
+
+# ---- The cost model ----
+
+CYCLES_PER_BYTE = 1 / 32  # moved to or from a nearby cache
+CYCLES_PER_PRODUCT_BYTE = 1 / 128  # of b, for each row of a
+CYCLES_PER_STREAMED_BYTE = 1 / 12  # of b, when few rows share it
+PLAIN_CYCLES = 1 / 32  # an element, for an op that is not listed below
+VECTOR_CYCLES = {"divide": 0.3, "sqrt": 0.3, "random_bits": 1.0}
+FLOAT32_CYCLES = {"exp": 0.6, "log": 0.8, "log1p": 1.2, "tanh": 0.8, "erf": 1.0}
+LIBRARY_CYCLES = 30.0  # an element, for a function that is not vectorised
+LIBRARY_CALLS = frozenset(FLOAT32_CYCLES) | {
+    *("expm1", "pow", "atan2", "floor_divide", "remainder"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"),
+}
+
+
+def product_cycles(rows: int) -> float:
+    """Cycles for each byte of b."""
+    return max(rows * CYCLES_PER_PRODUCT_BYTE, CYCLES_PER_STREAMED_BYTE)
+
+
+# ---- Fusion ----
+
+MAX_INLINED = 40  # ops in one expression
+MAX_RECOMPUTED = 8  # ops on positions and constants that every user repeats, rather than load
+MAX_NEST_LENGTH = 160  # expressions
+MAX_NEST_BUFFERS = 24
+MAX_KERNEL_STAGES = 24
+MAX_SPOILED_CYCLES = 0.05  # a point, lost to scalar remainders because fusion shortened a loop
+
+# ---- Threads and tiles ----
+
+MIN_PART_WORK = 4_000  # less does not repay handing it to another thread
+BALANCED_PART_WORK = 4_000_000  # beyond it a thread gets several parts, so others can take some
+MAX_PARTS_PER_THREAD = 4
+TILE_BYTES = 32 << 10  # what a tile of a kernel without a product touches
+MAX_ROW_BYTES = 512 << 10  # stages are not joined if that makes the smallest tile larger
+PRODUCT_TILE_ROWS = 96
+SHARED_PACK_MIN_ROWS = 192  # from here b is packed once for all tiles
+SHARED_PACK_MIN_BYTES = 32 << 10
+DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h
+
+# ---- Loops ----
+
+LANES = 16  # partial results of a reduction; fixed, so that sums do not depend on the CPU
+MIN_LANED_EXTENT = 8
+MAX_FLOAT32_TERMS = 16_384  # longer sums are accumulated in float64
+WORK_BETWEEN_POLLS = 30_000_000  # how long a loop runs before Python may see Ctrl-C
+
+# ---- Building ----
+
+LINES_PER_UNIT = 400  # a source is compiled in pieces, side by side, if each gets so many

@@ -1,0 +1,60 @@
+"""Constant folding, and the folding of what only shapes decide."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import INT64, Primitive, Purity, Type, Variable, constant_of
+from dy2st_core.passes.rewrite import Rewriter
+
+MAX_FOLDED_ELEMENTS = 4096
+
+
+def fold(
+    rewriter: Rewriter,
+    primitive: Primitive,
+    inputs: Sequence[Variable],
+    attrs: dict[str, Any],
+    types: Sequence[Type],
+    most: int = MAX_FOLDED_ELEMENTS,
+) -> Sequence[Variable] | None:
+    """The op's outputs, if they are known now and have at `most` so many elements."""
+    if primitive.name == "size_of" and (size := inputs[0].shape[attrs["axis"]]) is not None:
+        return [rewriter.constant(size, INT64)]
+    if primitive.name == "sum_like" and inputs[0].type.is_static and inputs[1].type.is_static:
+        return _sum_to(rewriter, inputs[0], inputs[1].shape)
+    if not inputs or (first := constant_of(inputs[0])) is None:
+        return None
+    if primitive.name == "check":
+        return [] if first else None
+    values = [constant_of(variable) for variable in inputs]
+    if (
+        primitive.purity is Purity.EFFECT
+        or primitive.kernel is None
+        or "layout" in attrs
+        or any(value is None for value in values)
+        or not all(type.is_static for type in types)
+    ):
+        return None
+    # A large constant costs memory and loads. A fill or a broadcast costs neither.
+    largest = min(most, max(value.size for value in values if value is not None))
+    if any(math.prod(type.shape) > largest for type in types):  # type: ignore[arg-type]
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = primitive.kernel(np, *values, **attrs)
+    except (IndexError, ValueError):  # to be raised if and when the op is run
+        return None
+    return [rewriter.constant(each) for each in (result if primitive.multiple else [result])]
+
+
+def _sum_to(rewriter: Rewriter, x: Variable, shape: Sequence[int | None]) -> list[Variable] | None:
+    padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
+    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+    if axes:
+        x = rewriter.make("reduce_sum", x, axes=axes, keepdim=True)
+    return [x if x.shape == shape else rewriter.make("reshape", x, shape=shape)]

@@ -1,0 +1,38 @@
+"""Moves the ops that give new state behind all that may fail, so that they can work in place."""
+
+from __future__ import annotations
+
+from dy2st_core.control import LOOPS
+from dy2st_core.ir import Op, Program, Purity, Variable
+from dy2st_core.ops.collectives import COLLECTIVES
+
+
+def delay_updates(program: Program) -> None:
+    """Reorder the root block of `program`. An update that a failing op depends on stays put."""
+    ops = program.block.ops
+    last = next((i for i in reversed(range(len(ops))) if _may_fail(ops[i])), -1)
+    head, tail = ops[: last + 1], ops[last + 1 :]
+    needed: set[Variable] = set()
+    fixed = set()
+    for op in reversed(head):
+        if op.purity is not Purity.PURE or _may_fail(op) or not needed.isdisjoint(op.outputs):
+            fixed.add(op)
+            needed.update(op.inputs)
+    updates = {program.block.results[index] for index in program.updates}
+    late: set[Variable] = set()
+    staying, moving = [], []
+    for op in head:
+        if op in fixed or (updates.isdisjoint(op.outputs) and late.isdisjoint(op.inputs)):
+            staying.append(op)
+        else:
+            moving.append(op)
+            late.update(op.outputs)
+    program.block.ops = staying + moving + tail
+
+
+def _may_fail(op: Op) -> bool:
+    if op.primitive in LOOPS:  # by Ctrl-C
+        return True
+    if op.blocks:
+        return any(_may_fail(inner) for block in op.blocks for inner in block.ops)
+    return op.primitive.purity is not Purity.PURE and op.primitive not in COLLECTIVES
