@@ -167,8 +167,8 @@ def main():
     if prompt is None:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(find(options.model, "tokenizer.json"))
-        prompt = tokenizer.encode(options.prompt).ids or [model.end_token]
+        tokenizer = Tokenizer.from_file(find(options.model, "tokenizer.json")).compile()
+        prompt = list(tokenizer.encode(options.prompt).ids) or [model.end_token]
     vocabulary, room = model.wte.weight.shape[0], model.wpe.weight.shape[0] - len(prompt)
     if not all(0 <= token < vocabulary for token in prompt):
         fail(f"ids must be between 0 and {vocabulary - 1}.")

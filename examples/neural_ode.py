@@ -14,7 +14,7 @@ import dy2st
 import dy2st.nn.functional as F
 from dy2st import nn
 
-TURN, DAMPING, TOLERANCE = 2.0, 0.5, 1e-3
+TURN, DAMPING, TOLERANCE = 1.0, 0.5, 1e-3
 
 
 def solve(field, y):

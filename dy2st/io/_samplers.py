@@ -90,7 +90,7 @@ class RandomSampler(Sampler[int]):
         if self.generator is not None:
             return itertools.islice(self.generator, self.num_samples)
         drawn = host_generator().choice(len(self.data_source), self.num_samples, self.replacement)
-        return iter(drawn.tolist())
+        return map(int, drawn)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -123,7 +123,7 @@ class WeightedRandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         chances = self.weights / self.weights.sum()
         drawn = host_generator().choice(len(chances), self.num_samples, self.replacement, chances)
-        return iter(drawn.tolist())
+        return map(int, drawn)
 
     def __len__(self) -> int:
         return self.num_samples

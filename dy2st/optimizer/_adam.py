@@ -24,8 +24,8 @@ def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -
     beta1, beta2 = group["beta1"], group["beta2"]
     step.set_value(step + 1)
     correction = sqrt(1 - beta2**step)
-    size = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
-    floor = (group["epsilon"] * correction).astype(grad.dtype)
+    size: Tensor = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
+    floor: Tensor = (group["epsilon"] * correction).astype(grad.dtype)
     mean.set_value(beta1 * mean + (1 - beta1) * grad)
     square.set_value(beta2 * square + (1 - beta2) * (grad * grad))
     if len(state) > len(_MOMENTS):  # AMSGrad
@@ -125,7 +125,8 @@ class AdamW(Adam):
             rate = rate * self._lr_ratio(parameter)
         move = _adam_move(grad, state, rate, group)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
-            return parameter * (1 - rate * group["weight_decay"]).astype(grad.dtype) - move
+            kept: Tensor = 1 - rate * group["weight_decay"]
+            return parameter * kept.astype(grad.dtype) - move
         return parameter - move
 
 
@@ -162,7 +163,8 @@ class Adamax(Optimizer):
         step.set_value(step + 1)
         mean.set_value(beta1 * mean + (1 - beta1) * grad)
         largest.set_value(maximum(abs(grad), group["beta2"] * largest + group["epsilon"]))
-        return parameter - (rate / (1 - beta1**step)).astype(grad.dtype) * mean / largest
+        size: Tensor = rate / (1 - beta1**step)
+        return parameter - size.astype(grad.dtype) * mean / largest
 
 
 class Lamb(Optimizer):

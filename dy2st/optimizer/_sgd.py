@@ -111,7 +111,8 @@ class Adagrad(Optimizer):
     ) -> Tensor:
         (moment,) = state
         moment.set_value(moment + grad * grad)
-        return parameter - rate.astype(grad.dtype) * grad / (sqrt(moment) + group["epsilon"])
+        size: Tensor = sqrt(moment) + group["epsilon"]
+        return parameter - rate.astype(grad.dtype) * grad / size
 
 
 class RMSProp(Optimizer):

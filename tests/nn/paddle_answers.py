@@ -80,6 +80,12 @@ def functions(fw):
             SEQUENCE,
             ints([0, 1, 2, 0], [2, 2, 1, 0]),
         ),
+        "with its softmax": (
+            lambda x, y: F.softmax_with_cross_entropy(x, y, return_softmax=True)[0],
+            ROWS,
+            LABELS[:, None],
+        ),
+        "second keywords": (lambda x: F.normalize(input=F.softmax(x, dim=0), dim=1, eps=0.7), ROWS),
         "bce": (lambda p: F.binary_cross_entropy(p, const(BITS), weight), CHANCES),
         "focal": (lambda x: F.sigmoid_focal_loss(x, const(BITS)), ROWS),
         "huber": (lambda x, y: F.smooth_l1_loss(x, y, delta=2.0), ROWS, OTHER),

@@ -72,6 +72,7 @@ from dy2st.nn.functional.loss import (
     sigmoid_focal_loss,
     smooth_l1_loss,
     soft_margin_loss,
+    softmax_with_cross_entropy,
     square_error_cost,
     triplet_margin_loss,
 )
@@ -112,7 +113,7 @@ __all__ = [
     "max_pool3d", "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad",
     "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "prelu", "relu", "relu6", "relu_",
     "scaled_dot_product_attention", "selu", "sequence_mask", "sigmoid", "sigmoid_focal_loss",
-    "silu", "smooth_l1_loss", "soft_margin_loss", "softmax", "softplus", "softshrink", "softsign",
-    "square_error_cost", "swiglu", "swish", "tanh", "tanhshrink", "thresholded_relu",
-    "triplet_margin_loss", "unfold", "upsample", "zeropad2d",
+    "silu", "smooth_l1_loss", "soft_margin_loss", "softmax", "softmax_with_cross_entropy",
+    "softplus", "softshrink", "softsign", "square_error_cost", "swiglu", "swish", "tanh",
+    "tanhshrink", "thresholded_relu", "triplet_margin_loss", "unfold", "upsample", "zeropad2d",
 ]  # fmt: skip

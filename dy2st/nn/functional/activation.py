@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
@@ -105,6 +106,7 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
     return written_to(out, ops.tanh(x))
 
 
+@also(input="x")
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     return written_to(x if inplace else None, x * ops.sigmoid(x))
@@ -121,6 +123,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     return ops.where(scaled > threshold, x, -log_sigmoid(-scaled) / beta)
 
 
+@also(input="x")
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, which never overflows."""
     # Both `where`s take one side at 0, so the derivatives there are right. With `abs` they are not.
@@ -172,6 +175,7 @@ def thresholded_relu(
     return ops.where(x <= threshold, value, x)
 
 
+@also(input="x", dim="axis")
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     value, gate = ops.split(x, 2, axis)
@@ -185,6 +189,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     return silu(x) * y
 
 
+@also(input="x", dim="axis")
 def softmax(
     x: Tensor,
     axis: int = -1,
@@ -206,6 +211,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return shifted, ops.log(ops.exp(shifted).sum(axis, keepdim=True))
 
 
+@also(input="x", dim="axis")
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_choice, refuse, shown, sizes_differ
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
@@ -39,6 +40,7 @@ def _check_ids(owner: str, x: Tensor) -> Tensor:
     return x.astype("int64")
 
 
+@also(input="x")
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -69,6 +71,7 @@ def embedding(
     return ops.where((ids == padding_idx % rows).unsqueeze(-1), 0.0, out)
 
 
+@also(input="x")
 def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
     """A float32 row for each id, with a 1 at that id. By default, as wide as the ids need."""
     ids = _check_ids("one_hot", x)
@@ -94,6 +97,7 @@ def sequence_mask(
     return (ops.arange(x.max() if maxlen is None else maxlen) < x.unsqueeze(-1)).astype(dtype)
 
 
+@also(input="x")
 def dropout(
     x: Tensor,
     p: float = 0.5,
@@ -157,6 +161,7 @@ def dropout3d(
     return _drop_channels(3, x, p, training, data_format)
 
 
+@also(dim="axis")
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`; `eps` bounds the divisor."""
     x1, x2 = ops.broadcast_tensors([x1, x2])
@@ -164,6 +169,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     return (x1 * x2).sum(axis) / ops.sqrt(squares.clip(min=eps * eps))
 
 
+@also(x1="x", x2="y", eps="epsilon")
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_positive, per_axis, shown, sizes_differ, static_size
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import (
     along,
     channels_back,
@@ -178,6 +179,7 @@ def convolve_transposed(
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
 
 
+@also(input="x")
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -193,6 +195,7 @@ def conv1d(
     return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@also(input="x")
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -208,6 +211,7 @@ def conv2d(
     return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@also(input="x")
 def conv3d(
     x: Tensor,
     weight: Tensor,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import along, check_float
 from dy2st.nn.functional._primitives import in_range, take
-from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total
+from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
 
@@ -78,6 +81,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
     return _reduced(ops.where(counted, losses, 0.0), reduction, weights)
 
 
+@also(target="label")
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -145,6 +149,22 @@ def _soft_cross_entropy(
         return _reduced(losses, reduction)
     weights = (target * along(weight, target, axis)).sum(axis, keepdim=True)
     return _reduced(losses * weights, reduction, weights)
+
+
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    """The `cross_entropy` of each row, which is always stable; and the softmax, if asked for."""
+    if label.ndim < logits.ndim:
+        label = label.unsqueeze(axis)
+    losses = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    return (losses, softmax(logits, axis)) if return_softmax else losses
 
 
 def nll_loss(

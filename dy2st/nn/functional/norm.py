@@ -7,12 +7,14 @@ import math
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import Sizes, check_positive, refuse, shown, sizes_differ, static_size
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 
 
+@also(input="x", dim="axis", eps="epsilon")
 def normalize(
     x: Tensor,
     p: float = 2,
@@ -50,6 +52,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
     return parameter.reshape(shape)
 
 
+@also(input="x", eps="epsilon")
 def layer_norm(
     x: Tensor,
     normalized_shape: Sizes,

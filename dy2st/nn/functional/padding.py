@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, shown
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
@@ -58,6 +59,7 @@ def padded(
     return x
 
 
+@also(input="x")
 def pad(
     x: Tensor,
     pad: Sequence[int] | Tensor,

@@ -7,6 +7,7 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, per_axis, static_size
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
@@ -241,11 +242,13 @@ def avg_pool3d(
     )
 
 
+@also(input="x")
 def adaptive_avg_pool1d(x: Tensor, output_size: Sizes, name: str | None = None) -> Tensor:
     """Cut signals into `output_size` bins, and take the mean of each."""
     return adaptive_average(1, x, output_size, None)
 
 
+@also(input="x")
 def adaptive_avg_pool2d(
     x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -253,6 +256,7 @@ def adaptive_avg_pool2d(
     return adaptive_average(2, x, output_size, data_format)
 
 
+@also(input="x")
 def adaptive_avg_pool3d(
     x: Tensor, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:
@@ -260,6 +264,7 @@ def adaptive_avg_pool3d(
     return adaptive_average(3, x, output_size, data_format)
 
 
+@also(input="x", return_indices="return_mask")
 def adaptive_max_pool1d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:
@@ -267,6 +272,7 @@ def adaptive_max_pool1d(
     return _adaptive_max_pool(1, x, output_size, return_mask)
 
 
+@also(input="x", return_indices="return_mask")
 def adaptive_max_pool2d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:
@@ -274,6 +280,7 @@ def adaptive_max_pool2d(
     return _adaptive_max_pool(2, x, output_size, return_mask)
 
 
+@also(input="x", return_indices="return_mask")
 def adaptive_max_pool3d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:

@@ -19,7 +19,7 @@ _CUBIC = -0.75
 
 
 def _for_each_axis(name: str, value: Any, axes: int) -> list[Any]:
-    is_many = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0)
+    is_many = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
     items = [
         each.item() if hasattr(each, "item") else each for each in (value if is_many else [value])
     ]
@@ -59,12 +59,11 @@ def _resized(
     align_mode: int,
 ) -> Tensor:
     size, index = x.shape[axis], ops.arange(count)
-    if mode == "nearest" and scale is None:
-        return take(x, index * size // count, axis)
     target = index.astype("float64")
-    ratio = size / count if scale is None else 1 / scale
     if mode == "nearest":
-        return take(x, (target / scale).astype("int64"), axis)
+        nearest = index * size // count if scale is None else (target / scale).astype("int64")
+        return take(x, nearest, axis)
+    ratio = size / count if scale is None else 1 / scale
     if align_corners:
         source = target * (size - 1) / (count - 1 + (count == 1))
     elif align_mode == 1 and mode != "bicubic":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dy2st.nn import functional as F
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
@@ -276,6 +277,7 @@ class GLU(Layer):
 
     _shown = ("_axis",)
 
+    @also(dim="axis")
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self._axis = axis

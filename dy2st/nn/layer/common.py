@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.initializer import Assign
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row
@@ -160,6 +161,7 @@ class CosineSimilarity(Layer):
 
     _shown = ("_axis", "_eps")
 
+    @also(dim="axis")
     def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
         super().__init__()
         self._axis = axis
@@ -174,6 +176,7 @@ class PairwiseDistance(Layer):
 
     _shown = ("_p", "_epsilon", "_keepdim")
 
+    @also(eps="epsilon")
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
     ) -> None:

@@ -110,7 +110,7 @@ class Sequential(_List[Layer]):
         super().__init__()
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             layers = tuple(layers[0].items())
-        pairs = [
+        pairs: list[Any] = [
             item if isinstance(item, (tuple, list)) else (str(position), item)
             for position, item in enumerate(layers)
         ]

@@ -6,6 +6,7 @@ import math
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_choice, check_device, check_positive, refuse, shown
+from dy2st.nn.functional._aliases import also
 from dy2st.nn.functional.activation import activation_named
 from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
@@ -34,6 +35,7 @@ class LayerNorm(_Norm):
 
     _shown = ("_normalized_shape", "_epsilon")
 
+    @also(eps="epsilon")
     def __init__(
         self,
         normalized_shape: Sizes,
@@ -66,6 +68,7 @@ class GroupNorm(_Norm):
 
     _shown = ("_num_groups", "_num_channels", "_epsilon")
 
+    @also(eps="epsilon")
     def __init__(
         self,
         num_groups: int,

@@ -95,7 +95,7 @@ class _TransformerLayer(Layer):
         x = x + dropout(out)
         return x if self.normalize_before else norm(x), cache
 
-    def _feed_forward_block(self, norm: Layer, dropout: Layer, x: Tensor) -> Tensor:
+    def _feed_forward_block(self, norm: Layer, dropout: Layer, x: Tensor) -> Any:
         hidden = self.activation(self.linear1(norm(x) if self.normalize_before else x))
         x = x + dropout(self.linear2(self.dropout(hidden)))
         return x if self.normalize_before else norm(x)
@@ -153,7 +153,7 @@ class _Stack(Layer):
         super().__init__()
         check_positive(num_layers=num_layers)
         others = [type(first)(**first._config) for _ in range(num_layers - 1)]
-        self.layers = LayerList([first, *others])
+        self.layers: Any = LayerList([first, *others])
         self.num_layers = num_layers
         self.norm = norm
 
