@@ -35,6 +35,10 @@ def random_program(seed: int, length: int = 40) -> tuple[Program, list[np.ndarra
     return stage(function, *arrays, updates={0: 3, 1: 4, 2: 5}), arrays, 2
 
 
+def _broadcast_together(x: Value, y: Value) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
+
+
 class _Graph:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
@@ -78,7 +82,7 @@ class _Graph:
 
     def binary(self, pool: list[Value]) -> Value:
         x = self.below(self.pick(pool), 1000)
-        fitting = [y for y in pool if all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))]  # fmt: skip
+        fitting = [y for y in pool if _broadcast_together(x, y)]
         y = self.below(self.random.choice(fitting[-5:] or [x]), 1000)
         if self.random.random() < 0.15:
             y = self.note(literal(self.random.choice([0, 1, 2]), self.dtype), 2)
@@ -109,7 +113,10 @@ class _Graph:
 
     def window(self, x: Value) -> tuple:
         starts = [self.random.randrange(n) for n in x.shape]
-        bounds = [(a, self.random.randint(a + 1, n), self.random.choice([1, 1, 2])) for a, n in zip(starts, x.shape, strict=True)]  # fmt: skip
+        bounds = [
+            (a, self.random.randint(a + 1, n), self.random.choice([1, 1, 2]))
+            for a, n in zip(starts, x.shape, strict=True)
+        ]
         return tuple(bound if self.random.random() < 0.5 else None for bound in bounds)
 
     def reduce(self, pool: list[Value]) -> Value:

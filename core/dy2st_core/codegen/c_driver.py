@@ -28,7 +28,8 @@ class Driver:
         body = "\n".join(self._block(steps))
         self._text = (
             "DY_DRIVER i64 dy_main(dy_frame *f) {\n"
-            "  void *const arena = f->arena, **const table = f->table, **const residents = f->residents;\n"
+            "  void *const arena = f->arena;\n"
+            "  void **const table = f->table, **const residents = f->residents;\n"
             f"  void *buffers[{self._most_buffers}];\n"
             f"  switch (f->resume) {{\n  case 0:\n{body}\n  }}\n  return DY_DONE;\n}}\n"
         )

@@ -80,7 +80,8 @@ def _span(stage: Stage, rows: int | None, unit: int, total: int) -> str:
     if rows is None:
         return f"const i64 low = 0, high = {total};"
     scale = stage.rows // rows * unit
-    return f"const i64 low = begin * {scale}, high = end * {scale} < {total} ? end * {scale} : {total};"
+    high = f"end * {scale} < {total} ? end * {scale} : {total}"
+    return f"const i64 low = begin * {scale}, high = {high};"
 
 
 def _product(product: Product, rows: int | None) -> Function:
@@ -91,7 +92,8 @@ def _product(product: Product, rows: int | None) -> Function:
     if product.split is Split.BATCH:
         span = _span(product, rows, 1, product.rows)
         at_a, at_b = at_a + _item(a, product.batch), at_b + _item(b, product.batch)
-        call = f"for (u64 i = low; i < high; i++) {call}{m}, {n}, {k}, {at_a}, {at_b}, c + i * {m * n});"
+        call += f"{m}, {n}, {k}, {at_a}, {at_b}, c + i * {m * n});"
+        call = f"for (u64 i = low; i < high; i++) {call}"
     elif product.split is Split.ROWS:
         span = _span(product, rows, 1, m)
         call += f"high - low, {n}, {k}, {at_a} + low * {a_row}, {at_b}, c + low * {n});"

@@ -9,9 +9,9 @@ import numpy as np
 
 from dy2st_core.codegen import indices
 from dy2st_core.codegen.indices import Index, Sizes
-from dy2st_core.codegen.loops import Buffer, Expr
+from dy2st_core.codegen.loops import Buffer, Expr, Step
 from dy2st_core.codegen.nodes import NestBuilder, Node, Scope, compute, store, view, within
-from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, Step, View
+from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, View
 from dy2st_core.ir import BOOL, INT64, DType, Op, TensorType
 from dy2st_core.ops.reductions import highest, lowest
 

@@ -1,4 +1,4 @@
-"""Folding, algebra, common subexpressions and hoisting, in one walk, since each feeds the others."""
+"""Folding, algebra, common subexpressions and hoisting, in one walk: each feeds the others."""
 
 from __future__ import annotations
 

@@ -128,8 +128,7 @@ def _stand_in(wanted: Path, problem: OSError) -> Path:
     """A temporary folder that serves, for this process, in place of one that cannot."""
     if wanted not in _stand_ins:
         folder = _stand_ins[wanted] = Path(tempfile.mkdtemp(prefix="dy2st-"))
-        owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(_remove, folder, os.getpid())
         warnings.warn(
             f"The kernel cache {wanted} cannot be used ({problem}), so kernels are built anew in "
             "each run. Set DY2ST_CACHE_DIR to a folder that only you can write to.",
@@ -137,6 +136,11 @@ def _stand_in(wanted: Path, problem: OSError) -> Path:
             stacklevel=2,
         )
     return _stand_ins[wanted]
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _trim(folder: Path, limit: int) -> None:

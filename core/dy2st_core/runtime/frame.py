@@ -50,7 +50,9 @@ def _constant(buffer: Buffer) -> NDArray[Any]:
         return np.zeros(buffer.size, buffer.dtype)
     # Large ones are not worth holding twice.
     is_small = buffer.nbytes <= FIRST_HEAP_BYTES
-    return aligned_copy(buffer.data) if is_small else np.require(buffer.data, requirements="CA")
+    return (
+        aligned_copy(buffer.data) if is_small else np.require(buffer.data, requirements=("C", "A"))
+    )
 
 
 class Frame:
@@ -151,7 +153,7 @@ class Frame:
         else:  # a size that was known only at run time is not the one that it had to match
             shapes = f"{show_shape(value.shape)} where {show_shape(view.type.shape)} is needed"
             error = ValueError(f"the result has shape {shapes}")
-            raise locate(error, callback.op and callback.op.location)
+            raise locate(error, callback.op.location if callback.op else None)
 
     def _array(self, view: View) -> NDArray[Any]:
         if (known := self._views.get(id(view))) is not None:

@@ -36,4 +36,4 @@ def bytes_at(start: int, count: int) -> NDArray[np.uint8]:
     """A view of memory that something else keeps alive."""
     if not count:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_char * count).from_address(start), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * count).from_address(start)), np.uint8)

@@ -11,9 +11,8 @@ from dy2st_core.runtime.frame import Code
 def report(code: Code) -> str:
     """A line for each kernel that has run, the slowest first."""
     rows = zip(code.timers.tolist(), code.generated.driver.kernels, strict=True)
-    timed = sorted(
-        ((*timer, kernel) for timer, kernel in rows if timer[1]), key=lambda row: -row[0]
-    )
+    timed = [(nanoseconds, calls, kernel) for (nanoseconds, calls), kernel in rows if calls]
+    timed.sort(key=lambda row: -row[0])
     total = sum(nanoseconds for nanoseconds, _, _ in timed) or 1
     lines = [
         f"{len(timed)} kernels, {total / 1e6:.3f} ms",

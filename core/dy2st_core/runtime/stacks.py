@@ -31,7 +31,7 @@ class NativeStack(Stack):
         return self[0]  # type: ignore[no-any-return]
 
     @property
-    def top(self) -> Any:  # type: ignore[override]
+    def top(self) -> Any:
         start, (element,), owners = self.cell
         if isinstance(element, ListType):
             return from_native(_word(start + _HEADER_BYTES), element, owners)
@@ -39,7 +39,7 @@ class NativeStack(Stack):
         return memory.view(element.dtype).reshape(element.shape).copy()  # type: ignore[arg-type]
 
     @property
-    def rest(self) -> Stack:  # type: ignore[override]
+    def rest(self) -> Stack:
         return from_native(_word(self.cell.address), self.cell.type, self.cell.owners)
 
 
@@ -74,7 +74,7 @@ def to_native(items: Stack, type: ListType, owners: list[Any]) -> int:
         if element is not None and isinstance(type.element, ListType):
             content.view(INT64)[0] = to_native(element, type.element, owners)
         elif element is not None:
-            content.view(type.dtype).reshape(type.shape)[...] = element  # type: ignore[arg-type]
+            content.view(type.dtype).reshape(type.shape)[...] = element
     return top
 
 

@@ -1,0 +1,82 @@
+"""The thread pool, and code for other CPUs. Both are per process, so these start their own."""
+
+from __future__ import annotations
+
+import os
+import platform
+from pathlib import Path
+
+import pytest
+
+from dy2st_core.runtime import settings
+
+HERE = Path(__file__).parent
+PATH = {"PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
+
+FORKING = """
+import os, time
+import numpy as np
+from native_helpers import compile_program, op, stage, total
+
+def states():
+    tasks = set(os.listdir("/proc/self/task")) - others
+    return [open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split()[0] for task in tasks]
+
+x = np.random.default_rng(0).standard_normal((500, 300), "float32")
+run = compile_program(stage(lambda x: total(op("exp", x), 0), x), 1).bind([])
+others = set(os.listdir("/proc/self/task"))
+[first] = run(x)
+while states() != ["S", "S"]:  # two workers, which go to sleep when idle
+    time.sleep(0.01)
+assert all((run(x)[0] == first).all() for _ in range(200))
+if not os.fork():
+    others = set(os.listdir("/proc/self/task"))
+    os._exit(not (all((run(x)[0] == first).all() for _ in range(50)) and len(states()) == 2))
+assert os.wait()[1] == 0
+assert (run(x)[0] == first).all()
+"""
+
+ELSEWHERE = """
+import test_generated_kernels as kernels
+
+kernels.check_products("float32")
+kernels.test_own_functions_are_within_three_ulp_over_all_floats()
+kernels.test_a_nan_in_any_lane_reaches_the_reduction(37)
+"""
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it counts threads in /proc")
+def test_the_pool_repeats_its_bits_sleeps_and_survives_fork(launch) -> None:
+    assert (
+        launch(None, "-c", FORKING, env={**PATH, "DY2ST_NUM_THREADS": "3"}, seconds=60).returncode
+        == 0
+    )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
+@pytest.mark.parametrize("target", ["-mno-avx512f", "-march=x86-64"])
+def test_narrower_vectors_give_the_same(launch, target: str) -> None:
+    assert (
+        launch(None, "-W", "error", "-c", ELSEWHERE, env={**PATH, "CC": f"cc {target}"}).returncode
+        == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("usable", "variables", "threads"),
+    [
+        (8, {}, 8),
+        (8, {"MPI_LOCALNRANKS": "2"}, 4),
+        (8, {"MPI_LOCALNRANKS": "16"}, 1),
+        (4, {"MPI_LOCALNRANKS": "2"}, 2),
+        (8, {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, 2),
+        (4, {"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "PRTE_LAUNCHED": "1"}, 4),
+        (8, {"MPI_LOCALNRANKS": "2", "DY2ST_NUM_THREADS": "7"}, 7),
+    ],
+)
+def test_ranks_share_the_cores(usable, variables, threads, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
+    monkeypatch.setattr(settings, "_quota_cores", lambda: 64)
+    assert settings.thread_count() == threads

@@ -1,0 +1,31 @@
+"""Random Programs give the interpreter's results, bit for bit."""
+
+from __future__ import annotations
+
+import pytest
+from native_helpers import check
+from random_graphs import random_program
+
+from dy2st_core.codegen import tuning
+
+# Small tensors are then tiled, packed and shared among threads as large ones are.
+SMALL_THRESHOLDS = {
+    "MIN_PART_WORK": 5,
+    "BALANCED_PART_WORK": 100,
+    "TILE_BYTES": 600,
+    "PRODUCT_TILE_ROWS": 6,
+    "SHARED_PACK_MIN_ROWS": 8,
+    "SHARED_PACK_MIN_BYTES": 64,
+}
+QUICK = [*range(16), 59, 82]
+SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 400)]
+
+
+@pytest.mark.parametrize("seed", QUICK + SLOW)
+def test_random_program(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
+    if seed % 2:
+        monkeypatch.setenv("DY2ST_NUM_THREADS", "23"[seed // 2 % 2])
+        for name, value in SMALL_THRESHOLDS.items():
+            monkeypatch.setattr(tuning, name, value)
+    program, arrays, arguments = random_program(seed)
+    assert check(program, *arrays, arguments=arguments).source
