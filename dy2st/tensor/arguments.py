@@ -17,7 +17,7 @@ from dy2st_core.ir import Primitive, Purity, Shape, Value, Variable, bind, const
 from dy2st_core.ops import elementwise
 
 Size: TypeAlias = int | Number  # A Number is known only at run time.
-Scalar: TypeAlias = float | Number | np.number[Any] | np.bool_
+Scalar: TypeAlias = float | Number | np.number[Any]
 Operand: TypeAlias = Tensor | Scalar | NDArray[Any]
 IntLike: TypeAlias = int | Number | Tensor | np.integer[Any]
 ShapeLike: TypeAlias = Sequence[IntLike] | IntLike | NDArray[Any]
@@ -74,7 +74,7 @@ def into(out: Any, result: _R) -> _R:
             into(target, part)
     else:
         raise TypeError("out must be a tensor, or a tuple of them for several results.")
-    return out  # type: ignore[return-value]
+    return out  # type: ignore[no-any-return]
 
 
 def known_shape(x: Tensor) -> Shape:
@@ -83,7 +83,7 @@ def known_shape(x: Tensor) -> Shape:
 
 
 def shown(x: Operand) -> str:
-    return show_shape(known_shape(x) if isinstance(x, Tensor) else np.shape(x))  # type: ignore[arg-type]
+    return show_shape(known_shape(x) if isinstance(x, Tensor) else np.shape(x))
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
@@ -136,7 +136,7 @@ def as_size(size: Any) -> Size:
 
 def as_int(value: Any) -> int:
     """Return an integer that must be known while staging, such as an axis."""
-    return value if type(value) is int else operator.index(as_size(value))
+    return operator.index(value if type(value) is int else as_size(value))
 
 
 def as_sizes(shape: Any) -> list[Size]:
@@ -157,15 +157,17 @@ def spread(first: Any, rest: Sequence[Any]) -> list[Size]:
 
 def as_axis(axis: Any, x: Tensor, added: int = 0) -> int:
     """Return a non-negative axis of `x` with `added` more dims. A 0-d tensor has the axis 0."""
-    axis, rank = as_int(axis), len(known_shape(x)) + added or 1
-    if not -rank <= axis < rank:
-        raise ValueError(f"The axis {axis} is out of range for the shape {shown(x)}.")
-    return axis % rank
+    index, rank = as_int(axis), len(known_shape(x)) + added or 1
+    if not -rank <= index < rank:
+        raise ValueError(f"The axis {index} is out of range for the shape {shown(x)}.")
+    return index % rank
 
 
 def as_axes(axes: Any, x: Tensor) -> tuple[int, ...]:
     """Return sorted, non-negative axes of `x`. None and an empty list stand for all of them."""
     rank = len(known_shape(x))
+    if type(axes) is int and -rank <= axes < rank:
+        return (axes % rank,)
     listed = [] if axes is None else [as_axis(axis, x) for axis in as_sizes(axes)]
     if len(set(listed)) < len(listed):
         raise ValueError(f"The axes {axes} repeat one of the shape {shown(x)}.")

@@ -237,6 +237,21 @@ def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) 
     return axis_last(apply(indexing.gather, x, index, axis=axis, batch=0), axis + 1)
 
 
+def as_strided(
+    x: Tensor, shape: Sequence[int], stride: Sequence[int], offset: int = 0, name: str | None = None
+) -> Tensor:
+    """Return a copy of the elements at steps of `stride` from the byte `offset` of a dense `x`."""
+    x, sizes = as_tensor(x), as_sizes(shape)
+    if len(sizes) != len(stride) or offset % x.itemsize or not x.is_contiguous():
+        raise ValueError(
+            "as_strided takes a contiguous tensor, a stride for each size, and an offset in bytes."
+        )
+    index = as_tensor(offset // x.itemsize, INT64)
+    for axis, step in enumerate(stride):
+        index = index + positions(sizes, axis) * step
+    return flattened(x)[checked_index("as_strided", index, x.size, wrap=False)]
+
+
 def shard_index(
     input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> Tensor:

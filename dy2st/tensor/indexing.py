@@ -26,6 +26,9 @@ from dy2st_core.ops import elementwise, indexing, reductions, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 
 _ALL = slice(None)
+_PLAIN = frozenset({int, type(None), type(Ellipsis)})
+_MOST_PLANNED = 4096
+_planned: dict[Any, list[_Step]] = {}
 _FAR = 2**62  # A bound beyond this is as good as none, and cannot overflow.
 
 
@@ -254,8 +257,28 @@ def _put(steps: Sequence[_Step], whole: Value, part: Value) -> Value:
     return first.put(whole, _put(rest, first.take(whole), part) if rest else part)
 
 
+def _static_steps(x: Tensor, key: Any) -> list[_Step] | None:
+    """Return the steps for a key of plain Python values, which are planned once for each shape."""
+    shape, parts = known_shape(x), []
+    for item in key if type(key) is tuple else (key,):
+        part = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+        if not _PLAIN.issuperset(map(type, part)):
+            return None
+        parts.append(part)
+    if None in shape:
+        return None
+    steps = _planned.get(entry := (shape, *parts))
+    if steps is None:
+        if len(_planned) > _MOST_PLANNED:
+            _planned.clear()
+        steps = _planned[entry] = _basic_steps(x, _parse(x, key).items)
+    return steps
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Index as in NumPy. With only ints, slices, None and '...', the result is a view."""
+    if (steps := _static_steps(x, key)) is not None:
+        return view_of(x, functools.partial(_take, steps), functools.partial(_put, steps))
     parsed = _parse(x, key)
     steps = _basic_steps(x, parsed.items)
     if parsed.is_view:

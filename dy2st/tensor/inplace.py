@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
@@ -125,6 +126,18 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
     """Fill with draws from the exponential distribution of rate `lam`."""
     return _filled(x, random.exponential(x, lam))
+
+
+def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
+    """Fill with draws from a Cauchy distribution."""
+    return _filled(x, ((random.rand_like(x) - 0.5) * math.pi).tan() * scale + loc)
+
+
+def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor:
+    """Fill with the number of trials up to the first success, each with the chance `probs`."""
+    chance = as_tensor(probs, x.dtype)
+    require(((chance > 0) & (chance <= 1)).all(), ValueError, "probs must lie in (0, 1].")
+    return _filled(x, (random.exponential(x) / -(-chance).log1p()).floor() + 1)
 
 
 def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:

@@ -8,46 +8,59 @@ from typing import overload
 from dy2st.tensor.arguments import Operand, api, into, known_shape
 from dy2st.tensor.dtypes import BOOL
 from dy2st.tensor.moves import expanded
-from dy2st.tensor.promotion import apply, as_tensor, comparable, constant, floating, promoted
+from dy2st.tensor.promotion import (
+    apply,
+    as_tensor,
+    binary,
+    comparable,
+    constant,
+    floating,
+    promoted,
+)
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
 from dy2st_core.ops import elementwise
 
 
+def _compare(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
+    result = binary(primitive, x, y)
+    return apply(primitive, *comparable(x, y)) if result is None else result
+
+
 @api
 def equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x == y`."""
-    return apply(elementwise.equal, *comparable(x, y))
+    return _compare(elementwise.equal, x, y)
 
 
 @api
 def not_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x != y`."""
-    return apply(elementwise.not_equal, *comparable(x, y))
+    return _compare(elementwise.not_equal, x, y)
 
 
 @api
 def less_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x < y`."""
-    return apply(elementwise.less_than, *comparable(x, y))
+    return _compare(elementwise.less_than, x, y)
 
 
 @api
 def less_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x <= y`."""
-    return apply(elementwise.less_equal, *comparable(x, y))
+    return _compare(elementwise.less_equal, x, y)
 
 
 @api
 def greater_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x > y`."""
-    return apply(elementwise.less_than, *comparable(y, x))
+    return _compare(elementwise.less_than, y, x)
 
 
 @api
 def greater_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x >= y`."""
-    return apply(elementwise.less_equal, *comparable(y, x))
+    return _compare(elementwise.less_equal, y, x)
 
 
 @api

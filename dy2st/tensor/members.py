@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn, Unpack
+from typing import Any, NoReturn, TypeVar, Unpack
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
 
+_T = TypeVar("_T")
 _OPERANDS = (Tensor, int, float, Number, np.ndarray, np.number, np.bool_, Maybe, list, tuple)
 
 
@@ -40,6 +41,11 @@ def cast_to(name: str) -> Callable[[Tensor], Tensor]:
 
     method.__doc__ = f"Return the tensor as {name}: itself, if it is."
     return method
+
+
+def attribute(getter: Callable[[Tensor], _T]) -> _T:
+    """Return a property, which type checkers see as the value that it gives."""
+    return property(getter)  # type: ignore[return-value]
 
 
 def contains(x: Tensor, element: Operand) -> bool:

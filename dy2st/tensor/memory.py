@@ -71,6 +71,12 @@ def offset(x: Tensor) -> int:
     return int(block.ctypes.data - storage.ctypes.data)
 
 
+def stride(x: Tensor, dim: int | None = None) -> Any:
+    """Return how many elements apart the neighbours along each dim, or along `dim`, lie."""
+    steps = [step // x.itemsize for step in x._block().strides]
+    return steps if dim is None else steps[dim]
+
+
 def is_contiguous(x: Tensor) -> bool:
     """Return whether the elements lie in row-major order. Staged tensors always do."""
     value = x._read()

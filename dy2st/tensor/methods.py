@@ -74,9 +74,10 @@ class Methods:
     __setitem__ = indexing.setitem
     __contains__ = members.contains
 
-    T = property(shapes.reversed_dims)
-    mT = property(shapes.matrix_transpose)
-    offset = property(memory.offset)
+    T = members.attribute(shapes.reversed_dims)
+    mT = members.attribute(shapes.matrix_transpose)
+    offset = members.attribute(memory.offset)
+    strides = members.attribute(memory.stride)
     _use_gpudnn = memory.use_gpudnn
     _grad_value = memory.grad_value
     _reset_grad_inplace_version = memory.reset_grad_inplace_version
@@ -102,6 +103,7 @@ class Methods:
     argmin = reductions.argmin
     argsort = search.argsort
     argwhere = search.argwhere
+    as_strided = gathering.as_strided
     asin = pointwise.asin
     asin_ = synonyms.asin_
     asinh = pointwise.asinh
@@ -143,6 +145,7 @@ class Methods:
     cast = creation.cast
     cast_ = synonyms.cast_
     cdist = norms.cdist
+    cauchy_ = inplace.cauchy_
     ceil = pointwise.ceil
     ceil_ = synonyms.ceil_
     char = members.cast_to("int8")
@@ -159,6 +162,8 @@ class Methods:
     clone = creation.clone
     cond = norms.cond
     contiguous = memory.contiguous
+    combinations = search.combinations
+    conj = pointwise.positive
     copy_ = inplace.copy_
     copysign = arithmetic.copysign
     copysign_ = synonyms.copysign_
@@ -235,12 +240,14 @@ class Methods:
     frac_ = synonyms.frac_
     gammaln = special.lgamma
     gammaln_ = synonyms.gammaln_
+    frexp = pointwise.frexp
     gather = gathering.gather
     gather_nd = gathering.gather_nd
     gcd = arithmetic.gcd
     gcd_ = synonyms.gcd_
     ge = logic.greater_equal
     get_device = device.get_device
+    geometric_ = inplace.geometric_
     gradient = history.gradient
     greater = logic.greater_than
     greater_equal = logic.greater_equal
@@ -391,6 +398,7 @@ class Methods:
     rad2deg = pointwise.rad2deg
     rank = creation.rank
     ravel = shapes.ravel
+    real = pointwise.positive
     reciprocal = pointwise.reciprocal
     reciprocal_ = synonyms.reciprocal_
     reduce_as = reductions.reduce_as
@@ -450,6 +458,7 @@ class Methods:
     squeeze_ = synonyms.squeeze_
     stanh = pointwise.stanh
     std = statistics.std
+    stride = memory.stride
     strided_slice = gathering.strided_slice
     sub = arithmetic.subtract
     sub_ = synonyms.sub_

@@ -21,7 +21,7 @@ def _result(value: Value, source: Value) -> Tensor:
 
 
 def static_part(sizes: Sequence[Size]) -> Shape:
-    return tuple(None if isinstance(size, Number) else size for size in sizes)
+    return tuple([None if isinstance(size, Number) else size for size in sizes])
 
 
 def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:

@@ -86,7 +86,7 @@ def norm(
     if p is None or p == "fro":
         return into(out, vector_norm(x, 2, axis, keepdim))
     if isinstance(axis, (list, tuple)) and len(axis) == 2:
-        return into(out, matrix_norm(x, p, axis, keepdim))
+        return into(out, matrix_norm(x, p, [as_axis(i, x) for i in axis], keepdim))
     if isinstance(p, str):
         if axis is not None or x.ndim != 2:
             raise ValueError(f"The norm {p!r} needs two axes, but got {axis} of {shown(x)}.")

@@ -209,6 +209,17 @@ def log10(x: Tensor, name: str | None = None) -> Tensor:
 
 
 @api
+def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Return `m` and `e`, both floats, with `x = m * 2**e` and `0.5 <= |m| < 1`."""
+    x = floating(x)
+    regular = isfinite(x) & (x != 0)
+    exponent = where(regular, floor(log2(abs(x.detach()))) + 1, 0.0)
+    size = abs(x.detach().ldexp(-exponent))  # The logarithm may have rounded across a power.
+    exponent = exponent + (regular & (size >= 1)) - (regular & (size < 0.5))
+    return x.ldexp(-exponent), exponent
+
+
+@api
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
     # Where exp overflows the value is still right, but its gradient would be inf / inf.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,7 +23,7 @@ from dy2st.tensor.dtypes import (
 from dy2st.tensor.handle import _alias, untracked
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context
+from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context, literal
 
 __all__ = [
     "apply",
@@ -42,10 +43,13 @@ __all__ = [
 
 _WEAK = (int, float, Number, np.number, np.bool_)
 _FITS_ANY_FLOAT = 65504.0
+_literal = functools.lru_cache(256)(literal)  # Not for zeros, since 0.0 == -0.0.
 
 
 def constant(data: Any, dtype: DType) -> Tensor:
     """Return a tensor with a copy of Python or NumPy data. Floats that are too large become inf."""
+    if type(data) is int and abs(data) < _FITS_ANY_FLOAT:
+        return Tensor._wrap(literal(data, dtype))
     with np.errstate(over="ignore", invalid="ignore"):
         return Tensor._wrap(Array(np.array(data, dtype, order="C")))
 
@@ -53,9 +57,9 @@ def constant(data: Any, dtype: DType) -> Tensor:
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """Return `data` as a tensor of `dtype`; the same object, if it is one already."""
     if isinstance(data, Tensor):
-        if dtype is None or (dtype := as_dtype(dtype)) == data.dtype:
+        if dtype is None or (wanted := as_dtype(dtype)) == data.dtype:
             return data
-        return Tensor._wrap(data._read().astype(dtype))
+        return Tensor._wrap(data._read().astype(wanted))
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Maybe):
         return as_tensor(data.unwrap(), dtype)
@@ -134,12 +138,23 @@ def promoted(*operands: Any, at_least_float: bool = False) -> list[Tensor]:
     if first is not None and (first.kind == "f" or not at_least_float):
         if all(isinstance(operand, Tensor) and operand.dtype == first for operand in operands):
             return list(operands)
+    if len(operands) == 2 and (pair := _float_with_scalar(*operands)):
+        return pair
     operands = tuple(item.unwrap() if isinstance(item, Maybe) else item for item in operands)
     items = [item if isinstance(item, _WEAK) else as_tensor(item) for item in operands]
     dtype = _common_dtype(items)
     if at_least_float:
         dtype = promote_weak(dtype, "f")
     return [as_tensor(item, dtype) for item in items]
+
+
+def _float_with_scalar(x: Any, y: Any) -> list[Tensor] | None:
+    tensor, scalar = (x, y) if isinstance(x, Tensor) else (y, x)
+    if isinstance(tensor, Tensor) and type(scalar) in (float, int) and tensor.dtype.kind == "f":
+        if not _FITS_ANY_FLOAT < abs(scalar) < math.inf:
+            made = Tensor._wrap(literal(scalar, tensor.dtype))
+            return [tensor, made] if tensor is x else [made, tensor]
+    return None
 
 
 def comparable(x: Any, y: Any) -> list[Tensor]:
@@ -169,7 +184,7 @@ def binary(primitive: Primitive, x: Any, y: Any) -> Tensor | None:
         scalar = x if a is None else y
         if type(scalar) not in (float, int) or not -_FITS_ANY_FLOAT < scalar < _FITS_ANY_FLOAT:
             return None
-        made = Array(np.asarray(scalar, dtype))
+        made = _literal(scalar, dtype) if scalar else literal(scalar, dtype)
         a, b = a or made, b or made
     elif b.type.dtype != dtype:
         return None
@@ -178,9 +193,8 @@ def binary(primitive: Primitive, x: Any, y: Any) -> Tensor | None:
 
 def floating(x: Any) -> Tensor:
     """Return `x` as a tensor, cast to the default float if it is not a float."""
-    if not isinstance(x, Tensor):
-        x = as_tensor(x)
-    return x if x.dtype.kind == "f" else as_tensor(x, default_float())
+    tensor = x if isinstance(x, Tensor) else as_tensor(x)
+    return tensor if tensor.dtype.kind == "f" else as_tensor(tensor, default_float())
 
 
 def integers(name: str, x: Any) -> Tensor:

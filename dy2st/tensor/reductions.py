@@ -85,8 +85,9 @@ def mean(
 ) -> Tensor:
     """Average the elements over `axis`. Integers and booleans give a float."""
     x = floating(as_tensor(x, dtype))
-    total = _reduce(reductions.reduce_sum, widened(x), axis, keepdim)
-    return as_tensor(total / count(x, as_axes(axis, x)), x.dtype)
+    axes = as_axes(axis, x)
+    total = apply(reductions.reduce_sum, widened(x), axes=axes, keepdim=bool(keepdim))
+    return as_tensor(total / count(x, axes), x.dtype)
 
 
 @api

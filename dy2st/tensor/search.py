@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Literal, NamedTuple, overload
 
 from dy2st.tensor.arguments import (
@@ -257,3 +258,16 @@ def unique_consecutive(
     first, run, counts = _runs(_as_rows(line, dim))
     extras = (return_inverse, run), (return_counts, counts)
     return _requested(line.detach().index_select(first, dim), dtype, *extras)
+
+
+@api
+def combinations(
+    x: Tensor, r: int = 2, with_replacement: bool = False, name: str | None = None
+) -> Tensor:
+    """Return every choice of `r` elements of a vector, as rows."""
+    x = as_tensor(x)
+    if x.ndim != 1 or r < 0:
+        raise ValueError(f"combinations takes a vector and r >= 0, not {shown(x)} and {r}.")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    rows = list(choose(range(len(x)), r))
+    return x[as_tensor(rows, INT64).reshape([len(rows), r])] if r else zeros([0], x.dtype)

@@ -82,6 +82,11 @@ def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Siz
         if None not in known + static_part(own) and math.prod(own) != math.prod(sizes):
             raise mismatch()
         return sizes
+    if None not in known + static_part(own) and 0 not in known:
+        sizes[known.index(-1)], left_over = divmod(math.prod(own), -math.prod(sizes))
+        if left_over:
+            raise mismatch()
+        return sizes
     # Sizes on both sides cancel, so [batch, -1] is known even if the batch is unknown or zero.
     rest, divisors = list(own), []
     for size in (size for size, n in zip(sizes, known, strict=True) if n != -1):

@@ -29,6 +29,7 @@ broadcast_to = shapes.expand
 cat = joining.concat
 clamp = arithmetic.clip
 concatenate = joining.concat
+conj = real = pointwise.positive
 div = arithmetic.divide
 empty = creation.zeros
 empty_like = creation.zeros_like

@@ -228,7 +228,11 @@ class Tensor(Distributed, Methods):
         value = self._read()
         if value.layout is not None:
             raise BufferError("Export a distributed tensor's numpy() or its _local_value().")
-        return self._block().__dlpack__(**options)
+        block = self._block()
+        if not block.flags.writeable:  # The older protocol cannot say "read only".
+            assert isinstance(value, Array)
+            value.data = block = block.copy()
+        return block.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -241,7 +245,7 @@ class Tensor(Distributed, Methods):
         assert isinstance(value, Array)
         if value.data is None:
             raise RuntimeError("This rank is outside the tensor's mesh, and holds none of it.")
-        if not value.data.flags.writeable or min(value.data.strides, default=0) < 0:
+        if any(s <= 0 and n > 1 for s, n in zip(value.data.strides, value.data.shape, strict=True)):
             value.data = value.data.copy()
         return value.data  # type: ignore[no-any-return]
 

@@ -59,7 +59,7 @@ def read_archive(data: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
     import safetensors
 
     try:
-        entries = dict(safetensors.deserialize(data))
+        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     except (safetensors.SafetensorError, ValueError) as error:
         raise FormatError(f"it is truncated or damaged ({error})") from None

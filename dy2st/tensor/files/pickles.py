@@ -158,7 +158,7 @@ def _fill(target: Any, state: Any) -> None:
     if not isinstance(target, _Pending):
         raise _refusal("an object with attributes")
     if isinstance(target.value, np.dtype):
-        target.value = target.value.newbyteorder({"<": "<", ">": ">", "|": "|"}[str(state[1])])
+        target.value = target.value.newbyteorder(">" if state[1] == ">" else "<")
     else:
         _, shape, dtype, fortran, data = state
         target.value = _array(data, dtype, shape, "F" if fortran else "C")

@@ -21,7 +21,10 @@ from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.runtime import mpi
 
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
-_WIDER = {np.dtype("uint16"): np.dtype("int32"), np.dtype("uint32"): np.dtype("int64")}
+_WIDER: dict[Any, Any] = {
+    np.dtype("uint16"): np.dtype("int32"),
+    np.dtype("uint32"): np.dtype("int64"),
+}
 
 _Leaf = Callable[[NDArray[Any]], Any]
 
@@ -103,7 +106,8 @@ def _supported(array: NDArray[Any]) -> NDArray[Any]:
     dtype = _WIDER.get(array.dtype, array.dtype)
     if dtype not in SUPPORTED:
         raise FormatError(f"it holds a tensor of dtype {dtype}, which is not supported")
-    return np.require(array, dtype, ["C", "A", "W"])
+    usable = array.flags.aligned and array.flags.writeable
+    return np.array(array, dtype, order="C", copy=None if usable else True)
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:

@@ -1,0 +1,138 @@
+"""Indexing, assignment, views and in-place ops."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import dy2st
+
+seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+
+
+def counting(*shape):
+    return np.arange(np.prod(shape, dtype=int), dtype="float64").reshape(shape)
+
+
+def assert_indexes_as_numpy(array, key):
+    x = dy2st.to_tensor(array, stop_gradient=False)
+    np.testing.assert_array_equal(x[key].numpy(), np.asarray(array[key]), strict=True)
+    x[key].backward()
+    reads = np.bincount(np.ravel(array[key]).astype(int), minlength=array.size)
+    np.testing.assert_array_equal(x.grad.numpy().ravel(), reads)
+    for value in (-1.0, -1 - np.asarray(array[key])):
+        written, expected = dy2st.to_tensor(array), array.copy()
+        written[key] = expected[key] = value
+        np.testing.assert_array_equal(written.numpy(), expected, strict=True)
+
+
+@seeded
+@given(st.data(), arrays.array_shapes(min_dims=0, min_side=0, max_dims=4, max_side=4))
+def test_basic_keys_act_as_in_numpy(data, shape):
+    key = data.draw(arrays.basic_indices(shape, allow_newaxis=True))
+    assert_indexes_as_numpy(counting(*shape), key)
+    x, expected = dy2st.to_tensor(counting(*shape)), counting(*shape)
+    x[key].add_(100)
+    expected[key] += 100
+    np.testing.assert_array_equal(x.numpy(), expected)
+
+
+@seeded
+@given(st.data(), arrays.array_shapes(min_dims=1, max_dims=4, max_side=4))
+def test_index_arrays_and_masks_act_as_in_numpy(data, shape):
+    key = []
+    for size in shape:
+        shapes = st.sampled_from([(1,), (2,), (3, 1)])
+        index = arrays.arrays("int64", shapes, elements=st.integers(-size, size - 1))
+        key += [None] * data.draw(st.integers(0, 1)) + [data.draw(index | st.slices(size))]
+    assert_indexes_as_numpy(counting(*shape), tuple(key))
+    start = data.draw(st.integers(0, len(shape) - 1))
+    mask = data.draw(
+        arrays.arrays("bool", shape[start : data.draw(st.integers(start, len(shape)))])
+    )
+    assert_indexes_as_numpy(counting(*shape), (*[slice(None)] * start, mask))
+
+
+def window(x, start, stop, step):
+    y = x * 1
+    y[start:stop:step] = y[start:stop:step] * 10
+    return x[start:stop:step], y
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_slice_bounds_that_only_the_run_knows_clamp_as_pythons_do(step, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    compiled = dy2st.to_static(window)
+    for start in range(-7, 8):
+        for stop in (-7, -5, -2, 0, 3, 5, 9):
+            found = compiled(*map(dy2st.to_tensor, (counting(5), start, stop)), step)
+            expected = window(counting(5), start, stop, step)
+            assert [x.tolist() for x in found] == [array.tolist() for array in expected]
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda x: x[1][1:],
+        lambda x: x.T[0],
+        lambda x: x.reshape([3, 2])[1],
+        lambda x: x.swapaxes(0, 1)[::-1, 1],
+        lambda x: x[:, None].squeeze(1).ravel()[2:5],
+    ],
+)
+def test_a_view_and_its_base_see_each_others_writes(take):
+    x, array = dy2st.to_tensor(counting(2, 3)), counting(2, 3)
+    view = take(x)
+    view[0] = take(array)[0] = -1
+    x.scale_(2)
+    assert (x.tolist(), view.tolist()) == ((2 * array).tolist(), (2 * take(array)).tolist())
+
+
+@pytest.mark.parametrize(
+    "expression",
+    "x.clone(); x.astype(x.dtype); x.tile([1]); x.sum([]); +x; x**1; p.concat([x]); p.stack([x]);"
+    " p.einsum('ij->ij', x); p.add_n([x]); x.roll(0); x.clip(); p.to_tensor(x); x.flip([])".split(
+        ";"
+    ),
+)
+def test_a_result_that_is_no_view_can_be_changed_alone(expression):
+    x = dy2st.ones([2, 2])
+    eval(expression, {"p": dy2st, "x": x}).zero_()
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
+def test_an_in_place_op_does_not_spoil_what_backward_saved():
+    x = dy2st.to_tensor([1.0, 2.0], stop_gradient=False)
+    y = x * 1
+    squares = y * y
+    y[0].multiply_(x[1])
+    (squares.sum() + y.sum()).backward()
+    assert x.grad.tolist() == [2 + 2, 4 + 1 + 1]
+
+
+def test_a_leaf_changes_in_place_only_unrecorded_and_stays_a_leaf():
+    x = dy2st.to_tensor([1.0, 2.0], stop_gradient=False)
+    with pytest.raises(RuntimeError, match="no_grad"):
+        x.add_(1)
+    x.data.add_(1)
+    x.detach()[0] = 5
+    with dy2st.no_grad():
+        x[1] *= 2
+    (x * x).sum().backward()
+    assert (x.is_leaf, x.grad.tolist()) == (True, [10, 12])
+
+
+def test_an_in_place_op_keeps_the_shape_and_dtype():
+    with pytest.raises(ValueError, match=r"shape \[2, 3\] in \[3\]"):
+        dy2st.ones([3]).add_(dy2st.ones([2, 3]))
+    with pytest.raises(TypeError, match="float32 result in a int64"):
+        dy2st.arange(3).add_(0.5)
+    assert dy2st.ones([3]).add_(dy2st.ones([3], "float64")).dtype == dy2st.float32
+
+
+def test_out_receives_the_result():
+    buffer, other = dy2st.zeros([2, 2]), dy2st.zeros([0])
+    dy2st.add(dy2st.ones([2]), 2, out=buffer[1])
+    assert dy2st.exp(dy2st.zeros([1]), out=other) is other
+    assert (buffer.tolist(), other.tolist()) == ([[0, 0], [3, 3]], [1])
