@@ -20,7 +20,8 @@ from native_helpers import compile_program, op, stage, total
 
 def states():
     tasks = set(os.listdir("/proc/self/task")) - others
-    return [open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split()[0] for task in tasks]
+    lines = [open(f"/proc/self/task/{task}/stat").read() for task in tasks]
+    return [line.rpartition(")")[2].split()[0] for line in lines]
 
 x = np.random.default_rng(0).standard_normal((500, 300), "float32")
 run = compile_program(stage(lambda x: total(op("exp", x), 0), x), 1).bind([])

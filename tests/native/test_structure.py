@@ -97,9 +97,9 @@ def test_an_optimizer_update_is_one_pass_in_place_even_before_a_check() -> None:
 def test_a_carried_cache_is_patched_in_place() -> None:
     def function(row):
         def body(n, cache):
-            write = lambda: [
-                op("scatter", cache, n, row * total(cache), axis=0, batch=0, mode="set")
-            ]
+            def write():
+                return [op("scatter", cache, n, row * total(cache), axis=0, batch=0, mode="set")]
+
             return [n + 1, *branch((n % 2).equals(0), write, lambda: [cache])]
 
         cache = op("expand", literal(1 / 64, row.dtype), shape=(500, 64))
