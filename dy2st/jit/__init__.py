@@ -1,0 +1,38 @@
+"""Compiling eager code: `to_static`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dy2st_core.ir import StagingError
+
+if TYPE_CHECKING:
+    from dy2st.jit.decorators import enable_to_static, not_to_static, to_static
+    from dy2st.jit.function import FallbackWarning, RestagingWarning, StaticFunction
+
+__all__ = [
+    "FallbackWarning",
+    "RestagingWarning",
+    "StagingError",
+    "StaticFunction",
+    "enable_to_static",
+    "not_to_static",
+    "to_static",
+]
+
+# Loaded on first use: a converted file needs only `operators`, and must not need gast.
+_MODULES = {
+    **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "decorators"),
+    **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "function"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""The static machine by hand."""
+
+from dy2st.jit.input_spec import InputSpec
+
+__all__ = ["InputSpec"]

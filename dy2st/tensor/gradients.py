@@ -21,8 +21,9 @@ def run_backward(
         for leaf, cotangent in walk(given, release=not retain_graph):
             if leaf.sink is None:
                 raise StagingError(
-                    "backward() reaches a tensor that an earlier trip of this loop computed.",
-                    "Call detach() on what the loop carries, or call backward() after the loop.",
+                    "backward() reaches a tensor that was computed before the compiled call, "
+                    "or by an earlier trip of this loop.",
+                    "Call detach() on that tensor, or call backward() outside.",
                 )
             add_to_slot(leaf.sink, cotangent)
 

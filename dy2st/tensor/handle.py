@@ -12,6 +12,7 @@ import numpy as np
 from dy2st.tensor.eager import materialize
 from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import Array, Layout, Type, Value, Zero, bind, bind_all, context, grad_mode
+from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import custom, detach
 
 TRUE, FALSE = Array(np.asarray(True)), Array(np.asarray(False))
@@ -63,7 +64,7 @@ class Cell:
             session.write(self, value)
             return
         self._value = value
-        if self._watchers:
+        if self._watchers or self._owned:
             self._changed()
 
     def _changed(self) -> None:
@@ -126,8 +127,12 @@ class Handle(Cell):
     def _layout(self) -> Layout | None:
         return self._peek().layout
 
+    def _follows_base(self) -> bool:
+        """A view taken before a compiled call is an input of its own, whatever its base."""
+        return staging.session is None or not staging.session.is_outside(self)
+
     def _peek(self) -> Value:
-        if self._view is not None:
+        if self._view is not None and self._follows_base():
             return self._read()
         session = staging.session
         return self._value if session is None else session.read(self)
@@ -139,6 +144,8 @@ class Handle(Cell):
             if type(value) is Array and not self._owned and staging.session is None:
                 return value
             return Cell._read(self)
+        if not self._follows_base():
+            return Cell._read(self)
         current = view.base._read()
         if current is view.seen:
             return self._value
@@ -149,18 +156,20 @@ class Handle(Cell):
         return value
 
     def _write(self, value: Value) -> None:
-        if self._view is not None:
+        if self._view is not None and self._follows_base():
             self._view = None
         Cell._write(self, value)
 
     def _assign(self, value: Value) -> None:
         """Change the data in place: aliases and views see it, and a leaf stays a leaf."""
-        if (view := self._view) is not None:
+        if (view := self._view) is not None and self._follows_base():
             view.base._assign(view.put(view.base._read(), value))
             return
         old = self._peek()
         if staging.session is not None:
             staging.session.before_mutation(self)
+        if old.layout not in (None, value.layout) and not _is_partial(old.layout):
+            value = move(value, old.layout)
         if not context.grad_enabled:
             value = standing_in(untracked(value), old) if old.requires_grad else untracked(value)
         elif old.sink is not None:
@@ -193,6 +202,10 @@ class Handle(Cell):
     def _root(self) -> Handle:
         """The handle whose memory this one would share in Paddle."""
         return self if self._view is None else self._view.base._root
+
+
+def _is_partial(layout: Layout | None) -> bool:
+    return layout is not None and any(placement.is_partial() for placement in layout.placements)
 
 
 def _same_data(value: Value) -> Value:

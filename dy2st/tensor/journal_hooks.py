@@ -18,11 +18,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Session(Protocol):
     """One staging of one function."""
 
-    birth: object  # stamped on the cells made now
+    @property
+    def birth(self) -> object:
+        """What is stamped on the cells made now."""
 
     def read(self, cell: Cell) -> Value: ...
 
     def write(self, cell: Cell, value: Value) -> None: ...
+
+    def is_outside(self, cell: Cell) -> bool:
+        """Whether `cell` was there before this staging began."""
 
     def before_mutation(self, handle: Handle) -> None:
         """The data of `handle` is about to change in place."""

@@ -65,7 +65,7 @@ def walk(
                     cotangents[index] = cotangent = _finished(*entry, hooks)
                     if wanted and (op, index) in wanted:
                         found.append((entry[0], cotangent))
-                    elif op.released:
+                    elif op.released and not op.inputs:  # both arms may walk a staged op
                         raise RuntimeError(
                             "backward has already run through this graph and freed it; "
                             "pass retain_graph=True to the first call to run it again"
@@ -152,9 +152,8 @@ def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotan
 
 
 def _release(op: Op) -> None:
-    # Staged ops stay, since both arms of a branch may walk them.
+    op.released = True
     if isinstance(op.outputs[0], Array):
-        op.released = True
         op.inputs, op.outputs, op.attrs = (), [None] * len(op.outputs), {}
 
 

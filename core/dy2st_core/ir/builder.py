@@ -71,6 +71,8 @@ class Builder:
         self.captures: dict[Variable, Variable] = {}
         # Set while ops are staged on behalf of an earlier one, as in backward.
         self.location: Location | None = parent.location if parent else None
+        # How many ops this builder and its relatives have staged; a list, so that they share it.
+        self.emitted: list[int] = parent.emitted if parent else [0]
         self._lifted: dict[Any, Variable] = {}
         self._outer: list[Builder | None] = []
 
@@ -115,6 +117,7 @@ class Builder:
         inputs = [self.lift(operand) for operand in operands]
         location = self.location or user_location()
         op = append_op(self.block, primitive, inputs, attrs, blocks, location)
+        self.emitted[0] += 1
         if not blocks and self.propagate:
             if "layout" in attrs or any(value.layout for value in inputs):
                 self.propagate(op)

@@ -1,0 +1,78 @@
+"""Which objects may be one and the same at run time, because a branch or a loop chose among them.
+
+Such an object is staged as a new one, so a write to it cannot reach the others. They are marked
+stale instead, and only a later use of one is an error.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dy2st.tensor.handle import Handle
+from dy2st_core.ir import Location, StagingError, user_location
+
+_ADVICE = (
+    "Which object it is gets decided at run time, so the write cannot be followed. "
+    "Write to a copy (`x = x.clone()`), or move the write into the branch or loop."
+)
+
+
+def _storage(thing: Any) -> Any:
+    return thing._root if isinstance(thing, Handle) else thing
+
+
+class Aliases:
+    def __init__(self, is_outside: Callable[[Any], bool]) -> None:
+        self._is_outside = is_outside
+        self._things: dict[int, Any] = {}
+        self._sources: defaultdict[int, list[int]] = defaultdict(list)
+        self._choices: defaultdict[int, list[int]] = defaultdict(list)
+        self.stale: dict[int, Location | None] = {}
+
+    def may_be(self, choice: Any, sources: Iterable[Any]) -> None:
+        self._things[id(choice)] = choice
+        for source in map(_storage, sources):
+            self._things[id(source)] = source
+            self._sources[id(choice)].append(id(source))
+            self._choices[id(source)].append(id(choice))
+
+    def related(self, thing: Any) -> set[int]:
+        """The ids of the other objects that `thing` may be."""
+        if id(thing) not in self._things:
+            return set()
+        return _reachable(_reachable({id(thing)}, self._sources), self._choices) - {id(thing)}
+
+    def before_write(self, thing: Any) -> None:
+        self.check(thing)
+        for key in self.related(thing):
+            if self._is_outside(self._things[key]):
+                if key not in _reachable({id(thing)}, self._sources):
+                    continue
+                raise StagingError(
+                    "This changes in place something that, on some paths, came from outside the "
+                    "compiled function.",
+                    _ADVICE,
+                )
+            self.stale.setdefault(key, user_location())
+
+    def check(self, thing: Any) -> None:
+        if id(thing) in self.stale:
+            raise StagingError(self.problem(thing), _ADVICE)
+
+    def problem(self, thing: Any) -> str:
+        return f"On some paths, this is the object that {self.stale[id(thing)]} changed in place."
+
+    def count_stale(self, among: Callable[[Any], bool]) -> int:
+        return sum(among(self._things[key]) for key in self.stale)
+
+
+def _reachable(start: set[int], edges: dict[int, list[int]]) -> set[int]:
+    seen, frontier = set(start), list(start)
+    while frontier:
+        for key in edges.get(frontier.pop(), ()):
+            if key not in seen:
+                seen.add(key)
+                frontier.append(key)
+    return seen

@@ -1,0 +1,222 @@
+"""Decides what a call in converted code really calls: callees are converted when they are called."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dy2st import convert
+from dy2st.jit import opaque
+from dy2st.jit.attributes import class_lookup, user_method
+from dy2st.jit.builtin_calls import builtin_for
+from dy2st.jit.kinds import is_constant, is_library_module, is_own_module, is_user_class
+from dy2st.jit.places import Closure, Entry, Place
+from dy2st.jit.session import Session
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.journal_hooks import not_staging
+from dy2st_core.ir import StagingError
+
+if TYPE_CHECKING:
+    from dy2st.jit.stager import Stager
+
+_CACHED_FUNCTION = type(functools.cache(len))
+_ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
+
+
+def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
+    session = stager.session
+    if (inlined := getattr(type(function), "_inlined", None)) is not None:  # a compiled function
+        return resolve(stager, inlined(function, session))
+    target = function.__func__ if isinstance(function, types.MethodType) else function
+    if isinstance(target, types.FunctionType) and not is_library_module(_module_of(target)):
+        converted = _converted(stager, target)
+        return converted if target is function else types.MethodType(converted, function.__self__)
+    if target is not function and not isinstance(target, types.FunctionType):
+        return functools.partial(resolve(stager, target), function.__self__)
+    if (builtin := builtin_for(stager, function)) is not None:
+        return builtin
+    if isinstance(function, functools.partial):
+        opaque.reach(session, _adopted(session, function), through_objects=0)
+        return functools.partial(
+            resolve(stager, function.func), *function.args, **function.keywords
+        )
+    if (
+        isinstance(function, type)
+        and is_user_class(function)
+        and type(function).__call__ is type.__call__
+    ):
+        return functools.partial(_instantiate, stager, function)
+    if (method := user_method(stager, function, "__call__")) is not None:
+        return method  # type: ignore[no-any-return]
+    if isinstance(target, _CACHED_FUNCTION):
+        return functools.partial(_call_cached, stager, function)
+    module = _module_of(target) if isinstance(target, types.FunctionType) else None
+    if is_own_module(module or getattr(function, "__module__", None)):
+        return functools.partial(_call_tensor_code, stager, function)
+    if not callable(function):
+        raise TypeError(f"{type(function).__name__!r} object is not callable")
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not opaque.is_seeded_generator(function, arguments):
+            opaque.refuse_unrepeatable(session, function)
+        return stager.call_opaque(function, *arguments, **keywords)
+
+    return call
+
+
+def _module_of(function: types.FunctionType) -> str | None:
+    # Not `__module__`, which functools.wraps copies from another function.
+    return function.__globals__.get("__name__")
+
+
+def _adopted(session: Session, partial: functools.partial[Any]) -> list[Any]:
+    held = [partial.func, partial.args, partial.keywords]
+    if session.journal.is_outside(partial):
+        for thing in held:
+            session.guards.adopt(thing, "an argument of a partial")
+    return held
+
+
+def _converted(stager: Stager, function: types.FunctionType) -> Callable[..., Any]:
+    session = stager.session
+    if not convert.is_converted(function) or session.journal.is_outside(function):
+        _adopt_function(session, function)
+    if getattr(function, "_not_to_static", False):
+        return _unconverted(stager, function, f"`{function.__name__}` is marked not_to_static")
+    try:
+        converted: Callable[..., Any] = convert.convert_function(function)
+    except convert.NoSource as reason:
+        return _unconverted(stager, function, str(reason))
+    touch_written(session, converted)
+    if inspect.isgeneratorfunction(function):
+        return lambda *arguments, **keywords: stager.new(converted(*arguments, **keywords))
+    return converted
+
+
+def _adopt_function(session: Session, function: types.FunctionType) -> None:
+    for cell in function.__closure__ or ():
+        if not session.journal.knows(cell):
+            session.guards.adopt(cell, "")
+    for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+        if not is_constant(default) and not session.journal.knows(default):
+            session.guards.adopt(default, f"a default of {function.__name__}")
+
+
+def variable_place(session: Session, function: Any, name: str) -> Place:
+    """Where a free or global variable of `function` lives."""
+    free = function.__code__.co_freevars
+    if name in free:
+        return Closure(function.__closure__[free.index(name)], name)
+    session.guards.adopt(function.__globals__, "")
+    return Entry(function.__globals__, name)
+
+
+@functools.cache
+def _names(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tuple[str, ...]:
+    """The globals and free variables on which `code` uses instructions that begin with `verbs`."""
+    found = [
+        step.argval
+        for step in dis.get_instructions(code)
+        if step.opname.startswith(verbs)
+        and (
+            step.opname.endswith("_GLOBAL")
+            or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
+        )
+    ]
+    for inner in code.co_consts:
+        # A comprehension that stayed native runs without any operator seeing it begin.
+        if isinstance(inner, types.CodeType) and (
+            nested or inner.co_name.endswith(("comp>", "expr>"))
+        ):
+            found += [name for name in _names(inner, verbs, nested) if name not in code.co_cellvars]
+    return tuple(dict.fromkeys(found))
+
+
+def touch_written(session: Session, function: Any, nested: bool = False) -> None:
+    """Journal the variables that `function` may bind, since stores to names are not converted."""
+    for name in _names(function.__code__, ("STORE", "DELETE"), nested):
+        session.journal.record(variable_place(session, function, name))
+
+
+def _unconverted(stager: Stager, function: types.FunctionType, reason: str) -> Callable[..., Any]:
+    session = stager.session
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        _guard_reachable(session, function, set())
+        try:
+            return opaque.call_opaque(session, function, arguments, keywords, _ALL_THE_WAY)
+        except StagingError as error:
+            advice = f"This code was not converted, because {reason}. {error.advice}"
+            raise StagingError(error.problem, advice, error.location) from None
+
+    return call
+
+
+def _guard_reachable(session: Session, function: types.FunctionType, seen: set[Any]) -> None:
+    """Guard what a function that runs as it is could read by name, and so for its callees."""
+    seen.add(function)
+    _adopt_function(session, function)
+    touch_written(session, function, nested=True)
+    for name in _names(function.__code__, ("LOAD",), nested=True):
+        place = variable_place(session, function, name)
+        value = place.get()
+        if session.journal.is_outside(place.owner) and place not in session.guards.reads:
+            session.guards.note(place, session.journal.originals.get(place, value))
+        if isinstance(value, types.FunctionType):
+            if value not in seen and not is_library_module(_module_of(value)):
+                _guard_reachable(session, value, seen)
+        elif isinstance(value, types.ModuleType):
+            for attribute in function.__code__.co_names:
+                if callable(found := vars(value).get(attribute)):
+                    opaque.refuse_unrepeatable(session, found)
+        else:
+            for container in opaque.reach(session, [value], _ALL_THE_WAY):
+                opaque.touch_all(session, container)
+
+
+def _instantiate(stager: Stager, kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if kind.__new__ is object.__new__:
+        if kind.__init__ is object.__init__:
+            return stager.new(kind(*arguments, **keywords))
+        made = stager.new(object.__new__(kind))
+    else:
+        made = stager.call(kind.__new__)(kind, *arguments, **keywords)
+    if isinstance(made, kind) and type(made).__init__ is not object.__init__:
+        initialiser = class_lookup(stager.session, type(made), "__init__")
+        stager.call(initialiser.__get__(made))(*arguments, **keywords)
+        opaque.note_new(stager.session, made)
+    return made
+
+
+def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A cache must never keep a staged value, so it is filled for real, or passed by."""
+    given = (*arguments, *keywords.values())
+    if any(
+        isinstance(thing, Handle)
+        or not (is_constant(thing) or stager.session.journal.is_outside(thing))
+        for thing in given
+    ):
+        inner = function.__wrapped__
+        if isinstance(function, types.MethodType):
+            inner = types.MethodType(inner, function.__self__)
+        return stager.call(inner)(*arguments, **keywords)
+    with not_staging(), stager.paused():
+        result = function(*arguments, **keywords)
+    if not is_constant(result):
+        stager.session.guards.adopt(result, f"{opaque.name_of(function)}()")
+    return result
+
+
+def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """dy2st's own functions report to the session themselves, and change none of their arguments."""
+    if getattr(function, "_outside_staging", False):
+        with stager.paused():
+            return function(*arguments, **keywords)
+    prepare = stager.for_tensor_code
+    result = [function(*map(prepare, arguments), **{k: prepare(v) for k, v in keywords.items()})]
+    opaque.note_result(stager.session, result, may_be_outside=False)
+    return result[0]

@@ -1,0 +1,118 @@
+"""Subscripts and membership while staging."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from dy2st.jit import sequences
+from dy2st.jit.attributes import store, user_method
+from dy2st.jit.exits import Flag
+from dy2st.jit.kinds import CONTAINERS, is_constant
+from dy2st.jit.places import UNSET, Contents, Entry
+from dy2st.jit.text import refuse_staged_text
+from dy2st.jit.undecided import Unbound
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.number import Number
+
+if TYPE_CHECKING:
+    from dy2st.jit.stager import Stager
+
+
+def _is_staged_index(key: Any) -> bool:
+    return isinstance(key, Number) or (isinstance(key, Handle) and not key._peek().shape)
+
+
+def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
+    """What a dict has under `key`, as it is stored; or UNSET."""
+    refuse_staged_text(key)
+    return stager.session.observe(Entry(mapping, key))
+
+
+def get_item(stager: Stager, thing: Any, key: Any) -> Any:
+    session = stager.session
+    if (method := user_method(stager, thing, "__getitem__")) is not None:
+        return method(key)
+    if isinstance(thing, Handle):
+        return thing[stager.for_tensor_code(key)]  # type: ignore[index]
+    if isinstance(thing, dict):
+        value = entry(stager, thing, key)
+        if value is not UNSET:
+            return session.settle(value)
+        if getattr(thing, "default_factory", None) is not None:
+            store(session, thing, Entry(thing, key), stager.call(thing.default_factory)())  # type: ignore[attr-defined]
+        return (
+            stager.call(thing.__missing__)(key)
+            if user_method(stager, thing, "__missing__")
+            else thing[key]
+        )  # type: ignore[attr-defined]
+    if isinstance(thing, sequences.StagedSequence):
+        iter(thing)  # raises
+    if not isinstance(thing, (list, tuple)):
+        refuse_staged_text(thing)
+        return (
+            thing[key] if is_constant(thing) else stager.call_opaque(operator.getitem, thing, key)
+        )
+    if session.journal.is_outside(thing):
+        session.guards.note_whole(thing)
+    if sequences.has_staged_length(thing):
+        if not (isinstance(key, int) and -len(thing) < key < 0):
+            return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
+    elif _is_staged_index(key):
+        return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
+    value = thing[key]
+    return stager.new(value) if isinstance(key, slice) else session.settle(value)
+
+
+def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: bool = False) -> None:
+    """Store `value`, or delete the item if that is UNSET."""
+    session, deleting = stager.session, value is UNSET
+    arguments = (key,) if deleting else (key, value)
+    native = operator.delitem if deleting else operator.setitem
+    method = user_method(stager, thing, "__delitem__" if deleting else "__setitem__")
+    if method is not None and not default_only:
+        method(*arguments)
+    elif isinstance(thing, Handle):
+        native(thing, *map(stager.for_tensor_code, arguments))  # type: ignore[operator]
+    elif isinstance(thing, dict):
+        refuse_staged_text(key)
+        session.guards.pin(key)
+        if deleting and session.settle(entry(stager, thing, key)) is UNSET:
+            raise KeyError(key)
+        store(session, thing, Entry(thing, key), value)
+    elif isinstance(thing, list):
+        if sequences.has_staged_length(thing) and not (
+            isinstance(key, int) and -len(thing) < key < 0
+        ):
+            sequences.refuse_list_use("Assigning to an item")
+        if session.journal.is_outside(thing):
+            session.guards.note_whole(thing)
+        session.before_write(thing, Contents(thing))
+        if isinstance(key, slice) and not deleting:
+            arguments = (key, list(stager.iterate(value)))
+        getattr(list, f"__{native.__name__}__")(thing, *arguments)
+    else:
+        stager.call_opaque(native, thing, *arguments)
+
+
+def contains(stager: Stager, container: Any, item: Any) -> Flag:
+    session = stager.session
+    if (method := user_method(stager, container, "__contains__")) is not None:
+        return stager.truth_of(method(item))
+    if isinstance(container, dict) and not isinstance(item, Number):
+        value = entry(stager, container, item)
+        return Number(value.present) if isinstance(value, Unbound) else value is not UNSET
+    if isinstance(container, range) and isinstance(item, Number) and item.python_type is int:
+        position = (item - container.start) // container.step
+        on_step = (item - container.start) % container.step == 0
+        return on_step & (position >= 0) & (position < len(container))  # type: ignore[no-any-return]
+    compared = isinstance(container, (list, tuple)) and isinstance(item, Handle)
+    if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
+        session.guards.pin(item)
+        return stager.any_of(
+            each is item or stager.binary("eq", item, each) for each in stager.iterate(container)
+        )
+    if isinstance(container, Handle):
+        return stager.truth_of((container == item).any())  # type: ignore[attr-defined]
+    session.guards.pin(item)
+    return bool(stager.call_opaque(operator.contains, container, item))

@@ -1,0 +1,98 @@
+"""From a staged Program on global values to something that this rank can run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
+from dy2st_core.passes import optimize, remove_dead_code, specialize
+from dy2st_core.runtime import mpi
+from dy2st_core.runtime.executor import Executable, compile_program
+from dy2st_core.sharding import complete, is_sharded, partition
+
+_MOST_SPECIALISATIONS = 64
+
+
+def extract(
+    block: Block,
+    params: Sequence[Variable],
+    results: Sequence[Variable],
+    updates: dict[int, int] | None = None,
+) -> Program:
+    """A Program of its own for part of a block that may still be growing."""
+    view = Block()
+    view.params, view.ops, view.results = list(params), block.ops, list(results)
+    return remove_dead_code(Program(view, updates))
+
+
+class Lowered:
+    """One Program for one set of input types and layouts. Each stage is made when first needed."""
+
+    def __init__(self, program: Program, arguments: int) -> None:
+        self.program, self.arguments = program, arguments
+        self.is_sharded = is_sharded(program)
+
+    @functools.cached_property
+    def completed(self) -> Program:
+        # Branches on one predicate merge first, so that their collectives can share buckets.
+        return complete(optimize(self.program)) if self.is_sharded else self.program
+
+    @functools.cached_property
+    def partitioned(self) -> Program:
+        return partition(self.completed, mpi.rank()) if self.is_sharded else self.program
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        with mpi.busy():
+            return compile_program(self.partitioned, self.arguments)
+
+    @functools.cached_property
+    def unbound(self) -> Any:
+        """What to call if every param is given on each call."""
+        return self.executable.bind(())
+
+    @functools.cached_property
+    def results(self) -> list[tuple[Type, Layout | None]]:
+        """The type and layout of each result that is not an update."""
+        numbered = enumerate(self.completed.block.results)
+        return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
+
+    @functools.cached_property
+    def _wrappings(self) -> list[tuple[Type | None, Layout | None]]:
+        return [(t if t.is_static or isinstance(t, ListType) else None, l) for t, l in self.results]
+
+    def wrap(self, arrays: Sequence[Any]) -> list[Array]:
+        return [Array(data, *known) for data, known in zip(arrays, self._wrappings, strict=False)]
+
+
+class Lowerings:
+    """A Program's specialisations for the types and layouts of its per-call params."""
+
+    def __init__(self, program: Program, arguments: int) -> None:
+        self.program, self.arguments = program, arguments
+        self._made: dict[Any, Lowered] = {}
+        self.last: Lowered | None = None
+
+    def for_values(self, values: Sequence[Value]) -> Lowered:
+        return self.for_inputs([(value.type, value.layout) for value in values])
+
+    def for_inputs(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Lowered:
+        key = tuple(inputs)
+        if key not in self._made:
+            if len(self._made) >= _MOST_SPECIALISATIONS:
+                del self._made[next(iter(self._made))]
+            self._made[key] = Lowered(self._specialised(inputs), self.arguments)
+        self.last = self._made[key]
+        return self.last
+
+    def _specialised(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Program:
+        program, params = self.program, self.program.block.params
+        inputs = [*inputs, *((param.type, param.layout) for param in params[len(inputs) :])]
+        if any(param.layout != layout for param, (_, layout) in zip(params, inputs, strict=True)):
+            program = remove_dead_code(program)
+            for param, (_, layout) in zip(program.block.params, inputs, strict=True):
+                param.layout = layout
+        types = [type for type, _ in inputs]
+        return program if types == [param.type for param in params] else specialize(program, types)

@@ -1,0 +1,81 @@
+"""Strings that show staged values. They hold placeholders, which the run fills in."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TextIO
+
+from dy2st_core.ir import StagingError, Value
+
+_OPENING = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}staged "
+_CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
+_PLACEHOLDER = re.compile(rf"{_OPENING}(\d+){_CLOSING}")
+
+
+def is_staged_text(value: Any) -> bool:
+    return type(value) is str and _OPENING in value
+
+
+def refuse_staged_text(*values: Any) -> None:
+    if any(map(is_staged_text, values)):
+        raise StagingError(
+            "This string shows a value that only the run knows, so Python cannot look into it.",
+            "Such a string can be joined to others, printed, raised, stored or returned.",
+        )
+
+
+class Texts:
+    def __init__(self) -> None:
+        self._fields: list[tuple[Sequence[Value], Callable[..., str]]] = []
+
+    def placeholder(self, values: Sequence[Value], show: Callable[..., str]) -> str:
+        self._fields.append((values, show))
+        return f"{_OPENING}{len(self._fields) - 1}{_CLOSING}"
+
+    def template(self, text: str) -> tuple[list[Value], Callable[..., str]]:
+        """The values that `text` shows, and a function from their arrays to the true string."""
+        first, *rest = _PLACEHOLDER.split(text)
+        fields = [self._fields[int(number)] for number in rest[::2]]
+        shows = [(len(values), show) for values, show in fields]
+
+        def render(*arrays: Any) -> str:
+            pieces, position = [first], 0
+            for (count, show), following in zip(shows, rest[1::2], strict=True):
+                pieces += show(*arrays[position : position + count]), following
+                position += count
+            return "".join(pieces)
+
+        return [value for values, _ in fields for value in values], render
+
+
+class _Printed(threading.local):
+    characters = 0
+
+
+printed = _Printed()  # by compiled code, to standard output
+
+
+class _Skipping:
+    def __init__(self, stream: TextIO, characters: int) -> None:
+        self._stream, self._left = stream, characters
+
+    def write(self, text: str) -> int:
+        skipped = min(self._left, len(text))
+        self._left -= skipped
+        return skipped + self._stream.write(text[skipped:])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def skipping_output(characters: int) -> Iterator[None]:
+    """Swallow what a failed call has printed already, while it runs again eagerly."""
+    with contextlib.ExitStack() as stack:
+        if characters:
+            stack.enter_context(contextlib.redirect_stdout(_Skipping(sys.stdout, characters)))  # type: ignore[type-var]
+        yield

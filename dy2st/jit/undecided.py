@@ -1,0 +1,48 @@
+"""What a variable holds after paths that disagree have met."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Final, NoReturn
+
+from dy2st.tensor.number import Maybe, Number, require
+from dy2st_core.ir import Location, StagingError
+
+
+class _Irrelevant(enum.Enum):
+    IRRELEVANT = "irrelevant"
+
+
+# Never looked at on this path, as the result of a path that has not returned. Merges with anything.
+IRRELEVANT: Final = _Irrelevant.IRRELEVANT
+
+
+class Unbound(Maybe):
+    """`item` where `present` holds; elsewhere the variable, attribute or key is not set at all."""
+
+    __slots__ = ()
+
+    def unwrap(self) -> Any:
+        require(self.present, UnboundLocalError, "this is not set on the path that the run took")
+        return self.item
+
+
+class Conflict:
+    """Values that no Program can choose between. Only a use of it is an error."""
+
+    def __init__(self, problem: str, advice: str, where: Location | None) -> None:
+        self.problem, self.advice, self.where = problem, advice, where
+        self.truth: Number | bool | None = None  # `a and b` may still be tested
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        raise StagingError(self.problem, self.advice)
+
+    def refuse_at_origin(self) -> NoReturn:
+        raise StagingError(self.problem, self.advice, self.where)
+
+    # Code that is not converted may be handed one inside a container.
+    __bool__ = __call__ = __iter__ = __len__ = __getitem__ = __index__ = __float__ = refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __lt__ = __gt__ = refuse
+    __str__ = __repr__ = __format__ = refuse
+    __eq__ = refuse
+    __hash__ = object.__hash__
