@@ -1,7 +1,7 @@
-"""Source-to-source conversion: Python's control flow becomes calls of `dy2st.jit.operators`.
+"""Source-to-source conversion: Python's control flow becomes calls of operators.
 
-Converted code is correct as plain Python, and knows nothing of tensors. `pipeline` lists the
-passes. This package serves `dy2st.jit` and the command line; it is not public.
+They are in `dy2st_core.converted`, and make converted code correct as plain Python. `pipeline`
+lists the passes. This package serves `dy2st.jit` and the command line; it is not public.
 """
 
 from dy2st.convert.functions import (

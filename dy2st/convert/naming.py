@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from types import CodeType
 
-OPERATORS_MODULE = "dy2st.jit.operators"
+OPERATORS_MODULE = "dy2st_core.converted.operators"
 OPERATORS_NAME = re.compile(r"_jst\d*")
 _GENERATED_NAME = re.compile(r"_jst\d*_[a-z]+_\d+")
 

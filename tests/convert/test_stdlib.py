@@ -10,11 +10,8 @@ from dy2st.cli import main
 
 RUNNER = """
 import importlib, json, sys, unittest
-import dy2st.jit.operators
 
 name, folder, report = sys.argv[1:]
-sys.modules.pop(name, None)
-sys.path.insert(0, folder)
 assert importlib.import_module(name).__file__.startswith(folder)
 result = unittest.TestResult()
 unittest.defaultTestLoader.loadTestsFromName("test.test_" + name).run(result)
@@ -36,8 +33,9 @@ def test_a_converted_module_passes_its_own_tests(name, tmp_path, launch):
     assert main(["convert", source, "-o", str(tmp_path / f"{name}.py")]) == 0
     work = tmp_path / "work"
     work.mkdir()
+    env = {"PYTHONPATH": str(tmp_path)}
 
-    launch(None, "-c", RUNNER, name, tmp_path, "report.json", cwd=work, seconds=300)
+    launch(None, "-c", RUNNER, name, tmp_path, "report.json", cwd=work, env=env, seconds=300)
 
     report = json.loads(Path(work, "report.json").read_text())
     # A warning's `stacklevel` counts frames, of which converted code has more.

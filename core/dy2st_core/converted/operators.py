@@ -1,0 +1,297 @@
+"""What converted code calls, under the name `_jst`.
+
+Each operator does exactly what Python does, unless this thread is staging: then the stager's method
+of the same name does the work. So converted code is correct as plain Python.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from dy2st_core.converted.jumps import BREAK as BREAK
+from dy2st_core.converted.jumps import CONTINUE as CONTINUE
+from dy2st_core.converted.jumps import Return as Return
+
+# None, BREAK, CONTINUE, a Return, or whatever a stager uses for "perhaps jumped".
+Jump: TypeAlias = Any
+Block: TypeAlias = Callable[[], Jump]
+Thunk: TypeAlias = Callable[[], Any]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Stager(Protocol):
+    """Takes over the operators below while a function is being staged."""
+
+    def if_(self, test: Any, then: Block, orelse: Block | None, /) -> Jump: ...
+    def while_(self, test: Thunk, body: Block, orelse: Block | None, /) -> Jump: ...
+    def for_(self, iterable: Any, body: Callable[[Any], Jump], orelse: Block | None, /) -> Jump: ...
+    def run(self, *parts: Block) -> Jump: ...
+    def resume(self, jump: Jump, part: Block, /) -> Jump: ...
+    def result(self, jump: Jump, /) -> Any: ...
+    def assert_(self, test: Any, message: Thunk | None, /) -> None: ...
+    def and_(self, value: Any, rest: Thunk, /) -> Any: ...
+    def or_(self, value: Any, rest: Thunk, /) -> Any: ...
+    def not_(self, value: Any, /) -> Any: ...
+    def if_exp(self, test: Any, then: Thunk, orelse: Thunk, /) -> Any: ...
+    def is_(self, left: Any, right: Any, /) -> Any: ...
+    def is_not(self, left: Any, right: Any, /) -> Any: ...
+    def in_(self, item: Any, container: Any, /) -> Any: ...
+    def not_in(self, item: Any, container: Any, /) -> Any: ...
+    def scope(self, variables: Thunk, /) -> None: ...
+    def load(self, value: Any, /) -> Any: ...
+    def outer(self, variable: Thunk, /) -> Any: ...
+    def assign(self, variable: Thunk, value: Any, /) -> Any: ...
+    def call(self, function: Any, /) -> Any: ...
+    def at(self, receiver: Any, /) -> Any: ...
+    def inplace(self, name: str, target: Any, value: Any, /) -> Any: ...
+    def new(self, container: Any, /) -> Any: ...
+    def plain(self, value: Any, /) -> Any: ...
+    def truth(self, value: Any, /) -> Any: ...
+
+
+class _Active(threading.local):
+    stager: Stager | None = None
+
+
+active = _Active()
+
+
+# Control flow
+
+
+def if_(test: Any, then: Block, orelse: Block | None = None) -> Jump:
+    """`if test: then() else: orelse()`."""
+    if (stager := active.stager) is not None:
+        return stager.if_(test, then, orelse)
+    if test:
+        return then()
+    return None if orelse is None else orelse()
+
+
+def while_(test: Thunk, body: Block, orelse: Block | None = None) -> Jump:
+    """`while test(): body() else: orelse()`. Consumes the body's BREAK and CONTINUE."""
+    if (stager := active.stager) is not None:
+        return stager.while_(test, body, orelse)
+    while test():
+        jump = body()
+        if jump is not None and jump is not CONTINUE:
+            return None if jump is BREAK else jump
+    return None if orelse is None else orelse()
+
+
+def for_(iterable: Any, body: Callable[[Any], Jump], orelse: Block | None = None) -> Jump:
+    """`for item in iterable: body(item) else: orelse()`. Consumes BREAK and CONTINUE likewise."""
+    if (stager := active.stager) is not None:
+        return stager.for_(iterable, body, orelse)
+    for item in iterable:
+        jump = body(item)
+        if jump is not None and jump is not CONTINUE:
+            return None if jump is BREAK else jump
+    return None if orelse is None else orelse()
+
+
+def run(*parts: Block) -> Jump:
+    """Run blocks in turn, until one jumps."""
+    if (stager := active.stager) is not None:
+        return stager.run(*parts)
+    for part in parts:
+        if (jump := part()) is not None:
+            return jump
+    return None
+
+
+def resume(jump: Jump, part: Block) -> Jump:
+    """Run `part`, the `else` of a `try`, unless the body jumped."""
+    if (stager := active.stager) is not None:
+        return stager.resume(jump, part)
+    return part() if jump is None else jump
+
+
+def result(jump: Jump) -> Any:
+    """What a function returns when its body ends with `jump`."""
+    if (stager := active.stager) is not None:
+        return stager.result(jump)
+    return None if jump is None else jump.value
+
+
+def assert_(test: Any, message: Thunk | None = None) -> None:
+    """`assert test, message()`."""
+    if (stager := active.stager) is not None:
+        return stager.assert_(test, message)
+    if not test:
+        raise AssertionError() if message is None else AssertionError(message())
+
+
+# Expressions that Python does not let a tensor overload
+
+
+def and_(value: Any, rest: Thunk) -> Any:
+    """`value and rest()`."""
+    if (stager := active.stager) is not None:
+        return stager.and_(value, rest)
+    return value and rest()
+
+
+def or_(value: Any, rest: Thunk) -> Any:
+    """`value or rest()`."""
+    if (stager := active.stager) is not None:
+        return stager.or_(value, rest)
+    return value or rest()
+
+
+def not_(value: Any) -> Any:
+    """`not value`."""
+    if (stager := active.stager) is not None:
+        return stager.not_(value)
+    return not value
+
+
+def if_exp(test: Any, then: Thunk, orelse: Thunk) -> Any:
+    """`then() if test else orelse()`."""
+    if (stager := active.stager) is not None:
+        return stager.if_exp(test, then, orelse)
+    return then() if test else orelse()
+
+
+def is_(left: Any, right: Any) -> Any:
+    """`left is right`."""
+    if (stager := active.stager) is not None:
+        return stager.is_(left, right)
+    return left is right
+
+
+def is_not(left: Any, right: Any) -> Any:
+    """`left is not right`."""
+    if (stager := active.stager) is not None:
+        return stager.is_not(left, right)
+    return left is not right
+
+
+def in_(item: Any, container: Any) -> Any:
+    """`item in container`."""
+    if (stager := active.stager) is not None:
+        return stager.in_(item, container)
+    return item in container
+
+
+def not_in(item: Any, container: Any) -> Any:
+    """`item not in container`."""
+    if (stager := active.stager) is not None:
+        return stager.not_in(item, container)
+    return item not in container
+
+
+# Variables
+
+
+def scope(variables: Thunk) -> None:
+    """Announce that the cells in the closure of `variables` belong to a call that just began."""
+    if (stager := active.stager) is not None:
+        stager.scope(variables)
+
+
+def load(value: Any) -> Any:
+    """The value of a local that a branch, a loop or a nested function may have bound."""
+    if (stager := active.stager) is not None:
+        return stager.load(value)
+    return value
+
+
+def outer(variable: Thunk) -> Any:
+    """Read a global, a builtin, or a variable of an enclosing function."""
+    if (stager := active.stager) is not None:
+        return stager.outer(variable)
+    return variable()
+
+
+def assign(variable: Thunk, value: Any) -> Any:
+    """`(name := value)` from inside a generated lambda, where `variable` is `lambda: name`."""
+    if (stager := active.stager) is not None:
+        return stager.assign(variable, value)
+    if variable.__closure__:
+        variable.__closure__[0].cell_contents = value
+    else:
+        variable.__globals__[variable.__code__.co_names[0]] = value
+    return value
+
+
+# Objects
+
+
+def call(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if (stager := active.stager) is not None:
+        return stager.call(function)
+    return function
+
+
+def at(receiver: Any) -> Any:
+    """What to apply an attribute, a subscript, an operator or `with` to in place of `receiver`."""
+    if (stager := active.stager) is not None:
+        return stager.at(receiver)
+    return receiver
+
+
+def inplace(name: str, target: Any, value: Any) -> Any:
+    """The new value of an augmented assignment: `operator.iadd(target, value)` for "add"."""
+    if (stager := active.stager) is not None:
+        return stager.inplace(name, target, value)
+    return getattr(operator, "i" + name)(target, value)
+
+
+def new(container: Any) -> Any:
+    """A list, dict, set or generator that a display or a comprehension has just made."""
+    if (stager := active.stager) is not None:
+        return stager.new(container)
+    return container
+
+
+def plain(value: Any) -> Any:
+    """A value that Python itself is about to consume whole: to unpack, iterate or format it."""
+    if (stager := active.stager) is not None:
+        return stager.plain(value)
+    return value
+
+
+def truth(value: Any) -> Any:
+    """The test of a statement that could not be converted, such as one that holds a `yield`."""
+    if (stager := active.stager) is not None:
+        return stager.truth(value)
+    return value
+
+
+# These three only hide traces of the conversion, so they are the same while staging.
+
+
+def bound(variable: Thunk) -> Any:
+    """Read a local that may be unset from a generated function, to which it is a free variable."""
+    try:
+        return variable()
+    except NameError:
+        name = variable.__code__.co_freevars[0]
+    raise UnboundLocalError(
+        f"cannot access local variable {name!r} where it is not associated with a value"
+    )
+
+
+def visible(names: dict[str, Any] | list[str], prefix: str) -> dict[str, Any] | list[str]:
+    """The result of `locals()`, `vars()` or `dir()`, without the generated names."""
+    if isinstance(names, list):
+        return [name for name in names if not name.startswith(prefix)]
+    for name in [name for name in names if name.startswith(prefix)]:
+        del names[name]
+    return names
+
+
+def named(qualname: str) -> Callable[[_Function], _Function]:
+    """Give back its `__qualname__` to a function that now stands inside a generated one."""
+
+    def rename(function: _Function) -> _Function:
+        function.__qualname__ = qualname
+        return function
+
+    return rename
