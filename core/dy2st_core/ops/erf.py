@@ -39,4 +39,5 @@ def erf_kernel(xp: Any, x: Any) -> Any:
         total *= square
     total += lowest
     total *= bounded
-    return xp.tanh(total).astype(x.dtype, copy=False)
+    saturated = square == _SATURATION**2  # where tanh may fall a rounding short of 1
+    return xp.where(saturated, xp.sign(bounded), xp.tanh(total)).astype(x.dtype, copy=False)
