@@ -32,6 +32,8 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     if (inlined := getattr(type(function), "_inlined", None)) is not None:  # a compiled function
         return resolve(stager, inlined(function, session))
     target = function.__func__ if isinstance(function, types.MethodType) else function
+    if isinstance(target, types.FunctionType) and hasattr(target, "_outside_staging"):
+        return functools.partial(_call_for_real, stager, function)
     if isinstance(target, types.FunctionType) and not is_library_module(_module_of(target)):
         converted = _converted(stager, target)
         return converted if target is function else types.MethodType(converted, function.__self__)
@@ -204,18 +206,22 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
         if isinstance(function, types.MethodType):
             inner = types.MethodType(inner, function.__self__)
         return stager.call(inner)(*arguments, **keywords)
-    with not_staging(), stager.paused():
-        result = function(*arguments, **keywords)
+    result = _call_for_real(stager, function, *arguments, **keywords)
     if not is_constant(result):
         stager.session.guards.adopt(result, f"{opaque.name_of(function)}()")
     return result
 
 
+def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a function once, for real. What it gives is outside state that depends on its arguments."""
+    for thing in (getattr(function, "__self__", None), *arguments, *keywords.values()):
+        stager.session.guards.pin(thing)
+    with not_staging(), stager.paused():
+        return function(*arguments, **keywords)
+
+
 def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """dy2st's own functions report to the session themselves, and change none of their arguments."""
-    if getattr(function, "_outside_staging", False):
-        with stager.paused():
-            return function(*arguments, **keywords)
     prepare = stager.for_tensor_code
     result = [function(*map(prepare, arguments), **{k: prepare(v) for k, v in keywords.items()})]
     opaque.note_result(stager.session, result, may_be_outside=False)

@@ -256,7 +256,7 @@ class Stager:
 
     def _variable(self, thunk: Thunk) -> Any:
         code = thunk.__code__
-        return calls.variable_place(self.session, thunk, (code.co_freevars or code.co_names)[0])
+        return calls.variable_place(self.session, thunk, (code.co_names or code.co_freevars)[0])
 
     def outer(self, variable: Thunk, /) -> Any:
         place = self._variable(variable)
