@@ -226,6 +226,8 @@ from dy2st.tensor.random import (
 )
 from dy2st.tensor.reductions import (
     all,
+    amax,
+    amin,
     any,
     argmax,
     argmin,
@@ -320,8 +322,6 @@ from dy2st.tensor.synonyms import (
     acos_,
     acosh_,
     addmm_,
-    amax,
-    amin,
     as_tensor,
     asin_,
     asinh_,

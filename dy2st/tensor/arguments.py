@@ -43,7 +43,10 @@ _ALIASES = {
 
 
 def api(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Let a public function also take `out=`, and the keywords `input`, `other` and `dim`."""
+    """Let a public function also take `out=`, and the keywords `input`, `other` and `dim`.
+
+    Functions such as `max` and `split`, whose namesakes in PyTorch mean something else, go without.
+    """
     code = function.__code__
     own = frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 

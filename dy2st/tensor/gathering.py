@@ -58,15 +58,20 @@ def _select(name: str, x: Tensor, index: Tensor, axis: IntLike) -> Tensor:
     return apply(indexing.gather, x, index, axis=axis, batch=0)
 
 
-@api
 def gather(
     x: Tensor,
     index: Tensor | int,
     axis: IntLike | None = None,
     name: str | None = None,
     out: Tensor | None = None,
+    *,
+    dim: int | None = None,
 ) -> Tensor:
-    """Return the slices at `index` along `axis`. `gather(x, axis, index)` takes single elements."""
+    """Return the slices at `index` along `axis`. `gather(x, dim, index)` takes single elements."""
+    if dim is not None:
+        if axis is not None:
+            raise TypeError("gather takes either axis or dim.")
+        index, axis = dim, as_tensor(index)
     if isinstance(index, int) and isinstance(axis, Tensor):
         return into(out, take_along_axis(x, axis, index, broadcast=False))
     return into(out, _select("gather", x, index_list("gather", index), 0 if axis is None else axis))

@@ -113,7 +113,6 @@ def _axis_to_cut(x: Tensor, axis: IntLike) -> int:
     return as_axis(axis, x)
 
 
-@api
 def split(
     x: Tensor, num_or_sections: int | Sequence[IntLike], axis: IntLike = 0, name: str | None = None
 ) -> list[Tensor]:

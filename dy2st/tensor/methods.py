@@ -94,8 +94,8 @@ class Methods:
     addmm_ = synonyms.addmm_
     all = reductions.all
     allclose = logic.allclose
-    amax = reductions.max
-    amin = reductions.min
+    amax = reductions.amax
+    amin = reductions.amin
     any = reductions.any
     apply = members.apply
     apply_ = inplace.in_place(members.apply)

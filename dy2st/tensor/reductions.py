@@ -71,6 +71,8 @@ def sum(
     name: str | None = None,
 ) -> Tensor:
     """Add up the elements over `axis`, by default all. Integers and booleans give int64."""
+    if isinstance(dtype, bool):  # PyTorch's order: (x, dim, keepdim).
+        dtype, keepdim = None, dtype
     return _accumulated(reductions.reduce_sum, _summand(x, dtype), axis, keepdim)
 
 
@@ -103,7 +105,6 @@ def prod(
     return into(out, _accumulated(reductions.reduce_prod, as_tensor(x, dtype), axis, keepdim))
 
 
-@api
 def max(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the largest element over `axis`. NaN spreads, and ties share the gradient."""
     x = as_tensor(x)
@@ -111,12 +112,23 @@ def max(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = 
     return _reduce(reductions.reduce_max, x, axis, keepdim)
 
 
-@api
 def min(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the smallest element over `axis`. NaN spreads, and ties share the gradient."""
     x = as_tensor(x)
     _check_filled("min", x, as_axes(axis, x))
     return _reduce(reductions.reduce_min, x, axis, keepdim)
+
+
+@api
+def amax(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Return the largest element over `axis`, as `max` does."""
+    return max(x, axis, keepdim)
+
+
+@api
+def amin(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Return the smallest element over `axis`, as `min` does."""
+    return min(x, axis, keepdim)
 
 
 @api
@@ -251,7 +263,7 @@ def cumsum(
 
 @api
 def cumprod(
-    x: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None, name: str | None = None
+    x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return the running product along `dim`, by default of the flattened tensor."""
     return _scan(reductions.cumprod, as_tensor(x, dtype), dim)

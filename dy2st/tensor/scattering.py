@@ -40,7 +40,6 @@ def _key_along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * as_axis(axis, x), item)
 
 
-@api
 def scatter(
     x: Tensor,
     index: Tensor,

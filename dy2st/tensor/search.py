@@ -57,7 +57,6 @@ def argsort(
     return _shaped_as(apply(reductions.argsort, line, axis=axis, descending=bool(descending)), x)
 
 
-@api
 def sort(
     x: Tensor,
     axis: int = -1,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from dy2st.tensor import reductions
 from dy2st.tensor.arguments import (
@@ -14,6 +15,7 @@ from dy2st.tensor.arguments import (
     as_axis,
     as_size,
     check_choice,
+    into,
     larger,
     require,
     shown,
@@ -154,15 +156,19 @@ def _median(
     return (values, reshaped(index, sizes)) if isinstance(axis, int) else values
 
 
-@api
 def median(
-    x: Tensor, axis: Axes = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
+    x: Tensor,
+    axis: Axes = None,
+    keepdim: bool = False,
+    mode: str = "avg",
+    name: str | None = None,
+    *,
+    out: Any = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Return the median. Mode "min" takes the lower middle, and along an axis its index too."""
-    return _median(x, axis, keepdim, mode, skip_nan=False)
+    return into(out, _median(x, axis, keepdim, mode, skip_nan=False))
 
 
-@api
 def nanmedian(
     x: Tensor, axis: Axes = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
 ) -> Tensor | tuple[Tensor, Tensor]:

@@ -21,8 +21,6 @@ from dy2st.tensor import (
 )
 from dy2st.tensor.inplace import in_place, retyping
 
-amax = reductions.max
-amin = reductions.min
 as_tensor = creation.new_leaf
 bitwise_invert = logic.bitwise_not
 broadcast_to = shapes.expand

@@ -134,7 +134,7 @@ x.new_ones([2]); p.shape(z); x.long(); n.float(); x.clone().add_(y).tanh_(); x.c
 x.clone().unsqueeze_(0); x.clone().zero_(); x.clone().masked_fill_(m, 1.0)
 x.clone().scale_(2.0, 1.0); n.clone().remainder_(k); x.to('float32')
 p.combinations(v); p.combinations(u, 3, True); p.as_strided(x, [2, 2], [4, 2], 8); p.conj(x)
-p.frexp(x.detach() * 9)
+p.frexp(x.detach() * 9); x.gather(dim=1, index=j); x.sum(1, True)
 """.replace("\n", ";").split(";"),
 ]
 EXPRESSIONS = [text.strip() for text in EXPRESSIONS if text.strip()]

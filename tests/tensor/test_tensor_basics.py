@@ -113,6 +113,7 @@ MISUSES = {
     "dy2st.stack([x, x.T])": (ValueError, "[2, 3], [3, 2]"),
     "dy2st.einsum('ij,jk', x, x)": (ValueError, "[2, 3] and [2, 3] disagree on 'j'"),
     "x[:0].max()": (ValueError, "[0, 3]"),
+    "x.max(dim=1)": (TypeError, "'dim'"),
     "x.topk(4)": (ValueError, "[2, 3]"),
     "x[0, 3]": (IndexError, "index 3 is out of range for axis 1 of [2, 3]"),
     "x[x[0] > 0]": (IndexError, "mask of shape [3]"),
@@ -210,5 +211,5 @@ def test_every_public_name_is_documented():
     manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     listed = set(re.findall(r"\w+", manual))
     for module in (dy2st, dy2st.linalg, dy2st.autograd):
-        assert {name for name in module.__all__ if name.rstrip("_") not in listed} == set()
+        assert {name for name in module.__all__ if name not in listed} == set()
     assert [name for name in dy2st.tensor.__all__ if not getattr(dy2st, name).__doc__] == []
