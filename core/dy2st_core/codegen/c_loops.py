@@ -30,6 +30,7 @@ from dy2st_core.codegen.lower_tensors import identity
 from dy2st_core.ir import BOOL, FLOAT64, INT64, DType
 
 _SIMD = "#pragma omp simd"
+_FEWEST_LANES = 4
 _BYTE_LANES = 64  # a loop that touches bytes takes this many at once, or gets narrow vectors
 
 
@@ -93,9 +94,13 @@ class _Renderer:
             b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
         )
         self.lanes = _BYTE_LANES if touches_bytes and inner >= _BYTE_LANES else tuning.LANES
-        if inner < tuning.MIN_LANED_EXTENT:
-            self.lanes = 1
+        while self.lanes >= 2 * inner and self.lanes > _FEWEST_LANES:
+            self.lanes //= 2
         self.independent = True  # whether the innermost loop's trips may run side by side
+
+    @property
+    def is_vectorisable(self) -> bool:
+        return self.independent and self.nest.cost < tuning.LIBRARY_CYCLES
 
     def function(self) -> Function:
         for store in self.nest.stores:
@@ -197,7 +202,7 @@ class _Renderer:
         self.accumulators += 1
         self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
         self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
-        fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > 1 else "DY_FOLD"
+        fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > _FEWEST_LANES else "DY_FOLD"
         self.after[level].append(f"{type} {name}_total = {fold}({name}, {combine});")
         return f"{name}_total"
 
@@ -207,10 +212,7 @@ class _Renderer:
         if level == self.depth:
             return self.before[level] + self.after[level]
         body = self._level(level + 1)
-        if level + 1 == self.depth and self.accumulators:
-            loop = self._laned_loop(level, body)
-        else:
-            loop = self._loop(level, body)
+        loop = (self._inner_loop if level + 1 == self.depth else self._loop)(level, body)
         return self.before[level] + loop + self.after[level]
 
     def _bounds(self, axis: int) -> tuple[str, str]:
@@ -227,25 +229,28 @@ class _Renderer:
         loop = _block(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
         return [_SIMD, *loop] if axis + 1 == self.depth and self.independent else loop
 
-    def _laned_loop(self, axis: int, body: Sequence[str]) -> list[str]:
+    def _inner_loop(self, axis: int, body: Sequence[str]) -> list[str]:
         """Whole groups of lanes, then what is left over."""
         start, stop = self._bounds(axis)
+        rest = self.extents[axis] % self.lanes
+        is_masked = self.is_vectorisable and rest & (rest - 1) != 0
 
-        def group(first: str, count: object) -> list[str]:
-            heading = f"for (i64 lane = 0; lane < {count}; lane++)"
-            return [_SIMD, *_block(heading, [f"i64 i{axis} = {first} + lane;", *body])]
+        def group(first: object, count: object, only: int = 0) -> list[str]:
+            lines = [f"i64 i{axis} = {first} + lane;", *body]
+            lines = _block(f"if ((i32)lane < {only})", lines) if only else lines
+            return [_SIMD, *_block(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
 
-        if self.lanes == 1:
-            return _block(
-                f"for (i64 i{axis} = {start}, lane = 0; i{axis} < {stop}; i{axis}++)", body
-            )
+        if not self.accumulators and not (is_masked and start == "0"):
+            return self._loop(axis, body)
         heading = f"for (i64 at = {start}; at + {self.lanes} <= {stop}; at += {self.lanes})"
         whole = _block(heading, group("at", self.lanes))
         if start != "0":
             left = f"({stop} - {start}) % {self.lanes}"
             return whole + group(f"{stop} - {left}", left)
-        groups, rest = divmod(self.extents[axis], self.lanes)
-        return (whole if groups else []) + (group(str(groups * self.lanes), rest) if rest else [])
+        done = self.extents[axis] - rest
+        # One vector with lanes masked off beats a narrower one followed by scalar code.
+        tail = group(done, 1 << rest.bit_length(), rest) if is_masked else group(done, rest)
+        return (whole if done else []) + (tail if rest else [])
 
 
 def _combiner(how: str, dtype: DType) -> str:
