@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,14 +20,17 @@ from dy2st_core.ir import (
     Value,
     grad_mode,
 )
+from dy2st_core.ir.mesh import ProcessMesh, Shard
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.interpreter import interpret
 from dy2st_core.sharding import complete, partition
+from dy2st_core.sharding.choice import elements
 
 _MOST_REMEMBERED_PLANS = 20_000
+_SLAB_ELEMENTS = 1 << 17
 _plans: dict[Hashable, tuple[Program, list[Layout | None]]] = {}
 
 
@@ -96,10 +100,33 @@ def materialize(value: Value) -> Array:
         layout = layout.reduced()
         shape: Any = layout.local_shape(value.shape, mpi.rank())
         return Array(np.zeros(shape, value.dtype), value.type, layout)
+    return Array(run_initialiser(_partitioned(value, mpi.rank())), value.type, layout)
+
+
+def run_initialiser(program: Program) -> Any:
+    """The result of a Program with no params, made a few rows at a time where that is possible.
+
+    Random numbers pass through several 64-bit temporaries, which would dwarf a large result. The
+    partitioner gives the slabs: each is the block of one rank of an imagined mesh.
+    """
+    result = program.block.results[0]
+    shape: Any = result.shape
+    count = min(math.prod(shape) // _SLAB_ELEMENTS, shape[0] if shape else 0)
+    if count > 1:
+        slabs = Deferred(program, Layout(ProcessMesh(list(range(count))), (Shard(0),)))
+        made = (out for op in _partitioned(slabs, 0).block.ops for out in op.outputs)
+        if all(elements(out.type) < math.prod(shape) for out in made):
+            array, rows = np.empty(shape, result.dtype), -(-shape[0] // count)
+            for index in range(count):
+                array[index * rows :][:rows] = interpret(_partitioned(slabs, index), ())[0]
+            return array
+    return np.asarray(interpret(program, ())[0])
+
+
+def _partitioned(value: Deferred, rank: int) -> Program:
     with Builder() as builder, grad_mode(False):
         program = Program(builder.close([builder.lift(value)]))
-    (block,) = interpret(partition(complete(program), mpi.rank()), ())
-    return Array(np.asarray(block), value.type, layout)
+    return partition(complete(program), rank)
 
 
 def global_array(value: Array) -> Any:

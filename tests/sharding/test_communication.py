@@ -190,6 +190,7 @@ def check_untaken_arm_runs_none_of_its_collectives():
         if gate > 0:
             x = block(x)
         x.sum().backward()
+        return x
 
     def counted(*arrays, **attrs):
         calls.append(len(arrays))
@@ -217,21 +218,18 @@ def check_fallback_on_gathering_is_reported_once_at_the_users_line():
 
 
 def check_lazy_parameter_is_made_a_block_at_a_time_with_one_processs_values():
-    def peak(make):
-        dy2st.seed(3)
-        tracemalloc.start()
-        with dy2st.LazyGuard():
-            weight = make(nn.Linear(1024, 512).weight)
-        block = (weight._local_value() if weight.is_dist() else weight).numpy()
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return block, most
+    dy2st.seed(3)
+    whole = nn.Linear(2048, 4096).weight.numpy()
+    dy2st.seed(3)
+    tracemalloc.start()
+    with dy2st.LazyGuard():
+        weight = dist.shard_tensor(nn.Linear(2048, 4096).weight, LINE, [S1])
+    block = weight._local_value()
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
 
-    whole, alone = peak(lambda weight: weight)
-    block, shared = peak(lambda weight: dist.shard_tensor(weight, LINE, [S1]))
-
-    np.testing.assert_array_equal(block, np.split(whole, 2, axis=1)[dist.get_rank()])
-    assert shared < 0.7 * alone
+    np.testing.assert_array_equal(block.numpy(), np.split(whole, 2, axis=1)[dist.get_rank()])
+    assert most < whole.nbytes
 
 
 test_collectives_are_an_experts = on_ranks(2, globals(), {"DY2ST_BACKEND": "interpreter"})

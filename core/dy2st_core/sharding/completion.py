@@ -373,7 +373,7 @@ def _shape_only(op: Op) -> Sequence[int]:
 
 def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool:
     if op.primitive is constant:
-        return op.attrs["value"].size == 1 and not any(op.attrs["value"].tobytes())
+        return not op.attrs["value"].tobytes().strip(b"\0")
     if op.type in _KEEP_ZEROS or op.primitive is moves.align_gradient:
         return inputs[0] in blanks
     return op.primitive in (undefined, list_new)
