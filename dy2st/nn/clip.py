@@ -1,8 +1,4 @@
-"""Limits on gradients, for an optimizer's `grad_clip`.
-
-These are staged with the optimizer. Whether a gradient is present may be known only at run time,
-so each is tested by an `if` of its own, and an absent one counts as zeros.
-"""
+"""Limits on gradients, for an optimizer's `grad_clip`."""
 
 from __future__ import annotations
 
@@ -79,7 +75,7 @@ class ClipGradByGlobalNorm(ClipGradBase):
     def _survey(self, gradients: Gradients) -> Any:
         total = zeros([], "float64")
         for parameter, grad in gradients:
-            if getattr(parameter, "need_clip", True) and grad is not None:
+            if grad is not None and getattr(parameter, "need_clip", True):
                 total = total + (grad * grad).sum().astype("float64")
         return self.clip_norm / sqrt(total).clip(min=self.clip_norm)
 

@@ -29,7 +29,7 @@ def clip_grad_norm_(
     with no_grad():
         gradients = [(tensor, placed_grad(tensor)) for tensor in tensors]
         norm = zeros([], "float64")
-        for _, grad in gradients:
+        for _, (_, grad) in gradients:
             if grad is not None:
                 sizes = grad * grad if norm_type == 2 else abs(grad)
                 own = sizes.max() if norm_type == math.inf else sizes.sum()
@@ -40,7 +40,7 @@ def clip_grad_norm_(
         if error_if_nonfinite and not isfinite(norm):
             raise RuntimeError("The gradients' norm is not finite, so they cannot be clipped.")
         factor = (max_norm / (norm + 1e-6)).clip(max=1.0)
-        for tensor, grad in gradients:
+        for tensor, (grad, _) in gradients:
             if grad is not None:
                 tensor.grad = grad * factor.astype(grad.dtype)
     return norm.astype(tensors[0].dtype if tensors else "float32")
@@ -50,7 +50,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     """Limit the elements of the gradients to `[-clip_value, clip_value]`, in place."""
     with no_grad():
         for tensor in _listed(parameters):
-            grad = placed_grad(tensor)
+            grad, _ = placed_grad(tensor)
             if grad is not None:
                 tensor.grad = grad.clip(-clip_value, clip_value)
 

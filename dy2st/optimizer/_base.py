@@ -131,8 +131,9 @@ class Optimizer:
             for group in self._param_groups:
                 rate, clip = _scaled(self._rate, group["learning_rate"]), group["grad_clip"]
                 gradients = [(p, placed_grad(p)) for p in group["params"] if not p.stop_gradient]
-                survey = None if clip is None else clip._survey(gradients)
-                for parameter, grad in gradients:
+                if clip is not None:
+                    survey = clip._survey([(p, or_zeros) for p, (_, or_zeros) in gradients])
+                for parameter, (grad, _) in gradients:
                     if grad is not None:
                         if clip is not None and getattr(parameter, "need_clip", True):
                             grad = clip._clipped(grad, survey)

@@ -27,12 +27,18 @@ def add_at(x: Tensor, positions: Tensor, values: Tensor, axis: int) -> Tensor:
     return apply(scatter, x, positions, values, axis=axis, batch=0, mode="add")
 
 
-def placed_grad(parameter: Tensor) -> Any:
+def placed_grad(parameter: Tensor) -> tuple[Any, Tensor | None]:
     """`parameter.grad` where its update is computed: reduced once, under ZeRO only to its owner.
 
-    It moves whether present or not, so that all gradients can share a few collectives.
+    While staging, only the run may know whether there is one. So it comes twice: as `.grad` gives
+    it, and as a tensor that is then zero if absent. Moves and norms use the second, and so need no
+    branch, which lets all gradients share a few collectives.
     """
     grad, layout = parameter.grad, state_layout(parameter)
+    if grad is None:
+        return None, None
     if isinstance(grad, Maybe):
-        return Maybe(grad.present, laid_out(grad.item, layout))
-    return None if grad is None else laid_out(grad, layout)
+        placed = laid_out(grad.item, layout)
+        return Maybe(grad.present, placed), placed
+    placed = laid_out(grad, layout)
+    return placed, placed
