@@ -51,7 +51,7 @@ def evaluate(
     ):
         blocks = [np.array(blocks[0], order="C")]  # A view would keep the whole tensor alive.
     return [
-        Array(np.asarray(block), _known_type(type, block, layout), layout)
+        Array(np.asarray(block), known_type(type, block, layout), layout)
         for block, type, layout in zip(blocks, types, layouts, strict=True)
     ]
 
@@ -78,14 +78,14 @@ def _plan(
     return plan
 
 
-def _known_type(type: Type, block: Any, layout: Layout | None) -> Type:
+def known_type(type: Type, block: Any, layout: Layout | None) -> Type:
     """`type` with the sizes that only the run could tell. Such dims are never sharded."""
     if type.is_static:
         return type
     shape = np.shape(block)
     if layout is not None and layout.mesh.size < mpi.world_size():
         root, world = layout.mesh.process_ids[0], tuple(range(mpi.world_size()))
-        mpi.transport.check_schedule(world, root, "an op whose shape depends on the data")
+        mpi.meet(f"an op on rank {root} whose shape depends on the data")
         sizes = np.array(shape, np.int64)
         shape = tuple(mpi.transport.broadcast(sizes, world, root, [len(type.shape)]).tolist())
     pairs = zip(type.shape, shape, strict=True)

@@ -1,5 +1,6 @@
 """Run on several ranks, as `job_failures.py NAME`: one way in which a job goes wrong."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -96,6 +97,17 @@ def fails_in_a_compiled_call():
 
     index = dist.shard_tensor(np.array([0, 9]), LINE, [dist.Shard(0)])
     dy2st.to_static(look_up)(dy2st.ones([3, 2]), index)
+
+
+def carries_on_after_a_failed_call():
+    @dy2st.to_static
+    def look_up(table, index):
+        return table[index].sum()
+
+    for positions in ([0, 1], [0, 9], [1, 2]):
+        index = dist.shard_tensor(np.array(positions), LINE, [dist.Shard(0)])
+        with contextlib.suppress(IndexError):
+            look_up(dy2st.ones([3, 2]), index)
 
 
 def names_a_missing_rank():

@@ -33,6 +33,7 @@ slow = pytest.mark.slow
         pytest.param("dtypes_differ", 2, ["float32[4, 2]", "int32[4, 2]"], marks=slow),
         pytest.param("programs_differ", 2, ["P(sum)", "P(max)"], marks=slow),
         pytest.param("fails_in_a_compiled_call", 2, ["rank 1", "index 9"], marks=slow),
+        pytest.param("carries_on_after_a_failed_call", 2, ["different collectives"], marks=slow),
     ],
 )
 def test_failure_ends_the_job_and_is_explained(launch, tmp_path, name, ranks, words):

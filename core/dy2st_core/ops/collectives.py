@@ -77,5 +77,8 @@ broadcast = _collective("broadcast", _shaped)
 # Attributes `sends` and `receives`, each of (rank, region) pairs, and the new block's `shape`.
 exchange = _collective("exchange", _shaped)
 
-# Ends the job unless all `ranks` are about to run collectives with the same `digest`.
-check_schedule = _collective("check_schedule", lambda ranks, digest, what: (), multiple=True)
+# Ends the job unless all `ranks` are about to run collectives with the same `digest`, and have the
+# same operands, if any.
+check_schedule = _collective(
+    "check_schedule", lambda *state, ranks, digest, what: (), multiple=True
+)

@@ -202,6 +202,10 @@ def _pending_ways(
     """The ways in which a pending reduction passes through the op."""
     for group in signature.rule.linear:
         terms = [index for index in group if index not in zeros]
+        if all(elements(type) == 1 for type in signature.results):
+            # A replicated number becomes the first rank's term, so that a running total over many
+            # tensors, such as their norm, is reduced once.
+            terms = [index for index in terms if not held[index].is_replicated()]
         pending = held[terms[0] if terms else group[0]]
         if not isinstance(pending, Partial) or pending.reduce_type() not in LINEAR_REDUCTIONS:
             continue

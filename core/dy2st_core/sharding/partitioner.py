@@ -27,7 +27,8 @@ from dy2st_core.ops import collectives
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
-from dy2st_core.ops.shapes import constant, full
+from dy2st_core.ops.shapes import concat, full, reshape_to
+from dy2st_core.sharding.agreement import Agreement
 from dy2st_core.sharding.buckets import schedule, sole_all_reduce
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.lists import is_list_op
@@ -44,45 +45,55 @@ from dy2st_core.sharding.propagation import meshes_of, signature_of
 
 _SHOWN_STEPS = 3
 
+_Values = dict[Variable, Value]
+
 
 def partition(program: Program, rank: int) -> Program:
     """What `rank` runs of a completed Program. Params and results keep their positions."""
     meshes = meshes_of(program)
     if not meshes:
         return program
-    partitioner = _Partitioner(Layout.replicated(union_mesh(meshes)), rank)
+    team = union_mesh(meshes)
+    agreement = Agreement(program, team)
+    partitioner = _Partitioner(Layout.replicated(team), rank, agreement)
     block = partitioner.block(program.block)
-    # A guard can miss on one rank alone, so the ranks first make sure that they run one schedule.
-    if partitioner.talk and partitioner.team.mesh.contains(rank):
-        block.ops.insert(0, _schedule_check(partitioner.talk, partitioner.ranks))
+    if partitioner.talk and team.contains(rank):
+        pairs = zip(program.block.params, block.params, strict=True)
+        bits = [own for param, own in pairs if param in agreement.assumed]
+        _check_first(block, partitioner.talk, partitioner.ranks, bits)
     return Program(block, dict(program.updates))
 
 
-def _schedule_check(talk: Sequence[tuple[str, str]], ranks: tuple[int, ...]) -> Op:
+def _check_first(
+    block: Block, talk: Sequence[tuple[str, str]], ranks: tuple[int, ...], bits: Sequence[Variable]
+) -> None:
+    """A guard can miss on one rank alone, so the ranks first make sure of running one schedule."""
     digest = collectives.digest_of(repr([exact for _, exact in talk]))
     shown = [text for text, _ in talk if text]
     what = ", then ".join(shown[:_SHOWN_STEPS])
     if len(shown) > _SHOWN_STEPS:
         what += f", and {len(shown) - _SHOWN_STEPS} more (schedule {digest % 10**6})"
-    attrs = {"ranks": ranks, "digest": digest, "what": what}
-    return Op(collectives.check_schedule, [], [], attrs)
+    rest, block.ops = block.ops, []
+    with Builder(block=block):
+        state = [bind(concat, *(reshape_to(bit, [1]) for bit in bits), axis=0)] if bits else []
+        bind_all(collectives.check_schedule, *state, ranks=ranks, digest=digest, what=what)
+    block.ops += rest
 
 
 class _Partitioner:
     """`team` is every rank that the Program names. All of them follow its control flow."""
 
-    def __init__(self, team: Layout, rank: int) -> None:
+    def __init__(self, team: Layout, rank: int, agreement: Agreement) -> None:
         self.team, self.rank = team, rank
         self.ranks = tuple(sorted(team.mesh.process_ids))
         # The collectives of all ranks, in order: for people, and for comparing.
         self.talk: list[tuple[str, str]] = []
-        # Values that are certain to be the same on all ranks of the team.
-        self._agreed: set[Variable] = set()
+        self._agreement = agreement
 
     def block(self, block: Block, loop: bool = False) -> Block:
         """Partition a block. The first result of a loop's body is its predicate."""
-        values: dict[Variable, Value] = {}
-        votes: dict[Variable, Value] = {}
+        values: _Values = {}
+        votes: _Values = {}
         with Builder() as builder:
             for param in block.params:
                 type = local_type(param.type, param.layout, self.rank)
@@ -93,13 +104,13 @@ class _Partitioner:
                 if len(ops) > 1:
                     outputs = self._bucket(ops, inputs)
                 elif ops[0].blocks:
-                    outputs = self._control(builder, ops[0], inputs, votes)
+                    outputs = self._control(builder, ops[0], values, votes)
                 else:
                     outputs = self._op(ops[0], inputs)
                 values.update(zip((out for op in ops for out in op.outputs), outputs, strict=True))
             results = [values[result] for result in block.results]
             if loop:
-                results[0] = self._vote(block.results[0], results[0], votes)
+                results[0] = self._vote(block.results[0], values, votes)
             for variable, value in values.items():
                 if isinstance(value, Variable) and value.layout is None and self._holds(variable):
                     value.layout = variable.layout
@@ -112,12 +123,9 @@ class _Partitioner:
         return [placeholder(local_type(out.type, out.layout, self.rank)) for out in op.outputs]
 
     def _op(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        self._agreement.visit(op)
         if op.primitive is moves.reshard:
             return [self._reshard(op, inputs[0])]
-        if op.primitive is constant or (
-            op.inputs and self._agreed.issuperset(op.inputs) and _is_exact(op)
-        ):
-            self._agreed.update(output for output in op.outputs if output.layout is None)
         if op.primitive is moves.to_local and not self._holds(op.inputs[0]):
             return [full(known(op.outputs[0].shape), 0, op.outputs[0].dtype)]
         variables = (*op.inputs, *op.outputs)
@@ -179,7 +187,7 @@ class _Partitioner:
         self.talk.append((text, f"{kind} {[str(value.type) for value in values]} {route}"))
 
     def _control(
-        self, builder: Builder, op: Op, inputs: list[Value], votes: dict[Variable, Value]
+        self, builder: Builder, op: Op, values: _Values, votes: _Values
     ) -> Sequence[Value]:
         is_loop = "carried" in op.attrs
         predicates = [op.inputs[0], *(op.blocks[0].results[:1] if is_loop else ())]
@@ -189,26 +197,24 @@ class _Partitioner:
             return self._absent(op)
         # Each rank may follow a plain predicate by itself, as long as nothing is sent within.
         together = any(p.layout for p in predicates) or _may_talk(op)
-        if together:
-            inputs = [self._vote(op.inputs[0], inputs[0], votes), *inputs[1:]]
+        predicate = self._vote(op.inputs[0], values, votes) if together else values[op.inputs[0]]
+        inputs = [predicate, *(values[operand] for operand in op.inputs[1:])]
         blocks = []
         for block in op.blocks:
-            if not is_loop:
-                pairs = zip(op.inputs[1:], block.params, strict=True)
-                self._agreed.update(param for operand, param in pairs if operand in self._agreed)
+            for operand, param in () if is_loop else zip(op.inputs[1:], block.params, strict=True):
+                self._agreement.derive(param, [operand])
             said = len(self.talk)
             blocks.append(self.block(block, loop=is_loop and together))
             if len(self.talk) > said:
                 self.talk.append(("", f"end of block {len(blocks)} of {len(self.talk) - said}"))
-        if not is_loop and (together or op.inputs[0] in self._agreed):
-            for index, output in enumerate(op.outputs):
-                if all(block.results[index] in self._agreed for block in op.blocks):
-                    self._agreed.add(output)
+        if not is_loop:
+            self._agreement.visit_branch(op, () if together else op.inputs[:1])
         return builder.emit(op.primitive, inputs, op.attrs, blocks)
 
-    def _vote(self, predicate: Variable, own: Value, votes: dict[Variable, Value]) -> Value:
+    def _vote(self, predicate: Variable, values: _Values, votes: _Values) -> Value:
         """One rank's value of a predicate, since unlike hardware may round it differently."""
-        if predicate in self._agreed or len(self.ranks) == 1:
+        own = values[predicate]
+        if len(self.ranks) == 1 or self._agreement.rely_on(predicate):
             return own
         if predicate not in votes:
             root = (predicate.layout or self.team).mesh.process_ids[0]
@@ -216,6 +222,8 @@ class _Partitioner:
             if self.team.mesh.contains(self.rank):
                 own = bind(collectives.broadcast, own, ranks=self.ranks, root=root, shape=())
             votes[predicate] = own
+            if self._agreement.derive(predicate):
+                values[predicate] = own
         return votes[predicate]
 
     def _outside(self, op: Op, what: str) -> StagingError:
@@ -247,8 +255,3 @@ def _may_talk(op: Op) -> bool:
 def _has_plain_effects(op: Op) -> bool:
     effects = (inner for inner in _inner_ops(op) if inner.primitive.purity == Purity.EFFECT)
     return any(not any(value.layout for value in inner.inputs) for inner in effects)
-
-
-def _is_exact(op: Op) -> bool:
-    """Whether all hardware computes the same result."""
-    return all(value.dtype.kind in "biu" for value in (*op.inputs, *op.outputs))

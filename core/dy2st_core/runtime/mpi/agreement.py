@@ -17,7 +17,7 @@ def meet(what: str, details: str = "") -> None:
     if jobs.world_size() > 1:
         digest = digest_of(what + details)
         shown = f"{what} (arguments {digest % 10**6})" if details else what
-        check_schedule(tuple(range(jobs.world_size())), digest, shown)
+        check_schedule(ranks=tuple(range(jobs.world_size())), digest=digest, what=shown)
 
 
 def share(what: str, value: _Value) -> list[_Value]:

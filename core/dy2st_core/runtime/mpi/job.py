@@ -6,7 +6,6 @@ import atexit
 import os
 import sys
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -80,7 +79,7 @@ class Job:
         self.watch.enter(group)
         leader, others = group[0], group[1:]
         # A tag of the group's own, so that ranks bound for different groups do not meet.
-        tag = _FIRST_MEETING_TAG + zlib.crc32(repr(group).encode()) % 32000
+        tag = _FIRST_MEETING_TAG + hash(group) % 32000
         if self.rank == leader:
             requests = [self._control.Irecv(bytearray(), peer, tag) for peer in others]
         else:

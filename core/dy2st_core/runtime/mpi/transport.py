@@ -7,6 +7,7 @@ reduced travels under a named MPI type, in C order, and in pieces that a 32-bit 
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
 from dy2st_core.runtime.mpi import window
-from dy2st_core.runtime.mpi.watch import Group, different_calls
+from dy2st_core.runtime.mpi.watch import Checks, Group, different_calls
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -31,13 +32,16 @@ _MAX_BYTES = 1 << 30
 _PACK_BYTES = 1 << 16
 
 
-def check_schedule(ranks: Group, digest: int, what: str) -> tuple[()]:
-    """A barrier that ends the job unless every member brings the same 62-bit digest."""
+def check_schedule(*state: Data, ranks: Group, digest: int, what: str) -> tuple[()]:
+    """A barrier that ends the job unless every member brings the same digest and state."""
     from mpi4py import MPI
 
     job = _job()
-    group = tuple(sorted(ranks))
+    group = Checks(sorted(ranks))
     comm = job.communicator(group, what)
+    for bits in state:
+        digest ^= (mark := zlib.crc32(bits.tobytes()))
+        what += f" (which gradients are present: {mark % 10**6})"
     bounds = np.array([digest, -digest], np.int64)
     job.watch.enter(group)
     request = comm.Iallreduce(MPI.IN_PLACE, [bounds, MPI.INT64_T], MPI.MAX)

@@ -23,6 +23,20 @@ if TYPE_CHECKING:
 
 Group = tuple[int, ...]
 
+
+class Checks(Group):
+    """A group's channel for comparing schedules, apart from the one for its data.
+
+    A rank that has abandoned a Program halfway then cannot be taken for one that still runs it.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checks) and tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:
+        return ~hash(tuple(self))
+
+
 _NOTE_TAG = 1
 _POLLS_BETWEEN_CHECKS = 256
 _SECONDS_BEFORE_NAPPING = 0.25
