@@ -25,6 +25,12 @@ def empty_list(scope: Scope, type: Type) -> Node:
     return Node(type, scope, Buffer(INT64, 1, Home.CONSTANT, data=np.zeros((), INT64)))
 
 
+def is_uniform(op: Op) -> bool:
+    """Whether the element that `op` gives, if any, has the type of the list's own."""
+    gives_element = op.type.startswith(("list_pop", "list_get"))
+    return not gives_element or op.inputs[0].type == ListType(op.outputs[-1].type)
+
+
 def _step(scope: Scope, action: str, result: Buffer, *operands: Buffer) -> Buffer:
     scope.steps.append(ListStep(set(operands), {result}, action, (result, *operands)))
     return result

@@ -123,7 +123,7 @@ class _Lowering:
             lower_tensors.guard(scope, op, inputs[0], *inputs)
             return []
         if all(self.is_native(v.type) for v in (*op.inputs, *op.outputs)):
-            if name in lower_lists.RULES:
+            if name in lower_lists.RULES and lower_lists.is_uniform(op):
                 return lower_lists.RULES[name](scope, op, *inputs)
             if name == "constant":
                 return [scope.constant(op.attrs["value"])]

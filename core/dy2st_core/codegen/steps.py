@@ -58,7 +58,10 @@ class Product(Stage):
 
     @property
     def work(self) -> float:
-        each = self.n * self.k * self.c.dtype.itemsize * tuning.product_cycles(self.m)
+        row = self.n * self.c.dtype.itemsize
+        if self.n > tuning.DOT_MAX_ROWS:  # tiles compute whole vectors
+            row += -row % 64
+        each = row * self.k * tuning.product_cycles(self.m)
         return math.prod(self.batch) * (30 + each)
 
     @property

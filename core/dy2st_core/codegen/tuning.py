@@ -35,7 +35,7 @@ MAX_SPOILED_CYCLES = 0.05  # a point, lost to scalar remainders because fusion s
 
 # ---- Threads and tiles ----
 
-MIN_PART_WORK = 4_000  # less does not repay handing it to another thread
+MIN_PART_WORK = 8_000  # less does not repay handing it to another thread
 BALANCED_PART_WORK = 4_000_000  # beyond it a thread gets several parts, so others can take some
 MAX_PARTS_PER_THREAD = 4
 TILE_BYTES = 32 << 10  # what a tile of a kernel without a product touches

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from dy2st_core.ir import INT64, ListType, Program, TensorType, Type, fits
 from dy2st_core.ops.lists import Stack, stack_of
 from dy2st_core.runtime.frame import UNUSUAL_ARGUMENT, Code, Frame
 from dy2st_core.runtime.interpreter import interpret
-from dy2st_core.runtime.memory import address
+from dy2st_core.runtime.libraries import data_of
 from dy2st_core.runtime.stacks import NativeStack, to_native
 
 
@@ -78,10 +79,11 @@ class _Table(NamedTuple):
     pointers: NDArray[Any]
     arrays: list[Any]
 
-    def replaced(self, index: int, array: NDArray[Any]) -> _Table:
+    def replaced(self, changes: dict[int, NDArray[Any]]) -> _Table:
         pointers, arrays = self.pointers.copy(), self.arrays.copy()
-        pointers[index], arrays[index] = address(array), array
-        return _Table(address(pointers), pointers, arrays)
+        for index, array in changes.items():
+            pointers[index], arrays[index] = data_of(array), array
+        return _Table(data_of(pointers), pointers, arrays)
 
 
 class NativeCall(BoundCall):
@@ -99,19 +101,26 @@ class NativeCall(BoundCall):
             param < arguments for param in self._updated
         )
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
-        pointers = np.array([address(array) for array in arrays], INT64)
-        self._table = _Table(address(pointers), pointers, arrays)
+        pointers = np.array([data_of(array) for array in arrays], INT64)
+        self._table = _Table(data_of(pointers), pointers, arrays)
+        # An optimizer outside the Program replaces every parameter, and one new table serves all.
+        self._changes: dict[int, NDArray[Any]] = {}
+        self._changing = threading.Lock()
 
     def rebind(self, index: int, array: Any) -> None:
         super().rebind(index, array)
         native = self._native(self._count + index, self._residents[index], None)
-        self._table = self._table.replaced(index, native)
+        with self._changing:
+            self._changes[index] = native
 
     def __call__(self, *arguments: Any) -> list[Any]:
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = Frame(self._code)
+        if self._changes:
+            with self._changing:
+                self._table, self._changes = self._table.replaced(self._changes), {}
         table = self._table
         results = [empty(shape, dtype) for shape, dtype in self._layouts]
         arrays = (*arguments, *results)
@@ -138,11 +147,11 @@ class NativeCall(BoundCall):
         """Check the arguments, and bring them into the form that generated code reads."""
         _check_count("arguments", arguments, self._count)
         arrays = [self._native(i, self._accept(i, x), frame) for i, x in enumerate(arguments)]
-        table = self._table
-        for index in self._resident_objects:
-            table = table.replaced(
-                index, self._native(self._count + index, self._residents[index], frame)
-            )
+        objects = {
+            index: self._native(self._count + index, self._residents[index], frame)
+            for index in self._resident_objects
+        }
+        table = self._table.replaced(objects) if objects else self._table
         return (*arrays, *results), table
 
     def _native(self, param: int, value: Any, frame: Frame | None) -> NDArray[Any]:

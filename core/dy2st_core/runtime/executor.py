@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import gc
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dy2st_core.codegen import generate, needs_code
@@ -17,7 +19,7 @@ from dy2st_core.runtime.compiler import BuildError, find_compiler
 from dy2st_core.runtime.frame import Code
 from dy2st_core.runtime.libraries import load_driver
 
-__all__ = ["BoundCall", "Executable", "compile_program"]
+__all__ = ["BoundCall", "Executable", "collector_paused", "compile_program"]
 
 _reported: set[str] = set()
 
@@ -62,6 +64,19 @@ class Executable:
         return "no generated code" if self._code is None else profile.report(self._code)
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that all stay alive. Searching them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def compile_program(program: Program, arguments: int) -> Executable:
     """Optimize `program`, and generate, build and load its code."""
     threads, profiling = settings.thread_count(), settings.profiling()
@@ -93,5 +108,5 @@ def _warn_once(reason: str) -> None:
             "Install gcc or clang, or name a C compiler in CC. "
             "DY2ST_BACKEND=interpreter turns this warning off.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +35,8 @@ class Code:
 
     def __init__(self, generated: Generated, entry: Entry, arguments: int) -> None:
         self.generated, self.entry = generated, entry
+        # A process that meets ever new shapes would otherwise run out of memory mappings.
+        weakref.finalize(self, entry.unload).atexit = False
         self.idle: list[Frame] = []  # each concurrent or nested call takes a frame of its own
         self.timers = np.zeros((len(generated.driver.kernels), 2), INT64)
         self.constants = {b.place: _constant(b) for b in generated.driver.constants}

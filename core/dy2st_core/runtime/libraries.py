@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dy2st_core.codegen.c_driver import Driver
 from dy2st_core.runtime.cache import load_library
@@ -39,6 +40,7 @@ class Entry(NamedTuple):
     call: Callable[[int, int, tuple[Any, ...]], int]
     resume: Callable[[int], int]
     address: int
+    unload: Callable[[], object]
 
 
 def load_driver(driver: Driver, threads: int) -> Entry:
@@ -59,7 +61,13 @@ def load_driver(driver: Driver, threads: int) -> Entry:
     call.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
     resume.argtypes = (ctypes.c_void_p,)
     call.restype = resume.restype = ctypes.c_int64
-    return Entry(call, resume, ctypes.cast(resume, ctypes.c_void_p).value or 0)
+    unload = functools.partial(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+    return Entry(call, resume, ctypes.cast(resume, ctypes.c_void_p).value or 0, unload)
+
+
+def data_of(array: NDArray[Any]) -> int:
+    """A quicker `address`, for use once a driver is loaded and so the layout is checked."""
+    return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
 
 
 def _load_fixed(compiler: Compiler, name: str) -> None:

@@ -8,6 +8,7 @@
 #include "base.h"
 
 #define DY_TILE_ROWS 6
+#define DY_THIN_TILE_ROWS 8 /* for one vector: it takes eight sums to hide the latency of an add */
 #if DY_VECTOR_BYTES == 64 || defined(__aarch64__) /* 32 registers */
 #define DY_TILE_VECTORS 4
 #else
@@ -46,7 +47,7 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   const i64 last = s->last;
 #define COLUMN(v) ((v) == vectors - 1 ? last : (v) * LANES)
 #define EACH DY_UNROLL for (int r = 0; r < rows; r++) DY_UNROLL for (int v = 0; v < vectors; v++)
-  vector sum[DY_TILE_ROWS][DY_TILE_VECTORS], from_b[DY_TILE_VECTORS];
+  vector sum[DY_THIN_TILE_ROWS][DY_TILE_VECTORS], from_b[DY_TILE_VECTORS];
   EACH sum[r][v] = (vector){0};
   i64 remaining = s->depth;
   do {
@@ -62,26 +63,27 @@ typedef void tile_function(const tile_shape *s, const real *a, const real *b, re
 
 #define DEFINE_TILE(R, V) \
   static void tile_##R##_##V(const tile_shape *s, const real *a, const real *b, real *c) { tile(R, V, s, a, b, c); }
-#define NAME_TILE(R, V) tile_##R##_##V,
+#define NAME_TILE(R, V) [V - 1][R - 1] = tile_##R##_##V,
 #define ALL_ROWS(F, V) F(1, V) F(2, V) F(3, V) F(4, V) F(5, V) F(6, V)
 #if DY_TILE_VECTORS == 4
-#define ALL_TILES(F) ALL_ROWS(F, 1) ALL_ROWS(F, 2) ALL_ROWS(F, 3) ALL_ROWS(F, 4)
+#define ALL_TILES(F) F(7, 1) F(8, 1) ALL_ROWS(F, 1) ALL_ROWS(F, 2) ALL_ROWS(F, 3) ALL_ROWS(F, 4)
 #else
-#define ALL_TILES(F) ALL_ROWS(F, 1) ALL_ROWS(F, 2)
+#define ALL_TILES(F) F(7, 1) F(8, 1) ALL_ROWS(F, 1) ALL_ROWS(F, 2)
 #endif
 ALL_TILES(DEFINE_TILE)
-static tile_function *const tiles[] = {ALL_TILES(NAME_TILE)};
+static tile_function *const tiles[][DY_THIN_TILE_ROWS] = {ALL_TILES(NAME_TILE)};
 
 /* Multiply `rows` rows of a by one panel of `width` columns. */
 static void multiply_panel(const tile_shape *s, i64 rows, i64 width, const real *a, const real *b, real *c) {
-  tile_function *const *by_rows = tiles + (width - 1) / LANES * DY_TILE_ROWS;
+  tile_function *const *by_rows = tiles[(width - 1) / LANES];
+  const i64 most = width > LANES ? DY_TILE_ROWS : DY_THIN_TILE_ROWS;
   while (rows) {
     /* Two middling tiles hide the latency of an add better than a full one and a thin one. */
-    i64 height = rows <= DY_TILE_ROWS ? rows : rows < 2 * DY_TILE_ROWS ? (rows + 1) / 2 : DY_TILE_ROWS;
+    i64 height = rows <= most ? rows : rows < 2 * most ? (rows + 1) / 2 : most;
     if (width >= LANES) {
       by_rows[height - 1](s, a, b, c);
     } else { /* The panel is padded to a vector, but c is not. */
-      real padded[DY_TILE_ROWS][LANES];
+      real padded[DY_THIN_TILE_ROWS][LANES];
       tile_shape narrow = {s->depth, s->a_row, s->a_depth, s->b_depth, LANES, 0, 0};
       by_rows[height - 1](&narrow, a, b, padded[0]);
       for (i64 r = 0; r < height; r++)
