@@ -69,8 +69,12 @@ EXPRESSIONS = [
     "{x} + F.cross_entropy({y}, rows % n)",
     "dy2st.expand({x}[-1], [m, n])",
     "overwrite({x}, {y})",
-    "{x} * dy2st.arange(m * n).reshape([m, n]).astype('float64') / (m * n)",
+    "{x} * ramp",
     "F.dropout({x}, 0.5)",
+    "{x} + 0.1 * {y}[{y} > 0.123].sum()",
+    "{x} - ({y} + ramp).max(axis=0) + 0.1 * ({y} + ramp).argmin(axis=1, keepdim=True)",
+    "dy2st.sort({x} + ramp, axis=0)",
+    "{x} * dy2st.cos({y}).prod(axis=1, keepdim=True)",
 ]
 
 PREAMBLE = """
@@ -84,6 +88,8 @@ def overwrite(x, y):
 
 def make(move, everywhere, rows, m, n):
     def function(a, b, c, w):
+        # Irregular steps, so that adding them leaves no ties for rounding to break.
+        ramp = dy2st.sin(dy2st.arange(1, m * n + 1).reshape([m, n]).astype("float64"))
 """
 
 

@@ -103,9 +103,16 @@ constant = Primitive(
     kernel=lambda xp, value: xp.asarray(value),
 )
 
+
+def _with_axes(type: TensorType, shape: Shape, *axes: int | None) -> TensorType:
+    if any(axis is not None and not 0 <= axis < len(shape) for axis in axes):
+        raise ValueError(f"shape {show_shape(shape)} lacks one of the axes {list(axes)}")
+    return type
+
+
 size_of = Primitive(
     "size_of",
-    infer=lambda x, axis: SIZE,
+    infer=lambda x, axis: _with_axes(SIZE, x.shape, axis),
     kernel=lambda xp, x, axis: xp.asarray(x.shape[axis], INT64),
 )
 
@@ -143,7 +150,9 @@ def _iota_sharding(*sizes: TensorType, shape: Shape, axis: int | None) -> Rule:
 # Each element's index along `axis`, or its row-major position if `axis` is None.
 iota = Primitive(
     "iota",
-    infer=lambda *sizes, shape, axis: TensorType(INT64, _checked(shape, sizes)),
+    infer=lambda *sizes, shape, axis: _with_axes(
+        TensorType(INT64, _checked(shape, sizes)), shape, axis
+    ),
     kernel=_iota,
     sharding=_iota_sharding,
 )
@@ -243,7 +252,7 @@ transpose: Primitive = Primitive(
 
 flip: Primitive = Primitive(
     "flip",
-    infer=lambda x, axes: x,
+    infer=lambda x, axes: _with_axes(x, x.shape, *axes),
     kernel=lambda xp, x, axes: xp.flip(x, axes),
     vjp=each(lambda grad, out, x, axes: bind(flip, grad, axes=axes)),
     sharding=lambda x, axes: along(axes, x),

@@ -23,7 +23,7 @@ def sole_all_reduce(op: Op) -> Step | None:
     if op.primitive is not reshard or not (op.inputs[0].layout and op.outputs[0].layout):
         return None
     steps = plan_reshard(op.inputs[0].layout, op.outputs[0].layout)
-    alone = len(steps) == 1 and steps[0].kind == "all_reduce" and steps[0].communicates
+    alone = len(steps) == 1 and steps[0].kind == "all_reduce"
     return steps[0] if alone else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -141,13 +142,11 @@ class Emitter:
         recipe = self._recipes.get(value)
         if recipe is None:
             return value
-        start = cut = value.layout or Layout.replicated(layout.mesh)
-        for step in plan_reshard(start, layout):
-            if step.kind != "slice":
-                break
-            cut = step.target
-        if cut == start:
+        steps = plan_reshard(value.layout or Layout.replicated(layout.mesh), layout)
+        cuts = list(itertools.takewhile(lambda step: step.kind == "slice", steps))
+        if not cuts:
             return value
+        cut = cuts[-1].target
         op, signature = recipe.op, signature_of(recipe.op)
         choice = recipe.choice or Choice(cut.mesh, (whole(signature),) * cut.mesh.ndim)
         refined = refine(signature, choice, cut)

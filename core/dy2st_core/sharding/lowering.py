@@ -54,8 +54,6 @@ def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
     if not step.source.mesh.contains(rank):
         return block
     ranks = step.source.mesh._group(step.mesh_dims, rank)
-    if len(ranks) == 1:
-        return block
     own = ranks.index(rank)
     before, after = (layout.placements[step.mesh_dims[0]] for layout in (step.source, step.target))
 

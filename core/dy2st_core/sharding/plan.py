@@ -36,15 +36,13 @@ class Step:
         if self.kind == "exchange":
             held = all(map(self.source.mesh.contains, self.target.mesh.process_ids))
             return not (held and self.source.is_replicated)
-        if self.kind in ("slice", "to_partial"):
-            return False
-        return any(self.source.mesh.shape[dim] > 1 for dim in self.mesh_dims)
+        return self.kind not in ("slice", "to_partial")
 
 
 @lru_cache(maxsize=4096)
 def plan_reshard(source: Layout, target: Layout) -> tuple[Step, ...]:
     """The cheapest steps that we know from `source` to `target`."""
-    source, target = source.public(), target.public()
+    source, target = _essence(source), _essence(target)
     if source.mesh != target.mesh:
         crossing = Step("exchange", source.reduced(), target.reduced())
         before = plan_reshard(source, crossing.source)
@@ -70,6 +68,12 @@ def plan_reshard(source: Layout, target: Layout) -> tuple[Step, ...]:
             )
             current = steps[-1].target
     return tuple(steps)
+
+
+def _essence(layout: Layout) -> Layout:
+    """What a layout says of where data lies. Along a mesh dim of one rank it says nothing."""
+    pairs = zip(layout.public().placements, layout.mesh.shape, strict=True)
+    return Layout(layout.mesh, tuple(REPLICATE if count == 1 else p for p, count in pairs))
 
 
 def _next_step(current: Layout, goal: Layout, commute: bool) -> Step:
