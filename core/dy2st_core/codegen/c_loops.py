@@ -70,51 +70,19 @@ def render_nest(nest: Nest, rows: int | None) -> Function:
     return _Renderer(nest, rows).function()
 
 
-class _Renderer:
-    def __init__(self, nest: Nest, rows: int | None) -> None:
-        self.nest, self.tiled = nest, rows is not None
-        cuts, self.scale = set(nest.cuts), 1
-        if rows is not None:
-            self.scale = nest.rows // rows
-            if cuts or self.scale % tuning.LANES == 0:  # else one long loop vectorises better
-                cuts.add(nest.size // rows)
-                self.scale = 1
-        self.extents = extents_of(nest.size, cuts)
-        self.depth = len(self.extents)
-        # For each level: what comes before the next loop in, and what comes after it.
+class Expressions:
+    """Turns expressions into statements on the counters i0, i1, ... of loops with these extents.
+
+    `before` has, for each level, the statements that come before the next loop in.
+    """
+
+    def __init__(self, extents: tuple[int, ...]) -> None:
+        self.extents, self.depth = extents, len(extents)
         self.before: list[list[str]] = [[] for _ in range(self.depth + 1)]
-        self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
         self.pointers: dict[Buffer, str] = {}
         self.terms: dict[Expr, _Term] = {}
         self.named: dict[str, _Term] = {}
         self.stored: dict[Buffer, _Term] = {}
-        self.accumulators = 0
-        inner = self.extents[-1] if self.depth else 1
-        touches_bytes = any(
-            b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
-        )
-        self.lanes = _BYTE_LANES if touches_bytes and inner >= _BYTE_LANES else tuning.LANES
-        while self.lanes >= 2 * inner and self.lanes > _FEWEST_LANES:
-            self.lanes //= 2
-        self.independent = True  # whether the innermost loop's trips may run side by side
-
-    @property
-    def is_vectorisable(self) -> bool:
-        return self.independent and self.nest.cost < tuning.LIBRARY_CYCLES
-
-    def function(self) -> Function:
-        for store in self.nest.stores:
-            value = self.stored[store.access.buffer] = self._term(store.value)
-            if store.access.buffer in self.nest.writes:
-                self._store(store, value.text)
-        params = ["i64 begin, i64 end, i64 first"] if self.tiled else []
-        for buffer, name in self.pointers.items():
-            const = "" if buffer in self.nest.writes else "const "
-            params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
-        body = "\n".join(_indented(self._level(0)))
-        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers))
-
-    # ---- Expressions ----
 
     def _term(self, expr: Expr) -> _Term:
         if expr not in self.terms:
@@ -162,6 +130,45 @@ class _Renderer:
         level = max((term.level for term, _ in parts), default=0)
         return _Term(" + ".join(texts + [str(offset)] * bool(offset)) or "0", level)
 
+
+class _Renderer(Expressions):
+    def __init__(self, nest: Nest, rows: int | None) -> None:
+        self.nest, self.tiled = nest, rows is not None
+        cuts, self.scale = set(nest.cuts), 1
+        if rows is not None:
+            self.scale = nest.rows // rows
+            if cuts or self.scale % tuning.LANES == 0:  # else one long loop vectorises better
+                cuts.add(nest.size // rows)
+                self.scale = 1
+        super().__init__(extents_of(nest.size, cuts))
+        # For each level: what comes after the next loop in.
+        self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
+        self.accumulators = 0
+        inner = self.extents[-1] if self.depth else 1
+        touches_bytes = any(
+            b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
+        )
+        self.lanes = _BYTE_LANES if touches_bytes and inner >= _BYTE_LANES else tuning.LANES
+        while self.lanes >= 2 * inner and self.lanes > _FEWEST_LANES:
+            self.lanes //= 2
+        self.independent = True  # whether the innermost loop's trips may run side by side
+
+    @property
+    def is_vectorisable(self) -> bool:
+        return self.independent and self.nest.cost < tuning.LIBRARY_CYCLES
+
+    def function(self) -> Function:
+        for store in self.nest.stores:
+            value = self.stored[store.access.buffer] = self._term(store.value)
+            if store.access.buffer in self.nest.writes:
+                self._store(store, value.text)
+        params = ["i64 begin, i64 end, i64 first"] if self.tiled else []
+        for buffer, name in self.pointers.items():
+            const = "" if buffer in self.nest.writes else "const "
+            params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
+        body = "\n".join(_indented(self._level(0)))
+        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers))
+
     # ---- Stores and reductions ----
 
     def _store(self, store: Store, value: str) -> None:
@@ -169,7 +176,7 @@ class _Renderer:
         target = f"{self._pointer(buffer)}[{self._address(offset, runs, store.indirect).text}]"
         if any(self._term(index).level == self.depth for index, _ in store.indirect):
             self.independent = False
-        combine = _combiner(store.combine or "", buffer.dtype)
+        combine = combiner(store.combine or "", buffer.dtype)
         if store.combine is None:
             self.after[self.depth].append(f"{target} = {value};")
         elif store.indirect:
@@ -192,7 +199,7 @@ class _Renderer:
             for axis in reversed(range(outermost, level)):
                 fill = self._loop(axis, fill) if strides[axis] else fill
             self.before[outermost] += (
-                _block("if (first)", fill) if self.tiled and not outermost else fill
+                braced("if (first)", fill) if self.tiled and not outermost else fill
             )
             value = f"{combine}({target}, {value})"
         self.after[level].append(f"{target} = {value};")
@@ -226,7 +233,7 @@ class _Renderer:
 
     def _loop(self, axis: int, body: Sequence[str]) -> list[str]:
         start, stop = self._bounds(axis)
-        loop = _block(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
+        loop = braced(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
         return [_SIMD, *loop] if axis + 1 == self.depth and self.independent else loop
 
     def _inner_loop(self, axis: int, body: Sequence[str]) -> list[str]:
@@ -237,13 +244,13 @@ class _Renderer:
 
         def group(first: object, count: object, only: int = 0) -> list[str]:
             lines = [f"i64 i{axis} = {first} + lane;", *body]
-            lines = _block(f"if ((i32)lane < {only})", lines) if only else lines
-            return [_SIMD, *_block(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
+            lines = braced(f"if ((i32)lane < {only})", lines) if only else lines
+            return [_SIMD, *braced(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
 
         if not self.accumulators and not (is_masked and start == "0"):
             return self._loop(axis, body)
         heading = f"for (i64 at = {start}; at + {self.lanes} <= {stop}; at += {self.lanes})"
-        whole = _block(heading, group("at", self.lanes))
+        whole = braced(heading, group("at", self.lanes))
         if start != "0":
             left = f"({stop} - {start}) % {self.lanes}"
             return whole + group(f"{stop} - {left}", left)
@@ -253,7 +260,7 @@ class _Renderer:
         return (whole if done else []) + (tail if rest else [])
 
 
-def _combiner(how: str, dtype: DType) -> str:
+def combiner(how: str, dtype: DType) -> str:
     if dtype == BOOL:
         return "DY_ANY" if how in ("sum", "max") else "DY_ALL"
     return f"DY_{how.upper()}"
@@ -263,5 +270,5 @@ def _indented(lines: Sequence[str]) -> list[str]:
     return ["  " + line for line in lines]
 
 
-def _block(heading: str, body: Sequence[str]) -> list[str]:
+def braced(heading: str, body: Sequence[str]) -> list[str]:
     return [heading + " {", *_indented(body), "}"]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops import Nest, Step, nestable
@@ -10,9 +11,12 @@ from dy2st_core.codegen.scheduling import join_steps
 from dy2st_core.codegen.steps import walk
 
 
-def fuse(steps: Sequence[Step]) -> list[Step]:
-    """Fuse within each block, and stop writing what no other step reads."""
-    fused = _fuse_block(steps)
+def fuse(steps: Sequence[Step], suits: Callable[[Nest, Nest], bool] | None = None) -> list[Step]:
+    """Fuse within each block, and stop writing what no other step reads.
+
+    `suits` says whether the target gains by joining two nests. The default is the CPU's.
+    """
+    fused = _fuse_block(steps, functools.partial(_join, suits or _suits_cpu))
     read = set().union(*(step.reads for step in walk(fused)))
     for step in walk(fused):
         if isinstance(step, Nest):
@@ -20,14 +24,14 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
     return fused
 
 
-def _fuse_block(steps: Sequence[Step]) -> list[Step]:
+def _fuse_block(steps: Sequence[Step], join: Callable[[Nest, Nest], Nest | None]) -> list[Step]:
     for step in steps:
         for body in step.bodies:
-            body[:] = _fuse_block(body)
-    return join_steps(steps, Nest, _join, sink=True)
+            body[:] = _fuse_block(body, join)
+    return join_steps(steps, Nest, join, sink=True)
 
 
-def _join(first: Nest, second: Nest) -> Nest | None:
+def _join(suits: Callable[[Nest, Nest], bool], first: Nest, second: Nest) -> Nest | None:
     if first.size != second.size or first.is_patch:
         return None
     passed = first.writes & second.reads
@@ -38,8 +42,7 @@ def _join(first: Nest, second: Nest) -> Nest | None:
         or len(reads) + len(writes) > tuning.MAX_NEST_BUFFERS
         or not nestable(cuts)
         or not all(buffer.size == first.size and second.reads_in_step(buffer) for buffer in passed)
-        or _spoils_inner_loop(first, second)
-        or _spoils_inner_loop(second, first)
+        or not suits(first, second)
     ):
         return None
     return Nest(
@@ -53,6 +56,10 @@ def _join(first: Nest, second: Nest) -> Nest | None:
         length=first.length + second.length,
         origins=first.origins + second.origins,
     )
+
+
+def _suits_cpu(first: Nest, second: Nest) -> bool:
+    return not (_spoils_inner_loop(first, second) or _spoils_inner_loop(second, first))
 
 
 def _spoils_inner_loop(narrow: Nest, wide: Nest) -> bool:

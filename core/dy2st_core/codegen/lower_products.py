@@ -15,7 +15,7 @@ from dy2st_core.ir import Op, TensorType
 _CACHE_LINE = 64
 
 
-def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
+def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, pack: bool = True) -> Node:
     type = op.outputs[0].type
     if x.size == 0 or y.size == 0:
         return scope.literal(0, type.dtype, type.shape)
@@ -28,20 +28,21 @@ def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
         view(x), view(y)
         return reduce(scope, scope.apply("multiply", x, y), summed, "sum")
     a, b = _matrices(x), _matrices(y)
+    packable = y if pack else None
     if summed:
         along_a = collapse(zip((*batch, k), (*a.strides[:-2], a.strides[-1]), strict=True))
         along_b = collapse(zip((*batch, k), b.strides[:-1], strict=True))
         if len(along_a) == len(along_b) == 1:  # the batch only lengthens the sums
             a = a._replace(strides=(a.strides[-2], along_a[0][1]))
             b = b._replace(strides=(along_b[0][1], b.strides[-1]))
-            return Node(type, scope, _product(scope, op, a, b, y, (), m, n, along_a[0][0]))
+            return Node(type, scope, _product(scope, op, a, b, packable, (), m, n, along_a[0][0]))
     shape = (*batch, m, n)
     rows = collapse(zip((*batch, m), a.strides[:-1], strict=True))
     if len(rows) <= 1 and not any(b.strides[:-2]):  # the batch only adds rows
         m, stride = rows[0] if rows else (1, 0)
         a, b = a._replace(strides=(stride, a.strides[-1])), b._replace(strides=b.strides[-2:])
         batch = ()
-    products = _product(scope, op, a, b, y, batch, m, n, k)
+    products = _product(scope, op, a, b, packable, batch, m, n, k)
     node = Node(TensorType(type.dtype, shape), scope, products)
     return reduce(scope, node, summed, "sum") if summed else node
 
@@ -62,11 +63,19 @@ def _matrices(x: Node) -> Matrices:
 
 
 def _product(
-    scope: Scope, op: Op, a: Matrices, b: Matrices, y: Node, batch: Sizes, m: int, n: int, k: int
+    scope: Scope,
+    op: Op,
+    a: Matrices,
+    b: Matrices,
+    y: Node | None,
+    batch: Sizes,
+    m: int,
+    n: int,
+    k: int,
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
     split = _split(b, batch, m, n)
-    home = None if batch else _where_to_pack(scope, y, b, split, m, n, k)
+    home = None if batch or y is None else _where_to_pack(scope, y, b, split, m, n, k)
     if home is not None:
         b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
     reads = {a.buffer, b.buffer}

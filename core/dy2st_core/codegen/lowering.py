@@ -50,9 +50,9 @@ def _has_kernel(op: Op) -> bool:
     )
 
 
-def lower(program: Program, arguments: int) -> Lowered:
+def lower(program: Program, arguments: int, lowering: Lowering | None = None) -> Lowered:
     """The first `arguments` params are passed in each call; the others are resident."""
-    lowering, scope, block = _Lowering(program), Scope(), program.block
+    lowering, scope, block = lowering or Lowering(program), Scope(), program.block
     params = [
         lowering.place(param.type, Home.ARGUMENT if index < arguments else Home.RESIDENT)
         for index, param in enumerate(block.params)
@@ -71,7 +71,9 @@ def lower(program: Program, arguments: int) -> Lowered:
     return Lowered(scope.steps, params, results)
 
 
-class _Lowering:
+class Lowering:
+    """The rules for the CPU. Another target overrides those that do not suit it."""
+
     def __init__(self, program: Program) -> None:
         # Lists that Python builds stay in Python; converting them in a loop would be quadratic.
         self._python_lists = {

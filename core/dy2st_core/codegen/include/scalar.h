@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "elementary.h"
+#include "arithmetic.h"
 
 #define DY_FLOATS(x, for_f32, for_f64) _Generic((x), f32: for_f32, default: for_f64)
 #define DY_LIBRARY(name, x) DY_FLOATS(x, __builtin_##name##f(x), __builtin_##name(x))
@@ -48,52 +49,8 @@
 #define dy_pow_f32 __builtin_powf
 #define dy_pow_f64 __builtin_pow
 
-DY_INLINE u64 dy_pow_u64(u64 x, u64 y) {
-  u64 power = 1;
-  for (; y; y >>= 1, x *= x) power *= y & 1 ? x : 1;
-  return power;
-}
-
-DY_INLINE i64 dy_pow_i64(i64 x, i64 y) {
-  return y >= 0 || x == 1 || x == -1 ? (i64)dy_pow_u64(x, y < 0 ? -y : y) : 0;
-}
-
-/* Quotients round down, and remainders have the divisor's sign. Integers over zero give zero. */
 #define dy_floor_divide(x, y) DY_BY_KIND(dy_floor_divide, x, y)
 #define dy_remainder(x, y) DY_BY_KIND(dy_remainder, x, y)
 
-DY_INLINE u64 dy_floor_divide_u64(u64 x, u64 y) { return y ? x / y : 0; }
-DY_INLINE u64 dy_remainder_u64(u64 x, u64 y) { return y ? x % y : 0; }
-
-DY_INLINE i64 dy_floor_divide_i64(i64 x, i64 y) {
-  if (y == 0 || y == -1) return x * y; /* the least integer over -1 would trap */
-  return x / y - (x % y != 0 && (x < 0) != (y < 0));
-}
-
-DY_INLINE i64 dy_remainder_i64(i64 x, i64 y) {
-  i64 rest = y == 0 || y == -1 ? 0 : x % y;
-  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
-}
-
-#define DY_DEFINE_DIVISION(T, fmod, floor, copysign)                      \
-  DY_INLINE T dy_remainder_##T(T x, T y) {                                \
-    T rest = fmod(x, y);                                                  \
-    if (rest == 0) return copysign(0, y);                                 \
-    return (rest < 0) != (y < 0) ? rest + y : rest;                       \
-  }                                                                       \
-  DY_INLINE T dy_floor_divide_##T(T x, T y) {                             \
-    if (y == 0) return x / y;                                             \
-    T rest = fmod(x, y);                                                  \
-    T quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0));   \
-    if (quotient == 0) return copysign(0, x / y);                         \
-    return floor(quotient) + (quotient - floor(quotient) > (T)0.5);       \
-  }
 DY_DEFINE_DIVISION(f32, __builtin_fmodf, __builtin_floorf, __builtin_copysignf)
 DY_DEFINE_DIVISION(f64, __builtin_fmod, __builtin_floor, __builtin_copysign)
-
-DY_INLINE i64 dy_random_bits(u64 key, u64 index) {
-  u64 z = key + (index + 1) * 0x9E3779B97F4A7C15ull;
-  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ull;
-  z = (z ^ z >> 27) * 0x94D049BB133111EBull;
-  return (i64)(z ^ z >> 31);
-}
