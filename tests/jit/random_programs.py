@@ -1,0 +1,211 @@
+"""A Hypothesis strategy for the source of random programs, none of which may be refused.
+
+A program has vectors `a`, `b` and `c`, which it rebinds and aliases; a Python int `k`; a tensor `m`
+that it writes in place and also knows as `alias`; a list `items`; and a layer `box` with state.
+Values stay small, loops end, and thresholds are odd numbers, so rounding does not pick a branch.
+"""
+
+import textwrap
+from dataclasses import dataclass, replace
+
+from hypothesis import strategies as st
+
+PRELUDE = """
+import dy2st
+
+
+class Box(dy2st.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.w = self.create_parameter([3], dtype="float64")
+        self.v = self.create_parameter([3], dtype="float64")
+        self.w.set_value(dy2st.to_tensor([0.7, -0.4, 0.9], dtype="float64"))
+        self.v.set_value(dy2st.to_tensor([-0.3, 0.8, 0.2], dtype="float64"))
+        self.register_buffer("total", dy2st.zeros([3], "float64"))
+        self.last = dy2st.ones([3], "float64")
+        self.table = {"kept": dy2st.ones([3], "float64")}
+        self.count = 0
+"""
+
+START = """\
+a, b, c, k = x * 0.9, y * 1.1, x - y, 0
+m = x + y
+alias = m
+items = [a * 0.5]
+"""
+
+OPERANDS = ["a", "b", "c", "x", "box.w", "box.v", "box.last", "box.table['kept']"]
+READS = ["(m * 0.5)", "(alias - 0.1)", "(box.total * 0.1)", "(items[-1] * 1.0)"]
+UNARY = ["dy2st.tanh({})", "dy2st.sin({})", "(-{})", "({} * 0.7)", "({} + 0.1 * k)", "{}.flip(0)"]
+BINARY = ["({} + {})", "({} - {})", "dy2st.sin({} * {})", "({} * {}.mean().tanh())"]
+THRESHOLDS = ["0.1371", "-0.2913", "0.6177", "-0.0419"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a statement stands."""
+
+    depth: int
+    helpers: int  # how many helper functions it may call
+    in_loop: bool = False
+    counters: tuple[str, ...] = ()
+
+
+class Writer:
+    """Draws one program."""
+
+    def __init__(self, draw):
+        self.draw = draw
+        self.names = 0
+
+    def pick(self, *options):
+        return self.draw(st.sampled_from(options))
+
+    def fresh(self, hint):
+        self.names += 1
+        return f"{hint}{self.names}"
+
+    def vector(self, place, depth=2):
+        compound = ("unary", "binary", "binary", "choice", "call", "counter") if depth else ()
+        kind = self.pick("operand", "operand", "read", *compound)
+
+        def inner():
+            return self.vector(place, depth - 1)
+
+        if kind == "read":
+            return self.pick(*READS)
+        if kind == "unary":
+            return self.pick(*UNARY).format(inner())
+        if kind == "binary":
+            return self.pick(*BINARY).format(inner(), inner())
+        if kind == "choice":
+            return f"({inner()} if {self.condition(place, depth - 1)} else {inner()})"
+        if kind == "call" and place.helpers:
+            return f"helper{self.pick(*range(place.helpers))}(box, {inner()}, {inner()}, n)[0]"
+        if kind == "counter" and place.counters:
+            return f"({inner()} + 0.25 * {self.pick(*place.counters)})"
+        return self.pick(*OPERANDS)
+
+    def condition(self, place, depth=1):
+        compound = ("and", "or", "not") if depth else ()
+        kind = self.pick("sum", "sum", "element", "chain", "integer", *compound)
+        if kind in ("and", "or"):
+            return f"({self.condition(place, depth - 1)} {kind} {self.condition(place, depth - 1)})"
+        if kind == "not":
+            return f"(not {self.condition(place, depth - 1)})"
+        if kind == "integer":
+            subject = self.pick("k", "n", "box.count", "len(items)", *place.counters)
+            return f"{subject} {self.pick('% 2 == 0', '> 1', '== 1', '< 3')}"
+        value = self.vector(place, 0)
+        if kind == "chain":
+            return f"-0.5231 < {value}.mean() < {self.pick(*THRESHOLDS)}"
+        part = ".sum()" if kind == "sum" else f"[{self.pick(0, 1, 2)}]"
+        return f"{value}{part} {self.pick('>', '<')} {self.pick(*THRESHOLDS)}"
+
+    def block(self, place, *, may_jump=True, least=1):
+        count = self.draw(st.integers(least, least + 2))
+        text = "".join(self.statement(place) for _ in range(count))
+        jumps = ("break", "continue") * 2 if place.in_loop else ()
+        if may_jump and (jump := self.pick("", "", "", "", "return", *jumps)):
+            text += f"return {self.vector(place, 1)}, k\n" if jump == "return" else f"{jump}\n"
+        return text
+
+    def clause(self, heading, place, first="", **options):
+        body = first + self.block(replace(place, depth=place.depth - 1), **options)
+        return f"{heading}:\n{textwrap.indent(body, '    ')}"
+
+    def statement(self, place):
+        simple = (self.assignment, self.assignment, self.write)
+        compound = (self.branch, self.branch, self.loop, self.loop, self.other_compound)
+        return self.pick(*simple, *(compound if place.depth > 0 else ()))(place)
+
+    def fill(self, form, place):
+        """`form` with each VECTOR and CONDITION drawn, and NAME a variable, the same throughout."""
+        if "NAME" in form:
+            form = form.replace("NAME", self.pick("a", "b", "c"))
+        while "VECTOR" in form:
+            form = form.replace("VECTOR", self.vector(place), 1)
+        while "CONDITION" in form:
+            form = form.replace("CONDITION", self.condition(place), 1)
+        return form + "\n"
+
+    def assignment(self, place):
+        form = self.pick(
+            "NAME = VECTOR",
+            "NAME = dy2st.tanh(VECTOR)",
+            "NAME = NAME * 0.5 + dy2st.sin(VECTOR)",
+            "a, b = b, a",
+            "a, b, c = c, VECTOR, b",
+            "k += 1",
+            "k = (2 * k + 1) % 5",
+            "k += 1 if CONDITION else 2",
+            "NAME = NAME.detach()",
+            "NAME = dy2st.stack(items).mean(0)",
+            "NAME = dy2st.stack([x] + [t * 0.5 for t in (a, b) if t.sum() > 0.1371]).mean(0)",
+        )
+        return self.fill(form, place)
+
+    def write(self, place):
+        form = self.pick(
+            "box.last = dy2st.tanh(VECTOR)",
+            "box.table['kept'] = VECTOR * 0.9",
+            "box.count += 1",
+            "box.total.add_(dy2st.tanh(VECTOR).detach())",
+            "m[1] = VECTOR[0]",
+            "alias[:2] = VECTOR[1:] * 0.5",
+            "m.add_(dy2st.sin(VECTOR))",
+            "m[n % 3] += 0.25",
+            "NAME = NAME * 1.0\nNAME[0] = b[2] * 0.5",
+            "items.append(dy2st.tanh(VECTOR))",
+            "print(k, box.count)",
+        )
+        return self.fill(form, place)
+
+    def branch(self, place):
+        text = self.clause(f"if {self.condition(place)}", place)
+        for heading in self.pick((), ("else",), ("elif",), ("elif", "else")):
+            test = f" {self.condition(place)}" if heading == "elif" else ""
+            text += self.clause(heading + test, place)
+        return text
+
+    def loop(self, place):
+        i = self.fresh("i")
+        inside = replace(place, in_loop=True, counters=(*place.counters, i))
+        kind = self.pick("range(2)", "range(n)", "range(n, 0, -2)", "(2, 0)", "while", "forever")
+        if kind == "while":
+            heading = f"while {i} < 3 and {self.condition(place)}"
+            text = f"{i} = 0\n" + self.clause(heading, inside, f"{i} += 1\n")
+        elif kind == "forever":
+            first = f"{i} += 1\nif {i} > n:\n    break\n"
+            return f"{i} = 0\n" + self.clause("while True", inside, first)
+        else:
+            text = self.clause(f"for {i} in {kind}", inside)
+        return text + (self.clause("else", place) if self.pick(False, False, True) else "")
+
+    def other_compound(self, place):
+        kind = self.pick("match", "finally", "no_grad", "closure")
+        if kind == "match":
+            cases = ["case 0", f"case 1 | 2 if {self.condition(place)}", "case _"]
+            body = "".join(self.clause(case, place) for case in cases[: self.pick(1, 2, 3)])
+            return f"match {self.pick('n', 'k')}:\n{textwrap.indent(body, '    ')}"
+        if kind == "finally":
+            return self.clause("try", place) + "finally:\n    box.count += 1\n"
+        if kind == "no_grad":
+            return "with dy2st.no_grad():\n    " + self.fill("NAME = VECTOR * 0.5", place)
+        name = self.fresh("update")
+        body = self.fill("nonlocal NAME, k\nif CONDITION:\n    NAME = VECTOR\n    k += 1", place)
+        return f"def {name}():\n{textwrap.indent(body, '    ')}{name}()\n"
+
+    def function(self, name, place):
+        body = START + self.block(place, may_jump=False, least=place.depth - 1 or 1)
+        body += "return a + b * 0.5 + c * 0.25 + m * 0.125 + items[-1], k\n"
+        return f"\n\ndef {name}(box, x, y, n):\n{textwrap.indent(body, '    ')}"
+
+
+@st.composite
+def programs(draw):
+    """The source of `program(box, x, y, n)` and its helpers, to follow PRELUDE."""
+    writer = Writer(draw)
+    helpers = writer.pick(0, 1, 2)
+    text = "".join(writer.function(f"helper{i}", Place(1, i)) for i in range(helpers))
+    return text + writer.function("program", Place(writer.pick(2, 3), helpers))

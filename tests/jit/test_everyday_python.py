@@ -1,0 +1,431 @@
+"""Python as people write it gives eager's values, gradients and state when compiled.
+
+Each sample makes its own state, and returns a function and a way to look at that state.
+"""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import enum
+import functools
+import itertools
+import math
+import operator
+import types
+
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st import nn
+
+INPUTS = [[1.0, 2.0, 0.5], [-1.0, -2.0, -0.5], [3.0, -0.25, 4.0], [-0.5, 0.25, -3.0]]
+SAMPLES = []
+sample = SAMPLES.append
+level = 1.0
+
+
+def stateless(function):
+    def make():
+        return function, lambda: None
+
+    make.__name__ = function.__name__
+    SAMPLES.append(make)
+
+
+@stateless
+def try_else_with_jumps(x):
+    for i in range(3):
+        try:
+            if x[i] < 0:
+                continue
+            if x[i] > 2.5:
+                return x * 10
+        except KeyError:
+            x = x * 0
+        else:
+            x = x + 1
+        finally:
+            x = x * 0.9
+    return x
+
+
+@stateless
+def return_inside_with_inside_a_loop(x):
+    while x.abs().sum() < 50:
+        with contextlib.nullcontext(2.0) as factor:
+            if x.max() > 6:
+                return x - 1
+            x = x * factor
+    return x
+
+
+@stateless
+def context_manager_from_a_generator(x):
+    scales = [1.0]
+
+    @contextlib.contextmanager
+    def scaled(by):
+        scales.append(by if x.sum() > 0 else -by)
+        yield
+        scales.pop()
+
+    with scaled(3.0):
+        y = x * scales[-1]
+    return y * scales[-1]
+
+
+@stateless
+def match_with_captures_and_structure(x):
+    match {"pair": (x, x * 2)}:
+        case {"pair": (first, second)} if first.sum() > 0:
+            return second
+        case {"pair": (first, _)}:
+            return first * 3
+
+
+@stateless
+def walrus_in_a_loop_test_and_a_comprehension(x):
+    while (size := x.abs().sum()) > 1 and (half := x / 2).max() > -9:
+        x = half
+    scaled = [last := x * size * i for i in range(1, 3)]
+    return scaled[0] + last
+
+
+@stateless
+def dict_comprehension_and_unpacking(x):
+    parts = {name: x * i if x[i] > 0 else -x for i, name in enumerate("abc")}
+    first, *rest = parts.values()
+    return first + sum(rest) + {**parts}["b"]
+
+
+@stateless
+def comprehension_over_a_tensor_range(x):
+    return dy2st.stack([x * i for i in range((x > 0).astype("int64").sum() + 1)]).sum(0)
+
+
+@stateless
+def reduce_sorted_and_itertools(x):
+    def larger(a, b):
+        return a if a.sum() > b.sum() else b
+
+    pairs = sorted([(2, x), (1, -x), (3, x * x - 2)], key=operator.itemgetter(0))
+    values = [value for _, value in pairs]
+    return functools.reduce(larger, values) + list(itertools.accumulate(values, larger))[1]
+
+
+@stateless
+def membership_of_a_staged_number(x):
+    k = 1 if x.sum() > 0 else 2
+    return x * 2 if k in (1, 3) and k not in [5] else x
+
+
+@stateless
+def staged_number_picks_from_a_python_list(x):
+    k = 0 if x.sum() > 0 else 2
+    return [x, x * 2, x * 3][k] * (0.5, 1.5, 2.5)[k]
+
+
+@stateless
+def math_on_a_staged_number(x):
+    k = 4 if x.sum() > 0 else 9
+    return x * math.sqrt(k) + k // 2 + 2**k / 7 + abs(-k) + min(k, 5) + float(k)
+
+
+@stateless
+def isinstance_and_none_after_a_merge(x):
+    best = None
+    for i in range(3):
+        if x[i] > 0 and (best is None or x[i] > best):
+            best = x[i]
+    y = x if x.sum() > 0 else -x
+    assert isinstance(y, dy2st.Tensor)
+    return y if best is None else y * best
+
+
+@stateless
+def closures_made_in_a_loop(x):
+    steps = [lambda v, i=i: v + i if v[i] > 0 else v * 2 for i in range(3)]
+    for step in steps:
+        x = step(x)
+    return x
+
+
+@stateless
+def class_defined_inside(x):
+    class Accumulator:
+        def __init__(self):
+            self.total = 0.0
+
+        def __iadd__(self, value):
+            if value > 0:
+                self.total = self.total + value
+            return self
+
+        def __radd__(self, value):
+            return value + self.total
+
+        def __getitem__(self, index):
+            return self.total if x[index] > 0 else -1.0
+
+    accumulator = Accumulator()
+    for value in x:
+        accumulator += value
+    return x * (1 + accumulator) + accumulator[1]
+
+
+@stateless
+def containers_of_the_standard_library(x):
+    sums = collections.defaultdict(float)
+    recent = collections.deque([x, x], maxlen=2)
+    space = types.SimpleNamespace(scale=1.0)
+    sums["a"] += x.sum()
+    if x.sum() > 0:
+        sums["a"] *= 2
+        recent.append(x * 3)
+        space.scale = 4.0
+    return sums["a"] + recent[-1] * space.scale + recent[0]
+
+
+@stateless
+def setattr_update_and_copy_in_an_arm(x):
+    space, table = types.SimpleNamespace(y=x), {"y": x}
+    if x.sum() > 0:
+        setattr(space, "y", x * 2)  # noqa: B010
+        table.update(y=x * 5)
+    return getattr(space, "y") + copy.copy(table).get("y")  # noqa: B009
+
+
+@stateless
+def slots_and_frozen_dataclasses(x):
+    @dataclasses.dataclass(slots=True)
+    class Cell:
+        value: object
+
+    @dataclasses.dataclass(frozen=True)
+    class Pair:
+        left: object
+        right: object
+
+    cell, pair = Cell(x), Pair(x, -x)
+    if x.sum() > 0:
+        cell.value = x * 2
+        pair = dataclasses.replace(pair, left=x * 7)
+    return cell.value + pair.left * pair.right
+
+
+@stateless
+def generator_with_send_and_yield_from(x):
+    def inner(v):
+        got = yield v if v.sum() > 0 else -v
+        return got * 2
+
+    def outer(v):
+        yield (yield from inner(v))
+
+    steps = outer(x)
+    return steps.send(next(steps) + 1)
+
+
+@stateless
+def list_popped_and_extended_in_both_arms(x):
+    stack = [x, x * 2]
+    if x.sum() > 0:
+        stack.append(stack.pop() * 3)
+    else:
+        stack[:] = [stack[1], stack[0]]
+    stack += [x]
+    return stack[0] - stack[1] * stack[2]
+
+
+@stateless
+def view_written_in_an_arm(x):
+    grid = dy2st.stack([x, x * 2])
+    row = grid[1]
+    if x.sum() > 0:
+        row[0] = x[2] * 5
+        grid[0][1] = 9.0
+    return grid.sum(0) + row
+
+
+@sample
+def global_written_under_a_condition():
+    global level
+    level = 1.0
+
+    def f(x):
+        global level
+        if x.sum() > 0:
+            level = level * 2
+        return x * level
+
+    return f, lambda: float(level)
+
+
+@sample
+def outside_list_grows_on_every_call():
+    history = []
+
+    def f(x):
+        history.append(x.sum().detach())
+        return x * len(history)
+
+    return f, lambda: [float(value) for value in history]
+
+
+@sample
+def outside_containers_change_between_calls():
+    scales, table, seen, array = [1.0], {"a": 1.0}, set(), np.ones(3, "float32")
+
+    def f(x):
+        y = x * sum(scales) + max(table.values()) + (5 if 2 in seen else 0)
+        return y * dy2st.to_tensor(array) + array[0] + sum(s for s in scales if s > 1)
+
+    changes = iter(
+        [
+            lambda: scales.append(2.0),
+            lambda: (table.update(b=7.0), seen.add(2)),
+            lambda: array.fill(3),
+            lambda: None,
+        ]
+    )
+    return f, lambda: next(changes)()
+
+
+@sample
+def nested_outside_state_changes_between_calls():
+    config = {"rates": [[1.0, 2.0]], "space": types.SimpleNamespace(shift=0.0)}
+
+    def f(x):
+        ((first, second),) = config["rates"]
+        return x * first + second + vars(config["space"])["shift"]
+
+    def change():
+        if config["rates"][0][0] > 1:
+            config["space"].shift += 1
+        else:
+            config["rates"][0][0] += 1
+
+    return f, change
+
+
+@sample
+def class_attribute_method_and_enum_change_between_calls():
+    Mode = enum.Enum("Mode", "UP DOWN")
+
+    class Model:
+        scale, mode = 1.0, Mode.UP
+
+        def shift(self):
+            return 0.0
+
+        def __call__(self, x):
+            return (x if self.mode is Mode.UP else -x) * self.scale + self.shift()
+
+    model = Model()
+    changes = iter(
+        [(Model, "scale", 3.0), (model, "mode", Mode.DOWN), (Model, "shift", lambda self: 5.0)]
+        + [(model, "scale", 0.0)]
+    )
+    return (lambda x: model(x)), lambda: setattr(*next(changes))
+
+
+@sample
+def attribute_made_on_the_first_call():
+    state = types.SimpleNamespace()
+
+    def f(x):
+        if not hasattr(state, "mean"):
+            state.mean = dy2st.zeros([3])
+        state.mean = 0.5 * state.mean + 0.5 * x.detach()
+        return x - state.mean
+
+    return f, lambda: state.mean.tolist()
+
+
+@sample
+def property_setter_and_cached_values():
+    class Meter:
+        _peak = 0.0
+
+        @property
+        def peak(self):
+            return self._peak
+
+        @peak.setter
+        def peak(self, value):
+            if value > self._peak:
+                self._peak = value
+
+        @functools.cached_property
+        def ramp(self):
+            return dy2st.arange(3).astype("float32")
+
+    meter = Meter()
+
+    def f(x):
+        meter.peak = x.max().detach()
+        return x * meter.peak + meter.ramp
+
+    return f, lambda: (float(meter.peak), meter.ramp.tolist())
+
+
+@sample
+def hooks_with_branches_come_and_go():
+    layer = nn.Linear(3, 3)
+    layer.weight.set_value(np.arange(9, dtype="float32").reshape(3, 3) / 9)
+    layer.register_forward_pre_hook(lambda _, args: args if args[0].sum() > 0 else (-args[0],))
+    handles = []
+
+    def toggle():
+        if handles:
+            handles.pop().remove()
+        else:
+            handles.append(layer.register_forward_post_hook(lambda _, __, y: y * 2))
+        return layer.weight.grad.tolist()
+
+    return (lambda x: layer(x)), toggle
+
+
+@stateless
+def gradient_hook_with_a_branch(x):
+    y = x * 2
+    y.register_hook(lambda grad: grad * 3 if grad.sum() > 0 else grad)
+    return y * x
+
+
+@stateless
+def second_derivative_through_a_loop(x):
+    y = x
+    while y.abs().sum() < 20:
+        y = y * x.abs().clip(min=1.5)
+    (slope,) = dy2st.grad(y.sum(), x, create_graph=True)
+    return slope
+
+
+def observe(make, compile):
+    function, look = make()
+    function, seen = compile(function), []
+    for values in INPUTS:
+        x = dy2st.to_tensor(values, stop_gradient=False)
+        y = function(x)
+        (y * dy2st.to_tensor([1.0, 2.0, 3.0])).sum().backward()
+        seen += [y.tolist(), x.grad.tolist(), look()]
+    return flatten(seen)
+
+
+def flatten(value):
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value for leaf in flatten(item)]
+    return [] if value is None else [value]
+
+
+@pytest.mark.parametrize("make", SAMPLES, ids=lambda make: make.__name__)
+@pytest.mark.parametrize("backend", ["interpreter", pytest.param("native", marks=pytest.mark.slow)])
+def test_compiled_agrees_with_eager(make, backend, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", backend)
+
+    expected = observe(make, lambda function: function)
+
+    assert observe(make, dy2st.to_static) == pytest.approx(expected, rel=1e-4, abs=1e-6)
