@@ -70,13 +70,14 @@ def in_dynamic_mode() -> _typing.Any:
 
 
 def disable_static(place: _typing.Any = None) -> None:
-    """Stay in eager mode, which is the only one outside compiled functions."""
+    """Go back to eager mode after `enable_static`."""
+    _importlib.import_module("dy2st.static.program").set_static_mode(False)
     device.set_device(place or "cpu")
 
 
-def enable_static() -> _typing.NoReturn:
-    """Refuse: programs are built by `to_static` alone."""
-    raise NotImplementedError("enable_static is not supported. Use dy2st.to_static.")
+def enable_static() -> None:
+    """Add ops to `static.default_main_program()` from now on, instead of running them."""
+    _importlib.import_module("dy2st.static.program").set_static_mode(True)
 
 
 # fmt: off

@@ -84,7 +84,8 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and have `backward` give its gradient."""
-        ctx = PyLayerContext()
+        # Made as user code would make it, so that a staged loop knows it for this trip's own.
+        ctx = converted(PyLayerContext)()
         inputs = [x._read() for x in _tensors([*args, *kwargs.values()])]
         with grad_mode(False):
             result = converted(cls.forward)(ctx, *args, **kwargs)
@@ -96,7 +97,7 @@ class PyLayer:
             constant = {id(x) for x in ctx._constant}
             vjp = _Backward(cls, ctx, outputs, len(inputs))
             # Saved tensors are operands, so that a branch or a loop keeps them for its gradient.
-            operands = [*values, *inputs, *vjp.take_saved()]
+            operands = [*values, *inputs, *(x._read() for x in vjp.saved.values())]
             marked = bind_all(custom, *operands, count=len(values), vjp=vjp)
             marked = [
                 plain if id(x) in constant else value
@@ -121,13 +122,9 @@ class _Backward:
         self, layer: type[PyLayer], ctx: PyLayerContext, outputs: list[Tensor], inputs: int
     ) -> None:
         self.layer, self.ctx, self.inputs = layer, ctx, inputs
-        self.pending = {id(x): x for x in _tensors(ctx._saved)}
+        self.saved = {id(x): x for x in _tensors(ctx._saved)}
         # A saved output is read back from the op, so that it has a history for second derivatives.
         self.outputs = {id(x): index for index, x in enumerate(outputs)}
-        self.saved = list(self.pending)
-
-    def take_saved(self) -> list[Value]:
-        return [x._read() for x in self.pending.values()]
 
     def __call__(
         self,

@@ -69,7 +69,7 @@ def into(out: Any, result: _R) -> _R:
         return result
     if isinstance(out, Tensor) and isinstance(result, Tensor):
         if (out.dtype, known_shape(out)) == (result.dtype, known_shape(result)):
-            out._overwrite(result._read())
+            out._assign(result._read())
         else:
             out._replace(result._read())
     elif isinstance(out, (list, tuple)) and isinstance(result, (list, tuple)):

@@ -10,6 +10,7 @@ from dy2st.tensor.arguments import Operand, Scalar, api, check_choice, into, req
 from dy2st.tensor.dtypes import BOOL
 from dy2st.tensor.joining import stack
 from dy2st.tensor.logic import isnan, signbit, where
+from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import apply, as_tensor, binary, integers, promoted, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ops import elementwise
@@ -158,8 +159,8 @@ def clip(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
 ) -> Tensor:
     """Limit `x` to [min, max]. NaN stays, and the gradient passes at the limits too."""
-    if isinstance(min, (int, float)) and isinstance(max, (int, float)) and min > max:
-        raise ValueError(f"clip needs min <= max, but got {min} and {max}.")
+    if isinstance(min, (int, float, Number)) and isinstance(max, (int, float, Number)):
+        require((min > max) ^ True, ValueError, "clip needs min <= max.")
     x = as_tensor(x)
     if min is None and max is None:
         return unaliased(x)

@@ -342,4 +342,4 @@ def updated(x: Tensor, key: Any, value: Any, mode: str = "set") -> Tensor:
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """Assign as in NumPy. `value` is cast to the dtype of `x`, and broadcast."""
-    x._overwrite(updated(x, key, value)._read())
+    x._assign(updated(x, key, value)._read())

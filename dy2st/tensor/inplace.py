@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec
 from dy2st.tensor import random
 from dy2st.tensor.arguments import Operand, known_shape, require, shown
 from dy2st.tensor.creation import full
+from dy2st.tensor.layouts import laid_out
 from dy2st.tensor.memory import is_borrowed
 from dy2st.tensor.moves import expanded
 from dy2st.tensor.promotion import as_tensor, copied
@@ -42,7 +43,7 @@ def in_place(
     """Return the form of `function` that stores its result in its first argument."""
 
     def form(x: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        x._overwrite(_fitted(x, function(x, *args, **kwargs), form.__name__)._read())
+        x._assign(_fitted(x, function(x, *args, **kwargs), form.__name__)._read())
         return x
 
     _named(form, function)
@@ -75,7 +76,9 @@ def set_value(x: Tensor, value: Any) -> None:
     with grad_mode(False):
         source = value if isinstance(value, Tensor) else as_tensor(value, _dtype_for(x, value))
         source = _fitted(x, source, "set_value")
-        x._overwrite((copied(source) if is_borrowed(source) else source)._read())
+        if x._layout is None and source._layout is not None:
+            source = laid_out(source, None)
+        x._assign((copied(source) if is_borrowed(source) else source)._read())
 
 
 def _dtype_for(x: Tensor, value: Any) -> Any:
@@ -92,7 +95,7 @@ def copy_(x: Tensor, src: Operand, blocking: bool = True) -> Tensor:
 def _filled(x: Tensor, source: Tensor) -> Tensor:
     """Paddle lets these forms set a parameter's values without no_grad, as initialisers do."""
     with grad_mode(context.grad_enabled and x._root._peek().sink is None):
-        x._overwrite(as_tensor(source, x.dtype)._read())
+        x._assign(as_tensor(source, x.dtype)._read())
     return x
 
 
@@ -148,11 +151,11 @@ def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:
 def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     """Add `value` to a tensor of one element, in place."""
     require(x.size == 1, ValueError, f"increment takes one element, not the shape {shown(x)}.")
-    x._overwrite((x + as_tensor(value, x.dtype))._read())
+    x._assign((x + as_tensor(value, x.dtype))._read())
     return x
 
 
 def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Set `x` to `y` where `condition` does not hold."""
-    x._overwrite(_fitted(x, condition.where(x, y), "where_")._read())
+    x._assign(_fitted(x, condition.where(x, y), "where_")._read())
     return x

@@ -86,14 +86,18 @@ def stack(x: Sequence[Tensor] | StagedList, axis: int = 0, name: str | None = No
     return apply(shapes.concat, *rows, axis=axis) if len(rows) > 1 else rows[0]
 
 
-def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+def hstack(x: Sequence[Tensor] | StagedList, name: str | None = None) -> Tensor:
     """Join vectors end to end, and other tensors along their second dim."""
+    if isinstance(x, StagedList):
+        return concat(x, min(x.value.ndim - 1, 1)) if x.value.ndim else stack(x)
     parts = [atleast_1d(part) for part in _parts("hstack", x)]
     return concat(parts, min(parts[0].ndim - 1, 1))
 
 
-def vstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+def vstack(x: Sequence[Tensor] | StagedList, name: str | None = None) -> Tensor:
     """Join tensors along their first dim, with vectors as rows."""
+    if isinstance(x, StagedList):
+        return concat(x) if x.value.ndim > 1 else stack(x) if x.value.ndim else stack(x)[:, None]
     return concat([atleast_2d(part) for part in x])
 
 

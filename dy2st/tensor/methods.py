@@ -211,6 +211,7 @@ class Methods:
     equal_ = synonyms.equal_
     equal_all = logic.equal_all
     erf = pointwise.erf
+    erf_ = synonyms.erf_
     erfinv = special.erfinv
     erfinv_ = synonyms.erfinv_
     exp = pointwise.exp
@@ -218,6 +219,7 @@ class Methods:
     expand = shapes.expand
     expand_as = shapes.expand_as
     expm1 = pointwise.expm1
+    expm1_ = synonyms.expm1_
     exponential_ = inplace.exponential_
     fill_ = inplace.fill_
     fill_diagonal_ = inplace.in_place(matrices.fill_diagonal)

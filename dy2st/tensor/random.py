@@ -26,6 +26,7 @@ from dy2st.tensor.arguments import (
 from dy2st.tensor.creation import Options, as_shape, finished, float_by_default, shape_and_dtype
 from dy2st.tensor.device import Device, check_device
 from dy2st.tensor.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, DTypeLike
+from dy2st.tensor.journal_hooks import lasting
 from dy2st.tensor.logic import where
 from dy2st.tensor.moves import broadcast_shapes, positions
 from dy2st.tensor.promotion import apply, as_tensor, floating
@@ -52,7 +53,7 @@ def _hashed(seed: IntLike) -> Tensor:
 def seed(seed: IntLike) -> None:
     """Restart the random generator, so that the draws which follow repeat."""
     # With a quarter of the range, the counter has room to count without overflowing.
-    _state._assign((_hashed(seed) >> 2)._read())
+    lasting(lambda: _state._assign((_hashed(seed) >> 2)._read()))()
 
 
 def get_rng_state(device: Device = None) -> list[Tensor]:

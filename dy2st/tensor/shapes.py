@@ -29,6 +29,7 @@ from dy2st.tensor.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.moves import expanded, permuted, static_part
 from dy2st.tensor.promotion import apply, as_tensor, distinct, unaliased
 from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.views import viewing
 from dy2st_core.backward import origin
 from dy2st_core.ir import Value, Variable, show_shape
 from dy2st_core.ops import shapes
@@ -42,7 +43,7 @@ def view_of(
         taken = take(base)
         return distinct(base) if taken is base else taken
 
-    return Tensor._viewing(x, take_distinct, put)
+    return viewing(Tensor, x, take_distinct, put)
 
 
 def _reshaped_view(x: Tensor, sizes: Sequence[Size]) -> Tensor:
@@ -163,14 +164,17 @@ def squeeze(x: Tensor, axis: Axes = None, name: str | None = None) -> Tensor:
     """Return a view without the dims of size 1 among `axis`, by default among all."""
     x = as_tensor(x)
     axes, sizes, known = as_axes(axis, x), x.shape, known_shape(x)
+    named = axis is not None and bool(as_sizes(axis))
     for unknown in (i for i in axes if known[i] is None):
-        # The rank is fixed while staging, so the run must agree with the choice made here.
+        # The rank is fixed while staging: a named axis is taken to be 1, and any other is not.
         message = (
-            f"squeeze met a size of 1 on axis {unknown} of {shown(x)}, which was unknown while "
-            "staging. Name only axes that are sure to be 1, or use reshape."
+            f"The size of axis {unknown} of {shown(x)} was unknown while staging, and squeeze "
+            "guessed wrongly whether it is 1. Name the axes that are sure to be 1, and no others."
         )
-        require(sizes[unknown] != 1, ValueError, message)
-    return _reshaped_view(x, [n for i, n in enumerate(sizes) if i not in axes or known[i] != 1])
+        require((sizes[unknown] == 1) == named, ValueError, message)
+    dropped = (1, None) if named else (1,)
+    kept = [n for i, n in enumerate(sizes) if i not in axes or known[i] not in dropped]
+    return _reshaped_view(x, kept)
 
 
 @api

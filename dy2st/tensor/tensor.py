@@ -18,8 +18,8 @@ from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.journal_hooks import staging
 from dy2st.tensor.layouts import Distributed
 from dy2st.tensor.number import NeedsPythonValueError, Number
-from dy2st_core.ir import Array, DType, Primitive, Value, bind, grad_mode
-from dy2st_core.ops.layout import move
+from dy2st.tensor.views import viewing
+from dy2st_core.ir import Array, DType, Primitive, Value, bind, context, grad_mode
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ class Tensor(Distributed, Methods):
         shape = value.type.shape
         if None not in shape:
             return list(shape)
+        if context.builder is None:  # a static Program's variable, outside its guard
+            return [-1 if size is None else size for size in shape]
         return [Number(size) if isinstance(size, Value) else size for size in sizes_of(value)]
 
     @property
@@ -176,8 +178,9 @@ class Tensor(Distributed, Methods):
 
     def detach(self) -> Tensor:
         """Return the same values with no history. For a leaf, writes to either show in both."""
-        if not self._root._peek().op or self._root._peek().sink is not None:
-            view = Tensor._viewing(self, untracked, lambda old, new: new)
+        root = self._root._peek()
+        if root.op is None or root.sink is not None:
+            view = viewing(Tensor, self, untracked, lambda old, new: new)
             view._detached = True
             return view
         # A view would keep the whole graph alive, which is what detach is called to avoid.
@@ -191,13 +194,6 @@ class Tensor(Distributed, Methods):
             super()._assign(value)
         if value.requires_grad:  # From here on it has a history, which its base does not share.
             self._write(value)
-
-    def _overwrite(self, value: Value) -> None:
-        """Change the values in place, and keep the layout."""
-        layout = self._layout
-        if layout is not None and value.layout != layout and layout == layout.reduced():
-            value = move(value, layout)
-        self._assign(value)
 
     def _replace(self, value: Value) -> None:
         """Take on a value of another shape or dtype, which no view or gradient can follow."""

@@ -9,6 +9,9 @@ from tensor_expressions import ANSWERS, EXPRESSIONS, OPERANDS, OWN_GRADIENTS, ob
 
 import dy2st
 
+# A compiled call that fails runs again eagerly and warns, which would hide the failure.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 RECORDED = json.loads(ANSWERS.read_text())
 
 # These need a size as a Python int, to know how many results or steps there are.
@@ -100,3 +103,24 @@ def test_sizes_may_be_unknown_while_staging(expression, functions, monkeypatch):
     specs = [dy2st.static.InputSpec([None] * array.ndim, array.dtype.name) for array in arrays]
     compiled = dy2st.to_static(functions[expression], input_spec=specs)
     assert_as_recorded(expression, lambda **operands: compiled(*operands.values()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, len(EXPRESSIONS), 30))
+def test_generated_code_gives_the_same(first, functions):
+    """Thirty expressions share a Program, and so a run of the C compiler."""
+    expressions = EXPRESSIONS[first : first + 30]
+    chosen = [functions[text] for text in expressions]
+
+    def run_all(operands):
+        return [function(**own) for function, own in zip(chosen, operands, strict=True)]
+
+    compiled = dy2st.to_static(run_all)
+    for index, text in enumerate(expressions):
+
+        def only_this(index=index, **own):
+            operands = [operands_of(dy2st, other) for other in expressions]
+            operands[index] = own
+            return compiled(operands)[index]
+
+        assert_as_recorded(text, only_this)

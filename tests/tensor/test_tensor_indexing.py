@@ -136,3 +136,12 @@ def test_out_receives_the_result():
     dy2st.add(dy2st.ones([2]), 2, out=buffer[1])
     assert dy2st.exp(dy2st.zeros([1]), out=other) is other
     assert (buffer.tolist(), other.tolist()) == ([[0, 0], [3, 3]], [1])
+
+
+def test_a_long_chain_of_views_still_reads_and_writes_through():
+    x = rest = dy2st.arange(2000)
+    for _ in range(1998):
+        rest = rest[1:].detach()
+    rest[0] = -1
+    x[-1] = -2
+    assert rest.tolist() == x[-2:].tolist() == [-1, -2]
