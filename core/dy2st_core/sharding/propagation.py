@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from dy2st_core.ir import Layout, Op, Program, Type
+from dy2st_core.ir import Block, Layout, Op, Program, TensorType, Type, append_op
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, ProcessMesh
 from dy2st_core.ops import layout as moves
@@ -67,6 +67,21 @@ def meshes_of(program: Program) -> list[ProcessMesh]:
     layouts += [op.attrs.get("layout") for op in program.all_ops()]
     layouts += [output.layout for op in program.all_ops() for output in op.outputs]
     return list(dict.fromkeys(layout.mesh for layout in layouts if layout))
+
+
+def keep_plain_scalars(program: Program) -> Program:
+    """`program`, with each scalar result that was staged as a plain tensor bound to stay one.
+
+    Python reads such results, presence bits among them, on every rank. Completion may find that one
+    depends on a mesh after all, since a loop's later trips can have other layouts than its first.
+    """
+    old, block = program.block, Block()
+    block.params, block.ops = old.params, list(old.ops)
+    for result in old.results:
+        if result.layout is None and isinstance(result.type, TensorType) and not result.shape:
+            (result,) = append_op(block, moves.reshard, [result], {"layout": None}).outputs
+        block.results.append(result)
+    return Program(block, dict(program.updates))
 
 
 def is_sharded(program: Program) -> bool:
