@@ -10,14 +10,19 @@ from dy2st_core.ir import StagingError
 if TYPE_CHECKING:
     from dy2st.jit.decorators import enable_to_static, not_to_static, to_static
     from dy2st.jit.function import FallbackWarning, RestagingWarning, StaticFunction
+    from dy2st.jit.saved.loading import TranslatedLayer, load
+    from dy2st.jit.saved.saving import save
 
 __all__ = [
     "FallbackWarning",
     "RestagingWarning",
     "StagingError",
     "StaticFunction",
+    "TranslatedLayer",
     "enable_to_static",
+    "load",
     "not_to_static",
+    "save",
     "to_static",
 ]
 
@@ -25,6 +30,8 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "decorators"),
     **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "function"),
+    **dict.fromkeys(("TranslatedLayer", "load"), "saved.loading"),
+    "save": "saved.saving",
 }
 
 

@@ -14,6 +14,7 @@ from dy2st.jit.journal import showing
 from dy2st.jit.merging import Merger
 from dy2st.jit.places import UNSET, Closure, Place
 from dy2st.jit.session import Session
+from dy2st.jit.text import without_placeholders
 from dy2st.jit.undecided import Conflict
 from dy2st.tensor.handle import FALSE
 from dy2st_core.control import current_builder, emit_conditional
@@ -27,7 +28,7 @@ from dy2st_core.ir import (
     user_location,
 )
 from dy2st_core.ir.location import raised_at
-from dy2st_core.ops.effects import check
+from dy2st_core.ops.effects import Failure, check
 
 MOST_NESTED_BLOCKS = 64
 
@@ -101,6 +102,8 @@ def stage_failure(session: Session, error: BaseException) -> None:
         return fresh
 
     raised.__name__ = type(error).__name__
+    # What a saved Program keeps of it
+    raised.failure = Failure(type(error), without_placeholders(str(error)))  # type: ignore[attr-defined]
     bind_all(check, FALSE, *values, error=raised)
     builder.location, session.stages_failures = outer, True
 

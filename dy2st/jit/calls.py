@@ -9,7 +9,6 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dy2st import convert
 from dy2st.jit import opaque
 from dy2st.jit.attributes import class_lookup, user_method
 from dy2st.jit.builtin_calls import builtin_for
@@ -84,6 +83,8 @@ def _adopted(session: Session, partial: functools.partial[Any]) -> list[Any]:
 
 
 def _converted(stager: Stager, function: types.FunctionType) -> Callable[..., Any]:
+    from dy2st import convert  # late, so that a saved Program runs without gast
+
     session = stager.session
     if not convert.is_converted(function) or session.journal.is_outside(function):
         _adopt_function(session, function)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from dy2st import convert
 from dy2st.jit import operators
 from dy2st.jit.entry import Entry, Miss
+from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.lowering import Lowered
 from dy2st.jit.session import Session
 from dy2st.jit.stager import Stager
@@ -25,6 +25,7 @@ from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
 from dy2st_core.runtime import mpi
+from dy2st_core.runtime.executor import collector_paused
 
 MOST_ENTRIES = 64
 _STAGINGS_TO_WARN_AT = 8
@@ -54,9 +55,13 @@ class StaticFunction:
         function: Callable[..., Any],
         input_spec: Sequence[Any] | None = None,
         full_graph: bool = True,
+        eager_form: bool = True,
     ) -> None:
+        """Without `eager_form`, `function` can only be staged, never run."""
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
+        self._eager_form = eager_form
+        self._last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._entries: list[Entry] = []
         self._last: Entry | None = None
         self._stagings = 0
@@ -69,7 +74,7 @@ class StaticFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if staging.session is not None:
             return self._call_inline(args, kwargs)
-        if Switch.enabled:
+        if Switch.enabled or not self._eager_form:
             for entry in self._entries:
                 found = entry.match(args, kwargs)
                 if (
@@ -100,6 +105,8 @@ class StaticFunction:
             return entry.run(*found)
         except Exception as error:
             lowered = entry.lowerings.last
+            if not self._eager_form:
+                raise
             # Other ranks may not have failed, so a sharded call cannot run again on this one.
             if not hasattr(error, "_dy2st_location") or lowered is None or lowered.is_sharded:
                 raise
@@ -127,7 +134,7 @@ class StaticFunction:
     def _entry_for(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Entry, tuple[Any, Any]]:
-        with staging_lock, mpi.busy():
+        with staging_lock, mpi.busy(), collector_paused():
             nearest: tuple[int, str, Entry] | None = None
             for entry in self._entries:  # another thread may have staged it meanwhile
                 found = entry.match(args, kwargs)
@@ -142,6 +149,7 @@ class StaticFunction:
             entry = self._last = self._trace(args, kwargs)
             self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
             self._stagings += 1
+            self._last_signature = None if kwargs else map_leaves(InputSpec._of, args)
             found = entry.match(args, kwargs)
             if type(found) is not tuple:
                 raise StagingError(
@@ -189,6 +197,8 @@ class StaticFunction:
     @property
     def code(self) -> str:
         """The converted source."""
+        from dy2st import convert  # late, so that a saved Program runs without gast
+
         return convert.converted_source(getattr(self._function, "__func__", self._function))
 
     @property
@@ -233,7 +243,7 @@ class StaticFunction:
         return methods[key]
 
     def _like(self, function: Callable[..., Any]) -> StaticFunction:
-        return StaticFunction(function, self._input_spec, self._full_graph)
+        return StaticFunction(function, self._input_spec, self._full_graph, self._eager_form)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
         if not isinstance(self._function, types.MethodType):
@@ -244,13 +254,14 @@ class StaticFunction:
         if not isinstance(self._function, types.MethodType):
             return self._function.__qualname__
         method = self._function
-        return _restored, (method.__self__, method.__name__, self._input_spec, self._full_graph)
+        options = self._input_spec, self._full_graph, self._eager_form
+        return _restored, (method.__self__, method.__name__, *options)
 
 
-def _restored(instance: Any, name: str, input_spec: Any, full_graph: bool) -> StaticFunction:
+def _restored(instance: Any, name: str, *options: Any) -> StaticFunction:
     function = getattr(type(instance), name)
     function = function._function if isinstance(function, StaticFunction) else function
-    return StaticFunction(types.MethodType(function, instance), input_spec, full_graph)
+    return StaticFunction(types.MethodType(function, instance), *options)
 
 
 def _as_argument(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,15 @@ class InputSpec:
         """The spec of exactly this array's shape and dtype."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
+    @classmethod
+    def _of(cls, example: Any) -> Any:
+        """The spec of a tensor or an array. Anything else stands for itself."""
+        return (
+            cls(example.shape, example.dtype)
+            if isinstance(example, (Tensor, np.ndarray))
+            else example
+        )
+
     @property
     def _type(self) -> TensorType:
         return TensorType(self.dtype, tuple(None if size < 0 else size for size in self.shape))
@@ -55,6 +64,14 @@ class InputSpec:
 
     def __repr__(self) -> str:
         return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) in (list, tuple):
+        return type(tree)(map_leaves(function, item) for item in tree)
+    if type(tree) is dict:
+        return {key: map_leaves(function, tree[key]) for key in sorted(tree, key=repr)}
+    return function(tree)
 
 
 def declare_types(

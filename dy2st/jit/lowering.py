@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from dy2st.tensor.sharded import known_type
 from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
 from dy2st_core.passes import optimize, remove_dead_code, specialize
 from dy2st_core.runtime import mpi
@@ -49,9 +50,12 @@ class Lowered:
             return compile_program(self.partitioned, self.arguments)
 
     @functools.cached_property
-    def unbound(self) -> Any:
-        """What to call if every param is given on each call."""
+    def _unbound(self) -> Any:
         return self.executable.bind(())
+
+    def call(self, values: Sequence[Array]) -> list[Array]:
+        """Run a Program whose every param is given on each call."""
+        return self.wrap(self._unbound(*[value.data for value in values]))
 
     @functools.cached_property
     def results(self) -> list[tuple[Type, Layout | None]]:
@@ -60,11 +64,15 @@ class Lowered:
         return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
 
     @functools.cached_property
-    def _wrappings(self) -> list[tuple[Type | None, Layout | None]]:
-        return [(t if t.is_static or isinstance(t, ListType) else None, l) for t, l in self.results]
+    def _has_unknown_sizes(self) -> bool:
+        return any(not isinstance(t, ListType) and not t.is_static for t, _ in self.results)
 
     def wrap(self, arrays: Sequence[Any]) -> list[Array]:
-        return [Array(data, *known) for data, known in zip(arrays, self._wrappings, strict=False)]
+        values = [Array(data, *known) for data, known in zip(arrays, self.results, strict=False)]
+        for value in values if self._has_unknown_sizes else ():
+            if not isinstance(value.type, ListType):
+                value.type = known_type(value.type, value.data, value.layout)
+        return values
 
 
 class Lowerings:

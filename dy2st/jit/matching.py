@@ -89,7 +89,7 @@ class Matcher:
         in_floating = id(read.parent.thing) in self._floating
         if isinstance(place, Attributes) and not in_floating:
             return
-        found = place.code(self._floating.get(id(place.owner)) or name(place.owner), name)
+        found = place.code(self._floating.get(id(place.owner)) or name(place.owner), name, value)
         node = self._session.guards.nodes.get(id(value))
         if read.number is not None:
             self._pass_number(read, source.assign(found))

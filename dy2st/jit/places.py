@@ -44,8 +44,11 @@ class Place:
     def unchanged(self, before: Any, after: Any) -> bool:
         return before is after
 
-    def code(self, owner: str, name: Namer) -> str:
-        """An expression that does `get` on the like place of the object called `owner`."""
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
+        """An expression that does `get` on the like place of the object called `owner`.
+
+        It may raise where the place is unset, unless that is what is `expected`.
+        """
         return f"{name(type(self))}({owner}, {name(self.key)}).get()"
 
     def describe(self, owner: str) -> str:
@@ -68,8 +71,8 @@ class Closure(Place):
         else:
             self.owner.cell_contents = value
 
-    def code(self, owner: str, name: Namer) -> str:
-        return super().code(owner, name) if self.get() is UNSET else f"{owner}.cell_contents"
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
+        return super().code(owner, name, expected) if expected is UNSET else f"{owner}.cell_contents"
 
     def describe(self, owner: str) -> str:
         return str(self.key)
@@ -88,8 +91,8 @@ class Entry(Place):
         else:
             kind.__setitem__(self.owner, self.key, value)
 
-    def code(self, owner: str, name: Namer) -> str:
-        if type(self.owner) is dict and self.get() is not UNSET:
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
+        if type(self.owner) is dict and expected is not UNSET:
             return f"{owner}[{name(self.key)}]"
         return f"{name(dict.get)}({owner}, {name(self.key)}, {name(UNSET)})"
 
@@ -105,7 +108,7 @@ class Attributes(Place):
     def get(self) -> Any:
         return self.owner.__dict__
 
-    def code(self, owner: str, name: Namer) -> str:
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
         return f"{owner}.__dict__"
 
     def describe(self, owner: str) -> str:
@@ -131,10 +134,10 @@ class Slot(Place):
         else:
             kind.__setattr__(self.owner, self.key, value)
 
-    def code(self, owner: str, name: Namer) -> str:
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
         if isinstance(self.owner, type):
             return f"{name(self.owner.__dict__.get)}({name(self.key)}, {name(UNSET)})"
-        return super().code(owner, name)
+        return super().code(owner, name, expected)
 
     def describe(self, owner: str) -> str:
         return f"{owner}.{self.key}"
@@ -143,7 +146,7 @@ class Slot(Place):
 class Item(Place):
     """An item of a sequence. Writes are journaled by the sequence's Contents."""
 
-    def code(self, owner: str, name: Namer) -> str:
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
         if type(self.owner) in (list, tuple):
             return f"{owner}[{self.key}]"
         return f"{name(builtin_base(self.owner).__getitem__)}({owner}, {self.key})"
@@ -153,7 +156,7 @@ class Item(Place):
 
 
 class Length(Place):
-    def code(self, owner: str, name: Namer) -> str:
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
         return f"len({owner})"
 
     def describe(self, owner: str) -> str:

@@ -142,7 +142,7 @@ class Replay:
             if resident and plain and value.requires_grad == seen.requires_grad:
                 self.updates[held] = untracked(value)
                 return
-        source.lines.append(f"{source.name(_store)}({cell}, {self._result(value)}, {leaf})")
+        source.lines.append(f"{source.name(store)}({cell}, {self._result(value)}, {leaf})")
 
     def _build(self, form: Form) -> str:
         if form not in self._built:
@@ -249,7 +249,7 @@ def _new_leaf(value: Array, gradient: Array | None) -> Tensor:
     return tensor
 
 
-def _store(cell: Cell, value: Array, leaf: bool) -> None:
+def store(cell: Cell, value: Array, leaf: bool) -> None:
     if not isinstance(cell, Handle):
         cell._write(value)
     elif cell._view is not None or cell._mirrors is not None:

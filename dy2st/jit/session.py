@@ -62,6 +62,7 @@ class Session:
         self.declared_types: dict[int, Type] = {}  # from InputSpec, by the id of the tensor
         self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
         self.location: Location | None = None  # of the function, for errors with no better line
+        self.by_hand = False  # built under static.program_guard, rather than by to_static
         self.stages_failures = False  # whether some path is known to raise
         self.varying = varying
         self._known: dict[Value, bool] = {}

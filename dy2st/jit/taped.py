@@ -121,7 +121,7 @@ class TapedProgram:
     def __call__(self, inputs: Sequence[Array]) -> list[Any]:
         """The results: an Array each, or a list of them for a run-time list."""
         lowered = self.forward.for_values(inputs)
-        arrays = _run(lowered, inputs)
+        arrays = lowered.call(inputs)
         results = [unpacked(array) for array in arrays[: self._count]]
         groups = [
             r if isinstance(r, list) else [r] for r in map(results.__getitem__, self._tracked)
@@ -170,7 +170,7 @@ class TapedProgram:
         if context.grad_enabled:
             results = self._next_order([*op.inputs, *seeds])
         else:
-            results = _run(self.backward.for_inputs(kinds), [*saved, *seeds])
+            results = self.backward.for_inputs(kinds).call([*saved, *seeds])
         pairs = zip(self._reached, results, results[len(self._reached) :], strict=False)
         return [
             (op.inputs[i], Cotangent(grad)) for i, grad, present in pairs if np.all(present.data)
@@ -185,10 +185,6 @@ class TapedProgram:
             first = FirstOrder(self._root, outputs)
         params = [*self._params, *backward.params]
         return TapedProgram(self._root, params, backward.results, first, quiet=True)
-
-
-def _run(lowered: Lowered, values: Sequence[Array]) -> list[Array]:
-    return lowered.wrap(lowered.unbound(*[value.data for value in values]))
 
 
 def unpacked(array: Array) -> Any:

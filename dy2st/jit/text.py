@@ -20,6 +20,10 @@ def is_staged_text(value: Any) -> bool:
     return type(value) is str and _OPENING in value
 
 
+def without_placeholders(text: str) -> str:
+    return _PLACEHOLDER.sub("?", text)
+
+
 def refuse_staged_text(*values: Any) -> None:
     if any(map(is_staged_text, values)):
         raise StagingError(

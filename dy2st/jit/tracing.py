@@ -12,8 +12,8 @@ from typing import Any
 from dy2st.jit.branches import stage_failure
 from dy2st.jit.entry import Entry
 from dy2st.jit.input_spec import declare_types
-from dy2st.jit.places import Entry as EntryPlace
 from dy2st.jit.places import Contents, Item, Length
+from dy2st.jit.places import Entry as EntryPlace
 from dy2st.jit.session import Session
 from dy2st.jit.stager import Stager
 from dy2st_core.ir import Location, StagingError, context
@@ -35,8 +35,9 @@ def trace(
     keywords: dict[str, Any],
     input_spec: Sequence[Any] | None,
     varying: Collection[str],
-) -> Entry:
-    """Stage `function` for these arguments. All Python state is left as it was."""
+    finish: Callable[[Session, Any, Any], Any] = Entry,
+) -> Any:
+    """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
     session = Session(varying)
     session.location = definition_of(function)
     stager = Stager(session)
@@ -55,7 +56,7 @@ def trace(
                     raise
                 stage_failure(session, error)  # an earlier failure may come first at run time
                 result = None
-            return Entry(session, roots, result)
+            return finish(session, roots, result)
         except RecursionError as error:
             raise StagingError(
                 "This recursion does not end while the function is staged.",

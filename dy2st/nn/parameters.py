@@ -14,7 +14,7 @@ from dy2st.nn._lazy import LazyGuard, transform
 from dy2st.nn.initializer import Constant, Initializer, XavierUniform
 from dy2st.tensor import Parameter, Tensor, arange, where
 from dy2st.tensor.dtypes import DType, DTypeLike, as_dtype, default_float
-from dy2st.tensor.journal_hooks import outside_staging
+from dy2st.tensor.journal_hooks import building_by_hand, outside_staging
 from dy2st_core.ir import TensorType, Zero
 
 __all__ = ["LazyGuard", "ParamAttr", "create_parameter"]
@@ -76,6 +76,10 @@ def make_parameter(
     default_initializer: Initializer | None,
 ) -> Parameter:
     """A parameter as `attr` describes it, named `name` unless that has a name."""
+    if building_by_hand():
+        return outside_staging(make_parameter)(
+            shape, dtype, name, attr, is_bias, default_initializer
+        )
     sizes = tuple(operator.index(size) for size in shape)
     if any(size < 0 for size in sizes):
         raise ValueError(f"A parameter cannot have the shape {list(sizes)}.")

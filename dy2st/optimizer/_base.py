@@ -20,7 +20,7 @@ from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.tensor import Parameter, Tensor, full, to_tensor, zeros
 from dy2st.tensor.custom import deferred
-from dy2st.tensor.journal_hooks import outside_staging
+from dy2st.tensor.journal_hooks import building_by_hand, lasting, outside_staging
 from dy2st.tensor.layouts import state_layout
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
@@ -105,7 +105,7 @@ class Optimizer:
             self._rate = learning_rate._rate
         else:
             self._learning_rate = checked_rate(learning_rate)
-            self._rate = full([], self._learning_rate, "float64")
+            self._rate = lasting(full)([], self._learning_rate, "float64")
 
     def get_lr(self) -> float:
         """Return the current learning rate."""
@@ -117,7 +117,7 @@ class Optimizer:
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("set_lr cannot change a learning rate that a schedule sets.")
         self._learning_rate = checked_rate(value)
-        self._rate.fill_(self._learning_rate)
+        lasting(self._rate.fill_)(self._learning_rate)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Take the learning rate from `scheduler` from now on."""
@@ -181,14 +181,19 @@ class Optimizer:
         parameters: None = None,
         no_grad_set: None = None,
     ) -> None:
-        """The same as `step`: call `loss.backward()` first."""
+        """The same as `step`, after `loss.backward()`; a static Program gets both from it."""
         refuse(
             "minimize",
             startup_program=startup_program is not None,
             parameters=parameters is not None,
             no_grad_set=no_grad_set is not None,
         )
+        if not building_by_hand():
+            return self.step()
+        self.clear_grad(set_to_zero=False)
+        loss.backward()
         self.step()
+        self.clear_grad(set_to_zero=False)
 
     @outside_staging
     def _state_of(self, parameter: Tensor) -> State:

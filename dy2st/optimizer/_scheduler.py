@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from dy2st.tensor import Tensor, zeros
+from dy2st.tensor.journal_hooks import lasting
 
 
 class LRScheduler:
@@ -21,7 +22,7 @@ class LRScheduler:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in `__init__`, which a subclass with a `step` of its own may never call.
         self = super().__new__(cls)
-        self._rate = zeros([], "float64")
+        self._rate = lasting(zeros)([], "float64")
         return self
 
     def __init__(
@@ -41,7 +42,7 @@ class LRScheduler:
     @last_lr.setter
     def last_lr(self, rate: float) -> None:
         self._last_lr = rate
-        self._rate.fill_(rate)
+        lasting(self._rate.fill_)(rate)
 
     def __call__(self) -> float:
         """Return the current learning rate."""

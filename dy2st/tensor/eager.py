@@ -21,7 +21,6 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
-from dy2st_core.runtime.interpreter import interpret
 
 _MOST_REMEMBERED_TYPES = 20_000
 _remembered_types: dict[Any, Sequence[Type]] = {}
@@ -36,7 +35,7 @@ def materialize(value: Value) -> Array:
     if value.layout is not None:
         array = sharded.materialize(value)
     elif isinstance(value, Deferred):
-        array = Array(interpret(value.program, ())[0], value.type)
+        array = Array(sharded.run_initialiser(value.program), value.type)
     else:
         array = Array(np.zeros(value.shape, value.dtype), value.type)  # type: ignore[arg-type]
     array.requires_grad, array.sink = value.requires_grad, value.sink

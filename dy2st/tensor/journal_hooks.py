@@ -18,6 +18,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Session(Protocol):
     """One staging of one function."""
 
+    by_hand: bool
+
     @property
     def birth(self) -> object:
         """What is stamped on the cells made now."""
@@ -70,6 +72,16 @@ def not_staging() -> Iterator[None]:
         yield
     finally:
         staging.session, context.builder = before
+
+
+def building_by_hand() -> bool:
+    """Whether ops go to a `static.Program`, whose parameters are real and outlive its runs."""
+    return staging.session is not None and staging.session.by_hand
+
+
+def lasting(function: _Function) -> _Function:
+    """`function`, run for real under a hand-built Program: what it sets is no part of each run."""
+    return outside_staging(function) if building_by_hand() else function
 
 
 def outside_staging(function: _Function) -> _Function:

@@ -41,6 +41,8 @@ class Tensor(Distributed, Methods):
     __array_priority__ = 1000  # NumPy's operators defer to this class's.
     _name: str | None = None
     _detached = False  # A view through which writes are not recorded.
+    # Shared with the views: it gets the last value that they fit, if the type changes in place.
+    _retired: list[Value] | None = None
     persistable = False
 
     def __init__(
@@ -169,6 +171,7 @@ class Tensor(Distributed, Methods):
 
     @data.setter
     def data(self, source: Tensor) -> None:
+        source = source if isinstance(source, Tensor) else Tensor(source)
         if source._type == self._type:
             self.set_value(source)
             return
@@ -197,7 +200,9 @@ class Tensor(Distributed, Methods):
 
     def _replace(self, value: Value) -> None:
         """Take on a value of another shape or dtype, which no view or gradient can follow."""
-        self._slot = None
+        if self._retired is not None:
+            self._retired.append(self._read())
+        self._slot = self._retired = None
         self._write(value)
 
     def _array(self, purpose: str) -> Any:

@@ -1,0 +1,108 @@
+"""A saved program's two files, replaced such that a crash leaves the old pair or the new one.
+
+The new weights wait under another name until the JSON file, which holds their checksum, has been
+replaced. So whichever JSON file is there, one of the two names has its weights.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
+from dy2st.tensor.files.atomic import replacing, sync
+
+FORMAT, VERSION = "dy2st.program", 1
+
+
+class ProgramFiles:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        prefix = os.fspath(path)
+        if not os.path.basename(prefix):
+            raise ValueError(f"The path {prefix!r} needs a file name, as in 'folder/model'.")
+        self.program, self.weights = Path(f"{prefix}.json"), Path(f"{prefix}.safetensors")
+        self._waiting = Path(f"{prefix}.safetensors.new")
+
+    def write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
+        self._finish_interrupted_save()
+        names = [[name, {"tensor": name}] for name in arrays]
+        write_archive(self._waiting, arrays, {"object": {"dict": names}})
+        contents = {**contents, "weights_checksum": _file_checksum(self._waiting)}
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "checksum": checksum(contents),
+            **contents,
+        }
+        try:
+            with replacing(self.program) as scratch:
+                scratch.write_text(json.dumps(document, separators=(",", ":")), "ascii")
+        finally:
+            self._finish_interrupted_save()
+
+    def _finish_interrupted_save(self) -> None:
+        if not self._waiting.exists():
+            return
+        with contextlib.suppress(OSError, FormatError):
+            is_current = self._contents()["weights_checksum"] == _file_checksum(self._waiting)
+            if is_current:
+                os.replace(self._waiting, self.weights)
+                sync(self.weights.parent)
+            else:
+                self._waiting.unlink()
+
+    def read(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The JSON file's contents, and the arrays. Errors name the file at fault."""
+        if not self.program.is_file():
+            raise FileNotFoundError(f"Cannot load {self.program}: there is no such file.")
+        file = self.program
+        try:
+            contents = self._contents()
+            for file in filter(Path.is_file, (self._waiting, self.weights)):
+                data = file.read_bytes()
+                if zlib.crc32(data) == contents["weights_checksum"]:
+                    return contents, read_archive(data)[0]
+            if not self.weights.is_file():
+                raise FileNotFoundError(f"Cannot load {self.weights}: there is no such file.")
+            raise FormatError(
+                f"it is truncated or altered, or does not belong to {self.program.name}"
+            )
+        except FormatError as error:
+            raise ValueError(f"Cannot load {file}: {error}.") from None
+
+    def _contents(self) -> dict[str, Any]:
+        try:
+            document = json.loads(self.program.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"it is truncated or damaged ({error})") from None
+        if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+            raise FormatError("it was not written by dy2st.jit.save")
+        version = document.pop("version", None)
+        if type(version) is not int or version < 1:
+            raise FormatError("its format version is damaged")
+        if version > VERSION:
+            raise FormatError(
+                f"it has format version {version}, and this dy2st reads up to {VERSION}. Upgrade dy2st"
+            )
+        if (
+            document.pop("checksum", None) != checksum(document)
+            or "weights_checksum" not in document
+        ):
+            raise FormatError("it was altered: its checksum does not match")
+        return document
+
+
+def checksum(contents: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _file_checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 24):
+            total = zlib.crc32(chunk, total)
+    return total

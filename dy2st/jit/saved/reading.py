@@ -1,0 +1,114 @@
+"""Stages a stored block again, op by op, so that every type rule checks it and backward works."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dy2st.jit.saved.attributes import expect, read_attribute, read_type
+from dy2st.tensor.files.archive import FormatError
+from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
+from dy2st_core.ir import (
+    REGISTRY,
+    Array,
+    Builder,
+    Location,
+    Primitive,
+    Value,
+    bind_all,
+    context,
+    fits,
+    grad_mode,
+)
+from dy2st_core.ops.lists import zeros_like
+from dy2st_core.ops.markers import custom
+from dy2st_core.ops.shapes import constant
+
+
+class BlockReader:
+    def __init__(self, constants: Mapping[str, Any]) -> None:
+        self._constants = constants
+
+    def stage(self, block: Any, arguments: Sequence[Value]) -> list[Value]:
+        """Add the block's ops to the current one, and return its results."""
+        types = map(read_type, expect(block["params"], list, "a block's params"))
+        for argument, declared in zip(arguments, types, strict=True):
+            if not fits(argument.type, declared):
+                raise TypeError(f"a block takes {declared}, but is given {argument.type}")
+        values, builder = list(arguments), current_builder()
+        outer = builder.location
+        try:
+            for op in expect(block["ops"], list, "a block's ops"):
+                builder.location = _location(op["at"])
+                values += self._op(op, _pick(values, op["inputs"]))
+        finally:
+            builder.location = outer
+        return _pick(values, block["results"])
+
+    def _op(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
+        primitive = REGISTRY.get(expect(op["op"], str, "an op's name"))
+        if primitive is None:
+            raise FormatError(f"there is no op named {op['op'][:40]!r}")
+        if primitive is constant:
+            return [Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])]
+        stored = expect(op["attrs"], dict, "an op's attributes")
+        attrs = {name: read_attribute(name, value) for name, value in stored.items()}
+        blocks = expect(op["blocks"], list, "an op's blocks")
+        if primitive in CONDITIONALS:
+            return self._conditional(primitive, inputs, blocks)
+        if primitive in LOOPS:
+            return self._loop(primitive, inputs, attrs["carried"], *blocks)
+        if primitive.kernel is None or primitive.kernel.__module__.endswith("collectives"):
+            raise FormatError(f"the op {primitive.name} cannot be stored")
+        if primitive is custom:
+            attrs["vjp"] = self._vjp(*blocks)
+        with grad_mode(context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")):
+            return bind_all(primitive, *inputs, **attrs)
+
+    def _conditional(
+        self, primitive: Primitive, inputs: list[Value], blocks: list[Any]
+    ) -> Sequence[Value]:
+        arms, results = [Builder(current_builder()), Builder(current_builder())], []
+        for arm, block in zip(arms, blocks, strict=True):
+            with arm:
+                results.append(self.stage(block, inputs[1:]))
+        return emit_conditional(inputs[0], arms, results, primitive)
+
+    def _loop(
+        self, primitive: Primitive, inputs: list[Value], carried: int, body: Any
+    ) -> Sequence[Value]:
+        loop = LoopBuilder(Builder(current_builder()))
+        tracked = context.grad_enabled and any(value.requires_grad for value in inputs)
+        pairs = zip(inputs[1 : 1 + carried], body["params"][:carried], strict=True)
+        params = [loop.carry(start, read_type(type), tracked) for start, type in pairs]
+        with loop.body:
+            repeat, *ends = self.stage(body, [*params, *inputs[1 + carried :]])
+        loop.ends.update(zip(params, ends, strict=True))
+        return list(loop.emit(inputs[0], repeat, primitive).values())
+
+    def _vjp(self, block: Any = None) -> Any:
+        def vjp(
+            grads: Sequence[Any], results: Sequence[Value], others: Sequence[Value], wanted: Any
+        ) -> Any:
+            if block is None:
+                raise NotImplementedError("A saved Program holds no derivatives of this order.")
+            given = [zeros_like(r) if g is None else g for g, r in zip(grads, results, strict=True)]
+            return self.stage(block, [*given, *results, *others])
+
+        return vjp
+
+
+def _pick(values: list[Value], numbers: Any) -> list[Value]:
+    for number in expect(numbers, list, "a list of variables"):
+        if not 0 <= expect(number, int, "a variable") < len(values):
+            raise FormatError(f"variable {number} is used before it is defined")
+    return [values[number] for number in numbers]
+
+
+def _location(data: Any) -> Location:
+    file, line, function = data or ("<saved program>", 1, "forward")
+    if not 0 < expect(line, int, "a line number") < 2**30:
+        raise FormatError("a line number is out of range")
+    # In angle brackets, so that no file on this machine is taken for the source.
+    name = "".join(filter(str.isprintable, expect(file, str, "a file name")))
+    return Location(f"<saved {name}>", line, expect(function, str, "a function's name"))

@@ -1,0 +1,109 @@
+"""A staged block as JSON, with all that backward needs to be built again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
+from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
+from dy2st_core.ops.effects import check
+from dy2st_core.ops.lists import zeros_like
+from dy2st_core.ops.markers import custom
+from dy2st_core.ops.shapes import constant
+
+# A VJP may use custom ops itself, without end. Theirs are stored to this depth.
+_DEEPEST_VJP = 2
+
+
+class BlockWriter:
+    def __init__(self) -> None:
+        self.constants: dict[str, Any] = {}  # for the weights file
+        self._names: dict[tuple[Any, ...], str] = {}
+        self._vjp_depth = 0
+
+    def write(self, block: Block, params: Sequence[Variable], results: Sequence[Variable]) -> Any:
+        """Variables are numbered in order of definition, from 0 in each block."""
+        numbers = {param: index for index, param in enumerate(params)}
+        ops = []
+        for op in _needed(block.ops, results):
+            ops.append(self._op(op, numbers))
+            numbers.update({output: len(numbers) + i for i, output in enumerate(op.outputs)})
+        return {
+            "params": [write_type(param.type) for param in params],
+            "ops": ops,
+            "results": [numbers[result] for result in results],
+        }
+
+    def _op(self, op: Op, numbers: dict[Variable, int]) -> Any:
+        inputs, attrs = op.inputs[:1] if op.primitive is check else op.inputs, {}
+        blocks = [self.write(block, block.params, block.results) for block in op.blocks]
+        for name, value in op.attrs.items():
+            if op.primitive is constant:
+                attrs[name] = self._constant(value)
+            elif op.primitive is custom and name == "vjp":
+                blocks = self._vjp(op)
+            elif is_storable(name) and not op.hooks:
+                attrs[name] = write_attribute(name, value)
+            else:
+                raise _unsaveable(op)
+        if op.hooks or any(value.layout for value in op.inputs):
+            raise _unsaveable(op)
+        where = op.location and [os.path.basename(op.location.file), *op.location[1:]]
+        return {
+            "op": op.type,
+            "inputs": [numbers[value] for value in inputs],
+            "attrs": attrs,
+            "blocks": blocks,
+            "grad": any(output.op is not None for output in op.outputs),
+            "at": where,
+        }
+
+    def _constant(self, array: Any) -> str:
+        name = f"constant#{len(self._names)}"
+        name = self._names.setdefault((array.dtype, array.shape, array.tobytes()), name)
+        self.constants[name] = array
+        return name
+
+    def _vjp(self, op: Op) -> list[Any]:
+        """A block from (grads, results, other operands) to the gradients of the other operands."""
+        if self._vjp_depth >= _DEEPEST_VJP or all(output.op is None for output in op.outputs):
+            return []
+        others = op.inputs[op.attrs["count"] :]
+        with Builder() as builder, grad_mode(True):
+            builder.location = op.location
+            grads, results, operands = (
+                [builder.param(v.type, None, v.dtype.kind == "f") for v in group]
+                for group in (op.outputs, op.outputs, others)
+            )
+            wanted = [value.requires_grad for value in others]
+            found = [*op.attrs["vjp"](grads, results, operands, wanted), *[None] * len(others)]
+            pairs = zip(found, operands, strict=False)
+            block = builder.close([zeros_like(v) if grad is None else grad for grad, v in pairs])
+        self._vjp_depth += 1
+        try:
+            return [self.write(block, block.params, block.results)]
+        finally:
+            self._vjp_depth -= 1
+
+
+def _needed(ops: Sequence[Op], results: Sequence[Variable]) -> list[Op]:
+    live, kept = set(results), []
+    for op in reversed(ops):
+        if op.purity is not Purity.PURE or not live.isdisjoint(op.outputs):
+            live.update(op.inputs)
+            kept.append(op)
+    return kept[::-1]
+
+
+def _unsaveable(op: Op) -> StagingError:
+    if op.hooks:
+        what = "A hook"
+    else:
+        what = "Printing" if op.type == "print" else "A distributed tensor"
+    return StagingError(
+        f"{what} cannot be stored in a saved Program.",
+        "Take it out of the code that is saved.",
+        op.location,
+    )
