@@ -210,6 +210,24 @@ def test_memory_is_flat_over_many_calls() -> None:
         tracemalloc.stop()
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="it reads /proc")
+def test_code_is_unloaded_with_its_last_user() -> None:
+    def loaded() -> int:
+        with open("/proc/self/maps") as maps:
+            return maps.read().count(os.environ["DY2ST_CACHE_DIR"])
+
+    program = stage(lambda x: x * 77, X)
+    compile_program(program, 1)
+    gc.collect()
+    before = loaded()
+    run = compile_program(program, 1).bind([])
+    gc.collect()
+    assert_same(run(X)[0], X * 77)
+    assert loaded() > before
+    del run
+    assert loaded() == before
+
+
 def test_timers_are_compiled_in_only_when_asked_for(monkeypatch: pytest.MonkeyPatch) -> None:
     program = stage(lambda x: x * x, X)
     assert "DY_TIMED" not in compile_program(program, 1).source

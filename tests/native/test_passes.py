@@ -49,6 +49,16 @@ def test_algebra_keeps_nan_infinity_and_the_sign_of_zero() -> None:
     optimized(function, SPECIAL)
 
 
+def test_transposes_sink_until_they_cancel() -> None:
+    def function(x, scale):
+        y = op("transpose", x, perm=(2, 0, 1))
+        y = op("maximum", (y - total(y, 1, 2)) * scale, -y)
+        return op("transpose", y, perm=(1, 2, 0))
+
+    arrays = np.arange(24, dtype=F32).reshape(2, 3, 4), np.float32([1, -2, 3, -4]).reshape(4, 1, 1)
+    assert "transpose" not in census(optimized(function, *arrays).block.ops)
+
+
 def test_a_constant_predicate_leaves_one_arm() -> None:
     def function(x):
         return branch(literal(1, INT64) > 2, lambda: [op("exp", x)], lambda: [-x])

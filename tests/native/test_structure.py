@@ -125,6 +125,13 @@ def test_layers_share_their_functions_and_their_memory() -> None:
     assert many.arena_bytes <= few.arena_bytes
 
 
+def test_a_shared_weight_gets_one_product_and_not_one_for_each_item() -> None:
+    arrays = normal(50, 60, 4), normal(50, 70, 4)
+    program = stage(lambda x, y: matmul(x, y, flip_y=True, sum_batch=True), *arrays)
+    executable = check(program, *arrays, tolerance=1e-4)
+    assert executable.kernels[-1].startswith("matmul 60x200x70")
+
+
 def test_a_program_that_only_moves_data_builds_nothing() -> None:
     def function(x):
         return [x, op("concat", x, op("flip", x, axes=(0,)), axis=1)]

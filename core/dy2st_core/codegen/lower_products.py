@@ -6,9 +6,9 @@ import math
 
 from dy2st_core.codegen import indices, tuning
 from dy2st_core.codegen.indices import Sizes
-from dy2st_core.codegen.loops import Buffer, collapse
+from dy2st_core.codegen.loops import Buffer, Runs, collapse
 from dy2st_core.codegen.lower_tensors import reduce
-from dy2st_core.codegen.nodes import Node, Scope, view
+from dy2st_core.codegen.nodes import Node, Scope, store, view
 from dy2st_core.codegen.steps import PACKED_COLUMNS, Matrices, Pack, Product, Split
 from dy2st_core.ir import Op, TensorType
 
@@ -29,13 +29,15 @@ def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, pack: bool = True) -> N
         return reduce(scope, scope.apply("multiply", x, y), summed, "sum")
     a, b = _matrices(x), _matrices(y)
     packable = y if pack else None
-    if summed:
-        along_a = collapse(zip((*batch, k), (*a.strides[:-2], a.strides[-1]), strict=True))
-        along_b = collapse(zip((*batch, k), b.strides[:-1], strict=True))
-        if len(along_a) == len(along_b) == 1:  # the batch only lengthens the sums
+    if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums
+        if math.prod(batch) * m * n > x.size + y.size:  # copies are then smaller than the products
+            a = a if len(_depths(a, x.shape, -1)) == 1 else _stored_transposed(scope, x)
+            b = b if len(_depths(b, y.shape, -2)) == 1 else _matrices(_stored(y))
+        along_a, along_b = _depths(a, x.shape, -1), _depths(b, y.shape, -2)
+        if len(along_a) == len(along_b) == 1:
             a = a._replace(strides=(a.strides[-2], along_a[0][1]))
             b = b._replace(strides=(along_b[0][1], b.strides[-1]))
-            return Node(type, scope, _product(scope, op, a, b, packable, (), m, n, along_a[0][0]))
+            return Node(type, scope, _product(scope, op, a, b, y, (), m, n, along_a[0][0]))
     shape = (*batch, m, n)
     rows = collapse(zip((*batch, m), a.strides[:-1], strict=True))
     if len(rows) <= 1 and not any(b.strides[:-2]):  # the batch only adds rows
@@ -56,6 +58,20 @@ def _transposed(scope: Scope, x: Node) -> Node:
     return scope.recipe("transpose", type, x, perm=perm)
 
 
+def _depths(operand: Matrices, shape: Sizes, axis: int) -> Runs:
+    """The walk over the batch and then along `axis`."""
+    dimensions = list(zip(shape, operand.strides, strict=True))
+    return collapse([*dimensions[:-2], dimensions[axis]])
+
+
+def _stored(x: Node) -> Node:
+    return Node(x.type, x.scope, store(x))
+
+
+def _stored_transposed(scope: Scope, x: Node) -> Matrices:
+    return _matrices(_transposed(scope, _stored(_transposed(scope, x))))
+
+
 def _matrices(x: Node) -> Matrices:
     _, buffer, offset, strides = view(x)
     pairs = zip(x.shape, strides or indices.contiguous(x.shape), strict=True)
@@ -74,7 +90,7 @@ def _product(
     k: int,
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
-    split = _split(b, batch, m, n)
+    split = _split(b, batch, m, n, k)
     home = None if batch or y is None else _where_to_pack(scope, y, b, split, m, n, k)
     if home is not None:
         b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
@@ -84,12 +100,14 @@ def _product(
     return c
 
 
-def _split(b: Matrices, batch: Sizes, m: int, n: int) -> Split:
+def _split(b: Matrices, batch: Sizes, m: int, n: int, k: int) -> Split:
     """Split so that each thread reads only its share of the larger operand."""
     if batch:
         return Split.BATCH
     if m == 1 and b.strides[1] == 1:
         return Split.DEPTH  # each share of b is then contiguous
+    if max(m, n) < tuning.SHARED_PACK_MIN_ROWS and k >= max(tuning.MIN_SPLIT_DEPTH, 2 * (m + n)):
+        return Split.DEPTH
     if m < min(n, tuning.SHARED_PACK_MIN_ROWS) and n >= 2 * PACKED_COLUMNS:
         return Split.COLUMNS
     return Split.ROWS
@@ -99,7 +117,7 @@ def _where_to_pack(
     scope: Scope, y: Node, b: Matrices, split: Split, m: int, n: int, k: int
 ) -> Scope | None:
     """Where b is packed ahead of the product, if that saves packing it again and again."""
-    if min(m, n) <= tuning.DOT_MAX_ROWS:
+    if min(m, n) <= tuning.DOT_MAX_ROWS or split is Split.DEPTH:
         return None
     is_row_major = b.strides[1] == 1
     is_large = n * k * b.buffer.dtype.itemsize > tuning.SHARED_PACK_MIN_BYTES

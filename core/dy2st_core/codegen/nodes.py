@@ -149,7 +149,10 @@ class NestBuilder:
     def _load(self, buffer: Buffer, position: Affine) -> Load:
         load = Load(Access(buffer, position.offset, self._runs(position)), position.indirect)
         self._loads.append(load)
-        if buffer.size > 1:
+        step = load.access.runs[-1][1] if load.access.runs else 0
+        if abs(step) > 1:
+            self._cost += tuning.STRIDED_CYCLES
+        elif step:
             self._cost += buffer.dtype.itemsize * tuning.CYCLES_PER_BYTE
         return load
 

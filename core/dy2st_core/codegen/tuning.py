@@ -9,6 +9,7 @@ the pool in pool.h.
 CYCLES_PER_BYTE = 1 / 32  # moved to or from a nearby cache
 CYCLES_PER_PRODUCT_BYTE = 1 / 128  # of b, for each row of a
 CYCLES_PER_STREAMED_BYTE = 1 / 12  # of b, when few rows share it
+STRIDED_CYCLES = 0.7  # an element that is loaded by itself
 PLAIN_CYCLES = 1 / 32  # an element, for an op that is not listed below
 VECTOR_CYCLES = {"divide": 0.3, "sqrt": 0.3, "random_bits": 1.0}
 FLOAT32_CYCLES = {"exp": 0.6, "log": 0.8, "log1p": 1.2, "tanh": 0.8, "erf": 1.0}
@@ -43,6 +44,7 @@ MAX_ROW_BYTES = 512 << 10  # stages are not joined if that makes the smallest ti
 PRODUCT_TILE_ROWS = 96
 SHARED_PACK_MIN_ROWS = 192  # from here b is packed once for all tiles
 SHARED_PACK_MIN_BYTES = 32 << 10
+MIN_SPLIT_DEPTH = 512  # from here a small result is summed in shares of the depth
 DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h
 
 # ---- Loops ----

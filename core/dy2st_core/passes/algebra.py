@@ -27,9 +27,57 @@ def rewrite(
     if found is None and primitive.c and any(made_by(x, "expand") for x in inputs):
         # Work on the operands before they are expanded.
         found = rewriter.make(primitive.name, *map(_unexpanded, inputs), **attrs)
+    elif found is None and primitive.c:
+        found = _before_transposing(rewriter, primitive, inputs, attrs, type)
     if found is None or found.shape == type.shape:
         return found
     return rewriter.make("expand", found, shape=type.shape)
+
+
+def _before_transposing(
+    rewriter: Rewriter,
+    primitive: Primitive,
+    inputs: Sequence[Variable],
+    attrs: dict[str, Any],
+    type: Type,
+) -> Variable | None:
+    """Work in the order that the operands have in memory. A later transpose may cancel this one."""
+    sources = [made_by(x, "transpose") for x in inputs]
+    leader = next((op for op in sources if op and op.outputs[0].shape == type.shape), None)
+    if leader is None:
+        return None
+    perm = leader.attrs["perm"]
+    follows = [op is not None and op.attrs["perm"] == perm for op in sources]
+    if not all(
+        same or x.ndim - x.shape.count(1) <= 1 for x, same in zip(inputs, follows, strict=True)
+    ):
+        return None
+    operands = []
+    for x, op, same in zip(inputs, sources, follows, strict=True):
+        if op is not None and same:
+            operands.append(op.inputs[0])
+        else:  # it is a scalar or a line, so a reshape transposes it
+            padded = (1,) * (len(perm) - x.ndim) + x.shape
+            shape = tuple(padded[perm.index(axis)] for axis in range(len(perm)))
+            operands.append(rewriter.make("reshape", x, shape=shape) if x.shape else x)
+    return rewriter.make("transpose", rewriter.make(primitive.name, *operands, **attrs), perm=perm)
+
+
+def _reduction(name: str) -> Callable[..., Variable | None]:
+    def rule(
+        rewriter: Rewriter, type: Type, x: Variable, axes: Any, keepdim: bool
+    ) -> Variable | None:
+        inner = made_by(x, "transpose")
+        if inner is None:
+            return None
+        perm = inner.attrs["perm"]
+        before = tuple(sorted(perm[axis] for axis in axes))
+        reduced = rewriter.make(name, inner.inputs[0], axes=before, keepdim=True)
+        return rewriter.make(
+            "reshape", rewriter.make("transpose", reduced, perm=perm), shape=type.shape
+        )
+
+    return rule
 
 
 def _unexpanded(x: Variable) -> Variable:
@@ -146,7 +194,8 @@ def _transpose(rewriter: Rewriter, type: Type, x: Variable, perm: Any) -> Variab
     if inner := made_by(x, "transpose"):
         both = tuple(inner.attrs["perm"][axis] for axis in perm)
         return rewriter.make("transpose", inner.inputs[0], perm=both)
-    return x if perm == tuple(range(len(perm))) else _fill(x)
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    return rewriter.make("reshape", x, shape=type.shape) if moved == sorted(moved) else _fill(x)
 
 
 def _slice(rewriter: Rewriter, type: Type, x: Variable, bounds: Any) -> Variable | None:
@@ -181,4 +230,5 @@ _RULES: dict[str, Callable[..., Variable | None]] = {
     "slice": _slice,
     "update_slice": _update_slice,
     "concat": _concat,
+    **{name: _reduction(name) for name in ("reduce_sum", "reduce_max", "reduce_min")},
 }

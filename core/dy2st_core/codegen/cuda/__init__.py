@@ -1,0 +1,80 @@
+"""From an optimized Program to CUDA C. Loop nests, fusion and memory planning are the CPU's."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from dy2st_core.codegen.cuda.kernels import render
+from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
+from dy2st_core.codegen.cuda.lowering import CudaLowering
+from dy2st_core.codegen.fusion import fuse
+from dy2st_core.codegen.loops import Buffer, Step
+from dy2st_core.codegen.lowering import lower
+from dy2st_core.codegen.steps import View, walk
+from dy2st_core.codegen.storage import plan_storage
+from dy2st_core.ir import Program
+from dy2st_core.passes import optimize
+
+__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "cuda_source", "generate"]
+
+# No contraction: generated arithmetic then rounds as the CPU's does.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+class Call(NamedTuple):
+    """How to launch a step: a kernel of the source, on so many blocks of THREADS."""
+
+    name: str
+    buffers: list[Buffer]
+    blocks: int
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A Program's kernels, and the steps by which the host drives them."""
+
+    source: str
+    steps: list[Step]
+    calls: dict[Step, Call]
+    params: list[View]
+    results: list[View]  # those that are not updates
+    arena_bytes: int
+    object_slots: int
+
+
+def generate(program: Program, arguments: int) -> Generated:
+    """The first `arguments` params are passed in each call, and the others are resident."""
+    lowered = lower(program, arguments, CudaLowering(program))
+    steps = plan_launches(fuse(lowered.steps, suits_gpu))
+    sizes = plan_storage(lowered, steps)
+    names: dict[str, str] = {}
+    calls: dict[Step, Call] = {}
+    for step in walk(steps):
+        if isinstance(step, (Launch, Scan)):
+            kind, text, buffers, blocks = render(step)
+            calls[step] = Call(names.setdefault(text, f"{kind}_{len(names)}"), buffers, blocks)
+    kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
+    source = "\n".join([_prelude(), *kernels])
+    return Generated(source, steps, calls, lowered.params, lowered.results, *sizes)
+
+
+def cuda_source(program: Program) -> str:
+    """All the kernels of one rank's Program, as one file that NVRTC accepts with OPTIONS."""
+    return generate(optimize(program), 0).source
+
+
+@functools.cache
+def _prelude() -> str:
+    own = Path(__file__).parent / "include"
+    shared = (own.parents[1] / "include" / "arithmetic.h").read_text()
+    return "\n".join(
+        [
+            f"#define DY_THREADS {THREADS}",
+            '#define DY_KERNEL extern "C" __global__ void __launch_bounds__(DY_THREADS)\n',
+            (own / "scalar.h").read_text().replace('#include "arithmetic.h"\n', shared),
+            (own / "teams.h").read_text(),
+        ]
+    )

@@ -1,0 +1,191 @@
+"""Renders a launch or a scan as a CUDA C kernel.
+
+As on the CPU, the text names no buffer and no op, so launches that differ only in their buffers
+share one kernel. All sizes are constants, which turns each division into a multiplication.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dy2st_core.codegen.c_loops import Expressions, braced, combiner, literal, memory_type
+from dy2st_core.codegen.cuda import launches
+from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
+from dy2st_core.codegen.loops import Buffer, Store, extents_of
+from dy2st_core.codegen.lower_tensors import identity
+
+_MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end
+
+
+class Rendered(NamedTuple):
+    """`text` is a definition without its name. It takes pointers to `buffers`."""
+
+    kind: str
+    text: str
+    buffers: list[Buffer]
+    blocks: int
+
+
+def render(step: Launch | Scan) -> Rendered:
+    return _scan(step) if isinstance(step, Scan) else _Renderer(step).kernel()
+
+
+class _Renderer(Expressions):
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(extents_of(launch.nest.size, launch.nest.cuts))
+        self.launch, self.nest = launch, launch.nest
+        self.counter = _counter(launch.nest.size * launch.parts)
+        self.stores = [s for s in self.nest.stores if s.access.buffer in self.nest.writes]
+        self.folded = [store for store in self.stores if folding(store)]
+        strides = self._strides(self.folded[0].access.runs) if self.folded else [1] * self.depth
+        self.kept_axes = [axis for axis, stride in enumerate(strides) if stride]
+        self.folded_axes = [axis for axis, stride in enumerate(strides) if not stride]
+        self.terms_each = self.nest.size // launch.kept
+
+    def kernel(self) -> Rendered:
+        launch = self.launch
+        if not self.folded:
+            kind, blocks, lines = "map", launch.groups, self._map()
+        elif self.folded[0].indirect:
+            kind, lines = "scatter", self._scatter(*self.folded)
+            blocks = -(-launch.kept * launch.parts // THREADS)
+        else:
+            kind, blocks, lines = "reduce", launch.groups * launch.parts, self._reduce()
+        params = [
+            f"{'' if buffer in launch.writes else 'const '}{memory_type(buffer.dtype)} *{name}"
+            for buffer, name in self.pointers.items()
+        ]
+        return _kernel(kind, params, lines, list(self.pointers), blocks)
+
+    def _map(self) -> list[str]:
+        body = [*self._counters("at", self.kept_axes), *self._point(self.stores)]
+        return self._over_grid(self.nest.size, body)
+
+    def _scatter(self, store: Store) -> list[str]:
+        """A thread makes all the writes to its places, in the order in which the CPU makes them."""
+        kept, parts = self.launch.kept, self.launch.parts
+        [(index, _)] = store.indirect
+        place = self._term(index).text
+        point = [
+            *self._counters("term", self.folded_axes),
+            *self._statements(),
+            f"if ((u32){place} % {parts} != part) continue;",
+            *self._point([store]),
+        ]
+        body = [
+            f"const {self.counter} kept = at % {kept}, part = at / {kept};",
+            *self._counters("kept", self.kept_axes),
+            *braced(f"for ({self.counter} term = 0; term < {self.terms_each}; term++)", point),
+        ]
+        return self._over_grid(kept * parts, body)
+
+    def _reduce(self) -> list[str]:
+        launch, counter = self.launch, self.counter
+        team, stride, groups = launch.team, launch.stride, launch.groups
+        point = self._counters("term", self.folded_axes)
+        point += self._point([store for store in self.stores if store not in self.folded])
+        starts, totals, writes = [], [], []
+        for number, store in enumerate(self.folded):
+            buffer, how, name = store.access.buffer, store.combine or "", f"r{number}"
+            type, combine = memory_type(buffer.dtype), combiner(how, buffer.dtype)
+            starts.append(f"{type} {name} = {literal(identity(how, buffer.dtype), buffer.dtype)};")
+            point.append(f"{name} = {combine}()({name}, ({type}){self.stored[buffer].text});")
+            totals.append(f"{name} = dy_reduce<{stride}, {team}>({name}, {combine}());")
+            address = self._address(store.access.offset, store.access.runs).text
+            pointer = self._pointer(launch.partials.get(buffer, buffer))
+            writes.append(f"{pointer}[part * {buffer.size} + {address}] = {name};")
+        step = launch.parts * team
+        first = f"part * {team} + member"
+        terms = f"for ({counter} term = {first}; term < {self.terms_each}; term += {step})"
+        body = [
+            f"const {counter} part = work / {groups};",
+            f"const {counter} kept = work % {groups} * {THREADS // team} + team;",
+            *self._counters("kept", self.kept_axes),
+            *starts,
+            *braced(f"if (kept < {launch.kept}) {terms}", point),
+            *totals,
+            *braced(f"if (kept < {launch.kept} && member == 0)", writes),
+        ]
+        return [
+            f"const u32 member = threadIdx.x / {stride} % {team};",
+            f"const u32 team = threadIdx.x / {stride * team} * {stride} + threadIdx.x % {stride};",
+            *_over_blocks(counter, groups * launch.parts, body),
+        ]
+
+    def _over_grid(self, count: int, body: Sequence[str]) -> list[str]:
+        first, step = f"blockIdx.x * {THREADS} + threadIdx.x", f"gridDim.x * {THREADS}"
+        return braced(f"for ({self.counter} at = {first}; at < {count}; at += {step})", body)
+
+    def _counters(self, flat: str, axes: Sequence[int]) -> list[str]:
+        """Take a row-major position among `axes` apart."""
+        lines = []
+        for order, axis in enumerate(axes):
+            inner = math.prod(self.extents[later] for later in axes[order + 1 :])
+            value = f"{flat} / {inner}" if inner > 1 else flat
+            lines.append(f"const i64 i{axis} = {value}{f' % {self.extents[axis]}' * bool(order)};")
+        return lines
+
+    def _point(self, written: Sequence[Store]) -> list[str]:
+        """All of one point's loads and arithmetic, and then the stores in `written`."""
+        writes = []
+        for store in self.nest.stores:
+            buffer, offset, runs = store.access
+            value = self._term(store.value).text
+            self.stored[buffer] = self.terms[store.value]
+            if store in written:
+                address = self._address(offset, runs, store.indirect).text
+                target = f"{self._pointer(buffer)}[{address}]"
+                if store.combine and store.indirect:
+                    combine = combiner(store.combine, buffer.dtype)
+                    value = f"{combine}()({target}, ({memory_type(buffer.dtype)}){value})"
+                writes.append(f"{target} = {value};")
+        return self._statements() + writes
+
+    def _statements(self) -> list[str]:
+        """Those made since the last call. Hoisting is left to the compiler."""
+        lines = [line for level in self.before for line in level]
+        for level in self.before:
+            level.clear()
+        return lines
+
+
+def _scan(scan: Scan) -> Rendered:
+    dtype, length, inner, team = scan.target.dtype, scan.length, scan.inner, scan.team
+    type, counter = memory_type(dtype), _counter(scan.target.size)
+    lines, start = scan.target.size // length, literal(identity(scan.combine, dtype), dtype)
+    blocks = -(-lines * team // THREADS)
+    along = f"{length - 1} - term" if scan.reverse else "term"
+    piece = [
+        f"const {counter} term = done + threadIdx.x % {team};",
+        f"const bool inside = line < {lines} && term < {length};",
+        f"const {counter} at = (line / {inner} * {length} + {along}) * {inner} + line % {inner};",
+        f"{type} x = inside ? source[at] : {start};",
+        f"x = dy_scan<{team}>(x, carry, {combiner(scan.combine, dtype)}());",
+        "if (inside) target[at] = x;",
+    ]
+    body = [
+        f"const {counter} line = work * {THREADS // team} + threadIdx.x / {team};",
+        f"{type} carry = {start};",
+        *braced(f"for ({counter} done = 0; done < {length}; done += {team})", piece),
+    ]
+    params = [f"{type} *target", f"const {type} *source"]
+    buffers = [scan.target, scan.source]
+    return _kernel("scan", params, _over_blocks(counter, blocks, body), buffers, blocks)
+
+
+def _counter(points: int) -> str:
+    return "u32" if points <= _MOST_32_BIT_POINTS else "u64"
+
+
+def _over_blocks(counter: str, count: int, body: Sequence[str]) -> list[str]:
+    """All the threads of a block take the same trips, as barriers and shuffles need."""
+    return braced(f"for ({counter} work = blockIdx.x; work < {count}; work += gridDim.x)", body)
+
+
+def _kernel(
+    kind: str, params: Sequence[str], lines: Sequence[str], buffers: list[Buffer], blocks: int
+) -> Rendered:
+    text = "\n".join(braced(f"({', '.join(params)})", lines))
+    return Rendered(kind, text, buffers, min(blocks, launches.MAX_BLOCKS))

@@ -1,0 +1,42 @@
+"""Where lowering for the GPU differs from lowering for the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dy2st_core.codegen.cuda.launches import Scan
+from dy2st_core.codegen.loops import Buffer
+from dy2st_core.codegen.lower_products import lower_matmul
+from dy2st_core.codegen.lower_tensors import is_computable
+from dy2st_core.codegen.lowering import Lowering
+from dy2st_core.codegen.nodes import Node, Scope, store
+from dy2st_core.ir import Op, Type
+
+_SCANS = {"cumsum": "sum", "cumprod": "prod"}
+
+
+class CudaLowering(Lowering):
+    """cuBLAS packs for itself, scans have kernels, and lists stay with the host that drives them."""
+
+    def is_native(self, type: Type) -> bool:
+        return type.is_static
+
+    def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
+        if all(v.type.is_static and is_computable(v.dtype) for v in op.inputs):
+            if op.type == "matmul" and op.outputs[0].dtype.kind == "f":
+                x, y = inputs
+                return [lower_matmul(scope, op, x, y, pack=False)]
+            if op.type in _SCANS:
+                return [_scan(scope, op, *inputs)]
+        return super()._op(op, scope, inputs)
+
+
+def _scan(scope: Scope, op: Op, x: Node) -> Node:
+    if x.size == 0:
+        return x
+    axis, source, target = op.attrs["axis"], store(x), Buffer(x.type.dtype, x.size)
+    sizes = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    how = _SCANS[op.type], op.attrs.get("reverse", False)
+    scope.steps.append(Scan({source}, {target}, target, source, *sizes, *how, op))
+    return Node(x.type, scope, target)
