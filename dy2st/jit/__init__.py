@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dy2st.jit.function import FallbackWarning, RestagingWarning, StaticFunction
     from dy2st.jit.saved.loading import TranslatedLayer, load
     from dy2st.jit.saved.saving import save
+    from dy2st.jit.verification import VerificationError, verify
 
 __all__ = [
     "FallbackWarning",
@@ -19,11 +20,13 @@ __all__ = [
     "StagingError",
     "StaticFunction",
     "TranslatedLayer",
+    "VerificationError",
     "enable_to_static",
     "load",
     "not_to_static",
     "save",
     "to_static",
+    "verify",
 ]
 
 # Loaded on first use: a converted file needs only `operators`, and must not need gast.
@@ -32,6 +35,7 @@ _MODULES = {
     **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "function"),
     **dict.fromkeys(("TranslatedLayer", "load"), "saved.loading"),
     "save": "saved.saving",
+    **dict.fromkeys(("VerificationError", "verify"), "verification"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Outside tensors that are bound to compiled code once, and looked at again only when they change."""
+"""Outside tensors: bound to compiled code once, and looked at again only when they change."""
 
 from __future__ import annotations
 
@@ -18,8 +18,6 @@ from dy2st_core.runtime.memory import aligned_copy
 
 class _Changes(set[int]):
     """The ids of the cells that have changed. Cells hold this, and so keep nothing else alive."""
-
-    __hash__: Any = object.__hash__
 
     def cell_changed(self, cell: Cell) -> None:
         self.add(id(cell))

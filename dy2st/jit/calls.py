@@ -1,4 +1,4 @@
-"""Decides what a call in converted code really calls: callees are converted when they are called."""
+"""What a call in converted code really calls. Callees are converted when they are called."""
 
 from __future__ import annotations
 
@@ -214,7 +214,7 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
 
 
 def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call a function once, for real. What it gives is outside state that depends on its arguments."""
+    """Call a function once, for real. Its result is outside state, tied to its arguments."""
     for thing in (getattr(function, "__self__", None), *arguments, *keywords.values()):
         stager.session.guards.pin(thing)
     with not_staging(), stager.paused():
@@ -222,7 +222,7 @@ def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords
 
 
 def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """dy2st's own functions report to the session themselves, and change none of their arguments."""
+    """dy2st's own functions report to the session themselves, and change no container."""
     prepare = stager.for_tensor_code
     result = [function(*map(prepare, arguments), **{k: prepare(v) for k, v in keywords.items()})]
     opaque.note_result(stager.session, result, may_be_outside=False)

@@ -23,7 +23,7 @@ def method_for(stager: Stager, receiver: Any, method: Any) -> Callable[..., Any]
         handler = (_STAGED_LIST_METHODS if staged else _LIST_METHODS).get(name)
     elif isinstance(receiver, dict):
         handler = _DICT_METHODS.get(name)
-    return handler and functools.partial(handler, stager, receiver)  # type: ignore[no-any-return]
+    return handler and functools.partial(handler, stager, receiver)
 
 
 def _extend(stager: Stager, receiver: list[Any], iterable: Any) -> None:

@@ -82,7 +82,7 @@ def not_to_static(func: _Function | None = None) -> Any:
     """Leave a function unconverted. Its tensor ops are still staged, but not its control flow."""
     if func is None:
         return not_to_static
-    getattr(func, "__func__", func)._not_to_static = True
+    vars(getattr(func, "__func__", func))["_not_to_static"] = True
     return func
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from dy2st.jit.binding import Binding, residents_of
 from dy2st.jit.lowering import Lowered, Lowerings, extract
-from dy2st.jit.matching import Matcher
+from dy2st.jit.matching import Matcher, kind_of
 from dy2st.jit.replay import Outcome, Replay
 from dy2st.jit.session import Session
 from dy2st.jit.taped import FirstOrder, TapedProgram, unpacked
@@ -38,6 +38,7 @@ class Entry:
         self.written_paths = {session.name_of(place) for place in outcome.writes}
 
         params = [*matcher.params, *(h.staged for h in resident if isinstance(h.staged, Variable))]
+        session.params, session.floating = params, matcher.position
         results = [root.lift(value) for value in (*replay.results, *replay.updates.values())]
         self._taped: TapedProgram | None = None
         if first is not None:
@@ -75,7 +76,7 @@ class Entry:
     def misfit(self) -> str | None:
         """Which bound tensor, if any, keeps this entry from applying."""
         cell = next((resident.cell for resident in self._residents if not resident.fits()), None)
-        return None if cell is None else f"the shape, dtype, layout or stop_gradient of {self._names[id(cell)]}"
+        return None if cell is None else kind_of(self._names[id(cell)])
 
     def run(self, floating: Sequence[Any], values: list[Array]) -> Any:
         """The function's result, or a Miss."""
@@ -139,7 +140,7 @@ def _stage_backward(session: Session, outputs: list[Variable]) -> FirstOrder:
 
 
 class _Sharing:
-    """A view and its base are separate inputs, so a write to one must not need to reach the other."""
+    """A view and its base are separate inputs, so a write to one cannot reach the other."""
 
     def __init__(
         self, session: Session, position: dict[int, int], written: Collection[Any]

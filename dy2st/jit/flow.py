@@ -132,8 +132,8 @@ class _Budget:
         if ops > MOST_UNROLLED_OPS:
             raise StagingError(
                 f"This Python loop would unroll to more than {MOST_UNROLLED_OPS:,} ops.",
-                "Make it a tensor loop, which is staged once: `for i in range(dy2st.to_tensor(n))`, "
-                "or a `while` on a tensor.",
+                "Make it a tensor loop, which is staged once: "
+                "`for i in range(dy2st.to_tensor(n))`, or a `while` on a tensor.",
             )
 
 

@@ -1,6 +1,6 @@
 """Python values as trees with staged leaves, so that they can pass through a block.
 
-`Describer` takes a value apart; `merging` joins such trees, and `carrying` puts them together again.
+`Describer` takes a value apart; `merging` joins such trees, and `carrying` rebuilds them.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.executor import collector_paused
+
+if TYPE_CHECKING:
+    from dy2st.jit.explain.report import Report
 
 MOST_ENTRIES = 64
 _STAGINGS_TO_WARN_AT = 8
@@ -45,6 +48,8 @@ class RestagingWarning(UserWarning):
 
 class Switch:
     enabled = True
+    # Takes the place of every call that has to stage. `dy2st explain` sets it.
+    intercept: Callable[[StaticFunction, Sequence[Any], dict[str, Any]], Any] | None = None
 
 
 class StaticFunction:
@@ -118,6 +123,8 @@ class StaticFunction:
         return result
 
     def _stage_and_run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if Switch.intercept is not None:
+            return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
             return self(*map(_as_argument, args), **{k: _as_argument(v) for k, v in kwargs.items()})
         try:
@@ -153,7 +160,7 @@ class StaticFunction:
             found = entry.match(args, kwargs)
             if type(found) is not tuple:
                 raise StagingError(
-                    f"Staging changed `{entry.reasons[found]}`, through code that it cannot follow.",
+                    f"Staging changed `{entry.reasons[found]}`, in code that it cannot follow.",
                     "Change it outside the compiled function.",
                     definition_of(self._function),
                 )
@@ -167,11 +174,13 @@ class StaticFunction:
         if self._changes[reason] == _STAGINGS_TO_WARN_AT:
             self._warn(
                 RestagingWarning,
-                f"has been staged {self._stagings + 1} times, because this keeps changing: {reason}. "
-                "Pass a changing value as a tensor, and declare changing sizes with InputSpec.",
+                f"has been staged {self._stagings + 1} times, because this keeps changing: "
+                f"{reason}. Pass a changing value as a tensor, and declare changing sizes with "
+                "InputSpec.",
             )
 
     def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Entry:
+        entry: Entry
         suspects = self._varying - self._constant
         attempts = [suspects, *(suspects - {path} for path in sorted(suspects)), set()]
         for varying in attempts[: len(suspects) + (len(suspects) > 1)]:
@@ -194,12 +203,24 @@ class StaticFunction:
 
     # What users can look at
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Report what a call with these arguments would compute, send and allocate. Nothing runs."""
+        from dy2st.jit.explain.call import stage_call
+        from dy2st.jit.explain.report import report_on
+
+        name = getattr(self._function, "__qualname__", type(self._function).__name__)
+        try:
+            return report_on(name, stage_call(self, args, kwargs))
+        except StagingError as error:
+            raise _without_compiler_frames(error) from error.__cause__
+
     @property
     def code(self) -> str:
         """The converted source."""
         from dy2st import convert  # late, so that a saved Program runs without gast
 
-        return convert.converted_source(getattr(self._function, "__func__", self._function))
+        function: Any = getattr(self._function, "__func__", self._function)
+        return convert.converted_source(function)
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:

@@ -41,11 +41,8 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
             return session.settle(value)
         if getattr(thing, "default_factory", None) is not None:
             store(session, thing, Entry(thing, key), stager.call(thing.default_factory)())  # type: ignore[attr-defined]
-        return (
-            stager.call(thing.__missing__)(key)
-            if user_method(stager, thing, "__missing__")
-            else thing[key]
-        )  # type: ignore[attr-defined]
+        missing = user_method(stager, thing, "__missing__")
+        return missing(key) if missing else thing[key]
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
     if not isinstance(thing, (list, tuple)):
@@ -68,12 +65,12 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
     """Store `value`, or delete the item if that is UNSET."""
     session, deleting = stager.session, value is UNSET
     arguments = (key,) if deleting else (key, value)
-    native = operator.delitem if deleting else operator.setitem
+    native: Any = operator.delitem if deleting else operator.setitem
     method = user_method(stager, thing, "__delitem__" if deleting else "__setitem__")
     if method is not None and not default_only:
         method(*arguments)
     elif isinstance(thing, Handle):
-        native(thing, *map(stager.for_tensor_code, arguments))  # type: ignore[operator]
+        native(thing, *map(stager.for_tensor_code, arguments))
     elif isinstance(thing, dict):
         refuse_staged_text(key)
         session.guards.pin(key)
@@ -113,6 +110,6 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
             each is item or stager.binary("eq", item, each) for each in stager.iterate(container)
         )
     if isinstance(container, Handle):
-        return stager.truth_of((container == item).any())  # type: ignore[attr-defined]
+        return stager.truth_of((container == item).any())
     session.guards.pin(item)
     return bool(stager.call_opaque(operator.contains, container, item))

@@ -53,7 +53,7 @@ def same(first: Any, second: Any) -> bool:
     if isinstance(first, Zero):
         return (first.type, first.layout) == (second.type, second.layout)
     if isinstance(first, ProcessMesh):
-        return first == second and first.dim_names == second.dim_names
+        return bool(first == second and first.dim_names == second.dim_names)
     return isinstance(first, (*_CONSTANTS, types.MethodType)) and bool(first == second)
 
 

@@ -117,7 +117,8 @@ class _Loop:
 def _conflict(name: str, first: str, second: str) -> Conflict:
     where = user_location()
     return Conflict(
-        f"{subject_of(name)[0]} is {first} before a trip of the loop at {where}, and {second} after.",
+        f"{subject_of(name)[0]} is {first} before a trip of the loop at {where}, "
+        f"and {second} after.",
         "A tensor decides how long the loop runs, so it can carry only numbers, None, tensors that "
         "keep their dtype and rank, and containers of these.\n"
         "Give it its final kind of value before the loop.",

@@ -25,7 +25,7 @@ _INT_LIMIT = 2**63
 
 
 class Matcher:
-    """`match(args, kwargs)` gives `(floating objects, per-call values)`; or an index in `reasons`."""
+    """`match(args, kwargs)` gives (floating objects, per-call values), or an index in `reasons`."""
 
     def __init__(
         self,
@@ -153,10 +153,14 @@ class Matcher:
         ]
         if _leaf_matters(self._session, held):
             tests.append(f"({value}.sink is None) is not {held.seen.sink is None}")
-        self._check(" or ".join(tests), f"the shape, dtype, layout or stop_gradient of {reason}")
+        self._check(" or ".join(tests), kind_of(reason))
         self._values.append(value)
         self.params.append(staged)
         self.per_call.append(held)
+
+
+def kind_of(tensor: str) -> str:
+    return f"the shape, dtype, layout or stop_gradient of {tensor}"
 
 
 def _can_float(node: Node, varies: bool) -> bool:

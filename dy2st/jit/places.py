@@ -72,7 +72,9 @@ class Closure(Place):
             self.owner.cell_contents = value
 
     def code(self, owner: str, name: Namer, expected: Any) -> str:
-        return super().code(owner, name, expected) if expected is UNSET else f"{owner}.cell_contents"
+        return (
+            super().code(owner, name, expected) if expected is UNSET else f"{owner}.cell_contents"
+        )
 
     def describe(self, owner: str) -> str:
         return str(self.key)

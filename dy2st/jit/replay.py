@@ -1,4 +1,4 @@
-"""What is left to do in Python after a run: build the result, and replay writes to outside state."""
+"""What Python does after a run: build the result, and replay writes to outside state."""
 
 from __future__ import annotations
 
@@ -218,9 +218,9 @@ class Replay:
             and not callable(thing)
         ):
             raise StagingError(
-                f"This {type(thing).__name__}, made inside the compiled function, outlives the call, "
-                "but cannot be made again on each run.",
-                "Return or store tensors, numbers, strings, and containers and plain objects of them.",
+                f"This {type(thing).__name__}, made inside the compiled function, outlives the "
+                "call, but cannot be made again on each run.",
+                "Return or store tensors, numbers, strings, and containers or objects of them.",
                 session.location,
             )
         return name(thing)

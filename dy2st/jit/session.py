@@ -65,6 +65,9 @@ class Session:
         self.by_hand = False  # built under static.program_guard, rather than by to_static
         self.stages_failures = False  # whether some path is known to raise
         self.varying = varying
+        # Once the Entry is made: its Program's params, and the ids of what each call gives anew.
+        self.params: list[Variable] = []
+        self.floating: Collection[int] = ()
         self._known: dict[Value, bool] = {}
 
     # What tensors report
@@ -95,7 +98,7 @@ class Session:
             if not isinstance(seen, Zero) or seen.requires_grad:
                 node = self.guards.nodes.get(id(cell))
                 type = self.declared_types.get(id(cell), seen.type)
-                label = node and node.path.removeprefix("self.")
+                label = node.path.removeprefix("self.") if node else None
                 staged = self.root.param(type, seen.layout, seen.requires_grad, label)
                 staged.sink = seen.sink
             self.inputs[id(cell)] = Input(cell, seen, staged, staged)

@@ -37,7 +37,7 @@ class Stager:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        session.converted = self.converted  # type: ignore[method-assign, assignment]
+        session.converted = self.converted  # type: ignore[method-assign]
 
     @contextlib.contextmanager
     def active(self, stager: bool = True) -> Iterator[None]:
@@ -116,9 +116,8 @@ class Stager:
             return value.truth
         value = session.settle(value)
         if isinstance(value, Maybe):
-            return self.branch(
-                Number(value.present), lambda: self.truth_of(value.item), lambda: False
-            )  # type: ignore[no-any-return]
+            held = functools.partial(self.truth_of, value.item)
+            return self.truth_of(self.branch(Number(value.present), held, lambda: False))
         if isinstance(value, Number):
             return self._flag(value.value)
         if (method := user_method(self, value, "__bool__")) is not None:
@@ -275,7 +274,7 @@ class Stager:
         return calls.resolve(self, self.session.use(function))
 
     def converted(self, function: Any) -> Any:
-        """For code that is not converted to call back: `function` converts each time it is called."""
+        """For unconverted code to call back: `function` converts each time it is called."""
         return lambda *arguments, **keywords: self.call(function)(*arguments, **keywords)
 
     def call_opaque(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

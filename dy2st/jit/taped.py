@@ -118,6 +118,14 @@ class TapedProgram:
         gradients = _inline(builder, self.backward.program, [*reads, *seeds])
         return Program(builder.close([*results[: self._count], *gradients]))
 
+    def expected_backward(self, forward: Lowered, inputs: Sequence[Any]) -> Lowered:
+        """The backward Program, if each gradient comes in the layout of its result."""
+        kinds = [*(inputs[index] for index in self._saved_inputs), *forward.results[self._count :]]
+        for type, layout in map(forward.results.__getitem__, self._tracked):
+            kinds.append((type, layout and layout.reduced()))
+            kinds += [(PREDICATE, None)] * (len(self._tracked) > 1)
+        return self.backward.for_inputs(kinds)
+
     def __call__(self, inputs: Sequence[Array]) -> list[Any]:
         """The results: an Array each, or a list of them for a run-time list."""
         lowered = self.forward.for_values(inputs)

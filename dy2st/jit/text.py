@@ -81,5 +81,5 @@ def skipping_output(characters: int) -> Iterator[None]:
     """Swallow what a failed call has printed already, while it runs again eagerly."""
     with contextlib.ExitStack() as stack:
         if characters:
-            stack.enter_context(contextlib.redirect_stdout(_Skipping(sys.stdout, characters)))  # type: ignore[type-var]
+            stack.enter_context(contextlib.redirect_stdout(_Skipping(sys.stdout, characters)))
         yield

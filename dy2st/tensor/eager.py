@@ -37,7 +37,7 @@ def materialize(value: Value) -> Array:
     elif isinstance(value, Deferred):
         array = Array(sharded.run_initialiser(value.program), value.type)
     else:
-        array = Array(np.zeros(value.shape, value.dtype), value.type)  # type: ignore[arg-type]
+        array = Array(np.zeros(value.shape, value.dtype), value.type)
     array.requires_grad, array.sink = value.requires_grad, value.sink
     return array
 

@@ -183,7 +183,7 @@ class Number:
         if digits is None:
             return self._whole(ops.round_)
         rounded = Number(bind(ops.round_, (self * 10.0**digits).value) / 10.0**digits)
-        return rounded if self.value.dtype == FLOAT64 else round(rounded)  # type: ignore[return-value]
+        return rounded if self.value.dtype == FLOAT64 else round(rounded)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsPythonValueError(

@@ -31,7 +31,7 @@ def key_of(value: Value) -> Hashable:
     value = origin(value)
     if value.op is not None:
         return value.op, value.index
-    return value if value.sink is None else value.sink  # type: ignore[no-any-return]
+    return value if value.sink is None else value.sink
 
 
 def walk(

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 from dy2st_core.backward import Cotangent, Gradients, walk
 from dy2st_core.backward.cotangent import add_gradients
@@ -147,7 +148,9 @@ class _ReverseLoop:
                 bit = self.body.param(PREDICATE) if presence is _Presence.SOMETIMES else None
                 self.incoming[index] = Cotangent(value, bit)
         with self.body:
-            seeds = [(self.forward.results[1 + i], given) for i, given in self.incoming.items()]
+            seeds: Gradients = [
+                (self.forward.results[1 + i], given) for i, given in self.incoming.items()
+            ]
             self.reached = dict(walk(seeds))
 
     def revised_guess(self) -> dict[int, _Presence]:
@@ -196,7 +199,7 @@ class _ReverseLoop:
         with self.body:
             carry(remaining, trips, remaining - 1)
             repeat = remaining > 1
-        final: dict[Value | None, Value] = {**loop.emit(trips > 0, repeat, while_grad)}
+        final: dict[Any, Variable] = loop.emit(trips > 0, repeat, while_grad)
         return [(value, Cotangent(final[c.value], final.get(c.present))) for value, c in carried]
 
 

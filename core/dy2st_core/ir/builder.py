@@ -24,7 +24,7 @@ def result_types(
     if blocks:
         attrs = {**attrs, "blocks": blocks}
     inferred: Any = primitive.infer(*types, **attrs)
-    return inferred if primitive.multiple else (inferred,)  # type: ignore[no-any-return]
+    return inferred if primitive.multiple else (inferred,)
 
 
 def append_op(

@@ -86,7 +86,8 @@ class ProgramFiles:
             raise FormatError("its format version is damaged")
         if version > VERSION:
             raise FormatError(
-                f"it has format version {version}, and this dy2st reads up to {VERSION}. Upgrade dy2st"
+                f"it has format version {version}, and this dy2st reads up to {VERSION}. "
+                "Upgrade dy2st"
             )
         if (
             document.pop("checksum", None) != checksum(document)

@@ -118,7 +118,7 @@ class TranslatedLayer(Layer):
 
     def _stage(self, *tensors: Tensor) -> Any:
         depend_on(vars(self), "training")
-        program = self._programs.get("train" if self.training else "eval", self._programs["eval"])
+        program = self._programs["train" if self.training and "train" in self._programs else "eval"]
         state = [self._tensor(name) for name in program["reads"]]
         results = self._reader.stage(program["block"], [t._read() for t in (*tensors, *state)])
         with grad_mode(False):

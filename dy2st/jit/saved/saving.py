@@ -131,9 +131,8 @@ class _Writer:
         arguments = [session.held(example).key for example in self._examples]
         state = [held for held in session.inputs.values() if not self._is_argument(held)]
         state = [held for held in state if isinstance(held.staged, Variable)]
-        block = self.blocks.write(
-            session.root.block, [h.staged for h in (*arguments, *state)], lifted
-        )
+        params = [session.root.lift(held.staged) for held in (*arguments, *state)]
+        block = self.blocks.write(session.root.block, params, lifted)
         reads = [self._name_of(session, held) for held in state]
         return {"block": block, "reads": reads, "updates": list(updated.items()), "result": tree}
 
