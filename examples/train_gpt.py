@@ -68,12 +68,13 @@ class GPT(nn.Layer):
     def __init__(self, layers, width, heads, dropout):
         super().__init__()
         self.tokens, self.positions = nn.Embedding(BYTES, width), nn.Embedding(CONTEXT, width)
+        self.scale = width**0.5  # or the first block's output would drown the embeddings
         self.blocks = nn.LayerList(Block(width, heads, dropout) for _ in range(layers))
         self.gates = nn.LayerList(Gate(width) for _ in range(layers - 1))
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, BYTES)
 
     def forward(self, ids):
-        x = self.tokens(ids) + self.positions.weight
+        x = self.scale * (self.tokens(ids) + self.positions.weight)
         x, blocks_run = x + self.blocks[0](x), 1
         for index, gate in enumerate(self.gates, 1):
             score = gate(x)
@@ -156,7 +157,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--data", type=Path, metavar="FILE", help="text to learn (default: Python's help topics)")
-    for name, default in {"steps": 300, "layers": 4, "width": 64, "heads": 4, "batch": 16}.items():
+    for name, default in {"steps": 600, "layers": 4, "width": 64, "heads": 4, "batch": 16}.items():
         add(f"--{name}", type=positive, default=default, help="default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--dropout", type=float, default=0.0, metavar="P", help="default: %(default)s")

@@ -10,6 +10,7 @@ import numpy as np
 from dy2st.tensor import Tensor
 
 _T = TypeVar("_T")
+_INTEGERS = (int, np.integer)
 
 Sizes = int | Sequence[int]
 
@@ -49,7 +50,7 @@ def per_axis(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, 
     if len(items) == 1:
         items *= count
     if len(items) != count or not all(
-        isinstance(item, (int, np.integer)) and item >= minimum for item in items
+        isinstance(item, _INTEGERS) and item >= minimum for item in items
     ):
         raise ValueError(
             f"{name} must be one integer or {count}, each at least {minimum}, not {value!r}."
@@ -60,7 +61,7 @@ def per_axis(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, 
 def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two shapes are known to differ. A run-time size is checked by the op that uses it."""
     return len(first) != len(second) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b
+        isinstance(a, _INTEGERS) and isinstance(b, _INTEGERS) and a != b
         for a, b in zip(first, second, strict=True)
     )
 

@@ -85,7 +85,10 @@ def functions(fw):
             ROWS,
             LABELS[:, None],
         ),
-        "second keywords": (lambda x: F.normalize(input=F.softmax(x, dim=0), dim=1, eps=1e-9), ROWS),
+        "second keywords": (
+            lambda x: F.normalize(input=F.softmax(x, dim=0), dim=1, eps=1e-9),
+            ROWS,
+        ),
         "bce": (lambda p: F.binary_cross_entropy(p, const(BITS), weight), CHANCES),
         "focal": (lambda x: F.sigmoid_focal_loss(x, const(BITS)), ROWS),
         "huber": (lambda x, y: F.smooth_l1_loss(x, y, delta=2.0), ROWS, OTHER),

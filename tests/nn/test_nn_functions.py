@@ -202,3 +202,40 @@ def test_a_query_with_no_key_gives_zeros_and_no_nan(compile, additive):
 
     assert out[0, :, 0].tolist() == [[0, 0, 0], x[0, 0, 0].tolist()]
     assert x.grad[0, :, 0].tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+def test_numpy_arrays_stand_for_tensors(compile):
+    images, filters, labels = rand(2, 1, 3, 3), rand(3, 1, 3, 3), np.array([0, 2])
+
+    def loss(filters, images=images, labels=labels):
+        return F.cross_entropy(F.conv2d(F.relu(images), filters).flatten(1), label=labels)
+
+    expected = loss(*map(dy2st.to_tensor, (filters, images, labels)))
+
+    assert float(compile(loss)(dy2st.to_tensor(filters))) == pytest.approx(float(expected))
+
+
+def test_a_result_never_aliases_its_input():
+    x = dy2st.ones([1, 1, 2, 2])
+    for same in (
+        F.dropout(x, training=False),
+        F.pad(x, [0] * 4),
+        F.adaptive_avg_pool2d(x, [None] * 2),
+    ):
+        same.zero_()
+
+    assert x.numpy().all()
+
+
+def test_an_empty_batch_goes_through(compile):
+    def model(x, filters):
+        x = F.group_norm(F.avg_pool2d(F.max_pool2d(F.conv2d(x, filters, groups=2), 2), 1), 2)
+        x = F.scaled_dot_product_attention(x, x, x, is_causal=True)
+        return F.layer_norm(F.conv2d_transpose(x, filters), 3)
+
+    filters = leaf(rand(2, 1, 2, 2))
+    out = compile(model)(dy2st.zeros([0, 2, 5, 5]), filters)
+    out.sum().backward()
+
+    assert out.shape == [0, 1, 3, 3]
+    assert not filters.grad.numpy().any()

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -188,3 +189,51 @@ def test_a_padded_sequence_gets_the_results_and_gradients_that_it_gets_alone():
         return np.concatenate([part.numpy().ravel() for part in (out[:, :2], state, x.grad[:, :2])])
 
     np.testing.assert_allclose(observe(4, dy2st.to_tensor([2])), observe(2, None), atol=1e-6)
+
+
+def test_a_plain_tensor_cannot_silently_replace_a_parameter():
+    layer = nn.Linear(1, 1)
+
+    with pytest.raises(TypeError, match=r"Linear.weight is a parameter.*set_value"):
+        layer.weight = layer.weight * 2
+
+
+def test_a_sublayer_name_may_hold_dots():
+    model = nn.Layer()
+    block = model.add_sublayer("stage.0", nn.Sequential(nn.Linear(1, 1, bias_attr=False)))
+
+    assert list(model.state_dict()) == ["stage.0.0.weight"]
+    assert model.get_sublayer("stage.0.0") is block[0]
+
+
+def test_listing_and_switching_layers_works_inside_a_compiled_function(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+
+    def build():
+        dy2st.seed(0)
+        model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1D(2), nn.Dropout(0.5))
+        model.register_buffer("calls", dy2st.zeros([]))
+
+        def step(x):
+            model.train()
+            (model(x).sum() + sum(p.square().sum() for p in model.parameters())).backward()
+            slope = model[0].weight.grad.sum()
+            model.clear_gradients()
+            model.calls = model.calls + 1
+            return slope + model.eval()(x).sum() + model.calls
+
+        return step
+
+    def run(step):
+        return [float(step(dy2st.to_tensor(rand(3, 2, seed=seed)))) for seed in range(5)]
+
+    expected, compiled = run(build()), dy2st.to_static(build())
+
+    assert run(compiled) == pytest.approx(expected, rel=1e-5)
+    assert compiled.get_traced_count() <= 2
+
+
+def test_layers_keep_a_sharded_batch_sharded_and_give_one_process_answer(launch):
+    script = Path(__file__).with_name("sharded_layers.py")
+
+    assert launch(2, script, env={"DY2ST_BACKEND": "interpreter"}).returncode == 0

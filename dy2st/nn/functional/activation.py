@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
@@ -27,6 +27,7 @@ def written_to(target: Tensor | None, result: Tensor) -> Tensor:
     return target
 
 
+@takes_arrays
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`, whose gradient at 0 is 0."""
     return rectify(x)
@@ -37,21 +38,25 @@ def relu_(x: Tensor, name: str | None = None) -> Tensor:
     return written_to(x, relu(x))
 
 
+@takes_arrays
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to `[min, max]`, with no gradient at the limits."""
     return ops.where(x <= min, min, ops.where(x >= max, max, x))
 
 
+@takes_arrays
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """`min(max(x, 0), 6)`."""
     return hardtanh(x, 0, 6)
 
 
+@takes_arrays
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return ops.where(x > 0, x, x * negative_slope)
 
 
+@takes_arrays
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` whose slope is `weight`: one value, or one for each channel."""
     if weight.ndim > 1:
@@ -67,11 +72,13 @@ def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
     return ops.where(x > 0, x, height * ops.expm1(negative))
 
 
+@takes_arrays
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential_linear(x, alpha)
 
 
+@takes_arrays
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -79,6 +86,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _exponential_linear(x, alpha, alpha)
 
 
+@takes_arrays
 def selu(
     x: Tensor,
     scale: float = 1.0507009873554805,
@@ -89,6 +97,7 @@ def selu(
     return scale * _exponential_linear(x, alpha)
 
 
+@takes_arrays
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`, or its approximation by tanh."""
     check_choice("approximate", approximate, (False, True, "none", "tanh"))
@@ -96,27 +105,32 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     return x * (tanh_cdf(x) if approximate in (True, "tanh") else normal_cdf(x))
 
 
+@takes_arrays
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     return written_to(out, ops.sigmoid(x))
 
 
+@takes_arrays
 def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
     return written_to(out, ops.tanh(x))
 
 
 @also(input="x")
+@takes_arrays
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     return written_to(x if inplace else None, x * ops.sigmoid(x))
 
 
+@takes_arrays
 def swish(x: Tensor, name: str | None = None) -> Tensor:
     """The same as `silu`."""
     return silu(x)
 
 
+@takes_arrays
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is over `threshold`."""
     scaled = x * beta
@@ -124,6 +138,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
 
 
 @also(input="x")
+@takes_arrays
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, which never overflows."""
     # Both `where`s take one side at 0, so the derivatives there are right. With `abs` they are not.
@@ -131,11 +146,13 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return ops.where(positive, 0.0, x) - ops.log1p(ops.exp(ops.where(positive, -x, x)))
 
 
+@takes_arrays
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * ops.tanh(softplus(x))
 
 
+@takes_arrays
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
@@ -143,31 +160,37 @@ def hardsigmoid(
     return hardtanh(x * slope + offset, 0, 1)
 
 
+@takes_arrays
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
     return x * relu6(x + 3) / 6
 
 
+@takes_arrays
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x`, with zero where its size is at most `threshold`."""
     return ops.where(abs(x) <= threshold, 0.0, x)
 
 
+@takes_arrays
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x` moved towards zero by `threshold`, and no further."""
     return ops.where(abs(x) <= threshold, 0.0, x - threshold * ops.sign(x))
 
 
+@takes_arrays
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
     return x - ops.tanh(x)
 
 
+@takes_arrays
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
     return x / (1 + abs(x))
 
 
+@takes_arrays
 def thresholded_relu(
     x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
 ) -> Tensor:
@@ -176,12 +199,14 @@ def thresholded_relu(
 
 
 @also(input="x", dim="axis")
+@takes_arrays
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     value, gate = ops.split(x, 2, axis)
     return value * ops.sigmoid(gate)
 
 
+@takes_arrays
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     if y is None:
@@ -190,6 +215,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
 
 
 @also(input="x", dim="axis")
+@takes_arrays
 def softmax(
     x: Tensor,
     axis: int = -1,
@@ -212,6 +238,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 
 @also(input="x", dim="axis")
+@takes_arrays
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -222,6 +249,7 @@ def log_softmax(
     return shifted - log_total
 
 
+@takes_arrays
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from numbers import Real
+
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_choice, refuse, shown, sizes_differ
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.promotion import unaliased
 
 
+@takes_arrays
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
 ) -> Tensor:
@@ -20,6 +25,7 @@ def linear(
     return out if bias is None else out + bias
 
 
+@takes_arrays
 def bilinear(
     x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
 ) -> Tensor:
@@ -34,13 +40,13 @@ def bilinear(
 
 
 def _check_ids(owner: str, x: Tensor) -> Tensor:
-    x = x if isinstance(x, Tensor) else ops.to_tensor(x)
     if x.dtype.kind not in "iu":
         raise TypeError(f"{owner} needs integer ids, not {x.dtype} {shown(x)}.")
     return x.astype("int64")
 
 
 @also(input="x")
+@takes_arrays
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -72,6 +78,7 @@ def embedding(
 
 
 @also(input="x")
+@takes_arrays
 def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
     """A float32 row for each id, with a 1 at that id. By default, as wide as the ids need."""
     ids = _check_ids("one_hot", x)
@@ -82,6 +89,7 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
     return (in_range(ids, classes.shape[0]).unsqueeze(-1) == classes).astype("float32")
 
 
+@takes_arrays
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
@@ -90,6 +98,7 @@ def label_smooth(
     return label * (1 - epsilon) + prior * epsilon
 
 
+@takes_arrays
 def sequence_mask(
     x: Tensor, maxlen: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
@@ -98,6 +107,7 @@ def sequence_mask(
 
 
 @also(input="x")
+@takes_arrays
 def dropout(
     x: Tensor,
     p: float = 0.5,
@@ -113,18 +123,18 @@ def dropout(
     rest as they are, and multiplies by `1 - p` outside training.
     """
     check_choice("mode", mode, ("upscale_in_train", "downscale_in_infer"))
-    known = isinstance(p, (int, float))
+    known = isinstance(p, (int, float, Real))
     if known and not 0 <= p <= 1:
         raise ValueError(f"The probability of dropout must be between 0 and 1, not {p}.")
     upscale = mode == "upscale_in_train"
     if (known and p == 0) or (upscale and not training):
-        return x
+        return x if inplace else unaliased(x)
     check_float("dropout", x)
     if not training:
         return written_to(x if inplace else None, x * (1 - p))
     shape = list(x.shape)
     if axis is not None:
-        axes = [axis] if isinstance(axis, int) else list(axis)
+        axes = list(axis) if isinstance(axis, Sequence) else [axis]
         if not all(-x.ndim <= each < x.ndim for each in axes):
             raise ValueError(f"dropout: {axis} is not among the axes of the shape {shown(x)}.")
         varying = {each % x.ndim for each in axes}
@@ -139,6 +149,7 @@ def _drop_channels(axes: int, x: Tensor, p: float, training: bool, data_format: 
     return dropout(x, p, [0, 1 if first_spatial == 2 else -1], training)
 
 
+@takes_arrays
 def dropout2d(
     x: Tensor,
     p: float = 0.5,
@@ -150,6 +161,7 @@ def dropout2d(
     return _drop_channels(2, x, p, training, data_format)
 
 
+@takes_arrays
 def dropout3d(
     x: Tensor,
     p: float = 0.5,
@@ -162,6 +174,7 @@ def dropout3d(
 
 
 @also(dim="axis")
+@takes_arrays
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`; `eps` bounds the divisor."""
     x1, x2 = ops.broadcast_tensors([x1, x2])
@@ -170,6 +183,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
 
 
 @also(x1="x", x2="y", eps="epsilon")
+@takes_arrays
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

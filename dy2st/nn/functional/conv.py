@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_positive, per_axis, shown, sizes_differ, static_size
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import (
     along,
     channels_back,
@@ -58,6 +58,7 @@ def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
     )
 
 
+@takes_arrays
 def convolve(
     axes: int,
     x: Tensor,
@@ -134,6 +135,7 @@ def _transposed_sweeps(
     return moves
 
 
+@takes_arrays
 def convolve_transposed(
     axes: int,
     x: Tensor,
@@ -323,6 +325,7 @@ def _patch_sweeps(
     return sweeps(owner, sizes, 2, kernel, stride, padding, dilation)
 
 
+@takes_arrays
 def unfold(
     x: Tensor,
     kernel_sizes: Sizes,
@@ -340,6 +343,7 @@ def unfold(
     return _columns(channels_last(x, 2), moves).transpose([0, 3, 2, 1]).flatten(1, 2)
 
 
+@takes_arrays
 def fold(
     x: Tensor,
     output_sizes: Sizes,

@@ -6,7 +6,7 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import along, check_float
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
@@ -82,6 +82,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
 
 
 @also(target="label")
+@takes_arrays
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -151,6 +152,7 @@ def _soft_cross_entropy(
     return _reduced(losses * weights, reduction, weights)
 
 
+@takes_arrays
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -167,6 +169,7 @@ def softmax_with_cross_entropy(
     return (losses, softmax(logits, axis)) if return_softmax else losses
 
 
+@takes_arrays
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -183,12 +186,14 @@ def nll_loss(
     return losses.squeeze(axis) if reduction == "none" else losses
 
 
+@takes_arrays
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     """`(input - label) ** 2`."""
     error = input - label
     return error * error
 
 
+@takes_arrays
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -196,6 +201,7 @@ def mse_loss(
     return _reduced(square_error_cost(input, label), reduction)
 
 
+@takes_arrays
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -203,6 +209,7 @@ def l1_loss(
     return _reduced(abs(input - label), reduction)
 
 
+@takes_arrays
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -222,6 +229,7 @@ def _floored_log(p: Tensor) -> Tensor:
     return ops.where(p == 0, -100.0, ops.log(ops.where(p == 0, 1.0, p)).clip(min=-100.0))
 
 
+@takes_arrays
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -235,6 +243,7 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@takes_arrays
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -250,6 +259,7 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@takes_arrays
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -267,6 +277,7 @@ def sigmoid_focal_loss(
     return _reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
+@takes_arrays
 def kl_div(
     input: Tensor,
     label: Tensor,
@@ -287,6 +298,7 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
+@takes_arrays
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -299,6 +311,7 @@ def margin_ranking_loss(
     return _reduced(relu(margin - label * (input - other)), reduction)
 
 
+@takes_arrays
 def hinge_embedding_loss(
     input: Tensor,
     label: Tensor,
@@ -311,6 +324,7 @@ def hinge_embedding_loss(
     return _reduced(ops.where(label == 1, input, apart), reduction)
 
 
+@takes_arrays
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -325,6 +339,7 @@ def cosine_embedding_loss(
     return _reduced(ops.where(label == 1, 1 - cosine, apart), reduction)
 
 
+@takes_arrays
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -343,6 +358,7 @@ def triplet_margin_loss(
     return _reduced(relu(pairwise_distance(input, positive, p, epsilon) - far + margin), reduction)
 
 
+@takes_arrays
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:

@@ -7,7 +7,7 @@ import math
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import Sizes, check_positive, refuse, shown, sizes_differ, static_size
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
@@ -15,6 +15,7 @@ from dy2st.tensor import Tensor
 
 
 @also(input="x", dim="axis", eps="epsilon")
+@takes_arrays
 def normalize(
     x: Tensor,
     p: float = 2,
@@ -53,6 +54,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
 
 
 @also(input="x", eps="epsilon")
+@takes_arrays
 def layer_norm(
     x: Tensor,
     normalized_shape: Sizes,
@@ -75,6 +77,7 @@ def _per_channel(x: Tensor, axis: int, weight: Tensor | None, bias: Tensor | Non
     return x if bias is None else x + along(bias, x, axis)
 
 
+@takes_arrays
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -111,6 +114,7 @@ def batch_norm(
     return out
 
 
+@takes_arrays
 def instance_norm(
     x: Tensor,
     running_mean: Tensor | None = None,
@@ -139,6 +143,7 @@ def instance_norm(
     return _per_channel(standardize(x, space, eps), axis, weight, bias)
 
 
+@takes_arrays
 def group_norm(
     x: Tensor,
     num_groups: int,

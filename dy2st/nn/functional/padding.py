@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, shown
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
@@ -60,6 +60,7 @@ def padded(
 
 
 @also(input="x")
+@takes_arrays
 def pad(
     x: Tensor,
     pad: Sequence[int] | Tensor,
@@ -97,6 +98,7 @@ def pad(
     return out.clone() if out is x else out
 
 
+@takes_arrays
 def zeropad2d(
     x: Tensor, padding: Sequence[int], data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:

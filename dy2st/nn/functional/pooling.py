@@ -7,11 +7,12 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, per_axis, static_size
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
+from dy2st.tensor.promotion import unaliased
 
 # A tensor; with `return_mask`, that and the flat spatial position of each maximum.
 Pooled = Any
@@ -138,7 +139,7 @@ def adaptive_average(axes: int, x: Tensor, output_size: Sizes, data_format: str 
             positions, ends = _bins(owner, x, axis, count)
             x = _summed(x, axis, positions, positions < ends)
             x = x / _before((positions < ends).astype(x.dtype).sum(1), x, axis)
-    return x
+    return unaliased(x)
 
 
 def _adaptive_max_pool(axes: int, x: Tensor, output_size: Sizes, return_mask: bool) -> Pooled:
@@ -154,6 +155,7 @@ def _adaptive_max_pool(axes: int, x: Tensor, output_size: Sizes, return_mask: bo
     return _maxima(x, first_spatial, tables, return_mask)
 
 
+@takes_arrays
 def max_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -167,6 +169,7 @@ def max_pool1d(
     return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, None)
 
 
+@takes_arrays
 def max_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -181,6 +184,7 @@ def max_pool2d(
     return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
+@takes_arrays
 def max_pool3d(
     x: Tensor,
     kernel_size: Sizes,
@@ -195,6 +199,7 @@ def max_pool3d(
     return _max_pool(3, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
+@takes_arrays
 def avg_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -208,6 +213,7 @@ def avg_pool1d(
     return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, None)
 
 
+@takes_arrays
 def avg_pool2d(
     x: Tensor,
     kernel_size: Sizes,
@@ -225,6 +231,7 @@ def avg_pool2d(
     )
 
 
+@takes_arrays
 def avg_pool3d(
     x: Tensor,
     kernel_size: Sizes,
@@ -243,12 +250,14 @@ def avg_pool3d(
 
 
 @also(input="x")
+@takes_arrays
 def adaptive_avg_pool1d(x: Tensor, output_size: Sizes, name: str | None = None) -> Tensor:
     """Cut signals into `output_size` bins, and take the mean of each."""
     return adaptive_average(1, x, output_size, None)
 
 
 @also(input="x")
+@takes_arrays
 def adaptive_avg_pool2d(
     x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -257,6 +266,7 @@ def adaptive_avg_pool2d(
 
 
 @also(input="x")
+@takes_arrays
 def adaptive_avg_pool3d(
     x: Tensor, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:
@@ -265,6 +275,7 @@ def adaptive_avg_pool3d(
 
 
 @also(input="x", return_indices="return_mask")
+@takes_arrays
 def adaptive_max_pool1d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:
@@ -273,6 +284,7 @@ def adaptive_max_pool1d(
 
 
 @also(input="x", return_indices="return_mask")
+@takes_arrays
 def adaptive_max_pool2d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:
@@ -281,6 +293,7 @@ def adaptive_max_pool2d(
 
 
 @also(input="x", return_indices="return_mask")
+@takes_arrays
 def adaptive_max_pool3d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
 ) -> Pooled:

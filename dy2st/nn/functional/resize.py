@@ -8,6 +8,7 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_choice, check_positive, refuse, shown, static_size
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.pooling import adaptive_average
@@ -82,6 +83,7 @@ def _on_axis(weights: Tensor, x: Tensor, axis: int) -> Tensor:
     return weights.reshape([weights.shape[0]] + [1] * (x.ndim - 1 - axis))
 
 
+@takes_arrays
 def interpolate(
     x: Tensor,
     size: Sizes | None = None,
@@ -130,6 +132,7 @@ def interpolate(
     return x
 
 
+@takes_arrays
 def upsample(
     x: Tensor,
     size: Sizes | None = None,
@@ -156,6 +159,7 @@ def _images(
     return image, first_spatial
 
 
+@takes_arrays
 def pixel_shuffle(
     x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -168,6 +172,7 @@ def pixel_shuffle(
     return channels_back(blocks.reshape([n, h * r, w * r, c // (r * r)]), first_spatial).clone()
 
 
+@takes_arrays
 def pixel_unshuffle(
     x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -180,6 +185,7 @@ def pixel_unshuffle(
     return channels_back(blocks.reshape([n, h // r, w // r, c * r * r]), first_spatial).clone()
 
 
+@takes_arrays
 def channel_shuffle(
     x: Tensor, groups: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dy2st.autograd import no_grad
 from dy2st.tensor import Parameter, Tensor, to_tensor
+from dy2st.tensor.journal_hooks import outside_staging
 
 if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer
@@ -23,6 +24,16 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+@outside_staging  # or a compiled function that rebinds a buffer would depend on its old value
+def _check_replacement(layer: object, name: str, value: object) -> None:
+    is_computed = isinstance(value, Tensor) and not isinstance(value, Parameter)
+    if is_computed and isinstance(vars(layer).get(name), Parameter):
+        raise TypeError(
+            f"{type(layer).__name__}.{name} is a parameter, and a plain tensor in its place would "
+            f"be neither trained nor saved. Call {name}.set_value(...), or `del` it first."
+        )
+
+
 class LayerTree:
     """The part of `Layer` that finds its members.
 
@@ -31,6 +42,10 @@ class LayerTree:
     """
 
     _persistable: frozenset[str] = frozenset()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _check_replacement(self, name, value)
+        object.__setattr__(self, name, value)
 
     def _members(self) -> Mapping[str, Any]:
         return vars(self)
@@ -55,8 +70,8 @@ class LayerTree:
     def _add(self, name: str, member: object, kind: type) -> None:
         if not isinstance(name, str):
             raise TypeError(f"A member's name must be a string, not {type(name).__name__}.")
-        if not name or "." in name:
-            raise KeyError(f"A member's name cannot be empty or hold a dot: {name!r}.")
+        if not name:
+            raise KeyError("A member's name cannot be empty.")
         if member is not None and not isinstance(member, kind):
             wanted = "Layer" if kind is LayerTree else kind.__name__
             raise TypeError(f"{name!r} must be a {wanted} or None, not {type(member).__name__}.")
@@ -155,12 +170,13 @@ class LayerTree:
 
     def get_sublayer(self, target: str) -> Layer:
         """Return the layer with the dotted name `target`."""
-        layer = cast("Layer", self)
-        for name in target.split(".") if target else ():
-            if name not in layer._sub_layers:
-                raise AttributeError(f"{type(layer).__name__} has no sublayer {name!r}.")
-            layer = layer._sub_layers[name]
-        return layer
+        if not target:
+            return cast("Layer", self)
+        # Longest first, since a sublayer's own name may hold dots.
+        for name, child in sorted(self._sub_layers.items(), key=lambda item: -len(item[0])):
+            if f"{target}.".startswith(f"{name}."):
+                return child.get_sublayer(target[len(name) + 1 :])
+        raise AttributeError(f"{type(self).__name__} has no sublayer {target!r}.")
 
     def set_sublayer(self, target: str, layer: Layer, strict: bool = False) -> None:
         """Put `layer` at the dotted name `target`, which must exist already if `strict`."""

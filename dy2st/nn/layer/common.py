@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also
 from dy2st.nn.initializer import Assign
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_choice, check_device, check_positive, refuse, shown
-from dy2st.nn.functional._aliases import also
+from dy2st.nn.functional._arguments import also
 from dy2st.nn.functional.activation import activation_named
 from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
@@ -21,7 +22,7 @@ class _Norm(Layer):
 
 
 def _as_list(shape: Sizes) -> list[int]:
-    return [shape] if isinstance(shape, int) else list(shape)
+    return list(shape) if isinstance(shape, Sequence) else [shape]
 
 
 def _check_rank(layer: Layer, x: Tensor, ranks: tuple[int, ...]) -> None:

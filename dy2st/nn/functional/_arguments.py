@@ -1,0 +1,50 @@
+"""What public functions take beyond their signatures: NumPy arrays, and second keyword names."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dy2st.tensor.promotion import as_tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def takes_arrays(function: _Function) -> _Function:
+    """Let a NumPy array stand for each argument that is annotated as a Tensor."""
+    code, hints = function.__code__, function.__annotations__
+    names = code.co_varnames[: code.co_argcount]
+    tensors = {name: at for at, name in enumerate(names) if hints[name].startswith("Tensor")}
+    tensors.pop("out", None)  # a result written to a temporary would be lost
+
+    @functools.wraps(function)
+    def converting(*args: Any, **kwargs: Any) -> Any:
+        for name, position in tensors.items():
+            if position < len(args):
+                if isinstance(args[position], np.ndarray):
+                    args = (*args[:position], as_tensor(args[position]), *args[position + 1 :])
+            elif isinstance(kwargs.get(name), np.ndarray):
+                kwargs[name] = as_tensor(kwargs[name])
+        return function(*args, **kwargs)
+
+    return cast("_Function", converting)
+
+
+def also(**aliases: str) -> Callable[[_Function], _Function]:
+    """Let a function take PyTorch's keywords where Paddle 3 does, as in `@also(dim="axis")`."""
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def renamed(*args: Any, **kwargs: Any) -> Any:
+            for alias in kwargs.keys() & aliases.keys():
+                if aliases[alias] in kwargs:
+                    raise TypeError(f"Give {aliases[alias]} or {alias}, not both.")
+                kwargs[aliases[alias]] = kwargs.pop(alias)
+            return function(*args, **kwargs)
+
+        return cast("_Function", renamed)
+
+    return decorate
