@@ -198,10 +198,10 @@ def floating(x: Any) -> Tensor:
 
 
 def integers(name: str, x: Any) -> Tensor:
-    x = as_tensor(x, INT64 if isinstance(x, (list, tuple)) and not x else None)
-    if x.dtype.kind not in "iu":
-        raise TypeError(f"{name} takes integers, not a tensor of dtype {x.dtype}.")
-    return x
+    tensor = as_tensor(x, INT64 if isinstance(x, (list, tuple)) and not x else None)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"{name} takes integers, not a tensor of dtype {tensor.dtype}.")
+    return tensor
 
 
 def distinct(value: Value) -> Value:

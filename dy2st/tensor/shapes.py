@@ -39,11 +39,24 @@ from dy2st_core.ops.shapes import reshape_to, sizes_of
 def view_of(
     x: Tensor, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
 ) -> Tensor:
+    if x._retired is None:
+        x._retired = []
+    retired = x._retired
+
     def take_distinct(base: Value) -> Value:
+        base = retired[0] if retired else base
         taken = take(base)
         return distinct(base) if taken is base else taken
 
-    return viewing(Tensor, x, take_distinct, put)
+    def put_back(base: Value, part: Value) -> Value:
+        if retired:
+            raise RuntimeError(
+                "This view cannot be written to, since its base has changed its shape or dtype in "
+                "place. Take the view again."
+            )
+        return put(base, part)
+
+    return viewing(Tensor, x, take_distinct, put_back)
 
 
 def _reshaped_view(x: Tensor, sizes: Sequence[Size]) -> Tensor:
@@ -84,7 +97,8 @@ def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Siz
             raise mismatch()
         return sizes
     if None not in known + static_part(own) and 0 not in known:
-        sizes[known.index(-1)], left_over = divmod(math.prod(own), -math.prod(sizes))
+        counts = [as_int(math.prod(side)) for side in (own, sizes)]
+        sizes[known.index(-1)], left_over = divmod(counts[0], -counts[1])
         if left_over:
             raise mismatch()
         return sizes

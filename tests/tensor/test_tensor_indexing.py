@@ -145,3 +145,12 @@ def test_a_long_chain_of_views_still_reads_and_writes_through():
     rest[0] = -1
     x[-1] = -2
     assert rest.tolist() == x[-2:].tolist() == [-1, -2]
+
+
+def test_a_view_keeps_its_values_when_its_base_changes_shape_in_place():
+    x = dy2st.arange(4).reshape([2, 2]) * 1
+    row = x[0]
+    x.add_(1).t_()
+    assert (row.tolist(), x[0].tolist()) == ([1, 2], [1, 3])
+    with pytest.raises(RuntimeError, match="Take the view again"):
+        row.zero_()

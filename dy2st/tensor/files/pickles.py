@@ -11,6 +11,7 @@ import io
 import math
 import pickletools
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class _Global:
 def read_pickle(data: bytes) -> Any:
     """Return the arrays, plain containers and plain values that `data` holds."""
     try:
-        return _resolve(_Machine().run(data), {})
+        with warnings.catch_warnings(action="ignore"):  # A damaged name may hold a bad escape.
+            return _resolve(_Machine().run(data), {})
     except FormatError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
