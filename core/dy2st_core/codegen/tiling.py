@@ -85,7 +85,7 @@ class _Tiler:
         }
         kernel.parts = self._parts(kernel, sum(buffer.nbytes for buffer in accumulated))
         share = -(-kernel.rows // kernel.parts)
-        tile = min(share, _tile_rows(kernel)) if len(kernel.stages) > 1 else share
+        tile = min(share, _tile_rows(kernel, share)) if len(kernel.stages) > 1 else share
         if tile == kernel.rows:
             return [kernel]
         kernel.tile = tile
@@ -130,13 +130,15 @@ def _row_bytes(kernel: Kernel) -> int:
     return max(1, sum(buffer.nbytes for buffer in tiled) // kernel.rows)
 
 
-def _tile_rows(kernel: Kernel) -> int:
+def _tile_rows(kernel: Kernel, share: int) -> int:
     for stage in filter(_is_one_product, kernel.stages):
         assert isinstance(stage, Product)
         if not stage.packed and stage.b.buffer.nbytes > tuning.SHARED_PACK_MIN_BYTES:
             return kernel.rows  # each tile would pack b anew
         least = -(-tuning.PRODUCT_TILE_ROWS * kernel.rows // stage.m)
-        return least * max(1, tuning.TILE_BYTES // _row_bytes(kernel) // least)
+        # Every tile reads all of b, so a short last one is folded into the others.
+        tiles = max(1, round(share / max(least, tuning.TILE_BYTES // _row_bytes(kernel))))
+        return -(-share // tiles)
     rows = max(1, tuning.TILE_BYTES // _row_bytes(kernel))
     return rows - rows % tuning.LANES or rows
 

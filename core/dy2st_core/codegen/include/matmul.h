@@ -18,6 +18,10 @@
 #define DY_STRIP_ROWS 24        /* rows of a that are packed side by side */
 #define DY_BLOCK_STRIPS 11      /* strips that share one packing of a panel */
 #define DY_NEAR_BYTES 32768     /* an operand that spans no more is read in place */
+#define DY_FAR_BYTES (2 << 20)  /* an operand that spans more comes from memory, not from a cache */
+#define DY_SWEEP_DEPTH 16       /* rows of a far b that are read side by side, from end to end */
+#define DY_PREFETCH_ROWS 8      /* how far ahead packing asks for rows that lie far apart */
+#define DY_PREFETCH_MIN_DEPTH 64 /* from here a tile asks for its part of c before it starts */
 #define DY_PACK_MIN_ROWS 20     /* fewer rows do not repay the packing of a row-major b */
 #define DY_DOT_MAX_WIDTH 3      /* up to so many rows or columns, dot products beat tiles */
 #define DY_STREAM_ROWS 8        /* rows of b that a vector-matrix product reads side by side */
@@ -50,6 +54,7 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   vector sum[DY_THIN_TILE_ROWS][DY_TILE_VECTORS], from_b[DY_TILE_VECTORS];
   EACH sum[r][v] = (vector){0};
   i64 remaining = s->depth;
+  if (remaining >= DY_PREFETCH_MIN_DEPTH) EACH __builtin_prefetch(c + r * c_row + COLUMN(v), 1);
   do {
     DY_UNROLL for (int v = 0; v < vectors; v++) from_b[v] = AT(b + COLUMN(v));
     EACH sum[r][v] += a[r * a_row] * from_b[v];
@@ -140,8 +145,10 @@ static void pack_panel(i64 width, i64 depth, const real *b, i64 b_depth, i64 b_c
   const i64 stride = padded_width(width);
   if (width >= LANES && b_column == 1) {
     for (i64 p = 0; p < depth; p++)
-      for (i64 j = 0; j < width; j += LANES)
+      for (i64 j = 0; j < width; j += LANES) {
+        __builtin_prefetch(b + (p + DY_PREFETCH_ROWS) * b_depth + j);
         AT(panel + p * stride + within(j, width)) = AT(b + p * b_depth + within(j, width));
+      }
   } else if (width >= LANES && depth >= LANES && b_depth == 1) {
     for (i64 j = 0; j < width; j += LANES)
       for (i64 p = 0; p < depth; p += LANES)
@@ -157,14 +164,21 @@ static void pack_panel(i64 width, i64 depth, const real *b, i64 b_depth, i64 b_c
 
 /* Pack all of b for many products. `packed` holds k rows of n rounded up to a cache line. */
 void DY_PASTE(dy2st_pack_, DY_REAL)(i64 n, i64 k, const real *b, i64 b_depth, i64 b_column, real *packed) {
-  for (i64 j = 0; j < n; j += PANEL)
-    pack_panel(MIN(PANEL, n - j), k, b + j * b_column, b_depth, b_column, packed + j * k);
+  const i64 sweep = b_column == 1 ? DY_SWEEP_DEPTH : k; /* either way, b is read in its own order */
+  for (i64 p = 0; p < k; p += sweep)
+    for (i64 j = 0; j < n; j += PANEL) {
+      const i64 width = MIN(PANEL, n - j);
+      pack_panel(width, MIN(sweep, k - p), b + p * b_depth + j * b_column, b_depth, b_column,
+                 packed + j * k + p * padded_width(width));
+    }
 }
 
 /* Gather a transposed a, whose long stride would put every step of a tile in one cache set. */
 static void pack_strips(i64 rows, i64 depth, const real *a, i64 a_depth, real *strips) {
   for (i64 p = 0; p < depth; p++, a += a_depth) {
     real *to = strips + p * DY_STRIP_ROWS;
+    for (i64 i = 0; i < rows; i += DY_CACHE_LINE / DY_REAL_BYTES)
+      __builtin_prefetch(a + DY_PREFETCH_ROWS * a_depth + i);
     i64 i = 0;
     for (; i + DY_STRIP_ROWS <= rows; i += DY_STRIP_ROWS)
       __builtin_memcpy(to + i * depth, a + i, DY_STRIP_ROWS * sizeof(real));
@@ -271,10 +285,13 @@ void DY_PASTE(dy2st_matmul_, DY_REAL)(const dy_strides *s, i64 m, i64 n, i64 k, 
       return;
     }
   }
+  const int sweeps = !s->b_packed && s->b_column == 1 && m < DY_PACK_MIN_ROWS &&
+                     k * s->b_depth * DY_REAL_BYTES > DY_FAR_BYTES;
+  const i64 most = sweeps ? DY_SWEEP_DEPTH : DY_DEPTH_BLOCK;
   for (i64 i = 0; i < m; i += DY_BLOCK_STRIPS * DY_STRIP_ROWS) {
     const i64 rows = MIN(DY_BLOCK_STRIPS * DY_STRIP_ROWS, m - i);
-    for (i64 start = 0; start < k; start += DY_DEPTH_BLOCK) {
-      const i64 depth = MIN(DY_DEPTH_BLOCK, k - start);
+    for (i64 start = 0; start < k; start += most) {
+      const i64 depth = MIN(most, k - start);
       const real *block = a + i * s->a_row + start * s->a_depth;
       if (s->a_row == 1 && n > PANEL && !is_near(depth, s->a_depth))
         multiply_strips(s, rows, n, k, start, depth, block, b, c + i * s->c_row);
