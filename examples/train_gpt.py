@@ -189,6 +189,8 @@ def main():
     options, is_first_rank = parse_options(), dist.get_rank() == 0
     try:
         text = read_text(options.data)
+        if options.checkpoint:
+            options.checkpoint.mkdir(parents=True, exist_ok=True)
         metrics = options.metrics.open("a") if options.metrics and is_first_rank else None
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}.")

@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dy2st.tensor import Tensor
+from dy2st.tensor.arguments import require
+from dy2st.tensor.device import is_current
+from dy2st.tensor.number import Number
 
 _T = TypeVar("_T")
 _INTEGERS = (int, np.integer)
@@ -38,7 +41,8 @@ def refuse(owner: str, **requested: object) -> None:
 
 def check_device(device: object) -> None:
     """Layers are made on the current device."""
-    if device is not None and "cpu" not in str(device).lower():
+    named = device if isinstance(device, (list, tuple)) else [device]
+    if not all(each is None or is_current(each) for each in named):
         raise NotImplementedError(
             f"device={device!r} is not supported here. Choose the device with dy2st.set_device."
         )
@@ -59,11 +63,18 @@ def per_axis(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, 
 
 
 def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """Whether two shapes are known to differ. A run-time size is checked by the op that uses it."""
-    return len(first) != len(second) or any(
-        isinstance(a, _INTEGERS) and isinstance(b, _INTEGERS) and a != b
-        for a, b in zip(first, second, strict=True)
-    )
+    """Whether two shapes that should be equal are known to differ.
+
+    Sizes that only the run knows are checked then, or a 1 among them would silently broadcast.
+    """
+    if len(first) != len(second):
+        return True
+    verdicts = [a == b for a, b in zip(first, second, strict=True)]
+    if not all(verdict for verdict in verdicts if not isinstance(verdict, Number)):
+        return True
+    for verdict in verdicts:
+        require(verdict, ValueError, "Two sizes that must be equal differ at run time.")
+    return False
 
 
 def shown(x: Tensor) -> str:

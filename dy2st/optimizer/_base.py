@@ -102,10 +102,10 @@ class Optimizer:
             if type(learning_rate).__call__ is not LRScheduler.__call__:
                 raise TypeError("A schedule gives its rate by get_lr(); do not override __call__.")
             self._learning_rate: float | LRScheduler = learning_rate
-            self._rate = learning_rate._rate
+            self._rate_tensor = learning_rate._rate_tensor
         else:
             self._learning_rate = checked_rate(learning_rate)
-            self._rate = lasting(full)([], self._learning_rate, "float64")
+            self._rate_tensor = lasting(full)([], self._learning_rate, "float64")
 
     def get_lr(self) -> float:
         """Return the current learning rate."""
@@ -117,7 +117,7 @@ class Optimizer:
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("set_lr cannot change a learning rate that a schedule sets.")
         self._learning_rate = checked_rate(value)
-        lasting(self._rate.fill_)(self._learning_rate)
+        lasting(self._rate_tensor.fill_)(self._learning_rate)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Take the learning rate from `scheduler` from now on."""
@@ -129,7 +129,7 @@ class Optimizer:
         """Update each trainable parameter that has a gradient."""
         with no_grad():
             for group in self._param_groups:
-                rate, clip = _scaled(self._rate, group["learning_rate"]), group["grad_clip"]
+                rate, clip = _scaled(self._rate_tensor, group["learning_rate"]), group["grad_clip"]
                 gradients = [(p, placed_grad(p)) for p in group["params"] if not p.stop_gradient]
                 if clip is not None:
                     survey = clip._survey([(p, or_zeros) for p, (_, or_zeros) in gradients])

@@ -16,13 +16,13 @@ class LRScheduler:
     compiled step follows the schedule without being staged again.
     """
 
-    _rate: Tensor
-    _last_lr: float
+    _rate_tensor: Tensor
+    _rate_number: float
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in `__init__`, which a subclass with a `step` of its own may never call.
         self = super().__new__(cls)
-        self._rate = lasting(zeros)([], "float64")
+        self._rate_tensor = lasting(zeros)([], "float64")
         return self
 
     def __init__(
@@ -37,16 +37,16 @@ class LRScheduler:
     @property
     def last_lr(self) -> float:
         """The current learning rate."""
-        return self._last_lr
+        return self._rate_number
 
     @last_lr.setter
     def last_lr(self, rate: float) -> None:
-        self._last_lr = rate
-        lasting(self._rate.fill_)(rate)
+        self._rate_number = rate
+        lasting(self._rate_tensor.fill_)(rate)
 
     def __call__(self) -> float:
         """Return the current learning rate."""
-        return self._last_lr
+        return self._rate_number
 
     def get_lr(self) -> float:
         """Compute the learning rate for `last_epoch`."""
@@ -57,7 +57,7 @@ class LRScheduler:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.last_lr = float(self.get_lr())
         if self.verbose:
-            print("Epoch", self.last_epoch, "has the learning rate", self._last_lr)
+            print("Epoch", self.last_epoch, "has the learning rate", self._rate_number)
 
     def state_keys(self) -> None:
         """Set `self.keys` to the names of the attributes that `state_dict` saves."""

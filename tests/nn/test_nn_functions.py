@@ -239,3 +239,13 @@ def test_an_empty_batch_goes_through(compile):
 
     assert out.shape == [0, 1, 3, 3]
     assert not filters.grad.numpy().any()
+
+
+def test_run_time_sizes_that_differ_raise_as_in_eager(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    spec = [dy2st.static.InputSpec([None, 3]), dy2st.static.InputSpec([None], "int64")]
+    loss = dy2st.to_static(lambda x, labels: F.cross_entropy(x, labels), input_spec=spec)
+
+    assert float(loss(dy2st.zeros([2, 3]), dy2st.to_tensor([0, 1]))) == pytest.approx(np.log(3))
+    with pytest.raises(ValueError, match=r"labels of shape \[1\] do not fit"):
+        loss(dy2st.zeros([2, 3]), dy2st.to_tensor([0]))

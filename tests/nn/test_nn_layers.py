@@ -237,3 +237,18 @@ def test_layers_keep_a_sharded_batch_sharded_and_give_one_process_answer(launch)
     script = Path(__file__).with_name("sharded_layers.py")
 
     assert launch(2, script, env={"DY2ST_BACKEND": "interpreter"}).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: nn.GRU(3, 2)(x, dy2st.ones([1, 1, 2])), r"is \[1, 4, 2\], not \[1, 1, 2\]"),
+        (lambda x: nn.GRU(3, 2)(x, sequence_length=dy2st.to_tensor([2])), r"shape \[1\]"),
+        (lambda x: nn.LSTM(3, 2)(x[:, :0]), "no time steps"),
+        (lambda x: nn.MultiHeadAttention(3, 1)(x[0]), r"not the shape \[5, 3\]"),
+        (lambda x: nn.BatchNorm2D(5)(x), r"4 axes, not the shape \[4, 5, 3\]"),
+    ],
+)
+def test_a_wrong_shape_is_shown(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(dy2st.ones([4, 5, 3]))

@@ -23,11 +23,15 @@ def takes_arrays(function: _Function) -> _Function:
     @functools.wraps(function)
     def converting(*args: Any, **kwargs: Any) -> Any:
         for name, position in tensors.items():
+            given = args[position] if position < len(args) else kwargs.get(name)
+            if not isinstance(given, (np.ndarray, list, tuple)):
+                continue
+            if not isinstance(given, np.ndarray):
+                raise TypeError(f"{name} must be a Tensor, not a {type(given).__name__}.")
             if position < len(args):
-                if isinstance(args[position], np.ndarray):
-                    args = (*args[:position], as_tensor(args[position]), *args[position + 1 :])
-            elif isinstance(kwargs.get(name), np.ndarray):
-                kwargs[name] = as_tensor(kwargs[name])
+                args = (*args[:position], as_tensor(given), *args[position + 1 :])
+            else:
+                kwargs[name] = as_tensor(given)
         return function(*args, **kwargs)
 
     return cast("_Function", converting)

@@ -12,7 +12,9 @@ from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
+from dy2st.tensor.arguments import require
 from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import unaliased
 
 
@@ -124,6 +126,10 @@ def dropout(
     """
     check_choice("mode", mode, ("upscale_in_train", "downscale_in_infer"))
     known = isinstance(p, (int, float, Real))
+    if isinstance(p, Number):
+        require(
+            (p >= 0) & (p <= 1), ValueError, "The probability of dropout must be between 0 and 1."
+        )
     if known and not 0 <= p <= 1:
         raise ValueError(f"The probability of dropout must be between 0 and 1, not {p}.")
     upscale = mode == "upscale_in_train"

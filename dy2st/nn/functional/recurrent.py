@@ -5,8 +5,32 @@ A step takes its input already projected, so that a network can project all time
 
 from __future__ import annotations
 
+from dy2st.nn._checks import shown, sizes_differ
 from dy2st.nn.functional.activation import relu
 from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
+
+
+def check_sequences(inputs: Tensor, lengths: Tensor | None, time_axis: int) -> None:
+    """Raise unless there is a time step to take, and a length for each sequence."""
+    if inputs.ndim < 2 or inputs._type.shape[time_axis] == 0:
+        raise ValueError(
+            f"An input of shape {shown(inputs)} has no time steps on axis {time_axis}."
+        )
+    if lengths is not None and sizes_differ(lengths.shape, [inputs.shape[1 - time_axis]]):
+        raise ValueError(
+            f"sequence_length has the shape {shown(lengths)}, and not one element for each "
+            f"sequence in the shape {shown(inputs)}."
+        )
+
+
+def state_of_cell(states: Tensor, index: int, cells: int, shape: list[int]) -> Tensor:
+    """One cell's part of a network's initial states."""
+    if sizes_differ(states.shape, [cells, *shape]):
+        raise ValueError(
+            f"Initial states must be [layers * directions, batch, width], which is "
+            f"{[cells, *shape]}, not {shown(states)}."
+        )
+    return states[index]
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

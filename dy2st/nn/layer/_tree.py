@@ -39,35 +39,36 @@ class LayerTree:
 
     Members are ordinary attributes, told apart by type: a Parameter, any other Tensor (a buffer),
     or a Layer. With no registry and no `__getattr__`, reading one costs a compiled call one guard.
+    Private names start with `_nn_`, so that a user's subclass does not take one by accident.
     """
 
-    _persistable: frozenset[str] = frozenset()
+    _nn_persistable: frozenset[str] = frozenset()
 
     def __setattr__(self, name: str, value: Any) -> None:
         _check_replacement(self, name, value)
         object.__setattr__(self, name, value)
 
-    def _members(self) -> Mapping[str, Any]:
+    def _nn_members(self) -> Mapping[str, Any]:
         return vars(self)
 
-    def _own(self, kind: type[_Member]) -> dict[str, _Member]:
-        return {name: item for name, item in self._members().items() if isinstance(item, kind)}
+    def _nn_own(self, kind: type[_Member]) -> dict[str, _Member]:
+        return {name: item for name, item in self._nn_members().items() if isinstance(item, kind)}
 
     # Read-only views, under the names that code written for Paddle reaches for.
     @property
     def _parameters(self) -> Mapping[str, Parameter]:
-        return MappingProxyType(self._own(Parameter))
+        return MappingProxyType(self._nn_own(Parameter))
 
     @property
     def _buffers(self) -> Mapping[str, Tensor]:
-        tensors = self._own(Tensor).items()
+        tensors = self._nn_own(Tensor).items()
         return MappingProxyType({n: t for n, t in tensors if not isinstance(t, Parameter)})
 
     @property
     def _sub_layers(self) -> Mapping[str, Layer]:
-        return MappingProxyType(cast("dict[str, Layer]", self._own(LayerTree)))
+        return MappingProxyType(cast("dict[str, Layer]", self._nn_own(LayerTree)))
 
-    def _add(self, name: str, member: object, kind: type) -> None:
+    def _nn_add(self, name: str, member: object, kind: type) -> None:
         if not isinstance(name, str):
             raise TypeError(f"A member's name must be a string, not {type(name).__name__}.")
         if not name:
@@ -82,19 +83,19 @@ class LayerTree:
 
     def add_parameter(self, name: str, parameter: _Member) -> _Member:
         """Set the attribute `name` to a parameter, and return it."""
-        self._add(name, parameter, Parameter)
+        self._nn_add(name, parameter, Parameter)
         return parameter
 
     def add_sublayer(self, name: str, sublayer: _Member) -> _Member:
         """Set the attribute `name` to a layer, and return it."""
-        self._add(name, sublayer, LayerTree)
+        self._nn_add(name, sublayer, LayerTree)
         return sublayer
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Set the attribute `name` to a tensor, which `state_dict` saves if it is `persistable`."""
-        self._add(name, tensor, Tensor)
-        others = self._persistable - {name}
-        self._persistable = others | {name} if persistable else others
+        self._nn_add(name, tensor, Tensor)
+        others = self._nn_persistable - {name}
+        self._nn_persistable = others | {name} if persistable else others
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         """Yield the direct sublayers with their names, each once."""
@@ -108,13 +109,13 @@ class LayerTree:
         """Yield the direct sublayers, each once."""
         return (child for _, child in self.named_children())
 
-    def _walk(self, prefix: str, seen: set[int], once: bool) -> Iterator[tuple[str, Layer]]:
+    def _nn_walk(self, prefix: str, seen: set[int], once: bool) -> Iterator[tuple[str, Layer]]:
         """Parents first. Unless `once`, `seen` holds only ancestors, so that a cycle still ends."""
         seen.add(id(self))
         yield prefix, cast("Layer", self)
         for name, child in self._sub_layers.items():
             if id(child) not in seen:
-                yield from child._walk(_joined(prefix, name), seen, once)
+                yield from child._nn_walk(_joined(prefix, name), seen, once)
         if not once:
             seen.remove(id(self))
 
@@ -127,7 +128,7 @@ class LayerTree:
     ) -> Iterator[tuple[str, Layer]]:
         """Yield the layers below this one with dotted names, skipping those in `layers_set`."""
         skipped = {id(layer) for layer in layers_set or ()}
-        for name, layer in self._walk(prefix, set(skipped), remove_duplicate):
+        for name, layer in self._nn_walk(prefix, set(skipped), remove_duplicate):
             if (include_self or layer is not self) and id(layer) not in skipped:
                 if layers_set is not None and remove_duplicate:
                     layers_set.add(layer)
@@ -137,11 +138,11 @@ class LayerTree:
         """Return the layers below this one, parents before their children."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _named(
+    def _nn_named(
         self, own: Callable[[Layer], Mapping[str, _Member]], prefix: str, deep: bool, once: bool
     ) -> Iterator[tuple[str, _Member]]:
         seen = set()
-        layers = self._walk(prefix, set(), once) if deep else [(prefix, cast("Layer", self))]
+        layers = self._nn_walk(prefix, set(), once) if deep else [(prefix, cast("Layer", self))]
         for path, layer in layers:
             for name, member in own(layer).items():
                 if not once or id(member) not in seen:
@@ -152,7 +153,7 @@ class LayerTree:
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters with their dotted names; a tied one comes once."""
-        return self._named(lambda m: m._parameters, prefix, include_sublayers, remove_duplicate)
+        return self._nn_named(lambda m: m._parameters, prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """Return the parameters, each once."""
@@ -162,7 +163,7 @@ class LayerTree:
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the tensor attributes that are not parameters, with their dotted names."""
-        return self._named(lambda m: m._buffers, prefix, include_sublayers, remove_duplicate)
+        return self._nn_named(lambda m: m._buffers, prefix, include_sublayers, remove_duplicate)
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """Return the tensor attributes that are not parameters, each once."""
@@ -192,8 +193,8 @@ class LayerTree:
         fn(cast("Layer", self))
         return self
 
-    def _own_state(self) -> Mapping[str, Tensor]:
-        saved = {name: t for name, t in self._buffers.items() if name in self._persistable}
+    def _nn_own_state(self) -> Mapping[str, Tensor]:
+        saved = {name: t for name, t in self._buffers.items() if name in self._nn_persistable}
         return {**self._parameters, **saved}
 
     def state_dict(
@@ -210,7 +211,9 @@ class LayerTree:
         state-dict hooks, so `use_hook` has none to turn off.
         """
         state = OrderedDict() if destination is None else destination
-        for name, tensor in self._named(lambda m: m._own_state(), "", include_sublayers, False):
+        for name, tensor in self._nn_named(
+            lambda m: m._nn_own_state(), "", include_sublayers, False
+        ):
             state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
         return state
 

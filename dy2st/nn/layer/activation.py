@@ -33,7 +33,7 @@ class ReLU6(Layer):
 class LeakyReLU(Layer):
     """`functional.leaky_relu` as a layer."""
 
-    _shown = ("_negative_slope",)
+    _nn_shown = ("_negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class LeakyReLU(Layer):
 class GELU(Layer):
     """`functional.gelu` as a layer."""
 
-    _shown = ("_approximate",)
+    _nn_shown = ("_approximate",)
 
     def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class GELU(Layer):
 class Silu(Layer):
     """`functional.silu` as a layer."""
 
-    _shown = ("_inplace",)
+    _nn_shown = ("_inplace",)
 
     def __init__(self, inplace: bool = False, name: str | None = None) -> None:
         super().__init__()
@@ -152,7 +152,7 @@ class Hardsigmoid(Layer):
 class Hardtanh(Layer):
     """`functional.hardtanh` as a layer."""
 
-    _shown = ("_min", "_max")
+    _nn_shown = ("_min", "_max")
 
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__()
@@ -166,7 +166,7 @@ class Hardtanh(Layer):
 class Hardshrink(Layer):
     """`functional.hardshrink` as a layer."""
 
-    _shown = ("_threshold",)
+    _nn_shown = ("_threshold",)
 
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         super().__init__()
@@ -179,7 +179,7 @@ class Hardshrink(Layer):
 class Softshrink(Layer):
     """`functional.softshrink` as a layer."""
 
-    _shown = ("_threshold",)
+    _nn_shown = ("_threshold",)
 
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         super().__init__()
@@ -202,7 +202,7 @@ class Softsign(Layer):
 class Softplus(Layer):
     """`functional.softplus` as a layer."""
 
-    _shown = ("_beta", "_threshold")
+    _nn_shown = ("_beta", "_threshold")
 
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__()
@@ -216,7 +216,7 @@ class Softplus(Layer):
 class ELU(Layer):
     """`functional.elu` as a layer."""
 
-    _shown = ("_alpha",)
+    _nn_shown = ("_alpha",)
 
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__()
@@ -229,7 +229,7 @@ class ELU(Layer):
 class CELU(Layer):
     """`functional.celu` as a layer."""
 
-    _shown = ("_alpha",)
+    _nn_shown = ("_alpha",)
 
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__()
@@ -242,7 +242,7 @@ class CELU(Layer):
 class SELU(Layer):
     """`functional.selu` as a layer."""
 
-    _shown = ("_scale", "_alpha")
+    _nn_shown = ("_scale", "_alpha")
 
     def __init__(
         self,
@@ -261,7 +261,7 @@ class SELU(Layer):
 class ThresholdedReLU(Layer):
     """`functional.thresholded_relu` as a layer."""
 
-    _shown = ("_threshold", "_value")
+    _nn_shown = ("_threshold", "_value")
 
     def __init__(self, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> None:
         super().__init__()
@@ -275,7 +275,7 @@ class ThresholdedReLU(Layer):
 class GLU(Layer):
     """`functional.glu` as a layer."""
 
-    _shown = ("_axis",)
+    _nn_shown = ("_axis",)
 
     @also(dim="axis")
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
@@ -289,7 +289,7 @@ class GLU(Layer):
 class Softmax(Layer):
     """`functional.softmax` as a layer."""
 
-    _shown = ("_axis",)
+    _nn_shown = ("_axis",)
 
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
@@ -302,7 +302,7 @@ class Softmax(Layer):
 class LogSoftmax(Layer):
     """`functional.log_softmax` as a layer."""
 
-    _shown = ("_axis",)
+    _nn_shown = ("_axis",)
 
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()

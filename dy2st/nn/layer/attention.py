@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from dy2st.nn._checks import check_positive
+from dy2st.nn._checks import check_positive, shown
 from dy2st.nn.functional.attention import attend
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.common import Linear
@@ -36,7 +36,7 @@ class MultiHeadAttention(Layer):
 
     Cache = Cache
     StaticCache = StaticCache
-    _shown = ("embed_dim", "num_heads", "dropout")
+    _nn_shown = ("embed_dim", "num_heads", "dropout")
 
     def __init__(
         self,
@@ -63,6 +63,8 @@ class MultiHeadAttention(Layer):
         self.out_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
 
     def _by_head(self, x: Tensor) -> Tensor:
+        if x.ndim != 3:
+            raise ValueError(f"Attention needs [batch, time, features], not the shape {shown(x)}.")
         return x.reshape([0, 0, self.num_heads, self.head_dim]).transpose([0, 2, 1, 3])
 
     def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

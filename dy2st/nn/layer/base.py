@@ -13,6 +13,7 @@ from dy2st.nn.initializer import Initializer
 from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, unique_name
 from dy2st.tensor import Parameter
+from dy2st.tensor.device import move_in_place
 from dy2st.tensor.dtypes import DTypeLike, as_dtype
 
 
@@ -28,7 +29,7 @@ class HookHandle:
 
     def remove(self) -> None:
         """Stop calling the hook."""
-        self.layer._hooks = tuple(other for other in self.layer._hooks if other is not self)
+        self.layer._nn_hooks = tuple(other for other in self.layer._nn_hooks if other is not self)
 
 
 class Layer(LayerTree):
@@ -38,10 +39,10 @@ class Layer(LayerTree):
     """
 
     training = True
-    _hooks: tuple[HookHandle, ...] = ()
+    _nn_hooks: tuple[HookHandle, ...] = ()
     _full_name = "layer"
     _dtype: DTypeLike | None = None
-    _shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
+    _nn_shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         scope = name_scope or re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", "_", type(self).__name__)
@@ -50,8 +51,8 @@ class Layer(LayerTree):
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         """Run `forward`, between the hooks."""
-        if self._hooks:
-            return self._call_with_hooks(inputs, kwargs)
+        if self._nn_hooks:
+            return self._nn_call_with_hooks(inputs, kwargs)
         return self.forward(*inputs, **kwargs)
 
     if TYPE_CHECKING:
@@ -63,24 +64,24 @@ class Layer(LayerTree):
             """Compute the layer's outputs."""
             raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
-    def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        hooks, outputs = self._hooks, None
+    def _nn_call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hooks, outputs = self._nn_hooks, None
         try:
             for handle in hooks:
                 if handle.before:
-                    inputs, kwargs = self._run_pre_hook(handle, inputs, kwargs)
+                    inputs, kwargs = self._nn_run_pre_hook(handle, inputs, kwargs)
             outputs = self.forward(*inputs, **kwargs)
         except Exception:
             for handle in hooks:
                 if handle.always_call:
-                    self._run_post_hook(handle, inputs, kwargs, None)
+                    self._nn_run_post_hook(handle, inputs, kwargs, None)
             raise
         for handle in hooks:
             if not handle.before:
-                outputs = self._run_post_hook(handle, inputs, kwargs, outputs)
+                outputs = self._nn_run_post_hook(handle, inputs, kwargs, outputs)
         return outputs
 
-    def _run_pre_hook(
+    def _nn_run_pre_hook(
         self, handle: HookHandle, inputs: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if handle.with_kwargs:
@@ -91,7 +92,7 @@ class Layer(LayerTree):
             return inputs, kwargs
         return changed if isinstance(changed, tuple) else (changed,), kwargs
 
-    def _run_post_hook(
+    def _nn_run_post_hook(
         self, handle: HookHandle, inputs: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any
     ) -> Any:
         if handle.with_kwargs:
@@ -100,15 +101,15 @@ class Layer(LayerTree):
             changed = handle.hook(self, inputs, outputs)
         return outputs if changed is None else changed
 
-    def _register(self, handle: HookHandle, prepend: bool) -> HookHandle:
-        self._hooks = (handle, *self._hooks) if prepend else (*self._hooks, handle)
+    def _nn_register(self, handle: HookHandle, prepend: bool) -> HookHandle:
+        self._nn_hooks = (handle, *self._nn_hooks) if prepend else (*self._nn_hooks, handle)
         return handle
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:
         """Call `hook(layer, inputs)` before `forward`. What it returns replaces the inputs."""
-        return self._register(HookHandle(self, hook, True, with_kwargs), prepend)
+        return self._nn_register(HookHandle(self, hook, True, with_kwargs), prepend)
 
     def register_forward_post_hook(
         self,
@@ -119,7 +120,7 @@ class Layer(LayerTree):
         always_call: bool = False,
     ) -> HookHandle:
         """Call `hook(layer, inputs, outputs)` after `forward`. What it returns replaces them."""
-        return self._register(HookHandle(self, hook, False, with_kwargs, always_call), prepend)
+        return self._nn_register(HookHandle(self, hook, False, with_kwargs, always_call), prepend)
 
     register_forward_hook = register_forward_post_hook
 
@@ -177,8 +178,9 @@ class Layer(LayerTree):
         blocking: bool | None = None,
         non_blocking: bool | None = None,
     ) -> Self:
-        """Cast the floating-point parameters and buffers in place. The call always blocks."""
-        check_device(device)
+        """Move the parameters and buffers, and cast the floating-point ones, in place."""
+        if device is not None:
+            move_in_place([*self.parameters(), *self.buffers()], device)
         if dtype is not None:
             target = as_dtype(dtype)
             if target.kind != "f":
@@ -204,7 +206,7 @@ class Layer(LayerTree):
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the brackets."""
-        return ", ".join(f"{name.lstrip('_')}={getattr(self, name)!r}" for name in self._shown)
+        return ", ".join(f"{name.lstrip('_')}={getattr(self, name)!r}" for name in self._nn_shown)
 
     def __repr__(self) -> str:
         lines = [f"({name}): {child!r}" for name, child in self._sub_layers.items()]

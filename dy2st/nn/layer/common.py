@@ -108,7 +108,7 @@ class Embedding(Layer):
 class Dropout(Layer):
     """`functional.dropout` as a layer: it drops only in training mode."""
 
-    _shown = ("p", "axis", "mode")
+    _nn_shown = ("p", "axis", "mode")
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class Dropout(Layer):
 class Dropout2D(Layer):
     """`functional.dropout2d` as a layer."""
 
-    _shown = ("p", "_data_format")
+    _nn_shown = ("p", "_data_format")
 
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__()
@@ -145,7 +145,7 @@ class Dropout2D(Layer):
 class Dropout3D(Layer):
     """`functional.dropout3d` as a layer."""
 
-    _shown = ("p", "_data_format")
+    _nn_shown = ("p", "_data_format")
 
     def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
         super().__init__()
@@ -159,7 +159,7 @@ class Dropout3D(Layer):
 class CosineSimilarity(Layer):
     """`functional.cosine_similarity` as a layer."""
 
-    _shown = ("_axis", "_eps")
+    _nn_shown = ("_axis", "_eps")
 
     @also(dim="axis")
     def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
@@ -174,7 +174,7 @@ class CosineSimilarity(Layer):
 class PairwiseDistance(Layer):
     """`functional.pairwise_distance` as a layer."""
 
-    _shown = ("_p", "_epsilon", "_keepdim")
+    _nn_shown = ("_p", "_epsilon", "_keepdim")
 
     @also(eps="epsilon")
     def __init__(

@@ -24,7 +24,7 @@ def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
 
 class _Conv(Layer):
     _axes: int
-    _shown = ("_in_channels", "_out_channels", "_kernel_size", "_stride", "_padding", "_groups")
+    _nn_shown = ("_in_channels", "_out_channels", "_kernel_size", "_stride", "_padding", "_groups")
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Conv3D(_Conv):
 
 class _ConvTranspose(Layer):
     _axes: int
-    _shown = _Conv._shown
+    _nn_shown = _Conv._nn_shown
 
     def __init__(
         self,

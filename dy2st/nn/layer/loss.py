@@ -10,7 +10,7 @@ from dy2st.tensor import Tensor
 class CrossEntropyLoss(Layer):
     """`functional.cross_entropy` as a layer."""
 
-    _shown = (
+    _nn_shown = (
         "_ignore_index",
         "_reduction",
         "_soft_label",
@@ -56,7 +56,7 @@ class CrossEntropyLoss(Layer):
 class NLLLoss(Layer):
     """`functional.nll_loss` as a layer."""
 
-    _shown = ("_ignore_index", "_reduction")
+    _nn_shown = ("_ignore_index", "_reduction")
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class NLLLoss(Layer):
 class MSELoss(Layer):
     """`functional.mse_loss` as a layer."""
 
-    _shown = ("_reduction",)
+    _nn_shown = ("_reduction",)
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class MSELoss(Layer):
 class L1Loss(Layer):
     """`functional.l1_loss` as a layer."""
 
-    _shown = ("_reduction",)
+    _nn_shown = ("_reduction",)
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__()
@@ -109,7 +109,7 @@ class L1Loss(Layer):
 class SmoothL1Loss(Layer):
     """`functional.smooth_l1_loss` as a layer."""
 
-    _shown = ("_reduction", "_delta", "_is_huber")
+    _nn_shown = ("_reduction", "_delta", "_is_huber")
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class SmoothL1Loss(Layer):
 class BCELoss(Layer):
     """`functional.binary_cross_entropy` as a layer."""
 
-    _shown = ("_reduction",)
+    _nn_shown = ("_reduction",)
 
     def __init__(
         self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
@@ -148,7 +148,7 @@ class BCELoss(Layer):
 class BCEWithLogitsLoss(Layer):
     """`functional.binary_cross_entropy_with_logits` as a layer."""
 
-    _shown = ("_reduction",)
+    _nn_shown = ("_reduction",)
 
     def __init__(
         self,
@@ -175,7 +175,7 @@ class BCEWithLogitsLoss(Layer):
 class KLDivLoss(Layer):
     """`functional.kl_div` as a layer."""
 
-    _shown = ("_reduction", "_log_target")
+    _nn_shown = ("_reduction", "_log_target")
 
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__()
@@ -189,7 +189,7 @@ class KLDivLoss(Layer):
 class MarginRankingLoss(Layer):
     """`functional.margin_ranking_loss` as a layer."""
 
-    _shown = ("_margin", "_reduction")
+    _nn_shown = ("_margin", "_reduction")
 
     def __init__(
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
@@ -207,7 +207,7 @@ class MarginRankingLoss(Layer):
 class HingeEmbeddingLoss(Layer):
     """`functional.hinge_embedding_loss` as a layer."""
 
-    _shown = ("_margin", "_reduction")
+    _nn_shown = ("_margin", "_reduction")
 
     def __init__(
         self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
@@ -223,7 +223,7 @@ class HingeEmbeddingLoss(Layer):
 class CosineEmbeddingLoss(Layer):
     """`functional.cosine_embedding_loss` as a layer."""
 
-    _shown = ("_margin", "_reduction")
+    _nn_shown = ("_margin", "_reduction")
 
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__()
@@ -239,7 +239,7 @@ class CosineEmbeddingLoss(Layer):
 class TripletMarginLoss(Layer):
     """`functional.triplet_margin_loss` as a layer."""
 
-    _shown = ("_margin", "_p", "_epsilon", "_swap", "_reduction")
+    _nn_shown = ("_margin", "_p", "_epsilon", "_swap", "_reduction")
 
     def __init__(
         self,
@@ -273,7 +273,7 @@ class TripletMarginLoss(Layer):
 class SoftMarginLoss(Layer):
     """`functional.soft_margin_loss` as a layer."""
 
-    _shown = ("_reduction",)
+    _nn_shown = ("_reduction",)
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__()

@@ -34,7 +34,7 @@ def _check_rank(layer: Layer, x: Tensor, ranks: tuple[int, ...]) -> None:
 class LayerNorm(_Norm):
     """Standardise over the last axes, whose sizes are `normalized_shape`; then scale and shift."""
 
-    _shown = ("_normalized_shape", "_epsilon")
+    _nn_shown = ("_normalized_shape", "_epsilon")
 
     @also(eps="epsilon")
     def __init__(
@@ -67,7 +67,7 @@ class LayerNorm(_Norm):
 class GroupNorm(_Norm):
     """Standardise each sample over groups of channels; then scale and shift each channel."""
 
-    _shown = ("_num_groups", "_num_channels", "_epsilon")
+    _nn_shown = ("_num_groups", "_num_channels", "_epsilon")
 
     @also(eps="epsilon")
     def __init__(
@@ -105,7 +105,7 @@ class GroupNorm(_Norm):
 class _BatchNorm(_Norm):
     _ranks: tuple[int, ...]
     _formats: tuple[str, ...]
-    _shown = ("_num_features", "_momentum", "_epsilon")
+    _nn_shown = ("_num_features", "_momentum", "_epsilon")
 
     def __init__(
         self,
@@ -219,7 +219,7 @@ class BatchNorm(_BatchNorm):
 class _InstanceNorm(_Norm):
     _ranks: tuple[int, ...]
     _formats: tuple[str, ...]
-    _shown = ("_num_features", "_epsilon")
+    _nn_shown = ("_num_features", "_epsilon")
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from dy2st.tensor import Tensor
 class MaxPool1D(Layer):
     """`functional.max_pool1d` as a layer."""
 
-    _shown = ("_kernel_size", "_stride", "_padding", "_return_mask", "_ceil_mode")
+    _nn_shown = ("_kernel_size", "_stride", "_padding", "_return_mask", "_ceil_mode")
 
     def __init__(
         self,
@@ -45,7 +45,14 @@ class MaxPool1D(Layer):
 class MaxPool2D(Layer):
     """`functional.max_pool2d` as a layer."""
 
-    _shown = ("_kernel_size", "_stride", "_padding", "_return_mask", "_ceil_mode", "_data_format")
+    _nn_shown = (
+        "_kernel_size",
+        "_stride",
+        "_padding",
+        "_return_mask",
+        "_ceil_mode",
+        "_data_format",
+    )
 
     def __init__(
         self,
@@ -80,7 +87,14 @@ class MaxPool2D(Layer):
 class MaxPool3D(Layer):
     """`functional.max_pool3d` as a layer."""
 
-    _shown = ("_kernel_size", "_stride", "_padding", "_return_mask", "_ceil_mode", "_data_format")
+    _nn_shown = (
+        "_kernel_size",
+        "_stride",
+        "_padding",
+        "_return_mask",
+        "_ceil_mode",
+        "_data_format",
+    )
 
     def __init__(
         self,
@@ -115,7 +129,7 @@ class MaxPool3D(Layer):
 class AvgPool1D(Layer):
     """`functional.avg_pool1d` as a layer."""
 
-    _shown = ("_kernel_size", "_stride", "_padding", "_exclusive", "_ceil_mode")
+    _nn_shown = ("_kernel_size", "_stride", "_padding", "_exclusive", "_ceil_mode")
 
     def __init__(
         self,
@@ -147,7 +161,7 @@ class AvgPool1D(Layer):
 class AvgPool2D(Layer):
     """`functional.avg_pool2d` as a layer."""
 
-    _shown = (
+    _nn_shown = (
         "_kernel_size",
         "_stride",
         "_padding",
@@ -193,7 +207,7 @@ class AvgPool2D(Layer):
 class AvgPool3D(Layer):
     """`functional.avg_pool3d` as a layer."""
 
-    _shown = (
+    _nn_shown = (
         "_kernel_size",
         "_stride",
         "_padding",
@@ -239,7 +253,7 @@ class AvgPool3D(Layer):
 class AdaptiveAvgPool1D(Layer):
     """`functional.adaptive_avg_pool1d` as a layer."""
 
-    _shown = ("_output_size",)
+    _nn_shown = ("_output_size",)
 
     def __init__(self, output_size: Sizes, name: str | None = None) -> None:
         super().__init__()
@@ -252,7 +266,7 @@ class AdaptiveAvgPool1D(Layer):
 class AdaptiveAvgPool2D(Layer):
     """`functional.adaptive_avg_pool2d` as a layer."""
 
-    _shown = ("_output_size", "_data_format")
+    _nn_shown = ("_output_size", "_data_format")
 
     def __init__(
         self, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
@@ -270,7 +284,7 @@ class AdaptiveAvgPool2D(Layer):
 class AdaptiveAvgPool3D(Layer):
     """`functional.adaptive_avg_pool3d` as a layer."""
 
-    _shown = ("_output_size", "_data_format")
+    _nn_shown = ("_output_size", "_data_format")
 
     def __init__(
         self, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
@@ -288,7 +302,7 @@ class AdaptiveAvgPool3D(Layer):
 class AdaptiveMaxPool1D(Layer):
     """`functional.adaptive_max_pool1d` as a layer."""
 
-    _shown = ("_output_size", "_return_mask")
+    _nn_shown = ("_output_size", "_return_mask")
 
     def __init__(
         self, output_size: Sizes, return_mask: bool = False, name: str | None = None
@@ -306,7 +320,7 @@ class AdaptiveMaxPool1D(Layer):
 class AdaptiveMaxPool2D(Layer):
     """`functional.adaptive_max_pool2d` as a layer."""
 
-    _shown = ("_output_size", "_return_mask")
+    _nn_shown = ("_output_size", "_return_mask")
 
     def __init__(
         self, output_size: Sizes, return_mask: bool = False, name: str | None = None
@@ -324,7 +338,7 @@ class AdaptiveMaxPool2D(Layer):
 class AdaptiveMaxPool3D(Layer):
     """`functional.adaptive_max_pool3d` as a layer."""
 
-    _shown = ("_output_size", "_return_mask")
+    _nn_shown = ("_output_size", "_return_mask")
 
     def __init__(
         self, output_size: Sizes, return_mask: bool = False, name: str | None = None

@@ -24,7 +24,7 @@ class Identity(Layer):
 class Flatten(Layer):
     """Merge the axes from `start_axis` to `stop_axis`."""
 
-    _shown = ("start_axis", "stop_axis")
+    _nn_shown = ("start_axis", "stop_axis")
 
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Flatten(Layer):
 class Unflatten(Layer):
     """Split `axis` into axes of the sizes `shape`."""
 
-    _shown = ("axis", "shape")
+    _nn_shown = ("axis", "shape")
 
     def __init__(self, axis: int, shape: Sequence[int], name: str | None = None) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class Unflatten(Layer):
 
 
 class _Pad(Layer):
-    _shown = ("_pad", "_mode", "_value", "_data_format")
+    _nn_shown = ("_pad", "_mode", "_value", "_data_format")
 
     def __init__(
         self, axes: int, padding: Sizes, mode: str, value: float, data_format: str
@@ -117,7 +117,7 @@ class ZeroPad2D(_Pad):
 class Upsample(Layer):
     """`functional.interpolate` as a layer."""
 
-    _shown = (
+    _nn_shown = (
         "_size",
         "_scale_factor",
         "_mode",
@@ -163,7 +163,7 @@ class Upsample(Layer):
 class UpsamplingNearest2D(Layer):
     """Resize images by repeating pixels."""
 
-    _shown = ("_size", "_scale_factor", "_data_format")
+    _nn_shown = ("_size", "_scale_factor", "_data_format")
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ class UpsamplingNearest2D(Layer):
 class UpsamplingBilinear2D(Layer):
     """Resize images bilinearly, with their corners aligned."""
 
-    _shown = ("_size", "_scale_factor", "_data_format")
+    _nn_shown = ("_size", "_scale_factor", "_data_format")
 
     def __init__(
         self,
@@ -214,7 +214,7 @@ class UpsamplingBilinear2D(Layer):
 class PixelShuffle(Layer):
     """`functional.pixel_shuffle` as a layer."""
 
-    _shown = ("_upscale_factor", "_data_format")
+    _nn_shown = ("_upscale_factor", "_data_format")
 
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
@@ -232,7 +232,7 @@ class PixelShuffle(Layer):
 class PixelUnshuffle(Layer):
     """`functional.pixel_unshuffle` as a layer."""
 
-    _shown = ("_downscale_factor", "_data_format")
+    _nn_shown = ("_downscale_factor", "_data_format")
 
     def __init__(
         self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
@@ -250,7 +250,7 @@ class PixelUnshuffle(Layer):
 class ChannelShuffle(Layer):
     """`functional.channel_shuffle` as a layer."""
 
-    _shown = ("_groups", "_data_format")
+    _nn_shown = ("_groups", "_data_format")
 
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__()
@@ -264,7 +264,7 @@ class ChannelShuffle(Layer):
 class Unfold(Layer):
     """`functional.unfold` as a layer."""
 
-    _shown = ("_kernel_sizes", "_dilations", "_paddings", "_strides")
+    _nn_shown = ("_kernel_sizes", "_dilations", "_paddings", "_strides")
 
     def __init__(
         self,
@@ -293,7 +293,7 @@ class Unfold(Layer):
 class Fold(Layer):
     """`functional.fold` as a layer."""
 
-    _shown = ("_output_sizes", "_kernel_sizes", "_dilations", "_paddings", "_strides")
+    _nn_shown = ("_output_sizes", "_kernel_sizes", "_dilations", "_paddings", "_strides")
 
     def __init__(
         self,

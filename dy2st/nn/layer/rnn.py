@@ -7,7 +7,7 @@ from typing import Any
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import check_choice, check_positive, shown
-from dy2st.nn.functional.recurrent import project
+from dy2st.nn.functional.recurrent import check_sequences, project, state_of_cell
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.rnn_cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dy2st.nn.parameters import Attr
@@ -31,6 +31,7 @@ def _over_time(
     reverse: bool,
 ) -> tuple[Tensor, Any]:
     """Run `step` along `time_axis`. A sequence's state stops changing at its length."""
+    check_sequences(inputs, lengths, time_axis)
     steps = inputs.shape[time_axis]
     if isinstance(states, list):
         states = tuple(states)
@@ -125,7 +126,7 @@ class _Network(Layer):
     States are `[layers * directions, batch, width]`. Outputs past a sequence's length are zero.
     """
 
-    _shown = ("input_size", "hidden_size", "num_layers", "num_directions")
+    _nn_shown = ("input_size", "hidden_size", "num_layers", "num_directions")
 
     def __init__(
         self,
@@ -155,9 +156,9 @@ class _Network(Layer):
         self._step = cell._step
         self._state_shape = cell.state_shape
 
-    def _own_state(self) -> Mapping[str, Tensor]:
+    def _nn_own_state(self) -> Mapping[str, Tensor]:
         # Paddle's files hold each weight under its cell's name too, and a projection only there.
-        state = {n: t for n, t in super()._own_state().items() if not n.startswith("weight_ho")}
+        state = {n: t for n, t in super()._nn_own_state().items() if not n.startswith("weight_ho")}
         cells = ("cell",) if self.num_directions == 1 else ("cell_fw", "cell_bw")
         for index, names in enumerate(self._names):
             layer, direction = divmod(index, self.num_directions)
@@ -171,18 +172,18 @@ class _Network(Layer):
 
     def _start(self, index: int, initial_states: Any, x: Tensor) -> Any:
         paired = isinstance(self._state_shape[0], tuple)
+        batch = x.shape[1 if self.time_major else 0]
+        shapes = [
+            [batch, *shape] for shape in (self._state_shape if paired else [self._state_shape])
+        ]
         if initial_states is None:
-            batch = x.shape[0 if not self.time_major else 1]
-            if paired:
-                return tuple(zeros([batch, *shape], x.dtype) for shape in self._state_shape)
-            return zeros([batch, *self._state_shape], x.dtype)
-        for state in initial_states if paired else [initial_states]:
-            if state.ndim != 3 or state.shape[0] != len(self._names):
-                raise ValueError(
-                    f"Initial states must be [{len(self._names)}, batch, width], "
-                    f"not {shown(state)}."
-                )
-        return tuple(state[index] for state in initial_states) if paired else initial_states[index]
+            states = tuple(zeros(shape, x.dtype) for shape in shapes)
+        else:
+            given = zip(initial_states if paired else [initial_states], shapes, strict=True)
+            states = tuple(
+                state_of_cell(state, index, len(self._names), shape) for state, shape in given
+            )
+        return states if paired else states[0]
 
     def _run(
         self, index: int, x: Tensor, initial_states: Any, lengths: Tensor | None

@@ -42,7 +42,7 @@ class RNNCellBase(Layer):
 
 
 class _Cell(RNNCellBase):
-    _shown = ("input_size", "hidden_size")
+    _nn_shown = ("input_size", "hidden_size")
 
     def __init__(
         self,
