@@ -9,18 +9,19 @@ from dy2st.convert.functions import (
     convert_source,
     converted_source,
     is_converted,
+    listing_of,
     remember_source,
 )
-from dy2st.convert.naming import is_generated, written_name
+from dy2st.convert.listings import Listing
 from dy2st.convert.sources import NoSource
 
 __all__ = [
+    "Listing",
     "NoSource",
     "convert_function",
     "convert_source",
     "converted_source",
     "is_converted",
-    "is_generated",
+    "listing_of",
     "remember_source",
-    "written_name",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import warnings
 from inspect import CO_NEWLOCALS
@@ -9,6 +10,7 @@ from types import CodeType
 
 import gast
 
+from dy2st.convert.listings import Listing, make_listing
 from dy2st.convert.pipeline import convert_functions
 from dy2st.convert.printing import to_text
 from dy2st.convert.scope import Unit
@@ -21,6 +23,13 @@ def converted_text(definition: Definition) -> str:
     """The converted function as source, without its decorators."""
     function, _ = _convert(definition)
     return to_text([_as_statement(function)])
+
+
+def converted_listing(definition: Definition, file: str) -> Listing:
+    """The converted function as source, beside the source that was written."""
+    statement = _as_statement(_convert(definition)[0])
+    tree = ast.Module([gast.gast_to_ast(statement)], [])
+    return make_listing(file, definition, tree, to_text([statement]))
 
 
 def converted_code(definition: Definition, original: CodeType) -> CodeType:

@@ -11,6 +11,7 @@ import weakref
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from dy2st.convert.listings import Listing
 from dy2st.convert.naming import OPERATORS_MODULE, OPERATORS_NAME
 from dy2st.convert.sources import all_code, find_definition, remember
 
@@ -76,6 +77,15 @@ def converted_source(function: FunctionType) -> str:
         definition = find_definition(_original(function.__code__), function.__globals__)
     in_converted_file = is_converted(function) and id(function.__code__) not in _results
     return ast.unparse(definition.node) if in_converted_file else converted_text(definition)
+
+
+def listing_of(function: FunctionType) -> Listing:
+    """The lines of `function` before and after conversion. May raise NoSource."""
+    from dy2st.convert.compiling import converted_listing
+
+    with _lock:
+        definition = find_definition(_original(function.__code__), function.__globals__)
+    return converted_listing(definition, function.__code__.co_filename)
 
 
 def convert_source(text: str, filename: str, function: str | None = None) -> str:

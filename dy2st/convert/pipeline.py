@@ -13,6 +13,7 @@ from dy2st.convert.passes.consumers import MarkConsumers
 from dy2st.convert.passes.control_flow import ConvertControlFlow
 from dy2st.convert.passes.declarations import RemoveDeclarations
 from dy2st.convert.passes.early_exits import NestAfterExits
+from dy2st.convert.passes.hidden_reads import AnnounceHiddenReads
 from dy2st.convert.passes.ladders import FlattenLadders
 from dy2st.convert.passes.logic import ConvertLogic
 from dy2st.convert.passes.matches import ConvertMatches
@@ -42,6 +43,7 @@ SIMPLIFYING = (
 )
 # These bring in the operators. ConvertVariables follows, once every nested function exists.
 CONVERTING = (
+    AnnounceHiddenReads,
     ConvertControlFlow,
     ConvertCalls,
     ConvertLogic,

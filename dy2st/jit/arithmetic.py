@@ -52,8 +52,10 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
         return left + right if name == "add" else _percent_format(stager, left, right)
     refuse_staged_text(left, right)
     if isinstance(left, (list, tuple)) and type(left) is type(right):
-        if has_staged_length(right) or (has_staged_length(left) and name != "add"):
-            refuse_list_use("This operator")
+        if has_staged_length(left) or has_staged_length(right):
+            if name != "add":
+                refuse_list_use("This operator")
+            return augmented(stager, name, stager.call(list)(left), right)
         if name == "add":
             return stager.new(stager.whole(left) + stager.whole(right))
         if name in ("eq", "ne") and any(isinstance(item, Number) for item in (*left, *right)):

@@ -8,19 +8,22 @@ import itertools
 import logging
 import math
 import operator
+import os
 import sys
 import types
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dy2st.jit import attributes, containers, effects, items, numbers, sequences
 from dy2st.jit.kinds import is_user_class
 from dy2st.jit.opaque import refuse_older_iterator
 from dy2st.jit.places import UNSET
+from dy2st.jit.session import Session
 from dy2st.jit.undecided import Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number
+from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:
     from dy2st.jit.stager import Stager
@@ -33,6 +36,13 @@ _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 def builtin_for(stager: Stager, function: Any) -> Callable[..., Any] | None:
     if function is super:
         return super
+    if isinstance(function, operator.attrgetter):
+        return functools.partial(_attrgetter, stager, function)
+    if (
+        isinstance(function, types.FunctionType)
+        and {"dispatch", "registry"} <= vars(function).keys()
+    ):
+        return functools.partial(_singledispatch, stager, function)
     if isinstance(
         function, (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
     ):
@@ -91,13 +101,32 @@ def _isinstance(stager: Stager, _: Any, value: Any, kinds: Any) -> Any:
         return stager.branch(Number(value.present), lambda: held, lambda: none)
     if isinstance(value, sequences.StagedSequence):
         return issubclass(range, kinds)
+    value = stager.session.settle(value)
+    if len({issubclass(kind, kinds) for kind in stager.session.mixed.get(id(value), ())}) > 1:
+        refuse_class_test(stager.session, value)
     return isinstance(value.python_type() if isinstance(value, Number) else value, kinds)
 
 
 @_handles(type)
 def _type(stager: Stager, _: Any, value: Any, *rest: Any) -> Any:
     value = stager.session.use(value)
+    if id(value) in stager.session.mixed:
+        refuse_class_test(stager.session, value)
     return value.python_type if isinstance(value, Number) else type(value, *rest)
+
+
+def refuse_class_test(session: Session, value: Any) -> NoReturn:
+    classes = " or ".join(sorted(kind.__name__ for kind in session.mixed[id(value)]))
+    raise StagingError(
+        f"The class of this value ({classes}) is decided at run time, but Python needs it here.",
+        "Give it one class on every path: start a sum at `dy2st.zeros([])` rather than 0, say.",
+    )
+
+
+@_handles(os.getenv)
+def _getenv(stager: Stager, _: Any, key: str, default: Any = None) -> Any:
+    stager.session.guards.adopt(os.environ, "os.environ")
+    return stager.call_opaque(os.environ.get, key, default)
 
 
 @_handles(
@@ -122,6 +151,20 @@ def _getattr(stager: Stager, _: Any, thing: Any, name: str, *default: Any) -> An
             raise
         return default[0]
     return containers.or_default(stager, value, *default)
+
+
+def _attrgetter(stager: Stager, getter: Any, thing: Any) -> Any:
+    def follow(path: str) -> Any:
+        return functools.reduce(stager.call(getattr), path.split("."), thing)
+
+    found = tuple(map(follow, getter.__reduce__()[1]))
+    return found if len(found) > 1 else found[0]
+
+
+def _singledispatch(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    chosen = function.dispatch(_type(stager, type, arguments[0]))
+    stager.session.guards.adopt(chosen, function.__name__)
+    return stager.call(chosen)(*arguments, **keywords)
 
 
 @_handles(hasattr)
@@ -282,6 +325,11 @@ def _keyed(stager: Stager, outer: Any, iterable: Any, *rest: Any, **keywords: An
         return stager.converted(value) if builtins.callable(value) else value
 
     keywords = {name: prepared(value) for name, value in keywords.items()}
+    if outer is sorted and keywords.get("key") is None:
+        keywords["key"] = stager.whole  # Python compares the items itself
+    elif outer is sorted:
+        key = keywords["key"]
+        keywords["key"] = lambda item: stager.whole(key(item))
     return stager.new(outer(stager.iterate(iterable), *map(prepared, rest), **keywords))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import types
@@ -13,17 +12,16 @@ from dy2st.jit import opaque
 from dy2st.jit.attributes import class_lookup, user_method
 from dy2st.jit.builtin_calls import builtin_for
 from dy2st.jit.kinds import is_constant, is_library_module, is_own_module, is_user_class
-from dy2st.jit.places import Closure, Entry, Place
-from dy2st.jit.session import Session
+from dy2st.jit.variables import adopt_function, module_of, touch_written
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import not_staging
+from dy2st.tensor.number import Maybe, Number
 from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:
     from dy2st.jit.stager import Stager
 
 _CACHED_FUNCTION = type(functools.cache(len))
-_ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 
 
 def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
@@ -33,7 +31,7 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     target = function.__func__ if isinstance(function, types.MethodType) else function
     if isinstance(target, types.FunctionType) and hasattr(target, "_outside_staging"):
         return functools.partial(_call_for_real, stager, function)
-    if isinstance(target, types.FunctionType) and not is_library_module(_module_of(target)):
+    if isinstance(target, types.FunctionType) and not is_library_module(module_of(target)):
         converted = _converted(stager, target)
         return converted if target is function else types.MethodType(converted, function.__self__)
     if target is not function and not isinstance(target, types.FunctionType):
@@ -41,7 +39,7 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     if (builtin := builtin_for(stager, function)) is not None:
         return builtin
     if isinstance(function, functools.partial):
-        opaque.reach(session, _adopted(session, function), through_objects=0)
+        opaque.reach(session, [function.args, function.keywords], through_objects=0)
         return functools.partial(
             resolve(stager, function.func), *function.args, **function.keywords
         )
@@ -55,7 +53,7 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
         return method  # type: ignore[no-any-return]
     if isinstance(target, _CACHED_FUNCTION):
         return functools.partial(_call_cached, stager, function)
-    module = _module_of(target) if isinstance(target, types.FunctionType) else None
+    module = module_of(target) if isinstance(target, types.FunctionType) else None
     if is_own_module(module or getattr(function, "__module__", None)):
         return functools.partial(_call_tensor_code, stager, function)
     if not callable(function):
@@ -69,25 +67,12 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     return call
 
 
-def _module_of(function: types.FunctionType) -> str | None:
-    # Not `__module__`, which functools.wraps copies from another function.
-    return function.__globals__.get("__name__")
-
-
-def _adopted(session: Session, partial: functools.partial[Any]) -> list[Any]:
-    held = [partial.func, partial.args, partial.keywords]
-    if session.journal.is_outside(partial):
-        for thing in held:
-            session.guards.adopt(thing, "an argument of a partial")
-    return held
-
-
 def _converted(stager: Stager, function: types.FunctionType) -> Callable[..., Any]:
     from dy2st import convert  # late, so that a saved Program runs without gast
 
     session = stager.session
     if not convert.is_converted(function) or session.journal.is_outside(function):
-        _adopt_function(session, function)
+        adopt_function(session, function)
     if getattr(function, "_not_to_static", False):
         return _unconverted(stager, function, f"`{function.__name__}` is marked not_to_static")
     try:
@@ -96,89 +81,23 @@ def _converted(stager: Stager, function: types.FunctionType) -> Callable[..., An
         return _unconverted(stager, function, str(reason))
     touch_written(session, converted)
     if inspect.isgeneratorfunction(function):
+        session.generators.append(converted)
         return lambda *arguments, **keywords: stager.new(converted(*arguments, **keywords))
     return converted
-
-
-def _adopt_function(session: Session, function: types.FunctionType) -> None:
-    for cell in function.__closure__ or ():
-        if not session.journal.knows(cell):
-            session.guards.adopt(cell, "")
-    for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-        if not is_constant(default) and not session.journal.knows(default):
-            session.guards.adopt(default, f"a default of {function.__name__}")
-
-
-def variable_place(session: Session, function: Any, name: str) -> Place:
-    """Where a free or global variable of `function` lives."""
-    free = function.__code__.co_freevars
-    if name in free:
-        return Closure(function.__closure__[free.index(name)], name)
-    session.guards.adopt(function.__globals__, "")
-    return Entry(function.__globals__, name)
-
-
-@functools.cache
-def _names(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tuple[str, ...]:
-    """The globals and free variables on which `code` uses instructions that begin with `verbs`."""
-    found = [
-        step.argval
-        for step in dis.get_instructions(code)
-        if step.opname.startswith(verbs)
-        and (
-            step.opname.endswith("_GLOBAL")
-            or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
-        )
-    ]
-    for inner in code.co_consts:
-        # A comprehension that stayed native runs without any operator seeing it begin.
-        if isinstance(inner, types.CodeType) and (
-            nested or inner.co_name.endswith(("comp>", "expr>"))
-        ):
-            found += [name for name in _names(inner, verbs, nested) if name not in code.co_cellvars]
-    return tuple(dict.fromkeys(found))
-
-
-def touch_written(session: Session, function: Any, nested: bool = False) -> None:
-    """Journal the variables that `function` may bind, since stores to names are not converted."""
-    for name in _names(function.__code__, ("STORE", "DELETE"), nested):
-        session.journal.record(variable_place(session, function, name))
 
 
 def _unconverted(stager: Stager, function: types.FunctionType, reason: str) -> Callable[..., Any]:
     session = stager.session
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        _guard_reachable(session, function, set())
+        opaque.guard_function(session, function)
         try:
-            return opaque.call_opaque(session, function, arguments, keywords, _ALL_THE_WAY)
+            return opaque.call_opaque(session, function, arguments, keywords, opaque.ALL_THE_WAY)
         except StagingError as error:
             advice = f"This code was not converted, because {reason}. {error.advice}"
             raise StagingError(error.problem, advice, error.location) from None
 
     return call
-
-
-def _guard_reachable(session: Session, function: types.FunctionType, seen: set[Any]) -> None:
-    """Guard what a function that runs as it is could read by name, and so for its callees."""
-    seen.add(function)
-    _adopt_function(session, function)
-    touch_written(session, function, nested=True)
-    for name in _names(function.__code__, ("LOAD",), nested=True):
-        place = variable_place(session, function, name)
-        value = place.get()
-        if session.journal.is_outside(place.owner) and place not in session.guards.reads:
-            session.guards.note(place, session.journal.originals.get(place, value))
-        if isinstance(value, types.FunctionType):
-            if value not in seen and not is_library_module(_module_of(value)):
-                _guard_reachable(session, value, seen)
-        elif isinstance(value, types.ModuleType):
-            for attribute in function.__code__.co_names:
-                if callable(found := vars(value).get(attribute)):
-                    opaque.refuse_unrepeatable(session, found)
-        else:
-            for container in opaque.reach(session, [value], _ALL_THE_WAY):
-                opaque.touch_all(session, container)
 
 
 def _instantiate(stager: Stager, kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -223,6 +142,22 @@ def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords
 
 def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """dy2st's own functions report to the session themselves, and change no container."""
+    given = (*enumerate(arguments), *keywords.items())
+    undecided = [pair for pair in given if isinstance(stager.session.settle(pair[1]), Maybe)]
+    if not undecided:
+        return _call_prepared(stager, function, arguments, keywords)
+    key, maybe = undecided[0][0], stager.session.settle(undecided[0][1])
+
+    def call_with(value: Any) -> Any:  # the function may accept None, as for a bias
+        positional = [value if index == key else each for index, each in enumerate(arguments)]
+        named = {name: value if name == key else each for name, each in keywords.items()}
+        return _call_tensor_code(stager, function, *positional, **named)
+
+    present = Number(maybe.present)
+    return stager.branch(present, lambda: call_with(maybe.item), lambda: call_with(None))
+
+
+def _call_prepared(stager: Stager, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     prepare = stager.for_tensor_code
     result = [function(*map(prepare, arguments), **{k: prepare(v) for k, v in keywords.items()})]
     opaque.note_result(stager.session, result, may_be_outside=False)

@@ -8,19 +8,30 @@ from typing import Any
 
 from dy2st.jit.forms import Describer, Form, Kind
 from dy2st.jit.kinds import assemble
-from dy2st.jit.merging import present_part
+from dy2st.jit.merging import options_of, present_part
 from dy2st.jit.places import UNSET, Contents, Place
 from dy2st.jit.session import Held, Session
-from dy2st.jit.undecided import IRRELEVANT, Conflict, Unbound
+from dy2st.jit.undecided import IRRELEVANT, Choice, Conflict, Unbound
 from dy2st.tensor.handle import FALSE, TRUE, standing_in, untracked
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import PREDICATE, ListType, StagingError, Type, Value, bind, grad_mode
+from dy2st_core.ir import (
+    INT64,
+    PREDICATE,
+    ListType,
+    StagingError,
+    Type,
+    Value,
+    bind,
+    grad_mode,
+    literal,
+)
+from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import expand_to
 
-_STAGED_KINDS = (Kind.NUMBER, Kind.TENSOR, Kind.VALUE, Kind.LIST, Kind.OPTIONAL)
+_STAGED_KINDS = (Kind.NUMBER, Kind.TENSOR, Kind.VALUE, Kind.LIST, Kind.OPTIONAL, Kind.CHOICE)
 _ABSENT = Form(Kind.OPAQUE, UNSET)
 
 
@@ -78,14 +89,16 @@ class Carrier:
             return IRRELEVANT
         if form.kept or form.kind in (Kind.OPAQUE, Kind.CONFLICT):
             return form.thing
-        if form.kind is Kind.NUMBER:
-            return Number(value)
+        if form.kind is Kind.CHOICE:
+            return Choice(form.blank, Number(value), form.options)
         if form.kind is Kind.VALUE:
             return value
         if form.kind is Kind.OPTIONAL:
             return (Unbound if form.blank is UNSET else Maybe)(value, parts[0])
         made: Any
-        if form.kind is Kind.TENSOR:
+        if form.kind is Kind.NUMBER:
+            made = Number(value)
+        elif form.kind is Kind.TENSOR:
             made = Tensor._wrap(value)
         elif form.kind is Kind.LIST:
             made = [StagedList(value, form.blank)]
@@ -94,6 +107,8 @@ class Carrier:
         else:
             made = assemble(form.blank, list(form.parts), parts)
         self._session.journal.born(made)
+        if len(form.classes) > 1:
+            self._session.mixed[id(made)] = form.classes
         if form.unordered:
             self._session.unordered.add(id(made))
         if form.sources:
@@ -109,9 +124,21 @@ def _leaf_value(form: Form, actual: Form) -> Value:
         if actual.kind is Kind.OPTIONAL and actual.blank is form.blank:
             return actual.value or TRUE
         return FALSE if actual.thing is form.blank else TRUE
+    if form.kind is Kind.CHOICE:
+        return _chosen_index(form, actual)
     if isinstance(wanted, ListType):
         return list_value(wanted.element, list(actual.parts.values()))
     return _converted(actual, wanted)
+
+
+def _chosen_index(form: Form, actual: Form) -> Value:
+    """Where among the options of `form` the callable of `actual` is."""
+    ids = [id(option) for option in form.options]
+    index, *others = [literal(ids.index(id(option)), INT64) for option in options_of(actual)]
+    for own, other in enumerate(others, 1):
+        assert actual.value is not None
+        index = bind(where, actual.value.equals(own), other, index)
+    return index
 
 
 def _converted(actual: Form, wanted: Type) -> Value:

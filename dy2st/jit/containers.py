@@ -65,6 +65,8 @@ def or_default(stager: Stager, value: Any, default: Any = UNSET) -> Any:
 
 
 def _get(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    if isinstance(key, Number):
+        return items.by_staged_key(stager, receiver, key, lambda: default)
     return or_default(stager, items.entry(stager, receiver, key), default)
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.exits import Exit, Flag, either
 from dy2st.jit.loops import stage_loop
+from dy2st.jit.opaque import iterators_behind
 from dy2st.jit.places import Closure
 from dy2st.jit.sequences import StagedSequence, as_staged_sequence, has_staged_length, staged_range
+from dy2st.jit.variables import touch_written
 from dy2st.tensor.number import Number, number_value
 from dy2st_core.control import current_builder
 from dy2st_core.ir import StagingError, Value, context
@@ -191,14 +194,30 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
                 if isinstance(iterable, itertools.count):
                     raise
                 del (context.refusals or [])[mark:]
-        unrolled = _Budget()
-
-        def later_trip(item: Any) -> Step:
-            unrolled.count_trip()
-            return lambda: _trip_exit(body(item))
-
-        jump = run_steps(stager, jump, map(later_trip, iterator))
+        advanced = iterators_behind(iterable)
+        jump = run_steps(stager, jump, _later_trips(stager, iterator, body))
+        stager.session.spent |= advanced
     return _leave(stager, jump, orelse)
+
+
+def _later_trips(
+    stager: Stager, iterator: Iterator[Any], body: Callable[[Any], Any]
+) -> Iterator[Step]:
+    """The trips after one that may have jumped. Each takes its own item, as that may run code."""
+    budget, exhausted = _Budget(), False
+
+    def trip() -> Any:
+        nonlocal exhausted
+        for generator in stager.session.generators:
+            touch_written(stager.session, generator)
+        for item in iterator:
+            return _trip_exit(body(item))
+        exhausted = True
+        return None
+
+    while not exhausted and operator.length_hint(iterator, 1):
+        budget.count_trip()
+        yield trip
 
 
 def _length(iterable: Any) -> int:

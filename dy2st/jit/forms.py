@@ -13,7 +13,7 @@ from typing import Any
 from dy2st.jit.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.places import UNSET
 from dy2st.jit.session import Session
-from dy2st.jit.undecided import IRRELEVANT, Conflict, Unbound
+from dy2st.jit.undecided import IRRELEVANT, Choice, Conflict, Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number, StagedList, number_value
 from dy2st_core.ir import StagingError, Type, Value, Zero, context
@@ -28,6 +28,7 @@ class Kind(enum.Enum):
     LIST = enum.auto()  # of run-time length
     OPTIONAL = enum.auto()  # `value` says whether the one part is there; else it is `blank`
     NODE = enum.auto()
+    CHOICE = enum.auto()  # `value` is an index in `options`, and `blank` the Conflict behind it
     CONFLICT = enum.auto()
 
 
@@ -47,6 +48,8 @@ class Form:
     unordered: bool = False  # the paths have a dict's keys in different orders
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
     held: tuple[Any, ...] = ()  # for a LIST, those that its items may be
+    classes: frozenset[type] = frozenset()  # of a number or a tensor, in eager, on any path
+    options: tuple[Any, ...] = ()  # the callables of a CHOICE
 
     def walk(self, seen: set[Form]) -> Iterator[Form]:
         if self not in seen:
@@ -66,7 +69,10 @@ class Form:
 
 def leaf(kind: Kind, thing: Any, value: Value) -> Form:
     sources = (thing,) if kind is Kind.TENSOR else ()
-    return Form(kind, thing, value, value.type, value.requires_grad, sources=sources)
+    classes = frozenset([thing.python_type if isinstance(thing, Number) else type(thing)])
+    return Form(
+        kind, thing, value, value.type, value.requires_grad, sources=sources, classes=classes
+    )
 
 
 def signature(forms: list[Form]) -> list[Any]:
@@ -93,13 +99,17 @@ class Describer:
     def __call__(self, thing: Any) -> Form:
         if id(thing) not in self._forms:
             self._forms[id(thing)] = Form(Kind.OPAQUE, thing)  # what a cycle finds
-            self._forms[id(thing)] = self._describe(thing)
+            form = self._forms[id(thing)] = self._describe(thing)
+            form.classes = self._session.mixed.get(id(thing), form.classes)
         return self._forms[id(thing)]
 
     def _describe(self, thing: Any) -> Form:
         session = self._session
         if thing is IRRELEVANT:
             return Form(Kind.IRRELEVANT)
+        if isinstance(thing, Choice) and not self._keep_outside:
+            index = thing.index.value
+            return Form(Kind.CHOICE, thing, index, index.type, blank=thing, options=thing.options)
         if isinstance(thing, Conflict):
             return Form(Kind.CONFLICT, thing)
         if isinstance(thing, Value):
@@ -153,6 +163,8 @@ def show(form: Form) -> str:
         return f"a {form.type} tensor"
     if form.kind is Kind.NUMBER:
         return "a number"
+    if form.kind is Kind.CHOICE:
+        return "one of several functions"
     if form.kind is Kind.LIST:
         return f"a {form.type}"
     if form.kind is Kind.OPTIONAL:

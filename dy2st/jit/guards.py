@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.kinds import SEQUENCES, is_constant
+from dy2st.jit.kinds import SEQUENCES, is_constant, wrapped_by
 from dy2st.jit.places import Contents, Entry, Item, Length, Place
 from dy2st.tensor.number import Number
 from dy2st_core.ir import StagingError
@@ -51,9 +51,9 @@ class Guards:
         node = self.nodes.get(id(thing))
         if node is None:
             node = self.nodes[id(thing)] = Node(thing, path, source)
-            if isinstance(thing, types.MethodType):
-                self.adopt(thing.__self__, path.rpartition(".")[0] or path)
-                self.adopt(thing.__func__, path)
+            for part in wrapped_by(thing):
+                is_receiver = part is getattr(thing, "__self__", None)
+                self.adopt(part, (is_receiver and path.rpartition(".")[0]) or path)
         if source is None:
             node.pinned = True
         return node

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dy2st.jit import sequences
 from dy2st.jit.attributes import store, user_method
@@ -13,7 +15,8 @@ from dy2st.jit.places import UNSET, Contents, Entry
 from dy2st.jit.text import refuse_staged_text
 from dy2st.jit.undecided import Unbound
 from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number
+from dy2st.tensor.number import Number, number_value, require
+from dy2st_core.ir import INT64, literal
 
 if TYPE_CHECKING:
     from dy2st.jit.stager import Stager
@@ -35,10 +38,12 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         return method(key)
     if isinstance(thing, Handle):
         return thing[stager.for_tensor_code(key)]  # type: ignore[index]
+    if isinstance(thing, dict) and isinstance(key, Number):
+        return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
     if isinstance(thing, dict):
         value = entry(stager, thing, key)
         if value is not UNSET:
-            return session.settle(value)
+            return session.fetch(value)
         if getattr(thing, "default_factory", None) is not None:
             store(session, thing, Entry(thing, key), stager.call(thing.default_factory)())  # type: ignore[attr-defined]
         missing = user_method(stager, thing, "__missing__")
@@ -56,9 +61,32 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         if not (isinstance(key, int) and -len(thing) < key < 0):
             return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     elif _is_staged_index(key):
+        if not all(isinstance(item, (Handle, Number, int, float)) for item in thing):
+            index = sequences.as_index(key)
+            in_range = (index >= -len(thing)) & (index < len(thing))
+            require(in_range, IndexError, f"{type(thing).__name__} index out of range")
+            return stager.pick(Number(index) % len(thing), thing, session.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
-    return stager.new(value) if isinstance(key, slice) else session.settle(value)
+    return stager.new(value) if isinstance(key, slice) else session.fetch(value)
+
+
+def by_staged_key(
+    stager: Stager, mapping: dict[Any, Any], key: Number, missing: Callable[[], Any]
+) -> Any:
+    """The entry whose key equals a staged number, or `missing()`."""
+    keys = [each for each in stager.iterate(mapping) if number_value(each) is not None]
+    position = Number(literal(0, INT64))
+    for index, each in enumerate(keys, 1):
+        position += (key == each) * index
+    options = [missing, *(functools.partial(get_item, stager, mapping, each) for each in keys)]
+    return stager.pick(position, options, lambda option: option())
+
+
+def _missing(mapping: dict[Any, Any], key: Number) -> NoReturn:
+    if hasattr(mapping, "__missing__"):
+        hash(key)  # refuses, since the dict would need the key itself
+    raise KeyError(format(key))
 
 
 def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: bool = False) -> None:

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import gc
 import os
 import sys
 import types
@@ -20,6 +21,7 @@ from dy2st_core.ir.mesh import Placement, ProcessMesh
 
 SEQUENCES = (list, tuple, deque)
 CONTAINERS = (*SEQUENCES, dict, set, np.ndarray)
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
 _CONSTANTS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset),
     *(np.dtype, np.generic, enum.Enum, Layout, Placement, ProcessMesh),
@@ -77,6 +79,19 @@ def is_library_module(module: str | None) -> bool:
 
 def is_user_class(kind: type) -> bool:
     return not is_library_module(kind.__module__)
+
+
+def wrapped_by(value: Any) -> list[Any]:
+    """What a bound method, a dict view or a partial gives access to."""
+    if isinstance(value, (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)):
+        held = [value.__self__, getattr(value, "__func__", None)]
+    elif isinstance(value, _VIEWS):
+        held = gc.get_referents(value)
+    elif isinstance(value, functools.partial):
+        held = [value.func, value.args, value.keywords]
+    else:
+        return []
+    return [part for part in held if not is_constant(part) and type(part) is not types.ModuleType]
 
 
 def is_record(value: Any) -> bool:

@@ -7,7 +7,9 @@ their tensors are passed on each call.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,11 @@ from dy2st.jit.kinds import is_constant, is_plain_instance, is_record, same
 from dy2st.jit.places import Attributes, Contents, Length, Place
 from dy2st.jit.session import Input, Session
 from dy2st.jit.source import Source
+from dy2st.tensor import placing
 from dy2st.tensor.handle import Cell, Handle
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, Variable, context, fits
+from dy2st_core.runtime.gpu import devices
 
 _INT_LIMIT = 2**63
 
@@ -39,6 +43,7 @@ class Matcher:
         self.params: list[Variable] = []  # one for each per-call value
         self.per_call: list[Input] = []
         self._values: list[str] = []
+        self._placed: list[str] = []  # those that have a say in the device
         self._floating: dict[int, str] = {id(roots[0]): "args", id(roots[1]): "kwargs"}
         self._distinct: list[str] = []
         self._check(
@@ -60,6 +65,7 @@ class Matcher:
                 self._check_cell(held, self._floating.get(key) or source.name(cell))
             else:
                 resident.append(held)
+        self._check_device(resident)
         if self._distinct:
             fixed = (
                 self._session.guards.nodes.keys() | self._session.inputs.keys()
@@ -83,6 +89,13 @@ class Matcher:
         self._source.lines.append(f"if {differs}: return {len(self.reasons)}")
         self.reasons.append(reason)
 
+    def _check_device(self, resident: Sequence[Input]) -> None:
+        """Bound tensors are checked when they change; the others, once there is a GPU."""
+        name, session = self._source.name, self._session
+        runs_there = functools.partial(_runs_on, session.device(), session.locations(resident))
+        test = f"{name(devices)}.in_use and not {name(runs_there)}([{', '.join(self._placed)}])"
+        self._check(test, "the device of its tensors")
+
     def _check_read(self, read: Read, replaced: bool, varies: bool) -> None:
         source, value, place = self._source, read.value, read.place
         name = source.name
@@ -95,7 +108,7 @@ class Matcher:
             self._pass_number(read, source.assign(found))
         elif isinstance(place, Length):
             self._check(f"{found} != {value}", read.path)
-        elif is_constant(value) or isinstance(place, Contents) or hasattr(value, "__func__"):
+        elif is_constant(value) or isinstance(place, Contents) or isinstance(value, MethodType):
             self._check(
                 f"(v := {found}) is not {name(value)} and not {name(same)}(v, {name(value)})",
                 read.path,
@@ -154,9 +167,17 @@ class Matcher:
         if _leaf_matters(self._session, held):
             tests.append(f"({value}.sink is None) is not {held.seen.sink is None}")
         self._check(" or ".join(tests), kind_of(reason))
+        if held.cell._roams:
+            value = f"{name(placing.on_host)}({value})"
+        else:
+            self._placed.append(value)
         self._values.append(value)
         self.params.append(staged)
         self.per_call.append(held)
+
+
+def _runs_on(device: int, bound: set[int], values: Sequence[Value]) -> bool:
+    return (bound | placing.locations(values) or {placing.current}) == {device}
 
 
 def kind_of(tensor: str) -> str:

@@ -15,17 +15,23 @@ from dy2st.jit.kinds import Attribute, same
 from dy2st.jit.places import UNSET
 from dy2st.jit.undecided import Conflict
 from dy2st.tensor.number import StagedList, widest
-from dy2st_core.ir import ListType, TensorType, Type, join
+from dy2st_core.ir import INT64, ListType, TensorType, Type, join
 
 _KIND_ORDER = "buif"
 _ABSENT = Form(Kind.OPAQUE, UNSET)
 
 
 class Merger:
-    """`conflict(name, first, second)` words the error for values that cannot be joined."""
+    """`conflict(name, first, second)` words the error for values that cannot be joined.
 
-    def __init__(self, conflict: Callable[[str, str, str], Conflict]) -> None:
-        self._conflict = conflict
+    With `choices`, different callables join too. A loop cannot have that: a body that defines a
+    function would give a new option on every pass.
+    """
+
+    def __init__(
+        self, conflict: Callable[[str, str, str], Conflict], choices: bool = False
+    ) -> None:
+        self._conflict, self._choices = conflict, choices
         # Objects that are aliases on both paths join into one, and so stay aliases.
         self._joined: dict[tuple[Form, Form], Form] = {}
 
@@ -52,6 +58,10 @@ class Merger:
             return join_lists(a, b)
         if a.kind is b.kind is Kind.NODE:
             return self._join_nodes(a, b, name)
+        if self._choices and options_of(a) and options_of(b):
+            options = {id(option): option for option in options_of(a) + options_of(b)}
+            conflict = self._conflict(name, show(a), show(b))
+            return Form(Kind.CHOICE, type=_INDEX, blank=conflict, options=tuple(options.values()))
         return _join_leaves(a, b)
 
     def _carried(self, form: Form, name: str) -> Form | None:
@@ -78,6 +88,12 @@ class Merger:
 
 
 _IRRELEVANT = Form(Kind.IRRELEVANT)
+_INDEX = TensorType(INT64, ())
+
+
+def options_of(form: Form) -> tuple[Any, ...]:
+    """The callables that `form` may be; none if it is something else."""
+    return (form.thing,) if form.kind is Kind.OPAQUE and callable(form.thing) else form.options
 
 
 def _interchangeable(a: Form, b: Form) -> bool:
@@ -148,7 +164,7 @@ def join_lists(a: Form, b: Form) -> Form | None:
 
 def _join_leaves(a: Form, b: Form) -> Form | None:
     a, b = a.as_number() or a, b.as_number() or b
-    if a.type is None or b.type is None or Kind.LIST in (a.kind, b.kind):
+    if a.type is None or b.type is None or {Kind.LIST, Kind.CHOICE} & {a.kind, b.kind}:
         return None
     joined: Type | None
     if a.kind is b.kind is Kind.NUMBER:
@@ -166,4 +182,5 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
         type=joined,
         requires_grad=a.requires_grad or b.requires_grad,
         sources=a.sources + b.sources,
+        classes=a.classes | b.classes,
     )

@@ -7,9 +7,11 @@ before and after for the journal. Calls that differ each time are refused, never
 from __future__ import annotations
 
 import datetime
+import gc
 import io
 import itertools
 import os
+import pathlib
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -17,23 +19,40 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.kinds import CONTAINERS, SEQUENCES, is_constant, is_plain_instance, parts_of
-from dy2st.jit.places import UNSET, Contents, Entry
+from dy2st.jit.kinds import (
+    CONTAINERS,
+    SEQUENCES,
+    is_constant,
+    is_library_module,
+    is_own_module,
+    is_plain_instance,
+    is_user_class,
+    parts_of,
+    slot_names,
+    wrapped_by,
+)
+from dy2st.jit.places import UNSET, Contents, Entry, Place, Slot
 from dy2st.jit.sequences import refuse_list_use
 from dy2st.jit.session import Session
 from dy2st.jit.text import refuse_staged_text
 from dy2st.jit.undecided import Conflict, Unbound
+from dy2st.jit.variables import adopt_function, module_of, names_used, touch_written, variable_place
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import StagedList
 from dy2st_core.ir import StagingError
 
+ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 _UNREPEATABLE_MODULES = (
-    *("random", "_random", "numpy.random", "secrets", "uuid", "time"),
-    *("queue", "_queue", "socket", "_socket", "subprocess"),
+    *("random", "_random", "numpy.random", "secrets", "uuid", "time", "_contextvars"),
+    *("queue", "_queue", "socket", "_socket", "subprocess", "shutil", "glob", "tempfile"),
 )
 _UNREPEATABLE = (
-    *(input, open, os.urandom, os.times),
-    *(datetime.datetime.now, datetime.datetime.today, datetime.date.today),
+    *(input, open, datetime.datetime.now, datetime.datetime.today, datetime.date.today),
+    *(os.urandom, os.times, os.system, os.listdir, os.scandir, os.walk, os.stat, os.mkdir),
+    *(os.makedirs, os.remove, os.unlink, os.rename, os.replace, os.rmdir),
+    *(os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime),
+    *(np.load, np.loadtxt, np.fromfile, np.genfromtxt, np.save, np.savez, np.savetxt),
+    *(member for name, member in vars(pathlib.Path).items() if not name.startswith("_")),
 )
 
 
@@ -50,8 +69,9 @@ def refuse_unrepeatable(session: Session, function: Any) -> None:
     differs = module.startswith(tuple(f"{name}." for name in _UNREPEATABLE_MODULES))
     if differs and session.journal.knows(receiver):
         return  # a generator that this call made, from a seed
-    is_builtin = isinstance(function, types.BuiltinFunctionType)
-    if differs or isinstance(receiver, io.IOBase) or (is_builtin and function in _UNREPEATABLE):
+    target = function.__func__ if isinstance(function, types.MethodType) else function
+    listed = any(type(target) is type(each) and target == each for each in _UNREPEATABLE)
+    if differs or listed or isinstance(receiver, io.IOBase):
         raise StagingError(
             f"`{name_of(function)}` may do something else on each call, but it would run only "
             "once, while the function is staged.",
@@ -66,6 +86,12 @@ def is_seeded_generator(function: Any, arguments: tuple[Any, ...]) -> bool:
 
 def refuse_older_iterator(session: Session, thing: Any) -> None:
     """An iterator's position cannot be rolled back, or carried."""
+    if id(thing) in session.spent:
+        raise StagingError(
+            "A tensor decides where an earlier loop over this iterator stops, so what is left of "
+            "it is not known.",
+            "Make a list or a tensor of the items first, and index that.",
+        )
     if (
         not isinstance(thing, Iterator)
         or is_plain_instance(thing)
@@ -82,6 +108,17 @@ def refuse_older_iterator(session: Session, thing: Any) -> None:
         "This advances an iterator inside a branch or loop that a tensor decides.",
         "Make a list or a tensor of the items first, and index that.",
     )
+
+
+def iterators_behind(iterable: Any) -> dict[int, Any]:
+    """By id, the iterators that may advance when a loop takes items from `iterable`."""
+    found: dict[int, Any] = {}
+    frontier = [iterable] if isinstance(iterable, Iterator) else []
+    for thing in frontier:
+        if isinstance(thing, (Iterator, tuple, types.CellType)) and id(thing) not in found:
+            found[id(thing)] = thing
+            frontier += gc.get_referents(thing)
+    return {key: thing for key, thing in found.items() if isinstance(thing, Iterator)}
 
 
 def refuse_undecided(session: Session, container: Any) -> None:
@@ -107,12 +144,15 @@ def refuse_undecided(session: Session, container: Any) -> None:
 
 
 def reach(session: Session, things: Iterable[Any], through_objects: int) -> list[Any]:
-    """Guard the containers within `things`, and list them. Objects are entered only so deep."""
+    """Guard what unconverted code could read through `things`, and list the containers in it.
+
+    Objects are entered only so deep. The user's functions and special methods may be called back.
+    """
     found: dict[int, Any] = {}
     frontier = [(thing, through_objects) for thing in things]
     while frontier:
         thing, depth = frontier.pop()
-        if is_constant(thing) or isinstance(thing, (Handle, type)) or id(thing) in found:
+        if is_constant(thing) or isinstance(thing, Handle) or id(thing) in found:
             continue
         if isinstance(thing, CONTAINERS):
             found[id(thing)] = thing
@@ -120,10 +160,81 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
                 session.guards.note_whole(thing)
             if isinstance(thing, (dict, *SEQUENCES)):
                 frontier += [(part, depth) for part in (parts_of(thing) or {}).values()]
-        elif depth and type(getattr(thing, "__dict__", None)) is dict:
-            if not isinstance(thing, (types.ModuleType, types.FunctionType)):
+        elif parts := wrapped_by(thing):
+            frontier += [(part, depth) for part in parts]
+        elif not depth or isinstance(thing, types.ModuleType):
+            continue
+        elif isinstance(thing, types.FunctionType):
+            guard_function(session, thing)
+        elif isinstance(thing, type):
+            frontier += [(part, depth - 1) for part in _members(session, thing, depth)]
+        else:
+            frontier.append((type(thing), depth))
+            if type(getattr(thing, "__dict__", None)) is dict:
                 frontier.append((session.attributes(thing), depth - 1))
+            if is_plain_instance(thing):
+                slots = (session.observe(Slot(thing, name)) for name in slot_names(thing))
+                frontier += [(part, depth - 1) for part in slots]
     return list(found.values())
+
+
+def _members(session: Session, kind: type, depth: int) -> list[Any]:
+    """Guard the methods of a user's class that unconverted code may call, and give its data."""
+    data = []
+    for owner in kind.__mro__:
+        if not is_user_class(owner) or is_own_module(owner.__module__):
+            continue
+        for name, member in list(vars(owner).items()):
+            function = getattr(member, "fget", None) if type(member) is property else member
+            if isinstance(function, types.FunctionType):
+                # A library knows only special methods, while the user's own code knows them all.
+                special = name.startswith("__") and name not in ("__init__", "__call__")
+                if special or depth > 1:
+                    guard_function(session, function)
+            elif not (name[0] == name[-1] == "_" or hasattr(type(member), "__get__")):
+                data.append(session.observe(Slot(owner, name)))
+    return data
+
+
+def guard_function(session: Session, function: types.FunctionType) -> None:
+    """Guard what a function that runs as it is could read by name, and so for its callees."""
+    if function in session.guarding or is_library_module(module_of(function)):
+        return
+    session.guarding.add(function)
+    try:
+        adopt_function(session, function)
+        touch_written(session, function, nested=True)
+        for name in names_used(function.__code__, ("LOAD",), nested=True):
+            value = _guarded(session, variable_place(session, function, name))
+            for container in reach(session, _named(session, value, function), ALL_THE_WAY):
+                touch_all(session, container)
+    finally:
+        session.guarding.remove(function)
+
+
+def _guarded(session: Session, place: Place) -> Any:
+    value = place.get()
+    if session.journal.is_outside(place.owner):
+        session.guards.note(place, session.journal.originals.get(place, value))
+    return value
+
+
+def _named(session: Session, value: Any, function: types.FunctionType) -> list[Any]:
+    """`value`; or if that is a module, those of its attributes that `function` mentions."""
+    found, modules = [value], []
+    for thing in found:
+        if isinstance(thing, types.ModuleType) and thing not in modules:
+            modules.append(thing)
+            for name in function.__code__.co_names:
+                if not is_library_module(thing.__name__) and name in vars(thing):
+                    found.append(_guarded(session, Entry(session.attributes(thing), name)))
+                elif isinstance(member := vars(thing).get(name), types.ModuleType) or callable(
+                    member
+                ):
+                    found.append(member)
+        elif callable(thing) and not isinstance(thing, type):
+            refuse_unrepeatable(session, thing)
+    return found
 
 
 def call_opaque(

@@ -145,6 +145,16 @@ class Slot(Place):
         return f"{owner}.{self.key}"
 
 
+class Definition(Place):
+    """A function's `__code__` or `__defaults__`. It is only ever guarded."""
+
+    def code(self, owner: str, name: Namer, expected: Any) -> str:
+        return f"{owner}.__code__" if self.key == "__code__" else f"{owner}.__defaults__"
+
+    def describe(self, owner: str) -> str:
+        return f"the definition of {self.owner.__name__}"
+
+
 class Item(Place):
     """An item of a sequence. Writes are journaled by the sequence's Contents."""
 

@@ -29,7 +29,7 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         stager, thing = _used(self)
-        return stager.session.settle(attributes.get_attribute(stager, thing, name))
+        return stager.session.fetch(attributes.get_attribute(stager, thing, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(*_used(self), name, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,27 @@ from dy2st.jit.guards import Guards, Read
 from dy2st.jit.journal import Journal
 from dy2st.jit.places import Attributes, Contents, Entry, Place
 from dy2st.jit.text import Texts
-from dy2st.jit.undecided import Conflict, Unbound
+from dy2st.jit.undecided import Choice, Conflict, Unbound
+from dy2st.tensor import placing
 from dy2st.tensor.handle import Cell, Handle
 from dy2st.tensor.journal_hooks import not_staging
 from dy2st.tensor.number import Maybe, Number, StagedList, number_value
 from dy2st_core.backward import origin
-from dy2st_core.ir import Builder, Location, Type, Value, Variable, Zero, constant_of
+from dy2st_core.ir import (
+    Builder,
+    Location,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    Zero,
+    constant_of,
+    context,
+    grad_mode,
+)
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ops.elementwise import bitwise_and, bitwise_not, bitwise_or
+from dy2st_core.runtime.gpu import devices
 from dy2st_core.sharding import propagate
 
 
@@ -49,6 +62,19 @@ class Held(Place):
         return owner or "a tensor that is changed in place"
 
 
+@contextlib.contextmanager
+def grad_mode_kept(within: str) -> Iterator[None]:
+    """Whether gradients are recorded is fixed at each op, so the run can have no say in it."""
+    before = context.grad_enabled
+    with grad_mode(before):
+        yield
+        if context.grad_enabled != before:
+            raise StagingError(
+                f"Gradients are switched on or off inside {within}, and not switched back.",
+                "Use `with dy2st.no_grad():` around whole statements.",
+            )
+
+
 class Session:
     """`varying` has the paths of the outside Python numbers that are to be inputs."""
 
@@ -61,6 +87,12 @@ class Session:
         self.inputs: dict[int, Input] = {}
         self.declared_types: dict[int, Type] = {}  # from InputSpec, by the id of the tensor
         self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
+        self.mixed: dict[
+            int, frozenset[type]
+        ] = {}  # by id, the classes that a merged value may have
+        self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
+        self.generators: list[Any] = []  # the generator functions that have been called
+        self.guarding: set[Any] = set()  # unconverted functions whose reads are being guarded
         self.location: Location | None = None  # of the function, for errors with no better line
         self.by_hand = False  # built under static.program_guard, rather than by to_static
         self.stages_failures = False  # whether some path is known to raise
@@ -75,6 +107,16 @@ class Session:
     @property
     def birth(self) -> int:
         return self.journal.now
+
+    def device(self) -> int:
+        found = self.locations(self.inputs.values()) if devices.in_use else set()
+        if len(found) > 1:
+            raise StagingError(placing.mixing("The compiled function", found), "", self.location)
+        return found.pop() if found else placing.current
+
+    @staticmethod
+    def locations(inputs: Iterable[Input]) -> set[int]:
+        return placing.locations(held.seen for held in inputs if not held.cell._roams)
 
     def read(self, cell: Cell) -> Value:
         if self.aliases.stale:
@@ -202,7 +244,7 @@ class Session:
         known = self._known
         self._known = dict(known)
         try:
-            with builder, self.journal.level():
+            with builder, self.journal.level(), grad_mode_kept("a branch or loop on a tensor"):
                 yield
         finally:
             self._known = known
@@ -222,6 +264,10 @@ class Session:
         if self.aliases.stale and not isinstance(value, Handle):
             self.aliases.check(value)
         return value
+
+    def fetch(self, value: Any) -> Any:
+        """`settle`, for a read whose result may still be only called."""
+        return value if isinstance(value, Choice) else self.settle(value)
 
     def use(self, value: Any) -> Any:
         """A value that is about to be used in a way that would fail on None."""

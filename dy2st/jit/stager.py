@@ -5,23 +5,26 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import importlib
 import types
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from dy2st.jit import arithmetic, calls, flow, items, opaque, operators, sequences
-from dy2st.jit.attributes import user_method
+from dy2st.jit.attributes import get_attribute, user_method
 from dy2st.jit.branches import branch
-from dy2st.jit.builtin_calls import length
+from dy2st.jit.builtin_calls import length, refuse_class_test
 from dy2st.jit.exits import Exit, Flag
 from dy2st.jit.jumps import Return
 from dy2st.jit.kinds import CONTAINERS, is_constant, is_user_class
 from dy2st.jit.places import UNSET, Closure, Length
 from dy2st.jit.proxy import Proxy
 from dy2st.jit.session import Session
-from dy2st.jit.undecided import Conflict
+from dy2st.jit.text import refuse_staged_text
+from dy2st.jit.undecided import Choice, Conflict
+from dy2st.jit.variables import touch_written, variable_place
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import staging
 from dy2st.tensor.number import Maybe, Number
@@ -58,12 +61,25 @@ class Stager:
             return branch(self.session, test.value, then, orelse)
         return then() if test else orelse()
 
+    def pick(self, index: Number, options: Sequence[Any], use: Callable[[Any], Any]) -> Any:
+        """`use(options[index])`, for an index that is in range and not negative."""
+
+        def among(start: int, stop: int) -> Any:
+            if stop - start == 1:
+                return use(options[start])
+            middle = (start + stop) // 2
+            return self.branch(
+                index < middle, lambda: among(start, middle), lambda: among(middle, stop)
+            )
+
+        return among(0, len(options))
+
     def _block(self, block: Callable[..., Any] | None) -> Callable[..., Any]:
         def run(*item: Any) -> Any:
             if block is None:
                 return None
             if isinstance(block, types.FunctionType):
-                calls.touch_written(self.session, block)
+                touch_written(self.session, block)
             return block(*item)
 
         return run
@@ -224,6 +240,8 @@ class Stager:
                 return self.branch(
                     Number(one.present), functools.partial(self.is_, one.item, other), lambda: False
                 )
+            if isinstance(other, bool) and bool in session.mixed.get(id(one), ()):
+                refuse_class_test(session, one)
             if isinstance(one, Number) and isinstance(other, (bool, Number)):
                 return one == other if one.python_type is bool else one is other
         if left is not right and id(right) in session.aliases.related(left):
@@ -251,11 +269,11 @@ class Stager:
     def load(self, value: Any, /) -> Any:
         if isinstance(value, Conflict) and value.truth is not None:
             return value
-        return self.session.settle(value)
+        return self.session.fetch(value)
 
     def _variable(self, thunk: Thunk) -> Any:
         code = thunk.__code__
-        return calls.variable_place(self.session, thunk, (code.co_names or code.co_freevars)[0])
+        return variable_place(self.session, thunk, (code.co_names or code.co_freevars)[0])
 
     def outer(self, variable: Thunk, /) -> Any:
         place = self._variable(variable)
@@ -268,9 +286,31 @@ class Stager:
         self.session.journal.write(self._variable(variable), value)
         return value
 
+    def peek(self, variables: Thunk, /) -> None:
+        opaque.guard_function(self.session, cast(types.FunctionType, variables))
+
+    def evaluated(self, source: Any, frame: types.FrameType, /) -> Any:
+        refuse_staged_text(source)
+        code = source
+        if not isinstance(source, types.CodeType):
+            code = compile(source.lstrip(), "<string>", "exec")
+        self.peek(types.FunctionType(code, frame.f_globals))
+        own = [frame.f_locals[name] for name in code.co_names if name in frame.f_locals]
+        for container in opaque.reach(self.session, own, opaque.ALL_THE_WAY):
+            opaque.touch_all(self.session, container)
+        return source
+
+    def imported(self, module: str, package: str | None, names: tuple[str, ...], /) -> None:
+        for name in names:
+            get_attribute(self, importlib.import_module(module, package), name)
+
     # Objects
 
     def call(self, function: Any, /) -> Any:
+        if isinstance(function, Choice):
+            return lambda *arguments, **keywords: self.pick(
+                function.index, function.options, lambda f: self.call(f)(*arguments, **keywords)
+            )
         return calls.resolve(self, self.session.use(function))
 
     def converted(self, function: Any) -> Any:

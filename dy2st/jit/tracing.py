@@ -14,7 +14,7 @@ from dy2st.jit.entry import Entry
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.places import Contents, Item, Length
 from dy2st.jit.places import Entry as EntryPlace
-from dy2st.jit.session import Session
+from dy2st.jit.session import Session, grad_mode_kept
 from dy2st.jit.stager import Stager
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
@@ -45,12 +45,13 @@ def trace(
     roots = list(arguments), dict(keywords)
     with _refusals_kept(), _deep_recursion(), session.root, stager.active():
         try:
-            given, named = enter_arguments(session, roots, _parameter_names(function))
+            given, named = enter_arguments(session, roots, parameter_names(function))
             if input_spec is not None:
                 declare_types(session, input_spec, function, arguments, keywords)
             session.guards.adopt(function, _name_of(function))
             try:
-                result = stager.call(function)(*given, **named)
+                with grad_mode_kept("a compiled function"):
+                    result = stager.call(function)(*given, **named)
             except Exception as error:
                 if not session.stages_failures:
                     raise
@@ -89,7 +90,7 @@ def _name_of(function: Any) -> str:
     return ("self." if inspect.ismethod(function) else "") + getattr(function, "__name__", "")
 
 
-def _parameter_names(function: Any) -> list[str]:
+def parameter_names(function: Any) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -46,3 +46,11 @@ class Conflict:
     __str__ = __repr__ = __format__ = refuse
     __eq__ = refuse
     __hash__ = object.__hash__
+
+
+class Choice(Conflict):
+    """One of several functions or layers. It can be called, and any other use is an error."""
+
+    def __init__(self, conflict: Conflict, index: Number, options: tuple[Any, ...]) -> None:
+        super().__init__(conflict.problem, conflict.advice, conflict.where)
+        self.index, self.options = index, options

@@ -7,8 +7,10 @@ of the same name does the work. So converted code is correct as plain Python.
 from __future__ import annotations
 
 import operator
+import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from dy2st_core.converted.jumps import BREAK as BREAK
@@ -45,6 +47,9 @@ class Stager(Protocol):
     def load(self, value: Any, /) -> Any: ...
     def outer(self, variable: Thunk, /) -> Any: ...
     def assign(self, variable: Thunk, value: Any, /) -> Any: ...
+    def peek(self, variables: Thunk, /) -> None: ...
+    def evaluated(self, source: Any, frame: FrameType, /) -> Any: ...
+    def imported(self, module: str, package: str | None, names: tuple[str, ...], /) -> None: ...
     def call(self, function: Any, /) -> Any: ...
     def at(self, receiver: Any, /) -> Any: ...
     def inplace(self, name: str, target: Any, value: Any, /) -> Any: ...
@@ -219,6 +224,25 @@ def assign(variable: Thunk, value: Any) -> Any:
     return value
 
 
+def peek(variables: Thunk) -> None:
+    """Announce that a class body, which is not converted, reads what `variables` mentions."""
+    if (stager := active.stager) is not None:
+        stager.peek(variables)
+
+
+def evaluated(source: Any) -> Any:
+    """The code that `eval` or `exec` is about to run with the caller's variables."""
+    if (stager := active.stager) is not None:
+        return stager.evaluated(source, sys._getframe(1))
+    return source
+
+
+def imported(module: str, package: str | None, *names: str) -> None:
+    """Announce that `from module import names` has just read a module's variables."""
+    if (stager := active.stager) is not None:
+        stager.imported(module, package, names)
+
+
 # Objects
 
 
@@ -264,7 +288,17 @@ def truth(value: Any) -> Any:
     return value
 
 
-# These three only hide traces of the conversion, so they are the same while staging.
+# The rest need nothing of their own from a stager.
+
+
+def instance_of(value: Any, kind: type) -> Any:
+    """`isinstance`, whatever the user's code means by that name."""
+    return call(isinstance)(value, kind)
+
+
+def drains(function: Any) -> bool:
+    """Whether `function` is staged and will use up a generator at once, so a list will do."""
+    return active.stager is not None and any(function is each for each in (sum, min, max, list))
 
 
 def bound(variable: Thunk) -> Any:

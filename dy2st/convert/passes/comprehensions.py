@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import gast
 
 from dy2st.convert.analysis import bound_names, suspends
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.tree import Node, children
+from dy2st.convert.tree import Node, children, walk
 
 
 class HoistComprehensions(Pass):
@@ -23,7 +24,8 @@ class HoistComprehensions(Pass):
              kept = comprehension(xs)
 
     As in Python, the variables are private, `:=` binds outside, and the first iterable is
-    evaluated outside. Generator expressions are lazy, and stay as they are.
+    evaluated outside. Generator expressions are lazy, and stay as they are; but where a builtin
+    uses one up at once, as in `sum(x for x in xs if x > 0)`, the stager gets a list in its place.
     """
 
     def run(self, body: list[Node]) -> list[Node]:
@@ -41,6 +43,19 @@ class HoistComprehensions(Pass):
     def visit_GeneratorExp(self, node: Node) -> Node:
         node.generators[0].iter = self.visit(node.generators[0].iter)
         return node
+
+    def visit_Call(self, node: Node) -> Node:
+        match node:
+            case gast.Call(
+                func=gast.Name(id="sum" | "min" | "max" | "list" as name),
+                args=[gast.GeneratorExp() as lazy, *_],
+            ) if self.scope.can_defer(lazy):
+                twin = copy.deepcopy(lazy)
+                self.unit.finished.update(n for n in walk([twin]) if isinstance(n, gast.Lambda))
+                items = gast.copy_location(gast.ListComp(twin.elt, twin.generators), lazy)
+                form = "ITEMS if _jst.drains(NAME) else LAZY"
+                node.args[0] = self.expression(form, lazy, ITEMS=items, NAME=name, LAZY=lazy)
+        return self.generic_visit(node)
 
     def visit_ListComp(self, node: Node) -> Node:
         return self._hoist(node, "[]", "RESULT.append(ITEM)", ITEM=node.elt)
