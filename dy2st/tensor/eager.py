@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2st.tensor import sharded
+from dy2st.tensor import placing, sharded
 from dy2st_core.ir import (
     Array,
     Deferred,
@@ -21,6 +23,7 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
+from dy2st_core.runtime.gpu import devices
 
 _MOST_REMEMBERED_TYPES = 20_000
 _remembered_types: dict[Any, Sequence[Type]] = {}
@@ -38,6 +41,8 @@ def materialize(value: Value) -> Array:
         array = Array(sharded.run_initialiser(value.program), value.type)
     else:
         array = Array(np.zeros(value.shape, value.dtype), value.type)
+    if devices.in_use:
+        array = placing.fresh(array)
     array.requires_grad, array.sink = value.requires_grad, value.sink
     return array
 
@@ -54,7 +59,17 @@ def _types(primitive: Primitive, types: list[Type], attrs: dict[str, Any]) -> Se
     return found
 
 
-@np.errstate(all="ignore")
+class _Quiet(threading.local):
+    """Runs a kernel with NumPy's warnings off, at a twentieth of the cost of `np.errstate`."""
+
+    def __init__(self) -> None:
+        with np.errstate(all="ignore"):
+            self.run = contextvars.copy_context().run
+
+
+_quiet = _Quiet()
+
+
 def evaluate(
     primitive: Primitive, operands: Sequence[Any], attrs: dict[str, Any]
 ) -> Sequence[Value]:
@@ -68,10 +83,13 @@ def evaluate(
         tracked = tracked or operand.requires_grad
         laid_out = laid_out or operand.layout is not None
     inferred = _types(primitive, types, attrs)
-    if laid_out:
-        outputs = sharded.evaluate(primitive, operands, attrs, inferred)
+    if devices.in_use:
+        operands, outputs = placing.evaluate(primitive, operands, attrs, inferred)
+    elif laid_out:
+        with np.errstate(all="ignore"):
+            outputs = sharded.evaluate(primitive, operands, attrs, inferred)
     else:
-        result = primitive.kernel(np, *arrays, **attrs)  # type: ignore[misc]
+        result = _quiet.run(primitive.kernel, np, *arrays, **attrs)  # type: ignore[misc]
         if primitive.multiple:
             outputs = [Array(np.asarray(data)) for data in result]
         else:

@@ -38,9 +38,7 @@ def either(first: Value | None, second: Value | None) -> Value | None:
     return first if first is second else first | second
 
 
-def accumulate(first: Cotangent | None, second: Cotangent) -> Cotangent:
-    if first is None:
-        return second
+def accumulate(first: Cotangent, second: Cotangent) -> Cotangent:
     if first.present is second.present:
         total = add_gradients(first.value, second.value)
         return Cotangent(total, first.present, first.clean and second.clean)

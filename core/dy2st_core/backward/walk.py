@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from dy2st_core.backward.cotangent import Cotangent, accumulate, either
-from dy2st_core.ir import Array, Op, Primitive, TensorType, Value, context
+from dy2st_core.ir import Array, Op, Primitive, TensorType, Value, Variable, context
 from dy2st_core.ops.layout import align
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -21,8 +21,8 @@ PULLBACKS: dict[Primitive, Pullback] = {}
 
 def origin(value: Value) -> Value:
     """The outer variable that a block in the making has captured as `value`."""
-    while (source := getattr(value, "source", None)) is not None:
-        value = source
+    while type(value) is Variable and value.source is not None:
+        value = value.source
     return value
 
 
@@ -50,9 +50,12 @@ def walk(
     def deliver(gradients: Gradients) -> None:
         for value, cotangent in gradients:
             if value.requires_grad:
+                if type(cotangent.value) is Variable:
+                    cotangent = _narrowed(cotangent, value)
                 key = key_of(value)
-                earlier = pending[key][1] if key in pending else None
-                pending[key] = origin(value), accumulate(earlier, _narrowed(cotangent, value))
+                if key in pending:
+                    cotangent = accumulate(pending[key][1], cotangent)
+                pending[key] = origin(value), cotangent
 
     deliver(seeds)
     while ops:
@@ -110,11 +113,15 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[b
         return PULLBACKS[op.primitive](op, cotangents)
     assert op.primitive.vjp is not None
     given = [cotangent for cotangent in cotangents if cotangent is not None]
-    present = functools.reduce(either, [cotangent.present for cotangent in given])
-    grads = [c and (c.value if c.present is present else c.or_zeros()) for c in cotangents]
+    present, grads = given[0].present, [c and c.value for c in cotangents]
+    if len(given) > 1:
+        present = functools.reduce(either, [cotangent.present for cotangent in given])
+        grads = [c and (c.value if c.present is present else c.or_zeros()) for c in cotangents]
     results = op.primitive.vjp(_attached(op) if context.grad_enabled else op, grads, needs)
+    # Only a gradient that is passed on untouched is still known to be zero when absent.
+    clean = given[0].value if given[0].clean else None
     return [
-        (value, Cotangent(grad, present, clean=any(grad is c.value and c.clean for c in given)))
+        (value, Cotangent(grad, present, grad is clean))
         for value, grad, need in zip(op.inputs, results, needs, strict=False)
         if need and grad is not None
     ]

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def _operator(name: str, swapped: bool = False) -> Callable[[Value, Value | float], Value]:
     def method(self: Value, other: Value | float) -> Value:
         if not isinstance(other, Value):
-            other = literal(other, self.dtype)
-        return bind(REGISTRY[name], *((other, self) if swapped else (self, other)))
+            other = literal(other, self.type.dtype)
+        return bind(REGISTRY[name], other, self) if swapped else bind(REGISTRY[name], self, other)
 
     return method
 

@@ -66,9 +66,10 @@ def iota_of(sizes: Sequence[Size], axis: int | None) -> Value:
 
 def unbroadcast(grad: Value, x: Value) -> Value:
     """Sum `grad` over the axes along which `x` was broadcast."""
-    if not x.type.is_static:
+    shape = x.type.shape
+    if None in shape:
         return bind(sum_like, grad, x)
-    if grad.shape == x.shape:
+    if grad.type.shape == shape:
         return grad
     axes = _broadcast_axes(grad.shape, x.shape)
     if axes:
