@@ -24,10 +24,12 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.files.archive import FormatError
 from dy2st.tensor.files.atomic import sync
 from dy2st.tensor.layouts import laid_out
+from dy2st.tensor.placing import where_is
 from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
 from dy2st_core.ir.layout import Region
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
+from dy2st_core.runtime.gpu.devices import to_host, transfer
 
 
 def save_state_dict(
@@ -181,13 +183,13 @@ def _own_block(tensor: Tensor | NDArray[Any], leads: bool) -> tuple[Region, NDAr
         value = laid_out(tensor, layout)._read()
     assert isinstance(value, Array)
     if layout is None:
-        return (_whole(value.shape), value.data) if leads else None
+        return (_whole(value.shape), to_host(value.data)) if leads else None
     if not layout.mesh.contains(mpi.rank()) or not value.data.size:
         return None
     position = zip(layout.placements, layout.mesh._coordinates(mpi.rank()), strict=True)
     if any(placement.is_replicated() and index for placement, index in position):
         return None
-    return layout.region(tensor.shape, mpi.rank()), value.data
+    return layout.region(tensor.shape, mpi.rank()), to_host(value.data)
 
 
 def _begin(folder: Path) -> str:
@@ -236,4 +238,5 @@ def _read_block(reader: ShardReader, key: str, entry: Entry, target: Tensor) -> 
         block = reader.read(key, entry, layout.region(entry.shape, mpi.rank()))
     else:
         block = np.empty(0, entry.dtype)
-    return Array(block.astype(target.dtype, copy=False), target._type, layout)
+    block = transfer(block.astype(target.dtype, copy=False), where_is(target._peek()))
+    return Array(block, target._type, layout)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.tensor import Parameter, Tensor, to_tensor
-from dy2st.tensor.device import check_device
+from dy2st.tensor.device import to_device
 from dy2st.tensor.layouts import relocated
 from dy2st_core.ir import Deferred, Layout, Zero, bind, context
 from dy2st_core.ir.layout import DistAttr
@@ -70,7 +70,7 @@ def shard_tensor(
         tensor = to_tensor(data, dtype, place)
     else:
         tensor = data if dtype is None else data.astype(dtype)
-        check_device(place)
+        tensor = tensor if place is None else to_device(tensor, place)
     if dist_attr is not None:
         if mesh is not None or placements is not None or not isinstance(dist_attr, DistAttr):
             raise TypeError("Pass `mesh` and `placements`, or a DistAttr as `dist_attr`.")

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from dy2st.io._samplers import host_generator
-from dy2st.tensor import get_rng_state, seed, set_rng_state
+from dy2st.tensor import get_rng_state, placing, seed, set_rng_state
+from dy2st_core.runtime.gpu.devices import CPU
 
 _POLL_SECONDS = 0.2
 
@@ -99,6 +100,7 @@ def _receive(process: Any, outbox: Any, timeout: float) -> Any:
 def _work(produce: Callable[[WorkerInfo], Iterable[Any]], info: WorkerInfo, outbox: Any) -> None:
     global _this_worker
     _this_worker = info
+    placing.current = CPU  # CUDA does not survive a fork; the parent uploads what it is sent
     parent = os.getppid()
 
     def send(kind: str, payload: object) -> None:

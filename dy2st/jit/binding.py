@@ -11,8 +11,10 @@ from dy2st.jit.kinds import same
 from dy2st.jit.matching import still_fits
 from dy2st.jit.session import Input
 from dy2st.tensor.handle import Cell
+from dy2st.tensor.placing import location
 from dy2st_core.ir import Array, Value, Variable, Zero
 from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.gpu import devices
 from dy2st_core.runtime.memory import aligned_copy
 
 
@@ -31,33 +33,46 @@ def _stop_watching(cells: list[Cell], changes: _Changes) -> None:
 class Resident:
     """What a compiled call needs of a fixed cell. It holds on to none of the cell's old data."""
 
-    def __init__(self, held: Input, index: int | None, updated: bool) -> None:
-        self.cell, self.index, self.updated = held.cell, index, updated
+    def __init__(self, held: Input, index: int | None, updated: bool, device: int) -> None:
+        self.cell, self.index, self.updated, self.device = held.cell, index, updated, device
         self.seen = held.staged if index is None else Value(held.seen.type, held.seen.layout)
         self.seen.requires_grad = held.seen.requires_grad
 
     def fits(self) -> bool:
         if self.index is None:
             return same(self.cell._value, self.seen)
+        if devices.in_use and not self.cell._roams:
+            if location(self.cell._value) not in (None, self.device):
+                return False
         return still_fits(self.cell, self.seen)
 
     def array(self) -> Any:
         cell = self.cell
         value = cell._value if isinstance(cell._value, Array) else cell._read()
         assert isinstance(value, Array)
-        if (self.updated and not cell._owned) or not value.data.flags.c_contiguous:
+        away = devices.in_use and devices.device_of(value.data) != self.device
+        if away and not self.updated and not value.shape:
+            return devices.as_operand(value.data, self.device)
+        if away or (self.updated and not cell._owned) or not value.data.flags.c_contiguous:
             private = copy.copy(value)
-            private.data = aligned_copy(value.data)
+            if self.device == devices.CPU:
+                private.data = aligned_copy(devices.to_host(value.data))
+            else:
+                private.data = devices.private_copy(value.data, self.device)
             cell._write(private)
             cell._owned, value = True, private
         return value.data
 
 
-def residents_of(inputs: Sequence[Input], updated: Collection[Input]) -> list[Resident]:
+def residents_of(
+    inputs: Sequence[Input], updated: Collection[Input], device: int
+) -> list[Resident]:
     """A cell that held zeros with no buffer is no param, and only has to go on holding them."""
     params = [held for held in inputs if isinstance(held.staged, Variable)]
-    zeros = [Resident(held, None, False) for held in inputs if isinstance(held.staged, Zero)]
-    return [Resident(held, index, held in updated) for index, held in enumerate(params)] + zeros
+    zeros = [
+        Resident(held, None, False, device) for held in inputs if isinstance(held.staged, Zero)
+    ]
+    return [Resident(held, i, held in updated, device) for i, held in enumerate(params)] + zeros
 
 
 class Binding:

@@ -27,10 +27,11 @@ class Entry:
     def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
         root = session.root
         outcome = Outcome(session, result)
-        live = _not_freed(set(outcome.tensors()))
+        live = not_freed(set(outcome.tensors()))
         tracked = [root.lift(value) for value in dict.fromkeys(outcome.tensors()) if value in live]
         first = _stage_backward(session, tracked) if tracked else None
         matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
+        device = session.device()
         resident = matcher.finish(all_per_call=first is not None)
         replay = Replay(session, outcome, matcher.position, live, resident)
         self.match, self.reasons, self._finish = matcher.match, matcher.reasons, replay.finish
@@ -49,18 +50,18 @@ class Entry:
                     "Make it outside, and pass it in.",
                     session.location,
                 )
-            self._taped = TapedProgram(root, params, results, first)
+            self._taped = TapedProgram(root, params, results, first, device)
             self.lowerings = self._taped.forward
         else:
             position = {param: index for index, param in enumerate(params)}
             updated = enumerate(replay.updates, len(replay.results))
             updates = {index: position[held.staged] for index, held in updated}  # type: ignore[index]
             self.lowerings = Lowerings(
-                extract(root.block, params, results, updates), len(matcher.params)
+                extract(root.block, params, results, updates), len(matcher.params), device
             )
         self._has_lists = any(isinstance(result.type, ListType) for result in results)
         self._is_static = all(param.type.is_static for param in params)
-        self._residents = residents_of(resident, replay.updates)
+        self._residents = residents_of(resident, replay.updates, device)
         self._names = {id(h.cell): session.name_of(session.held(h.cell)) for h in resident}
         self._bindings: weakref.WeakKeyDictionary[Lowered, Binding] = weakref.WeakKeyDictionary()
         self._only: tuple[Lowered, Binding] | None = None
@@ -102,7 +103,7 @@ class Entry:
         return lowered, self._bindings[lowered]
 
 
-def _not_freed(values: set[Value]) -> set[Value]:
+def not_freed(values: set[Value]) -> set[Value]:
     """Those whose history no backward() inside the function has consumed."""
     users: dict[Op, list[Op]] = {value.op: [] for value in values if value.op}
     frontier, freed = list(users), set()

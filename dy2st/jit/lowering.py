@@ -11,6 +11,8 @@ from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, 
 from dy2st_core.passes import optimize, remove_dead_code, specialize
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.executor import Executable, compile_program
+from dy2st_core.runtime.gpu.devices import CPU
+from dy2st_core.runtime.gpu.executor import compile_for_gpu
 from dy2st_core.sharding import complete, is_sharded, partition
 
 _MOST_SPECIALISATIONS = 64
@@ -31,8 +33,8 @@ def extract(
 class Lowered:
     """One Program for one set of input types and layouts. Each stage is made when first needed."""
 
-    def __init__(self, program: Program, arguments: int) -> None:
-        self.program, self.arguments = program, arguments
+    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
+        self.program, self.arguments, self.device = program, arguments, device
         self.is_sharded = is_sharded(program)
 
     @functools.cached_property
@@ -47,6 +49,8 @@ class Lowered:
     @functools.cached_property
     def executable(self) -> Executable:
         with mpi.busy():
+            if self.device != CPU:
+                return compile_for_gpu(self.partitioned, self.arguments, self.device)
             return compile_program(self.partitioned, self.arguments)
 
     @functools.cached_property
@@ -78,8 +82,8 @@ class Lowered:
 class Lowerings:
     """A Program's specialisations for the types and layouts of its per-call params."""
 
-    def __init__(self, program: Program, arguments: int) -> None:
-        self.program, self.arguments = program, arguments
+    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
+        self.program, self.arguments, self.device = program, arguments, device
         self._made: dict[Any, Lowered] = {}
         self.last: Lowered | None = None
 
@@ -91,7 +95,7 @@ class Lowerings:
         if key not in self._made:
             if len(self._made) >= _MOST_SPECIALISATIONS:
                 del self._made[next(iter(self._made))]
-            self._made[key] = Lowered(self._specialised(inputs), self.arguments)
+            self._made[key] = Lowered(self._specialised(inputs), self.arguments, self.device)
         self.last = self._made[key]
         return self.last
 

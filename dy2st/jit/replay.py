@@ -21,6 +21,7 @@ from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import Array, Op, StagingError, Value, Zero, constant_of, grad_mode
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import IDENTITIES, detach
+from dy2st_core.runtime.gpu.devices import CPU
 
 
 class Outcome:
@@ -120,9 +121,8 @@ class Replay:
 
     def _array(self, value: Value) -> str:
         """A result that Python reads on every rank."""
-        return (
-            self._result(move(untracked(value), None) if value.layout else untracked(value))
-            + ".data"
+        return self._result(move(untracked(value), None) if value.layout else untracked(value)) + (
+            ".data" if self._session.device() == CPU else ".data.get()"
         )
 
     def _write_cell(self, held: Input, value: Value, resident: bool) -> None:

@@ -31,6 +31,7 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ops.effects import print_
 from dy2st_core.ops.lists import stack_of
+from dy2st_core.runtime.gpu.devices import CPU, device_of
 
 
 def _never_staged(*_: object, **__: object) -> Any:
@@ -83,6 +84,7 @@ class TapedProgram:
         params: Sequence[Variable],
         results: Sequence[Variable],
         first: FirstOrder,
+        device: int,
         quiet: bool = False,
     ) -> None:
         self._root, self._params, self._count = root, list(params), len(results)
@@ -96,10 +98,10 @@ class TapedProgram:
         forward = extract(root.block, params, [*results, *kept])
         for block in forward.blocks if quiet else ():
             block.ops = [op for op in block.ops if op.primitive is not print_]
-        self.forward = Lowerings(forward, len(params))
+        self.forward = Lowerings(forward, len(params), device)
         reads = [fetched[v] for v in (*(v for v in fetched if v in position), *kept)]
         program = extract(first.builder.block, [*reads, *backward.params], backward.results)
-        self.backward = Lowerings(program, len(program.block.params))
+        self.backward = Lowerings(program, len(program.block.params), device)
         self._twins = {
             index: results.index(v) for index, v in enumerate(results) if v.requires_grad
         }
@@ -180,9 +182,7 @@ class TapedProgram:
         else:
             results = self.backward.for_inputs(kinds).call([*saved, *seeds])
         pairs = zip(self._reached, results, results[len(self._reached) :], strict=False)
-        return [
-            (op.inputs[i], Cotangent(grad)) for i, grad, present in pairs if np.all(present.data)
-        ]
+        return [(op.inputs[i], Cotangent(grad)) for i, grad, present in pairs if present.data.all()]
 
     @functools.cached_property
     def _next_order(self) -> Callable[[Sequence[Array]], list[Any]]:
@@ -192,14 +192,19 @@ class TapedProgram:
             outputs = list(dict.fromkeys(v for v in backward.results if v.requires_grad))
             first = FirstOrder(self._root, outputs)
         params = [*self._params, *backward.params]
-        return TapedProgram(self._root, params, backward.results, first, quiet=True)
+        device = self.forward.device
+        return TapedProgram(self._root, params, backward.results, first, device, quiet=True)
 
 
 def unpacked(array: Array) -> Any:
     if not isinstance(array.type, ListType):
         return array
     element = array.type.element if array.type.element.is_static else None
-    return [Array(np.array(data), element, array.layout) for data in array.data.elements()]
+    return [Array(_copy(data), element, array.layout) for data in array.data.elements()]
+
+
+def _copy(data: Any) -> Any:
+    return np.array(data) if device_of(data) == CPU else data.copy()
 
 
 def _inline(builder: Builder, program: Program, inputs: Sequence[Value]) -> list[Variable]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,18 +11,20 @@ from dy2st.jit.lowering import Lowerings, extract
 from dy2st.jit.replay import store
 from dy2st.jit.session import Input
 from dy2st.static.program import Program, default_main_program, program_guard
-from dy2st.tensor import Tensor, to_tensor
-from dy2st.tensor.device import Device, check_device
+from dy2st.tensor import Tensor, placing, to_tensor
+from dy2st.tensor.device import Device, is_current
 from dy2st.tensor.handle import untracked
 from dy2st.tensor.journal_hooks import not_staging
 from dy2st_core.ir import Array, Value, Variable, Zero, fits
+from dy2st_core.runtime.gpu import devices
 
 
 class Executor:
     """Compiles a Program for each list of fetches and shape of feed, and runs it."""
 
     def __init__(self, place: Device = None) -> None:
-        check_device(place)
+        if place is not None and not is_current(place):
+            raise ValueError(f"An Executor runs on the current device. Call set_device({place!r}).")
         self._plans: weakref.WeakKeyDictionary[Program, dict[Any, _Plan]] = (
             weakref.WeakKeyDictionary()
         )
@@ -83,14 +86,23 @@ class _Plan:
         pairs = zip(program._data, whole.params, strict=False)
         self.data = {name: param for name, param in pairs if param in used}
         params = [*self.data.values(), *whole.params[len(program._data) :]]
-        self.lowerings = Lowerings(extract(whole, params, whole.results), len(params))  # type: ignore[arg-type]
+        staged = extract(whole, params, whole.results)  # type: ignore[arg-type]
+        self.lowerings = functools.cache(functools.partial(Lowerings, staged, len(params)))
 
     def run(self, feed: Mapping[str, Any]) -> list[Array]:
         if missing := self.data.keys() - feed.keys():
             raise ValueError(f"The feed lacks {sorted(missing)}.")
         inputs: list[Any] = [_fed(name, feed[name], param) for name, param in self.data.items()]
         inputs += [held.cell._read() for held in self.state]
-        results = self.lowerings.for_values(inputs).call(inputs)
+        device = placing.current
+        if devices.in_use:
+            for index, held in enumerate(self.state, len(self.data)):
+                inputs[index] = (
+                    placing.on_host(inputs[index]) if held.cell._roams else inputs[index]
+                )
+            if strays := placing.locations(inputs) - {device}:
+                raise RuntimeError(placing.mixing("The Executor", {device, *strays}))
+        results = self.lowerings(device).for_values(inputs).call(inputs)
         fetched = len(results) - len(self.written)
         for held, leaf, value in zip(self.written, self.leaves, results[fetched:], strict=True):
             store(held.cell, value, leaf)

@@ -20,14 +20,16 @@ from dy2st.tensor.arguments import (
     require,
     shown,
 )
-from dy2st.tensor.device import Device, check_device
+from dy2st.tensor.device import Device, check_device, placed
 from dy2st.tensor.dtypes import BOOL, FLOAT64, INT64, DType, DTypeLike, as_dtype, default_float
 from dy2st.tensor.moves import expanded, positions, reshaped
 from dy2st.tensor.number import Number
+from dy2st.tensor.placing import beside
 from dy2st.tensor.promotion import as_tensor, constant, copied, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import grad_mode, show_shape
 from dy2st_core.ops.layout import move
+from dy2st_core.runtime.gpu import devices
 
 
 class Options(TypedDict, total=False):
@@ -40,12 +42,12 @@ class Options(TypedDict, total=False):
 
 
 def finished(x: Tensor, options: Options) -> Tensor:
-    if not options:
+    if not options and not devices.in_use:
         return x
     for keyword in options.keys() - Options.__optional_keys__:
         raise TypeError(f"Got an unexpected keyword argument {keyword!r}.")
     check_device(options.get("device"), options.get("pin_memory", False))
-    x = into(options.get("out"), x)
+    x = into(options.get("out"), placed(x, options.get("device")) if devices.in_use else x)
     if options.get("requires_grad"):
         x.stop_gradient = False
     return x
@@ -88,6 +90,8 @@ def to_tensor(
         result = as_tensor(data, dtype)
         if result is data:
             result = copied(result)
+        if devices.in_use:
+            result = placed(result, place)
     if not stop_gradient:
         result.stop_gradient = False
     return result
@@ -102,7 +106,7 @@ def new_leaf(
 ) -> Tensor:
     """Copy data into a new leaf, as `to_tensor` does."""
     check_device(device, pin_memory)
-    return to_tensor(data, dtype, None, not requires_grad)
+    return to_tensor(data, dtype, device, not requires_grad)
 
 
 @api
@@ -166,6 +170,8 @@ def full_like(
 
 def laid_out_like(made: Tensor, x: Tensor) -> Tensor:
     layout = x._layout
+    if devices.in_use:
+        made = Tensor._wrap(beside(made._read(), x._peek()))
     return made if layout is None else Tensor._wrap(move(made._read(), layout.reduced()))
 
 

@@ -8,8 +8,10 @@ from typing import Any
 from dy2st.tensor.handle import FALSE, TRUE, GradSlot, Handle, standing_in, untracked
 from dy2st.tensor.journal_hooks import depend_on
 from dy2st.tensor.number import Maybe
+from dy2st.tensor.placing import beside
 from dy2st_core.backward import Cotangent, key_of, origin, walk
 from dy2st_core.ir import StagingError, Value, Variable, Zero, constant_of, context, grad_mode
+from dy2st_core.runtime.gpu import devices
 
 
 def run_backward(
@@ -17,15 +19,20 @@ def run_backward(
 ) -> None:
     """Add the gradients of `roots`, weighted by `seeds`, to the leaves behind them."""
     with grad_mode(create_graph):
-        given = [(root, Cotangent(seed)) for root, seed in zip(roots, seeds, strict=True)]
-        for leaf, cotangent in walk(given, release=not retain_graph):
+        for leaf, cotangent in walk(_seeded(roots, seeds), release=not retain_graph):
             if leaf.sink is None:
                 raise StagingError(
                     "backward() reaches a tensor that was computed before the compiled call, "
                     "or by an earlier trip of this loop.",
                     "Call detach() on that tensor, or call backward() outside.",
                 )
+            if devices.in_use:
+                cotangent = Cotangent(beside(cotangent.or_zeros(), leaf), cotangent.present)
             add_to_slot(leaf.sink, cotangent)
+
+
+def _seeded(roots: Sequence[Value], seeds: Sequence[Value]) -> list[tuple[Value, Cotangent]]:
+    return [(root, Cotangent(beside(seed, root))) for root, seed in zip(roots, seeds, strict=True)]
 
 
 def gradients_of(
@@ -37,7 +44,7 @@ def gradients_of(
 ) -> list[tuple[Value, Value | None] | None]:
     """For each target: None if unreached, else its gradient and, if it may be absent, its bit."""
     with grad_mode(create_graph):
-        given = [(root, Cotangent(seed)) for root, seed in zip(roots, seeds, strict=True)]
+        given = _seeded(roots, seeds)
         found = {
             key_of(value): (_kept(cotangent.or_zeros()), cotangent.present)
             for value, cotangent in walk(given, targets, release=not retain_graph)

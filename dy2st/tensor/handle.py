@@ -11,9 +11,11 @@ import numpy as np
 
 from dy2st.tensor.eager import materialize
 from dy2st.tensor.journal_hooks import staging
+from dy2st.tensor.placing import beside
 from dy2st_core.ir import Array, Layout, Type, Value, Zero, bind, bind_all, context, grad_mode
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import custom, detach
+from dy2st_core.runtime.gpu import devices
 
 TRUE, FALSE = Array(np.asarray(True)), Array(np.asarray(False))
 
@@ -31,6 +33,7 @@ class Cell:
 
     _birth: object = None  # None unless made while staging
     _owned = False
+    _roams = False  # it follows each compiled call to its device, and never decides which
     _watchers: Any = ()
 
     def __init__(self, value: Value) -> None:
@@ -170,6 +173,8 @@ class Handle(Cell):
             staging.session.before_mutation(self)
         if old.layout not in (None, value.layout) and not _is_partial(old.layout):
             value = move(value, old.layout)
+        if devices.in_use and not self._roams:
+            value = beside(value, old)
         if not context.grad_enabled:
             value = standing_in(untracked(value), old) if old.requires_grad else untracked(value)
         elif old.sink is not None:

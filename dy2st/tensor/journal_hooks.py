@@ -24,6 +24,9 @@ class Session(Protocol):
     def birth(self) -> object:
         """What is stamped on the cells made now."""
 
+    def device(self) -> int:
+        """Where the function runs, to judge by the tensors that it has read so far."""
+
     def read(self, cell: Cell) -> Value: ...
 
     def write(self, cell: Cell, value: Value) -> None: ...

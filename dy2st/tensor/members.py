@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
 from dy2st.tensor import creation
 from dy2st.tensor.arguments import Operand, ShapeLike, spread
 from dy2st.tensor.creation import Options
-from dy2st.tensor.device import CPUPlace, CUDAPlace, check_device
+from dy2st.tensor.device import CPUPlace, CUDAPlace, Device, to_device
 from dy2st.tensor.dtypes import DTypeLike
 from dy2st.tensor.journal_hooks import converted
 from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.runtime.gpu import devices
 
 _T = TypeVar("_T")
+_DEVICES = ("cpu", "gpu", "cuda", "xpu")
 _OPERANDS = (Tensor, int, float, Number, np.ndarray, np.number, np.bool_, Maybe, list, tuple)
 
 
@@ -63,35 +65,37 @@ def element_size(x: Tensor) -> int:
 
 
 def cpu(x: Tensor) -> Tensor:
-    """Return the tensor, which is on the CPU already."""
-    return x
+    """Return the tensor if it is on the CPU, or else a copy there."""
+    return to_device(x, "cpu")
 
 
-def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> NoReturn:
-    """Refuse: there is no GPU backend."""
-    CUDAPlace(device_id or 0)
+def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
+    """Return the tensor if it is on this GPU (by default, on any), or else a copy there."""
+    if device_id is None:
+        return x if x.is_cuda else to_device(x, "gpu")
+    return to_device(x, CUDAPlace(device_id))
 
 
 def to(
     x: Tensor,
     *args: Any,
-    device: CPUPlace | str | None = None,
+    device: Device = None,
     dtype: DTypeLike | None = None,
     other: Tensor | None = None,
     blocking: bool | None = None,
     non_blocking: bool | None = None,
     copy: bool = False,
 ) -> Tensor:
-    """Return the tensor with a dtype, or another tensor's. A device must be the CPU."""
-    check_device(device)
+    """Return the tensor with a dtype, on a device, or with both as another tensor has them."""
     for given in (*args, other):
         if isinstance(given, Tensor):
-            dtype = given.dtype
-        elif isinstance(given, CPUPlace) or str(given).startswith(("cpu", "gpu", "cuda", "xpu")):
-            check_device(given)
+            dtype, device = given.dtype, given.place
+        elif isinstance(given, (CPUPlace, CUDAPlace)) or str(given).startswith(_DEVICES):
+            device = given
         elif given is not None and not isinstance(given, bool):
             dtype = given
-    return as_tensor(x.clone() if copy else x, dtype)
+    x = as_tensor(x.clone() if copy else x, dtype)
+    return x if device is None else to_device(x, device)
 
 
 def type_as(x: Tensor, other: Tensor) -> Tensor:
@@ -108,6 +112,8 @@ def new_full(
     **options: Unpack[Options],
 ) -> Tensor:
     """Return a tensor of the same dtype, filled with one value."""
+    if devices.in_use:
+        options.setdefault("device", x.place)
     return creation.full(size, fill_value, dtype or x.dtype, **options)
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.device import Device, check_device
+from dy2st.tensor.device import Device, check_device, to_device
 from dy2st.tensor.dtypes import as_dtype
 from dy2st.tensor.promotion import unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
+
+_DLPACK_CUDA = 2
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
@@ -41,8 +43,21 @@ def from_dlpack(dlpack: Any, *, device: Device = None, copy: bool | None = None)
         if type(dlpack).__name__ != "PyCapsule":
             raise TypeError(f"A {type(dlpack).__name__} does not support DLPack.")
         dlpack = _Capsule(dlpack)
-    array = np.from_dlpack(dlpack)
-    return from_numpy(array.copy() if copy else array)
+    kind, index = dlpack.__dlpack_device__()
+    if kind == _DLPACK_CUDA:
+        check_device(f"gpu:{index}")
+        import cupy
+
+        array = cupy.from_dlpack(dlpack)
+        as_dtype(array.dtype)
+        x = Tensor._wrap(Array(array.copy() if copy else array.view()))
+    else:
+        array = np.from_dlpack(dlpack)
+        x = from_numpy(array.copy() if copy else array)
+    moved = x if device is None else to_device(x, device)
+    if moved is not x and copy is False:
+        raise BufferError(f"The data is on {x.place}, and cannot reach {device!r} without a copy.")
+    return moved
 
 
 def to_dlpack(x: Tensor) -> Any:
@@ -58,7 +73,11 @@ def is_borrowed(x: Tensor) -> bool:
 
 def data_ptr(x: Tensor) -> int:
     """Return the address of this rank's first element."""
-    return int(x._block().ctypes.data)
+    return _address(x._block())
+
+
+def _address(block: Any) -> int:
+    return int(block.ctypes.data if isinstance(block, np.ndarray) else block.data.ptr)
 
 
 def offset(x: Tensor) -> int:
@@ -66,9 +85,9 @@ def offset(x: Tensor) -> int:
     if x._view is not None:
         x._root._block()  # type: ignore[attr-defined]
     storage = block = x._block()
-    while isinstance(storage.base, np.ndarray):
+    while isinstance(storage.base, type(block)):
         storage = storage.base
-    return int(block.ctypes.data - storage.ctypes.data)
+    return _address(block) - _address(storage)
 
 
 def stride(x: Tensor, dim: int | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.tensor import placing
 from dy2st.tensor.custom import custom_vjp
 from dy2st.tensor.dtypes import (
     FLOAT64,
@@ -24,6 +25,7 @@ from dy2st.tensor.handle import _alias, untracked
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context, literal
+from dy2st_core.runtime.gpu import devices
 
 __all__ = [
     "apply",
@@ -51,7 +53,8 @@ def constant(data: Any, dtype: DType) -> Tensor:
     if type(data) is int and abs(data) < _FITS_ANY_FLOAT:
         return Tensor._wrap(literal(data, dtype))
     with np.errstate(over="ignore", invalid="ignore"):
-        return Tensor._wrap(Array(np.array(data, dtype, order="C")))
+        value = Array(np.array(data, dtype, order="C"))
+    return Tensor._wrap(placing.fresh(value) if devices.in_use else value)
 
 
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:

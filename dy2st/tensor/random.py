@@ -29,6 +29,7 @@ from dy2st.tensor.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, DTypeLi
 from dy2st.tensor.journal_hooks import lasting
 from dy2st.tensor.logic import where
 from dy2st.tensor.moves import broadcast_shapes, positions
+from dy2st.tensor.placing import on_host
 from dy2st.tensor.promotion import apply, as_tensor, floating
 from dy2st.tensor.search import argsort, searchsorted, topk
 from dy2st.tensor.tensor import Tensor
@@ -39,6 +40,7 @@ from dy2st_core.ops.elementwise import random_bits
 _LAUNCHED = any(name in os.environ for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PMIX_RANK"))
 _FIRST = 0 if _LAUNCHED else int.from_bytes(os.urandom(7), "little")
 _state = Tensor._wrap(Array(np.asarray(_FIRST, INT64)))
+_state._roams = True
 
 _SEEDING, _DRAWING = literal(1, INT64), literal(2, INT64)
 _ONE = literal(1, INT64)
@@ -76,7 +78,7 @@ def _bits(sizes: Sequence[Size], seed: int = 0) -> Tensor:
     if seed:
         key = _hashed(seed)
     else:
-        counter = _state._read()
+        counter = on_host(_state._read())  # a compiled call may have left it on a GPU
         _state._assign(counter + _ONE)
         key = Tensor._wrap(bind(random_bits, _DRAWING, counter))
     return apply(random_bits, key, positions(sizes, None))

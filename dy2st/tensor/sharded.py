@@ -25,7 +25,8 @@ from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.interpreter import interpret
+from dy2st_core.runtime.gpu import devices
+from dy2st_core.runtime.interpreter import Kernels, interpret
 from dy2st_core.sharding import complete, partition
 from dy2st_core.sharding.choice import elements
 
@@ -35,7 +36,11 @@ _plans: dict[Hashable, tuple[Program, list[Layout | None]]] = {}
 
 
 def evaluate(
-    primitive: Primitive, operands: Sequence[Array], attrs: dict[str, Any], types: Sequence[Type]
+    primitive: Primitive,
+    operands: Sequence[Array],
+    attrs: dict[str, Any],
+    types: Sequence[Type],
+    kernels: Kernels = None,
 ) -> list[Array]:
     """Run one op of which an operand has a layout, or which has a `layout` attribute."""
     if primitive in IDENTITIES:
@@ -43,15 +48,15 @@ def evaluate(
     if primitive is size_of:
         return [Array(np.asarray(operands[0].shape[attrs["axis"]], types[0].dtype))]
     program, layouts = _plan(primitive, operands, attrs)
-    blocks = interpret(program, [operand.data for operand in operands])
+    blocks = interpret(program, [operand.data for operand in operands], kernels)
     if (
         primitive is reshard
         and blocks[0].base is not None
         and blocks[0].size < operands[0].data.size
     ):
-        blocks = [np.array(blocks[0], order="C")]  # A view would keep the whole tensor alive.
+        blocks = [blocks[0].copy()]  # A view would keep the whole tensor alive.
     return [
-        Array(np.asarray(block), known_type(type, block, layout), layout)
+        Array(block if kernels else np.asarray(block), known_type(type, block, layout), layout)
         for block, type, layout in zip(blocks, types, layouts, strict=True)
     ]
 
@@ -132,6 +137,8 @@ def _partitioned(value: Deferred, rank: int) -> Program:
 def global_array(value: Array) -> Any:
     """The whole value, as a NumPy array. Collective unless it is replicated."""
     layout = value.layout
+    if devices.in_use:
+        value = Array(devices.to_host(value.data), value.type, layout)
     if layout is None:
         return value.data
     if not layout.mesh.contains(mpi.rank()):

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor import gradients, printing, sharded
-from dy2st.tensor.device import CPU, CPUPlace, Device
+from dy2st.tensor import gradients, placing, printing, sharded
+from dy2st.tensor.device import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.journal_hooks import staging
 from dy2st.tensor.layouts import Distributed
@@ -29,7 +29,7 @@ else:
     Methods = object
 
 _serials = itertools.count()
-_DLPACK_CPU = (1, 0)
+_DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
 
 
 class Tensor(Distributed, Methods):
@@ -104,16 +104,16 @@ class Tensor(Distributed, Methods):
         return self.dtype.itemsize
 
     @property
-    def place(self) -> CPUPlace:
+    def place(self) -> Place:
         """Where the data lives."""
-        return CPU
+        return place_of(self)
 
     device = place
 
     @property
     def is_cuda(self) -> bool:
-        """False: there is no GPU backend."""
-        return False
+        """Whether the data lives on a GPU."""
+        return self.place.is_gpu_place()
 
     @property
     def name(self) -> str:
@@ -225,8 +225,10 @@ class Tensor(Distributed, Methods):
         return np.array(shared, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        self._array("DLPack")
         value = self._read()
+        if isinstance(value, Array) and value.layout is None and self.is_cuda:
+            return self._block().__dlpack__(**options)
+        self._array("DLPack")
         if value.layout is not None:
             raise BufferError("Export a distributed tensor's numpy() or its _local_value().")
         block = self._block()
@@ -236,7 +238,8 @@ class Tensor(Distributed, Methods):
         return block.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        place = self.place
+        return (_DLPACK_CUDA, place.index) if isinstance(place, CUDAPlace) else _DLPACK_CPU
 
     def _block(self) -> NDArray[Any]:
         """This rank's elements, in memory that has a place for each."""
@@ -349,7 +352,7 @@ class Tensor(Distributed, Methods):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Handle.__init__(self, sharded.from_global(state["array"], state["layout"]))
+        Handle.__init__(self, placing.loaded(sharded.from_global(state["array"], state["layout"])))
         vars(self).update(state["attributes"])
         self._set_requires_grad(not state["stop_gradient"])
 

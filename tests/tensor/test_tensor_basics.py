@@ -125,8 +125,8 @@ MISUSES = {
     "x.astype(dy2st.bfloat16)": (NotImplementedError, "bfloat16 is not supported"),
     "dy2st.to_tensor(1j)": (NotImplementedError, "complex128 is not supported"),
     "dy2st.amp.auto_cast()": (NotImplementedError, "auto_cast is not supported"),
-    "x.to('gpu:0')": (NotImplementedError, "'gpu:0' is not supported"),
-    "dy2st.set_device('gpu')": (NotImplementedError, "'gpu' is not supported"),
+    "x.to('xpu:0')": (ValueError, "'xpu:0' is not supported"),
+    "dy2st.set_device('npu')": (ValueError, "'npu' is not supported"),
     "dy2st.zeros([1], layout=1)": (TypeError, "'layout'"),
 }
 

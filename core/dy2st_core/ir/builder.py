@@ -47,7 +47,8 @@ def append_op(
 def constant_of(value: Value) -> np.ndarray[Any, Any] | None:
     """The data of a value that is known while staging."""
     if isinstance(value, Array) and value.layout is None:
-        return value.data  # type: ignore[no-any-return]
+        on_gpu = hasattr(value.data, "get")
+        return value.data.get() if on_gpu else value.data  # type: ignore[no-any-return]
     if isinstance(value, Variable) and value.producer and value.producer.type == "constant":
         return value.producer.attrs["value"]  # type: ignore[no-any-return]
     return None

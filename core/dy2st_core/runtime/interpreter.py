@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dy2st_core.control import CONDITIONALS
-from dy2st_core.ir import Block, Op, Program, Variable, locate
+from dy2st_core.ir import Block, Op, Primitive, Program, Variable, locate
+
+# Runs a primitive on another library's arrays. None stands for its own kernel, on NumPy.
+Kernels: TypeAlias = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any] | None
 
 
-def interpret(program: Program, arguments: Sequence[Any]) -> list[Any]:
+def interpret(program: Program, arguments: Sequence[Any], kernels: Kernels = None) -> list[Any]:
     """All the results of `program`, updates included. They may share memory with anything."""
     with np.errstate(all="ignore"):
-        return run_block(program.block, arguments)
+        return run_block(program.block, arguments, kernels)
 
 
-def run_block(block: Block, arguments: Sequence[Any]) -> list[Any]:
+def run_block(block: Block, arguments: Sequence[Any], kernels: Kernels = None) -> list[Any]:
     values: dict[Variable, Any] = dict(zip(block.params, arguments, strict=True))
     for op in block.ops:
-        values.update(zip(op.outputs, run_op(op, [values[v] for v in op.inputs]), strict=True))
+        outputs = run_op(op, [values[v] for v in op.inputs], kernels)
+        values.update(zip(op.outputs, outputs, strict=True))
     return [values[result] for result in block.results]
 
 
-def run_op(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+def run_op(op: Op, operands: Sequence[Any], kernels: Kernels = None) -> Sequence[Any]:
     if op.primitive in CONDITIONALS:
-        return run_block(op.blocks[0 if operands[0] else 1], operands[1:])
+        return run_block(op.blocks[0 if operands[0] else 1], operands[1:], kernels)
     if op.blocks:
         count = op.attrs["carried"]
         repeat, carried, invariants = operands[0], operands[1 : 1 + count], operands[1 + count :]
         while repeat:
-            repeat, *carried = run_block(op.blocks[0], [*carried, *invariants])
+            repeat, *carried = run_block(op.blocks[0], [*carried, *invariants], kernels)
         return carried
     assert op.primitive.kernel is not None
     try:
-        result = op.primitive.kernel(np, *operands, **op.attrs)
+        if kernels is None:
+            result = op.primitive.kernel(np, *operands, **op.attrs)
+        else:
+            result = kernels(op.primitive, operands, op.attrs)
     except Exception as error:
         raise locate(error, op.location)  # noqa: B904 - it is the same error
     if op.primitive.multiple:

@@ -15,6 +15,7 @@ from dy2st.tensor.dtypes import SUPPORTED
 from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
 from dy2st.tensor.files.tree import flatten, unflatten
 from dy2st.tensor.layouts import laid_out
+from dy2st.tensor.placing import loaded
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
 from dy2st_core.ir.mesh import ProcessMesh
@@ -111,7 +112,7 @@ def _supported(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:
-    return Tensor._wrap(Array(_supported(array)))
+    return Tensor._wrap(loaded(Array(_supported(array))))
 
 
 def _from_paddle(data: bytes, leaf: _Leaf, keep_name_table: bool) -> Any:

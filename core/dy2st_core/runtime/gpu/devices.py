@@ -1,0 +1,120 @@
+"""Finding GPUs, and moving arrays. A device is a GPU's index, or CPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ops.lists import Stack, stack_of
+
+CPU = -1
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
+_LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+
+# Until a GPU has been asked for, every array is NumPy's, and nothing needs to look.
+in_use = False
+
+
+def count() -> int:
+    """How many GPUs there are. With none, the error says what is missing."""
+    try:
+        import cupy
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"does not load ({error})"
+        raise RuntimeError(
+            f"The GPU needs CuPy, which {problem}. Install it with "
+            "`pip install 'dy2st[cuda13]'`, or 'dy2st[cuda12]' if nvidia-smi shows CUDA 12."
+        ) from error
+    try:
+        found = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER:
+            raise RuntimeError(_driver_problem(cupy.cuda.runtime.driverGetVersion())) from error
+        if error.status != _NO_DEVICE:
+            raise RuntimeError(f"CUDA does not start ({error}). Check nvidia-smi.") from error
+        found = 0
+    if not found:
+        raise RuntimeError(
+            "CuPy and the NVIDIA driver are installed, but they see no GPU. Check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES; a container needs `--gpus all`."
+        )
+    return int(found)
+
+
+def _driver_problem(version: int) -> str:
+    if not version:
+        return (
+            "The GPU needs the NVIDIA driver, which is not installed. Install it from your "
+            "distribution or from nvidia.com/drivers; a container needs `--gpus all`."
+        )
+    return (
+        f"The NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, which is too old "
+        "for this CuPy. Update the driver, or install the CuPy that matches it."
+    )
+
+
+def claim(index: int | None) -> int:
+    """Check that this GPU exists. With no index, the ranks of one host take its GPUs in turn."""
+    global in_use
+    found = count()
+    if index is None:
+        ranks = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+        index = next((int(rank) for rank in ranks if rank.isdecimal()), 0) % found
+    if index >= found:
+        raise ValueError(f"There is no gpu:{index}: the last GPU here is gpu:{found - 1}.")
+    in_use = True
+    return index
+
+
+def name_of(device: int) -> str:
+    return "cpu" if device == CPU else f"gpu:{device}"
+
+
+def device_of(array: Any) -> int:
+    if array is None or isinstance(array, (np.ndarray, np.generic)):
+        return CPU
+    return array.device.id  # type: ignore[no-any-return]
+
+
+def to_host(array: Any) -> Any:
+    return transfer(array, CPU)
+
+
+def transfer(array: Any, device: int) -> Any:
+    """An array or a run-time list on `device`: itself, if it is an array that is there already."""
+    if isinstance(array, Stack):
+        return stack_of(transfer(element, device) for element in array.elements())
+    source = device_of(array)
+    if source == device or array is None:
+        return array
+    if device == CPU:
+        return array.get()
+    import cupy
+
+    with cupy.cuda.Device(device):
+        return cupy.asarray(array, order="C") if source == CPU else array.copy()
+
+
+def as_operand(array: Any, device: int) -> Any:
+    """`transfer`, for what will only be read. Literals recur, so each is sent once."""
+    if isinstance(array, np.ndarray) and not array.ndim and device != CPU:
+        return _scalar(array.dtype, array.tobytes(), device)
+    return transfer(array, device)
+
+
+@functools.lru_cache(1024)
+def _scalar(dtype: np.dtype[Any], content: bytes, device: int) -> Any:
+    return transfer(np.frombuffer(content, dtype).reshape(()), device)
+
+
+def private_copy(array: Any, device: int) -> Any:
+    """A C-contiguous copy on the GPU `device`, which nothing else holds."""
+    if device_of(array) != device:
+        return transfer(array, device)
+    import cupy
+
+    with cupy.cuda.Device(device):
+        return array.copy()
