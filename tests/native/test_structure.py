@@ -125,6 +125,17 @@ def test_layers_share_their_functions_and_their_memory() -> None:
     assert many.arena_bytes <= few.arena_bytes
 
 
+def test_the_trips_of_an_unrolled_loop_share_their_functions() -> None:
+    def function(xs, w, h):
+        for t in range(30):
+            x = op("slice", xs, bounds=((4 * t, 4 * t + 4, 1), None))
+            h = op("tanh", matmul(x, w) + matmul(h, w) / (t + 2.1) + x)
+        return h
+
+    arrays = normal(120, 8), normal(8, 8) / 4, normal(4, 8)
+    assert check(stage(function, *arrays), *arrays, tolerance=1e-5).source.count("DY_KERNEL") <= 3
+
+
 def test_a_shared_weight_gets_one_product_and_not_one_for_each_item() -> None:
     arrays = normal(50, 60, 4), normal(50, 70, 4)
     program = stage(lambda x, y: matmul(x, y, flip_y=True, sum_batch=True), *arrays)

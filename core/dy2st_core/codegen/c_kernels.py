@@ -22,17 +22,16 @@ class Functions:
     def call(self, stage: Stage, rows: int | None, pointer: Callable[[Buffer], str]) -> str:
         """A statement that runs `stage`: whole, or rows [begin, end) out of `rows`."""
         if isinstance(stage, Nest):
-            kind, (text, buffers) = "loops", render_nest(stage, rows)
+            kind, function = "loops", render_nest(stage, rows)
         elif isinstance(stage, Product):
-            kind, (text, buffers) = "product", _product(stage, rows)
+            kind, function = "product", _product(stage, rows)
             self.matmul_types.add(memory_type(stage.c.dtype))
         else:
             assert isinstance(stage, Pack)
-            kind, (text, buffers) = "pack", _pack(stage, rows)
-        arguments = ([] if rows is None else ["begin, end, begin == start"]) + [
-            *map(pointer, buffers)
-        ]
-        return f"{self._name(kind, text)}({', '.join(arguments)});"
+            kind, function = "pack", _pack(stage, rows)
+        arguments = [] if rows is None else ["begin, end, begin == start"]
+        arguments += [*map(pointer, function.buffers), *function.numbers]
+        return f"{self._name(kind, function.text)}({', '.join(arguments)});"
 
     def task(self, kernel: Kernel) -> tuple[str, list[Buffer]]:
         """The function that runs one part of a tiled kernel, and the buffers that it takes."""
@@ -67,12 +66,16 @@ class Functions:
         return self.names.setdefault(text, f"{kind}_{len(self.names)}")
 
 
-def _function(rows: int | None, buffers: Sequence[Buffer], lines: Sequence[str]) -> Function:
-    type = memory_type(buffers[0].dtype)
+def _function(
+    rows: int | None, operands: Sequence[Matrices], result: Buffer, lines: Sequence[str]
+) -> Function:
+    type, buffers = memory_type(result.dtype), [*(operand.buffer for operand in operands), result]
     names = ("a", "b", "c")[-len(buffers) :]
     params = ([] if rows is None else [_RANGE]) + [f"{type} *{name}" for name in names]
+    params += [f"i64 {name}_offset" for name in names[:-1]]
     body = "".join(f"  {line}\n" for line in lines)
-    return Function(f"({', '.join(params)}) {{\n{body}}}", list(buffers))
+    offsets = [str(operand.offset) for operand in operands]
+    return Function(f"({', '.join(params)}) {{\n{body}}}", buffers, offsets)
 
 
 def _span(stage: Stage, rows: int | None, unit: int, total: int) -> str:
@@ -88,7 +91,7 @@ def _product(product: Product, rows: int | None) -> Function:
     a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
     (a_row, a_depth), (b_depth, b_column) = a.strides[-2:], b.strides[-2:]
     call = f"dy2st_matmul_{memory_type(product.c.dtype)}(&strides, "
-    at_a, at_b = f"a + {a.offset}", f"b + {b.offset}"
+    at_a, at_b = "a + a_offset", "b + b_offset"
     if product.split is Split.BATCH:
         span = _span(product, rows, 1, product.rows)
         at_a, at_b = at_a + _item(a, product.batch), at_b + _item(b, product.batch)
@@ -106,7 +109,7 @@ def _product(product: Product, rows: int | None) -> Function:
         call += f"{m}, {n}, high - low, {at_a} + low * {a_depth}, {at_b} + low * {b_depth}, c);"
     strides = f"{a_row}, {a_depth}, {b_depth}, {b_column}, {n}, {int(product.packed)}"
     lines = [f"static const dy_strides strides = {{{strides}}};", span, call]
-    return _function(rows, (a.buffer, b.buffer, product.c), lines)
+    return _function(rows, (a, b), product.c, lines)
 
 
 def _item(operand: Matrices, batch: Sequence[int]) -> str:
@@ -122,7 +125,7 @@ def _pack(pack: Pack, rows: int | None) -> Function:
     depth, column = pack.b.strides
     call = (
         f"dy2st_pack_{memory_type(pack.packed.dtype)}(high - low, {pack.k}, "
-        f"b + {pack.b.offset} + low * {column}, {depth}, {column}, c + low * {pack.k});"
+        f"b + b_offset + low * {column}, {depth}, {column}, c + low * {pack.k});"
     )
     lines = [_span(pack, rows, PACKED_COLUMNS, pack.n), call]
-    return _function(rows, (pack.b.buffer, pack.packed), lines)
+    return _function(rows, (pack.b,), pack.packed, lines)

@@ -1,7 +1,8 @@
 """Renders a loop nest as a C function, in a shape that the compiler vectorises.
 
 Each expression is placed in the outermost loop that it can be. The text names no buffer and no
-op, so nests that differ only in their buffers share one function.
+op, and takes offsets and most floats as arguments. So the layers of a model, and the trips of an
+unrolled loop, share their functions.
 """
 
 from __future__ import annotations
@@ -35,10 +36,11 @@ _BYTE_LANES = 64  # a loop that touches bytes takes this many at once, or gets n
 
 
 class Function(NamedTuple):
-    """`text` is a definition without its return type and name; it takes pointers to `buffers`."""
+    """`text` is a definition without its type and name. It takes `buffers`, then `numbers`."""
 
     text: str
     buffers: list[Buffer]
+    numbers: Sequence[str] = ()
 
 
 class _Term(NamedTuple):
@@ -91,7 +93,9 @@ class Expressions:
 
     def _render(self, expr: Expr) -> _Term:
         if isinstance(expr, Literal):
-            return _Term(literal(expr.value, expr.dtype), 0)
+            text = literal(expr.value, expr.dtype)
+            varies = expr.dtype.kind == "f" and expr.value not in (0, 1)
+            return _Term(self._number(expr.dtype, text) if varies else text, 0)
         if isinstance(expr, Compute):
             operands = [self._term(operand) for operand in expr.operands]
             names = dict(zip("xyz", (operand.text for operand in operands), strict=False))
@@ -113,6 +117,10 @@ class Expressions:
             self.before[term.level].append(definition % named.text)
         return self.named[definition]
 
+    def _number(self, dtype: DType, text: str) -> str:
+        """How to write a constant that code gains nothing by knowing."""
+        return text
+
     def _pointer(self, buffer: Buffer) -> str:
         return self.pointers.setdefault(buffer, f"p{len(self.pointers)}")
 
@@ -128,7 +136,8 @@ class Expressions:
         ]
         texts = [term.text if stride == 1 else f"{term.text} * {stride}" for term, stride in parts]
         level = max((term.level for term, _ in parts), default=0)
-        return _Term(" + ".join(texts + [str(offset)] * bool(offset)) or "0", level)
+        texts += [self._number(INT64, str(offset))] if offset else []
+        return _Term(" + ".join(texts) or "0", level)
 
 
 class _Renderer(Expressions):
@@ -144,6 +153,7 @@ class _Renderer(Expressions):
         # For each level: what comes after the next loop in.
         self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
         self.accumulators = 0
+        self.numbers: dict[tuple[DType, str], str] = {}
         inner = self.extents[-1] if self.depth else 1
         touches_bytes = any(
             b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
@@ -166,8 +176,13 @@ class _Renderer(Expressions):
         for buffer, name in self.pointers.items():
             const = "" if buffer in self.nest.writes else "const "
             params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
+        params += [f"{memory_type(dtype)} {name}" for (dtype, _), name in self.numbers.items()]
         body = "\n".join(_indented(self._level(0)))
-        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers))
+        numbers = [text for _, text in self.numbers]
+        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers), numbers)
+
+    def _number(self, dtype: DType, text: str) -> str:
+        return self.numbers.setdefault((dtype, text), f"n{len(self.numbers)}")
 
     # ---- Stores and reductions ----
 
