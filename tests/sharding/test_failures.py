@@ -76,6 +76,16 @@ def test_launcher_that_the_library_does_not_know_is_named(launch, variables):
     assert "another MPI" in job.stderr
 
 
+@slow
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
+def test_rank_that_exits_before_importing_dy2st_ends_the_job(launch):
+    code = "import os\nif os.getenv('PMI_RANK') == '0': import dy2st"
+    job = launch(2, "-c", code, seconds=SECONDS, check=False)
+
+    assert job.returncode != 0
+    assert "exited before it imported dy2st" in job.stderr
+
+
 def test_ctrl_c_ends_the_job():
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     with subprocess.Popen(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -13,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from dy2st_core.ir.mesh import ProcessMesh
-from dy2st_core.runtime.mpi import launcher
+from dy2st_core.runtime.mpi import launcher, startup
 from dy2st_core.runtime.mpi.watch import Group, Watch, end_job
 from dy2st_core.runtime.mpi.window import MAX_RANKS, SharedWindow
 
@@ -28,8 +27,7 @@ class Job:
 
     def __init__(self, world: MPI.Intracomm, timeout: float) -> None:
         self.rank, self.size = world.rank, world.size
-        # Copies, so that the user's own MPI traffic cannot be mistaken for ours.
-        self.world = _duplicate(world, timeout)
+        self.world = world
         self._control = self.world.Dup()
         self.watch = Watch(self._control, timeout)
         self._communicators = {tuple(range(self.size)): self.world}
@@ -94,16 +92,6 @@ class Job:
                 self._control.Send(b"", peer, tag)
 
 
-def _duplicate(world: MPI.Intracomm, timeout: float) -> MPI.Intracomm:
-    copy, request = world.Idup()
-    deadline = time.monotonic() + max(timeout, 60)
-    while not request.Test():
-        time.sleep(0.0002)
-        if time.monotonic() > deadline:
-            end_job(world.rank, "it timed out waiting for the other ranks to import dy2st.")
-    return copy
-
-
 def _usable_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
@@ -122,29 +110,6 @@ def _share_cores(world: MPI.Intracomm) -> tuple[frozenset[int], int]:
     return frozenset(neighbours), max(1, len(cores) // sharers)
 
 
-def _load(launch: launcher.Launch) -> MPI.Intracomm:
-    """Start MPI, having checked that the launcher and the library belong together."""
-    import mpi4py
-
-    if "mpi4py.MPI" not in sys.modules:
-        mpi4py.rc(initialize=False, finalize=True)
-        if launch.family == "Open MPI":  # Its UCX component only complains about shared windows.
-            os.environ.setdefault("OMPI_MCA_osc", "^ucx")
-    from mpi4py import MPI
-
-    library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
-    families = ("Open MPI", "MPICH")
-    built_by = next((name for name in families if library.startswith(name)), None)
-    problem = f"dy2st: rank {launch.rank} cannot start: {launcher.mismatch(launch, library)}"
-    if launch.family in families and built_by not in (None, launch.family):
-        raise SystemExit(problem)
-    if not MPI.Is_initialized():
-        MPI.Init_thread(MPI.THREAD_SERIALIZED)
-    if launch.size not in (None, MPI.COMM_WORLD.size):
-        raise SystemExit(problem)
-    return MPI.COMM_WORLD
-
-
 @cache
 def current() -> Job | None:
     """The job, which is joined on the first call; None for a process that runs alone."""
@@ -152,7 +117,7 @@ def current() -> Job | None:
     if launch is None or launch.size == 1:
         return None
     launcher.claim()
-    world = _load(launch)
+    world = startup.start(launch, launcher.timeout())
     if world.size == 1:
         return None
     job = Job(world, launcher.timeout())
