@@ -20,7 +20,7 @@ from dy2st.jit.places import Attributes, Contents, Length, Place
 from dy2st.jit.session import Input, Session
 from dy2st.jit.source import Source
 from dy2st.tensor import placing
-from dy2st.tensor.handle import Cell, Handle
+from dy2st.tensor.handle import Cell, Handle, as_leaf
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, Variable, context, fits
 from dy2st_core.runtime.gpu import devices
@@ -174,6 +174,9 @@ class Matcher:
         self._values.append(value)
         self.params.append(staged)
         self.per_call.append(held)
+        if held.as_leaf is not None:
+            self._values.append(f"{name(as_leaf)}({value}, {cell}._grad_slot())")
+            self.params.append(held.as_leaf)
 
 
 def _runs_on(device: int, bound: set[int], values: Sequence[Value]) -> bool:

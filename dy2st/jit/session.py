@@ -14,7 +14,7 @@ from dy2st.jit.places import Attributes, Contents, Entry, Place
 from dy2st.jit.text import Texts
 from dy2st.jit.undecided import Choice, Conflict, Unbound
 from dy2st.tensor import placing
-from dy2st.tensor.handle import Cell, Handle
+from dy2st.tensor.handle import Cell, Handle, standing_in
 from dy2st.tensor.journal_hooks import not_staging
 from dy2st.tensor.number import Maybe, Number, StagedList, number_value
 from dy2st_core.backward import origin
@@ -44,6 +44,7 @@ class Input:
     seen: Value  # what it held
     staged: Value  # a param of the Program; or the same Zero, which needs none
     current: Any  # what it holds at this point of the function
+    as_leaf: Variable | None = None  # a param to gather its gradient, if it becomes a leaf inside
 
 
 class Held(Place):
@@ -127,7 +128,19 @@ class Session:
         return value
 
     def write(self, cell: Cell, value: Value) -> None:
-        self.journal.write(self.held(cell), value)
+        place = self.held(cell)
+        if place.key is not None and value.sink is not None and value.op is None:
+            value = standing_in(value, self._leaf_param(place.key, value))
+        self.journal.write(place, value)
+
+    def _leaf_param(self, held: Input, leaf: Value) -> Value:
+        """Where the gradient of an outside tensor goes once the function has made it a leaf."""
+        if held.staged.sink is leaf.sink:
+            return held.staged
+        if held.as_leaf is None:
+            held.as_leaf = self.root.param(held.staged.type, held.staged.layout, requires_grad=True)
+            held.as_leaf.sink = leaf.sink
+        return held.as_leaf
 
     def held(self, cell: Cell) -> Held:
         if not self.journal.is_outside(cell):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.tensor.handle import FALSE, TRUE, GradSlot, Handle, standing_in, untracked
-from dy2st.tensor.journal_hooks import depend_on
+from dy2st.tensor.journal_hooks import depend_on, staging
 from dy2st.tensor.number import Maybe
 from dy2st.tensor.placing import beside
 from dy2st_core.backward import Cotangent, key_of, origin, walk
-from dy2st_core.ir import StagingError, Value, Variable, Zero, constant_of, context, grad_mode
+from dy2st_core.ir import StagingError, Value, Zero, constant_of, context, grad_mode
 from dy2st_core.runtime.gpu import devices
 
 
@@ -111,7 +111,7 @@ def hooks_of(handle: Handle) -> list[Callable[[Value], Value | None]]:
     """The hooks that backward runs on this tensor's finished gradient, to add to."""
     value = origin(handle._peek())
     if value.sink is not None:
-        if isinstance(value, Variable) and value.producer is None:
+        if staging.session is not None and staging.session.is_outside(handle):
             raise StagingError(
                 "A hook cannot be added to an argument or a parameter inside a compiled function.",
                 "Register it before the call, or on a tensor computed from this one.",

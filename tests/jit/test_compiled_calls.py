@@ -1,0 +1,319 @@
+"""Tensors going into and out of compiled calls: sharing, history, and higher derivatives."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st import nn
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def interpreter_unless_slow(request, monkeypatch):
+    if "generated" not in request.node.name:
+        monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+
+
+def plain(value):
+    if isinstance(value, dy2st.Tensor):
+        return np.array(value)
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    return value
+
+
+def assert_alike(got, want):
+    if isinstance(want, list):
+        assert len(got) == len(want)
+        for mine, theirs in zip(got, want, strict=True):
+            assert_alike(mine, theirs)
+    elif want is None:
+        assert got is None
+    else:
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
+
+
+SCENARIOS = []
+
+
+def scenario(body):
+    SCENARIOS.append(body)
+    return body
+
+
+def leaf(values):
+    return dy2st.to_tensor(values, "float64", stop_gradient=False)
+
+
+def trainer(compile):
+    dy2st.seed(0)
+    net = nn.Linear(2, 2)
+    optimizer = dy2st.optimizer.Momentum(0.1, parameters=net.parameters())
+
+    def step(x):
+        loss = net(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    return net, optimizer, compile(step)
+
+
+@scenario
+def an_update_in_place_is_seen_by_views_and_by_nothing_that_was_copied(compile):
+    net, _, step = trainer(compile)
+    x, kept = dy2st.ones([1, 2]), []
+    for _ in range(3):
+        step(x)
+        kept.append([net.weight.detach(), net.weight.numpy(), net.weight[0], net.weight * 1])
+        kept.append([np.asarray(net.bias.detach()), copy.deepcopy(net).weight])
+    return kept
+
+
+@scenario
+def a_graph_from_before_a_compiled_update_keeps_its_weights(compile):
+    net, _, step = trainer(compile)
+    step(dy2st.ones([1, 2]))
+    x = dy2st.to_tensor([[1.0, 2.0]], stop_gradient=False)
+    before = compile(lambda x: net(x).tanh())(x).sum() + net(x).sum()
+    step(dy2st.ones([1, 2]))
+    before.backward()
+    return x.grad, net.weight.grad
+
+
+@scenario
+def two_compiled_functions_share_parameters_with_writes_from_outside(compile):
+    net, optimizer, step = trainer(compile)
+    look = compile(dy2st.no_grad()(lambda x: net(x)))
+    x, seen = dy2st.ones([1, 2]), []
+    for turn in range(6):
+        seen += [step(x), look(x)]
+        if turn == 1:
+            net.bias.set_value(np.float32([5, 6]))
+        if turn == 2:
+            optimizer.set_lr(0.01)
+        if turn == 3:
+            net(x).sum().backward()  # a gradient that the next step must add to
+        seen.append(look(x))
+    return seen
+
+
+@scenario
+def slices_of_one_array_are_different_arguments(compile):
+    data = dy2st.arange(12, dtype="float32").reshape([6, 2])
+    _, _, step = trainer(compile)
+    return [step(data[start : start + 2] / 8) for start in (0, 2, 4)], [
+        step(data[start : start + 2]) for start in (4, 0)
+    ]
+
+
+@scenario
+def a_write_to_a_view_argument_reaches_its_base(compile):
+    def bump(row):
+        if row.sum() > 0:
+            row.add_(1)
+
+    bump, table = compile(bump), dy2st.to_tensor([[1.0, 2], [-3, -4], [5, 6]])
+    for index in (0, 1, 2, 0):
+        bump(table[index])
+    return table
+
+
+@scenario
+def backward_inside_fills_the_gradient_of_each_argument(compile):
+    def push(x):
+        (x * x if x.sum() > 0 else x.detach() * 2 + other).sum().backward()
+
+    other, push = leaf([1.0]), compile(push)
+    a, b, c = leaf([1.0]), leaf([3.0]), leaf([-1.0])
+    for x in (a, b, a, c):
+        push(x)
+    return a.grad, b.grad, c.grad, other.grad
+
+
+@scenario
+def an_unused_output_leaves_no_gradient_and_no_nan(compile):
+    both = compile(lambda x, y: (x * 2, y.sqrt() + x))
+    x, y = leaf([1.0]), leaf([0.0])
+    both(x, y)[0].backward()
+    return x.grad, y.grad
+
+
+@scenario
+def what_only_an_untaken_arm_uses_gets_no_gradient(compile):
+    def choose(x, y):
+        root = y.sqrt()  # its gradient is infinite at zero
+        return root + x if x.sum() > 0 else x * 3
+
+    choose, found = compile(choose), []
+    for sign in (-1.0, 1.0):
+        x, y = leaf([sign]), leaf([0.0 if sign < 0 else 4.0])
+        choose(x, y).backward()
+        found += [x.grad, y.grad]
+    return found
+
+
+def spiral(x, w):
+    trail = []
+    while x.sum() < 8:
+        x = x * w + x.sin() if x.max() < 2 else x * x * 0.7 + w
+        trail.append(x)
+    return (dy2st.stack(trail) ** 2).sum()
+
+
+@scenario
+def third_derivatives_of_a_call_with_a_loop_a_branch_and_a_list(compile):
+    x, w = leaf([0.5, 0.7]), leaf([1.1, 1.2])
+    found = [compile(spiral)(x, w)]
+    for _ in range(3):
+        found.append(dy2st.grad(found[-1].sum(), [w], create_graph=True)[0] / 100)
+    return found
+
+
+@scenario
+def second_derivatives_inside_through_nested_loops(compile):
+    def curvature(x, w, n):
+        y = x
+        for i in range(n):
+            for _ in range(i + 1):
+                y = (y * w).tanh() + y * 0.5
+        (slope,) = dy2st.grad(y.sum(), [x], create_graph=True)
+        return dy2st.grad((slope**2).sum(), [x, w])
+
+    curvature = compile(curvature)
+    return [curvature(leaf([0.3, 0.1]), leaf([0.9, 1.4]), dy2st.to_tensor(n)) for n in (1, 3)]
+
+
+@scenario
+def a_returned_list_of_run_time_length_has_gradients(compile):
+    def powers(x, n):
+        found = []
+        for _ in range(n):
+            found.append(x if not found else found[-1] * x)
+        return found
+
+    powers, results = compile(powers), []
+    for n in (3, 4):
+        x = leaf([1.5, 2.0])
+        found = powers(x, dy2st.to_tensor(n))
+        (found[1] + found[-1]).sum().backward()
+        results += [found, x.grad]
+    return results
+
+
+@scenario
+def state_in_an_attribute_carries_its_history_from_call_to_call(compile):
+    class Memory(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.state = (dy2st.zeros([1], "float64"), dy2st.ones([1], "float64"))
+
+        def forward(self, x):
+            self.state = (self.state[0] * 0.5 + x * self.state[1], self.state[1] * x)
+            return self.state[0]
+
+    memory, x = compile(Memory()), leaf([1.5])
+    sum(memory(x) for _ in range(4)).backward()
+    return x.grad, memory.state
+
+
+@scenario
+def stop_gradient_set_inside_lasts(compile):
+    def freeze(x, frozen):
+        x.stop_gradient = frozen
+        return x * 2
+
+    freeze, x = compile(freeze), leaf([1.0])
+    found = [freeze(x, True).stop_gradient, x.stop_gradient]
+    freeze(x, False).backward()
+    return found, x.stop_gradient, x.grad
+
+
+@scenario
+def a_number_that_keeps_changing_is_followed(compile):
+    scale = compile(lambda x, by, count: x * by + count if x.sum() > by else x)
+    return [scale(dy2st.ones([2]), step / 4, step) for step in range(12)]
+
+
+@pytest.mark.parametrize(
+    "backend", ["interpreted", pytest.param("generated", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("body", SCENARIOS, ids=lambda body: body.__name__)
+def test_same_as_eager(body, backend):
+    assert_alike(plain(body(dy2st.to_static)), plain(body(lambda function: function)))
+
+
+def test_generated_steps_write_parameters_in_place_until_something_else_sees_them():
+    net, _, step = trainer(dy2st.to_static)
+    step(dy2st.ones([1, 2]))
+    seen = np.asarray(net.weight)
+    before = seen.copy()
+    step(dy2st.ones([1, 2]))
+
+    np.testing.assert_array_equal(seen, before)
+    assert not np.array_equal(net.weight, before)
+
+
+def test_backward_on_a_loss_that_the_step_has_consumed_raises_as_in_eager():
+    _, _, step = trainer(dy2st.to_static)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        step(dy2st.ones([1, 2])).backward()
+
+
+def test_a_write_that_another_view_would_have_to_see_is_refused():
+    @dy2st.to_static
+    def both(whole, row):
+        whole.add_(1)
+        return row * 1
+
+    table = dy2st.ones([2, 2])
+    assert both(table, dy2st.ones([2])).tolist() == [1, 1]
+    with pytest.raises(dy2st.StagingError, match="another view"):
+        both(table, table[0])
+    assert table.tolist() == [[2, 2], [2, 2]]
+
+
+class Gated(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.gain = self.create_parameter([1], default_initializer=nn.initializer.Constant(2.0))
+
+    @dy2st.to_static
+    def decorated(self, x):
+        return x * self.gain if x > 0 else x
+
+    def forward(self, x):
+        return self.decorated(x) + 1
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_of_a_compiled_layer_uses_its_own_parameters(clone):
+    net, x = dy2st.to_static(Gated()), dy2st.ones([1])
+    assert (float(net(x)), float(net.decorated(x))) == (3, 2)
+    twin = clone(net)
+    twin.gain.set_value(np.float32([5]))
+
+    assert (float(twin(x)), float(twin.decorated(x)), float(net(x))) == (6, 5, 3)
+    assert twin.forward.get_traced_count() == twin.decorated.get_traced_count() == 1
+
+
+def test_a_compiled_function_keeps_no_argument_alive_and_lets_its_model_go():
+    net, optimizer, step = trainer(dy2st.to_static)
+    x = dy2st.ones([1, 2])
+    step(x)
+    argument, weight = weakref.ref(x), weakref.ref(net.weight)
+    del x
+    gc.collect()
+    assert argument() is None
+
+    del net, optimizer, step
+    gc.collect()
+    gc.collect()
+    assert weight() is None
