@@ -16,7 +16,7 @@ from dy2st_core.ir import context as _context
 from dy2st_core.runtime import mpi as _mpi
 
 if _typing.TYPE_CHECKING:
-    from dy2st import distributed, io, jit, nn, optimizer, regularizer, static, utils
+    from dy2st import distributed, io, jit, nn, optimizer, profiler, regularizer, static, utils
     from dy2st.jit import to_static
     from dy2st.nn.parameters import LazyGuard, ParamAttr, create_parameter
 
@@ -42,7 +42,17 @@ bfloat16, complex64, complex128 = "bfloat16", _np.dtype("complex64"), _np.dtype(
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 # Imported on first use, so that a program pays only for the parts that it needs.
-_SUBMODULES = ("distributed", "io", "jit", "nn", "optimizer", "regularizer", "static", "utils")
+_SUBMODULES = (
+    "distributed",
+    "io",
+    "jit",
+    "nn",
+    "optimizer",
+    "profiler",
+    "regularizer",
+    "static",
+    "utils",
+)
 _HOMES = {
     "LazyGuard": "nn.parameters",
     "ParamAttr": "nn.parameters",
@@ -86,8 +96,8 @@ __all__ = [
     "complex128", "create_parameter", "device", "disable_static", "distributed", "double", "dtype",
     "e", "enable_grad", "enable_static", "float16", "float32", "float64", "grad", "half",
     "in_dynamic_mode", "inf", "int8", "int16", "int32", "int64", "io", "is_grad_enabled", "jit",
-    "linalg", "load", "long", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "regularizer",
-    "save", "set_grad_enabled", "short", "static", "to_static", "uint8", "utils",
+    "linalg", "load", "long", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
+    "regularizer", "save", "set_grad_enabled", "short", "static", "to_static", "uint8", "utils",
 ]
 # fmt: on
 __all__ += tensor.__all__

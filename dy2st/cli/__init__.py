@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from dy2st.cli import convert
+from dy2st.cli import convert, doctor, explain
 from dy2st.cli.errors import CommandError
 
 __all__ = ["main"]
@@ -20,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     version = f"dy2st {importlib.metadata.version('dy2st')}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    convert.register(commands.add_parser("convert", help=convert.SUMMARY))
+    for name, module in (("convert", convert), ("explain", explain), ("doctor", doctor)):
+        module.register(commands.add_parser(name, help=module.SUMMARY))
     options = parser.parse_args(arguments)
     try:
         options.run(options)

@@ -16,6 +16,7 @@ class Driver:
     """The C source of a Program, and the tables that its caller must fill in."""
 
     def __init__(self, steps: Sequence[Step], slots: int, profile: bool) -> None:
+        self.steps = steps
         self.functions = Functions()
         self.callbacks: list[Callback] = []
         self.kernels: list[Kernel] = []

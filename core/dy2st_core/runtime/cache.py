@@ -89,9 +89,7 @@ class _Entry(NamedTuple):
 
     def built(self, folder: Path) -> ctypes.CDLL:
         limit = settings.cache_limit()
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if not _is_private(folder):
-            raise PermissionError("other users can write to it")
+        prepare(folder)
         if library := self.cached(folder):
             return library
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
@@ -109,6 +107,13 @@ class _Entry(NamedTuple):
             path.replace(folder / self.name)
         _trim(folder, limit)
         return library
+
+
+def prepare(folder: Path) -> None:
+    """Make a cache folder, or raise OSError if it cannot serve."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not _is_private(folder):
+        raise PermissionError("other users can write to it")
 
 
 def _checksum(name: str, content: bytes) -> bytes:

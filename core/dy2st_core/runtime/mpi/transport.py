@@ -60,18 +60,24 @@ def all_reduce(
     """
     group = tuple(sorted(ranks))
     out = out or [np.empty(array.shape, array.dtype) for array in arrays]
-    small = [index for index, array in enumerate(arrays) if array.nbytes < _PACK_BYTES]
-    if len(small) > 1:
-        packed = np.concatenate([arrays[index].reshape(-1) for index in small])
+    for message in messages([array.nbytes for array in arrays]):
+        if len(message) == 1:
+            _reduce_into(arrays[message[0]], out[message[0]], group, reduce)
+            continue
+        packed = np.concatenate([arrays[index].reshape(-1) for index in message])
         _reduce_into(packed, packed, group, reduce)
         start = 0
-        for index in small:
+        for index in message:
             stop = start + arrays[index].size
             out[index].reshape(-1)[...], start = packed[start:stop], stop
-    for array, result in zip(arrays, out, strict=True):
-        if len(small) <= 1 or array.nbytes >= _PACK_BYTES:
-            _reduce_into(array, result, group, reduce)
     return out
+
+
+def messages(sizes: Sequence[int]) -> list[list[int]]:
+    """Which operands of an all-reduce, of these sizes in bytes, travel together."""
+    small = [index for index, size in enumerate(sizes) if size < _PACK_BYTES]
+    large = [[index] for index, size in enumerate(sizes) if size >= _PACK_BYTES]
+    return [small, *large] if small else large
 
 
 def reduce_scatter(

@@ -1,0 +1,109 @@
+"""`dy2st.profiler`."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st.profiler import Profiler
+from dy2st_core.runtime import timeline
+from dy2st_core.runtime.calls import NativeCall
+
+
+def repeat(x, trips):
+    for _ in range(trips):
+        x = dy2st.tanh(x) + 1
+    return dy2st.argsort(x), x
+
+
+FIRST_LINE = repeat.__code__.co_firstlineno
+
+
+def events_of(profiler, folder):
+    profiler.export(folder / "trace.json")
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    return [event for event in events if event["ph"] == "X"]
+
+
+@pytest.mark.parametrize("backend", ["native", "interpreter"])
+def test_every_run_of_every_kernel_is_an_event_at_its_line(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", backend)
+    compiled, x, trips = dy2st.to_static(repeat), dy2st.arange(8.0), dy2st.to_tensor(5000)
+    _, expected = compiled(x, trips)
+
+    with Profiler() as profiler:
+        _, actual = compiled(x, trips)
+        dy2st.tanh(x)  # eager
+    compiled(x, trips)
+
+    np.testing.assert_array_equal(actual.numpy(), expected.numpy())
+    call, *inner = events_of(profiler, tmp_path)
+    tanh = [event for event in inner if "tanh" in event["name"]]
+    assert len(tanh) == 5000 and f"{__file__}:{FIRST_LINE + 2}" in tanh[0]["args"]["lines"]
+    assert [event["cat"] for event in inner if event["name"] == "argsort"] == ["python"]
+    assert all(0 <= e["dur"] and call["ts"] <= e["ts"] <= call["ts"] + call["dur"] for e in inner)
+    summary = profiler.summary()
+    assert summary.startswith("1 compiled call on rank 0")
+    assert f"{os.path.basename(__file__)}:{FIRST_LINE + 2}  x = dy2st.tanh(x) + 1" in summary
+
+
+def test_profiled_steps_update_state_and_nothing_is_left_behind():
+    total, plain = dy2st.zeros([300]), NativeCall.__call__
+    add = dy2st.to_static(lambda: total.add_(dy2st.to_tensor(np.arange(300, dtype="float32"))))
+    add()
+    with pytest.raises(KeyError), Profiler():
+        add()
+        raise KeyError
+    add()
+
+    assert total.tolist() == list(range(0, 900, 3))
+    assert NativeCall.__call__ is plain and add.get_traced_count() == 1
+
+
+def test_a_long_recording_keeps_its_totals_and_says_what_it_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_EVENTS", 10)
+    compiled = dy2st.to_static(repeat)
+    with Profiler() as profiler:
+        for _ in range(20):
+            compiled(dy2st.arange(8.0), dy2st.to_tensor(1))
+
+    assert len(events_of(profiler, tmp_path)) == 10
+    assert "20 compiled calls" in profiler.summary() and "first 10 of" in profiler.summary()
+
+
+def test_misuse_is_an_error():
+    with Profiler() as profiler:
+        with pytest.raises(RuntimeError, match="recording already"):
+            Profiler().start()
+        with pytest.raises(RuntimeError, match="after the `with` block"):
+            profiler.summary()
+    with pytest.raises(RuntimeError, match="not recording"):
+        profiler.stop()
+    assert profiler.summary() == "No compiled call ran."
+
+
+JOB = """
+import dy2st, dy2st.distributed as dist
+x = dist.shard_tensor(dy2st.ones([8]), dist.ProcessMesh([0, 1]), [dist.Shard(0)])
+total = dy2st.to_static(lambda x: dy2st.exp(x).sum())
+dy2st.jit.verify(total, x)
+with dy2st.profiler.Profiler() as profiler:
+    for _ in range(3):
+        total(x)
+if dist.get_rank() == 0:
+    profiler.export("trace.json")
+"""
+
+
+def test_the_trace_has_a_track_for_each_rank(launch, tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    launch(2, "job.py", cwd=tmp_path)
+
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [e["args"]["name"] for e in events if e["ph"] == "M"] == ["rank 0", "rank 1"]
+    sums = [e for e in events if e["name"] == "all_reduce"]
+    assert [e["pid"] for e in sums] == [0, 0, 0, 1, 1, 1]
+    for mine, theirs in zip(sums[:3], sums[3:], strict=True):  # neither can end before both began
+        assert max(mine["ts"], theirs["ts"]) <= min(e["ts"] + e["dur"] for e in (mine, theirs))
