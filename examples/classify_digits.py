@@ -46,7 +46,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
     options = parser.parse_args()
+    try:
+        dy2st.set_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        parser.error(str(error))
     if options.epochs < 1:
         parser.error("--epochs must be at least 1")
 

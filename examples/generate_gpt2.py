@@ -161,7 +161,12 @@ def main():
     given = parser.add_mutually_exclusive_group()
     given.add_argument("--prompt", default="The best way to learn is to", help="prints text")
     given.add_argument("--prompt-ids", type=id_list, metavar="1,2,3", help="prints the new ids")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
     options = parser.parse_args()
+    try:
+        dy2st.set_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        parser.error(str(error))
 
     model, prompt = load(options.model), options.prompt_ids
     if prompt is None:

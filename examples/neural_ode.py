@@ -36,7 +36,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
     options = parser.parse_args()
+    try:
+        dy2st.set_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        parser.error(str(error))
 
     dy2st.seed(options.seed)
     cos, sin = np.cos(TURN), np.sin(TURN)

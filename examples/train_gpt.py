@@ -167,6 +167,7 @@ def parse_options():
     add("--metrics", type=Path, metavar="FILE", help="append a line of JSON for each step")
     add("--checkpoint", type=Path, metavar="DIR", help="save here, and resume from here")
     add("--save-every", type=positive, metavar="N", help="steps between checkpoints (default: 100)")
+    add("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
     add("--eager", action="store_true", help="do not compile")
     options, ranks = parser.parse_args(), dist.get_world_size()
     options.dp = options.dp or max(ranks // options.tp, 1)
@@ -182,6 +183,10 @@ def parse_options():
         fail("--dropout must be at least 0 and below 1, and --seed at least 0.")
     if options.save_every and not options.checkpoint:
         fail("--save-every needs --checkpoint.")
+    try:
+        dy2st.set_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        fail(error)
     return options
 
 

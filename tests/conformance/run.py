@@ -55,6 +55,8 @@ def attempt(case: Any, mode: str, path: Path) -> dict[str, Any]:
         return compiled[-1]
 
     try:
+        if device := os.environ.get("DEVICE"):  # only here, since CUDA does not survive a fork
+            fw.set_device(device)
         value = snapshot(case.body(compile))
         counts = [getattr(c, "forward", c).get_traced_count() for c in compiled]
         return {"value": value, "traces": max(counts, default=0)}
@@ -188,12 +190,13 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", metavar="NAME", help="run only these cases")
     parser.add_argument("--report", type=Path, help="write each case's outcome to this JSON file")
     parser.add_argument("--framework", default=os.environ.get("FRAMEWORK", "dy2st"))
+    parser.add_argument("--device", default=os.environ.get("DEVICE", ""), help="such as gpu")
     parser.add_argument("--mode", choices=MODES, help="run one mode rather than both")
     parser.add_argument("--seconds", type=int, default=90, help="time limit for one case")
     parser.add_argument("--record", action="store_true", help="rewrite the expected values")
     parser.add_argument("--rank-job", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    os.environ["FRAMEWORK"] = options.framework
+    os.environ.update(FRAMEWORK=options.framework, DEVICE=options.device)
     paths = [f for p in options.paths for f in (sorted(p.glob("*.py")) if p.is_dir() else [p])]
     paths = [path.resolve() for path in paths]
     if options.rank_job:

@@ -1,0 +1,70 @@
+"""Puts the stand-in in CuPy's place, for one test or for a child process."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+import dy2st
+from dy2st.tensor import placing
+from dy2st_core.runtime.gpu import devices
+
+HERE = Path(__file__).parent
+_stand_ins: dict[str, ModuleType] = {}
+
+
+def _cupy_modules() -> dict[str, ModuleType]:
+    return {name: m for name, m in sys.modules.items() if name.split(".")[0] in ("cupy", "cupyx")}
+
+
+def _require(found: object, what: str) -> None:
+    """`.ci/run` sets REQUIRE_GPU_CHECKS, so that there nothing is skipped unnoticed."""
+    if not found:
+        (pytest.fail if os.environ.get("REQUIRE_GPU_CHECKS") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture
+def cupy(monkeypatch: pytest.MonkeyPatch) -> Iterator[ModuleType]:
+    """The stand-in, which dy2st imports too. Afterwards dy2st is as if it had seen no GPU."""
+    _require(shutil.which("g++"), "g++")
+    monkeypatch.syspath_prepend(HERE / "stand_in")
+    for name in _cupy_modules():
+        monkeypatch.delitem(sys.modules, name)
+    sys.modules.update(_stand_ins)
+    import cupy
+
+    cupy._arrays.events.clear()
+    yield cupy
+    placing.current = devices.CPU
+    dy2st.seed(0)  # brings the generator back to the host
+    devices.in_use, cupy._arrays.current.device = False, 0
+    _stand_ins.update({name: sys.modules.pop(name) for name in _cupy_modules()})
+
+
+@pytest.fixture
+def gpu(cupy: ModuleType) -> ModuleType:
+    """As `cupy`, with the GPU as the current device."""
+    dy2st.set_device("gpu")
+    return cupy
+
+
+@pytest.fixture(scope="session")
+def emulated() -> dict[str, str]:
+    """The environment in which a child process gets the stand-in."""
+    _require(shutil.which("g++"), "g++")
+    return {"PYTHONPATH": os.pathsep.join(map(str, (HERE / "stand_in", HERE)))}
+
+
+@pytest.fixture(scope="session")
+def real_cupy() -> None:
+    """For tests whose child processes import the real CuPy and NVRTC."""
+    names = {package.name for package in importlib.metadata.distributions()}
+    found = any(name.startswith("cupy") for name in names) and "nvidia-cuda-nvrtc" in names
+    _require(found, "pip install -e '.[gpu-checks]'")

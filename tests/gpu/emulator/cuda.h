@@ -1,0 +1,44 @@
+// What generated CUDA C needs in order to be C++. It comes before the kernels' own text.
+
+struct Index { unsigned x; };
+extern Index threadIdx, blockIdx, gridDim;
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static  // blocks run one at a time
+
+void __syncthreads();
+unsigned long long emulate_shuffle(unsigned mask, unsigned long long bits, int source_lane);
+
+template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8, "CUDA shuffles only words");
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  bits = emulate_shuffle(mask, bits, lane);
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits);
+}
+template <class T> T __shfl_up_sync(unsigned mask, T value, int step) {
+  int lane = threadIdx.x % 32;
+  return __shfl_sync(mask, value, lane >= step ? lane - step : lane);
+}
+
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+
+// Declared by hand, since <cmath> would take longer to compile than the kernels do.
+#define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
+#define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sqrt)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(erf) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(fabs)
+UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
+BINARY(atan2) BINARY(pow) BINARY(fmod) BINARY(copysign)
+
+struct Argument {
+  void *address;
+  template <class T> operator T *() const { return (T *)address; }
+};

@@ -1,0 +1,133 @@
+"""Stands in for CuPy, with two GPUs whose kernels run on the emulator.
+
+It has only the names and keywords that dy2st needs, and `test_cupy_names.py` checks that the real
+CuPy has them all. Like CuPy, it refuses NumPy operands, implicit conversion to NumPy and arrays of
+another GPU, wraps bad indices, and gives NaN where LAPACK fails.
+"""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import emulator
+import numpy as np
+
+from cupy import _arrays
+from cupy._arrays import ndarray
+
+uint64, int64 = np.uint64, np.int64
+
+_UNARY = """abs sign negative exp expm1 log log1p sqrt sin cos tan arcsin arccos arctan sinh cosh
+tanh floor ceil trunc rint invert flatnonzero zeros_like""".split()
+_BINARY = """add subtract multiply divide floor_divide remainder power maximum minimum arctan2 equal
+not_equal less less_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift broadcast_to
+flip concatenate stack zeros copyto may_share_memory""".split()
+_TERNARY = "where clip full tensordot searchsorted".split()
+for _most, _names in enumerate((_UNARY, _BINARY, _TERNARY), 1):
+    globals().update({name: _arrays.lifted(getattr(np, name), most=_most) for name in _names})
+arange = _arrays.lifted(np.arange, "dtype", most=1)
+argsort = _arrays.lifted(np.argsort, "kind", most=2)
+
+
+def empty(shape, dtype=float):
+    return ndarray(shape, dtype)
+
+
+def asarray(a, dtype=None, order=None, *, blocking=False):
+    if isinstance(a, ndarray):
+        return _arrays.wrap(np.asarray(_arrays.unwrap(a), dtype, order))
+    return _arrays.wrap(np.array(a, dtype, order=order or "K"))
+
+
+def from_dlpack(x):
+    return x.__dlpack__()
+
+
+def matmul(x1, x2, out=None):
+    _arrays.events["product"] += 1
+    x1, x2, host = _arrays.unwrap((x1, x2, out))
+    assert not np.shares_memory(host, x1) and not np.shares_memory(host, x2)
+    with np.errstate(all="ignore"):
+        np.matmul(x1, x2, out=host)
+    return out
+
+
+_errors = SimpleNamespace(linalg="ignore")
+
+
+def _lapack(name):
+    function = _arrays.lifted(getattr(np.linalg, name))
+
+    def call(*args):
+        try:
+            return function(*args)
+        except np.linalg.LinAlgError:
+            if _errors.linalg == "raise":
+                raise
+            return args[-1] * np.nan
+
+    call.keywords = ()
+    return call
+
+
+linalg = SimpleNamespace(
+    **{name: _lapack(name) for name in "solve det slogdet cholesky eigh svd qr".split()}
+)
+
+
+class RawModule:
+    def __init__(self, code=None, *, options=()):
+        if folder := os.environ.get("KEEP_CUDA_SOURCES"):
+            Path(folder, f"{hash(code) % 2**64:016x}.cu").write_text(code)
+        self._module = emulator.Module(code)
+
+    def get_function(self, name):
+        params, device = self._module.params[name], _arrays.current.device
+
+        def launch(grid, block, args):
+            assert type(grid) is type(block) is type(args) is tuple
+            assert _arrays.current.device == device
+            for array, param in zip(_arrays.unwrap(args), params, strict=True):
+                type_name = f"{array.dtype.kind.replace('b', 'u')}{array.itemsize * 8}"
+                assert array.flags.c_contiguous and f"{type_name} *" in param, (array.dtype, param)
+            _arrays.events["launch"] += 1
+            self._module.launch(name, *grid, *block, [array.data.ptr for array in args])
+
+        return launch
+
+
+class _Device:
+    def __init__(self, device=None):
+        assert 0 <= device < cuda.runtime.getDeviceCount()
+        self._id = device
+
+    def use(self):
+        _arrays.current.device = self._id
+
+    def __enter__(self):
+        self._before = _arrays.current.device
+        self.use()
+
+    def __exit__(self, *exception):
+        _arrays.current.device = self._before
+
+
+def _synchronize():
+    _arrays.events["wait"] += 1
+    while _arrays.in_flight:
+        out, content = _arrays.in_flight.pop()
+        out[...] = content
+
+
+class _CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        self.status = status
+
+
+cuda = SimpleNamespace(
+    Device=_Device,
+    get_current_stream=lambda: SimpleNamespace(synchronize=_synchronize),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 2, driverGetVersion=lambda: 13000, CUDARuntimeError=_CUDARuntimeError
+    ),
+)

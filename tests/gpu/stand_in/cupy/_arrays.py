@@ -1,0 +1,173 @@
+"""Device arrays, which are NumPy arrays behind a wall. They allow no more than CuPy's do."""
+
+import functools
+import threading
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+
+events = Counter()  # launches, products, and the host's waits
+FRESH_BYTE = 0xCB  # fills new memory, so that reading it shows
+
+
+class _Current(threading.local):
+    device = 0
+
+
+current = _Current()
+
+
+class MemoryPointer:
+    def __init__(self, memory, offset, device_id):
+        self._memory, self._offset, self.device_id = memory, offset, device_id
+
+    @property
+    def ptr(self):
+        return self._memory.ctypes.data + self._offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self._memory, self._offset + offset, self.device_id)
+
+    def copy_from_device_async(self, src, size):
+        target, source = (p._memory[p._offset : p._offset + size] for p in (self, src))
+        assert target.size == source.size == size, "the copy leaves its allocation"
+        assert not np.shares_memory(target, source), "CUDA's copies may not overlap"
+        target[...] = source
+
+
+def unwrap(value):
+    if isinstance(value, ndarray):
+        if value.device.id != current.device:
+            raise ValueError(f"The array is on GPU {value.device.id}, which is not the current one")
+        return value._host
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(unwrap, value))
+    return value
+
+
+def wrap(value):
+    if isinstance(value, tuple):
+        return tuple(map(wrap, value))
+    if not isinstance(value, (np.ndarray, np.generic)):
+        return value
+    array = object.__new__(ndarray)
+    array._host, array.device = np.asarray(value), SimpleNamespace(id=current.device)
+    return array
+
+
+def lifted(function, *keywords, most=None):
+    """`function` on device arrays, with only these keywords and `most` positional arguments."""
+
+    def call(*args, **kwargs):
+        if kwargs.keys() - set(keywords) or len(args) > (most or len(args)):
+            raise TypeError(f"CuPy's {function.__name__} does not take these: {args} {kwargs}")
+        with np.errstate(all="ignore"):
+            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in kwargs.items()}))
+
+    call.keywords = keywords
+    return call
+
+
+def _wrapped_around(shape, key):
+    """CuPy wraps an index array that is out of range."""
+    key = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        part % size if isinstance(part, np.ndarray) and size else part
+        for part, size in zip(key, (*shape, *[0] * len(key)), strict=False)
+    )
+
+
+class ndarray:
+    __array_priority__ = 100
+    __hash__ = None
+
+    def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        self.device = SimpleNamespace(id=current.device)
+        if memptr is None:
+            size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+            memptr = MemoryPointer(np.full(size, FRESH_BYTE, np.uint8), 0, current.device)
+        assert memptr.device_id == current.device
+        self._host = np.ndarray(shape, dtype, memptr._memory, memptr._offset, strides)
+
+    shape, dtype, ndim, size, nbytes, itemsize, strides, flags = (
+        property(lambda self, name=name: getattr(self._host, name))
+        for name in "shape dtype ndim size nbytes itemsize strides flags".split()
+    )
+
+    @property
+    def base(self):
+        return None if self._host.base is None else wrap(self._host.base)
+
+    @functools.cached_property
+    def data(self):
+        owner = self._host
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        memory = owner.ravel("K").view(np.uint8)
+        offset = self._host.ctypes.data - memory.ctypes.data if self.size else 0
+        return MemoryPointer(memory, offset, self.device.id)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def get(self, *, out=None, blocking=True):
+        if blocking:
+            events["wait"] += 1
+        if out is None:
+            return self._host.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype)
+        if blocking:
+            out[...] = self._host
+        else:  # it arrives only when the stream is synchronised
+            out.reshape(-1).view(np.uint8)[...] = FRESH_BYTE
+            in_flight.append((out, self._host.copy()))
+        return out
+
+    def copy(self):
+        return wrap(self._host.copy())  # to the current device, from any
+
+    def item(self):
+        return self.get().item()
+
+    def tobytes(self):
+        return self.get().tobytes()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __getitem__(self, key):
+        return wrap(unwrap(self)[(*_wrapped_around(self.shape, unwrap(key)), ...)])
+
+    def __setitem__(self, key, value):
+        unwrap(self)[_wrapped_around(self.shape, unwrap(key))] = unwrap(value)
+
+    def take(self, indices, axis=None):
+        return wrap(unwrap(self).take(unwrap(indices), axis, mode="wrap"))
+
+    def __dlpack__(self, **options):
+        return self
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+
+in_flight = []
+
+METHODS = {
+    **dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), ("keepdims",)),
+    **dict.fromkeys("reshape transpose swapaxes argmax argmin cumsum cumprod view".split(), ()),
+    "astype": ("copy",),
+}
+OPERATORS = (
+    "add radd sub rsub mul rmul and or xor rshift matmul lt le gt ge eq ne abs neg invert"
+).split()
+for _name, _keywords in METHODS.items():
+    setattr(ndarray, _name, lifted(getattr(np.ndarray, _name), *_keywords))
+for _name in OPERATORS:
+    setattr(ndarray, f"__{_name}__", lifted(getattr(np.ndarray, f"__{_name}__")))
