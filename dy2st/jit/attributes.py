@@ -26,9 +26,10 @@ def class_lookup(session: Session, kind: type, name: str, after: type | None = N
     for index, owner in enumerate(classes):
         if name in owner.__dict__:
             found = owner.__dict__[name]
-            if not callable(found) and not hasattr(found, "__get__"):
-                for subclass in filter(is_user_class, classes[:index]):
-                    session.observe(Slot(subclass, name))  # data may yet be set on a subclass
+            is_data = not callable(found) and not hasattr(found, "__get__")
+            for subclass in filter(is_user_class, classes[:index]):
+                if is_data or not (name.startswith("__") or is_own_module(owner.__module__)):
+                    session.observe(Slot(subclass, name))  # it may yet be set on a subclass
             if is_user_class(owner) and not (is_own_module(owner.__module__) and callable(found)):
                 return session.observe(Slot(owner, name))
             return found

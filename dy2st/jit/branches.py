@@ -180,5 +180,5 @@ def subject_of(name: str) -> tuple[str, str]:
     if name.startswith("the result"):
         return "The result", "the use of the result"
     if not name or " " in name:
-        return (name or "a list or set").capitalize(), "its use"
+        return (name or "a container that is changed in place").capitalize(), "its use"
     return f"`{name}`", f"the use of `{name}`"

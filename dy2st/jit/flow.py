@@ -13,6 +13,7 @@ from dy2st.jit.loops import stage_loop
 from dy2st.jit.opaque import iterators_behind
 from dy2st.jit.places import Closure
 from dy2st.jit.sequences import StagedSequence, as_staged_sequence, has_staged_length, staged_range
+from dy2st.jit.undecided import Conflict
 from dy2st.jit.variables import touch_written
 from dy2st.tensor.number import Number, number_value
 from dy2st_core.control import current_builder
@@ -172,6 +173,8 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
         items = as_staged_sequence(stager.session, iterable)
         return _leave(stager, _staged_for(stager, None, items, body), orelse)
     iterator = stager.iterate(iterable)
+    if isinstance(iterable, list):
+        body = _watching(iterable, body)
     budget = _Budget(len(iterable) if isinstance(iterable, range) else _length(iterable))
 
     def trip(item: Any) -> Any:
@@ -198,6 +201,19 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
         jump = run_steps(stager, jump, _later_trips(stager, iterator, body))
         stager.session.spent |= advanced
     return _leave(stager, jump, orelse)
+
+
+def _watching(items: list[Any], body: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def trip(item: Any) -> Any:
+        jump = body(item)
+        if has_staged_length(items) or any(isinstance(first, Conflict) for first in items[:1]):
+            raise StagingError(
+                "This loop changes the list that it runs over, under a condition that is a tensor.",
+                "Use a `while` loop with an index, or gather the new items in another list.",
+            )
+        return jump
+
+    return trip
 
 
 def _later_trips(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dy2st.jit import sequences
@@ -42,12 +42,10 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
     if isinstance(thing, dict):
         value = entry(stager, thing, key)
-        if value is not UNSET:
-            return session.fetch(value)
-        if getattr(thing, "default_factory", None) is not None:
-            store(session, thing, Entry(thing, key), stager.call(thing.default_factory)())  # type: ignore[attr-defined]
-        missing = user_method(stager, thing, "__missing__")
-        return missing(key) if missing else thing[key]
+        if isinstance(held := value, Unbound) and hasattr(type(thing), "__missing__"):
+            missing = functools.partial(_default_for, stager, thing, key)
+            value = stager.branch(Number(held.present), lambda: held.item, missing)
+        return session.fetch(_default_for(stager, thing, key) if value is UNSET else value)
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
     if not isinstance(thing, (list, tuple)):
@@ -58,17 +56,54 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
     if session.journal.is_outside(thing):
         session.guards.note_whole(thing)
     if sequences.has_staged_length(thing):
+        if isinstance(key, slice):
+            return _staged_slice(stager, list(thing), key)
         if not (isinstance(key, int) and -len(thing) < key < 0):
             return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     elif _is_staged_index(key):
         if not all(isinstance(item, (Handle, Number, int, float)) for item in thing):
-            index = sequences.as_index(key)
-            in_range = (index >= -len(thing)) & (index < len(thing))
-            require(in_range, IndexError, f"{type(thing).__name__} index out of range")
-            return stager.pick(Number(index) % len(thing), thing, session.fetch)
+            return stager.pick(_position(thing, key), thing, session.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
     return stager.new(value) if isinstance(key, slice) else session.fetch(value)
+
+
+def _default_for(stager: Stager, mapping: Any, key: Any) -> Any:
+    """What a dict gives for a key that it does not have."""
+    if getattr(mapping, "default_factory", None) is not None:
+        value = stager.call(mapping.default_factory)()
+        store(stager.session, mapping, Entry(mapping, key), value)
+        return value
+    if hasattr(type(mapping), "__missing__"):
+        return (user_method(stager, mapping, "__missing__") or mapping.__missing__)(key)
+    raise KeyError(key)
+
+
+def _position(sequence: Sequence[Any], key: Any) -> Number:
+    """A staged index into a Python sequence, checked and counted from the start."""
+    index = sequences.as_index(key)
+    in_range = (index >= -len(sequence)) & (index < len(sequence))
+    require(in_range, IndexError, f"{type(sequence).__name__} index out of range")
+    position: Number = Number(index) % len(sequence)
+    return position
+
+
+def _staged_slice(stager: Stager, items: list[Any], key: slice) -> Any:
+    """A slice of a list whose length the run decides."""
+    staged = sequences.as_staged_sequence(stager.session, items)
+    step = 1 if key.step is None else operator.index(key.step)
+    low, high = (0, staged.length) if step > 0 else (-1, staged.length - 1)
+
+    def bound(given: Any, default: Any) -> Any:
+        if given is None:
+            return default
+        index = Number(sequences.as_index(given))
+        return stager.call(max)(low, stager.call(min)(high, index + (index < 0) * staged.length))
+
+    first, last = (low, high) if step > 0 else (high, low)
+    indices = sequences.staged_range(bound(key.start, first), bound(key.stop, last), step)
+    chosen = sequences.StagedSequence(indices.length, lambda i: staged.item(indices.item(i)))
+    return stager.call(list)(chosen)
 
 
 def by_staged_key(
@@ -112,6 +147,10 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
             sequences.refuse_list_use("Assigning to an item")
         if session.journal.is_outside(thing):
             session.guards.note_whole(thing)
+        if _is_staged_index(key):
+            write = functools.partial(set_item, stager, thing, value=value, default_only=True)
+            stager.pick(_position(thing, key), range(len(thing)), write)
+            return
         session.before_write(thing, Contents(thing))
         if isinstance(key, slice) and not deleting:
             arguments = (key, list(stager.iterate(value)))
@@ -131,6 +170,12 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
         position = (item - container.start) // container.step
         on_step = (item - container.start) % container.step == 0
         return on_step & (position >= 0) & (position < len(container))  # type: ignore[no-any-return]
+    if sequences.has_staged_length(container) and not isinstance(container, Handle):
+
+        def seen(found: Flag, each: Any) -> Any:
+            return stager.or_(found, lambda: stager.truth_of(stager.binary("eq", item, each)))
+
+        return stager.truth_of(stager.fold(container, False, seen))
     compared = isinstance(container, (list, tuple)) and isinstance(item, Handle)
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)

@@ -6,12 +6,16 @@ before and after for the journal. Calls that differ each time are refused, never
 
 from __future__ import annotations
 
+import array
+import copy
 import datetime
 import gc
 import io
 import itertools
 import os
 import pathlib
+import pickle
+import random
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +30,7 @@ from dy2st.jit.kinds import (
     is_library_module,
     is_own_module,
     is_plain_instance,
+    is_record,
     is_user_class,
     parts_of,
     slot_names,
@@ -42,6 +47,9 @@ from dy2st.tensor.number import StagedList
 from dy2st_core.ir import StagingError
 
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
+_DEEP = (copy.deepcopy, pickle.dumps)
+# These change in ways that the journal cannot copy or compare.
+_HIDDEN_STATE = (bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
 _UNREPEATABLE_MODULES = (
     *("random", "_random", "numpy.random", "secrets", "uuid", "time", "_contextvars"),
     *("queue", "_queue", "socket", "_socket", "subprocess", "shutil", "glob", "tempfile"),
@@ -91,6 +99,12 @@ def refuse_older_iterator(session: Session, thing: Any) -> None:
             "A tensor decides where an earlier loop over this iterator stops, so what is left of "
             "it is not known.",
             "Make a list or a tensor of the items first, and index that.",
+        )
+    if isinstance(thing, _HIDDEN_STATE) and session.journal.is_older(thing):
+        raise StagingError(
+            f"This {type(thing).__name__} was made outside the compiled function, or outside a "
+            "branch or loop on a tensor, and changes to it cannot be followed.",
+            "Use a tensor or a list, or dy2st's random functions.",
         )
     if (
         not isinstance(thing, Iterator)
@@ -149,6 +163,7 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
     Objects are entered only so deep. The user's functions and special methods may be called back.
     """
     found: dict[int, Any] = {}
+    entered: dict[int, int] = {}
     frontier = [(thing, through_objects) for thing in things]
     while frontier:
         thing, depth = frontier.pop()
@@ -168,13 +183,17 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             guard_function(session, thing)
         elif isinstance(thing, type):
             frontier += [(part, depth - 1) for part in _members(session, thing, depth)]
-        else:
+        elif entered.get(id(thing), 0) < depth:
+            entered[id(thing)] = depth
             frontier.append((type(thing), depth))
+            # A library reads its own objects, and plain data, to any depth.
+            is_foreign = not (is_user_class(type(thing)) or is_own_module(type(thing).__module__))
+            inner = depth if is_foreign or is_record(thing) else depth - 1
             if type(getattr(thing, "__dict__", None)) is dict:
-                frontier.append((session.attributes(thing), depth - 1))
+                frontier.append((session.attributes(thing), inner))
             if is_plain_instance(thing):
                 slots = (session.observe(Slot(thing, name)) for name in slot_names(thing))
-                frontier += [(part, depth - 1) for part in slots]
+                frontier += [(part, inner) for part in slots]
     return list(found.values())
 
 
@@ -254,7 +273,9 @@ def call_opaque(
             refuse_undecided(session, thing)
     if not (isinstance(receiver, (str, list)) or _makes_exception(function)):
         refuse_staged_text(*given)
-    containers = reach(session, given, through_objects)
+    containers = reach(
+        session, given, ALL_THE_WAY if any(function is f for f in _DEEP) else through_objects
+    )
     copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
     try:
         result = [function(*arguments, **keywords)]

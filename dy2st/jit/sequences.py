@@ -128,8 +128,6 @@ def _handle(session: Session, items: StagedList, element: Value) -> Any:
 
 
 def list_item(session: Session, items: StagedList, index: Any) -> Any:
-    if isinstance(index, slice):
-        refuse_list_use("Slicing")
     with grad_mode(True):
         return _handle(session, items, bind(list_get, items.value, as_index(index)))
 
@@ -146,6 +144,6 @@ def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
 def refuse_list_use(use: str) -> NoReturn:
     raise StagingError(
         f"{use} cannot be staged for a list whose length is decided at run time.",
-        "Such a list has append, extend, pop(), len, indexing and `for`, and can be joined with "
-        "`stack` or `concat`.",
+        "Such a list has append, extend, pop(), len, indexing, slicing, `+`, `in` and `for`, and "
+        "can be joined with `stack` or `concat`.",
     )

@@ -162,6 +162,9 @@ class Session:
     def is_outside(self, cell: Cell) -> bool:
         return self.journal.is_outside(cell)
 
+    def is_local(self, cell: Cell) -> bool:
+        return not self.journal.is_older(cell)
+
     def before_mutation(self, handle: Handle) -> None:
         self.aliases.before_write(handle)
 

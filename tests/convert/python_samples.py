@@ -210,6 +210,23 @@ def match_patterns(n, note):
     return rest
 
 
+def a_failed_pattern_binds_nothing(n, note):
+    first = "before"
+    match [n, (n, None)]:
+        case [first, (1 | 2 as inner, None)]:
+            note(inner)
+        case [int(value), [_, *rest]] if value > 4:
+            note(rest)
+    return first
+
+
+def builtins_that_use_up_a_generator(n, note):
+    def min(items):
+        return next(items)
+
+    return sum(note(i) for i in range(n) if i % 2), min(note(i) for i in range(3))
+
+
 def generators_with_jumps(n, note):
     for i in range(n):
         if i == 1:

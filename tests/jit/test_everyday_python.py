@@ -404,6 +404,91 @@ def second_derivative_through_a_loop(x):
     return slope
 
 
+@sample
+def layers_chosen_by_a_tensor():
+    experts = nn.LayerList([nn.Linear(3, 3) for _ in range(3)])
+    for number, expert in enumerate(experts):
+        expert.weight.set_value(np.arange(9, dtype="float32").reshape(3, 3) / (9 + number))
+
+    def f(x):
+        chosen = dy2st.tanh
+        if x[0] > 0:
+            chosen = experts[1]
+        if x[1] > 0:
+            chosen = experts[2] if x[2] > 0 else dy2st.sin
+        x = chosen(x) + experts[int(x.argmax())](x)
+        for i in range((x > 0).astype("int64").sum()):
+            x = experts[i](x)
+        return x
+
+    return f, lambda: [e.weight.grad.tolist() for e in experts if e.weight.grad is not None]
+
+
+@stateless
+def staged_numbers_as_keys_and_indices(x):
+    k = int(x.argmax())
+    value, scale = [(x, 1), (x * 2, 5), (x * 3, 7)][k]
+    slots = [x, x, x]
+    slots[k - 1] = value
+    return slots[0] * scale + slots[2] * {0: 2, 1: 3, 2: 4}[k] + {1: 5}.get(k, 0)
+
+
+@stateless
+def staged_numbers_inside_patterns(x):
+    match int(x.argmax()), bool(x.sum() > 0):
+        case (0 | 1, False):
+            return x * 2
+        case (int(k), True):
+            return x * (k + 3)
+    return x
+
+
+@stateless
+def run_time_lists_join_slice_and_search(x):
+    kept = [x] + [x * i for i in range(3) if x[i] > 0] + [x * x]
+    places = [i for i in range(3) if x[i] > 0]
+    parts = dy2st.stack(kept[1:]).sum(0) + kept[::-1][1] + dy2st.stack(kept[:-1:2]).mean(0)
+    return parts * 2 if 1 in places else parts
+
+
+@stateless
+def filtered_generator_expressions(x):
+    return x * sum(v for v in x if v > 0) + max((v for v in x if v < 1), default=x[0])
+
+
+@stateless
+def none_or_a_tensor_as_a_bias(x):
+    return nn.functional.linear(x, dy2st.ones([3, 3]), bias=x * 2 if x.sum() > 0 else None)
+
+
+@stateless
+def counter_key_made_in_one_arm(x):
+    counts = collections.Counter()
+    for value in x:
+        if value > 0:
+            counts["positive"] += 1
+    return x * counts["positive"]
+
+
+@sample
+def a_generator_runs_no_further_than_the_break():
+    taken = 0
+
+    def limits():
+        nonlocal taken
+        for limit in (0.0, 1.0, 4.0, 9.0):
+            taken += 1
+            yield limit
+
+    def f(x):
+        for limit in limits():
+            if x.sum() < limit:
+                break
+        return x * limit
+
+    return f, lambda: taken
+
+
 def observe(make, compile):
     function, look = make()
     function, seen = compile(function), []
