@@ -1,4 +1,4 @@
-"""Takes a sharded step with every kind of reshard, and prints what MPI was asked for."""
+"""Takes a sharded step that reduces, scatters and gathers, and prints what MPI was asked for."""
 
 import json
 
@@ -44,8 +44,8 @@ optimizer = dy2st.optimizer.Adam(parameters=[*up.parameters(), *down.parameters(
 
 @dy2st.to_static
 def step(x):
-    scattered = dist.reshard(down(dy2st.tanh(up(x))), mesh, [S(0), S(1)])
-    loss = (scattered**2).mean()
+    scattered = dist.reshard(dy2st.tanh(up(x)) @ down.weight, mesh, [S(0), S(1)])
+    loss = ((scattered + down.bias) ** 2).mean()
     loss.backward()
     optimizer.step()
     optimizer.clear_grad(set_to_zero=False)

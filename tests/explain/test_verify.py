@@ -74,7 +74,8 @@ def test_a_differing_result_is_named_with_its_worst_element():
         return x, {"sum": x.sum(), "scaled": x * (1 + skew()), "tag": "ab"[skew()]}
 
     assert differences(f, np.array([0, 1, 4], "float32")) == [
-        "the result[1]['scaled']: 2 of 3 elements differ; [2] is 4.0 in eager mode, but 8.0 compiled",
+        "the result[1]['scaled']: 2 of 3 elements differ; "
+        "[2] is 4.0 in eager mode, but 8.0 compiled",
         "the result[1]['tag']: 'a' in eager mode, but 'b' compiled",
     ]
 

@@ -49,7 +49,7 @@ class StagedCall:
     def lower(self) -> tuple[Lowered, Lowered | None]:
         """The call's Program, and the one that a later backward() through its results runs."""
         forward, taped = self._entry.lowerings.for_inputs(self._kinds), self._entry._taped
-        return forward, taped and taped.expected_backward(forward, self._kinds)
+        return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
 
 
 def _is_parameter(session: Session, held: Input) -> bool:

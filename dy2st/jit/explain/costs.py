@@ -139,4 +139,5 @@ def _reason(op: Op) -> str:
         return "it works on a run-time list"
     if not all(type.is_static for type in types):
         return "a shape is known only at run time"
-    return f"it has no generated kernel for {types[0].dtype.name}"
+    dtypes = " and ".join(dict.fromkeys(type.dtype.name for type in types))
+    return f"it has no generated kernel for {dtypes}"

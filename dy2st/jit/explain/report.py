@@ -109,5 +109,5 @@ class Report:
 def report_on(name: str, call: StagedCall) -> Report:
     with mpi.busy():
         forward, backward = call.lower()
-        later = backward and Report(f"backward() through {name}", call, backward)
+        later = Report(f"backward() through {name}", call, backward) if backward else None
         return Report(name, call, forward, later)

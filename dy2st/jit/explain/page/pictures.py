@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from dy2st.jit.explain.memory import Moment
@@ -14,6 +15,7 @@ from dy2st_core.ir.mesh import Shard
 _SIDE, _GAP = 96, 28  # of a tensor's square, and between it and the mesh's
 _SMALLEST_LABELLED_CELL = 20
 _MOST_NAMES = 3
+_PRIVATE_CONTAINER = re.compile(r"\._\w+(?=\[)")  # users index a LayerList itself
 _GOLDEN_ANGLE = 137.5  # hues this far apart stay distinct, however many there are
 _CHART_WIDTH, _CHART_HEIGHT, _MOST_BARS = 1000, 150, 500
 
@@ -25,7 +27,7 @@ def layout_cards(program: Program, rank: int, at: Anchors) -> Iterator[Markup]:
     for value, location in [*((param, None) for param in program.block.params), *asked]:
         if value.layout is not None and isinstance(value.type, TensorType):
             names = alike.setdefault((value.type, value.layout.public(), location), [])
-            names += [value.label] if value.label else []
+            names += [_PRIVATE_CONTAINER.sub("", value.label)] if value.label else []
     # Split inputs first, since those are what the user annotated.
     ordered = sorted(alike, key=lambda key: (key[1].is_replicated, key[2] is not None))
     for type, layout, location in ordered:
