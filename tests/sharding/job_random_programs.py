@@ -1,4 +1,4 @@
-"""Run on 4 ranks, as `job_random_programs.py COUNT SEED`: random programs against one process.
+"""Run on 2 to 4 ranks, with a count and a seed: random programs against one process.
 
 Rank 0 lets Hypothesis draw each case and hands it to the others. A case is a function with
 branches, loops and reshards, and a layout for each input. It runs on plain tensors, on distributed
@@ -21,15 +21,19 @@ import dy2st
 import dy2st.distributed as dist
 from dy2st_core.runtime import mpi
 
-MESHES = [
-    [0, 1, 2, 3],
-    [[0, 1], [2, 3]],
-    [[3, 0], [2, 1]],
-    [[[1, 0]], [[2, 3]]],
-    [2, 0, 3],
-    [1, 2],
-    [3],
-]
+MESHES = {
+    2: [[0, 1], [1, 0], [[0], [1]], [[1, 0]], [0], [1]],
+    3: [[0, 1, 2], [2, 0, 1], [[1], [2], [0]], [0, 1], [2, 1], [2]],
+    4: [
+        [0, 1, 2, 3],
+        [[0, 1], [2, 3]],
+        [[3, 0], [2, 1]],
+        [[[1, 0]], [[2, 3]]],
+        [2, 0, 3],
+        [1, 2],
+        [3],
+    ],
+}[dist.get_world_size()]
 PLACEMENTS = {
     "R": dist.Replicate(),
     "S0": dist.Shard(0),
@@ -38,7 +42,7 @@ PLACEMENTS = {
     "avg": dist.Partial(dist.ReduceType.kRedAvg),
     "max": dist.Partial(dist.ReduceType.kRedMax),
 }
-WORLD = dist.ProcessMesh([0, 1, 2, 3])
+WORLD = dist.ProcessMesh(list(range(dist.get_world_size())))
 NAMES = ("a", "b", "c")
 
 # a, b and c are [m, n], and w is [n, n]. Every expression is [m, n], and none grows quickly.

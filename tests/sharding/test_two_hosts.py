@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,10 @@ def prefix():
             ip("-n", name, "addr", "add", f"{address}/24", "dev", "v0")
             for link in ("lo", "v0"):
                 ip("-n", name, "link", "set", link, "up")
+        for name in made:  # MPI ignores a link whose carrier the kernel has not yet noticed.
+            for _ in range(100):
+                if b"state UP" not in ip("-n", name, "link", "show", "v0"):
+                    time.sleep(0.1)
         yield prefix
     finally:
         for name in made:

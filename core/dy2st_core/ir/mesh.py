@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import math
 import operator
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
-def _rank_from_launcher() -> int:
-    for name in ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"):
-        if name in os.environ:
-            return int(os.environ[name])
+def _alone() -> int:
     return 0
 
 
@@ -29,8 +25,8 @@ class ProcessMesh:
 
     __slots__ = ("_hash", "_ids", "_names", "_positions", "_shape")
 
-    # Whose line `mesh["y"]` is. The runtime replaces it, since it alone knows of planned jobs.
-    _current_rank = staticmethod(_rank_from_launcher)
+    # Whose line `mesh["y"]` is. The runtime, which knows the job, replaces it.
+    _current_rank = staticmethod(_alone)
 
     def __init__(
         self,
@@ -182,6 +178,9 @@ class ReduceType(enum.IntEnum):
     kRedAvg = 4
     kRedAny = 5
     kRedAll = 6
+
+    def __str__(self) -> str:
+        return f"ReduceType.{self.name}"
 
 
 _REDUCE_NAMES = ("SUM", "MAX", "MIN", "PRODUCT", "AVG", "ANY", "ALL")
