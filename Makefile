@@ -7,7 +7,7 @@ PEERS ?= .venv-peers
 # Tests start ranks and compilers of their own, so more workers than this gain little.
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: demo test conformance lint bench
+.PHONY: demo test conformance test-gpu lint bench
 
 # Train a small GPT on two ranks.
 demo: $(VENV)/installed
@@ -19,6 +19,20 @@ test: $(VENV)/installed
 # The recorded cases, and every other test that is too slow for `make test`.
 conformance: $(VENV)/installed
 	$(PYTEST) --dist loadgroup -m "slow and not download" $(ARGS)
+
+# On a real GPU: the recorded cases, then the benchmark beside eager CuPy. CUDA=12 for an older driver.
+CUDA ?= 13
+test-gpu: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[cuda$(CUDA)]"
+	$(BIN)/python -c "import dy2st; dy2st.set_device('gpu')"
+	$(BIN)/python tests/conformance/run.py --device gpu --seconds 600 \
+		$(addprefix tests/conformance/,api convert sharding)
+	$(BIN)/python benchmarks/run.py --contenders dy2st-gpu cupy-eager
+
+# What lets `make conformance` check the GPU path with no GPU. Without it, those tests skip.
+$(VENV)/gpu-checks: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[gpu-checks]"
+	touch $@
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -20,8 +20,10 @@ from typing import Any
 sys.dont_write_bytecode = True
 
 WORKLOADS = ["mlp", "gated", "solver", "decode", "gpt", "gpt-dp", "gpt-tp"]
+EXAMPLES = ["digits", "distilgpt2"]  # against PyTorch eager alone
 ADAPTERS = {
     "dy2st": "with_paddle_api",
+    "cupy": "with_paddle_api",  # dy2st's eager mode, where each op is a call of CuPy
     "paddle": "with_paddle_api",
     "torch": "with_torch",
     "jax": "with_jax",
@@ -34,8 +36,12 @@ def measure(name: str, contender: str, seconds: float) -> dict[str, Any]:
     import models
 
     kind, _, split = name.partition("-")
-    adapter = importlib.import_module(ADAPTERS[contender.partition("-")[0]])
-    step = adapter.build(contender, models.workload(kind), split)
+    framework = contender.partition("-")[0]
+    if name in EXAMPLES:
+        step = getattr(importlib.import_module(f"examples_on_{framework}"), name)()
+    else:
+        adapter = importlib.import_module(ADAPTERS[framework])
+        step = adapter.build(contender, models.workload(kind), split)
     start = time.perf_counter()
     results = [step(i) for i in range(models.BATCHES + 1)]
     warm_up = time.perf_counter() - start
@@ -75,9 +81,22 @@ def launch(name: str, contender: str, seconds: float, caches: str) -> dict[str, 
         return json.loads(next(Path(scratch).glob("*.json")).read_text())
 
 
+def download_distilgpt2() -> None:
+    """Fetch the model (350 MB) once, and tell the contenders where it is."""
+    from huggingface_hub import hf_hub_download
+
+    for name in ("config.json", "model.safetensors"):
+        os.environ["BENCH_GPT2"] = os.path.dirname(hf_hub_download("distilbert/distilgpt2", name))
+
+
 def compare(name: str, options: argparse.Namespace) -> float:
     """Print one workload's table. Returns dy2st's speed over the fastest peer's; 0 if any fails."""
-    runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in options.contenders}
+    entered = [
+        c for c in options.contenders if name not in EXAMPLES or c in ("dy2st", "torch-eager")
+    ]
+    if name == "distilgpt2":
+        download_distilgpt2()
+    runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in entered}
     with tempfile.TemporaryDirectory() as caches:  # the first round compiles from nothing
         for _ in range(options.rounds):
             for contender, reports in runs.items():
@@ -102,23 +121,30 @@ def compare(name: str, options: argparse.Namespace) -> float:
         print(f"  {contender:14}{ms:10.3f}{compile_s:11.1f}{mb:9.0f}{remark}", flush=True)
     if not peers or len(speeds) < len(runs):
         return 0
-    return speeds.get("dy2st", 0) / max(speeds[peer] for peer in peers)
+    return speeds.get("dy2st", speeds.get("dy2st-gpu", 0)) / max(speeds[peer] for peer in peers)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=WORKLOADS)
+    parser.add_argument(
+        "workloads", nargs="*", default=WORKLOADS, help=f"also {' and '.join(EXAMPLES)}"
+    )
     parser.add_argument(
         "--contenders",
         nargs="+",
         default=CONTENDERS,
-        help="also dy2st-eager, paddle-eager, paddle-ast and paddle-sot",
+        help="also dy2st-eager, dy2st-gpu, cupy-eager, paddle-eager, paddle-ast and paddle-sot",
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.5, help="timed work in each round")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this speed ratio")
+    parser.add_argument("--odd", action="store_true", help="use sizes that fill no vector or tile")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if unknown := set(options.workloads) - {*WORKLOADS, *EXAMPLES}:
+        parser.error(f"there is no workload named {min(unknown)}")
+    if options.odd:
+        os.environ["BENCH_ODD"] = "1"
     if options.measure:
         report = measure(options.workloads[0], options.measure, options.seconds)
         Path(os.environ["BENCH_SCRATCH"], f"{os.getpid()}.json").write_text(json.dumps(report))

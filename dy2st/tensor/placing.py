@@ -145,6 +145,7 @@ def evaluate(
     return operands, outputs
 
 
+@np.errstate(all="ignore")
 def _run(
     primitive: Primitive,
     operands: Sequence[Array],

@@ -50,16 +50,20 @@ def test_a_checkpoint_of_the_gpu_resumes_there(train, on_cpu, emulated, tmp_path
     assert first + rest == on_cpu[0]
 
 
-@pytest.mark.parametrize(("ranks", "options"), [(None, []), (2, ["--tp", "2"])])
-def test_the_main_job_compiles_for_sm_90_at_its_default_size(
-    ranks, options, launch, emulated, real_cupy, tmp_path
-):
-    env = {**emulated, "KEEP_CUDA_SOURCES": str(tmp_path)}
-    job = HERE / "short_gpt.py", "--device", "gpu", "--steps", 1, *options
-    launch(ranks, *job, env=env, seconds=600)
+def test_the_step_and_the_sampler_compile_for_sm_90(train, launch, emulated, real_cupy, tmp_path):
+    train(None, "--device", "gpu", env={**emulated, "KEEP_CUDA_SOURCES": str(tmp_path)}, steps=1)
     sources = list(tmp_path.glob("*.cu"))
-    assert len(sources) >= 2  # the step and the sampler
+    assert len(sources) >= 2
     launch(None, NVRTC, "sm_90", *sources, seconds=600)
+
+
+@pytest.mark.parametrize(("ranks", "options"), [(1, []), (4, ["--dp", "2", "--tp", "2"])])
+def test_the_step_compiles_for_sm_90_at_full_size(ranks, options, launch, real_cupy, tmp_path):
+    job = HERE.parents[1] / "examples" / "train_gpt.py", *options
+    done = launch(None, "-m", "dy2st", "explain", "--ranks", ranks, "--stage", "cuda", *job)
+    assert "DY_KERNEL scatter_" in done.stdout
+    (tmp_path / "step.cu").write_text(done.stdout)
+    launch(None, NVRTC, "sm_90", tmp_path / "step.cu", seconds=600)
 
 
 def test_collectives_are_staged_unless_device_pointers_are_asked_for(launch, emulated):
