@@ -134,7 +134,8 @@ def _leaf_value(form: Form, actual: Form) -> Value:
 def _chosen_index(form: Form, actual: Form) -> Value:
     """Where among the options of `form` the callable of `actual` is."""
     ids = [id(option) for option in form.options]
-    index, *others = [literal(ids.index(id(option)), INT64) for option in options_of(actual)]
+    first, *others = [literal(ids.index(id(option)), INT64) for option in options_of(actual)]
+    index: Value = first
     for own, other in enumerate(others, 1):
         assert actual.value is not None
         index = bind(where, actual.value.equals(own), other, index)

@@ -48,7 +48,7 @@ class Form:
     unordered: bool = False  # the paths have a dict's keys in different orders
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
     held: tuple[Any, ...] = ()  # for a LIST, those that its items may be
-    classes: frozenset[type] = frozenset()  # of a number or a tensor, in eager, on any path
+    classes: frozenset[Any] = frozenset()  # of a number or a tensor, in eager, on any path
     options: tuple[Any, ...] = ()  # the callables of a CHOICE
 
     def walk(self, seen: set[Form]) -> Iterator[Form]:

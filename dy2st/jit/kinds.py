@@ -21,7 +21,7 @@ from dy2st_core.ir.mesh import Placement, ProcessMesh
 
 SEQUENCES = (list, tuple, deque)
 CONTAINERS = (*SEQUENCES, dict, set, np.ndarray)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
+_VIEWS: Any = (*map(type, ({}.keys(), {}.values(), {}.items())), types.MappingProxyType)
 _CONSTANTS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset),
     *(np.dtype, np.generic, enum.Enum, Layout, Placement, ProcessMesh),

@@ -60,7 +60,7 @@ _UNREPEATABLE = (
     *(os.makedirs, os.remove, os.unlink, os.rename, os.replace, os.rmdir),
     *(os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime),
     *(np.load, np.loadtxt, np.fromfile, np.genfromtxt, np.save, np.savez, np.savetxt),
-    *(member for name, member in vars(pathlib.Path).items() if not name.startswith("_")),
+    *(getattr(pathlib.Path, name) for name in {*dir(pathlib.Path)} - {*dir(pathlib.PurePath)}),
 )
 
 
