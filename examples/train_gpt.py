@@ -111,7 +111,7 @@ def generate(model, window):
     with dy2st.no_grad():
         while position < SAMPLE_LENGTH:
             logits, _ = model(window.unsqueeze(0))
-            byte = F.gumbel_softmax(logits[0, -1] / 0.7).argmax()
+            byte = F.gumbel_softmax(logits[0, -1] / 0.85).argmax()
             sample[position] = byte
             window, position = dy2st.concat([window[1:], byte.unsqueeze(0)]), position + 1
     return sample
