@@ -196,6 +196,22 @@ def test_run_time_shapes_mix_with_generated_code() -> None:
         assert check(program, x, X[0], arguments=arguments).source
 
 
+def test_temporaries_are_let_go_after_their_last_use(backend: str) -> None:
+    def function(x):
+        for _ in range(40):
+            x = op("cumsum", x, axis=0) * 0.5
+        return total(x)
+
+    x = np.zeros(100_000, "float32")
+    run = compile_program(stage(function, x), 1).bind([])
+    tracemalloc.start()
+    try:
+        run(x)
+        assert tracemalloc.get_traced_memory()[1] < 5 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
 def test_memory_is_flat_over_many_calls() -> None:
     run = compile_program(stage(lambda x, n: summed(powers(x, n), x), X, np.array(0)), 2).bind([])
     count = np.array(3000)

@@ -22,9 +22,14 @@ def interpret(program: Program, arguments: Sequence[Any], kernels: Kernels = Non
 
 def run_block(block: Block, arguments: Sequence[Any], kernels: Kernels = None) -> list[Any]:
     values: dict[Variable, Any] = dict(zip(block.params, arguments, strict=True))
+    last_reader: dict[Variable, Op | None] = {v: op for op in block.ops for v in op.inputs}
+    last_reader.update(dict.fromkeys(block.results))
     for op in block.ops:
         outputs = run_op(op, [values[v] for v in op.inputs], kernels)
         values.update(zip(op.outputs, outputs, strict=True))
+        for variable in op.inputs:
+            if last_reader[variable] is op:
+                values.pop(variable, None)
     return [values[result] for result in block.results]
 
 
