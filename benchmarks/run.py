@@ -126,9 +126,7 @@ def compare(name: str, options: argparse.Namespace) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", default=WORKLOADS, help=f"also {' and '.join(EXAMPLES)}"
-    )
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS + EXAMPLES)
     parser.add_argument(
         "--contenders",
         nargs="+",
