@@ -16,9 +16,19 @@ from dy2st.jit.session import Held, Input, Session
 from dy2st.jit.source import Source
 from dy2st.jit.text import is_staged_text
 from dy2st.jit.undecided import Conflict
-from dy2st.tensor.handle import Cell, Handle, as_leaf, untracked
+from dy2st.tensor.handle import Cell, Handle, View, as_leaf, untracked
 from dy2st.tensor.tensor import Parameter, Tensor
-from dy2st_core.ir import Array, Op, StagingError, Value, Zero, constant_of, grad_mode
+from dy2st_core.ir import (
+    Array,
+    Builder,
+    Op,
+    StagingError,
+    Value,
+    Zero,
+    constant_of,
+    context,
+    grad_mode,
+)
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import IDENTITIES, detach
 from dy2st_core.runtime.gpu.devices import CPU
@@ -48,16 +58,49 @@ class Outcome:
                 self.writes[place] = describe(session.observe(place))
             else:
                 self.writes[place] = describe(value)
+        seen: set[Form] = set()
+        roots = (self.result, *self.writes.values(), *self.appends.values())
+        self._forms = [form for root in roots for form in root.walk(seen)]
+        self.views = _views_of_visible_tensors(session, self._forms)
 
     def tensors(self) -> Iterator[Value]:
         """The values that leave as tensors with a history."""
-        seen: set[Form] = set()
-        for root in (self.result, *self.writes.values(), *self.appends.values()):
-            for form in root.walk(seen):
-                if form.kind in (Kind.TENSOR, Kind.LIST) and form.value is not None:
-                    if _has_history(form.thing, form.value):
-                        yield form.value
+        for form in self._forms:
+            if form.kind in (Kind.TENSOR, Kind.LIST) and form not in self.views:
+                if form.value is not None and _has_history(form.thing, form.value):
+                    yield form.value
         yield from (value for held, value in self.cells.items() if _has_history(held.cell, value))
+
+
+def _views_of_visible_tensors(
+    session: Session, forms: list[Form]
+) -> dict[Form, tuple[Form, list[View]]]:
+    """Views whose base the caller can write to. They are taken again after each run."""
+    visible = {id(form.thing): form for form in forms if isinstance(form.thing, Handle)}
+    found = {}
+    for form in forms:
+        base, steps = form.thing, list[View]()
+        while form.kind is Kind.TENSOR and base._view and _is_repeatable(base._view):
+            steps.insert(0, base._view)
+            base = base._view.base
+            if id(base) in visible or session.is_outside(base):
+                found[form] = visible.get(id(base)) or Form(Kind.OPAQUE, base), steps
+                break
+    return found
+
+
+def _is_repeatable(view: View) -> bool:
+    """Whether a view is taken with Python values alone, rather than with staged ones."""
+    with Builder(context.builder) as builder:
+        view.take(builder.param(view.seen.type, view.seen.layout))
+    return not builder.captures
+
+
+def _taken_again(base: Tensor, steps: list[tuple[Any, Any, bool]]) -> Tensor:
+    for take, put, grad_enabled in steps:
+        with grad_mode(grad_enabled):
+            base = Tensor._viewing(base, take, put)
+    return base
 
 
 def _is_leaf(cell: Any, value: Value) -> bool:
@@ -90,6 +133,7 @@ class Replay:
     ) -> None:
         self._session, self._position, self._tracked = session, position, tracked
         self._source = source = Source()
+        self._views = outcome.views
         self._built: dict[Form, str] = {}
         self.results: list[Value] = []
         self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
@@ -155,6 +199,10 @@ class Replay:
             thing.refuse_at_origin()
         if form.kind is Kind.NODE:
             return self._node(form)
+        if form in self._views:
+            base, views = self._views[form]
+            steps = [(view.take, view.put, view.grad_enabled) for view in views]
+            return f"{name(_taken_again)}({self._build(base)}, {name(steps)})"
         if value is None:
             return self._opaque(thing)
         if form.kind is Kind.OPTIONAL:

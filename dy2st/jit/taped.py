@@ -146,6 +146,7 @@ class TapedProgram:
             self._pull_back, lowered, saved, kinds, list(map(len, groups))
         )
         op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
+        op.attrs["inside"] = [[v for v, g in zip(self._outputs, groups, strict=True) for _ in g]]
         for index, array in enumerate(outputs):
             array.requires_grad, array.op, array.index = True, op, index
         for index, first in self._twins.items():

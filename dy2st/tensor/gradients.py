@@ -9,7 +9,7 @@ from dy2st.tensor.handle import FALSE, TRUE, GradSlot, Handle, standing_in, untr
 from dy2st.tensor.journal_hooks import depend_on, staging
 from dy2st.tensor.number import Maybe
 from dy2st.tensor.placing import beside
-from dy2st_core.backward import Cotangent, key_of, origin, walk
+from dy2st_core.backward import Cotangent, key_of, walk
 from dy2st_core.ir import StagingError, Value, Zero, constant_of, context, grad_mode
 from dy2st_core.runtime.gpu import devices
 
@@ -109,16 +109,17 @@ def clear_grad(handle: Handle, set_to_zero: bool) -> None:
 
 def hooks_of(handle: Handle) -> list[Callable[[Value], Value | None]]:
     """The hooks that backward runs on this tensor's finished gradient, to add to."""
-    value = origin(handle._peek())
+    value, session = handle._peek(), staging.session
+    if session is not None and not session.is_local(handle):
+        raise StagingError(
+            "A hook can be staged only on a tensor that is computed in the same function call, "
+            "branch or loop body.",
+            "Register it where the tensor is made, or on a tensor computed from this one.",
+        )
     if value.sink is not None:
-        if staging.session is not None and staging.session.is_outside(handle):
-            raise StagingError(
-                "A hook cannot be added to an argument or a parameter inside a compiled function.",
-                "Register it before the call, or on a tensor computed from this one.",
-            )
         return value.sink.hooks  # type: ignore[no-any-return]
-    if value.op is None or value.op.blocks or value is not handle._peek():
-        value = standing_in(value, handle._read())  # an op of its own, here, to hold the hook
+    if value.op is None:  # what a loop carries: it needs an op of its own, to hold the hook
+        value = standing_in(value, value)
         handle._write(value)
     assert value.op is not None
     value.op.hooks = value.op.hooks or {}

@@ -34,6 +34,9 @@ class Session(Protocol):
     def is_outside(self, cell: Cell) -> bool:
         """Whether `cell` was there before this staging began."""
 
+    def is_local(self, cell: Cell) -> bool:
+        """Whether `cell` was made in the very arm, loop body or call that is being staged."""
+
     def before_mutation(self, handle: Handle) -> None:
         """The data of `handle` is about to change in place."""
 

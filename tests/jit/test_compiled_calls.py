@@ -127,6 +127,24 @@ def a_write_to_a_view_argument_reaches_its_base(compile):
 
 
 @scenario
+def returned_views_share_memory_with_arguments_and_with_other_results(compile):
+    def pieces(x):
+        y = x * 2
+        return x[0].reshape([2, 1]), y, y.T[1]
+
+    pieces, found = compile(pieces), []
+    for _ in range(2):
+        x = dy2st.ones([2, 2])
+        row, y, column = pieces(x)
+        row.add_(1)
+        y.add_(10)
+        found += [x, column]
+    w = leaf([[1.0, 2], [3, 4]])
+    sum(piece.sum() for piece in pieces(w)).backward()
+    return found, w.grad
+
+
+@scenario
 def backward_inside_fills_the_gradient_of_each_argument(compile):
     def push(x):
         (x * x if x.sum() > 0 else x.detach() * 2 + other).sum().backward()
@@ -278,6 +296,31 @@ def test_a_write_that_another_view_would_have_to_see_is_refused():
     with pytest.raises(dy2st.StagingError, match="another view"):
         both(table, table[0])
     assert table.tolist() == [[2, 2], [2, 2]]
+
+
+def features_and_loss(x):
+    features, other = x * 2, x * 3
+    if x.sum() > 0:
+        features = x * 4
+        other = features.exp()
+    return features, other.sum() + features.sum()
+
+
+def test_a_gradient_that_would_miss_uses_inside_a_call_or_a_branch_is_refused():
+    features, loss = dy2st.to_static(features_and_loss)(leaf([1.0]))
+    with pytest.raises(dy2st.StagingError, match="computed from it"):
+        dy2st.grad(loss + features.sum(), [features])
+    features.register_hook(lambda grad: grad * 0)
+    with pytest.raises(dy2st.StagingError, match="computed from it"):
+        (loss + features.sum()).backward()
+
+    @dy2st.to_static
+    def inside(x):
+        features, loss = features_and_loss(x)
+        return dy2st.grad(loss, [features])
+
+    with pytest.raises(dy2st.StagingError, match="computed from it"):
+        inside(leaf([1.0]))
 
 
 class Gated(nn.Layer):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from dy2st_core.backward.cotangent import Cotangent, accumulate, either
-from dy2st_core.ir import Array, Op, Primitive, TensorType, Value, Variable, context
+from dy2st_core.ir import Array, Op, Primitive, StagingError, TensorType, Value, Variable, context
 from dy2st_core.ops.layout import align
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -73,6 +74,8 @@ def walk(
                             "backward has already run through this graph and freed it; "
                             "pass retain_graph=True to the first call to run it again"
                         )
+            if len(cotangents) > 1 and (wanted or op.hooks):
+                _check_whole(op, cotangents, wanted or set())
             needs = [v.requires_grad and (live is None or key_of(v) in live) for v in op.inputs]
             if any(cotangents) and (any(needs) or op.blocks):
                 deliver(_pull_back(op, cotangents, needs))
@@ -82,6 +85,30 @@ def walk(
         if wanted is None or key in wanted:
             found.append((value, _finished(value, cotangent, getattr(value.sink, "hooks", ()))))
     return found
+
+
+def _depends_on(value: Value, other: Value) -> bool:
+    """Whether a gradient of `value` would reach `other`."""
+    ops, _ = _history([value], None)
+    return key_of(other) in {key_of(value), *(key_of(v) for op in ops for v in op.inputs)}
+
+
+def _inner_results(op: Op) -> Sequence[Sequence[Value]]:
+    """What an op's outputs are within it: for each block, or within a compiled call."""
+    return [block.results[-len(op.outputs) :] for block in op.blocks] or op.attrs.get("inside", ())
+
+
+def _check_whole(op: Op, cotangents: Sequence[Cotangent | None], wanted: set[Hashable]) -> None:
+    """An output's gradient is only part of the truth if another output was computed from it."""
+    watched = [i for i in range(len(cotangents)) if (op, i) in wanted or (op.hooks or {}).get(i)]
+    for results, index in itertools.product(_inner_results(op), watched):
+        others = (v for i, v in enumerate(results) if i != index and cotangents[i] is not None)
+        if any(_depends_on(other, results[index]) for other in others):
+            raise StagingError(
+                "The gradient of this tensor cannot be taken or hooked: it left a compiled call, "
+                "a branch or a loop together with a tensor that was computed from it there.",
+                "Take the gradient, or register the hook, in the place where it is computed.",
+            )
 
 
 def _history(
@@ -101,7 +128,9 @@ def _history(
     live, kept = set(wanted), []
     for op in ops:
         outputs = [(op, index) for index in range(len(op.outputs))]
-        if op.released or any(v.requires_grad and key_of(v) in live for v in op.inputs):
+        # The siblings of a wanted output count too, so that `_check_whole` sees their use.
+        watched = _inner_results(op) and not wanted.isdisjoint(outputs)
+        if watched or op.released or any(v.requires_grad and key_of(v) in live for v in op.inputs):
             live.update(outputs)
         if not live.isdisjoint(outputs):
             kept.append(op)
