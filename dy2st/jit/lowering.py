@@ -13,7 +13,7 @@ from dy2st_core.runtime import mpi
 from dy2st_core.runtime.executor import Executable, compile_program
 from dy2st_core.runtime.gpu.devices import CPU
 from dy2st_core.runtime.gpu.executor import compile_for_gpu
-from dy2st_core.sharding import complete, is_sharded, partition
+from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
 
 _MOST_SPECIALISATIONS = 64
 
@@ -40,7 +40,9 @@ class Lowered:
     @functools.cached_property
     def completed(self) -> Program:
         # Branches on one predicate merge first, so that their collectives can share buckets.
-        return complete(optimize(self.program)) if self.is_sharded else self.program
+        if not self.is_sharded:
+            return self.program
+        return complete(optimize(keep_plain_scalars(self.program)))
 
     @functools.cached_property
     def partitioned(self) -> Program:

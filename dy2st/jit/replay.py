@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.jit.forms import Describer, Form, Kind
-from dy2st.jit.kinds import Attribute, assemble, same
+from dy2st.jit.kinds import Attribute, assemble, is_constant, same
 from dy2st.jit.places import Contents, Place
 from dy2st.jit.session import Held, Input, Session
 from dy2st.jit.source import Source
@@ -252,7 +252,7 @@ class Replay:
         if is_staged_text(thing):
             values, render = session.texts.template(thing)
             return f"{name(render)}({', '.join(map(self._array, values))})"
-        if session.journal.is_outside(thing):
+        if is_constant(thing) or session.journal.is_outside(thing):
             return self._object(thing)
         if isinstance(thing, (set, bytearray, np.ndarray)):
             for item in thing if isinstance(thing, set) else ():

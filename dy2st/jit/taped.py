@@ -30,6 +30,7 @@ from dy2st_core.ir import (
     grad_mode,
 )
 from dy2st_core.ops.effects import print_
+from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
 from dy2st_core.runtime.gpu.devices import CPU, device_of
 
@@ -59,7 +60,8 @@ class Backward:
             self.reached = dict(walk(seeds))
             self.inputs = [param for param in root.block.params if param in self.reached]
             self.results = [builder.lift(self.reached[p].or_zeros()) for p in self.inputs]
-            self.results += [builder.lift(self.reached[p].bit()) for p in self.inputs]
+            bits = [self.reached[param].bit() for param in self.inputs]
+            self.results += [builder.lift(move(bit, None) if bit.layout else bit) for bit in bits]
 
 
 class FirstOrder:
