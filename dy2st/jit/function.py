@@ -35,7 +35,7 @@ _STAGINGS_TO_WARN_AT = 8
 # How often a value may change before it is an input. An int is often a size, and best left fixed.
 _CHANGES_ALLOWED = 1
 _INT_CHANGES_ALLOWED = 3
-_BOUND_METHODS = "_compiled_methods"
+BOUND_METHODS = "_compiled_methods"
 
 
 class FallbackWarning(UserWarning):
@@ -126,7 +126,7 @@ class StaticFunction:
         if Switch.intercept is not None:
             return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
-            return self(*map(_as_argument, args), **{k: _as_argument(v) for k, v in kwargs.items()})
+            return self(*map(as_argument, args), **{k: as_argument(v) for k, v in kwargs.items()})
         try:
             entry, found = self._entry_for(args, kwargs)
         except StagingError as error:
@@ -204,7 +204,7 @@ class StaticFunction:
     # What users can look at
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
-        """Report what a call with these arguments would compute, send and allocate. Nothing runs."""
+        """Report what this call would compute, send and allocate, without running it."""
         from dy2st.jit.explain.call import stage_call
         from dy2st.jit.explain.report import report_on
 
@@ -256,11 +256,11 @@ class StaticFunction:
             return self
         if staging.session is not None or not hasattr(instance, "__dict__"):
             return types.MethodType(self, instance)
-        methods = vars(instance).setdefault(_BOUND_METHODS, {})
+        methods = vars(instance).setdefault(BOUND_METHODS, {})
         key = self._function.__qualname__
         if key not in methods or methods[key]._function.__self__ is not instance:
             bound = self._like(types.MethodType(self._function, instance))
-            methods = vars(instance)[_BOUND_METHODS] = {**methods, key: bound}
+            methods = vars(instance)[BOUND_METHODS] = {**methods, key: bound}
         return methods[key]
 
     def _like(self, function: Callable[..., Any]) -> StaticFunction:
@@ -285,7 +285,7 @@ def _restored(instance: Any, name: str, *options: Any) -> StaticFunction:
     return StaticFunction(types.MethodType(function, instance), *options)
 
 
-def _as_argument(value: Any) -> Any:
+def as_argument(value: Any) -> Any:
     return to_tensor(value) if isinstance(value, np.ndarray) else value
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from dy2st.jit.comparison import Tolerance, compare
 from dy2st.jit.entry import not_freed
-from dy2st.jit.explain.call import as_argument, stage_call
-from dy2st.jit.function import StaticFunction, Switch
+from dy2st.jit.explain.call import stage_call
+from dy2st.jit.function import StaticFunction, Switch, as_argument
 from dy2st.jit.places import UNSET, Place
 from dy2st.jit.snapshots import Parts, Snapshot, frozen, held
 from dy2st.jit.tracing import parameter_names

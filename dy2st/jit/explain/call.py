@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from dy2st.jit.entry import Entry
+from dy2st.jit.function import StaticFunction, as_argument
 from dy2st.jit.kinds import is_library_module, is_own_module
 from dy2st.jit.lowering import Lowered
 from dy2st.jit.session import Input, Session
 from dy2st.jit.tracing import staging_lock, trace
-from dy2st.tensor import Parameter, to_tensor
+from dy2st.tensor import Parameter
 from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import StagingError, Value
 from dy2st_core.runtime import mpi
-
-if TYPE_CHECKING:
-    from dy2st.jit.function import StaticFunction
 
 
 class StagedCall:
@@ -72,7 +68,3 @@ def stage_call(function: StaticFunction, args: Sequence[Any], kwargs: dict[str, 
             function._function, args, kwargs, function._input_spec, varying, StagedCall
         )
     return staged
-
-
-def as_argument(value: Any) -> Any:
-    return to_tensor(value) if isinstance(value, np.ndarray) else value
