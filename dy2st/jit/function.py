@@ -180,17 +180,16 @@ class StaticFunction:
             )
 
     def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Entry:
-        entry: Entry
         suspects = self._varying - self._constant
         attempts = [suspects, *(suspects - {path} for path in sorted(suspects)), set()]
         for varying in attempts[: len(suspects) + (len(suspects) > 1)]:
             try:
-                entry = trace(self._function, args, kwargs, self._input_spec, varying)
+                entry = trace(self._function, args, kwargs, self._input_spec, varying, Entry)
             except Exception:  # the function may need one of them as a Python number
                 continue
             self._constant |= suspects - varying
             return entry
-        entry = trace(self._function, args, kwargs, self._input_spec, ())
+        entry = trace(self._function, args, kwargs, self._input_spec, (), Entry)
         self._constant |= suspects
         return entry
 

@@ -153,7 +153,7 @@ class Session:
             if not isinstance(seen, Zero) or seen.requires_grad:
                 node = self.guards.nodes.get(id(cell))
                 type = self.declared_types.get(id(cell), seen.type)
-                label = node.path.removeprefix("self.") if node else None
+                label = node.path.removeprefix("self.").replace("._nn_items", "") if node else None
                 staged = self.root.param(type, seen.layout, seen.requires_grad, label)
                 staged.sink = seen.sink
             self.inputs[id(cell)] = Input(cell, seen, staged, staged)

@@ -7,10 +7,9 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2st.jit.branches import stage_failure
-from dy2st.jit.entry import Entry
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.places import Contents, Item, Length
 from dy2st.jit.places import Entry as EntryPlace
@@ -18,6 +17,8 @@ from dy2st.jit.session import Session, grad_mode_kept
 from dy2st.jit.stager import Stager
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
+
+_Made = TypeVar("_Made")
 
 # Staging writes to Python state before it undoes that, so only one thread may stage at a time.
 staging_lock = threading.RLock()
@@ -35,8 +36,8 @@ def trace(
     keywords: dict[str, Any],
     input_spec: Sequence[Any] | None,
     varying: Collection[str],
-    finish: Callable[[Session, Any, Any], Any] = Entry,
-) -> Any:
+    finish: Callable[[Session, Any, Any], _Made],
+) -> _Made:
     """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
     session = Session(varying)
     session.location = definition_of(function)
