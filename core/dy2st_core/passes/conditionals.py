@@ -14,7 +14,13 @@ def merge_conditionals(program: Program) -> bool:
 
     Returns whether any were joined. The result needs simplifying, which restores its bookkeeping.
     """
-    return sum(map(_merge_in, program.blocks)) > 0
+    merged, pending = False, [program.block]
+    while pending:
+        block = pending.pop()
+        merged |= _merge_in(block)
+        # Only now: an absorbed arm shares its ops with the one that took them.
+        pending += [inner for op in block.ops for inner in op.blocks]
+    return merged
 
 
 def _merge_in(block: Block) -> bool:
