@@ -1,4 +1,4 @@
-"""Checks names and keywords against the real CuPy: `python cupy_names.py '{"name": [keywords]}'`."""
+"""Prints which names and keywords, given as JSON, the real CuPy lacks."""
 
 import importlib
 import inspect

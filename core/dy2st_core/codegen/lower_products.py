@@ -15,7 +15,7 @@ from dy2st_core.ir import Op, TensorType
 _CACHE_LINE = 64
 
 
-def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, pack: bool = True) -> Node:
+def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, *, pack: bool = True) -> Node:
     type = op.outputs[0].type
     if x.size == 0 or y.size == 0:
         return scope.literal(0, type.dtype, type.shape)

@@ -17,7 +17,7 @@ _SCANS = {"cumsum": "sum", "cumprod": "prod"}
 
 
 class CudaLowering(Lowering):
-    """cuBLAS packs for itself, scans have kernels, and lists stay with the host that drives them."""
+    """cuBLAS packs for itself, scans have kernels, and lists stay on the host."""
 
     def is_native(self, type: Type) -> bool:
         return type.is_static

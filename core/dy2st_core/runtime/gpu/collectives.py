@@ -82,7 +82,8 @@ def _all_reduce_directly(blocks: Sequence[Any], ranks: tuple[int, ...]) -> list[
     # Some CUDA-aware builds crash in Iallreduce, so the call blocks. Meeting first, where the wait
     # is watched, keeps a rank that has failed from hanging the others in it.
     what = "an all_reduce from device memory"
-    mpi.transport.check_schedule(ranks, digest_of(repr([t.shape for t in totals])), what)
+    digest = digest_of(repr([total.shape for total in totals]))
+    mpi.transport.check_schedule(ranks=ranks, digest=digest, what=what)
     job = mpi.current()
     assert job is not None
     comm = job.communicator(tuple(sorted(ranks)), what)

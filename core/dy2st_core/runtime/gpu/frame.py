@@ -41,11 +41,8 @@ class Frame:
     def __init__(self, code: Code) -> None:
         import cupy
 
-        self._launches, self._constants, self._generated = (
-            code.launches,
-            code.constants,
-            code.generated,
-        )
+        self._launches, self._constants = code.launches, code.constants
+        self._generated = code.generated
         self._arena = cupy.empty(code.generated.arena_bytes, np.uint8)
         self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
         self._given: dict[Home, Sequence[Any]] = {}
@@ -124,7 +121,8 @@ class Frame:
                 cupy.copyto(self._read(view), value)
             else:  # a size that was known only at run time is not the one that it had to match
                 shapes = f"{show_shape(value.shape)} where {show_shape(view.type.shape)} is needed"
-                raise locate(ValueError(f"the result has shape {shapes}"), op and op.location)
+                error = ValueError(f"the result has shape {shapes}")
+                raise locate(error, op.location if op else None)
         for slot in callback.released:
             self._objects.pop(slot, None)
 
