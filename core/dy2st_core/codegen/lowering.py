@@ -113,7 +113,7 @@ class Lowering:
         name = op.primitive.name
         if _has_kernel(op):
             if name == "matmul":
-                return [lower_matmul(scope, op, *inputs)]
+                return [lower_matmul(scope, op, inputs[0], inputs[1])]
             if name in lower_tensors.RULES:
                 return [lower_tensors.RULES[name](scope, op, *inputs)]
             return [scope.recipe(name, op.outputs[0].type, *inputs, **op.attrs)]
