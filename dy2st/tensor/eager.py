@@ -89,7 +89,7 @@ def evaluate(
         with np.errstate(all="ignore"):
             outputs = sharded.evaluate(primitive, operands, attrs, inferred)
     else:
-        result = _quiet.run(primitive.kernel, np, *arrays, **attrs)  # type: ignore[misc]
+        result = _quiet.run(primitive.kernel, np, *arrays, **attrs)  # type: ignore[arg-type]
         if primitive.multiple:
             outputs = [Array(np.asarray(data)) for data in result]
         else:
