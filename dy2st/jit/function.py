@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2st.jit import operators
-from dy2st.jit.entry import Entry, Miss
+from dy2st.jit.entries.entry import Entry, Miss
+from dy2st.jit.entries.lowering import Lowered
+from dy2st.jit.entries.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_leaves
-from dy2st.jit.lowering import Lowered
-from dy2st.jit.session import Session
-from dy2st.jit.stager import Stager
-from dy2st.jit.text import printed, skipping_output
-from dy2st.jit.tracing import definition_of, staging_lock, trace
+from dy2st.jit.semantics.stager import Stager
+from dy2st.jit.state.session import Session
+from dy2st.jit.state.text import printed, skipping_output
 from dy2st.tensor import to_tensor
 from dy2st.tensor.journal_hooks import staging
+from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
 from dy2st_core.runtime import mpi

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.session import Session
+from dy2st.jit.state.session import Session
 from dy2st.tensor.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import TensorType, fits, show_shape

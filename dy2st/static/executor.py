@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.jit.lowering import Lowerings, extract
-from dy2st.jit.replay import store
-from dy2st.jit.session import Input
+from dy2st.jit.entries.lowering import Lowerings, extract
+from dy2st.jit.entries.replay import store
+from dy2st.jit.state.session import Input
 from dy2st.static.program import Program, default_main_program, program_guard
 from dy2st.tensor import Tensor, placing, to_tensor
 from dy2st.tensor.device import Device, is_current

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from dy2st.autograd import grad
 from dy2st.jit.input_spec import InputSpec
-from dy2st.jit.session import Session
+from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DTypeLike, default_float
 from dy2st.tensor.journal_hooks import staging

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from dy2st.jit.entry import Entry
+from dy2st.jit.entries.entry import Entry
+from dy2st.jit.entries.lowering import Lowered
+from dy2st.jit.entries.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction, as_argument
-from dy2st.jit.kinds import is_library_module, is_own_module
-from dy2st.jit.lowering import Lowered
-from dy2st.jit.session import Input, Session
-from dy2st.jit.tracing import staging_lock, trace
+from dy2st.jit.state.kinds import is_library_module, is_own_module
+from dy2st.jit.state.session import Input, Session
 from dy2st.tensor import Parameter
 from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import StagingError, Value

@@ -8,12 +8,12 @@ import html
 from typing import Any
 
 from dy2st import convert
+from dy2st.jit.entries.lowering import Lowered
 from dy2st.jit.explain import STAGES, costs, sources
 from dy2st.jit.explain.call import StagedCall
 from dy2st.jit.explain.memory import plan_memory
 from dy2st.jit.explain.page import render_page
 from dy2st.jit.explain.summary import summarize
-from dy2st.jit.lowering import Lowered
 from dy2st_core.codegen import generate, needs_code
 from dy2st_core.codegen.cuda import cuda_source
 from dy2st_core.ir import Program

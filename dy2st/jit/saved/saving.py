@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.forms import Form, Kind
+from dy2st.jit.blocks.forms import Form, Kind
+from dy2st.jit.entries.replay import Outcome
+from dy2st.jit.entries.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
-from dy2st.jit.kinds import Attribute
-from dy2st.jit.replay import Outcome
 from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
-from dy2st.jit.session import Input, Session
-from dy2st.jit.text import is_staged_text
-from dy2st.jit.tracing import staging_lock, trace
+from dy2st.jit.state.kinds import Attribute
+from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.random import _state as generator_state

@@ -1,0 +1,186 @@
+"""Finds the form that the values of two paths both fit.
+
+A form only ever widens (constant, Python number, tensor, run-time shape; optional; needs a
+gradient; conflict), which is why staging a loop's body again and again comes to an end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dy2st.jit.blocks.forms import MERGED, Form, Kind, show
+from dy2st.jit.state.kinds import Attribute, same
+from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.undecided import Conflict
+from dy2st.tensor.number import StagedList, widest
+from dy2st_core.ir import INT64, ListType, TensorType, Type, join
+
+_KIND_ORDER = "buif"
+_ABSENT = Form(Kind.OPAQUE, UNSET)
+
+
+class Merger:
+    """`conflict(name, first, second)` words the error for values that cannot be joined.
+
+    With `choices`, different callables join too. A loop cannot have that: a body that defines a
+    function would give a new option on every pass.
+    """
+
+    def __init__(
+        self, conflict: Callable[[str, str, str], Conflict], choices: bool = False
+    ) -> None:
+        self._conflict, self._choices = conflict, choices
+        # Objects that are aliases on both paths join into one, and so stay aliases.
+        self._joined: dict[tuple[Form, Form], Form] = {}
+
+    def join(self, a: Form, b: Form, name: str) -> Form:
+        if (a, b) not in self._joined:
+            joined = self._join(a, b, name)
+            if joined is None:
+                joined = Form(Kind.CONFLICT, self._conflict(name, show(a), show(b)))
+            self._joined[a, b] = joined
+        return self._joined[a, b]
+
+    def _join(self, a: Form, b: Form, name: str) -> Form | None:
+        if Kind.CONFLICT in (a.kind, b.kind):
+            return a if a.kind is Kind.CONFLICT else b
+        if a.thing is not MERGED and _interchangeable(a, b):
+            return replace(a, kept=True)
+        if Kind.IRRELEVANT in (a.kind, b.kind):
+            return self._carried(b if a.kind is Kind.IRRELEVANT else a, name)
+        for absent in (UNSET, None):
+            if _may_be(a, absent) or _may_be(b, absent):
+                part = self.join(present_part(a, absent), present_part(b, absent), name)
+                return Form(Kind.OPTIONAL, parts={0: part}, blank=absent)
+        if _is_list(a) and _is_list(b) and not _line_up(a, b):
+            return join_lists(a, b)
+        if a.kind is b.kind is Kind.NODE:
+            return self._join_nodes(a, b, name)
+        if self._choices and options_of(a) and options_of(b):
+            options = {id(option): option for option in options_of(a) + options_of(b)}
+            conflict = self._conflict(name, show(a), show(b))
+            return Form(Kind.CHOICE, type=_INDEX, blank=conflict, options=tuple(options.values()))
+        return _join_leaves(a, b)
+
+    def _carried(self, form: Form, name: str) -> Form | None:
+        """The form for a value that only one path has."""
+        if form.kind in (Kind.OPAQUE, Kind.IRRELEVANT):
+            return replace(form, kept=True)
+        if any(map(_starts_its_list, form.parts.values())):
+            return join_lists(form, form)
+        parts = {key: self.join(part, _IRRELEVANT, name) for key, part in form.parts.items()}
+        return replace(form, thing=MERGED, parts=parts, kept=False)
+
+    def _join_nodes(self, a: Form, b: Form, name: str) -> Form | None:
+        kind = _class_of(a)
+        if kind is not _class_of(b) or (hasattr(kind, "index") and not _line_up(a, b)):
+            return None
+        parts = {
+            key: self.join(a.parts.get(key, _ABSENT), b.parts.get(key, _ABSENT), _part(name, key))
+            for key in {**a.parts, **b.parts}
+        }
+        order = [key for key in parts if key in b.parts]
+        unordered = a.unordered or (issubclass(kind, dict) and not same(order, list(b.parts)))
+        sources = a.sources + b.sources
+        return Form(Kind.NODE, parts=parts, blank=a.blank, unordered=unordered, sources=sources)
+
+
+_IRRELEVANT = Form(Kind.IRRELEVANT)
+_INDEX = TensorType(INT64, ())
+
+
+def options_of(form: Form) -> tuple[Any, ...]:
+    """The callables that `form` may be; none if it is something else."""
+    return (form.thing,) if form.kind is Kind.OPAQUE and callable(form.thing) else form.options
+
+
+def _interchangeable(a: Form, b: Form) -> bool:
+    if a.thing is b.thing:
+        return True
+    return a.kind is b.kind and a.kind in (Kind.OPAQUE, Kind.VALUE) and same(a.thing, b.thing)
+
+
+def _may_be(form: Form, absent: Any) -> bool:
+    return (form.blank if form.kind is Kind.OPTIONAL else form.thing) is absent
+
+
+def present_part(form: Form, absent: Any) -> Form:
+    """What `form` is where it is not `absent`."""
+    if not _may_be(form, absent):
+        return form
+    return form.parts[0] if form.kind is Kind.OPTIONAL else _IRRELEVANT
+
+
+def _class_of(node: Form) -> type:
+    return node.blank if isinstance(node.blank, type) else type(node.blank)
+
+
+def _part(name: str, key: Any) -> str:
+    if isinstance(key, Attribute):
+        return f"{name}.{key.name}"
+    return f"{name}[{key!r}]" if isinstance(key, (int, str)) else name
+
+
+def _is_list(form: Form) -> bool:
+    return form.kind is Kind.LIST or (form.kind is Kind.NODE and form.blank is list)
+
+
+def _line_up(a: Form, b: Form) -> bool:
+    staged = any(map(_starts_its_list, (*a.parts.values(), *b.parts.values())))
+    return a.kind is b.kind is Kind.NODE and len(a.parts) == len(b.parts) and not staged
+
+
+def _starts_its_list(part: Form) -> bool:
+    """A StagedList stands for the first items of the list that holds it."""
+    return isinstance(part.thing, StagedList)
+
+
+def join_lists(a: Form, b: Form) -> Form | None:
+    element: Form | None = None
+    held = a.held + b.held
+    for whole in (a, b):
+        for index, item in enumerate([whole] if whole.kind is Kind.LIST else whole.parts.values()):
+            if item is whole or (index == 0 and _starts_its_list(item)):
+                assert isinstance(item.type, ListType)
+                kind = Kind.NUMBER if item.blank else Kind.TENSOR
+                held += () if item is whole else (item.thing,)
+                item = Form(kind, type=item.type.element, requires_grad=item.requires_grad)
+            held += item.sources
+            element = _join_leaves(element or item, item)
+            if element is None or (element.kind is Kind.TENSOR) != (item.kind is Kind.TENSOR):
+                return None
+    assert element is not None and element.type is not None
+    return Form(
+        Kind.LIST,
+        type=ListType(element.type),
+        requires_grad=element.requires_grad,
+        blank=element.kind is Kind.NUMBER,
+        sources=a.sources + b.sources,
+        held=held,
+    )
+
+
+def _join_leaves(a: Form, b: Form) -> Form | None:
+    a, b = a.as_number() or a, b.as_number() or b
+    if a.type is None or b.type is None or {Kind.LIST, Kind.CHOICE} & {a.kind, b.kind}:
+        return None
+    joined: Type | None
+    if a.kind is b.kind is Kind.NUMBER:
+        joined = TensorType(widest(a.type.dtype, b.type.dtype), ())
+    elif a.kind is b.kind:
+        joined = join(a.type, b.type)
+    else:
+        number, tensor = (a.type, b.type) if a.kind is Kind.NUMBER else (b.type, a.type)
+        rank = _KIND_ORDER.index
+        joined = tensor if rank(number.dtype.kind) <= rank(tensor.dtype.kind) else None
+    if joined is None:
+        return None
+    return Form(
+        a.kind if a.kind is b.kind else Kind.TENSOR,
+        type=joined,
+        requires_grad=a.requires_grad or b.requires_grad,
+        sources=a.sources + b.sources,
+        classes=a.classes | b.classes,
+    )

@@ -1,0 +1,149 @@
+"""Sequences whose length only the run knows: ranges, rows of a tensor, and lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from dy2st.jit.blocks.carrying import Carrier
+from dy2st.jit.blocks.forms import Describer, Kind
+from dy2st.jit.blocks.merging import join_lists
+from dy2st.jit.state.session import Session
+from dy2st.tensor.handle import untracked
+from dy2st.tensor.number import NeedsPythonValueError, Number, StagedList, number_value, require
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import INT64, StagingError, Value, bind, bind_all, grad_mode, literal
+from dy2st_core.ops.elementwise import maximum, minimum
+from dy2st_core.ops.lists import list_get, list_len, list_pop
+from dy2st_core.ops.shapes import reshape_to
+
+
+@dataclass(frozen=True)
+class StagedSequence:
+    """What `for` can loop over as one staged loop. `item` takes an index that is in range."""
+
+    length: Number
+    item: Callable[[Number], Any]
+
+    def __iter__(self) -> NoReturn:
+        raise NeedsPythonValueError(
+            "The length of this sequence is decided at run time, but Python needs its items here.",
+            "Use a `for` statement or a list comprehension.",
+        )
+
+    def reversed(self) -> StagedSequence:
+        last = self.length.value - 1
+        return StagedSequence(self.length, lambda index: self.item(Number(last - index.value)))
+
+
+def scalar_of(tensor: Tensor, use: str) -> Value:
+    """The one element of a tensor, with no history."""
+    value = tensor._read()
+    if any(size not in (1, None) for size in value.shape):
+        raise ValueError(f"{use} needs a tensor with one element, not shape {list(value.shape)}")
+    with grad_mode(False):
+        return reshape_to(untracked(value), [])
+
+
+def as_index(value: Any) -> Value:
+    """An int, a staged int or an integer tensor, as an int64 scalar."""
+    staged = scalar_of(value, "an index") if isinstance(value, Tensor) else number_value(value)
+    if staged is None or staged.dtype.kind == "f":
+        raise TypeError(f"{type(value).__name__!r} object cannot be interpreted as an integer")
+    return staged.astype(INT64)
+
+
+def staged_range(*bounds: Any) -> StagedSequence:
+    if not 1 <= len(bounds) <= 3:
+        raise TypeError(f"range expected 1 to 3 arguments, got {len(bounds)}")
+    zero = literal(0, INT64)
+    if len(bounds) == 1:
+        return StagedSequence(Number(bind(maximum, as_index(bounds[0]), zero)), lambda index: index)
+    start, stop, step = map(as_index, (*bounds, 1)[:3])
+    if len(bounds) == 3 and not (isinstance(bounds[2], int) and bounds[2]):
+        require(step.differs(0), ValueError, "range() arg 3 must not be zero")
+    length = bind(maximum, -((start - stop) // step), zero)
+    return StagedSequence(Number(length), lambda index: Number(start + index.value * step))
+
+
+def zipped(sequences: list[StagedSequence], strict: bool) -> StagedSequence:
+    length = sequences[0].length.value
+    for other in sequences[1:]:
+        if strict:
+            require(
+                length.equals(other.length.value), ValueError, "zip() arguments differ in length"
+            )
+        length = bind(minimum, length, other.length.value)
+    return StagedSequence(Number(length), lambda index: tuple(s.item(index) for s in sequences))
+
+
+def has_staged_length(value: Any) -> bool:
+    """A list of run-time length is a Python list whose first item stands for any number of them."""
+    if isinstance(value, Tensor):
+        return value._peek().shape[:1] == (None,)
+    if isinstance(value, list):
+        return bool(value) and isinstance(list.__getitem__(value, 0), StagedList)
+    return isinstance(value, StagedSequence)
+
+
+def as_staged_sequence(session: Session, value: Any) -> StagedSequence:
+    if isinstance(value, StagedSequence):
+        return value
+    if isinstance(value, range):
+        return staged_range(value.start, value.stop, value.step)
+    if isinstance(value, Tensor):
+        return StagedSequence(Number(as_index(value.shape[0])), value.__getitem__)
+    items = as_staged_list(session, value)
+    return StagedSequence(list_length(items), lambda index: list_item(session, items, index))
+
+
+def as_staged_list(session: Session, items: Any) -> StagedList:
+    """All the items of a Python sequence as one run-time list."""
+    if isinstance(items, list) and len(items) == 1 and isinstance(items[0], StagedList):
+        session.aliases.check(items[0])
+        return items[0]
+    described = Describer(session)(list(items) if isinstance(items, (list, tuple)) else None)
+    form = join_lists(described, described) if described.kind is Kind.NODE else None
+    if form is None:
+        raise NeedsPythonValueError(
+            "Which item of this sequence is used gets decided at run time, when only tensors of "
+            "one dtype and rank, or numbers, can be chosen between.",
+            "Loop over the items, and pick one with `if`.",
+        )
+    carrier = Carrier(session, [form])
+    return carrier.build(carrier.flatten([described]))[0][0]  # type: ignore[no-any-return]
+
+
+def list_length(items: StagedList) -> Number:
+    return Number(bind(list_len, items.value))
+
+
+def _handle(session: Session, items: StagedList, element: Value) -> Any:
+    if items.holds_numbers:
+        return Number(element)
+    tensor = Tensor._wrap(element)
+    session.aliases.may_be(tensor, [items])
+    return tensor
+
+
+def list_item(session: Session, items: StagedList, index: Any) -> Any:
+    with grad_mode(True):
+        return _handle(session, items, bind(list_get, items.value, as_index(index)))
+
+
+def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
+    require(list_length(items).value > 0, IndexError, "pop from empty list")
+    with grad_mode(True):
+        rest, top = bind_all(list_pop, items.value)
+    shorter = StagedList(rest, items.holds_numbers)
+    session.aliases.may_be(shorter, [items])
+    return shorter, _handle(session, items, top)
+
+
+def refuse_list_use(use: str) -> NoReturn:
+    raise StagingError(
+        f"{use} cannot be staged for a list whose length is decided at run time.",
+        "Such a list has append, extend, pop(), len, indexing, slicing, `+`, `in` and `for`, and "
+        "can be joined with `stack` or `concat`.",
+    )

@@ -1,0 +1,113 @@
+"""Python's operators while staging: a user's special methods stay converted."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dy2st.jit.blocks.sequences import has_staged_length, refuse_list_use
+from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.state.kinds import is_constant, is_user_class
+from dy2st.jit.state.text import is_staged_text, refuse_staged_text
+from dy2st.tensor.handle import Handle, untracked
+from dy2st.tensor.number import Number
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import Array
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+ARITHMETIC = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
+REFLECTED = {name: "r" + name for name in ARITHMETIC}
+REFLECTED |= {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_NUMERIC = (Handle, Number, int, float, np.generic)
+
+
+def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
+    native = getattr(operator, f"__{name}__")
+    if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
+        return native(left, right)
+    if name in ("eq", "ne") and (left is None or right is None):
+        return stager.is_(left, right) if name == "eq" else stager.is_not(left, right)
+    left, right = stager.session.use(left), stager.session.use(right)
+    sides = [(left, name, right), (right, REFLECTED[name], left)]
+    if type(right) is not type(left) and isinstance(right, type(left)):
+        sides.reverse()
+    for own, method_name, other in (
+        sides if any(is_user_class(type(x)) for x in (left, right)) else ()
+    ):
+        method = user_method(stager, own, f"__{method_name}__")
+        if method is None and hasattr(type(own), f"__{method_name}__"):
+            method = stager.call(getattr(own, f"__{method_name}__"))
+        if method is not None and (result := method(other)) is not NotImplemented:
+            return result
+    if isinstance(left, Handle) or isinstance(right, Handle):
+        return native(stager.for_tensor_code(left), stager.for_tensor_code(right))
+    if isinstance(left, str) and (name == "mod" or (name == "add" and isinstance(right, str))):
+        return left + right if name == "add" else _percent_format(stager, left, right)
+    refuse_staged_text(left, right)
+    if isinstance(left, (list, tuple)) and type(left) is type(right):
+        if has_staged_length(left) or has_staged_length(right):
+            if name != "add":
+                refuse_list_use("This operator")
+            return augmented(stager, name, stager.call(list)(left), right)
+        if name == "add":
+            return stager.new(stager.whole(left) + stager.whole(right))
+        if name in ("eq", "ne") and any(isinstance(item, Number) for item in (*left, *right)):
+            pairs = zip(stager.whole(left), stager.whole(right), strict=False)
+            differ = len(left) != len(right) or stager.any_of(
+                binary(stager, "ne", a, b) for a, b in pairs
+            )
+            return differ if name == "ne" else stager.not_(differ)
+    if is_constant(left) and is_constant(right):
+        return native(left, right)
+    if name in ("eq", "ne"):
+        stager.session.guards.pin(left)
+        stager.session.guards.pin(right)
+    return stager.call_opaque(native, left, right)
+
+
+def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
+    items = shown if type(shown) is tuple else (shown,)
+    staged = [index for index, item in enumerate(items) if isinstance(item, (Number, Tensor))]
+    if not staged:
+        return form % stager.whole(shown)
+    if is_staged_text(form) or any(map(is_staged_text, items)):
+        refuse_staged_text(form, *items)
+    numbers = [isinstance(items[index], Number) for index in staged]
+    values = [
+        items[i].value if isinstance(items[i], Number) else untracked(items[i]._read())
+        for i in staged
+    ]
+    fixed = [None if index in staged else item for index, item in enumerate(items)]
+
+    def show(*arrays: Any) -> str:
+        filled = list(fixed)
+        for index, is_number, array in zip(staged, numbers, arrays, strict=True):
+            filled[index] = array.item() if is_number else Tensor._wrap(Array(array))
+        return form % tuple(filled)
+
+    return stager.session.texts.placeholder(values, show)
+
+
+def unary(stager: Stager, name: str, operand: Any) -> Any:
+    method = user_method(stager, operand, f"__{name}__")
+    return method() if method else getattr(operator, name)(stager.whole(operand))
+
+
+def augmented(stager: Stager, name: str, target: Any, value: Any) -> Any:
+    """The new value for `target op= value`."""
+    target = stager.session.use(target)
+    if isinstance(target, list) and name == "add":
+        stager.call(target.extend)(value)
+        return target
+    if hasattr(type(target), f"__i{name}__"):
+        result = stager.call(getattr(target, f"__i{name}__"))(value)
+        if result is not NotImplemented:
+            return result
+    return binary(stager, name, target, value)

@@ -1,0 +1,342 @@
+"""Builtins and standard functions that mean something of their own while staging."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import itertools
+import logging
+import math
+import operator
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dy2st.jit.blocks import sequences
+from dy2st.jit.semantics import attributes, containers, effects, items, numbers
+from dy2st.jit.semantics.opaque import refuse_older_iterator
+from dy2st.jit.state.kinds import is_user_class
+from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.session import Session
+from dy2st.jit.state.undecided import Unbound
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.number import Maybe, Number
+from dy2st_core.ir import StagingError
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+_Handler = Callable[..., Any]
+_HANDLERS: dict[Any, _Handler] = {}
+_LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+
+
+def builtin_for(stager: Stager, function: Any) -> Callable[..., Any] | None:
+    if function is super:
+        return super
+    if isinstance(function, operator.attrgetter):
+        return functools.partial(_attrgetter, stager, function)
+    if (
+        isinstance(function, types.FunctionType)
+        and {"dispatch", "registry"} <= vars(function).keys()
+    ):
+        return functools.partial(_singledispatch, stager, function)
+    if isinstance(
+        function, (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
+    ):
+        if (handler := _HANDLERS.get(function)) is not None:
+            return functools.partial(handler, stager, function)
+    receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if receiver is math:
+        return functools.partial(numbers.call_math, stager, function)
+    if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:
+        return functools.partial(_OBJECT_METHODS[name], stager, function, receiver)
+    is_logger = isinstance(receiver, (logging.Logger, logging.LoggerAdapter))
+    if (is_logger and name in _LOG_METHODS) or (
+        effects.is_stream(receiver) and name in ("write", "flush")
+    ):
+        return functools.partial(effects.call_later, stager, function)
+    if isinstance(function, (types.BuiltinMethodType, types.MethodWrapperType)):
+        return containers.method_for(stager, receiver, function)
+    return None
+
+
+def _handles(*functions: Any) -> Callable[[_Handler], _Handler]:
+    """A handler is called as `handler(stager, function, *arguments)`."""
+
+    def register(handler: _Handler) -> _Handler:
+        _HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+_handles(print, warnings.warn, *(getattr(logging, name) for name in _LOG_METHODS))(
+    effects.call_later
+)
+_handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
+_handles(min, max)(numbers.extreme)
+
+
+@_handles(bool)
+def _bool(stager: Stager, _: Any, value: Any = False) -> Any:
+    return stager.truth_of(value)
+
+
+@_handles(str, repr, format, ascii)
+def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    if arguments and function is not ascii:
+        method = attributes.user_method(stager, arguments[0], f"__{function.__name__}__")
+        if method is not None:
+            return method(*(arguments[1:] or [""] * (function is format)))
+    return function(*map(stager.whole, arguments), **keywords)
+
+
+@_handles(isinstance)
+def _isinstance(stager: Stager, _: Any, value: Any, kinds: Any) -> Any:
+    if isinstance(value, Maybe):
+        held, none = _isinstance(stager, _, value.item, kinds), isinstance(None, kinds)
+        return stager.branch(Number(value.present), lambda: held, lambda: none)
+    if isinstance(value, sequences.StagedSequence):
+        return issubclass(range, kinds)
+    value = stager.session.settle(value)
+    if len({issubclass(kind, kinds) for kind in stager.session.mixed.get(id(value), ())}) > 1:
+        refuse_class_test(stager.session, value)
+    return isinstance(value.python_type() if isinstance(value, Number) else value, kinds)
+
+
+@_handles(type)
+def _type(stager: Stager, _: Any, value: Any, *rest: Any) -> Any:
+    value = stager.session.use(value)
+    if id(value) in stager.session.mixed:
+        refuse_class_test(stager.session, value)
+    return value.python_type if isinstance(value, Number) else type(value, *rest)
+
+
+def refuse_class_test(session: Session, value: Any) -> NoReturn:
+    classes = " or ".join(sorted(kind.__name__ for kind in session.mixed[id(value)]))
+    raise StagingError(
+        f"The class of this value ({classes}) is decided at run time, but Python needs it here.",
+        "Give it one class on every path: start a sum at `dy2st.zeros([])` rather than 0, say.",
+    )
+
+
+@_handles(os.getenv)
+def _getenv(stager: Stager, _: Any, key: str, default: Any = None) -> Any:
+    stager.session.guards.adopt(os.environ, "os.environ")
+    return stager.call_opaque(os.environ.get, key, default)
+
+
+@_handles(
+    callable, issubclass, slice, sys.exc_info, sys._getframe, functools.partial, functools.wraps
+)
+def _harmless(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
+
+
+@_handles(id, hash)
+def _identity(stager: Stager, function: Any, value: Any) -> Any:
+    stager.session.guards.pin(value)
+    return function(stager.session.use(value))
+
+
+@_handles(getattr)
+def _getattr(stager: Stager, _: Any, thing: Any, name: str, *default: Any) -> Any:
+    try:
+        value = attributes.get_attribute(stager, stager.session.use(thing), name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+    return containers.or_default(stager, value, *default)
+
+
+def _attrgetter(stager: Stager, getter: Any, thing: Any) -> Any:
+    def follow(path: str) -> Any:
+        return functools.reduce(stager.call(getattr), path.split("."), thing)
+
+    found = tuple(map(follow, getter.__reduce__()[1]))
+    return found if len(found) > 1 else found[0]
+
+
+def _singledispatch(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    chosen = function.dispatch(_type(stager, type, arguments[0]))
+    stager.session.guards.adopt(chosen, function.__name__)
+    return stager.call(chosen)(*arguments, **keywords)
+
+
+@_handles(hasattr)
+def _hasattr(stager: Stager, _: Any, thing: Any, name: str) -> Any:
+    if isinstance(thing, Number):
+        return hasattr(thing.python_type, name)
+    try:
+        value = attributes.get_attribute(stager, stager.session.use(thing), name)
+    except AttributeError:
+        return False
+    return Number(value.present) if isinstance(value, Unbound) else True
+
+
+@_handles(setattr, delattr)
+def _setattr(stager: Stager, _: Any, thing: Any, name: str, value: Any = UNSET) -> None:
+    attributes.set_attribute(stager, stager.session.use(thing), name, value)
+
+
+@_handles(object.__setattr__, object.__delattr__)
+def _default_setattr(stager: Stager, _: Any, thing: Any, name: str, value: Any = UNSET) -> None:
+    attributes.set_attribute(stager, thing, name, value, default_only=True)
+
+
+@_handles(object.__getattribute__)
+def _default_getattr(stager: Stager, _: Any, thing: Any, name: str) -> Any:
+    return stager.session.settle(attributes.get_attribute(stager, thing, name, default_only=True))
+
+
+def _default_setitem(stager: Stager, _: Any, thing: Any, key: Any, value: Any = UNSET) -> None:
+    items.set_item(stager, thing, key, value, default_only=True)
+
+
+_OBJECT_METHODS: dict[Any, _Handler] = {
+    "__setattr__": _default_setattr,
+    "__delattr__": _default_setattr,
+    "__getattribute__": _default_getattr,
+    "__setitem__": _default_setitem,
+    "__delitem__": _default_setitem,
+}
+
+
+@_handles(vars)
+def _vars(stager: Stager, _: Any, thing: Any) -> Any:
+    return vars(thing) if isinstance(thing, type) else stager.session.attributes(thing)
+
+
+@_handles(len)
+def length(stager: Stager, _: Any, thing: Any) -> Any:
+    thing = stager.session.use(thing)
+    if (method := attributes.user_method(stager, thing, "__len__")) is not None:
+        return method()
+    if sequences.has_staged_length(thing):
+        return sequences.as_staged_sequence(stager.session, thing).length
+    return len(thing) if isinstance(thing, Handle) else stager.call_opaque(len, thing)  # type: ignore[arg-type]
+
+
+@_handles(range)
+def _range(stager: Stager, _: Any, *bounds: Any) -> Any:
+    bounds = tuple(map(stager.session.use, bounds))
+    if any(isinstance(bound, (Number, Handle)) for bound in bounds):
+        return sequences.staged_range(*bounds)
+    return range(*bounds)
+
+
+@_handles(enumerate)
+def _enumerate(stager: Stager, _: Any, iterable: Any, start: Any = 0) -> Any:
+    if not sequences.has_staged_length(iterable):
+        counted = zip(
+            itertools.accumulate(itertools.repeat(1), initial=start),
+            stager.iterate(iterable),
+            strict=False,
+        )
+        return stager.new(counted)
+    staged = sequences.as_staged_sequence(stager.session, iterable)
+    return sequences.StagedSequence(staged.length, lambda i: (i + start, staged.item(i)))
+
+
+@_handles(zip)
+def _zip(stager: Stager, _: Any, *iterables: Any, strict: bool = False) -> Any:
+    if not any(map(sequences.has_staged_length, iterables)):
+        return stager.new(zip(*map(stager.iterate, iterables), strict=strict))
+    staged = [sequences.as_staged_sequence(stager.session, each) for each in iterables]
+    return sequences.zipped(staged, strict)
+
+
+@_handles(reversed)
+def _reversed(stager: Stager, _: Any, sequence: Any) -> Any:
+    if sequences.has_staged_length(sequence):
+        return sequences.as_staged_sequence(stager.session, sequence).reversed()
+    if (method := attributes.user_method(stager, sequence, "__reversed__")) is not None:
+        return method()
+    if is_user_class(type(sequence)) and hasattr(sequence, "__len__"):
+        sequence = list(stager.iterate(sequence))
+    return sequence[::-1] if isinstance(sequence, range) else stager.call_opaque(reversed, sequence)
+
+
+@_handles(iter)
+def _iter(stager: Stager, _: Any, iterable: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return stager.new(iter(stager.converted(iterable), *sentinel))
+    return stager.iterate(iterable)
+
+
+@_handles(next)
+def _next(stager: Stager, _: Any, iterator: Any, *default: Any) -> Any:
+    refuse_older_iterator(stager.session, iterator)
+    method = attributes.user_method(stager, iterator, "__next__")
+    return stager.session.settle(next(iter(method, UNSET) if method else iterator, *default))
+
+
+@_handles(any)
+def _any(stager: Stager, _: Any, iterable: Any) -> Any:
+    return stager.any_of(stager.iterate(iterable))
+
+
+@_handles(all)
+def _all(stager: Stager, _: Any, iterable: Any) -> Any:
+    return stager.not_(stager.any_of(map(stager.not_, stager.iterate(iterable))))
+
+
+@_handles(sum)
+def _sum(stager: Stager, _: Any, iterable: Any, /, start: Any = 0) -> Any:
+    if sequences.has_staged_length(iterable):
+        return stager.fold(iterable, start, functools.partial(stager.binary, "add"))
+    terms = list(stager.iterate(iterable))
+    if all(isinstance(term, (int, float)) for term in (start, *terms)):
+        return sum(terms, start)  # which rounds less than `+` does
+    return functools.reduce(functools.partial(stager.binary, "add"), terms, start)
+
+
+@_handles(list, tuple, set, frozenset)
+def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
+    if kind is list and sequences.has_staged_length(iterable):
+        if isinstance(iterable, list):
+            return stager.new(list(iterable))
+        return stager.fold(iterable, stager.new([]), lambda kept, item: stager.new([*kept, item]))
+    found = list(stager.iterate(iterable))
+    for item in found if kind in (set, frozenset) else ():
+        stager.session.guards.pin(item)
+    return stager.new(kind(found))
+
+
+@_handles(
+    map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile
+)
+def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
+    count = len(rest) if outer is map else 1
+    iterators = [stager.iterate(iterable) for iterable in rest[:count]]
+    function = function if function is None else stager.converted(function)
+    if outer is functools.reduce:
+        return outer(function, *iterators, *rest[count:])
+    return stager.new(outer(function, *iterators))
+
+
+@_handles(sorted, itertools.accumulate, itertools.groupby)
+def _keyed(stager: Stager, outer: Any, iterable: Any, *rest: Any, **keywords: Any) -> Any:
+    def prepared(value: Any) -> Any:
+        return stager.converted(value) if builtins.callable(value) else value
+
+    keywords = {name: prepared(value) for name, value in keywords.items()}
+    if outer is sorted and keywords.get("key") is None:
+        keywords["key"] = stager.whole  # Python compares the items itself
+    elif outer is sorted:
+        key = keywords["key"]
+        keywords["key"] = lambda item: stager.whole(key(item))
+    return stager.new(outer(stager.iterate(iterable), *map(prepared, rest), **keywords))
+
+
+def _operator(name: str) -> _Handler:
+    return lambda stager, _, left, right: stager.binary(name, left, right)
+
+
+for _name in ("add", "sub", "mul", "matmul", "truediv", "eq", "ne", "lt", "le", "gt", "ge"):
+    _handles(getattr(operator, _name))(_operator(_name))

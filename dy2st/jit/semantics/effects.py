@@ -1,0 +1,85 @@
+"""`print`, logging and warnings: staged as ops, so that they happen on every run, in order."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dy2st.jit.state.kinds import is_constant
+from dy2st.jit.state.text import printed
+from dy2st.tensor.handle import untracked
+from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import Array, Value, bind_all
+from dy2st_core.ops.effects import print_
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+
+def is_stream(thing: Any) -> bool:
+    return isinstance(thing, io.TextIOBase) or thing is sys.stdout or thing is sys.stderr
+
+
+def call_later(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> None:
+    """Call `function` at run time, on the arguments as they are at this point."""
+    session = stager.session
+    for index, argument in enumerate(arguments):
+        if isinstance(maybe := session.settle(argument), Maybe):
+            _for_both(
+                stager,
+                maybe,
+                lambda held, i=index: call_later(  # type: ignore[misc]
+                    stager, function, *arguments[:i], held, *arguments[i + 1 :], **keywords
+                ),
+            )
+            return
+    stream = keywords.get("file") if function is print else getattr(function, "__self__", None)
+    if session.journal.knows(stream):  # a buffer that this call made
+        function(*arguments, **keywords)
+        return
+    # The standard streams are looked up on each run, since callers redirect them.
+    standard = "stderr" if stream is sys.stderr else "stdout" if stream is sys.stdout else None
+    if function is print:
+        keywords.pop("file", None)
+        standard = "stdout" if stream is None else standard
+    captured = [_capture(stager, argument, function is print) for argument in arguments]
+    values = [value for own, _ in captured for value in own]
+    makers = [(len(own), make) for own, make in captured]
+
+    def write(*arrays: Any) -> None:
+        remaining = iter(arrays)
+        given = [make(*[next(remaining) for _ in range(count)]) for count, make in makers]
+        target = getattr(sys, standard) if standard else stream
+        if function is not print:
+            (getattr(target, function.__name__) if standard else function)(*given, **keywords)
+            return
+        text = io.StringIO()
+        print(*given, **keywords, file=text)
+        print(text.getvalue(), end="", file=target, flush=keywords.get("flush", False))
+        if standard == "stdout":
+            printed.characters += len(text.getvalue())
+
+    write.__name__ = function.__name__
+    bind_all(print_, *values, write=write)
+
+
+def _for_both(stager: Stager, maybe: Maybe, use: Callable[[Any], None]) -> None:
+    stager.branch(Number(maybe.present), lambda: use(maybe.item), lambda: use(None))
+
+
+def _capture(
+    stager: Stager, argument: Any, as_text: bool
+) -> tuple[list[Value], Callable[..., Any]]:
+    """The staged values in an argument, and a function from their arrays to the argument."""
+    argument = stager.session.use(argument)
+    if isinstance(argument, Number):
+        return [argument.value], lambda array: array.item()
+    if isinstance(argument, Tensor) and not as_text:
+        return [untracked(argument._read())], lambda array: Tensor._wrap(Array(array.copy()))
+    if not as_text and not isinstance(argument, str):
+        if is_constant(argument) or isinstance(argument, (type, BaseException)):
+            return [], lambda: argument
+    return stager.session.texts.template(stager.call(str)(argument))

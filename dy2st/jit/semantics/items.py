@@ -1,0 +1,188 @@
+"""Subscripts and membership while staging."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dy2st.jit.blocks import sequences
+from dy2st.jit.blocks.exits import Flag
+from dy2st.jit.semantics.attributes import store, user_method
+from dy2st.jit.state.kinds import CONTAINERS, is_constant
+from dy2st.jit.state.places import UNSET, Contents, Entry
+from dy2st.jit.state.text import refuse_staged_text
+from dy2st.jit.state.undecided import Unbound
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.number import Number, number_value, require
+from dy2st_core.ir import INT64, literal
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+
+def _is_staged_index(key: Any) -> bool:
+    return isinstance(key, Number) or (isinstance(key, Handle) and not key._peek().shape)
+
+
+def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
+    """What a dict has under `key`, as it is stored; or UNSET."""
+    refuse_staged_text(key)
+    return stager.session.observe(Entry(mapping, key))
+
+
+def get_item(stager: Stager, thing: Any, key: Any) -> Any:
+    session = stager.session
+    if (method := user_method(stager, thing, "__getitem__")) is not None:
+        return method(key)
+    if isinstance(thing, Handle):
+        return thing[stager.for_tensor_code(key)]  # type: ignore[index]
+    if isinstance(thing, dict) and isinstance(key, Number):
+        return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
+    if isinstance(thing, dict):
+        value = entry(stager, thing, key)
+        if isinstance(held := value, Unbound) and hasattr(type(thing), "__missing__"):
+            missing = functools.partial(_default_for, stager, thing, key)
+            value = stager.branch(Number(held.present), lambda: held.item, missing)
+        return session.fetch(_default_for(stager, thing, key) if value is UNSET else value)
+    if isinstance(thing, sequences.StagedSequence):
+        iter(thing)  # raises
+    if not isinstance(thing, (list, tuple)):
+        refuse_staged_text(thing)
+        return (
+            thing[key] if is_constant(thing) else stager.call_opaque(operator.getitem, thing, key)
+        )
+    if session.journal.is_outside(thing):
+        session.guards.note_whole(thing)
+    if sequences.has_staged_length(thing):
+        if isinstance(key, slice):
+            return _staged_slice(stager, list(thing), key)
+        if not (isinstance(key, int) and -len(thing) < key < 0):
+            return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
+    elif _is_staged_index(key):
+        if not all(isinstance(item, (Handle, Number, int, float)) for item in thing):
+            return stager.pick(_position(thing, key), thing, session.fetch)
+        return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
+    value = thing[key]
+    return stager.new(value) if isinstance(key, slice) else session.fetch(value)
+
+
+def _default_for(stager: Stager, mapping: Any, key: Any) -> Any:
+    """What a dict gives for a key that it does not have."""
+    if getattr(mapping, "default_factory", None) is not None:
+        value = stager.call(mapping.default_factory)()
+        store(stager.session, mapping, Entry(mapping, key), value)
+        return value
+    if hasattr(type(mapping), "__missing__"):
+        return (user_method(stager, mapping, "__missing__") or mapping.__missing__)(key)
+    raise KeyError(key)
+
+
+def _position(sequence: Sequence[Any], key: Any) -> Number:
+    """A staged index into a Python sequence, checked and counted from the start."""
+    index = sequences.as_index(key)
+    in_range = (index >= -len(sequence)) & (index < len(sequence))
+    require(in_range, IndexError, f"{type(sequence).__name__} index out of range")
+    position: Number = Number(index) % len(sequence)
+    return position
+
+
+def _staged_slice(stager: Stager, items: list[Any], key: slice) -> Any:
+    """A slice of a list whose length the run decides."""
+    staged = sequences.as_staged_sequence(stager.session, items)
+    step = 1 if key.step is None else operator.index(key.step)
+    low, high = (0, staged.length) if step > 0 else (-1, staged.length - 1)
+
+    def bound(given: Any, default: Any) -> Any:
+        if given is None:
+            return default
+        index = Number(sequences.as_index(given))
+        return stager.call(max)(low, stager.call(min)(high, index + (index < 0) * staged.length))
+
+    first, last = (low, high) if step > 0 else (high, low)
+    indices = sequences.staged_range(bound(key.start, first), bound(key.stop, last), step)
+    chosen = sequences.StagedSequence(indices.length, lambda i: staged.item(indices.item(i)))
+    return stager.call(list)(chosen)
+
+
+def by_staged_key(
+    stager: Stager, mapping: dict[Any, Any], key: Number, missing: Callable[[], Any]
+) -> Any:
+    """The entry whose key equals a staged number, or `missing()`."""
+    keys = [each for each in stager.iterate(mapping) if number_value(each) is not None]
+    position = Number(literal(0, INT64))
+    for index, each in enumerate(keys, 1):
+        position += (key == each) * index
+    options = [missing, *(functools.partial(get_item, stager, mapping, each) for each in keys)]
+    return stager.pick(position, options, lambda option: option())
+
+
+def _missing(mapping: dict[Any, Any], key: Number) -> NoReturn:
+    if hasattr(mapping, "__missing__"):
+        hash(key)  # refuses, since the dict would need the key itself
+    raise KeyError(format(key))
+
+
+def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: bool = False) -> None:
+    """Store `value`, or delete the item if that is UNSET."""
+    session, deleting = stager.session, value is UNSET
+    arguments = (key,) if deleting else (key, value)
+    native: Any = operator.delitem if deleting else operator.setitem
+    method = user_method(stager, thing, "__delitem__" if deleting else "__setitem__")
+    if method is not None and not default_only:
+        method(*arguments)
+    elif isinstance(thing, Handle):
+        native(thing, *map(stager.for_tensor_code, arguments))
+    elif isinstance(thing, dict):
+        refuse_staged_text(key)
+        session.guards.pin(key)
+        if deleting and session.settle(entry(stager, thing, key)) is UNSET:
+            raise KeyError(key)
+        store(session, thing, Entry(thing, key), value)
+    elif isinstance(thing, list):
+        if sequences.has_staged_length(thing) and not (
+            isinstance(key, int) and -len(thing) < key < 0
+        ):
+            sequences.refuse_list_use("Assigning to an item")
+        if session.journal.is_outside(thing):
+            session.guards.note_whole(thing)
+        if _is_staged_index(key):
+            write = functools.partial(set_item, stager, thing, value=value, default_only=True)
+            stager.pick(_position(thing, key), range(len(thing)), write)
+            return
+        session.before_write(thing, Contents(thing))
+        if isinstance(key, slice) and not deleting:
+            arguments = (key, list(stager.iterate(value)))
+        getattr(list, f"__{native.__name__}__")(thing, *arguments)
+    else:
+        stager.call_opaque(native, thing, *arguments)
+
+
+def contains(stager: Stager, container: Any, item: Any) -> Flag:
+    session = stager.session
+    if (method := user_method(stager, container, "__contains__")) is not None:
+        return stager.truth_of(method(item))
+    if isinstance(container, dict) and not isinstance(item, Number):
+        value = entry(stager, container, item)
+        return Number(value.present) if isinstance(value, Unbound) else value is not UNSET
+    if isinstance(container, range) and isinstance(item, Number) and item.python_type is int:
+        position = (item - container.start) // container.step
+        on_step = (item - container.start) % container.step == 0
+        return on_step & (position >= 0) & (position < len(container))  # type: ignore[no-any-return]
+    if sequences.has_staged_length(container) and not isinstance(container, Handle):
+
+        def seen(found: Flag, each: Any) -> Any:
+            return stager.or_(found, lambda: stager.truth_of(stager.binary("eq", item, each)))
+
+        return stager.truth_of(stager.fold(container, False, seen))
+    compared = isinstance(container, (list, tuple)) and isinstance(item, Handle)
+    if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
+        session.guards.pin(item)
+        return stager.any_of(
+            each is item or stager.binary("eq", item, each) for each in stager.iterate(container)
+        )
+    if isinstance(container, Handle):
+        return stager.truth_of((container == item).any())
+    session.guards.pin(item)
+    return bool(stager.call_opaque(operator.contains, container, item))

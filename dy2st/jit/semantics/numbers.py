@@ -1,0 +1,99 @@
+"""Python's numeric builtins, and `math`, on values that only the run knows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+from dy2st.jit.blocks.sequences import has_staged_length, scalar_of
+from dy2st.jit.semantics.attributes import user_method
+from dy2st.tensor.number import Number, number_value, require
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import FLOAT64, REGISTRY, Value, bind
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+# Those of `math` that are primitives of the same name
+_PRIMITIVES = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("atan2", "sinh", "cosh", "tanh", "erf", "pow"),
+)
+_LOGARITHMS = {"log2": 2, "log10": 10}
+
+
+def _as_number(value: Any) -> Any:
+    return Number(scalar_of(value, "a Python number")) if isinstance(value, Tensor) else value
+
+
+def _real(number: Any) -> Value:
+    value = number_value(number)
+    if value is None:
+        raise TypeError(f"must be real number, not {type(number).__name__}")
+    return value.astype(FLOAT64)
+
+
+def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    arguments = tuple(map(stager.session.use, arguments))
+    first = arguments[0] if arguments else None
+    if (method := user_method(stager, first, f"__{function.__name__}__")) is not None:
+        return method(*arguments[1:], **keywords)
+    if function in (int, float) and isinstance(first, (Number, Tensor)):
+        return (
+            math.trunc(_as_number(first)) if function is int else Number(_real(_as_number(first)))
+        )
+    return stager.call_opaque(function, *arguments, **keywords)
+
+
+def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    name, arguments = function.__name__, tuple(map(stager.session.use, arguments))
+    if name == "prod" or not any(isinstance(x, (Number, Tensor)) for x in arguments):
+        return stager.call_opaque(function, *arguments, **keywords)
+    numbers = [_as_number(argument) for argument in arguments]
+    if name in _LOGARITHMS or (name == "log" and len(numbers) == 2):
+        base = _LOGARITHMS.get(name) or numbers[1]
+        return call_math(stager, math.log, numbers[0]) / call_math(stager, math.log, base)
+    if name in _PRIMITIVES:
+        values = [_real(number) for number in numbers]
+        result = bind(REGISTRY[name], *values)
+        given = functools.reduce(Value.__and__, map(_is_finite, values))
+        require(_is_finite(result) | ~given, ValueError, "math domain or range error")
+        return Number(result)
+    value = _real(numbers[0])
+    if name in ("isnan", "isfinite"):
+        return Number(value.differs(value) if name == "isnan" else _is_finite(value))
+    if name in ("isinf", "fabs"):
+        size = abs(Number(value))
+        return size if name == "fabs" else size == math.inf
+    return function(*numbers, **keywords)  # floor, ceil and trunc stage; the rest refuse
+
+
+def _is_finite(value: Value) -> Value:
+    return bind(REGISTRY["abs"], value) < math.inf
+
+
+def extreme(
+    stager: Stager, function: Any, /, *arguments: Any, key: Any = None, **default: Any
+) -> Any:
+    """`min` or `max`: the first item that no later one beats, gradient and all."""
+    iterable = arguments[0] if len(arguments) == 1 else arguments
+    beats = "lt" if function is min else "gt"
+
+    def better(best: Any, item: Any) -> Any:
+        ranked = (item, item if key is None else stager.call(key)(item))
+        if best is None:
+            return ranked
+        return stager.if_exp(
+            stager.or_(
+                stager.is_(best, None), lambda: stager.binary(beats, ranked[1], stager.at(best)[1])
+            ),
+            lambda: ranked,
+            lambda: stager.session.use(best),
+        )
+
+    if has_staged_length(iterable):
+        best = stager.fold(iterable, None, better)
+    else:
+        best = functools.reduce(better, stager.iterate(iterable), None)
+    return function((), **default) if best is None else stager.at(best)[0]

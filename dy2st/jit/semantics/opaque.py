@@ -1,0 +1,362 @@
+"""Calls into code that is not converted.
+
+Nothing is known of what it reads or writes. So all that it is handed gets guarded, and is compared
+before and after for the journal. Calls that differ each time are refused, never baked in.
+"""
+
+from __future__ import annotations
+
+import array
+import copy
+import datetime
+import gc
+import io
+import itertools
+import os
+import pathlib
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dy2st.jit.blocks.sequences import refuse_list_use
+from dy2st.jit.semantics.variables import (
+    adopt_function,
+    module_of,
+    names_used,
+    touch_written,
+    variable_place,
+)
+from dy2st.jit.state.kinds import (
+    CONTAINERS,
+    SEQUENCES,
+    is_constant,
+    is_library_module,
+    is_own_module,
+    is_plain_instance,
+    is_record,
+    is_user_class,
+    parts_of,
+    slot_names,
+    wrapped_by,
+)
+from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
+from dy2st.jit.state.session import Session
+from dy2st.jit.state.text import refuse_staged_text
+from dy2st.jit.state.undecided import Conflict, Unbound
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.number import StagedList
+from dy2st_core.ir import StagingError
+
+ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
+_DEEP = (copy.deepcopy, pickle.dumps)
+# These change in ways that the journal cannot copy or compare.
+_HIDDEN_STATE = (bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
+_UNREPEATABLE_MODULES = (
+    *("random", "_random", "numpy.random", "secrets", "uuid", "time", "_contextvars"),
+    *("queue", "_queue", "socket", "_socket", "subprocess", "shutil", "glob", "tempfile"),
+)
+_UNREPEATABLE = (
+    *(input, open, datetime.datetime.now, datetime.datetime.today, datetime.date.today),
+    *(os.urandom, os.times, os.system, os.listdir, os.scandir, os.walk, os.stat, os.mkdir),
+    *(os.makedirs, os.remove, os.unlink, os.rename, os.replace, os.rmdir),
+    *(os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime),
+    *(np.load, np.loadtxt, np.fromfile, np.genfromtxt, np.save, np.savez, np.savetxt),
+    *(getattr(pathlib.Path, name) for name in {*dir(pathlib.Path)} - {*dir(pathlib.PurePath)}),
+)
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__))
+
+
+def refuse_unrepeatable(session: Session, function: Any) -> None:
+    receiver = getattr(function, "__self__", None)
+    owner = (
+        function if receiver is None or isinstance(receiver, types.ModuleType) else type(receiver)
+    )
+    module = f"{getattr(owner, '__module__', None)}."
+    differs = module.startswith(tuple(f"{name}." for name in _UNREPEATABLE_MODULES))
+    if differs and session.journal.knows(receiver):
+        return  # a generator that this call made, from a seed
+    target = function.__func__ if isinstance(function, types.MethodType) else function
+    listed = any(type(target) is type(each) and target == each for each in _UNREPEATABLE)
+    if differs or listed or isinstance(receiver, io.IOBase):
+        raise StagingError(
+            f"`{name_of(function)}` may do something else on each call, but it would run only "
+            "once, while the function is staged.",
+            "Call it outside and pass the result in as a tensor, or use dy2st's random functions.",
+        )
+
+
+def is_seeded_generator(function: Any, arguments: tuple[Any, ...]) -> bool:
+    makes_one = name_of(function) in ("Random", "RandomState", "default_rng")
+    return makes_one and len(arguments) == 1 and isinstance(arguments[0], int)
+
+
+def refuse_older_iterator(session: Session, thing: Any) -> None:
+    """An iterator's position cannot be rolled back, or carried."""
+    if id(thing) in session.spent:
+        raise StagingError(
+            "A tensor decides where an earlier loop over this iterator stops, so what is left of "
+            "it is not known.",
+            "Make a list or a tensor of the items first, and index that.",
+        )
+    if isinstance(thing, _HIDDEN_STATE) and session.journal.is_older(thing):
+        raise StagingError(
+            f"This {type(thing).__name__} was made outside the compiled function, or outside a "
+            "branch or loop on a tensor, and changes to it cannot be followed.",
+            "Use a tensor or a list, or dy2st's random functions.",
+        )
+    if (
+        not isinstance(thing, Iterator)
+        or is_plain_instance(thing)
+        or not session.journal.is_older(thing)
+    ):
+        return
+    if session.journal.is_outside(thing):
+        raise StagingError(
+            "This advances an iterator from outside the compiled function, which would happen "
+            "only once, while the function is staged.",
+            "Call next() outside, and pass the item in.",
+        )
+    raise StagingError(
+        "This advances an iterator inside a branch or loop that a tensor decides.",
+        "Make a list or a tensor of the items first, and index that.",
+    )
+
+
+def iterators_behind(iterable: Any) -> dict[int, Any]:
+    """By id, the iterators that may advance when a loop takes items from `iterable`."""
+    found: dict[int, Any] = {}
+    frontier = [iterable] if isinstance(iterable, Iterator) else []
+    for thing in frontier:
+        if isinstance(thing, (Iterator, tuple, types.CellType)) and id(thing) not in found:
+            found[id(thing)] = thing
+            frontier += gc.get_referents(thing)
+    return {key: thing for key, thing in found.items() if isinstance(thing, Iterator)}
+
+
+def refuse_undecided(session: Session, container: Any) -> None:
+    """Python is about to take a container whole, so the run must have no say in what it holds."""
+    if id(container) in session.unordered:
+        raise StagingError(
+            "The order of this dict's keys is decided at run time, but Python needs it here.",
+            "Give it the same keys, in the same order, on every path.",
+        )
+    for item in (
+        dict.values(container) if isinstance(container, dict) else Contents(container).get()
+    ):
+        if isinstance(item, StagedList):
+            refuse_list_use("This use")
+        if isinstance(item, Conflict) and not isinstance(container, (dict, tuple)):
+            item.refuse()
+        if isinstance(item, Unbound):
+            raise StagingError(
+                "Whether this dict has one of its keys is decided at run time, but Python needs "
+                "to know here.",
+                "Give it the key before the branch or loop; the value may be None.",
+            )
+
+
+def reach(session: Session, things: Iterable[Any], through_objects: int) -> list[Any]:
+    """Guard what unconverted code could read through `things`, and list the containers in it.
+
+    Objects are entered only so deep. The user's functions and special methods may be called back.
+    """
+    found: dict[int, Any] = {}
+    entered: dict[int, int] = {}
+    frontier = [(thing, through_objects) for thing in things]
+    while frontier:
+        thing, depth = frontier.pop()
+        if is_constant(thing) or isinstance(thing, Handle) or id(thing) in found:
+            continue
+        if isinstance(thing, CONTAINERS):
+            found[id(thing)] = thing
+            if session.journal.is_outside(thing):
+                session.guards.note_whole(thing)
+            if isinstance(thing, (dict, *SEQUENCES)):
+                frontier += [(part, depth) for part in (parts_of(thing) or {}).values()]
+        elif parts := wrapped_by(thing):
+            frontier += [(part, depth) for part in parts]
+        elif not depth or isinstance(thing, types.ModuleType):
+            continue
+        elif isinstance(thing, types.FunctionType):
+            guard_function(session, thing)
+        elif isinstance(thing, type):
+            frontier += [(part, depth - 1) for part in _members(session, thing, depth)]
+        elif entered.get(id(thing), 0) < depth:
+            entered[id(thing)] = depth
+            frontier.append((type(thing), depth))
+            # A library reads its own objects, and plain data, to any depth.
+            is_foreign = not (is_user_class(type(thing)) or is_own_module(type(thing).__module__))
+            inner = depth if is_foreign or is_record(thing) else depth - 1
+            if type(getattr(thing, "__dict__", None)) is dict:
+                frontier.append((session.attributes(thing), inner))
+            if is_plain_instance(thing):
+                slots = (session.observe(Slot(thing, name)) for name in slot_names(thing))
+                frontier += [(part, inner) for part in slots]
+    return list(found.values())
+
+
+def _members(session: Session, kind: type, depth: int) -> list[Any]:
+    """Guard the methods of a user's class that unconverted code may call, and give its data."""
+    data = []
+    for owner in kind.__mro__:
+        if not is_user_class(owner) or is_own_module(owner.__module__):
+            continue
+        for name, member in list(vars(owner).items()):
+            function = getattr(member, "fget", None) if type(member) is property else member
+            if isinstance(function, types.FunctionType):
+                # A library knows only special methods, while the user's own code knows them all.
+                special = name.startswith("__") and name not in ("__init__", "__call__")
+                if special or depth > 1:
+                    guard_function(session, function)
+            elif not (name[0] == name[-1] == "_" or hasattr(type(member), "__get__")):
+                data.append(session.observe(Slot(owner, name)))
+    return data
+
+
+def guard_function(session: Session, function: types.FunctionType) -> None:
+    """Guard what a function that runs as it is could read by name, and so for its callees."""
+    if function in session.guarding or is_library_module(module_of(function)):
+        return
+    session.guarding.add(function)
+    try:
+        adopt_function(session, function)
+        touch_written(session, function, nested=True)
+        for name in names_used(function.__code__, ("LOAD",), nested=True):
+            value = _guarded(session, variable_place(session, function, name))
+            for container in reach(session, _named(session, value, function), ALL_THE_WAY):
+                touch_all(session, container)
+    finally:
+        session.guarding.remove(function)
+
+
+def _guarded(session: Session, place: Place) -> Any:
+    value = place.get()
+    if session.journal.is_outside(place.owner):
+        session.guards.note(place, session.journal.originals.get(place, value))
+    return value
+
+
+def _named(session: Session, value: Any, function: types.FunctionType) -> list[Any]:
+    """`value`; or if that is a module, those of its attributes that `function` mentions."""
+    found, modules = [value], []
+    for thing in found:
+        if isinstance(thing, types.ModuleType) and thing not in modules:
+            modules.append(thing)
+            for name in function.__code__.co_names:
+                if not is_library_module(thing.__name__) and name in vars(thing):
+                    found.append(_guarded(session, Entry(session.attributes(thing), name)))
+                elif isinstance(member := vars(thing).get(name), types.ModuleType) or callable(
+                    member
+                ):
+                    found.append(member)
+        elif callable(thing) and not isinstance(thing, type):
+            refuse_unrepeatable(session, thing)
+    return found
+
+
+def call_opaque(
+    session: Session,
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    through_objects: int = 1,
+) -> Any:
+    receiver = getattr(function, "__self__", None)
+    given = [receiver, *arguments, *keywords.values()]
+    if not isinstance(function, (type, types.FunctionType, types.BuiltinFunctionType)):
+        given.append(function)
+    for thing in given:
+        refuse_older_iterator(session, thing)
+        if isinstance(thing, CONTAINERS) and not isinstance(thing, np.ndarray):
+            refuse_undecided(session, thing)
+    if not (isinstance(receiver, (str, list)) or _makes_exception(function)):
+        refuse_staged_text(*given)
+    containers = reach(
+        session, given, ALL_THE_WAY if any(function is f for f in _DEEP) else through_objects
+    )
+    copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
+    try:
+        result = [function(*arguments, **keywords)]
+    finally:
+        for thing, before in copies:
+            _journal_changes(session, thing, before)
+    has_own = any(_is_own(session, thing) for thing in given)
+    note_result(session, result, may_be_outside=not has_own)
+    return result[0]
+
+
+def _is_own(session: Session, thing: Any) -> bool:
+    """Whether a result could have come out of `thing`, which this call made."""
+    is_inert = is_constant(thing) or callable(thing) or isinstance(thing, Handle)
+    return not is_inert and not session.journal.is_outside(thing)
+
+
+def _makes_exception(function: Any) -> bool:
+    if isinstance(getattr(function, "__self__", None), BaseException):
+        return True
+    return isinstance(function, type) and issubclass(function, BaseException)
+
+
+def _copy(container: Any) -> Any:
+    return dict(dict.items(container)) if isinstance(container, dict) else Contents(container).get()
+
+
+def _journal_changes(session: Session, container: Any, before: Any) -> None:
+    contents, changes = Contents(container), {}
+    if isinstance(container, dict):
+        for key in itertools.chain(before, container):
+            if before.get(key, UNSET) is not dict.get(container, key, UNSET):
+                changes[Entry(container, key)] = before.get(key, UNSET)
+        before = list(before)
+        grew = contents.unchanged(before, contents.get()[: len(before)])
+    if not (isinstance(container, dict) and grew) and not contents.unchanged(
+        before, contents.get()
+    ):
+        changes[contents] = before  # type: ignore[index]
+    for place, value in changes.items():
+        session.journal.record_value(place, value)
+    if changes:
+        session.aliases.before_write(container)
+
+
+def _references(box: list[Any], index: int) -> int:
+    return sys.getrefcount(box[index])
+
+
+_UNSHARED = _references([object()], 0)
+
+
+def note_result(session: Session, box: list[Any], may_be_outside: bool) -> None:
+    """Tell where the object in `box` comes from. One that nothing else refers to is new."""
+    if is_constant(box[0]) or isinstance(box[0], Handle) or session.journal.knows(box[0]):
+        return
+    if _references(box, 0) == _UNSHARED:
+        note_new(session, box[0])
+    elif may_be_outside and id(box[0]) not in session.guards.nodes:
+        session.guards.adopt(box[0], "the result of a call")
+
+
+def note_new(session: Session, thing: Any) -> None:
+    session.journal.born(thing)
+    parts = list((parts_of(thing) or {}).values())
+    for index in range(len(parts)):
+        # Its holder has one reference, as `parts` has.
+        if _references(parts, index) == _UNSHARED + 1 and not is_constant(parts[index]):
+            note_new(session, parts[index])
+
+
+def touch_all(session: Session, container: Any) -> None:
+    """Journal all of a container, ahead of writes that nothing will report."""
+    if isinstance(container, dict):
+        for key in container:
+            session.journal.record(Entry(container, key))
+    if not isinstance(container, tuple):
+        session.journal.record(Contents(container))

@@ -1,0 +1,80 @@
+"""What `_jst.at(x)` gives while staging: it hands whatever Python does to it to the stager."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dy2st.jit.semantics import arithmetic, attributes, items
+from dy2st.jit.state.places import UNSET
+
+if TYPE_CHECKING:
+    from dy2st.jit.semantics.stager import Stager
+
+
+def _parts(proxy: Proxy) -> tuple[Stager, Any]:
+    return object.__getattribute__(proxy, "_parts")  # type: ignore[no-any-return]
+
+
+def _used(proxy: Proxy) -> tuple[Stager, Any]:
+    stager, thing = _parts(proxy)
+    return stager, stager.session.use(thing)
+
+
+class Proxy:
+    __slots__ = ("_parts",)
+
+    def __init__(self, stager: Stager, thing: Any) -> None:
+        object.__setattr__(self, "_parts", (stager, thing))
+
+    def __getattribute__(self, name: str) -> Any:
+        stager, thing = _used(self)
+        return stager.session.fetch(attributes.get_attribute(stager, thing, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes.set_attribute(*_used(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        attributes.set_attribute(*_used(self), name, UNSET)
+
+    def __getitem__(self, key: Any) -> Any:
+        return items.get_item(*_used(self), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        items.set_item(*_used(self), key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        items.set_item(*_used(self), key, UNSET)
+
+    def __enter__(self) -> Any:
+        stager, manager = _used(self)
+        if not hasattr(type(manager), "__enter__"):
+            kind = type(manager).__name__
+            raise TypeError(f"{kind!r} object does not support the context manager protocol")
+        return stager.call(manager.__enter__)()
+
+    def __exit__(self, *exception: object) -> Any:
+        stager, manager = _used(self)
+        return stager.call(manager.__exit__)(*exception)
+
+
+def _binary(name: str) -> Callable[[Proxy, Any], Any]:
+    def method(self: Proxy, other: Any) -> Any:
+        stager, thing = _parts(self)
+        return arithmetic.binary(stager, name, thing, other)
+
+    return method
+
+
+def _unary(name: str) -> Callable[[Proxy], Any]:
+    def method(self: Proxy) -> Any:
+        stager, thing = _used(self)
+        return arithmetic.unary(stager, name, thing)
+
+    return method
+
+
+for _name in arithmetic.REFLECTED:
+    setattr(Proxy, f"__{_name}__", _binary(_name))
+for _name in ("neg", "pos", "invert"):
+    setattr(Proxy, f"__{_name}__", _unary(_name))

@@ -1,0 +1,70 @@
+"""What a function holds on to: its definition, its closure and its globals."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import types
+from typing import Any
+
+from dy2st.jit.state.kinds import is_constant, is_own_module
+from dy2st.jit.state.places import Closure, Definition, Entry, Place
+from dy2st.jit.state.session import Session
+
+
+def module_of(function: types.FunctionType) -> str | None:
+    # Not `__module__`, which functools.wraps copies from another function.
+    return function.__globals__.get("__name__")
+
+
+def adopt_function(session: Session, function: types.FunctionType) -> None:
+    """Note as outside whatever `function` holds that this call did not make."""
+    if session.journal.is_outside(function) and not is_own_module(module_of(function)):
+        # A notebook's autoreload changes these in place.
+        for part in ("__code__", "__defaults__"):
+            if (value := getattr(function, part)) is not None:
+                session.guards.note(Definition(function, part), value)
+    for cell in function.__closure__ or ():
+        if not session.journal.knows(cell):
+            session.guards.adopt(cell, "")
+    for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+        if not is_constant(default) and not session.journal.knows(default):
+            session.guards.adopt(default, f"a default of {function.__name__}")
+
+
+def variable_place(session: Session, function: Any, name: str) -> Place:
+    """Where a free or global variable of `function` lives."""
+    free = function.__code__.co_freevars
+    if name in free:
+        return Closure(function.__closure__[free.index(name)], name)
+    session.guards.adopt(function.__globals__, "")
+    return Entry(function.__globals__, name)
+
+
+@functools.cache
+def names_used(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tuple[str, ...]:
+    """The globals and free variables on which `code` uses instructions that begin with `verbs`."""
+    found = [
+        step.argval
+        for step in dis.get_instructions(code)
+        if step.opname.startswith(verbs)
+        and (
+            step.opname.endswith(("_GLOBAL", "_NAME"))
+            or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
+        )
+    ]
+    for inner in code.co_consts:
+        # A comprehension that stayed native runs without any operator seeing it begin.
+        if isinstance(inner, types.CodeType) and (
+            nested or inner.co_name.endswith(("comp>", "expr>"))
+        ):
+            found += [
+                name for name in names_used(inner, verbs, nested) if name not in code.co_cellvars
+            ]
+    return tuple(dict.fromkeys(found))
+
+
+def touch_written(session: Session, function: Any, nested: bool = False) -> None:
+    """Journal the variables that `function` may bind, since stores to names are not converted."""
+    for name in names_used(function.__code__, ("STORE", "DELETE"), nested):
+        session.journal.record(variable_place(session, function, name))

@@ -1,0 +1,1 @@
+"""The Python heap as staging sees it: what is read, what is written, and what may be an alias."""

@@ -1,0 +1,121 @@
+"""Remembers each read of Python state from outside the call: a Program holds only while they do."""
+
+from __future__ import annotations
+
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dy2st.jit.state.kinds import SEQUENCES, is_constant, wrapped_by
+from dy2st.jit.state.places import Contents, Entry, Item, Length, Place
+from dy2st.tensor.number import Number
+from dy2st_core.ir import StagingError
+
+_MOST_ITEMS_GUARDED_SINGLY = 64
+
+
+@dataclass(eq=False)
+class Node:
+    """An outside object that staging has reached."""
+
+    thing: Any
+    path: str  # how the user would name it
+    source: Read | None = None  # the first read that gave it
+    pinned: bool = False  # its identity mattered, so no other object can stand in for it
+    original: Any = None  # a container's contents from before the call, once needed
+    guarded_whole: bool = False
+    only_appended: bool = False  # a branch or a loop has carried this list's new items alone
+
+
+@dataclass(eq=False)
+class Read:
+    parent: Node
+    place: Place
+    value: Any
+    path: str
+    number: Number | None = None  # set if the value is an input rather than a constant
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.reads: dict[Place, Read] = {}
+
+    def is_outside(self, thing: Any) -> bool:
+        return id(thing) in self.nodes or isinstance(thing, (type, types.ModuleType))
+
+    def adopt(self, thing: Any, path: str, source: Read | None = None) -> Node:
+        """Note that `thing` is outside. Without a `source` it is held by identity."""
+        node = self.nodes.get(id(thing))
+        if node is None:
+            node = self.nodes[id(thing)] = Node(thing, path, source)
+            for part in wrapped_by(thing):
+                is_receiver = part is getattr(thing, "__self__", None)
+                self.adopt(part, (is_receiver and path.rpartition(".")[0]) or path)
+        if source is None:
+            node.pinned = True
+        return node
+
+    def node(self, thing: Any) -> Node:
+        name = getattr(thing, "__name__", "") if isinstance(thing, (type, types.ModuleType)) else ""
+        return self.nodes.get(id(thing)) or self.adopt(thing, name)
+
+    def pin(self, thing: Any) -> None:
+        if (node := self.nodes.get(id(thing))) is not None:
+            node.pinned = True
+
+    def note(self, place: Place, value: Any, path: str | None = None) -> Read:
+        """An outside place held `value` before the call, and the Program depends on that."""
+        read = self.reads.get(place)
+        if read is None:
+            parent = self.node(place.owner)
+            path = path or place.describe(parent.path)
+            read = self.reads[place] = Read(parent, place, value, path)
+            if not is_constant(value) and not isinstance(place, Contents):
+                self.adopt(value, path, read)
+            if isinstance(place, Entry):
+                self.pin(place.key)
+        return read
+
+    def keep_original(self, container: Any) -> Any:
+        """Call before the first write to an outside container, in case it is read later."""
+        node = self.node(container)
+        if node.original is None:
+            is_dict = isinstance(container, dict)
+            node.original = dict(dict.items(container)) if is_dict else Contents(container).get()
+        return node.original
+
+    def note_whole(self, container: Any) -> None:
+        """The Program depends on all that an outside container held."""
+        node = self.node(container)
+        if node.guarded_whole:
+            return
+        if node.only_appended:
+            raise StagingError(
+                f"`{node.path}` comes from outside, grows in a branch or loop that a tensor "
+                "decides, and is then read.",
+                "Gather the items in a list made inside the function.",
+            )
+        node.guarded_whole = True
+        original = self.keep_original(container)
+        if isinstance(container, dict):
+            self.note(Length(container), len(original))
+            if original:
+                self.note(Contents(container), list(original))
+            for key, item in original.items():
+                self.note(Entry(container, key), item)
+        elif isinstance(container, SEQUENCES) and not _is_table(original):
+            self.note(Length(container), len(original))
+            for index, item in enumerate(original):
+                self.note(Item(container, index), item)
+        else:
+            self.note(Contents(container), original)
+            for item in () if isinstance(original, np.ndarray) else original:
+                if not is_constant(item):
+                    self.adopt(item, f"an item of {node.path}")
+
+
+def _is_table(items: list[Any]) -> bool:
+    return len(items) > _MOST_ITEMS_GUARDED_SINGLY and all(map(is_constant, items))

@@ -1,0 +1,299 @@
+"""The state of one staging: its inputs, its journal, its guards and what it knows of the path."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dy2st.jit.state.aliases import Aliases
+from dy2st.jit.state.guards import Guards, Read
+from dy2st.jit.state.journal import Journal
+from dy2st.jit.state.places import Attributes, Contents, Entry, Place
+from dy2st.jit.state.text import Texts
+from dy2st.jit.state.undecided import Choice, Conflict, Unbound
+from dy2st.tensor import placing
+from dy2st.tensor.handle import Cell, Handle, standing_in
+from dy2st.tensor.journal_hooks import not_staging
+from dy2st.tensor.number import Maybe, Number, StagedList, number_value
+from dy2st_core.backward import origin
+from dy2st_core.ir import (
+    Builder,
+    Location,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    Zero,
+    constant_of,
+    context,
+    grad_mode,
+)
+from dy2st_core.ir.builder import escaped
+from dy2st_core.ops.elementwise import bitwise_and, bitwise_not, bitwise_or
+from dy2st_core.runtime.gpu import devices
+from dy2st_core.sharding import propagate
+
+
+@dataclass(eq=False)
+class Input:
+    """An outside cell that staging has read."""
+
+    cell: Cell
+    seen: Value  # what it held
+    staged: Value  # a param of the Program; or the same Zero, which needs none
+    current: Any  # what it holds at this point of the function
+    as_leaf: Variable | None = None  # a param to gather its gradient, if it becomes a leaf inside
+
+
+class Held(Place):
+    """The value of a tensor cell. An outside cell is never written: its Input is, as the key."""
+
+    def get(self) -> Any:
+        return self.owner._value if self.key is None else self.key.current
+
+    def set(self, value: Any) -> None:
+        if self.key is None:
+            self.owner._value = value
+        else:
+            self.key.current = value
+
+    def describe(self, owner: str) -> str:
+        return owner or "a tensor that is changed in place"
+
+
+@contextlib.contextmanager
+def grad_mode_kept(within: str) -> Iterator[None]:
+    """Whether gradients are recorded is fixed at each op, so the run can have no say in it."""
+    before = context.grad_enabled
+    with grad_mode(before):
+        yield
+        if context.grad_enabled != before:
+            raise StagingError(
+                f"Gradients are switched on or off inside {within}, and not switched back.",
+                "Use `with dy2st.no_grad():` around whole statements.",
+            )
+
+
+class Session:
+    """`varying` has the paths of the outside Python numbers that are to be inputs."""
+
+    def __init__(self, varying: Collection[str] = (), root: Builder | None = None) -> None:
+        self.root = root or Builder(propagate=propagate)
+        self.guards = Guards()
+        self.journal = Journal(self.guards.is_outside)
+        self.aliases = Aliases(self.journal.is_outside)
+        self.texts = Texts()
+        self.inputs: dict[int, Input] = {}
+        self.declared_types: dict[int, Type] = {}  # from InputSpec, by the id of the tensor
+        self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
+        self.mixed: dict[
+            int, frozenset[type]
+        ] = {}  # by id, the classes that a merged value may have
+        self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
+        self.generators: list[Any] = []  # the generator functions that have been called
+        self.guarding: set[Any] = set()  # unconverted functions whose reads are being guarded
+        self.location: Location | None = None  # of the function, for errors with no better line
+        self.by_hand = False  # built under static.program_guard, rather than by to_static
+        self.stages_failures = False  # whether some path is known to raise
+        self.varying = varying
+        # Once the Entry is made: its Program's params, and the ids of what each call gives anew.
+        self.params: list[Variable] = []
+        self.floating: Collection[int] = ()
+        self._known: dict[Value, bool] = {}
+
+    # What tensors report
+
+    @property
+    def birth(self) -> int:
+        return self.journal.now
+
+    def device(self) -> int:
+        found = self.locations(self.inputs.values()) if devices.in_use else set()
+        if len(found) > 1:
+            raise StagingError(placing.mixing("The compiled function", found), "", self.location)
+        return found.pop() if found else placing.current
+
+    @staticmethod
+    def locations(inputs: Iterable[Input]) -> set[int]:
+        return placing.locations(held.seen for held in inputs if not held.cell._roams)
+
+    def read(self, cell: Cell) -> Value:
+        if self.aliases.stale:
+            self.aliases.check(cell)
+        value: Value | Conflict = self.held(cell).get()
+        if isinstance(value, Conflict):
+            value.refuse()
+        return value
+
+    def write(self, cell: Cell, value: Value) -> None:
+        place = self.held(cell)
+        if place.key is not None and value.sink is not None and value.op is None:
+            value = standing_in(value, self._leaf_param(place.key, value))
+        self.journal.write(place, value)
+
+    def _leaf_param(self, held: Input, leaf: Value) -> Value:
+        """Where the gradient of an outside tensor goes once the function has made it a leaf."""
+        if held.staged.sink is leaf.sink:
+            return held.staged
+        if held.as_leaf is None:
+            held.as_leaf = self.root.param(held.staged.type, held.staged.layout, requires_grad=True)
+            held.as_leaf.sink = leaf.sink
+        return held.as_leaf
+
+    def held(self, cell: Cell) -> Held:
+        if not self.journal.is_outside(cell):
+            return Held(cell)
+        if id(cell) not in self.inputs:
+            with not_staging():  # a view may have to be taken again
+                seen = staged = cell._peek()
+            if isinstance(seen, Variable):
+                raise escaped(seen)
+            if not isinstance(seen, Zero) or seen.requires_grad:
+                node = self.guards.nodes.get(id(cell))
+                type = self.declared_types.get(id(cell), seen.type)
+                label = node.path.removeprefix("self.").replace("._nn_items", "") if node else None
+                staged = self.root.param(type, seen.layout, seen.requires_grad, label)
+                staged.sink = seen.sink
+            self.inputs[id(cell)] = Input(cell, seen, staged, staged)
+        return Held(cell, self.inputs[id(cell)])
+
+    def is_outside(self, cell: Cell) -> bool:
+        return self.journal.is_outside(cell)
+
+    def is_local(self, cell: Cell) -> bool:
+        return not self.journal.is_older(cell)
+
+    def before_mutation(self, handle: Handle) -> None:
+        self.aliases.before_write(handle)
+
+    def depend_on(self, container: Any, key: Any = None) -> None:
+        if key is not None:
+            self.guards.adopt(container, "")
+            self.observe(Entry(container, key))
+        elif not self.journal.knows(container):
+            self.guards.adopt(container, "a tensor's hooks")
+            self.guards.note_whole(container)
+
+    def converted(self, function: Any) -> Any:
+        """A Stager takes this over. Without one, as in `dy2st.static`, nothing is converted."""
+        return function
+
+    def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
+        return self.texts.placeholder([value], show)
+
+    # Python state
+
+    def observe(self, place: Place) -> Any:
+        """Read a place, and guard it if the value came from outside."""
+        value = place.get()
+        if not self.journal.is_outside(place.owner):
+            return value
+        if isinstance(place, Contents):
+            self.guards.note_whole(place.owner)
+        elif self.journal.originals.get(place, value) is value:
+            return self.as_input(self.guards.note(place, value))
+        return value
+
+    def as_input(self, read: Read) -> Any:
+        """A read's value; or a Number for it, if it is a number that keeps changing."""
+        if read.number is None and read.path in self.varying and type(read.value) in (int, float):
+            known = number_value(read.value)
+            if known is not None:
+                read.number = Number(self.root.param(known.type, label=read.path))
+        return read.value if read.number is None else read.number
+
+    def attributes(self, thing: Any) -> dict[str, Any]:
+        """An object's `__dict__`, which is as old as the object."""
+        mapping: dict[str, Any] = thing.__dict__
+        if self.journal.is_outside(thing):
+            self.guards.note(Attributes(thing), mapping)
+        else:
+            self.journal.born(mapping, like=thing)
+        return mapping
+
+    def before_write(self, container: Any, place: Place) -> None:
+        """Journal `place`, which belongs to `container`."""
+        self.aliases.before_write(container)
+        if isinstance(place, (Contents, Entry)) and self.journal.is_outside(place.owner):
+            self.guards.keep_original(place.owner)
+        self.journal.record(place)
+
+    def appended(self, place: Place) -> list[Any] | None:
+        """The new items of an outside list that has been appended to and never read."""
+        node = self.guards.nodes.get(id(place.owner))
+        if node is None or node.guarded_whole or not isinstance(place.owner, list):
+            return None
+        original, now = self.guards.keep_original(place.owner), place.get()
+        return now[len(original) :] if place.unchanged(original, now[: len(original)]) else None
+
+    def name_of(self, place: Place) -> str:
+        node = self.guards.nodes.get(id(place.owner))
+        if node is None and isinstance(place, Entry) and isinstance(place.key, str):
+            return place.key
+        return place.describe(node.path if node else "")
+
+    # What is known on the path that is being staged
+
+    def known(self, predicate: Value) -> bool | None:
+        if (data := constant_of(predicate)) is not None:
+            return bool(data)
+        predicate = origin(predicate)
+        op = getattr(predicate, "producer", None)
+        if op is not None and op.primitive is bitwise_not:
+            opposite = self.known(op.inputs[0])
+            return None if opposite is None else not opposite
+        return self._known.get(predicate)
+
+    def assume(self, predicate: Value, holds: bool) -> None:
+        predicate = origin(predicate)
+        self._known[predicate] = holds
+        op = getattr(predicate, "producer", None)
+        if op is not None and op.primitive in (bitwise_not, bitwise_and if holds else bitwise_or):
+            for operand in op.inputs:
+                self.assume(operand, holds != (op.primitive is bitwise_not))
+
+    @contextlib.contextmanager
+    def region(self, builder: Builder) -> Iterator[None]:
+        """Stage an arm or a loop body. Its writes are undone, and what it learnt is forgotten."""
+        known = self._known
+        self._known = dict(known)
+        try:
+            with builder, self.journal.level(), grad_mode_kept("a branch or loop on a tensor"):
+                yield
+        finally:
+            self._known = known
+
+    def settle(self, value: Any) -> Any:
+        """A value that has just been loaded. It may still be None-or-something."""
+        if isinstance(value, (Conflict, StagedList)):
+            iter(value)  # raises
+        while isinstance(value, Maybe):
+            present = self.known(value.present)
+            if isinstance(value, Unbound):
+                value = self._unwrap(value)
+            elif present is None:
+                break
+            else:
+                value = value.item if present else None
+        if self.aliases.stale and not isinstance(value, Handle):
+            self.aliases.check(value)
+        return value
+
+    def fetch(self, value: Any) -> Any:
+        """`settle`, for a read whose result may still be only called."""
+        return value if isinstance(value, Choice) else self.settle(value)
+
+    def use(self, value: Any) -> Any:
+        """A value that is about to be used in a way that would fail on None."""
+        value = self.settle(value)
+        return self.use(self._unwrap(value)) if isinstance(value, Maybe) else value
+
+    def _unwrap(self, maybe: Maybe) -> Any:
+        if not self.known(maybe.present):
+            maybe.unwrap()
+            self.assume(maybe.present, True)
+        if isinstance(maybe.item, Conflict):
+            maybe.item.refuse()
+        return maybe.item
