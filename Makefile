@@ -16,9 +16,9 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(PYTEST) --dist loadfile -m "not slow and not download" $(ARGS)
 
-# The recorded cases, and every other test that is too slow for `make test`.
+# The recorded cases, and every other test that is too slow for `make test` or downloads a model.
 conformance: $(VENV)/installed
-	$(PYTEST) --dist loadgroup -m "slow and not download" $(ARGS)
+	$(PYTEST) --dist loadgroup -m "slow or download" $(ARGS)
 
 # On a real GPU: the recorded cases, then the benchmark beside eager CuPy. CUDA=12 for an older driver.
 CUDA ?= 13

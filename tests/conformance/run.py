@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,6 +52,8 @@ def attempt(case: Any, mode: str, path: Path) -> dict[str, Any]:
 
             IGNORE_NAMES.append("case")
             options["backend"] = None
+        else:  # a right answer from an eager rerun would hide a fault in the compiled code
+            warnings.simplefilter("error", fw.jit.FallbackWarning)
         compiled.append(fw.jit.to_static(target, full_graph=True, **options))
         return compiled[-1]
 
