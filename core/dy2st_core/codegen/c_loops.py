@@ -251,6 +251,21 @@ class _Renderer(Expressions):
         loop = braced(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
         return [_SIMD, *loop] if axis + 1 == self.depth and self.independent else loop
 
+    def _prefetches(self, axis: int) -> list[str]:
+        """Ask early for buffers too large to be in cache, which the loops walk in order."""
+        if not self.is_vectorisable or self.extents[axis] < self.lanes:
+            return []
+        lines = []
+        for use in (*self.nest.loads, *self.nest.stores):
+            buffer, _, runs = use.access
+            is_far = buffer.nbytes >= tuning.MIN_PREFETCHED_BYTES and buffer in self.pointers
+            if is_far and use.access.is_whole and not use.indirect:
+                at = self._address(0, runs).text.replace(f"i{axis}", "at")
+                ahead = tuning.PREFETCH_BYTES // buffer.dtype.itemsize
+                place = f"{self._pointer(buffer)} + {at} + {ahead}"
+                lines.append(f"__builtin_prefetch({place}, {int(isinstance(use, Store))});")
+        return list(dict.fromkeys(lines))
+
     def _inner_loop(self, axis: int, body: Sequence[str]) -> list[str]:
         """Whole groups of lanes, then what is left over."""
         start, stop = self._bounds(axis)
@@ -262,10 +277,11 @@ class _Renderer(Expressions):
             lines = braced(f"if ((i32)lane < {only})", lines) if only else lines
             return [_SIMD, *braced(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
 
-        if not self.accumulators and not (is_masked and start == "0"):
+        ahead = self._prefetches(axis) if start == "0" else []
+        if not (self.accumulators or ahead or (is_masked and start == "0")):
             return self._loop(axis, body)
         heading = f"for (i64 at = {start}; at + {self.lanes} <= {stop}; at += {self.lanes})"
-        whole = braced(heading, group("at", self.lanes))
+        whole = braced(heading, ahead + group("at", self.lanes))
         if start != "0":
             left = f"({stop} - {start}) % {self.lanes}"
             return whole + group(f"{stop} - {left}", left)

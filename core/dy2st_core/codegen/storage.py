@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dy2st_core.codegen.loops import Buffer, Home, Step
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops import Buffer, Home, Nest, Step
 from dy2st_core.codegen.lowering import Lowered
 from dy2st_core.codegen.steps import Branch, Callback, Copy, Kernel, Loop
 
@@ -158,7 +159,7 @@ class _Planner:
 
     def _overwrites(self) -> Iterator[tuple[Buffer, Buffer]]:
         for now, step in sorted(self.liveness.steps.items()):
-            if isinstance(step, Copy):
+            if isinstance(step, Copy) or _has_ragged_rows(step):
                 continue
             # Sets of buffers have no order of their own, and the plan must not vary between runs.
             dying = [b for b in step.reads if self._last_span(b).end == now]
@@ -220,6 +221,13 @@ class _Planner:
             last = self.liveness.steps.get(storage.spans[-1].end)
             if storage.home is Home.OBJECT and isinstance(last, Callback):
                 last.released.append(storage.place)
+
+
+def _has_ragged_rows(step: Step) -> bool:
+    """In place, the load that starts such a row waits for the masked store that ended the last."""
+    stages = step.stages if isinstance(step, Kernel) else [step]
+    rows = [min(stage.cuts) for stage in stages if isinstance(stage, Nest) and stage.cuts]
+    return any(row < tuning.SHORT_ROW and row % tuning.LANES for row in rows)
 
 
 def _serial(buffer: Buffer) -> int:

@@ -9,6 +9,8 @@ the pool in pool.h.
 CYCLES_PER_BYTE = 1 / 32  # moved to or from a nearby cache
 CYCLES_PER_PRODUCT_BYTE = 1 / 128  # of b, for each row of a
 CYCLES_PER_STREAMED_BYTE = 1 / 12  # of b, when few rows share it
+# For a single row. It is set high: split, the matrix may stay in the cores' own caches.
+CYCLES_PER_MATVEC_BYTE = 1 / 4
 STRIDED_CYCLES = 0.7  # an element that is loaded by itself
 PLAIN_CYCLES = 1 / 32  # an element, for an op that is not listed below
 VECTOR_CYCLES = {"divide": 0.3, "sqrt": 0.3, "random_bits": 1.0}
@@ -22,6 +24,8 @@ LIBRARY_CALLS = frozenset(FLOAT32_CYCLES) | {
 
 def product_cycles(rows: int) -> float:
     """Cycles for each byte of b."""
+    if rows == 1:
+        return CYCLES_PER_MATVEC_BYTE
     return max(rows * CYCLES_PER_PRODUCT_BYTE, CYCLES_PER_STREAMED_BYTE)
 
 
@@ -51,6 +55,9 @@ DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h
 
 LANES = 16  # partial results of a reduction; fixed, so that sums do not depend on the CPU
 MIN_LANED_EXTENT = 8
+MIN_PREFETCHED_BYTES = 1 << 20
+PREFETCH_BYTES = 8192  # how far ahead
+SHORT_ROW = 256  # elements
 MAX_FLOAT32_TERMS = 16_384  # longer sums are accumulated in float64
 WORK_BETWEEN_POLLS = 30_000_000  # how long a loop runs before Python may see Ctrl-C
 

@@ -22,6 +22,7 @@
 #define DY_SWEEP_DEPTH 16       /* rows of a far b that are read side by side, from end to end */
 #define DY_PREFETCH_ROWS 8      /* how far ahead packing asks for rows that lie far apart */
 #define DY_PREFETCH_MIN_DEPTH 64 /* from here a tile asks for its part of c before it starts */
+#define DY_AHEAD_BYTES (DY_TILE_VECTORS * DY_VECTOR_BYTES / 16) /* of the next packed panel, asked for at each step of a tile */
 #define DY_PACK_MIN_ROWS 20     /* fewer rows do not repay the packing of a row-major b */
 #define DY_DOT_MAX_WIDTH 3      /* up to so many rows or columns, dot products beat tiles */
 #define DY_STREAM_ROWS 8        /* rows of b that a vector-matrix product reads side by side */
@@ -44,6 +45,7 @@ typedef struct {
   i64 depth, a_row, a_depth, b_depth, c_row;
   i64 last;       /* column of the last vector, which overlaps its neighbour at a ragged edge */
   i64 accumulate; /* add to c */
+  const char *ahead; /* the tiles of one panel fetch the next between them */
 } tile_shape;
 
 DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, const real *b, real *c) {
@@ -55,7 +57,9 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   EACH sum[r][v] = (vector){0};
   i64 remaining = s->depth;
   if (remaining >= DY_PREFETCH_MIN_DEPTH) EACH __builtin_prefetch(c + r * c_row + COLUMN(v), 1);
+  const char *ahead = s->ahead;
   do {
+    if (vectors == DY_TILE_VECTORS) __builtin_prefetch(ahead, 0, 2), ahead += DY_AHEAD_BYTES;
     DY_UNROLL for (int v = 0; v < vectors; v++) from_b[v] = AT(b + COLUMN(v));
     EACH sum[r][v] += a[r * a_row] * from_b[v];
     a += a_depth, b += b_depth;
@@ -79,7 +83,7 @@ ALL_TILES(DEFINE_TILE)
 static tile_function *const tiles[][DY_THIN_TILE_ROWS] = {ALL_TILES(NAME_TILE)};
 
 /* Multiply `rows` rows of a by one panel of `width` columns. */
-static void multiply_panel(const tile_shape *s, i64 rows, i64 width, const real *a, const real *b, real *c) {
+static void multiply_panel(tile_shape *s, i64 rows, i64 width, const real *a, const real *b, real *c) {
   tile_function *const *by_rows = tiles[(width - 1) / LANES];
   const i64 most = width > LANES ? DY_TILE_ROWS : DY_THIN_TILE_ROWS;
   while (rows) {
@@ -95,6 +99,7 @@ static void multiply_panel(const tile_shape *s, i64 rows, i64 width, const real 
         for (i64 j = 0; j < width; j++)
           c[r * s->c_row + j] = padded[r][j] + (s->accumulate ? c[r * s->c_row + j] : 0);
     }
+    s->ahead += s->depth * DY_AHEAD_BYTES;
     rows -= height, a += height * s->a_row, c += height * s->c_row;
   }
 }
@@ -203,12 +208,14 @@ static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 star
     const real *panel = b + start * s->b_depth + j * s->b_column;
     if (s->b_packed) {
       panel = b + j * k + start * shape.b_depth;
+      shape.ahead = (const char *)(j + PANEL < n ? panel + PANEL * k : b + (start + depth) * PANEL);
     } else if (in_place && width >= LANES) {
       shape.b_depth = s->b_depth;
     } else {
       pack_panel(width, depth, panel, s->b_depth, s->b_column, packed);
       panel = packed;
     }
+    if (!s->b_packed) shape.ahead = (const char *)panel;
     if (!strips) {
       multiply_panel(&shape, rows, width, a, panel, c + j);
       continue;
