@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import empty
+from numpy import asarray, empty
 from numpy.typing import NDArray
 
 from dy2st_core.codegen.loops import Home
@@ -127,6 +127,9 @@ class NativeCall(BoundCall):
         request = UNUSUAL_ARGUMENT
         if self._is_plain and len(arguments) == self._count:
             request = self._call(frame.address, table.address, arrays)
+            if request == UNUSUAL_ARGUMENT:  # most often a view, a fill or a NumPy scalar
+                arrays = (*[asarray(argument, order="C") for argument in arguments], *results)
+                request = self._call(frame.address, table.address, arrays)
             if not request:
                 self._idle.append(frame)
                 return results
