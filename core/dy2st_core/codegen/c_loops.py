@@ -256,7 +256,8 @@ class _Renderer(Expressions):
         if not self.is_vectorisable or self.extents[axis] < self.lanes:
             return []
         lines = []
-        for use in (*self.nest.loads, *self.nest.stores):
+        uses: list[Load | Store] = [*self.nest.loads, *self.nest.stores]
+        for use in uses:
             buffer, _, runs = use.access
             is_far = buffer.nbytes >= tuning.MIN_PREFETCHED_BYTES and buffer in self.pointers
             if is_far and use.access.is_whole and not use.indirect:
