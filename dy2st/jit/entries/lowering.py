@@ -70,14 +70,17 @@ class Lowered:
         return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
 
     @functools.cached_property
-    def _has_unknown_sizes(self) -> bool:
-        return any(not isinstance(t, ListType) and not t.is_static for t, _ in self.results)
+    def _wrapping(self) -> tuple[list[Type], list[Layout | None], list[int]]:
+        """The results' types and layouts, and which of them have sizes that only a run tells."""
+        types = [type for type, _ in self.results]
+        unknown = [i for i, t in enumerate(types) if not (isinstance(t, ListType) or t.is_static)]
+        return types, [layout for _, layout in self.results], unknown
 
     def wrap(self, arrays: Sequence[Any]) -> list[Array]:
-        values = [Array(data, *known) for data, known in zip(arrays, self.results, strict=False)]
-        for value in values if self._has_unknown_sizes else ():
-            if not isinstance(value.type, ListType):
-                value.type = known_type(value.type, value.data, value.layout)
+        types, layouts, unknown = self._wrapping
+        values = list(map(Array, arrays, types, layouts))
+        for index in unknown:
+            values[index].type = known_type(types[index], arrays[index], layouts[index])
         return values
 
 
