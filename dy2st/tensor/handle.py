@@ -34,7 +34,7 @@ class Cell:
     _birth: object = None  # None unless made while staging
     _owned = False
     _roams = False  # it follows each compiled call to its device, and never decides which
-    _watchers: Any = ()
+    _watchers: Sequence[Watcher] = ()
 
     def __init__(self, value: Value) -> None:
         self._value = value

@@ -22,7 +22,6 @@ class Driver:
         self.kernels: list[Kernel] = []
         self.constants: list[Buffer] = []
         self.slots = slots  # in the frame's table; the call's own arrays come first
-        self.uses_heap = False
         self._profile = profile
         self._labels = 0
         self._most_buffers = 1
@@ -110,7 +109,6 @@ class Driver:
         result, *operands = map(self.pointer, buffers)
         arguments = ", ".join(operands)
         if action == "push":
-            self.uses_heap = True
             push = f"dy2st_push(f, {result}, {arguments}, {buffers[-1].nbytes})"
             return f"while (!{push}) {{ {self._yield('DY_HEAP_FULL')} }}"
         if action == "element":
