@@ -234,6 +234,30 @@ def test_text_from_a_file_never_reaches_generated_code(stored, tmp_path, launch)
     assert "system(0)" not in seen
 
 
+SAVES_PAST_A_LIMIT = """
+import resource, signal, sys
+import dy2st
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+weight = dy2st.ones([int(sys.argv[2])])
+def long(x):
+    for _ in range(int(sys.argv[3])):
+        x = x.sin() + weight.sum()
+    return x
+dy2st.jit.save(long, sys.argv[1], [dy2st.ones([])])
+"""
+
+
+@pytest.mark.parametrize(("elements", "ops"), [(9000, 1), (1, 200)], ids=["weights", "program"])
+def test_running_out_of_room_leaves_the_previous_files(stored, launch, elements, ops):
+    before = {path: path.read_bytes() for path in stored.parent.iterdir()}
+
+    done = launch(None, "-c", SAVES_PAST_A_LIMIT, stored, elements, ops, check=False)
+
+    assert "File too large" in done.stderr
+    assert {path: path.read_bytes() for path in stored.parent.iterdir()} == before
+
+
 SAVES_FOR_EVER = """
 import itertools, sys
 import dy2st
