@@ -79,6 +79,7 @@ def load_what_one_rank_finds_damaged():
     if dist.get_rank() == 0:
         (shard,) = FOLDER.glob("*/rank-1.safetensors")
         shard.write_bytes(shard.read_bytes()[:-1] + b"\x01")
+    dist.barrier()  # or rank 1 may read its shard before it is damaged
     state = numbered(7)
     try:
         dist.load_state_dict(state, FOLDER)
