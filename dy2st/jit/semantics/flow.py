@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks.exits import Exit, Flag, either
@@ -180,7 +180,7 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
     iterator = stager.iterate(iterable)
     if isinstance(iterable, list):
         body = _watching(iterable, body)
-    budget = _Budget(len(iterable) if isinstance(iterable, range) else _length(iterable))
+    budget = _Budget(len(iterable) if type(iterable) in (range, list, tuple) else 0)
 
     def trip(item: Any) -> Any:
         jump = _trip_exit(body(item))
@@ -239,10 +239,6 @@ def _later_trips(
     while not exhausted and operator.length_hint(iterator, 1):
         budget.count_trip()
         yield trip
-
-
-def _length(iterable: Any) -> int:
-    return len(iterable) if type(iterable) in (list, tuple) and isinstance(iterable, Sized) else 0
 
 
 def _rest_of_range(iterable: Any, done: int) -> tuple[int, int, int] | None:
