@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
-import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.tensor.files.archive import FormatError
-from dy2st.tensor.files.atomic import replacing
+from dy2st.tensor.files.document import read_document, write_document
 from dy2st_core.ir.layout import Region
 
 NAME = "manifest.json"
@@ -64,29 +62,13 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Put the manifest in place, which is what commits a save."""
-    contents = asdict(manifest)
-    document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(contents)} | contents
-    with replacing(folder / NAME) as scratch:
-        scratch.write_text(json.dumps(document, separators=(",", ":")))
+    write_document(folder / NAME, FORMAT, VERSION, asdict(manifest))
 
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest, checked. Raises FormatError with the cause."""
-    try:
-        document = json.loads((folder / NAME).read_bytes())
-    except (ValueError, RecursionError):
-        raise FormatError("it is truncated or damaged: it is not JSON") from None
-    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-        raise FormatError("it is not the manifest of a dy2st checkpoint")
-    version = document.pop("version", None)
-    if type(version) is not int or version < 1:
-        raise FormatError("its format version is damaged")
-    if version > VERSION:
-        raise FormatError(
-            f"it has format version {version}, and this dy2st reads up to {VERSION}. Upgrade dy2st"
-        )
-    if document.pop("checksum", None) != _checksum(document):
-        raise FormatError("it was altered: its checksum does not match")
+    foreign = "it is not the manifest of a dy2st checkpoint"
+    document = read_document(folder / NAME, FORMAT, VERSION, foreign)
     try:
         files = {name: ShardFile(**fields) for name, fields in document["files"].items()}
         tensors = {key: _entry(**fields) for key, fields in document["tensors"].items()}
@@ -127,7 +109,3 @@ def _validate(manifest: Manifest) -> None:
 
 def _ascending(*numbers: int) -> bool:
     return all(type(number) is int for number in numbers) and list(numbers) == sorted(numbers)
-
-
-def _checksum(contents: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())

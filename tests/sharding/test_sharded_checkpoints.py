@@ -11,6 +11,7 @@ import pytest
 import dy2st
 import dy2st.distributed as dist
 from dy2st.distributed import _manifest
+from dy2st.tensor.files.document import checksum
 
 JOB = Path(__file__).with_name("job_checkpoints.py")
 VERSION_1 = Path(__file__).with_name("checkpoint_v1")
@@ -147,7 +148,7 @@ def test_edited_manifest_with_a_right_checksum_is_refused_or_harmless(folder):
             holder = holder[key]
             key = chooser.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
         holder[key] = chooser.choice([None, -1, 0, 1, 2**62, 1.5, "../x", "object", [], {}, [[0]]])
-        header["checksum"] = _manifest._checksum(document)
+        header["checksum"] = checksum(document)
         file.write_text(json.dumps(header | document))
         try:
             dist.load_state_dict(state := blank(), folder)

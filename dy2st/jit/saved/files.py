@@ -7,14 +7,14 @@ replaced. So whichever JSON file is there, one of the two names has its weights.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import zlib
 from pathlib import Path
 from typing import Any
 
 from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
-from dy2st.tensor.files.atomic import replacing, sync
+from dy2st.tensor.files.atomic import sync
+from dy2st.tensor.files.document import read_document, write_document
 
 FORMAT, VERSION = "dy2st.program", 1
 
@@ -32,15 +32,8 @@ class ProgramFiles:
         names = [[name, {"tensor": name}] for name in arrays]
         write_archive(self._waiting, arrays, {"object": {"dict": names}})
         contents = {**contents, "weights_checksum": _file_checksum(self._waiting)}
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            "checksum": checksum(contents),
-            **contents,
-        }
         try:
-            with replacing(self.program) as scratch:
-                scratch.write_text(json.dumps(document, separators=(",", ":")), "ascii")
+            write_document(self.program, FORMAT, VERSION, contents)
         finally:
             self._finish_interrupted_save()
 
@@ -75,30 +68,11 @@ class ProgramFiles:
             raise ValueError(f"Cannot load {file}: {error}.") from None
 
     def _contents(self) -> dict[str, Any]:
-        try:
-            document = json.loads(self.program.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise FormatError(f"it is truncated or damaged ({error})") from None
-        if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-            raise FormatError("it was not written by dy2st.jit.save")
-        version = document.pop("version", None)
-        if type(version) is not int or version < 1:
-            raise FormatError("its format version is damaged")
-        if version > VERSION:
-            raise FormatError(
-                f"it has format version {version}, and this dy2st reads up to {VERSION}. "
-                "Upgrade dy2st"
-            )
-        if (
-            document.pop("checksum", None) != checksum(document)
-            or "weights_checksum" not in document
-        ):
-            raise FormatError("it was altered: its checksum does not match")
-        return document
-
-
-def checksum(contents: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
+        foreign = "it was not written by dy2st.jit.save"
+        contents = read_document(self.program, FORMAT, VERSION, foreign)
+        if "weights_checksum" not in contents:
+            raise FormatError("it was altered: it has no checksum of its weights")
+        return contents
 
 
 def _file_checksum(path: Path) -> int:
