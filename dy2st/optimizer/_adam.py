@@ -14,24 +14,39 @@ from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor import Tensor, maximum, sqrt, where
+from dy2st.tensor.recipes import by_recipe
 
 _MOMENTS = ("step", "moment1", "moment2")
 
 
-def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -> Tensor:
-    """Advance the moments, and return `rate * mean / (sqrt(mean square) + epsilon)`."""
-    step, mean, square = state[:3]
-    beta1, beta2 = group["beta1"], group["beta2"]
-    step.set_value(step + 1)
+@by_recipe
+def _advanced(
+    grad: Tensor, state: State, rate: Tensor | float, beta1: float, beta2: float, epsilon: float
+) -> tuple[Tensor, ...]:
+    """`rate * mean / (sqrt(mean square) + epsilon)`, and then the next state."""
+    step = state[0] + 1
     correction = sqrt(1 - beta2**step)
     size: Tensor = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
-    floor: Tensor = (group["epsilon"] * correction).astype(grad.dtype)
-    mean.set_value(beta1 * mean + (1 - beta1) * grad)
-    square.set_value(beta2 * square + (1 - beta2) * (grad * grad))
+    floor: Tensor = (epsilon * correction).astype(grad.dtype)
+    mean = beta1 * state[1] + (1 - beta1) * grad
+    squares = [beta2 * state[2] + (1 - beta2) * (grad * grad)]
     if len(state) > len(_MOMENTS):  # AMSGrad
-        state[3].set_value(maximum(state[3], square))
-        square = state[3]
-    return size * mean / (sqrt(square) + floor)
+        squares.append(maximum(state[3], squares[0]))
+    return size * mean / (sqrt(squares[-1]) + floor), step, mean, *squares
+
+
+def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -> Tensor:
+    """Advance the moments in place, and return what to subtract from the parameter."""
+    move, *new = _advanced(grad, state, rate, group["beta1"], group["beta2"], group["epsilon"])
+    for tensor, value in zip(state, new, strict=True):
+        tensor.set_value(value)
+    return move
+
+
+@by_recipe
+def _decayed(parameter: Tensor, move: Tensor, rate: Tensor, decay: float) -> Tensor:
+    kept: Tensor = 1 - rate * decay
+    return parameter * kept.astype(move.dtype) - move
 
 
 class Adam(Optimizer):
@@ -125,8 +140,7 @@ class AdamW(Adam):
             rate = rate * self._lr_ratio(parameter)
         move = _adam_move(grad, state, rate, group)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
-            kept: Tensor = 1 - rate * group["weight_decay"]
-            return parameter * kept.astype(grad.dtype) - move
+            return _decayed(parameter, move, rate, group["weight_decay"])
         return parameter - move
 
 

@@ -7,6 +7,12 @@ from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor import Tensor, sqrt
+from dy2st.tensor.recipes import by_recipe
+
+
+@by_recipe
+def _descended(parameter: Tensor, direction: Tensor, rate: Tensor) -> Tensor:
+    return parameter - rate.astype(direction.dtype) * direction
 
 
 class SGD(Optimizer):
@@ -32,7 +38,7 @@ class SGD(Optimizer):
     def _updated(
         self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
     ) -> Tensor:
-        return parameter - rate.astype(grad.dtype) * grad
+        return _descended(parameter, grad, rate)
 
 
 class Momentum(Optimizer):
@@ -76,7 +82,7 @@ class Momentum(Optimizer):
         (velocity,) = state
         velocity.set_value(group["momentum"] * velocity + grad)
         direction = grad + group["momentum"] * velocity if group["use_nesterov"] else velocity
-        return parameter - rate.astype(grad.dtype) * direction
+        return _descended(parameter, direction, rate)
 
 
 class Adagrad(Optimizer):
@@ -188,4 +194,4 @@ class Adadelta(Optimizer):
         grads.set_value(rho * grads + (1 - rho) * grad * grad)
         move = sqrt((updates + epsilon) / (grads + epsilon)) * grad
         updates.set_value(rho * updates + (1 - rho) * move * move)
-        return parameter - rate.astype(grad.dtype) * move
+        return _descended(parameter, move, rate)

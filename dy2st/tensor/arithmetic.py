@@ -12,6 +12,7 @@ from dy2st.tensor.joining import stack
 from dy2st.tensor.logic import isnan, signbit, where
 from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import apply, as_tensor, binary, integers, promoted, unaliased
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ops import elementwise
 
@@ -42,11 +43,12 @@ def times(x: Operand, y: Operand) -> Tensor:
 
 
 def over(x: Operand, y: Operand) -> Tensor:
-    if (result := binary(elementwise.divide, x, y)) is not None:
+    if (result := binary(elementwise.divide, x, y, integral=False)) is not None:
         return result
     return apply(elementwise.divide, *promoted(x, y, at_least_float=True))
 
 
+@by_recipe
 def power(x: Operand, y: Operand) -> Tensor:
     if isinstance(y, (int, float)) and isinstance(x, Tensor):
         base = x if x.dtype.kind == "f" else promoted(x, y)[0]
@@ -154,6 +156,7 @@ def fmin(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     return where((x <= y) | isnan(y), x, y)
 
 
+@by_recipe
 @api
 def clip(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None

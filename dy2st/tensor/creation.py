@@ -26,6 +26,7 @@ from dy2st.tensor.moves import expanded, positions, reshaped
 from dy2st.tensor.number import Number
 from dy2st.tensor.placing import beside
 from dy2st.tensor.promotion import as_tensor, constant, copied, unaliased
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import grad_mode, show_shape
 from dy2st_core.ops.layout import move
@@ -109,6 +110,7 @@ def new_leaf(
     return to_tensor(data, dtype, device, not requires_grad)
 
 
+@by_recipe
 @api
 def full(
     shape: ShapeLike,
@@ -129,6 +131,7 @@ def full(
     return finished(result, options)
 
 
+@by_recipe
 @api
 def zeros(
     shape: ShapeLike,
@@ -203,6 +206,7 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, Number) and value.python_type is float)
 
 
+@by_recipe
 @api
 def arange(
     start: Operand = 0,
@@ -271,6 +275,7 @@ def eye(
     return finished(as_tensor(diagonal, float_by_default(dtype)), options)
 
 
+@by_recipe
 @api
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Return `x` in another dtype. Floats become integers by rounding towards zero."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dy2st.tensor.journal_hooks import depend_on
+from dy2st.tensor.journal_hooks import staging
 
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = DType | str | type
@@ -62,7 +62,8 @@ def _numpy_name(spec: Any) -> str:
 
 def default_float() -> DType:
     """Return the dtype that Python floats become."""
-    depend_on(globals(), "_default")
+    if staging.session is not None:
+        staging.session.depend_on(globals(), "_default")
     return _default
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,9 +24,13 @@ from dy2st_core.ir import (
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
 from dy2st_core.runtime.gpu import devices
+from dy2st_core.runtime.straight_line import numpy_kernel
 
-_MOST_REMEMBERED_TYPES = 20_000
-_remembered_types: dict[Any, Sequence[Type]] = {}
+# An op's result types, its kernel, and the type of its only result if the data cannot change it
+_Plan: TypeAlias = tuple[Sequence[Type], Callable[..., Any], Type | None]
+
+_MOST_PLANS = 20_000
+_plans: dict[Any, _Plan] = {}
 
 
 def materialize(value: Value) -> Array:
@@ -47,16 +51,16 @@ def materialize(value: Value) -> Array:
     return array
 
 
-def _types(primitive: Primitive, types: list[Type], attrs: dict[str, Any]) -> Sequence[Type]:
-    if primitive.multiple or not types:  # their attributes may be closures or arrays
-        return result_types(primitive, types, attrs)
-    key = (primitive, *types, *attrs, *attrs.values())
-    found = _remembered_types.get(key)
-    if found is None:
-        if len(_remembered_types) > _MOST_REMEMBERED_TYPES:
-            _remembered_types.clear()
-        found = _remembered_types[key] = result_types(primitive, types, attrs)
-    return found
+def _plan(key: Any, primitive: Primitive, types: Sequence[Type], attrs: dict[str, Any]) -> _Plan:
+    """Ops with no operand or several results have no `key`: an attribute may be an array."""
+    inferred = result_types(primitive, types, attrs)
+    is_known = not primitive.multiple and None not in inferred[0].shape
+    plan = inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
+    if key is not None:
+        if len(_plans) > _MOST_PLANS:
+            _plans.clear()
+        _plans[key] = plan
+    return plan
 
 
 class _Quiet(threading.local):
@@ -67,7 +71,7 @@ class _Quiet(threading.local):
             self.run = contextvars.copy_context().run
 
 
-_quiet = _Quiet()
+quiet = _Quiet()
 
 
 def evaluate(
@@ -82,19 +86,17 @@ def evaluate(
         types.append(operand.type)
         tracked = tracked or operand.requires_grad
         laid_out = laid_out or operand.layout is not None
-    inferred = _types(primitive, types, attrs)
+    key = None if primitive.multiple or not types else (primitive, *types, *attrs, *attrs.values())
+    inferred, kernel, known = _plans.get(key) or _plan(key, primitive, types, attrs)
     if devices.in_use:
         operands, outputs = placing.evaluate(primitive, operands, attrs, inferred)
     elif laid_out:
         with np.errstate(all="ignore"):
             outputs = sharded.evaluate(primitive, operands, attrs, inferred)
+    elif primitive.multiple:
+        outputs = [Array(np.asarray(data)) for data in quiet.run(kernel, *arrays)]
     else:
-        result = _quiet.run(primitive.kernel, np, *arrays, **attrs)  # type: ignore[arg-type]
-        if primitive.multiple:
-            outputs = [Array(np.asarray(data)) for data in result]
-        else:
-            known = inferred[0]
-            outputs = [Array(np.asarray(result), None if None in known.shape else known)]
+        outputs = [Array(np.asarray(quiet.run(kernel, *arrays)), known)]
     if tracked and primitive.vjp is not None and context.grad_enabled:
         record(primitive, operands, outputs, attrs)
     return outputs
@@ -104,8 +106,10 @@ def record(
     primitive: Primitive, inputs: Sequence[Value], outputs: Sequence[Array], attrs: dict[str, Any]
 ) -> None:
     # The node keeps twins of its outputs: the outputs themselves would make a cycle.
-    op = Op(primitive, inputs, [output.untracked() for output in outputs], attrs)
+    twins: list[Array] = []
+    op = Op(primitive, inputs, twins, attrs)
     for index, output in enumerate(outputs):
+        twins.append(Array(output.data, output.type, output.layout))
         if output.type.dtype.kind == "f":
             output.requires_grad, output.op, output.index = True, op, index
 

@@ -19,6 +19,7 @@ from dy2st.tensor.dtypes import BOOL, INT64
 from dy2st.tensor.moves import checked_index, permuted
 from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.promotion import as_tensor, distinct
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, bind, grad_mode, literal, show_shape
@@ -259,6 +260,8 @@ def _put(steps: Sequence[_Step], whole: Value, part: Value) -> Value:
 
 def _static_steps(x: Tensor, key: Any) -> list[_Step] | None:
     """Return the steps for a key of plain Python values, which are planned once for each shape."""
+    if type(key) is Tensor:
+        return None
     shape, parts = known_shape(x), []
     for item in key if type(key) is tuple else (key,):
         part = (item.start, item.stop, item.step) if type(item) is slice else (item,)
@@ -279,6 +282,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """Index as in NumPy. With only ints, slices, None and '...', the result is a view."""
     if (steps := _static_steps(x, key)) is not None:
         return view_of(x, functools.partial(_take, steps), functools.partial(_put, steps))
+    return _selected(x, key)
+
+
+@by_recipe
+def _selected(x: Tensor, key: Any) -> Tensor:
     parsed = _parse(x, key)
     steps = _basic_steps(x, parsed.items)
     if parsed.is_view:
@@ -323,6 +331,7 @@ def _is_whole(item: Any) -> bool:
     return isinstance(item, slice) and item.start is item.stop is item.step is None
 
 
+@by_recipe
 def updated(x: Tensor, key: Any, value: Any, mode: str = "set") -> Tensor:
     """Return a copy of `x` with `value` at `key`. Mode "add" adds it to what is there."""
     items, whole = _parse(x, key).items, x._read()

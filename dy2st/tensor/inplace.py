@@ -21,6 +21,8 @@ _P = ParamSpec("_P")
 
 
 def _fitted(x: Tensor, result: Tensor, name: str) -> Tensor:
+    if (own := x._peek().type) == result._peek().type and None not in own.shape:
+        return result
     if not agree(known_shape(x), known_shape(result)):
         raise ValueError(f"{name} cannot store a result of shape {shown(result)} in {shown(x)}.")
     if result.dtype.kind == "f" and x.dtype.kind != "f":
@@ -76,7 +78,7 @@ def set_value(x: Tensor, value: Any) -> None:
     with grad_mode(False):
         source = value if isinstance(value, Tensor) else as_tensor(value, _dtype_for(x, value))
         source = _fitted(x, source, "set_value")
-        if x._layout is None and source._layout is not None:
+        if source._layout is not None and x._layout is None:
             source = laid_out(source, None)
         x._assign((copied(source) if is_borrowed(source) else source)._read())
 

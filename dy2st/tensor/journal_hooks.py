@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from dy2st_core.ir import Value, context
 
@@ -92,6 +93,13 @@ def lasting(function: _Function) -> _Function:
 
 def outside_staging(function: _Function) -> _Function:
     """Make a function run for real while its caller is staged. What it makes is outside state."""
-    wrapper = not_staging()(function)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if staging.session is None and context.builder is None:
+            return function(*args, **kwargs)
+        with not_staging():
+            return function(*args, **kwargs)
+
     wrapper._outside_staging = True  # type: ignore[attr-defined]
-    return wrapper
+    return cast("_Function", wrapper)

@@ -17,6 +17,7 @@ from dy2st.tensor.promotion import (
     floating,
     promoted,
 )
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
 from dy2st_core.ops import elementwise
@@ -251,6 +252,7 @@ def as_mask(name: str, condition: Operand) -> Tensor:
 def where(condition: Operand, x: Operand, y: Operand, name: str | None = None) -> Tensor: ...
 @overload
 def where(condition: Operand) -> tuple[Tensor, ...]: ...
+@by_recipe
 @api
 def where(
     condition: Operand, x: Operand | None = None, y: Operand | None = None, name: str | None = None
@@ -263,6 +265,7 @@ def where(
     return apply(elementwise.where, as_mask("where", condition), *promoted(x, y))
 
 
+@by_recipe
 @api
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
     """Return `x` with `value` where `mask` is nonzero."""

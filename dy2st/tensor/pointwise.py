@@ -8,6 +8,7 @@ from dy2st.tensor.arguments import api, as_int
 from dy2st.tensor.dtypes import BOOL, FLOAT64, DTypeLike, finfo
 from dy2st.tensor.logic import isfinite, isnan, where
 from dy2st.tensor.promotion import apply, as_tensor, floating, unaliased, with_gradient
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
 from dy2st_core.ops import elementwise
@@ -91,6 +92,7 @@ def cosh(x: Tensor, name: str | None = None) -> Tensor:
     return apply(elementwise.cosh, floating(x))
 
 
+@by_recipe
 @api
 def tanh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the hyperbolic tangent."""
@@ -182,6 +184,7 @@ def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
     return 1 / floating(x)
 
 
+@by_recipe
 @api
 def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / sqrt(x)`."""
@@ -219,6 +222,7 @@ def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     return x.ldexp(-exponent), exponent
 
 
+@by_recipe
 @api
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""

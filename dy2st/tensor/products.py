@@ -9,11 +9,10 @@ from dy2st.tensor.dtypes import BOOL, INT64
 from dy2st.tensor.joining import stack, unbind
 from dy2st.tensor.moves import reshaped, with_rank
 from dy2st.tensor.promotion import apply, as_tensor, promoted
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.reductions import sum as sum_over
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import bind
 from dy2st_core.ops import products
-from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 
 @api
@@ -28,14 +27,8 @@ def matmul(
     return matrix_product(x, y, bool(transpose_x), bool(transpose_y))
 
 
+@by_recipe
 def matrix_product(x: Tensor, y: Tensor, flip_x: bool = False, flip_y: bool = False) -> Tensor:
-    if isinstance(x, Tensor) and isinstance(y, Tensor) and not (flip_x or flip_y):
-        a, b = x._read(), y._read()
-        dtype, left, right = a.type.dtype, a.type.shape, b.type.shape
-        plain = dtype == b.type.dtype and dtype.kind == "f" and len(left) >= 2 == len(right)
-        if plain and left[-1] == right[0]:  # A layer's product with its weight, which is most.
-            b = reshape_to(b, [1] * (len(left) - 2) + sizes_of(b)) if len(left) > 2 else b
-            return Tensor._wrap(bind(products.matmul, a, b, transpose_x=False, transpose_y=False))
     x, y = promoted(x, y)
     left, right = known_shape(x), known_shape(y)
     flip_x, flip_y = flip_x and len(left) > 1, flip_y and len(right) > 1

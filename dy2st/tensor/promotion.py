@@ -173,19 +173,24 @@ def comparable(x: Any, y: Any) -> list[Tensor]:
     return [as_tensor(item, dtype) for item in pair]
 
 
-def binary(primitive: Primitive, x: Any, y: Any) -> Tensor | None:
-    """Apply `primitive` if one operand is a float tensor and neither needs a cast; else None.
+def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tensor | None:
+    """Apply `primitive` if one operand is a tensor and neither needs a cast; else None.
 
-    Most of a model's arithmetic is like this, and skips the general promotion.
+    The dtype must be a float or, if `integral`, int64. Most of a model's arithmetic is like this,
+    and skips the general promotion.
     """
     a = x._read() if isinstance(x, Tensor) else None
     b = y._read() if isinstance(y, Tensor) else None
     first = a or b
-    if first is None or (dtype := first.type.dtype).kind != "f":
+    if first is None:
+        return None
+    is_float = (dtype := first.type.dtype).kind == "f"
+    if not (is_float or (integral and dtype == INT64)):
         return None
     if a is None or b is None:
         scalar = x if a is None else y
-        if type(scalar) not in (float, int) or not -_FITS_ANY_FLOAT < scalar < _FITS_ANY_FLOAT:
+        is_weak = type(scalar) is int or (is_float and type(scalar) is float)
+        if not (is_weak and -_FITS_ANY_FLOAT < scalar < _FITS_ANY_FLOAT):
             return None
         made = _literal(scalar, dtype) if scalar else literal(scalar, dtype)
         a, b = a or made, b or made

@@ -22,6 +22,7 @@ from dy2st.tensor.joining import concat
 from dy2st.tensor.logic import isfinite, isnan, where
 from dy2st.tensor.moves import flattened, positions, reshaped, window
 from dy2st.tensor.promotion import apply, as_tensor, floating, unaliased
+from dy2st.tensor.recipes import by_recipe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
 from dy2st_core.ops import indexing, reductions, shapes
@@ -62,6 +63,7 @@ def _check_filled(name: str, x: Tensor, axes: tuple[int, ...]) -> None:
         require(count(x, axes) > 0, ValueError, message)
 
 
+@by_recipe
 @api
 def sum(
     x: Tensor,
@@ -76,6 +78,7 @@ def sum(
     return _accumulated(reductions.reduce_sum, _summand(x, dtype), axis, keepdim)
 
 
+@by_recipe
 @api
 def mean(
     x: Tensor,
@@ -105,6 +108,7 @@ def prod(
     return into(out, _accumulated(reductions.reduce_prod, as_tensor(x, dtype), axis, keepdim))
 
 
+@by_recipe
 def max(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the largest element over `axis`. NaN spreads, and ties share the gradient."""
     x = as_tensor(x)
@@ -112,6 +116,7 @@ def max(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = 
     return _reduce(reductions.reduce_max, x, axis, keepdim)
 
 
+@by_recipe
 def min(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the smallest element over `axis`. NaN spreads, and ties share the gradient."""
     x = as_tensor(x)
@@ -151,6 +156,7 @@ def count_nonzero(
     return sum(as_tensor(x, BOOL), axis, None, keepdim)
 
 
+@by_recipe
 @api
 def logsumexp(
     x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None
@@ -222,6 +228,7 @@ def _position(
     return as_tensor(found, index_dtype(dtype))
 
 
+@by_recipe
 @api
 def argmax(
     x: Tensor,
@@ -234,6 +241,7 @@ def argmax(
     return _position(reductions.argmax, x, axis, keepdim, dtype)
 
 
+@by_recipe
 @api
 def argmin(
     x: Tensor,

@@ -31,9 +31,12 @@ from dy2st.tensor.promotion import apply, as_tensor, distinct, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st.tensor.views import viewing
 from dy2st_core.backward import origin
-from dy2st_core.ir import Value, Variable, show_shape
+from dy2st_core.ir import Shape, Value, Variable, show_shape
 from dy2st_core.ops import shapes
 from dy2st_core.ops.shapes import reshape_to, sizes_of
+
+_MOST_TARGETS = 4096
+_targets: dict[tuple[Shape, Shape], list[Size]] = {}  # by static shape and the sizes asked for
 
 
 def view_of(
@@ -123,12 +126,22 @@ def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Siz
 def reshape(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
     """Return a view with another shape. A -1 is inferred, and a 0 keeps the size of that dim."""
     x, sizes = as_tensor(x), spread(shape, more)
+    if (target := _targets.get(request := (known_shape(x), static_part(sizes)))) is None:
+        target = _target(x, sizes)
+        if len(_targets) > _MOST_TARGETS:
+            _targets.clear()
+        if None not in request[0] + request[1]:
+            _targets[request] = target
+    return _reshaped_view(x, target)
+
+
+def _target(x: Tensor, sizes: list[Size]) -> list[Size]:
     own, known = x.shape, static_part(sizes)
     if 0 in known:
         kept = [own[i] if n == 0 and i < len(own) else sizes[i] for i, n in enumerate(known)]
         if 0 not in known_shape(x) or 0 in static_part(kept) or -1 in known:
             sizes = kept
-    return _reshaped_view(x, resolved(x, own, sizes))
+    return resolved(x, own, sizes)
 
 
 @api

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -53,34 +54,39 @@ def walk(
             if value.requires_grad:
                 if type(cotangent.value) is Variable:
                     cotangent = _narrowed(cotangent, value)
-                key = key_of(value)
+                key = key_of(value := origin(value))
                 if key in pending:
                     cotangent = accumulate(pending[key][1], cotangent)
-                pending[key] = origin(value), cotangent
+                pending[key] = value, cotangent
+
+    def visit(op: Op) -> None:
+        cotangents: list[Cotangent | None] = [None] * len(op.outputs)
+        for index in range(len(cotangents)):
+            if (entry := pending.pop((op, index), None)) is not None:
+                hooks = op.hooks.get(index, ()) if op.hooks else ()
+                cotangents[index] = cotangent = _finished(*entry, hooks)
+                if wanted and (op, index) in wanted:
+                    found.append((entry[0], cotangent))
+                elif op.released and not op.inputs:  # both arms may walk a staged op
+                    raise RuntimeError(
+                        "backward has already run through this graph and freed it; "
+                        "pass retain_graph=True to the first call to run it again"
+                    )
+        if len(cotangents) > 1 and (wanted or op.hooks):
+            _check_whole(op, cotangents, wanted or set())
+        needs = [v.requires_grad and (live is None or key_of(v) in live) for v in op.inputs]
+        if any(cotangents) and (any(needs) or op.blocks):
+            deliver(_pull_back(op, cotangents, needs))
+            if release:
+                _release(op)
 
     deliver(seeds)
     while ops:
-        op = ops.pop()
-        with _on_behalf_of(op):
-            cotangents: list[Cotangent | None] = [None] * len(op.outputs)
-            for index in range(len(cotangents)):
-                if (entry := pending.pop((op, index), None)) is not None:
-                    hooks = op.hooks.get(index, ()) if op.hooks else ()
-                    cotangents[index] = cotangent = _finished(*entry, hooks)
-                    if wanted and (op, index) in wanted:
-                        found.append((entry[0], cotangent))
-                    elif op.released and not op.inputs:  # both arms may walk a staged op
-                        raise RuntimeError(
-                            "backward has already run through this graph and freed it; "
-                            "pass retain_graph=True to the first call to run it again"
-                        )
-            if len(cotangents) > 1 and (wanted or op.hooks):
-                _check_whole(op, cotangents, wanted or set())
-            needs = [v.requires_grad and (live is None or key_of(v) in live) for v in op.inputs]
-            if any(cotangents) and (any(needs) or op.blocks):
-                deliver(_pull_back(op, cotangents, needs))
-                if release:
-                    _release(op)
+        if context.builder is None:
+            visit(ops.pop())
+        else:
+            with _located_like(op := ops.pop()):
+                visit(op)
     for key, (value, cotangent) in pending.items():
         if wanted is None or key in wanted:
             found.append((value, _finished(value, cotangent, getattr(value.sink, "hooks", ()))))
@@ -122,7 +128,7 @@ def _history(
         if op is not None and op not in seen:
             seen.add(op)
             frontier += op.inputs
-    ops = sorted(seen, key=lambda op: op.serial)
+    ops = sorted(seen, key=operator.attrgetter("serial"))
     if wanted is None:
         return ops, None
     live, kept = set(wanted), []
@@ -141,9 +147,10 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[b
     if op.primitive in PULLBACKS:
         return PULLBACKS[op.primitive](op, cotangents)
     assert op.primitive.vjp is not None
-    given = [cotangent for cotangent in cotangents if cotangent is not None]
-    present, grads = given[0].present, [c and c.value for c in cotangents]
-    if len(given) > 1:
+    given = [*filter(None, cotangents)]
+    present = given[0].present
+    grads: list[Value | None] = [given[0].value]
+    if len(cotangents) > 1:
         present = functools.reduce(either, [cotangent.present for cotangent in given])
         grads = [c and (c.value if c.present is present else c.or_zeros()) for c in cotangents]
     results = op.primitive.vjp(_attached(op) if context.grad_enabled else op, grads, needs)
@@ -193,16 +200,9 @@ def _release(op: Op) -> None:
         op.inputs, op.outputs, op.attrs = (), [None] * len(op.outputs), {}
 
 
-_NOTHING_TO_DO = contextlib.nullcontext()
-
-
-def _on_behalf_of(op: Op) -> contextlib.AbstractContextManager[None]:
-    """Give staged gradient ops the line of the op that they differentiate."""
-    return _NOTHING_TO_DO if context.builder is None else _located_like(op)
-
-
 @contextlib.contextmanager
 def _located_like(op: Op) -> Iterator[None]:
+    """Give staged gradient ops the line of the op that they differentiate."""
     builder = context.builder
     assert builder is not None
     before, builder.location = builder.location, op.location

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -58,10 +57,16 @@ def bind(primitive: Primitive, /, *operands: Value, **attrs: Any) -> Value:
     return builder.emit(primitive, operands, attrs)[0]
 
 
-@contextlib.contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    before, context.grad_enabled = context.grad_enabled, enabled
-    try:
-        yield
-    finally:
-        context.grad_enabled = before
+class grad_mode:
+    """Within `with grad_mode(enabled):`, ops are recorded for backward, or are not."""
+
+    __slots__ = ("_before", "_enabled")
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def __enter__(self) -> None:
+        self._before, context.grad_enabled = context.grad_enabled, self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        context.grad_enabled = self._before

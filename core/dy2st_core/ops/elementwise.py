@@ -27,6 +27,7 @@ from dy2st_core.ops.shapes import unbroadcast
 FLOATS, INTEGERS, NUMBERS, BITS, ALL = "f", "iu", "fiu", "biu", "bfiu"
 
 ELEMENTWISE: set[Primitive] = set()
+NUMPY_FUNCTIONS: dict[Primitive, Callable[..., Any]] = {}  # the kernels that are just one of those
 
 _Rule = Callable[..., Value]
 
@@ -66,6 +67,8 @@ def elementwise(
         c=c,
     )
     ELEMENTWISE.add(primitive)
+    if isinstance(kernel, str):
+        NUMPY_FUNCTIONS[primitive] = getattr(np, kernel)
     return primitive
 
 

@@ -41,8 +41,15 @@ def size_value(size: Size) -> Value:
 
 
 def _split(sizes: Sequence[Size]) -> tuple[Shape, list[Value]]:
-    shape = tuple(None if isinstance(size, Value) else size for size in sizes)
-    return shape, [size for size in sizes if isinstance(size, Value)]
+    shape: list[int | None] = []
+    operands = []
+    for size in sizes:
+        if isinstance(size, Value):
+            operands.append(size)
+            shape.append(None)
+        else:
+            shape.append(size)
+    return tuple(shape), operands
 
 
 def reshape_to(x: Value, sizes: Sequence[Size]) -> Value:
@@ -192,7 +199,7 @@ def _reshape_sharding(x: TensorType, *sizes: TensorType, shape: Shape) -> Rule:
 reshape = Primitive(
     "reshape",
     infer=_reshape_type,
-    kernel=lambda xp, x, *sizes, shape: x.reshape(_filled(shape, sizes)),
+    kernel=lambda xp, x, *sizes, shape: x.reshape(_filled(shape, sizes) if sizes else shape),
     vjp=each(lambda grad, out, x, *sizes, shape: reshape_to(grad, sizes_of(x))),
     sharding=_reshape_sharding,
 )

@@ -12,6 +12,7 @@ from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.recipes import by_recipe
 
 
 def written_to(target: Tensor | None, result: Tensor) -> Tensor:
@@ -27,6 +28,7 @@ def written_to(target: Tensor | None, result: Tensor) -> Tensor:
     return target
 
 
+@by_recipe
 @takes_arrays
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`, whose gradient at 0 is 0."""
@@ -38,6 +40,7 @@ def relu_(x: Tensor, name: str | None = None) -> Tensor:
     return written_to(x, relu(x))
 
 
+@by_recipe
 @takes_arrays
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to `[min, max]`, with no gradient at the limits."""
@@ -50,12 +53,14 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
     return hardtanh(x, 0, 6)
 
 
+@by_recipe
 @takes_arrays
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return ops.where(x > 0, x, x * negative_slope)
 
 
+@by_recipe
 @takes_arrays
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` whose slope is `weight`: one value, or one for each channel."""
@@ -72,12 +77,14 @@ def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
     return ops.where(x > 0, x, height * ops.expm1(negative))
 
 
+@by_recipe
 @takes_arrays
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential_linear(x, alpha)
 
 
+@by_recipe
 @takes_arrays
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
@@ -86,6 +93,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _exponential_linear(x, alpha, alpha)
 
 
+@by_recipe
 @takes_arrays
 def selu(
     x: Tensor,
@@ -97,6 +105,7 @@ def selu(
     return scale * _exponential_linear(x, alpha)
 
 
+@by_recipe
 @takes_arrays
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`, or its approximation by tanh."""
@@ -117,6 +126,7 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
     return written_to(out, ops.tanh(x))
 
 
+@by_recipe
 @also(input="x")
 @takes_arrays
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
@@ -130,6 +140,7 @@ def swish(x: Tensor, name: str | None = None) -> Tensor:
     return silu(x)
 
 
+@by_recipe
 @takes_arrays
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is over `threshold`."""
@@ -137,6 +148,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     return ops.where(scaled > threshold, x, -log_sigmoid(-scaled) / beta)
 
 
+@by_recipe
 @also(input="x")
 @takes_arrays
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
@@ -146,12 +158,14 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return ops.where(positive, 0.0, x) - ops.log1p(ops.exp(ops.where(positive, -x, x)))
 
 
+@by_recipe
 @takes_arrays
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * ops.tanh(softplus(x))
 
 
+@by_recipe
 @takes_arrays
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
@@ -160,6 +174,7 @@ def hardsigmoid(
     return hardtanh(x * slope + offset, 0, 1)
 
 
+@by_recipe
 @takes_arrays
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
@@ -184,6 +199,7 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     return x - ops.tanh(x)
 
 
+@by_recipe
 @takes_arrays
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
@@ -214,6 +230,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     return silu(x) * y
 
 
+@by_recipe
 @also(input="x", dim="axis")
 @takes_arrays
 def softmax(
@@ -237,6 +254,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return shifted, ops.log(ops.exp(shifted).sum(axis, keepdim=True))
 
 
+@by_recipe
 @also(input="x", dim="axis")
 @takes_arrays
 def log_softmax(

@@ -16,8 +16,10 @@ from dy2st.tensor.arguments import require
 from dy2st.tensor.dtypes import DTypeLike
 from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import unaliased
+from dy2st.tensor.recipes import by_recipe
 
 
+@by_recipe
 @takes_arrays
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
@@ -47,6 +49,7 @@ def _check_ids(owner: str, x: Tensor) -> Tensor:
     return x.astype("int64")
 
 
+@by_recipe
 @also(input="x")
 @takes_arrays
 def embedding(
@@ -179,6 +182,7 @@ def dropout3d(
     return _drop_channels(3, x, p, training, data_format)
 
 
+@by_recipe
 @also(dim="axis")
 @takes_arrays
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:

@@ -12,6 +12,7 @@ from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
+from dy2st.tensor.recipes import by_recipe
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -81,6 +82,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
     return _reduced(ops.where(counted, losses, 0.0), reduction, weights)
 
 
+@by_recipe
 @also(target="label")
 @takes_arrays
 def cross_entropy(
@@ -169,6 +171,7 @@ def softmax_with_cross_entropy(
     return (losses, softmax(logits, axis)) if return_softmax else losses
 
 
+@by_recipe
 @takes_arrays
 def nll_loss(
     input: Tensor,
@@ -193,6 +196,7 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return error * error
 
 
+@by_recipe
 @takes_arrays
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
@@ -201,6 +205,7 @@ def mse_loss(
     return _reduced(square_error_cost(input, label), reduction)
 
 
+@by_recipe
 @takes_arrays
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
@@ -209,6 +214,7 @@ def l1_loss(
     return _reduced(abs(input - label), reduction)
 
 
+@by_recipe
 @takes_arrays
 def smooth_l1_loss(
     input: Tensor,
@@ -229,6 +235,7 @@ def _floored_log(p: Tensor) -> Tensor:
     return ops.where(p == 0, -100.0, ops.log(ops.where(p == 0, 1.0, p)).clip(min=-100.0))
 
 
+@by_recipe
 @takes_arrays
 def binary_cross_entropy(
     input: Tensor,
@@ -243,6 +250,7 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@by_recipe
 @takes_arrays
 def binary_cross_entropy_with_logits(
     logit: Tensor,
@@ -277,6 +285,7 @@ def sigmoid_focal_loss(
     return _reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
+@by_recipe
 @takes_arrays
 def kl_div(
     input: Tensor,

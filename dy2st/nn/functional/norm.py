@@ -12,8 +12,10 @@ from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
+from dy2st.tensor.recipes import by_recipe
 
 
+@by_recipe
 @also(input="x", dim="axis", eps="epsilon")
 @takes_arrays
 def normalize(
@@ -53,6 +55,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
     return parameter.reshape(shape)
 
 
+@by_recipe
 @also(input="x", eps="epsilon")
 @takes_arrays
 def layer_norm(
@@ -114,6 +117,7 @@ def batch_norm(
     return out
 
 
+@by_recipe
 @takes_arrays
 def instance_norm(
     x: Tensor,
@@ -143,6 +147,7 @@ def instance_norm(
     return _per_channel(standardize(x, space, eps), axis, weight, bias)
 
 
+@by_recipe
 @takes_arrays
 def group_norm(
     x: Tensor,

@@ -1,0 +1,80 @@
+"""Turns ops that have no blocks into one Python function, which calls their NumPy kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import Op, Primitive, Purity, Variable
+from dy2st_core.ops.elementwise import NUMPY_FUNCTIONS
+from dy2st_core.ops.markers import IDENTITIES
+from dy2st_core.ops.shapes import constant
+
+
+def numpy_kernel(primitive: Primitive, attrs: Mapping[str, Any]) -> Callable[..., Any]:
+    """The kernel as a function of NumPy arrays alone."""
+    assert primitive.kernel is not None
+    return NUMPY_FUNCTIONS.get(primitive) or functools.partial(primitive.kernel, np, **attrs)
+
+
+def needed_ops(
+    ops: Sequence[Op], results: Sequence[Variable], given: Collection[Variable] = ()
+) -> list[Op]:
+    """The ops that may fail, and those that lead from what is `given` to the `results`."""
+    live, kept = set(results).difference(given), []
+    for op in reversed(ops):
+        if op.primitive.purity != Purity.PURE or not live.isdisjoint(op.outputs):
+            live.update(value for value in op.inputs if value not in given)
+            kept.append(op)
+    return kept[::-1]
+
+
+def straight_line(
+    ops: Sequence[Op],
+    params: Sequence[Variable],
+    results: Sequence[Variable],
+    aliases: Mapping[Variable, Variable],
+) -> Callable[..., tuple[Any, ...]]:
+    """A function from the arrays of `params` to those of `results`. Its text holds no data."""
+    names = {param: f"p{index}" for index, param in enumerate(params)}
+    header = f"def run({', '.join(names.values())}):"
+    names |= {alias: names[variable] for alias, variable in aliases.items()}
+    scope: dict[str, Any] = {"asarray": np.asarray, "__name__": __name__}
+    steps: list[tuple[str, list[str]]] = []
+    for index, op in enumerate(needed_ops(ops, results)):
+        operands = [names[value] for value in op.inputs]
+        if op.primitive in IDENTITIES:
+            names.update(zip(op.outputs, operands, strict=False))
+        elif op.primitive is constant:
+            names[op.outputs[0]] = name = f"c{index}"
+            scope[name] = op.attrs["value"].view()
+            scope[name].flags.writeable = False  # all calls share it
+        else:
+            scope[f"k{index}"] = numpy_kernel(op.primitive, op.attrs)
+            names.update((output, f"v{index}_{output.index}") for output in op.outputs)
+            steps.append((_assignment(op, names, f"k{index}({', '.join(operands)})"), operands))
+    returned = [names[result] for result in results]
+    lines = [*_freeing(steps, returned), f"return ({''.join(name + ', ' for name in returned)})"]
+    exec(compile("\n    ".join([header, *lines]), "<kernels>", "exec"), scope)
+    return scope.pop("run")  # type: ignore[no-any-return]
+
+
+def _assignment(op: Op, names: Mapping[Variable, str], call: str) -> str:
+    targets = ", ".join(names[output] for output in op.outputs)
+    if op.primitive.multiple:
+        return f"{targets}, = map(asarray, {call})"
+    # NumPy gives a scalar for a result with no dims.
+    return f"{targets} = {call if op.outputs[0].ndim else f'asarray({call})'}"
+
+
+def _freeing(steps: Sequence[tuple[str, list[str]]], returned: Sequence[str]) -> list[str]:
+    """The statements, with each temporary deleted after its last use."""
+    read_later, lines = set(returned), []
+    for statement, operands in reversed(steps):
+        dead = sorted({name for name in operands if name[0] == "v"} - read_later)
+        read_later.update(dead)
+        lines += [f"del {', '.join(dead)}", statement] if dead else [statement]
+    return lines[::-1]
