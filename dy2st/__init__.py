@@ -16,8 +16,23 @@ from dy2st_core.ir import context as _context
 from dy2st_core.runtime import mpi as _mpi
 
 if _typing.TYPE_CHECKING:
-    from dy2st import distributed, io, jit, nn, optimizer, profiler, regularizer, static, utils
+    from dy2st import (
+        callbacks,
+        distributed,
+        distribution,
+        io,
+        jit,
+        metric,
+        nn,
+        optimizer,
+        profiler,
+        regularizer,
+        static,
+        utils,
+    )
+    from dy2st.hapi import Model, summary
     from dy2st.jit import to_static
+    from dy2st.nn._replicated import DataParallel
     from dy2st.nn.parameters import LazyGuard, ParamAttr, create_parameter
 
 __version__ = "0.1.0"
@@ -43,9 +58,12 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 # Imported on first use, so that a program pays only for the parts that it needs.
 _SUBMODULES = (
+    "callbacks",
     "distributed",
+    "distribution",
     "io",
     "jit",
+    "metric",
     "nn",
     "optimizer",
     "profiler",
@@ -54,9 +72,12 @@ _SUBMODULES = (
     "utils",
 )
 _HOMES = {
+    "DataParallel": "nn._replicated",
     "LazyGuard": "nn.parameters",
+    "Model": "hapi",
     "ParamAttr": "nn.parameters",
     "create_parameter": "nn.parameters",
+    "summary": "hapi",
     "to_static": "jit",
 }
 
@@ -92,12 +113,13 @@ def enable_static() -> None:
 
 # fmt: off
 __all__ = [
-    "LazyGuard", "ParamAttr", "StagingError", "amp", "autograd", "bfloat16", "bool", "complex64",
-    "complex128", "create_parameter", "device", "disable_static", "distributed", "double", "dtype",
-    "e", "enable_grad", "enable_static", "float16", "float32", "float64", "grad", "half",
-    "in_dynamic_mode", "inf", "int8", "int16", "int32", "int64", "io", "is_grad_enabled", "jit",
-    "linalg", "load", "long", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
-    "regularizer", "save", "set_grad_enabled", "short", "static", "to_static", "uint8", "utils",
+    "DataParallel", "LazyGuard", "Model", "ParamAttr", "StagingError", "amp", "autograd",
+    "bfloat16", "bool", "callbacks", "complex128", "complex64", "create_parameter", "device",
+    "disable_static", "distributed", "distribution", "double", "dtype", "e", "enable_grad",
+    "enable_static", "float16", "float32", "float64", "grad", "half", "in_dynamic_mode", "inf",
+    "int16", "int32", "int64", "int8", "io", "is_grad_enabled", "jit", "linalg", "load", "long",
+    "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler", "regularizer",
+    "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8", "utils",
 ]
 # fmt: on
 __all__ += tensor.__all__

@@ -14,9 +14,9 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DType
 
 __all__ = [
-    "Assign", "Constant", "Initializer", "KaimingNormal", "KaimingUniform", "Normal", "Orthogonal",
-    "TruncatedNormal", "Uniform", "XavierNormal", "XavierUniform", "calculate_gain",
-    "set_global_initializer",
+    "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform",
+    "Normal", "Orthogonal", "TruncatedNormal", "Uniform", "XavierNormal", "XavierUniform",
+    "calculate_gain", "set_global_initializer",
 ]  # fmt: skip
 
 
@@ -219,6 +219,36 @@ class Orthogonal(Initializer):
         q, r = np.linalg.qr(ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy())
         q *= self._gain * np.sign(np.diag(r))  # QR alone favours some signs
         var.set_value((q if rows >= columns else q.T).astype(var.dtype).reshape(var.shape))
+
+
+class Dirac(_Generated):
+    """A filter that passes each channel on unchanged, within each of `groups` groups."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        check_positive(groups=groups)
+        self._groups = groups
+
+    def _make(self, shape: list[int], dtype: DType) -> Tensor:
+        if len(shape) not in (3, 4, 5) or shape[0] % self._groups:
+            raise ValueError(f"The shape {shape} is not that of a filter in {self._groups} groups.")
+        outputs, inputs, *space = ops.meshgrid([ops.arange(size) for size in shape])
+        passes = outputs % (shape[0] // self._groups) == inputs
+        for position, size in zip(space, shape[2:], strict=True):
+            passes = passes & (position == size // 2)
+        return passes.astype(dtype)
+
+
+class Bilinear(_Generated):
+    """Square filters with which a transposed convolution upsamples by linear interpolation."""
+
+    def _make(self, shape: list[int], dtype: DType) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ValueError(f"The shape {shape} is not that of a square filter for images.")
+        size = shape[3]
+        tent: Tensor = 1 - (ops.arange(size, dtype=dtype) - (size - 1) / 2).abs() / (
+            (size + 1) // 2
+        )
+        return ops.outer(tent, tent).expand(shape)
 
 
 _GAINS = {

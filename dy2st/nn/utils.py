@@ -1,4 +1,4 @@
-"""Functions on all the parameters of a model at once."""
+"""Functions on the parameters of a model."""
 
 from __future__ import annotations
 
@@ -7,10 +7,19 @@ from collections.abc import Iterable, Sequence
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import check_choice
+from dy2st.nn._reparametrized import remove_weight_norm, spectral_norm, weight_norm
 from dy2st.nn.functional._primitives import placed_grad
 from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]
 
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -6,11 +6,12 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from dy2st.autograd import no_grad
+from dy2st.nn._checks import refuse
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.journal_hooks import outside_staging
 
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer
 
 _Member = TypeVar("_Member")
+
+
+class Unmatched(NamedTuple):
+    """The names that `load_state_dict` did not load, and those that it did not expect."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -186,6 +194,21 @@ class LayerTree:
         parent, _, name = target.rpartition(".")
         self.get_sublayer(parent).add_sublayer(name, layer)
 
+    def _nn_found(self, target: str, own: Callable[[Layer], Mapping[str, _Member]]) -> _Member:
+        parent, _, name = target.rpartition(".")
+        members = own(self.get_sublayer(parent))
+        if name not in members:
+            raise AttributeError(f"{type(self).__name__} has no such member as {target!r}.")
+        return members[name]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """Return the parameter with the dotted name `target`."""
+        return self._nn_found(target, lambda layer: layer._parameters)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return the buffer with the dotted name `target`."""
+        return self._nn_found(target, lambda layer: layer._buffers)
+
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on every layer below this one, children first, and then on this one."""
         for child in self.children():
@@ -248,3 +271,42 @@ class LayerTree:
         return list(skipped), [name for name in state_dict if name not in own]
 
     set_dict = load_dict = set_state_dict
+
+    # PyTorch's names, which Paddle has too.
+    get_submodule, set_submodule = get_sublayer, set_sublayer
+
+    def add_module(self, name: str, module: Layer | None) -> None:
+        """The same as `add_sublayer`."""
+        self.add_sublayer(name, module)
+
+    register_module = add_module
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """The same as `add_parameter`."""
+        self.add_parameter(name, param)
+
+    def named_modules(
+        self, memo: set[Layer] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Layer]]:
+        """Yield this layer and those below it, with their dotted names."""
+        return self.named_sublayers(prefix, True, memo, remove_duplicate)
+
+    def modules(self) -> Iterator[Layer]:
+        """Yield this layer and those below it."""
+        return iter(self.sublayers(include_self=True))
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Unmatched:
+        """`set_state_dict`, which if `strict` raises, and loads nothing, unless all entries fit."""
+        refuse("load_state_dict", assign=assign)
+        own = self.state_dict()
+        problems = [f"{name} is not expected" for name in state_dict if name not in own]
+        for name, tensor in own.items():
+            if name not in state_dict:
+                problems.append(f"{name} is missing")
+            elif (shape := list(np.shape(state_dict[name]))) != tensor.shape:
+                problems.append(f"{name} has shape {shape}, not {tensor.shape}")
+        if strict and problems:
+            raise RuntimeError(f"This state does not fit the layer: {'; '.join(problems)}.")
+        return Unmatched(*self.set_state_dict(state_dict))

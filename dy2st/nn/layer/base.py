@@ -192,6 +192,14 @@ class Layer(LayerTree):
                 layer._dtype = target
         return self
 
+    def cpu(self) -> Self:
+        """Move to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: object = None) -> Self:
+        """Move to a GPU, which may be given by its number."""
+        return self.to(f"gpu:{device}" if isinstance(device, int) else device or "gpu")
+
     def astype(self, dtype: DTypeLike | None = None) -> Self:
         """The same as `to(dtype=dtype)`."""
         return self.to(dtype=dtype)

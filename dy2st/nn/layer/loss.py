@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from dy2st.nn import functional as F
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
@@ -281,3 +283,173 @@ class SoftMarginLoss(Layer):
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.soft_margin_loss(input, label, reduction=self._reduction)
+
+
+class CTCLoss(Layer):
+    """`functional.ctc_loss` as a layer."""
+
+    _nn_shown = ("_blank", "_reduction", "_zero_infinity")
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__()
+        self._blank = blank
+        self._reduction = reduction
+        self._zero_infinity = zero_infinity
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        labels: Tensor,
+        input_lengths: Tensor,
+        label_lengths: Tensor,
+        norm_by_times: bool = False,
+    ) -> Tensor:
+        return F.ctc_loss(
+            log_probs,
+            labels,
+            input_lengths,
+            label_lengths,
+            blank=self._blank,
+            reduction=self._reduction,
+            zero_infinity=self._zero_infinity,
+            norm_by_times=norm_by_times,
+        )
+
+
+class PoissonNLLLoss(Layer):
+    """`functional.poisson_nll_loss` as a layer."""
+
+    _nn_shown = ("_log_input", "_full", "_epsilon", "_reduction")
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        epsilon: float = 1e-08,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._log_input = log_input
+        self._full = full
+        self._epsilon = epsilon
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.poisson_nll_loss(
+            input,
+            label,
+            log_input=self._log_input,
+            full=self._full,
+            epsilon=self._epsilon,
+            reduction=self._reduction,
+        )
+
+
+class GaussianNLLLoss(Layer):
+    """`functional.gaussian_nll_loss` as a layer."""
+
+    _nn_shown = ("_full", "_epsilon", "_reduction")
+
+    def __init__(
+        self,
+        full: bool = False,
+        epsilon: float = 1e-06,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._full = full
+        self._epsilon = epsilon
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor, variance: Tensor) -> Tensor:
+        return F.gaussian_nll_loss(
+            input,
+            label,
+            variance,
+            full=self._full,
+            epsilon=self._epsilon,
+            reduction=self._reduction,
+        )
+
+
+class MultiLabelSoftMarginLoss(Layer):
+    """`functional.multi_label_soft_margin_loss` as a layer."""
+
+    _nn_shown = ("_reduction",)
+
+    def __init__(
+        self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__()
+        self._weight = weight
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.multi_label_soft_margin_loss(
+            input, label, weight=self._weight, reduction=self._reduction
+        )
+
+
+class MultiMarginLoss(Layer):
+    """`functional.multi_margin_loss` as a layer."""
+
+    _nn_shown = ("_p", "_margin", "_reduction")
+
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._p = p
+        self._margin = margin
+        self._weight = weight
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return F.multi_margin_loss(
+            input,
+            label,
+            p=self._p,
+            margin=self._margin,
+            weight=self._weight,
+            reduction=self._reduction,
+        )
+
+
+class TripletMarginWithDistanceLoss(Layer):
+    """`functional.triplet_margin_with_distance_loss` as a layer."""
+
+    _nn_shown = ("_margin", "_swap", "_reduction")
+
+    def __init__(
+        self,
+        distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._distance_function = distance_function
+        self._margin = margin
+        self._swap = swap
+        self._reduction = reduction
+
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return F.triplet_margin_with_distance_loss(
+            input,
+            positive,
+            negative,
+            distance_function=self._distance_function,
+            margin=self._margin,
+            swap=self._swap,
+            reduction=self._reduction,
+        )

@@ -1,0 +1,141 @@
+"""The events of a training loop, and the callbacks that every loop has."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dy2st.nn._checks import check_choice, check_positive
+from dy2st.optimizer import lr
+
+if TYPE_CHECKING:
+    from dy2st.hapi._model import Model
+
+# "loss", as a list, is that of the last batch. Each metric, by its name, covers the pass so far.
+Logs = dict[str, Any] | None
+
+
+class Callback:
+    """Override the events of interest. Setting `self.model.stop_training` ends `fit`."""
+
+    model: Model
+    params: dict[str, Any]
+
+    def set_model(self, model: Model) -> None:
+        """Learn which model is running."""
+        self.model = model
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        """Learn the loop's "epochs", "steps", "batch_size", "verbose", "metrics" and "save_dir"."""
+        self.params = params
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        """`fit` starts."""
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        """`fit` ends."""
+
+    def on_eval_begin(self, logs: Logs = None) -> None:
+        """A pass of evaluation starts."""
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        """A pass of evaluation ends."""
+
+    def on_predict_begin(self, logs: Logs = None) -> None:
+        """`predict` starts."""
+
+    def on_predict_end(self, logs: Logs = None) -> None:
+        """`predict` ends."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        """A pass of training starts."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        """A pass of training ends, before its evaluation."""
+
+    def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
+        """A batch of training starts."""
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        """A batch of training ends."""
+
+    def on_eval_batch_begin(self, step: int, logs: Logs = None) -> None:
+        """A batch of evaluation starts."""
+
+    def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
+        """A batch of evaluation ends."""
+
+    def on_predict_batch_begin(self, step: int, logs: Logs = None) -> None:
+        """A batch of prediction starts."""
+
+    def on_predict_batch_end(self, step: int, logs: Logs = None) -> None:
+        """A batch of prediction ends."""
+
+
+class ProgBarLogger(Callback):
+    """Print the scores after each pass if `verbose` is 1, and every `log_freq` steps too if 2."""
+
+    def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
+        check_positive(log_freq=log_freq)
+        self.log_freq, self.verbose = log_freq, check_choice("verbose", verbose, (0, 1, 2))
+
+    def _show(self, level: int, title: str, logs: Logs) -> None:
+        if self.verbose >= level:
+            scores = [
+                f"{name}: {', '.join(f'{number:.4f}' for number in np.ravel(value))}"
+                for name, value in (logs or {}).items()
+                if name in self.params["metrics"]
+            ]
+            print(title, *scores, sep=" - ", flush=True)
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        if (step + 1) % self.log_freq == 0:
+            self._show(2, f"step {step + 1}", logs)
+
+    on_eval_batch_end = on_train_batch_end
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._show(1, f"Epoch {epoch + 1}/{self.params['epochs']}", logs)
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        self._show(1, "Evaluation", logs)
+
+
+class ModelCheckpoint(Callback):
+    """Save to `save_dir`: every `save_freq` epochs by the epoch's number, and then as "final"."""
+
+    def __init__(self, save_freq: int = 1, save_dir: str | os.PathLike[str] | None = None) -> None:
+        check_positive(save_freq=save_freq)
+        self.save_freq, self.save_dir = save_freq, save_dir
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if self.save_dir and epoch % self.save_freq == 0:
+            self.model.save(os.path.join(self.save_dir, str(epoch)))
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        if self.save_dir:
+            self.model.save(os.path.join(self.save_dir, "final"))
+
+
+class LRScheduler(Callback):
+    """Advance the optimizer's schedule, if it has one, after each batch or after each epoch."""
+
+    def __init__(self, by_step: bool = True, by_epoch: bool = False) -> None:
+        if by_step and by_epoch:
+            raise ValueError("by_step and by_epoch cannot both be true.")
+        self.by_step, self.by_epoch = by_step, by_epoch
+
+    def _advance(self) -> None:
+        schedule = getattr(self.model._optimizer, "_learning_rate", None)
+        if isinstance(schedule, lr.LRScheduler):
+            schedule.step()
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        if self.by_step:
+            self._advance()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if self.by_epoch:
+            self._advance()

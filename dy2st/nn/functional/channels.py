@@ -1,0 +1,85 @@
+"""Functions that mix the channels of each position."""
+
+from __future__ import annotations
+
+import dy2st.tensor as ops
+from dy2st.nn._checks import Sizes, check_choice, check_positive, shown, static_size
+from dy2st.nn.functional._arguments import takes_arrays
+from dy2st.nn.functional._axes import channel_axis, check_float
+from dy2st.nn.functional.norm import _last_axes, _over_last_axes
+from dy2st.tensor import Tensor
+
+
+@takes_arrays
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sizes,
+    weight: Tensor | None = None,
+    eps: float = 1e-05,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Divide by the root mean square over the last axes, and scale by `weight`.
+
+    As in Paddle, the result is a pair, whose second part is the reciprocal of each root.
+    """
+    axes = _last_axes("rms_norm", input, normalized_shape)
+    inverse = (input.square().mean(axes, keepdim=True) + eps).rsqrt()
+    out = input * inverse
+    if weight is not None:
+        out = out * _over_last_axes("rms_norm", weight, input, len(axes))
+    return out, inverse.squeeze(axes)
+
+
+@takes_arrays
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` channels about each."""
+    check_float("local_response_norm", x)
+    check_positive(size=size)
+    axis = channel_axis(data_format, x)
+    squares = x.square().moveaxis(axis, 0)
+    margin = ops.zeros([size // 2, *squares.shape[1:]], x.dtype)
+    padded = ops.concat([margin, squares, margin])
+    total = ops.add_n([padded[start : start + x.shape[axis]] for start in range(size)])
+    return x / (k + alpha / size * total.moveaxis(0, axis)) ** beta
+
+
+@takes_arrays
+def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
+    """The largest of each `groups` adjacent channels of images."""
+    check_positive(groups=groups)
+    axis = check_choice("axis", axis, (1, -1, 3)) % 4
+    if x.ndim != 4 or static_size("maxout", x, axis) % groups:
+        raise ValueError(f"maxout cannot split axis {axis} of {shown(x)} into runs of {groups}.")
+    runs = x.unflatten(axis, [x.shape[axis] // groups, groups])
+    # Choosing one, unlike `max`, gives the whole gradient to the first of a tie.
+    return runs.take_along_axis(runs.argmax(axis + 1, keepdim=True), axis + 1).squeeze(axis + 1)
+
+
+@takes_arrays
+def temporal_shift(
+    x: Tensor,
+    seg_num: int,
+    shift_ratio: float = 0.25,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """In each clip of `seg_num` frames, delay `shift_ratio` of the channels and advance as many."""
+    check_positive(seg_num=seg_num)
+    axis = channel_axis(check_choice("data_format", data_format, ("NCHW", "NHWC")), x)
+    if x.ndim != 4 or not 0 <= shift_ratio <= 0.5:
+        raise ValueError(f"temporal_shift cannot shift {shift_ratio} of the shape {shown(x)}.")
+    channels = static_size("temporal_shift", x, axis)
+    first, second = int(channels * shift_ratio), int(channels * 2 * shift_ratio)
+    clips = x.moveaxis(axis, 1).unflatten(0, [-1, seg_num])
+    dark = ops.zeros_like(clips[:, :1])
+    padded = ops.concat([dark, clips, dark], 1)
+    parts = [padded[:, :-2, :first], padded[:, 2:, first:second], clips[:, :, second:]]
+    return ops.concat(parts, 2).flatten(0, 1).moveaxis(1, axis)

@@ -1,0 +1,39 @@
+"""What the tests of distributions, sampling, losses and the like share."""
+
+import numpy as np
+
+import dy2st
+
+MODES = ["eager", "compiled"]
+
+
+def in_mode(mode, function):
+    return dy2st.to_static(function) if mode == "compiled" else function
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def unit(*shape, seed=0):
+    return np.random.default_rng(seed).uniform(0.1, 0.9, shape)
+
+
+def check(function, expected, *arrays):
+    """In both modes, `function` gives `expected`, and gradients that match finite differences."""
+    weights = unit(*np.shape(expected), seed=9)
+    moves = [normal(*array.shape, seed=10 + i) for i, array in enumerate(arrays)]
+
+    def total(i, step):
+        moved = [array + step * moves[j] * (i == j) for j, array in enumerate(arrays)]
+        return (function(*map(dy2st.to_tensor, moved)).numpy() * weights).sum()
+
+    slopes = [(total(i, 1e-6) - total(i, -1e-6)) / 2e-6 for i in range(len(arrays))]
+    for mode in MODES:
+        leaves = [dy2st.to_tensor(array, stop_gradient=False) for array in arrays]
+        out = in_mode(mode, function)(*leaves)
+        np.testing.assert_allclose(out.numpy(), expected, rtol=1e-9, atol=1e-12, strict=True)
+        (out * weights).sum().backward()
+        for leaf, move, slope in zip(leaves, moves, slopes, strict=True):
+            found = 0 if leaf.grad is None else (leaf.grad.numpy() * move).sum()
+            np.testing.assert_allclose(found, slope, rtol=1e-5, atol=1e-7)
