@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from dy2st_core.ir.mesh import ProcessMesh
-from dy2st_core.runtime.mpi import launcher, startup
+from dy2st_core.runtime.mpi import exits, launcher, startup
 from dy2st_core.runtime.mpi.watch import Group, Watch, end_job
 from dy2st_core.runtime.mpi.window import MAX_RANKS, SharedWindow
 
@@ -58,7 +58,7 @@ class Job:
             return
         self._left = True
         try:
-            self.watch.leave()
+            self.watch.leave(exits.failure())
         except KeyboardInterrupt:
             end_job(self.rank, "it was interrupted (Ctrl-C).", 130)
         for window in self._windows.values():
@@ -143,6 +143,7 @@ def _guard_exits(job: Job) -> None:
             job.report(error)
 
     sys.excepthook = show_and_end
+    exits.observe()
     atexit.register(job.leave)
     # MPI deletes this attribute first thing in a Finalize that the user calls.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: job.leave()), None)

@@ -41,6 +41,7 @@ _NOTE_TAG = 1
 _POLLS_BETWEEN_CHECKS = 256
 _SECONDS_BEFORE_NAPPING = 0.25
 _SECONDS_BEFORE_TELLING = 1.0
+_SECONDS_TO_FOLLOW_A_FAILURE = 5.0
 
 _EVERY_RANK = (
     "Every rank must make the same calls in the same order. That includes numpy(), item(), print "
@@ -54,7 +55,7 @@ class _Note:
     entered: dict[Group, int]
     # While waiting: the group, if no member can get out before all have come in.
     group: Group = ()
-    what: str = ""
+    what: str = ""  # the collective that it waits in, or the failure that it left with
 
 
 class Watch:
@@ -108,10 +109,16 @@ class Watch:
             if self._busy_depth == 0:
                 self._tell(_Note("running", {}))
 
-    def leave(self) -> None:
-        """Tell the others how far this rank came, and stay until they have all finished."""
-        self._tell(_Note("left", dict(self._entered)))
+    def leave(self, failure: str | None = None) -> None:
+        """Tell the others how far this rank came, and stay until they have all finished.
+
+        After a `failure` they get only a moment, which is enough if they are failing too.
+        """
+        self._tell(_Note("left", dict(self._entered), what=failure or ""))
+        deadline = time.monotonic() + _SECONDS_TO_FOLLOW_A_FAILURE
         while self._sends or len(self._ranks_in("left")) < self._size - 1:
+            if failure and time.monotonic() > deadline:
+                self.fail(f"rank {self._rank} exited early, by {failure}.", stack=False)
             time.sleep(0.001)
             self._read_notes()
 
@@ -124,10 +131,11 @@ class Watch:
         self._read_notes()
         for peer in self._ranks_in("left"):
             if peer in group and self._notes[peer].entered.get(group, 0) < self._entered[group]:
-                self.fail(
-                    f"rank {peer} exited early, while rank {self._rank} waits for it in {what}. "
-                    + _EVERY_RANK
-                )
+                early = f"rank {peer} exited early"
+                waits = f"while rank {self._rank} waits for it in {what}."
+                if failure := self._notes[peer].what:
+                    self.fail(f"{early}, by {failure}, {waits}")
+                self.fail(f"{early}, {waits} {_EVERY_RANK}")
         own = _Note("waiting", self._entered, group, what)
         if barrier and (cycle := self._cycle(own)):
             waits = "; ".join(f"rank {rank} is in {note.what}" for rank, note in cycle)
