@@ -38,6 +38,28 @@ def exits_with_0():
     rows().numpy()
 
 
+def exits_while_the_other_works():
+    if RANK == 1:
+        sys.exit(3)
+    time.sleep(60)
+
+
+def all_exit_with_3():
+    sys.exit(3)
+
+
+def catches_an_exit():
+    if RANK == 1:
+        with contextlib.suppress(SystemExit):
+            sys.exit(3)
+    else:
+        time.sleep(6)
+
+
+def joins_unlike_blocks():
+    dist.dtensor_from_local(dy2st.ones([2 + RANK]), LINE, [dist.Shard(0)]).mean()
+
+
 def is_killed():
     dist.barrier()
     if RANK == 1:

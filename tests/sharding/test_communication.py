@@ -166,6 +166,63 @@ def check_zero_stages_send_no_more_than_they_must():
         assert len(users) == 1 and users[0] - ops.index(gather) <= 3, "a gathered weight is kept"
 
 
+class TiedModel(Model):
+    def __init__(self):
+        super().__init__(layers=1)
+        del self.head
+
+    def forward(self, ids):
+        return F.cross_entropy(self.blocks(self.embed(ids)) @ self.embed.weight.T, ids)
+
+
+def check_tied_weight_costs_what_any_other_does():
+    limits = {None: 2, dist.ShardingStage1: 2, dist.ShardingStage2: 2, dist.ShardingStage3: 3}
+    weights = []
+    for stage, limit in limits.items():
+        dy2st.seed(0)
+        model = lay_out(TiedModel(), {})
+        program, optimizer = trained(model, ids(S0), stage)
+        weights.append(optimizer.state_dict()["param_0.moment1"].numpy())
+
+        assert on_the_wire(program) <= limit * size(model.parameters())
+    dy2st.seed(0)
+    alone = trained(TiedModel(), dist.unshard_dtensor(ids(S0)))[1].state_dict()["param_0.moment1"]
+    np.testing.assert_allclose(weights, [alone.numpy()] * len(limits), atol=1e-6)
+
+
+def check_zero_sends_small_tensors_in_one_bucket_each_way():
+    for stage in (dist.ShardingStage1, dist.ShardingStage2):
+        ops = moves(*trained(lay_out(Model(), {}), ids(S0), stage)[0].blocks)
+
+        assert [op.type for op in ops if size(op.inputs)] == ["reduce_scatter", "all_gather"]
+
+
+def check_zero_scatters_a_large_gradient_as_soon_as_it_is_made():
+    layers = nn.Sequential(*(nn.Linear(256, 256, bias_attr=False) for _ in range(3)))
+    layers.register_forward_post_hook(lambda layer, inputs, output: (output * output).mean())
+    x = dist.shard_tensor(dy2st.ones([BATCH, 256]), LINE, [S0])
+    ops = trained(lay_out(layers, {}), x, dist.ShardingStage2)[0].blocks[0].ops
+    scatters = [index for index, op in enumerate(ops) if op.type == "reduce_scatter"]
+
+    assert [ops[index].inputs[0].producer for index in scatters] == [ops[i - 1] for i in scatters]
+    assert len(scatters) == 3
+
+
+def check_greedy_choice_never_gathers_the_logits():
+    values = np.array([[1, 7, 2, 7, 0], [3, 0, 0, 0, 4], [9, 1, 2, np.nan, np.nan], [-np.inf] * 5])
+
+    @dy2st.to_static
+    def choose(logits):
+        return logits.argmax(-1), logits.argmin(-1)
+
+    for given in (values, values[:2].astype("int32"), values[:, :1]):
+        logits = dist.shard_tensor(given, LINE, [S1])
+        for most, least in (choose(logits), choose.dygraph_function(logits)):
+            assert most.tolist() == given.argmax(-1).tolist()
+            assert least.tolist() == given.argmin(-1).tolist()
+        assert "all_gather" not in {op.type for op in moves(*choose.partitioned_program.blocks)}
+
+
 def check_vocabulary_parallel_loss_never_gathers_the_logits():
     plan = {"embed.weight": S0, "head.weight": S1, "head.bias": S0}
     program, _ = trained(lay_out(Model(layers=0), plan), ids(R))

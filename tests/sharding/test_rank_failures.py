@@ -24,7 +24,9 @@ slow = pytest.mark.slow
         ("reads_alone", 2, ["different collectives", "rank 0 is in all_gather", "x.numpy()"]),
         ("shapes_differ", 2, ["rank 0 is in all_reduce (SUM) of float32[2]", "float32[3]"]),
         ("names_a_missing_rank", 2, ["names rank 2", "only 2 ranks"]),
-        pytest.param("exits_with_3", 2, ["rank 1 exited early"], marks=slow),
+        ("joins_unlike_blocks", 2, ["dtensor_from_local of float32[3]", "of one size"]),
+        ("exits_while_the_other_works", 2, ["rank 1 exited early, by sys.exit(3)"]),
+        pytest.param("exits_with_3", 2, ["rank 1 exited early, by sys.exit(3)"], marks=slow),
         pytest.param("finalizes_by_hand", 2, ["rank 1 exited early"], marks=slow),
         pytest.param("reads_alone_at_the_end", 2, ["rank 1 exited", "numpy()"], marks=slow),
         pytest.param("saves_alone", 2, ["rank 0 is in", "dy2st.save"], marks=slow),
@@ -45,6 +47,12 @@ def test_failure_ends_the_job_and_is_explained(launch, tmp_path, name, ranks, wo
     assert not file.exists()
 
 
+def test_ranks_that_fail_together_keep_their_status(launch):
+    job = launch(2, JOB, "all_exit_with_3", seconds=SECONDS, check=False)
+
+    assert (job.returncode, job.stderr) == (3, "")
+
+
 def test_stalled_rank_ends_the_job_after_the_timeout(launch):
     job = launch(2, JOB, "stalls", seconds=SECONDS, check=False, env={"DY2ST_TIMEOUT": "1"})
 
@@ -54,7 +62,7 @@ def test_stalled_rank_ends_the_job_after_the_timeout(launch):
 
 
 @slow
-@pytest.mark.parametrize("name", ["is_busy", "finishes_alone"])
+@pytest.mark.parametrize("name", ["is_busy", "finishes_alone", "catches_an_exit"])
 def test_rank_that_is_only_slow_does_not_end_the_job(launch, name):
     job = launch(2, JOB, name, seconds=SECONDS, check=False, env={"DY2ST_TIMEOUT": "1"})
 

@@ -36,6 +36,9 @@ class Rule:
     `linear` lists the groups of operands in which the op is jointly linear: if a group is Partial
     and the other operands are replicated, the results are Partial.
 
+    `addends` lists the operands that are simply added to the result. Where that is Partial, they
+    are given as Partial too, so that they count once and need no reduction of their own.
+
     `local(site, *blocks, **attrs)` computes one rank's results from Values, for an op that must
     know where its blocks lie. By default the op itself runs, with a `shape` attribute made local.
     """
@@ -45,6 +48,7 @@ class Rule:
     linear: Sequence[Sequence[int]] = ()
     reduce: ReduceType = ReduceType.kRedSum
     local: Callable[..., Any] | None = None
+    addends: Collection[int] = ()
 
 
 def axes_of(x: Type, whole: Collection[int] = ()) -> list[Hashable | None]:

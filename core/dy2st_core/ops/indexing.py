@@ -161,8 +161,6 @@ def _local_scatter(
 ) -> Value:
     """Each rank writes the rows that it holds. If the updates are split, the results add up."""
     at = {"axis": axis, "batch": batch, "mode": mode}
-    if any(start for start, _ in site.operands[1][batch:]):
-        x = _zeros(x)  # so that it is counted once
     if (found := _within_block(site, index, axis)) is None:
         return bind(scatter, x, index, updates, **at)
     local, held = found
@@ -181,7 +179,7 @@ def _scatter_sharding(
     x: TensorType, index: TensorType, updates: TensorType, axis: int, batch: int, mode: str
 ) -> Rule:
     operands = _factors(x, index, axis, batch, whole_index=mode == "set")
-    return Rule(operands, operands[:1], linear=[[0, 2]], local=_local_scatter)
+    return Rule(operands, operands[:1], linear=[[0, 2]], local=_local_scatter, addends=[0])
 
 
 # `updates` has the shape that `gather` would give. With mode "set", the last of a repeat wins.

@@ -1,12 +1,14 @@
-"""Gathers a block's all-reduces into buckets, since each collective pays a latency of its own.
+"""Orders a block's collectives, and gathers them into buckets, since each pays its own latency.
 
-At the first all-reduce, every later one over the same ranks whose operand could be ready by then
-is brought forward to join it. For data parallelism that is all gradients, at the update.
+At the first of a kind, every later one over the same ranks whose operand could be ready by then is
+brought forward to join it. For data parallelism that is all gradients, at the update. ZeRO is there
+to save memory, so only its small tensors wait for a bucket.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 from dy2st_core.ir import Block, Op, Purity, TensorType, Variable
 from dy2st_core.ops.layout import reshard
@@ -14,27 +16,30 @@ from dy2st_core.sharding.choice import elements
 from dy2st_core.sharding.plan import Step, plan_reshard
 
 BUCKET_BYTES = 32 << 20
-# How many ops may be brought forward with an all-reduce, such as a scaling of its operand.
+# Packing copies a block, which is worth it only below this size.
+_SMALL_BYTES = 1 << 16
+# How many ops may be brought forward with a collective, such as a scaling of its operand.
 _MAX_HOISTED = 6
 
 
-def sole_all_reduce(op: Op) -> Step | None:
-    """The step of a reshard that is one all-reduce and nothing else."""
+def sole_step(op: Op) -> Step | None:
+    """The step of a reshard that takes just one."""
     if op.primitive is not reshard or not (op.inputs[0].layout and op.outputs[0].layout):
         return None
     steps = plan_reshard(op.inputs[0].layout, op.outputs[0].layout)
-    alone = len(steps) == 1 and steps[0].kind == "all_reduce"
-    return steps[0] if alone else None
+    return steps[0] if len(steps) == 1 else None
 
 
 def schedule(block: Block) -> Iterator[list[Op]]:
     """The ops of a completed block in the order to run them. Several together are a bucket."""
+    steps = {op: step for op in block.ops if (step := sole_step(op))}
+    read = {value for op in block.ops for value in op.inputs}
+    keys = {op: _key(op, step) for op, step in steps.items() if _may_share(op, step, read)}
     peers: dict[Hashable, list[Op]] = {}
-    keys = {op: _key(op, step) for op in block.ops if (step := sole_all_reduce(op))}
     for op, key in keys.items():
         peers.setdefault(key, []).append(op)
     done: set[Op] = set()
-    for op in block.ops:
+    for op in _reordered(block.ops, steps, keys):
         if op in done:
             continue
         bucket, size = [op], _bytes(op) if op in keys else 0
@@ -49,6 +54,34 @@ def schedule(block: Block) -> Iterator[list[Op]]:
                 size += _bytes(other)
         done.update(bucket)
         yield bucket
+
+
+def _may_share(op: Op, step: Step, read: Container[Variable]) -> bool:
+    """Whether a collective can join a bucket. `read` has the values that some op uses."""
+    if step.kind == "all_reduce":
+        return True
+    if step.kind != "reduce_scatter" and (step.kind != "all_gather" or op.outputs[0] in read):
+        return False
+    # Blocks are packed side by side, which takes equal runs of rows.
+    cut = step.source if step.kind == "all_gather" else step.target
+    value, pairs = op.inputs[0], zip(cut.placements, cut.mesh.shape, strict=True)
+    blocks = math.prod(count for placement, count in pairs if placement.is_shard(0))
+    by_rows = cut.placements[step.mesh_dims[0]].is_shard(0) and value.type.is_static
+    return by_rows and (value.shape[0] or 0) % blocks == 0 and 0 < _bytes(op) < _SMALL_BYTES
+
+
+def _reordered(ops: Sequence[Op], steps: Mapping[Op, Step], shared: Container[Op]) -> list[Op]:
+    """A large reduce-scatter runs as soon as it can, which frees its operand.
+
+    The small gathers of results wait for each other at the end.
+    """
+    places: dict[Op, int] = {}
+    for index, op in enumerate(ops):
+        kind = steps[op].kind if op in steps else None
+        places[op] = len(ops) if kind == "all_gather" and op in shared else index
+        if kind == "reduce_scatter" and op not in shared and op.inputs[0].producer:
+            places[op] = places[op.inputs[0].producer]
+    return sorted(ops, key=places.__getitem__)
 
 
 def _can_hoist(value: Variable, done: set[Op], needed: list[Op], depth: int = 0) -> bool:
@@ -68,7 +101,7 @@ def _can_hoist(value: Variable, done: set[Op], needed: list[Op], depth: int = 0)
 
 def _key(op: Op, step: Step) -> Hashable:
     placement = step.source.placements[step.mesh_dims[0]]
-    return step.source.mesh, step.mesh_dims, placement, op.inputs[0].dtype
+    return step.kind, step.source.mesh, step.mesh_dims, placement, op.inputs[0].dtype
 
 
 def _bytes(op: Op) -> int:

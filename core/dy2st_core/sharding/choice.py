@@ -164,6 +164,8 @@ def split(signature: Signature, factor: Hashable | None, held: Sequence[Placemen
     rule = signature.rule
     operands = [_cut(factors, factor, REPLICATE) for factors in rule.operands]
     results = [_cut(factors, factor, Partial(rule.reduce)) for factors in rule.results]
+    for index in rule.addends:
+        operands[index] = results[0]
     kept = [
         index
         for index, placement in enumerate(held)

@@ -15,7 +15,7 @@ import numpy as np
 
 from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
 from dy2st_core.ir.layout import REPLICATE
-from dy2st_core.ir.mesh import Placement, Shard
+from dy2st_core.ir.mesh import Placement, Shard, StoredShard
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import IDENTITIES, undefined
@@ -30,12 +30,14 @@ from dy2st_core.sharding.lists import (
     is_list_op,
     shape_only,
 )
+from dy2st_core.sharding.positions import as_reductions
 from dy2st_core.sharding.propagation import for_user, signature_of
 
 _LARGE_BYTES = 1 << 20
 _MAX_PASSES = 4
 # Ops whose result is zero if their first operand is.
 _KEEP_ZEROS = {"expand", "reshape", "cast", "transpose", "slice", "reshard"}
+_TURNS = {"reshape", "transpose"}
 
 _warned: set[tuple[str, Location | None]] = set()
 
@@ -184,7 +186,16 @@ class _Walk:
             return outputs
         if op.primitive is size_of:
             return self._size_of(op, inputs[0])
+        if (body := as_reductions(op, inputs[0])) is not None:
+            return [self._inline(body, self._reduced(op.inputs[0]))]
         return self._list_op(op, inputs) if is_list_op(op) else self._tensor_op(op, inputs)
+
+    def _inline(self, body: Block, operand: Variable) -> Variable:
+        """Walk a block of one param and one result in place of an op."""
+        self._values[body.params[0]] = operand
+        for op in body.ops:
+            self._values.update(zip(op.outputs, self._visit(op), strict=True))
+        return self._reduced(body.results[0])
 
     def _size_of(self, op: Op, value: Variable) -> list[Variable]:
         size, result = value.shape[op.attrs["axis"]], op.outputs[0]
@@ -235,10 +246,16 @@ class _Walk:
         target = fit(moves.gradient_layout(held, op.attrs["layout"]), source.type)
         if target is None:
             return self.value(source)
+        users = self._users.get(op.outputs[0], [])
         if self._is_shared(source):
             target = target.reduced()
+        elif held and held.mesh == target.mesh and all(u and u.type in _TURNS for u in users):
+            # This is a stored weight's gradient only once it is turned back, and has met that of
+            # the weight's other uses. Then one reduction serves them all.
+            for dim, (own, to) in enumerate(zip(held.placements, target.placements, strict=True)):
+                if own.is_partial() and isinstance(to, StoredShard):
+                    target = target.with_placement(dim, own)
         # The gradient of a broadcast value is about to be summed: its blocks can be summed first.
-        users = self._users.get(op.outputs[0], [])
         summed = all(user and user.type in ("reduce_sum", "sum_like") for user in users)
         if summed and held and held.mesh == target.mesh:
             pairs = zip(held.placements, target.placements, strict=True)

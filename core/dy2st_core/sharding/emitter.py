@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.ir import Block, Layout, ListType, Location, Op, Primitive, Purity, Type, Variable
-from dy2st_core.ir.mesh import StoredShard
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
@@ -19,6 +18,7 @@ from dy2st_core.sharding.choice import Choice, elements, refine, whole
 from dy2st_core.sharding.lists import ListConflictError
 from dy2st_core.sharding.plan import plan_reshard
 from dy2st_core.sharding.propagation import signature_of
+from dy2st_core.sharding.stored import Gathers, is_stored
 
 _MAX_RECIPE_DEPTH = 64
 
@@ -43,6 +43,7 @@ class Emitter:
     _recipes: dict[Variable, _Recipe] = field(default_factory=dict)
     _copies: dict[tuple[Variable, Layout | None], Variable] = field(default_factory=dict)
     _remade: dict[Variable, Variable] = field(default_factory=dict)
+    _gathers: Gathers = field(default_factory=Gathers)
 
     def param(self, like: Variable, layout: Layout | None, blank: bool = False) -> Variable:
         """Add a param."""
@@ -105,12 +106,16 @@ class Emitter:
             return blank
         if isinstance(value.type, ListType):
             raise ListConflictError("A run-time list would have to hold tensors of two layouts.")
+        if is_stored(value) and (recent := self._gathers.reusable(value, layout)) is not None:
+            return recent
         source = value if layout is None else self._remake(value, layout)
         moved = source
         if source.layout != layout:
             (moved,) = self.emit(reshard, [source], [(value.type, layout)], {"layout": layout})
         # A gathered weight is not kept, or backward would hold the whole model.
-        if not (value.layout and any(isinstance(p, StoredShard) for p in value.layout.placements)):
+        if is_stored(value):
+            self._gathers.note(value, moved)
+        else:
             self._copies[value, layout] = moved
         return moved
 

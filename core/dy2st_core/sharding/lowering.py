@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from dy2st_core.ir import Array, Layout, ListType, Shape, TensorType, Type, Valu
 from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
 from dy2st_core.ops import collectives
 from dy2st_core.ops.lists import list_new
-from dy2st_core.ops.shapes import full, sizes_of, slice_
+from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, slice_, window
 from dy2st_core.sharding.plan import Step, plan_exchange, plan_reshard, relative
 
 # What the other ranks hold when the first holds the value. Under the rest, all hold the value.
@@ -70,7 +71,7 @@ def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
             keeps = own == 0 or identity is None
             return block if keeps else full(sizes_of(block), identity, block.dtype)
         case "all_reduce":
-            return reduce_bucket([block], step, rank)[0]
+            return lower_bucket([block], step, rank)[0]
         case "all_gather":
             axis, sizes = cut(step.source, before)
             return bind(collectives.all_gather, block, ranks=ranks, axis=axis, sizes=sizes)
@@ -83,13 +84,32 @@ def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
     return bind(collectives.all_to_all, block, ranks=ranks, own=own, **route)
 
 
-def reduce_bucket(blocks: Sequence[Value], step: Step, rank: int) -> Sequence[Value]:
-    """One all-reduce of several blocks, over the mesh dims of `step`."""
+def lower_bucket(blocks: Sequence[Value], step: Step, rank: int) -> Sequence[Value]:
+    """One collective for several blocks. A gather or a scatter must cut their rows evenly."""
     if not step.source.mesh.contains(rank):
         return blocks
     ranks = step.source.mesh._group(step.mesh_dims, rank)
-    reduce = _reduction(step.source.placements[step.mesh_dims[0]])
-    return bind_all(collectives.all_reduce, *blocks, ranks=ranks, reduce=reduce)
+    before = step.source.placements[step.mesh_dims[0]]
+    if step.kind == "all_reduce":
+        return bind_all(collectives.all_reduce, *blocks, ranks=ranks, reduce=_reduction(before))
+    # They are packed into a matrix with one row for each rank's part.
+    rows = 1 if step.kind == "all_gather" else len(ranks)
+    shapes = [known(block.shape) for block in blocks]
+    widths = [math.prod(shape) // rows for shape in shapes]
+    parts = (reshape_to(block, [rows, width]) for block, width in zip(blocks, widths, strict=True))
+    packed = bind(concat, *parts, axis=1)
+    route = {"ranks": ranks, "axis": 0, "sizes": (1,) * len(ranks)}
+    if step.kind == "all_gather":
+        packed = bind(collectives.all_gather, packed, **route)
+    else:
+        route |= {"own": ranks.index(rank), "reduce": _reduction(before)}
+        packed = bind(collectives.reduce_scatter, packed, **route)
+    results, start = [], 0
+    for (length, *rest), width in zip(shapes, widths, strict=True):
+        shape = [length // rows * known(packed.shape)[0], *rest]
+        results.append(reshape_to(window(packed, 1, start, width), shape))
+        start += width
+    return results
 
 
 def _reduction(placement: Placement) -> ReduceType:

@@ -29,15 +29,15 @@ from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import concat, full, reshape_to
 from dy2st_core.sharding.agreement import Agreement
-from dy2st_core.sharding.buckets import schedule, sole_all_reduce
+from dy2st_core.sharding.buckets import schedule, sole_step
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.lists import is_list_op
 from dy2st_core.sharding.lowering import (
     known,
     local_type,
+    lower_bucket,
     lower_step,
     placeholder,
-    reduce_bucket,
     steps_of,
 )
 from dy2st_core.sharding.plan import plan_reshard
@@ -128,6 +128,11 @@ class _Partitioner:
             return [self._reshard(op, inputs[0])]
         if op.primitive is moves.to_local and not self._holds(op.inputs[0]):
             return [full(known(op.outputs[0].shape), 0, op.outputs[0].dtype)]
+        if op.primitive is moves.from_local and (layout := op.attrs["layout"]).mesh.size > 1:
+            # Nothing is sent, but unlike blocks would give each rank another global shape.
+            joining = f"dtensor_from_local of {op.inputs[0].type}"
+            if any(placement.is_shard() for placement in layout.placements):
+                self.talk.append((f"{joining}, whose blocks must be of one size", joining))
         variables = (*op.inputs, *op.outputs)
         if not all(map(self._holds, variables)):
             return self._absent(op)
@@ -175,10 +180,10 @@ class _Partitioner:
         return block
 
     def _bucket(self, ops: Sequence[Op], blocks: Sequence[Value]) -> Sequence[Value]:
-        step = sole_all_reduce(ops[0])
+        step = sole_step(ops[0])
         assert step is not None
         self._say(step.kind, [op.inputs[0] for op in ops], step.source, step.target)
-        return reduce_bucket(blocks, step, self.rank)
+        return lower_bucket(blocks, step, self.rank)
 
     def _say(self, kind: str, values: Sequence[Variable], source: Layout, target: Layout) -> None:
         more = f" and {len(values) - 1} more" if len(values) > 1 else ""
