@@ -40,6 +40,9 @@ def shard_layer(
         for name, sublayer in list(layer.named_sublayers(include_self=True)):
             shard_fn(name, sublayer, process_mesh)
         _tie_again(layer, before)
+        kept = set(map(id, layer.parameters()))
+        for parameter in before.values():
+            parameter._replaced = id(parameter) not in kept and not parameter.is_dist()
     for tensor in (*layer.parameters(), *layer.buffers()):
         if not tensor.is_dist():
             lay_out_in_place(tensor, Layout.replicated(process_mesh))
@@ -149,12 +152,16 @@ def shard_optimizer(
         raise TypeError(f"shard_optimizer takes an Optimizer, not {type(optimizer).__name__}.")
     if not isinstance(gradient_accumulation_steps, int) or gradient_accumulation_steps < 1:
         raise ValueError("`gradient_accumulation_steps` must be a positive integer.")
-    if shard_fn is None:
-        return optimizer
-    if not isinstance(shard_fn, _ShardingStage):
+    if not isinstance(shard_fn, _ShardingStage | None):
         raise TypeError(f"`shard_fn` must be a ShardingStage1, 2 or 3, not {shard_fn!r}.")
+    if any(parameter._replaced for parameter in optimizer._parameter_list):
+        raise ValueError(
+            "The optimizer holds parameters that shard_layer has since replaced, so it would not "
+            "train the layer. Make the optimizer after calling shard_layer."
+        )
     for position, parameter in enumerate(optimizer._parameter_list):
-        shard_fn._apply(parameter)
+        if shard_fn is not None:
+            shard_fn._apply(parameter)
         for state in optimizer._states.get(position, ()):
             if state.ndim and (layout := state_layout(parameter)):
                 lay_out_in_place(state, layout)

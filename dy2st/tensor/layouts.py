@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
-from dy2st.tensor.handle import Cell, Handle, as_leaf
+import numpy as np
+
+from dy2st.tensor.handle import Cell, Handle, as_leaf, standing_in
 from dy2st_core.ir import Array, Deferred, Layout, StagingError, Value, Zero, context, grad_mode
 from dy2st_core.ir.layout import DistAttr, dist_attr_of
 from dy2st_core.ir.mesh import Placement, ProcessMesh
@@ -19,6 +22,8 @@ class Distributed(Handle):
 
     # For a parameter under ZeRO: where its optimizer state lives.
     _split_state: Layout | None = None
+    # For a plain parameter: whether `shard_layer` has put a distributed one in its place.
+    _replaced = False
 
     def is_dist(self) -> bool:
         """Whether the tensor lies on a mesh."""
@@ -52,13 +57,23 @@ class Distributed(Handle):
         """This rank's block as a plain tensor that shares its memory."""
         if self._layout is None:
             return None
-        value = self._read()
-        if not isinstance(value, Array):
+        if not isinstance(self._read(), Array):
             raise StagingError(
                 "_local_value() differs from rank to rank, so it cannot be staged.",
                 "Compute with the distributed tensor, or do this outside the compiled function.",
             )
-        return _plain_class(self)._wrap(Array(value.data))
+        return _plain_class(self)._viewing(self, _block_of, _with_block)
+
+
+def _block_of(whole: Value) -> Value:
+    assert isinstance(whole, Array)
+    return Array(whole.data)
+
+
+def _with_block(whole: Value, block: Value) -> Value:
+    assert isinstance(block, Array)
+    changed = Array(block.data, whole.type, whole.layout)
+    return standing_in(changed, whole) if whole.requires_grad else changed
 
 
 def state_layout(parameter: Distributed) -> Layout | None:
@@ -73,6 +88,31 @@ def laid_out(tensor: _Handle, layout: Layout | None) -> _Handle:
     if held == layout and (held is None or context.builder is None):
         return tensor
     return _plain_class(tensor)._wrap(move(tensor._read(), layout))
+
+
+def write_whole(
+    function: str, path: str, tensors: Mapping[str, Any], write: Callable[[dict[str, Any]], None]
+) -> None:
+    """Call `write` with each of `tensors` as one NumPy array.
+
+    If some are sharded, all ranks must call this, and the first that names each `path` writes it.
+    """
+    layouts = [x._layout for x in tensors.values() if isinstance(x, Handle) and x._layout]
+    whole = dict(tensors)
+
+    def write_arrays() -> None:
+        write({name: np.asarray(tensor) for name, tensor in whole.items()})
+
+    if all(to.is_replicated and to.mesh.size == mpi.world_size() for to in layouts):
+        with mpi.busy():
+            return write_arrays()
+    paths = mpi.share(f"{function} of sharded tensors", path)
+    writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
+    with grad_mode(False):
+        for name, tensor in tensors.items():
+            if isinstance(tensor, Handle) and tensor._layout:
+                whole[name] = laid_out(tensor, Layout.replicated(writers))
+    mpi.together(function, lambda: write_arrays() if writers.contains(mpi.rank()) else None)
 
 
 def relocated(cell: Cell, layout: Layout | None) -> Value:

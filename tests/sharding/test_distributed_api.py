@@ -51,6 +51,29 @@ def test_tied_parameter_stays_tied():
     assert model[0].weight.placements == [S1]
 
 
+def test_optimizer_of_replaced_parameters_is_refused():
+    model = nn.Linear(2, 2)
+    optimizer = dy2st.optimizer.SGD(parameters=model.parameters())
+
+    def shard_fn(name, layer, mesh):
+        layer.weight = dist.shard_tensor(layer.weight, mesh, [S1])
+
+    dist.shard_layer(model, ALONE, shard_fn)
+
+    with pytest.raises(ValueError, match="after calling shard_layer"):
+        dist.shard_optimizer(optimizer)
+
+
+def test_state_from_before_shard_optimizer_is_laid_out_too():
+    model = nn.Linear(2, 2)
+    optimizer = dy2st.optimizer.Adam(parameters=model.parameters())
+    model(dy2st.ones([1, 2])).sum().backward()
+    optimizer.step()
+    dist.shard_layer(model, ALONE)
+
+    assert dist.shard_optimizer(optimizer).state_dict()["param_0.moment1"].placements == [R]
+
+
 def test_strategy_that_would_be_ignored_is_refused():
     with pytest.raises(NotImplementedError, match="amp"):
         dist.to_static(nn.Linear(1, 1), strategy=dist.Strategy({"amp": {"enable": True}}))
@@ -177,6 +200,49 @@ def check_dist_model_predicts_and_restores_its_state():
     assert "all_reduce" in str(model.dist_main_program())
     model.predict()
     np.testing.assert_allclose(model(x).numpy(), layer(x).numpy(), rtol=1e-6)
+
+
+def check_write_to_the_local_block_changes_the_tensor():
+    weight = dist.shard_tensor(nn.Linear(3, 2).weight, LINE, [S0])
+    with dy2st.no_grad():
+        weight._local_value().fill_(dist.get_rank())
+    (weight * weight).sum().backward()
+
+    assert weight.tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert weight.grad.tolist() == [[0, 0], [2, 2], [4, 4]]
+
+
+class Gated(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.up, self.norm = nn.Linear(3, 4), nn.BatchNorm1D(4)
+
+    def forward(self, x):
+        hidden = self.norm(self.up(dist.shard_tensor(x, LINE, [S0])))
+        if x.sum() > 0:
+            hidden = dist.reshard(hidden, LINE, [S1]).tanh()
+        return hidden
+
+
+def check_sharded_layer_is_saved_as_one_process_runs_it(path):
+    layer = dist.shard_layer(Gated(), LINE).eval()
+    layer.up.weight = dist.shard_tensor(layer.up.weight, LINE, [S1])
+    dy2st.jit.save(layer, path, [dy2st.static.InputSpec([None, 3])])
+    loaded = dy2st.jit.load(path)
+
+    for x in (dy2st.ones([5, 3]), -dy2st.ones([2, 3])):
+        wanted, got = layer(x), loaded(x)
+        (wanted.sum() + got.sum()).backward()
+        assert not got.is_dist()
+        np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-5)
+    np.testing.assert_allclose(loaded.parameters()[0].grad, layer.up.weight.grad.numpy(), 1e-5)
+
+
+def check_every_rank_can_save_a_program_to_one_path(path):
+    layer, x = nn.Linear(3, 4), dy2st.ones([1, 3])
+    for _ in range(10):
+        dy2st.jit.save(layer, path / "model", [x])
+        np.testing.assert_allclose(dy2st.jit.load(path / "model")(x), layer(x), rtol=1e-5)
 
 
 def check_unseeded_ranks_draw_alike():

@@ -7,8 +7,10 @@ replaced. So whichever JSON file is there, one of the two names has its weights.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,24 @@ class ProgramFiles:
         self._waiting = Path(f"{prefix}.safetensors.new")
 
     def write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
+        missing = [folder for folder in self.program.parents if not folder.exists()]
+        for folder in reversed(missing):
+            folder.mkdir(exist_ok=True)
+            sync(folder.parent)
+        with self._turn(fcntl.LOCK_EX):
+            self._write(contents, arrays)
+
+    @contextlib.contextmanager
+    def _turn(self, lock: int) -> Iterator[None]:
+        """Lock the folder, since every rank of a job may save or load one path at once."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # Some network file systems have no locks.
+                folder = os.open(self.program.parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, lock)
+            yield
+
+    def _write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
         self._finish_interrupted_save()
         names = [[name, {"tensor": name}] for name in arrays]
         write_archive(self._waiting, arrays, {"object": {"dict": names}})
@@ -50,6 +70,10 @@ class ProgramFiles:
 
     def read(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The JSON file's contents, and the arrays. Errors name the file at fault."""
+        with self._turn(fcntl.LOCK_SH):
+            return self._read()
+
+    def _read(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if not self.program.is_file():
             raise FileNotFoundError(f"Cannot load {self.program}: there is no such file.")
         file = self.program

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +22,10 @@ from dy2st.jit.state.session import Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
+from dy2st.tensor.layouts import write_whole
 from dy2st.tensor.random import _state as generator_state
 from dy2st_core.ir import Array, StagingError, Value, Variable, context, grad_mode
+from dy2st_core.runtime import mpi
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -32,7 +35,8 @@ def save(layer: Any, path: str | os.PathLike[str], input_spec: Sequence[Any] | N
 
     `input_spec` has an `InputSpec` or an example tensor for each tensor argument, and the value of
     any other. It defaults to that of `to_static`, or else to the arguments of the last staged call.
-    A layer is stored in both its training and its evaluation mode.
+    A layer is stored in both its training and its evaluation mode. A sharded one is stored
+    whole, as one process runs it, and all ranks must call this.
     """
     if context.builder is not None:
         raise StagingError("jit.save cannot be staged.", "Call it outside the compiled function.")
@@ -43,11 +47,11 @@ def save(layer: Any, path: str | os.PathLike[str], input_spec: Sequence[Any] | N
     if isinstance(layer, StaticFunction):
         owner = getattr(layer.dygraph_function, "__self__", None)
     writer = _Writer(owner if isinstance(owner, Layer) else None, _specs(layer, input_spec))
-    with staging_lock, grad_mode(True):
+    with staging_lock, mpi.busy(), grad_mode(True):
         programs = writer.programs(layer)
-    arrays = {name: np.asarray(tensor) for name, tensor in writer.tensors.items()}
     contents = {"inputs": writer.inputs, "state": writer.state(), "programs": programs}
-    files.write(contents, arrays | writer.blocks.constants)
+    tensors = writer.tensors | writer.blocks.constants
+    write_whole("jit.save", os.fspath(path), tensors, functools.partial(files.write, contents))
 
 
 def _specs(layer: Any, input_spec: Sequence[Any] | None) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
 from dy2st_core.ops.effects import check
+from dy2st_core.ops.layout import align_gradient, reshard
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.shapes import constant
@@ -26,10 +28,13 @@ class BlockWriter:
     def write(self, block: Block, params: Sequence[Variable], results: Sequence[Variable]) -> Any:
         """Variables are numbered in order of definition, from 0 in each block."""
         numbers = {param: index for index, param in enumerate(params)}
-        ops = []
+        ops, unused = [], itertools.count(len(params))
         for op in _needed(block.ops, results):
+            if op.primitive in (reshard, align_gradient) and not op.hooks:
+                numbers[op.outputs[0]] = numbers[op.inputs[0]]  # A layout never changes a value.
+                continue
             ops.append(self._op(op, numbers))
-            numbers.update({output: len(numbers) + i for i, output in enumerate(op.outputs)})
+            numbers.update(zip(op.outputs, unused, strict=False))
         return {
             "params": [write_type(param.type) for param in params],
             "ops": ops,
@@ -48,7 +53,7 @@ class BlockWriter:
                 attrs[name] = write_attribute(name, value)
             else:
                 raise _unsaveable(op)
-        if op.hooks or any(value.layout for value in op.inputs):
+        if op.hooks:
             raise _unsaveable(op)
         where = op.location and [os.path.basename(op.location.file), *op.location[1:]]
         return {
@@ -101,7 +106,7 @@ def _unsaveable(op: Op) -> StagingError:
     if op.hooks:
         what = "A hook"
     else:
-        what = "Printing" if op.type == "print" else "A distributed tensor"
+        what = "Printing" if op.type == "print" else "What differs from rank to rank"
     return StagingError(
         f"{what} cannot be stored in a saved Program.",
         "Take it out of the code that is saved.",
