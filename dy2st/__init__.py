@@ -7,6 +7,11 @@ import typing as _typing
 import numpy as _np
 
 from dy2st import amp, autograd, device, linalg, tensor
+from dy2st._builds import (
+    is_compiled_with_custom_device,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+)
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2st.tensor import *  # noqa: F403
 from dy2st.tensor import dtypes as _dtypes
@@ -117,9 +122,11 @@ __all__ = [
     "bfloat16", "bool", "callbacks", "complex128", "complex64", "create_parameter", "device",
     "disable_static", "distributed", "distribution", "double", "dtype", "e", "enable_grad",
     "enable_static", "float16", "float32", "float64", "grad", "half", "in_dynamic_mode", "inf",
-    "int16", "int32", "int64", "int8", "io", "is_grad_enabled", "jit", "linalg", "load", "long",
-    "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler", "regularizer",
-    "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8", "utils",
+    "int16", "int32", "int64", "int8", "io", "is_compiled_with_custom_device",
+    "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "jit", "linalg", "load",
+    "long", "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
+    "regularizer", "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8",
+    "utils",
 ]
 # fmt: on
 __all__ += tensor.__all__

@@ -9,6 +9,7 @@ import numpy as np
 
 from dy2st.nn._checks import check_choice, check_positive
 from dy2st.optimizer import lr
+from dy2st_core.runtime import mpi
 
 if TYPE_CHECKING:
     from dy2st.hapi._model import Model
@@ -82,7 +83,7 @@ class ProgBarLogger(Callback):
         self.log_freq, self.verbose = log_freq, check_choice("verbose", verbose, (0, 1, 2))
 
     def _show(self, level: int, title: str, logs: Logs) -> None:
-        if self.verbose >= level:
+        if self.verbose >= level and mpi.rank() == 0:
             scores = [
                 f"{name}: {', '.join(f'{number:.4f}' for number in np.ravel(value))}"
                 for name, value in (logs or {}).items()

@@ -61,7 +61,7 @@ class Model:
     """Trains, evaluates and runs `network`, which may be compiled with `to_static`.
 
     A batch is the network's inputs and then the labels. `inputs` or `labels`, as `InputSpec`s,
-    say how many there are; without them, there is an input for each argument that `forward` needs.
+    say how many there are; without them, there is an input for each argument of `forward`.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -148,8 +148,7 @@ class Model:
         else:
             forward = getattr(self.network.forward, "dygraph_function", self.network.forward)
             arguments = inspect.signature(forward).parameters.values()
-            needed = [a for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
-            count = max(len(needed), 1)
+            count = max(sum(argument.kind < argument.VAR_POSITIONAL for argument in arguments), 1)
         return fields[:count], fields[count:]
 
     def _score_names(self) -> list[str]:

@@ -148,8 +148,8 @@ def test_callbacks_cut_the_rate_and_then_stop_on_a_plateau(tmp_path):
 
 def test_without_specs_forward_says_how_many_fields_are_inputs():
     class Sum(nn.Layer):
-        def forward(self, a, b, scale=1):
-            return (a + b) * scale
+        def forward(self, a, b=0):
+            return a + b
 
     model = dy2st.Model(Sum())
     model.prepare(loss=nn.MSELoss())

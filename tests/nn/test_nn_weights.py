@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,3 +187,32 @@ def test_in_one_process_data_parallel_and_sync_batch_norm_change_nothing(mode):
     assert isinstance(wrapped._layers[1], nn.SyncBatchNorm) and list(found) == list(expected)
     for name in expected:
         np.testing.assert_array_equal(found[name], expected[name])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_members_can_be_replaced_through_the_dicts_that_paddle_keeps(mode):
+    model = nn.Sequential(nn.Linear(1, 1, nn.initializer.Constant(2)), nn.Tanh())
+
+    def by_hand(x):
+        for layer in model._sub_layers.values():
+            x = layer(x)
+        return x
+
+    run = in_mode(mode, by_hand)
+    run(dy2st.ones([1]))
+    model._sub_layers["1"] = nn.ReLU()
+    model[0]._parameters["bias"] = None
+
+    assert run(dy2st.ones([1])).tolist() == [2] and list(model.state_dict()) == ["0.weight"]
+    model._sub_layers.pop("0")
+    model += [nn.Hardtanh(0, 0.5)]
+    assert run(dy2st.ones([1])).tolist() == [0.5]
+
+
+def test_a_layer_has_the_name_and_the_dtype_that_paddle_gives_it():
+    assert nn.Conv2DTranspose(1, 1, 1).weight.name.startswith("conv2d_transpose_")
+    assert dy2st.arange(2).astype(nn.Layer()._dtype).dtype == dy2st.float32
+
+
+def test_on_two_ranks_a_sharded_batch_trains_alike_and_separate_ones_are_refused(launch):
+    assert launch(2, Path(__file__).with_name("sharded_extras.py")).returncode == 0

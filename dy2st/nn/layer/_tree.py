@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
+from dy2st.nn.layer._members import Members
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.journal_hooks import outside_staging
 
@@ -62,19 +62,27 @@ class LayerTree:
     def _nn_own(self, kind: type[_Member]) -> dict[str, _Member]:
         return {name: item for name, item in self._nn_members().items() if isinstance(item, kind)}
 
-    # Read-only views, under the names that code written for Paddle reaches for.
+    def _nn_parameters(self) -> dict[str, Parameter]:
+        return self._nn_own(Parameter)
+
+    def _nn_buffers(self) -> dict[str, Tensor]:
+        return {n: t for n, t in self._nn_own(Tensor).items() if not isinstance(t, Parameter)}
+
+    def _nn_children(self) -> dict[str, Layer]:
+        return cast("dict[str, Layer]", self._nn_own(LayerTree))
+
+    # The same, under the names that code written for Paddle reaches for.
     @property
-    def _parameters(self) -> Mapping[str, Parameter]:
-        return MappingProxyType(self._nn_own(Parameter))
+    def _parameters(self) -> Members[Parameter]:
+        return Members(self, self._nn_parameters())
 
     @property
-    def _buffers(self) -> Mapping[str, Tensor]:
-        tensors = self._nn_own(Tensor).items()
-        return MappingProxyType({n: t for n, t in tensors if not isinstance(t, Parameter)})
+    def _buffers(self) -> Members[Tensor]:
+        return Members(self, self._nn_buffers())
 
     @property
-    def _sub_layers(self) -> Mapping[str, Layer]:
-        return MappingProxyType(cast("dict[str, Layer]", self._nn_own(LayerTree)))
+    def _sub_layers(self) -> Members[Layer]:
+        return Members(self, self._nn_children())
 
     def _nn_add(self, name: str, member: object, kind: type) -> None:
         if not isinstance(name, str):
@@ -108,7 +116,7 @@ class LayerTree:
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         """Yield the direct sublayers with their names, each once."""
         seen = set()
-        for name, child in self._sub_layers.items():
+        for name, child in self._nn_children().items():
             if id(child) not in seen:
                 seen.add(id(child))
                 yield name, child
@@ -121,7 +129,7 @@ class LayerTree:
         """Parents first. Unless `once`, `seen` holds only ancestors, so that a cycle still ends."""
         seen.add(id(self))
         yield prefix, cast("Layer", self)
-        for name, child in self._sub_layers.items():
+        for name, child in self._nn_children().items():
             if id(child) not in seen:
                 yield from child._nn_walk(_joined(prefix, name), seen, once)
         if not once:
@@ -161,7 +169,9 @@ class LayerTree:
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters with their dotted names; a tied one comes once."""
-        return self._nn_named(lambda m: m._parameters, prefix, include_sublayers, remove_duplicate)
+        return self._nn_named(
+            lambda m: m._nn_parameters(), prefix, include_sublayers, remove_duplicate
+        )
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """Return the parameters, each once."""
@@ -171,7 +181,9 @@ class LayerTree:
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the tensor attributes that are not parameters, with their dotted names."""
-        return self._nn_named(lambda m: m._buffers, prefix, include_sublayers, remove_duplicate)
+        return self._nn_named(
+            lambda m: m._nn_buffers(), prefix, include_sublayers, remove_duplicate
+        )
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """Return the tensor attributes that are not parameters, each once."""
@@ -182,7 +194,7 @@ class LayerTree:
         if not target:
             return cast("Layer", self)
         # Longest first, since a sublayer's own name may hold dots.
-        for name, child in sorted(self._sub_layers.items(), key=lambda item: -len(item[0])):
+        for name, child in sorted(self._nn_children().items(), key=lambda item: -len(item[0])):
             if f"{target}.".startswith(f"{name}."):
                 return child.get_sublayer(target[len(name) + 1 :])
         raise AttributeError(f"{type(self).__name__} has no sublayer {target!r}.")
@@ -203,11 +215,11 @@ class LayerTree:
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._parameters)
+        return self._nn_found(target, lambda layer: layer._nn_parameters())
 
     def get_buffer(self, target: str) -> Tensor:
         """Return the buffer with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._buffers)
+        return self._nn_found(target, lambda layer: layer._nn_buffers())
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on every layer below this one, children first, and then on this one."""
@@ -217,8 +229,8 @@ class LayerTree:
         return self
 
     def _nn_own_state(self) -> Mapping[str, Tensor]:
-        saved = {name: t for name, t in self._buffers.items() if name in self._nn_persistable}
-        return {**self._parameters, **saved}
+        saved = {name: t for name, t in self._nn_buffers().items() if name in self._nn_persistable}
+        return {**self._nn_parameters(), **saved}
 
     def state_dict(
         self,

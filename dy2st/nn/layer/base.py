@@ -12,7 +12,7 @@ from dy2st.nn._checks import check_device
 from dy2st.nn.initializer import Initializer
 from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, unique_name
-from dy2st.tensor import Parameter
+from dy2st.tensor import Parameter, get_default_dtype
 from dy2st.tensor.device import move_in_place
 from dy2st.tensor.dtypes import DTypeLike, as_dtype
 
@@ -45,9 +45,9 @@ class Layer(LayerTree):
     _nn_shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
-        scope = name_scope or re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", "_", type(self).__name__)
+        scope = name_scope or re.sub(r"(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__)
         self._full_name = unique_name(scope if name_scope else scope.lower())
-        self._dtype = dtype
+        self._dtype = get_default_dtype() if dtype is None else dtype
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         """Run `forward`, between the hooks."""

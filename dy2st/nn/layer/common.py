@@ -87,6 +87,7 @@ class Embedding(Layer):
         )
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} ids.")
+        self._num_embeddings, self._embedding_dim = num_embeddings, embedding_dim
         self._padding_idx = padding_idx
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if _weight is not None:

@@ -93,6 +93,9 @@ class _List(_Container[_Item]):
             self.append(item)
         return self
 
+    def __iadd__(self, items: Iterable[_Item]) -> Self:
+        return self.extend(items)
+
     def insert(self, index: int, item: _Item, /) -> Self:
         """Add an item before position `index`; items are then named by position."""
         self._nn_renumber((*self._nn_items[:index], item, *self._nn_items[index:]))
