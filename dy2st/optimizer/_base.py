@@ -7,6 +7,7 @@ their handles never change, because every update and every load writes in place.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from dy2st.tensor import Parameter, Tensor, full, to_tensor, zeros
 from dy2st.tensor.custom import deferred
 from dy2st.tensor.journal_hooks import building_by_hand, lasting, outside_staging
 from dy2st.tensor.layouts import state_layout
+from dy2st_core.ir import Deferred, DType, Program
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -219,8 +221,8 @@ class Optimizer:
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         if name == _STEP:
             return zeros([], "float64")
-        shape, dtype = parameter.shape, parameter.dtype
-        return Tensor._wrap(deferred(lambda: full(shape, start, dtype), state_layout(parameter)))
+        program = _filling(tuple(parameter.shape), start, parameter.dtype)
+        return Tensor._wrap(Deferred(program, state_layout(parameter)))
 
     def _keys(self, position: int) -> list[str]:
         return [f"param_{position}.{name}" for name in self._state_names]
@@ -267,6 +269,11 @@ class Optimizer:
                 tensor.set_value(value.astype(tensor.dtype))
 
     set_dict = set_state_dict
+
+
+@functools.lru_cache(256)
+def _filling(shape: tuple[int, ...], start: float, dtype: DType) -> Program:
+    return deferred(lambda: full(shape, start, dtype)).program
 
 
 def _scaled(rate: Tensor, factor: float) -> Tensor:

@@ -7,6 +7,7 @@ unrolled loop, share their functions.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -48,6 +49,7 @@ class _Term(NamedTuple):
     level: int  # how many loops it must be inside of
 
 
+@functools.cache
 def memory_type(dtype: DType) -> str:
     return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
 

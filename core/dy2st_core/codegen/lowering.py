@@ -7,6 +7,7 @@ removes the copies whose two sides can share memory.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,9 +46,13 @@ def _has_kernel(op: Op) -> bool:
         known = op.outputs[0].dtype.kind == "f"
     else:
         known = bool(op.primitive.c) or name in VIEWS or name in lower_tensors.RULES
-    return (known or name == "iota") and all(
-        v.type.is_static and is_computable(v.type.dtype) for v in (*op.inputs, *op.outputs)
-    )
+    types = {value.type for value in (*op.inputs, *op.outputs)}
+    return (known or name == "iota") and all(map(_is_computable, types))
+
+
+@functools.lru_cache(1024)
+def _is_computable(type: Type) -> bool:
+    return type.is_static and is_computable(type.dtype)
 
 
 def lower(program: Program, arguments: int, lowering: Lowering | None = None) -> Lowered:

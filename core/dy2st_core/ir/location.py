@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -12,6 +13,7 @@ from dy2st_core.ir.context import context
 
 _Error = TypeVar("_Error", bound=BaseException)
 _OWN_PACKAGES = ("dy2st", "dy2st_core")
+_own_modules: dict[int, object] = {}  # their globals, by id
 
 
 class Location(NamedTuple):
@@ -30,30 +32,43 @@ class Location(NamedTuple):
 
 
 def is_user_frame(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return _is_users(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+
+
+@functools.lru_cache(4096)
+def _is_users(module: str, file: str) -> bool:
+    package = module.partition(".")[0]
     if package in _OWN_PACKAGES or package == "numpy":
         return False
     # A user's module may share a name with a standard one, so the folder decides.
-    return not (package in sys.stdlib_module_names and _in_standard_library(frame))
-
-
-def _in_standard_library(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(("<frozen", os.path.dirname(os.__file__)))
+    standard = file.startswith(("<frozen", os.path.dirname(os.__file__)))
+    return not (package in sys.stdlib_module_names and standard)
 
 
 def location_of(frame: FrameType, line: int | None = None) -> Location:
+    return _location(frame.f_code.co_filename, line or frame.f_lineno, frame.f_code.co_qualname)
+
+
+@functools.lru_cache(4096)
+def _location(file: str, line: int, qualified_name: str) -> Location:
     # An arm or a loop body is a generated function; the user knows only the one around it.
-    names = frame.f_code.co_qualname.split(".")
+    names = qualified_name.split(".")
     own = [name for name in names if name != "<locals>" and not name.startswith("_jst")]
-    return Location(frame.f_code.co_filename, line or frame.f_lineno, (own or names)[-1])
+    return Location(file, line, (own or names)[-1])
 
 
 def user_location() -> Location | None:
     """The innermost line of the user's code that is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_user_frame(frame):
+    # Every staged op asks, through dozens of frames, nearly all of them the compiler's.
+    while frame is not None:
+        if (module := id(frame.f_globals)) not in _own_modules:
+            if is_user_frame(frame):
+                return location_of(frame)
+            if str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES:
+                _own_modules[module] = frame.f_globals
         frame = frame.f_back
-    return None if frame is None else location_of(frame)
+    return None
 
 
 def raised_at(error: BaseException) -> Location | None:

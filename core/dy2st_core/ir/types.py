@@ -78,6 +78,8 @@ def fits(actual: Type, declared: Type) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's broadcasting. An unknown dimension is trusted to be 1 or to match a known one."""
+    if len(distinct := set(shapes) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     rank = max(map(len, shapes))
     result: list[int | None] = [1] * rank
     for shape in shapes:

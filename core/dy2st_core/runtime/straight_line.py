@@ -42,7 +42,7 @@ def straight_line(
     names = {param: f"p{index}" for index, param in enumerate(params)}
     header = f"def run({', '.join(names.values())}):"
     names |= {alias: names[variable] for alias, variable in aliases.items()}
-    scope: dict[str, Any] = {"asarray": np.asarray, "__name__": __name__}
+    scope: dict[str, Any] = {"asarray": np.asarray}
     steps: list[tuple[str, list[str]]] = []
     for index, op in enumerate(needed_ops(ops, results)):
         operands = [names[value] for value in op.inputs]
