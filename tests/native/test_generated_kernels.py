@@ -12,6 +12,7 @@ from primitive_samples import SAMPLES, Sample, edges, smooth
 
 from dy2st_core.ir import REGISTRY, Value, bind_all
 from dy2st_core.runtime.executor import compile_program
+from dy2st_core.runtime.interpreter import interpret
 
 NAMES = sorted(SAMPLES)
 BATCHES = 4
@@ -64,6 +65,26 @@ def test_own_functions_are_within_three_ulp_over_all_floats() -> None:
         assert (np.signbit(actual) == np.signbit(wanted))[wanted == 0].all(), name
         errors = abs(actual[~special] - wanted[~special]) / np.spacing(abs(rounded[~special]))
         assert errors.max() <= 3, name
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_library_functions_match_numpy_in_whole_vectors_too(dtype: str) -> None:
+    bits = np.random.default_rng(0).integers(0, 256, 4000 * np.dtype(dtype).itemsize, "uint8")
+    anything = bits.view(dtype)[~np.isnan(bits.view(dtype))]
+    special = np.tile([np.inf, -np.inf, np.nan, 0.0, -0.0, 1, -1, 0.5], 4)
+    x = np.concatenate([special, np.linspace(-30, 30, 4000), anything]).astype(dtype)
+    y = np.concatenate([np.sort(special), x[len(special) :][::-1]]).astype(dtype)
+    names = "exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh tanh".split()
+
+    def functions(x, y):
+        return [*(op(name, x) for name in names), op("pow", x, y), op("atan2", x, y)]
+
+    found = compile_program(stage(functions, x, y), 2).bind([])(x, y)
+    wide = x.astype("float64"), y.astype("float64")
+    limits = np.finfo(dtype)
+    for actual, wanted in zip(found, interpret(stage(functions, *wide), wide), strict=True):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(actual, wanted.astype(dtype), 8 * limits.eps, limits.tiny)
 
 
 def test_arithmetic_rounds_exactly_as_numpy_does() -> None:

@@ -108,7 +108,8 @@ def _product(product: Product, rows: int | None) -> Function:
         span = _span(product, rows, 1, k)
         call += f"{m}, {n}, high - low, {at_a} + low * {a_depth}, {at_b} + low * {b_depth}, c);"
     strides = f"{a_row}, {a_depth}, {b_depth}, {b_column}, {n}, {int(product.packed)}"
-    lines = [f"static const dy_strides strides = {{{strides}}};", span, call]
+    adds = product.split is Split.DEPTH and rows is not None
+    lines = [f"const dy_strides strides = {{{strides}, {'!first' if adds else 0}}};", span, call]
     return _function(rows, (a, b), product.c, lines)
 
 

@@ -26,8 +26,23 @@ def worth_storing(block: Block) -> set[Variable]:
     }
 
 
+def widens(op: Op) -> bool:
+    """Whether `op` gathers far more than it reads, as for the windows of a convolution.
+
+    Gathering again from the small operand then costs less than a trip of the result to memory.
+    """
+    if op.type != "gather" or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
+        return False
+    read, made = (sum(map(_bytes, side)) for side in (op.inputs, op.outputs))
+    return made >= max(tuning.MIN_REGATHERED_BYTES, tuning.MIN_WIDENING * read)
+
+
+def _bytes(variable: Variable) -> int:
+    return math.prod(size or 0 for size in variable.shape) * variable.dtype.itemsize
+
+
 def _repeatable(block: Block) -> set[Op]:
-    """Views, short formulas of positions, and comparisons of what is in memory anyway."""
+    """Views, short formulas of positions, comparisons of what is in memory, and wide gathers."""
     users = Counter(operand for op in block.ops for operand in set(op.inputs))
     lengths: dict[Variable, int] = {}  # of the formulas
     inlined: set[Variable] = set()
@@ -36,6 +51,8 @@ def _repeatable(block: Block) -> set[Op]:
         name = op.primitive.name
         if name in ("constant", "iota"):
             lengths[op.outputs[0]] = 0
+            found.add(op)
+        elif widens(op):
             found.add(op)
         elif name in VIEWS or op.primitive.c:
             output = op.outputs[0]

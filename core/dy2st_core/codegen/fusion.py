@@ -32,7 +32,7 @@ def _fuse_block(steps: Sequence[Step], join: Callable[[Nest, Nest], Nest | None]
 
 
 def _join(suits: Callable[[Nest, Nest], bool], first: Nest, second: Nest) -> Nest | None:
-    if first.size != second.size or first.is_patch:
+    if first.size != second.size or first.is_patch or first.waits or second.waits:
         return None
     passed = first.writes & second.reads
     reads, writes = first.reads | (second.reads - passed), first.writes | second.writes

@@ -64,7 +64,10 @@ class Access(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """Into how many slabs points and buffer can be cut, so that slab i stays in slab i."""
+        """Into how many slabs points and buffer can be cut, so that slab i stays in slab i.
+
+        A computed index cannot leave its slab, or it could leave the buffer from the last one.
+        """
         if not self.runs:
             return 1
         (count, stride), *inner = self.runs
@@ -149,6 +152,8 @@ class Stage(Step):
     """A step that can be run a range of its `rows` at a time, in any order."""
 
     origins: list[Op] = field(default_factory=list, kw_only=True)
+    # It is to run just before its one reader, and so joins nothing that comes earlier.
+    waits: bool = field(default=False, kw_only=True)
 
     @property
     def rows(self) -> int:
@@ -188,15 +193,13 @@ class Nest(Stage):
 
     @property
     def rows(self) -> int:
-        if self.stores[0].indirect:  # rows might write to one place
-            return 1
-        return self.size // max(self.cuts, default=1)
+        rows, store = self.size // max(self.cuts, default=1), self.stores[0]
+        may_collide = store.indirect and store.access.rows % rows
+        return 1 if may_collide else rows
 
     def rows_within(self, buffer: Buffer) -> int:
         uses: Iterable[Load | Store] = itertools.chain(self.loads, self.stores)
-        scattered = any(
-            use.indirect or use.access.rows == 1 for use in uses if use.access.buffer is buffer
-        )
+        scattered = any(use.access.rows == 1 for use in uses if use.access.buffer is buffer)
         return 1 if scattered else self.rows
 
     def accumulated(self) -> dict[Buffer, str]:

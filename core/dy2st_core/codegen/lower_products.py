@@ -6,13 +6,14 @@ import math
 
 from dy2st_core.codegen import indices, tuning
 from dy2st_core.codegen.indices import Sizes
-from dy2st_core.codegen.loops import Buffer, Runs, collapse
+from dy2st_core.codegen.loops import Buffer, Nest, Runs, Step, collapse
 from dy2st_core.codegen.lower_tensors import reduce
 from dy2st_core.codegen.nodes import Node, Scope, store, view
 from dy2st_core.codegen.steps import PACKED_COLUMNS, Matrices, Pack, Product, Split
 from dy2st_core.ir import Op, TensorType
 
 _CACHE_LINE = 64
+_LAST_STEPS = 4  # among which are those that store a product's operands
 
 
 def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, *, pack: bool = True) -> Node:
@@ -90,14 +91,25 @@ def _product(
     k: int,
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
-    split = _split(b, batch, m, n, k)
+    waiting = [step for step in scope.steps[-_LAST_STEPS:] if _waits_for(step, a, b)]
+    streams_b = any(b.buffer in step.writes for step in waiting) and b.strides[-1] == 1
+    split = Split.DEPTH if streams_b and not batch and k >= max(m, n) else _split(b, batch, m, n, k)
     home = None if batch or y is None else _where_to_pack(scope, y, b, split, m, n, k)
     if home is not None:
         b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
     reads = {a.buffer, b.buffer}
+    for step in waiting:  # next to the product, it can join its kernel
+        if step.writes <= reads:
+            scope.steps.remove(step)
+            scope.steps.append(step)
     product = Product(reads, {c}, a, b, c, batch, m, n, k, split, home is not None, origins=[op])
     scope.steps.append(product)
     return c
+
+
+def _waits_for(step: Step, *operands: Matrices) -> bool:
+    is_waiting = isinstance(step, Nest) and step.waits
+    return is_waiting and any(operand.buffer in step.writes for operand in operands)
 
 
 def _split(b: Matrices, batch: Sizes, m: int, n: int, k: int) -> Split:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.codegen import indices
+from dy2st_core.codegen.demand import widens
 from dy2st_core.codegen.indices import Index, Sizes
 from dy2st_core.codegen.loops import Buffer, Expr, Step
 from dy2st_core.codegen.nodes import NestBuilder, Node, Scope, compute, store, view, within
@@ -133,7 +134,9 @@ def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
 def _gather(scope: Scope, op: Op, x: Node, positions: Node) -> Node:
     if x.size == 0:
         return scope.literal(0, x.type.dtype, _shape(op))
-    return scope.recipe("gather", op.outputs[0].type, x, positions, **op.attrs)
+    node = scope.recipe("gather", op.outputs[0].type, x, positions, **op.attrs)
+    node.repeats = widens(op)
+    return node
 
 
 def guard(scope: Scope, op: Op, holds: Node, *operands: Node) -> None:

@@ -105,7 +105,7 @@ class Lowering:
         stored = worth_storing(block)
         for op in block.ops:
             scope.op = op
-            outputs = self._op(op, scope, [nodes[variable] for variable in op.inputs])
+            outputs = self._op(op, scope, [_operand(nodes[v], scope) for v in op.inputs])
             for variable, node in zip(op.outputs, outputs, strict=True):
                 nodes[variable] = node
                 if node.buffer is None and (variable in stored or node.length > tuning.MAX_INLINED):
@@ -165,6 +165,10 @@ class Lowering:
         reads = _read_from_outside(body.steps) | _buffers(state)
         scope.steps.append(Loop(reads, _buffers(state), state[0].buffer, body.steps))
         return [Node(carry.type, scope, carry.buffer) for carry in state[1:]]
+
+
+def _operand(node: Node, scope: Scope) -> Node:
+    return node.for_one_user() if node.scope is scope else node
 
 
 def _buffers(views: Sequence[View]) -> set[Buffer]:

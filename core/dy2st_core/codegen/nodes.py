@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,7 @@ class Node:
     attrs: dict[str, Any] = field(default_factory=dict)
     length: int = 1  # how many ops a user would inline
     op: Op | None = None
+    repeats: bool = False  # each user computes it anew, even one that needs it stored
 
     @property
     def shape(self) -> Sizes:
@@ -93,6 +94,13 @@ class Node:
         while node.buffer is None and node.rule in VIEWS:
             node = node.inputs[0]
         return node
+
+    def for_one_user(self) -> Node:
+        """A twin that can be stored while this stays a recipe, if it is one that repeats."""
+        if not self.base.repeats or self.base.buffer is not None:
+            return self
+        inputs = self.inputs if self.repeats else [self.inputs[0].for_one_user()]
+        return replace(self, inputs=inputs)
 
 
 class NestBuilder:
@@ -224,7 +232,8 @@ def compute(node: Node, scope: Scope) -> Buffer:
         return buffer
     nest = NestBuilder(node.shape)
     value = nest.element(node, nest.index)
-    nest.finish(scope, buffer, indices.flatten(nest.index, node.shape), value)
+    made = nest.finish(scope, buffer, indices.flatten(nest.index, node.shape), value)
+    made.waits = node.base.repeats
     return buffer
 
 

@@ -71,7 +71,8 @@ class Product(Stage):
         return by_split.get(self.split, math.prod(self.batch))
 
     def rows_within(self, buffer: Buffer) -> int:
-        if self.split not in (Split.BATCH, Split.ROWS):
+        by_depth = self.split is Split.DEPTH
+        if self.split is Split.COLUMNS or (by_depth and buffer is self.c):
             return 1
         rows = self.rows
         for operand, shape in ((self.a, (self.m, self.k)), (self.b, (self.k, self.n))):
@@ -79,7 +80,8 @@ class Product(Stage):
                 continue
             if operand is self.b and self.split is Split.ROWS:
                 return 1
-            runs = collapse(zip((*self.batch, *shape), operand.strides, strict=True))
+            dimensions = list(zip((*self.batch, *shape), operand.strides, strict=True))
+            runs = collapse(dimensions[::-1] if by_depth and operand is self.a else dimensions)
             rows = math.gcd(rows, Access(buffer, operand.offset, runs).rows)
         return rows
 

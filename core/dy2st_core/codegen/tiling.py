@@ -33,6 +33,19 @@ def _alone(stage: Stage) -> Kernel:
     return Kernel(set(stage.reads), set(stage.writes), [stage], stage.rows)
 
 
+def _filled_and_scattered(earlier: Step, scatter: Stage) -> Kernel | None:
+    """A scatter in one kernel with the nest that makes its buffer, so that it can join others."""
+    if not (isinstance(earlier, Kernel) and isinstance(scatter, Nest) and scatter.is_patch):
+        return None
+    fill, buffer = earlier.stages[0], scatter.stores[0].access.buffer
+    if not (scatter.stores[0].indirect and isinstance(fill, Nest) and not fill.is_patch):
+        return None
+    rows = math.gcd(earlier.rows, fill.rows_within(buffer), scatter.rows)
+    if earlier.writes != {buffer} or len(earlier.stages) > 1 or rows == 1:
+        return None
+    return Kernel(fill.reads | (scatter.reads - {buffer}), {buffer}, [fill, scatter], rows)
+
+
 class _Tiler:
     def __init__(self, threads: int, readers: Counter[Buffer]) -> None:
         self.threads, self.readers = threads, readers
@@ -41,34 +54,50 @@ class _Tiler:
         for step in steps:
             for body in step.bodies:
                 body[:] = self.block(body)
-        wanted = (step for step in steps if step.writes or not isinstance(step, Stage))
-        single = [_alone(step) if isinstance(step, Stage) else step for step in wanted]
+        single: list[Step] = []
+        for step in steps:
+            if not isinstance(step, Stage):
+                single.append(step)
+            elif single and (both := _filled_and_scattered(single[-1], step)):
+                single[-1] = both
+            elif step.writes:
+                single.append(_alone(step))
         planned: list[Step] = []
         for step in join_steps(single, Kernel, self._join, sink=False):
             planned += self._plan(step) if isinstance(step, Kernel) else [step]
         return planned
 
     def _join(self, first: Kernel, second: Kernel) -> Kernel | None:
-        [stage] = second.stages
+        stage, leader = second.stages[0], first.stages[0]
         passed = first.writes & second.reads
+        takes_stream = leader.waits and not leader.writes.isdisjoint(passed)
         if (
             not first.reads.isdisjoint(first.writes)
+            or stage.waits
             or len(first.stages) >= tuning.MAX_KERNEL_STAGES
             or not (passed or any(buffer.size > 1 for buffer in first.reads & second.reads))
-            or not all(map(_runs_by_rows, (first.stages[0], stage)))
+            or not (_runs_by_rows(leader) and (_runs_by_rows(stage) or takes_stream))
             or (_is_one_product(stage) and any(map(_is_one_product, first.stages)))
         ):
             return None
         rows = math.gcd(first.rows, second.rows)
         for buffer in passed:
-            writer = next(earlier for earlier in first.stages if buffer in earlier.writes)
-            rows = math.gcd(rows, writer.rows_within(buffer), stage.rows_within(buffer))
+            users = [earlier for earlier in first.stages if buffer in earlier.writes]
+            users += [later for later in second.stages if buffer in later.reads]
+            rows = math.gcd(rows, *(user.rows_within(buffer) for user in users))
         reads, writes = first.reads | (second.reads - passed), first.writes | second.writes
-        joint = Kernel(reads, writes, [*first.stages, stage], rows)
+        joint = Kernel(reads, writes, [*first.stages, *second.stages], rows)
         if joint.work >= 2 * tuning.MIN_PART_WORK:
             is_balanced = rows % self.threads == 0 or rows >= 8 * self.threads
             coarser = rows < first.rows and rows < second.rows or rows < first.rows // 2
-            if not is_balanced or rows == 1 or coarser and _row_bytes(joint) > tuning.MAX_ROW_BYTES:
+            # What is scattered is mostly far larger than a cache, so any tile is better than none.
+            is_coarse = coarser and len(second.stages) == 1
+            if (
+                not is_balanced
+                or rows == 1
+                or is_coarse
+                and _row_bytes(joint) > tuning.MAX_ROW_BYTES
+            ):
                 return None
         return joint
 
@@ -116,8 +145,8 @@ def _runs_by_rows(stage: Stage) -> bool:
 
 
 def _is_one_product(stage: Stage) -> bool:
-    """Every tile reads all of its b, so two of these would push each other out of cache."""
-    return isinstance(stage, Product) and stage.split is Split.ROWS
+    """Every tile reads all of its b or c, so two of these would push each other out of cache."""
+    return isinstance(stage, Product) and stage.split is not Split.BATCH
 
 
 def _row_bytes(kernel: Kernel) -> int:
@@ -133,9 +162,11 @@ def _row_bytes(kernel: Kernel) -> int:
 def _tile_rows(kernel: Kernel, share: int) -> int:
     for stage in filter(_is_one_product, kernel.stages):
         assert isinstance(stage, Product)
-        if not stage.packed and stage.b.buffer.nbytes > tuning.SHARED_PACK_MIN_BYTES:
+        by_depth = stage.split is Split.DEPTH
+        if not (by_depth or stage.packed) and stage.b.buffer.nbytes > tuning.SHARED_PACK_MIN_BYTES:
             return kernel.rows  # each tile would pack b anew
-        least = -(-tuning.PRODUCT_TILE_ROWS * kernel.rows // stage.m)
+        wanted = tuning.PRODUCT_TILE_DEPTH if by_depth else tuning.PRODUCT_TILE_ROWS
+        least = -(-wanted * kernel.rows // stage.rows)
         # Every tile reads all of b, so a short last one is folded into the others.
         tiles = max(1, round(share / max(least, tuning.TILE_BYTES // _row_bytes(kernel))))
         return -(-share // tiles)

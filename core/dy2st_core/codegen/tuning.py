@@ -33,6 +33,8 @@ def product_cycles(rows: int) -> float:
 
 MAX_INLINED = 40  # ops in one expression
 MAX_RECOMPUTED = 8  # ops on positions and constants that every user repeats, rather than load
+MIN_REGATHERED_BYTES = 1 << 20  # from here each user repeats a gather that widens its operand
+MIN_WIDENING = 1.5
 MAX_NEST_LENGTH = 160  # expressions
 MAX_NEST_BUFFERS = 24
 MAX_KERNEL_STAGES = 24
@@ -46,6 +48,7 @@ MAX_PARTS_PER_THREAD = 4
 TILE_BYTES = 32 << 10  # what a tile of a kernel without a product touches
 MAX_ROW_BYTES = 512 << 10  # stages are not joined if that makes the smallest tile larger
 PRODUCT_TILE_ROWS = 96
+PRODUCT_TILE_DEPTH = 256  # DY_DEPTH_BLOCK in matmul.h
 SHARED_PACK_MIN_ROWS = 192  # from here b is packed once for all tiles
 SHARED_PACK_MIN_BYTES = 32 << 10
 MIN_SPLIT_DEPTH = 512  # from here a small result is summed in shares of the depth

@@ -23,6 +23,8 @@ from dy2st_core.ir.rule import Rule, along, axes_of
 from dy2st_core.ops.elementwise import masked, where
 from dy2st_core.ops.shapes import expand_to, reshape_to, sizes_of
 
+_KEYED_LENGTHS = range(1024, 2**32)
+
 
 def _check_axes(x: TensorType, *axes: int) -> None:
     if list(axes) != sorted(set(axes)) or any(not 0 <= axis < len(x.shape) for axis in axes):
@@ -184,7 +186,21 @@ cumprod = Primitive(
 )
 
 
+def _argsort_float32(x: Any, axis: int, descending: bool) -> Any:
+    """NumPy vectorises only its unstable sort. Keys that end in their position have no ties."""
+    x = np.moveaxis(x, axis, -1)
+    bits = (x + np.float32(0)).view(np.int32)  # -0.0 ties with 0.0
+    largest = np.iinfo(np.int32).max
+    ranks = np.where(x != x, largest, bits ^ ((bits >> 31) & largest))
+    keys = (~ranks if descending else ranks).astype(INT64, order="C") << 32
+    keys |= np.arange(x.shape[-1])
+    keys.sort()
+    return np.moveaxis(keys & 0xFFFFFFFF, -1, axis)
+
+
 def _argsort(xp: Any, x: Any, axis: int, descending: bool) -> Any:
+    if xp is np and x.dtype == np.float32 and x.shape[axis] in _KEYED_LENGTHS:
+        return _argsort_float32(x, axis, descending)
     if not descending:
         return xp.argsort(x, axis, kind="stable")
     backwards = xp.argsort(xp.flip(x, axis), axis, kind="stable")

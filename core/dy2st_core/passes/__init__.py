@@ -5,9 +5,11 @@ from __future__ import annotations
 from dy2st_core.ir import Program
 from dy2st_core.passes.conditionals import drop_unseen_results, merge_conditionals
 from dy2st_core.passes.dce import remove_dead_code
+from dy2st_core.passes.products import join_products
 from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
 from dy2st_core.passes.updates import delay_updates
+from dy2st_core.sharding import is_sharded
 
 __all__ = ["optimize", "remove_dead_code", "simplify", "specialize"]
 
@@ -19,6 +21,9 @@ def optimize(program: Program) -> Program:
         if merge_conditionals(program):
             program = remove_dead_code(simplify(program))
         drop_unseen_results(program)
+        program = remove_dead_code(program)
+    # Before partitioning, to join operands could be to gather them.
+    if not is_sharded(program) and join_products(program):
         program = remove_dead_code(program)
     delay_updates(program)
     return program

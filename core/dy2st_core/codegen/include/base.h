@@ -38,6 +38,7 @@ void dy2st_parallel(dy_task *task, void *const *buffers, i64 parts);
 typedef struct {
   i64 a_row, a_depth, b_depth, b_column, c_row;
   i64 b_packed; /* b came from dy2st_pack, and its strides mean nothing */
+  i64 adds;     /* to what c holds */
 } dy_strides;
 
 /* Defined in matmul.h, once for each type. */

@@ -204,7 +204,7 @@ static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 star
   const int in_place = s->b_column == 1 && (rows < DY_PACK_MIN_ROWS || is_near(depth, s->b_depth));
   for (i64 j = 0; j < n; j += PANEL) {
     const i64 width = MIN(PANEL, n - j);
-    tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES, start > 0};
+    tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES, start > 0 || s->adds};
     const real *panel = b + start * s->b_depth + j * s->b_column;
     if (s->b_packed) {
       panel = b + j * k + start * shape.b_depth;
@@ -277,7 +277,7 @@ DY_INLINE real dot(i64 k, const real *x, const real *y) {
 
 /* Sizes are at least 1. */
 void DY_PASTE(dy2st_matmul_, DY_REAL)(const dy_strides *s, i64 m, i64 n, i64 k, const real *a, const real *b, real *c) {
-  if (!s->b_packed) {
+  if (!s->b_packed && !s->adds) {
     if (m == 1 && s->b_column == 1 && n >= LANES) {
       stream_rows(n, k, a, s->a_depth, b, s->b_depth, c);
       return;

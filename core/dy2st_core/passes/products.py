@@ -1,0 +1,99 @@
+"""Joins a sum of shallow matrix products into one deep product.
+
+A weight that each trip of an unrolled loop uses, as in a recurrent network, gets a gradient of the
+form `a1 @ b1 + a2 @ b2 + ...`. Each term writes a whole weight for a few rows of input. As
+`[a1 a2 ...] @ [b1; b2; ...]` it is written once, at the price of copying the operands.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from dy2st_core.ir import Block, Op, Primitive, Program, Variable, append_op
+from dy2st_core.ops.elementwise import add
+from dy2st_core.ops.markers import detach
+from dy2st_core.ops.products import matmul
+from dy2st_core.ops.shapes import concat
+
+_FEWEST_TERMS = 3
+
+
+def join_products(program: Program) -> bool:
+    """Change `program`, and return whether it did. The old terms are left as dead code."""
+    changed = [_Joiner(block).run() for block in program.blocks]
+    return any(changed)
+
+
+class _Joiner:
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.uses = Counter([*block.results, *(v for op in block.ops for v in op.inputs)])
+
+    def run(self) -> bool:
+        ops, self.block.ops = self.block.ops, []
+        sums = [op for op in ops if _is_plain_sum(op)]
+        inner = {v.producer for op in sums for v in op.inputs if self._is_partial_sum(v)}
+        roots, changed = set(sums) - inner, False
+        for op in ops:
+            changed |= op in roots and self._join(op)
+            self.block.ops.append(op)
+        return changed
+
+    def _is_partial_sum(self, value: Variable) -> bool:
+        return (
+            self.uses[value] == 1 and value.producer is not None and _is_plain_sum(value.producer)
+        )
+
+    def _join(self, root: Op) -> bool:
+        groups: dict[Hashable, list[Variable]] = defaultdict(list)
+        pending = list(root.inputs)
+        while pending:
+            if self._is_partial_sum(term := pending.pop()) and term.producer:
+                pending += term.producer.inputs
+            else:
+                groups[_kind(term) if self.uses[term] == 1 else None].append(term)
+        if not any(kind and len(group) >= _FEWEST_TERMS for kind, group in groups.items()):
+            return False
+        terms: list[Variable] = []
+        for kind, group in groups.items():
+            terms += [self._deep(group, root)] if kind and len(group) >= _FEWEST_TERMS else group
+        total = terms[0]
+        for term in terms[1:]:
+            total = self._append(add, [total, term], {}, root)
+        root.primitive, root.inputs = detach, [total]
+        return True
+
+    def _deep(self, terms: Sequence[Variable], root: Op) -> Variable:
+        products = [term.producer for term in terms if term.producer]
+        attrs = products[0].attrs
+        axes = (0 if attrs["transpose_x"] else 1, 1 if attrs["transpose_y"] else 0)
+        operands = [
+            self._append(concat, [op.inputs[side] for op in products], {"axis": axis}, root)
+            for side, axis in enumerate(axes)
+        ]
+        return self._append(matmul, operands, attrs, root)
+
+    def _append(
+        self, primitive: Primitive, inputs: Sequence[Variable], attrs: dict[str, Any], root: Op
+    ) -> Variable:
+        op = append_op(self.block, primitive, inputs, attrs, location=root.location)
+        return op.outputs[0]  # type: ignore[no-any-return]
+
+
+def _is_plain_sum(op: Op) -> bool:
+    if op.primitive is not add or op.outputs[0].ndim != 2 or not op.outputs[0].type.is_static:
+        return False
+    return all(value.type == op.outputs[0].type for value in op.inputs)
+
+
+def _kind(term: Variable) -> Hashable:
+    """Equal for products that can be joined, and None for any term that is better left."""
+    op = term.producer
+    if op is None or op.primitive is not matmul or not all(v.type.is_static for v in op.inputs):
+        return None
+    copied = sum(math.prod(size or 0 for size in value.shape) for value in op.inputs)
+    is_shallow = copied < math.prod(size or 0 for size in term.shape)
+    return (op.attrs["transpose_x"], op.attrs["transpose_y"]) if is_shallow else None
