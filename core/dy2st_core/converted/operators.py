@@ -6,6 +6,7 @@ of the same name does the work. So converted code is correct as plain Python.
 
 from __future__ import annotations
 
+import builtins
 import operator
 import sys
 import threading
@@ -54,6 +55,7 @@ class Stager(Protocol):
     def at(self, receiver: Any, /) -> Any: ...
     def inplace(self, name: str, target: Any, value: Any, /) -> Any: ...
     def new(self, container: Any, /) -> Any: ...
+    def extended(self, display: list[Any], iterable: Any, /) -> list[Any]: ...
     def plain(self, value: Any, /) -> Any: ...
     def truth(self, value: Any, /) -> Any: ...
 
@@ -274,6 +276,14 @@ def new(container: Any) -> Any:
     return container
 
 
+def extended(display: list[Any], iterable: Any) -> list[Any]:
+    """`[*display, *iterable]`, where `display` is new and so can be changed."""
+    if (stager := active.stager) is not None:
+        return stager.extended(display, iterable)
+    display += [*iterable]
+    return display
+
+
 def plain(value: Any) -> Any:
     """A value that Python itself is about to consume whole: to unpack, iterate or format it."""
     if (stager := active.stager) is not None:
@@ -296,9 +306,9 @@ def instance_of(value: Any, kind: type) -> Any:
     return call(isinstance)(value, kind)
 
 
-def drains(function: Any) -> bool:
-    """Whether `function` is staged and will use up a generator at once, so a list will do."""
-    return active.stager is not None and any(function is each for each in (sum, min, max, list))
+def drains(function: Any, name: str) -> bool:
+    """Whether `function` is staged and is the builtin `name`, so a loop can do for a generator."""
+    return active.stager is not None and function is getattr(builtins, name)
 
 
 def bound(variable: Thunk) -> Any:

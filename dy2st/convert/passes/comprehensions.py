@@ -11,6 +11,14 @@ from dy2st.convert.analysis import bound_names, suspends
 from dy2st.convert.passes.base import Pass
 from dy2st.convert.tree import Node, children, walk
 
+_DRAINING = ("sum", "min", "max", "list", "tuple", "sorted")
+# These may stop early: what the loop does with each item, and what follows it.
+_SEARCHES = {
+    "any": ("if ITEM: return True", "return False"),
+    "all": ("if not ITEM: return False", "return True"),
+    "next": ("return ITEM", "raise StopIteration"),
+}
+
 
 class HoistComprehensions(Pass):
     """Write a comprehension as a function with loops, so that a tensor can filter or bound it.
@@ -26,6 +34,7 @@ class HoistComprehensions(Pass):
     As in Python, the variables are private, `:=` binds outside, and the first iterable is
     evaluated outside. Generator expressions are lazy, and stay as they are; but where a builtin
     uses one up at once, as in `sum(x for x in xs if x > 0)`, the stager gets a list in its place.
+    For `any`, `all` and `next`, which may stop early, it gets a loop that returns.
     """
 
     def run(self, body: list[Node]) -> list[Node]:
@@ -46,16 +55,32 @@ class HoistComprehensions(Pass):
 
     def visit_Call(self, node: Node) -> Node:
         match node:
-            case gast.Call(
-                func=gast.Name(id="sum" | "min" | "max" | "list" as name),
-                args=[gast.GeneratorExp() as lazy, *_],
-            ) if self.scope.can_defer(lazy):
-                twin = copy.deepcopy(lazy)
-                self.unit.finished.update(n for n in walk([twin]) if isinstance(n, gast.Lambda))
-                items = gast.copy_location(gast.ListComp(twin.elt, twin.generators), lazy)
-                form = "ITEMS if _jst.drains(NAME) else LAZY"
-                node.args[0] = self.expression(form, lazy, ITEMS=items, NAME=name, LAZY=lazy)
+            case gast.Call(func=gast.Name(id=name), args=[gast.GeneratorExp() as lazy, *_]) if (
+                name in _DRAINING or name in _SEARCHES
+            ) and all(map(self.scope.can_defer, node.args)):
+                twin = self._twin(lazy)
+                if name in _DRAINING:
+                    items = gast.copy_location(gast.ListComp(twin.elt, twin.generators), lazy)
+                    node.args[0] = self._either(name, items, lazy)
+                elif not node.keywords and len(node.args) <= 1 + (name == "next"):
+                    return self._search(node, name, twin)
         return self.generic_visit(node)
+
+    def _twin(self, node: Node) -> Node:
+        twin = copy.deepcopy(node)
+        self.unit.finished.update(n for n in walk([twin]) if isinstance(n, gast.Lambda))
+        return twin
+
+    def _either(self, name: str, staged: Node, lazy: Node) -> Node:
+        form = f"STAGED if _jst.drains(NAME, {name!r}) else LAZY"
+        return self.expression(form, lazy, STAGED=staged, NAME=name, LAZY=lazy)
+
+    def _search(self, call: Node, name: str, twin: Node) -> Node:
+        step, end = _SEARCHES[name]
+        default = {self.unit.temporary("default"): self._twin(each) for each in call.args[1:]}
+        end = f"return {next(iter(default))}" if default else end
+        found = self._loops(twin, ("", step, end), default, ITEM=twin.elt)
+        return self._either(name, found, self.generic_visit(call))
 
     def visit_ListComp(self, node: Node) -> Node:
         return self._hoist(node, "[]", "RESULT.append(ITEM)", ITEM=node.elt)
@@ -71,6 +96,13 @@ class HoistComprehensions(Pass):
     def _hoist(self, node: Node, empty: str, step: str, **holes: Any) -> Node:
         if self.scope.suspends and suspends(children(node)):
             return node
+        return self._loops(node, (f"RESULT = {empty}", step, "return RESULT"), {}, **holes)
+
+    def _loops(
+        self, node: Node, forms: tuple[str, str, str], given: dict[str, Node], **holes: Any
+    ) -> Node:
+        """Hoist a function that loops over the clauses of `node`, and has `given` as arguments."""
+        start, step, end = forms
         declarations = self.scope.declarations(bound_names([node]))
         result, parameter = self.unit.variable("result"), self.unit.temporary("iterable")
         body = self.statements(step, node, RESULT=result, **holes)
@@ -81,10 +113,11 @@ class HoistComprehensions(Pass):
             source = parameter if clause is first else clause.iter
             form = "for TARGET in SOURCE: BODY"
             body = self.statements(form, node, TARGET=clause.target, SOURCE=source, BODY=body)
-        form = f"RESULT = {empty}\nLOOP\nreturn RESULT"
+        form = f"{start}\nLOOP\n{end}"
         body = self.statements(form, node, RESULT=result, LOOP=body)
         name = self.unit.temporary("comprehension")
-        function = self.function(name, [parameter], declarations + body, node)
+        function = self.function(name, [parameter, *given], declarations + body, node)
         self.unit.finished.add(function)
         self.hoisted.append(function)
-        return self.expression("NAME(SOURCE)", node, NAME=name, SOURCE=self.visit(first.iter))
+        arguments = [self.visit(each) for each in (first.iter, *given.values())]
+        return self.expression("NAME(ARGUMENTS)", node, NAME=name, ARGUMENTS=arguments)

@@ -8,13 +8,14 @@ from dy2st.convert.passes.base import Pass
 from dy2st.convert.tree import Node
 
 _SEQUENCES = (gast.Tuple, gast.List)
+_MOST_NESTED_STARS = 16
 
 
 class MarkConsumers(Pass):
     """Show the stager each value that Python unpacks, formats or tests, and each new container.
 
-    Before:  first, *rest = [*items, f"{name}"]
-    After:   first, *rest = _jst.plain(_jst.new([*_jst.plain(items), f"{_jst.plain(name)}"]))
+    Before:  first, *rest = [f"{name}", *items]
+    After:   first, *rest = _jst.plain(_jst.extended(_jst.new([f"{_jst.plain(name)}"]), items))
 
     Any `if`, loop or `match` that is left at this point is one that has to stay native.
     """
@@ -63,8 +64,19 @@ class MarkConsumers(Pass):
         return self.generic_visit(node)
 
     def visit_List(self, node: Node) -> Node:
-        self.generic_visit(node)
-        return self.wrap("new", node) if isinstance(node.ctx, gast.Load) else node
+        if not isinstance(node.ctx, gast.Load):
+            return self.generic_visit(node)
+        starred = [i for i, item in enumerate(node.elts) if isinstance(item, gast.Starred)]
+        if not starred or len(starred) > _MOST_NESTED_STARS:
+            return self.wrap("new", self.generic_visit(node))
+        # Built piece by piece, since only the run may know how long a piece is.
+        *head, last = node.elts[: starred[-1] + 1]
+        tail = node.elts[starred[-1] + 1 :]
+        pieces = [_display(head, node), last.value, *([_display(tail, node)] if tail else [])]
+        made, *rest = map(self.visit, pieces)
+        for piece in rest:
+            made = self.expression("_jst.extended(MADE, PIECE)", node, MADE=made, PIECE=piece)
+        return made
 
     def visit_Set(self, node: Node) -> Node:
         return self.wrap("new", self.generic_visit(node))
@@ -76,6 +88,10 @@ class MarkConsumers(Pass):
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [self.wrap("plain", value) if key is None else value for key, value in pairs]
         return self.wrap("new", node)
+
+
+def _display(items: list[Node], at: Node) -> Node:
+    return gast.copy_location(gast.List(items, gast.Load()), at)
 
 
 def _unpacks(target: Node, value: Node) -> bool:

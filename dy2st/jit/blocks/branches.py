@@ -124,7 +124,7 @@ def _merge(session: Session, predicate: Value, arms: list[Arm]) -> Any:
             forms = [describe_place(session, describe, place, before[place]) for place in places]
             described.append([*forms, describe(arm.result)])
 
-    merger = Merger(_conflict, choices=True)
+    merger = Merger(_conflict)
     forms = [merger.join(a, b, name) for a, b, name in zip(*described, names, strict=True)]
     for index, place in enumerate(places):
         for arm, own in zip(arms, described, strict=True):

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dy2st.jit.blocks.forms import Describer, Form, Kind
-from dy2st.jit.blocks.merging import options_of, present_part
+from dy2st.jit.blocks.forms import LEVEL, Describer, Form, Kind, level_form
+from dy2st.jit.blocks.merging import column, options_of, position_of, present_part
 from dy2st.jit.state.kinds import assemble
+from dy2st.jit.state.mixed import Mixed
 from dy2st.jit.state.places import UNSET, Contents, Place
+from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Held, Session
 from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
 from dy2st.tensor.handle import FALSE, TRUE, standing_in, untracked
@@ -64,6 +66,10 @@ class Carrier:
                     visit(part, actual)
                 elif form.kind is Kind.OPTIONAL:
                     visit(part, present_part(actual, form.blank))
+                elif form.kind is Kind.ROWS:
+                    visit(part, column(actual, key))
+                elif form.kind in (Kind.NUMBER, Kind.TENSOR):
+                    visit(part, _level(actual))
                 else:
                     visit(part, actual.parts.get(key, _ABSENT))
 
@@ -90,7 +96,7 @@ class Carrier:
         if form.kept or form.kind in (Kind.OPAQUE, Kind.CONFLICT):
             return form.thing
         if form.kind is Kind.CHOICE:
-            return Choice(form.blank, Number(value), form.options)
+            return Choice(form.blank, Number(value), form.options, self._session.texts)
         if form.kind is Kind.VALUE:
             return value
         if form.kind is Kind.OPTIONAL:
@@ -100,20 +106,26 @@ class Carrier:
             made = Number(value)
         elif form.kind is Kind.TENSOR:
             made = Tensor._wrap(value)
-        elif form.kind is Kind.LIST:
-            made = [StagedList(value, form.blank)]
+        elif form.kind in (Kind.LIST, Kind.ROWS):
+            columns = {key: part[0] for key, part in zip(form.parts, parts, strict=True)}
+            made = [StagedRows(form.blank, columns) if columns else StagedList(value, form.blank)]
             self._session.journal.born(made[0])
             self._session.aliases.may_be(made[0], form.held)
         else:
             made = assemble(form.blank, list(form.parts), parts)
         self._session.journal.born(made)
         if len(form.classes) > 1:
-            self._session.mixed[id(made)] = form.classes
+            made = self._session.mix(made, form.classes, parts[0].value if parts else None)
         if form.unordered:
             self._session.unordered.add(id(made))
         if form.sources:
             self._session.aliases.may_be(made, form.sources)
         return made
+
+
+def _level(actual: Form) -> Form:
+    classes = (actual.as_number() or actual).classes
+    return actual.parts.get(LEVEL) or level_form(Mixed(classes, None).staged_level())
 
 
 def _leaf_value(form: Form, actual: Form) -> Value:
@@ -132,9 +144,8 @@ def _leaf_value(form: Form, actual: Form) -> Value:
 
 
 def _chosen_index(form: Form, actual: Form) -> Value:
-    """Where among the options of `form` the callable of `actual` is."""
-    ids = [id(option) for option in form.options]
-    first, *others = [literal(ids.index(id(option)), INT64) for option in options_of(actual)]
+    """Where among the options of `form` the option of `actual` is."""
+    first, *others = [literal(position_of(o, form.options), INT64) for o in options_of(actual)]
     index: Value = first
     for own, other in enumerate(others, 1):
         assert actual.value is not None

@@ -12,6 +12,7 @@ from typing import Any
 
 from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
 from dy2st.tensor.handle import Handle
@@ -26,6 +27,7 @@ class Kind(enum.Enum):
     TENSOR = enum.auto()
     VALUE = enum.auto()  # the value in a tensor cell
     LIST = enum.auto()  # of run-time length
+    ROWS = enum.auto()  # such a list of tuples or records: a part is the list of one field
     OPTIONAL = enum.auto()  # `value` says whether the one part is there; else it is `blank`
     NODE = enum.auto()
     CHOICE = enum.auto()  # `value` is an index in `options`, and `blank` the Conflict behind it
@@ -33,6 +35,7 @@ class Kind(enum.Enum):
 
 
 MERGED: Any = object()  # in place of `thing`, in a form that stands for several
+LEVEL = "level"  # the one part of a number or a tensor whose class the run decides
 
 
 @dataclass(eq=False)
@@ -49,7 +52,7 @@ class Form:
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
     held: tuple[Any, ...] = ()  # for a LIST, those that its items may be
     classes: frozenset[Any] = frozenset()  # of a number or a tensor, in eager, on any path
-    options: tuple[Any, ...] = ()  # the callables of a CHOICE
+    options: tuple[Any, ...] = ()  # of a CHOICE
 
     def walk(self, seen: set[Form]) -> Iterator[Form]:
         if self not in seen:
@@ -75,6 +78,10 @@ def leaf(kind: Kind, thing: Any, value: Value) -> Form:
     )
 
 
+def level_form(level: Value) -> Form:
+    return Form(Kind.NUMBER, value=level, type=level.type)
+
+
 def signature(forms: list[Form]) -> list[Any]:
     """Equal for two lists of forms if they are carried alike."""
     numbers: dict[Form, int] = {}
@@ -84,7 +91,8 @@ def signature(forms: list[Form]) -> list[Any]:
             return numbers[form]
         numbers[form] = len(numbers)
         parts = [] if form.kept else [of(part) for part in form.parts.values()]
-        return form.kind, form.kept, form.type, form.requires_grad, form.unordered, parts
+        flags = form.kept, form.requires_grad, form.unordered
+        return form.kind, form.type, flags, len(form.options), parts
 
     return [of(form) for form in forms]
 
@@ -100,14 +108,18 @@ class Describer:
         if id(thing) not in self._forms:
             self._forms[id(thing)] = Form(Kind.OPAQUE, thing)  # what a cycle finds
             form = self._forms[id(thing)] = self._describe(thing)
-            form.classes = self._session.mixed.get(id(thing), form.classes)
+            mixed = self._session.mixed.get(id(thing))
+            if mixed is not None and form.kind is not Kind.CONFLICT:
+                form.classes = mixed.classes
+                if mixed.level is not None:
+                    form.parts = {LEVEL: level_form(mixed.level)}
         return self._forms[id(thing)]
 
     def _describe(self, thing: Any) -> Form:
         session = self._session
         if thing is IRRELEVANT:
             return Form(Kind.IRRELEVANT)
-        if isinstance(thing, Choice) and not self._keep_outside:
+        if isinstance(thing, Choice):
             index = thing.index.value
             return Form(Kind.CHOICE, thing, index, index.type, blank=thing, options=thing.options)
         if isinstance(thing, Conflict):
@@ -130,6 +142,9 @@ class Describer:
             session.aliases.check(thing)
             if isinstance(thing, Handle):
                 return leaf(Kind.TENSOR, thing, thing._read())
+            if isinstance(thing, StagedRows):
+                columns = {key: self(column) for key, column in thing.columns.items()}
+                return Form(Kind.ROWS, thing, parts=columns, blank=thing.blank)
             if isinstance(thing, StagedList):
                 return replace(leaf(Kind.LIST, thing, thing.value), blank=thing.holds_numbers)
         except StagingError as error:
@@ -164,7 +179,9 @@ def show(form: Form) -> str:
     if form.kind is Kind.NUMBER:
         return "a number"
     if form.kind is Kind.CHOICE:
-        return "one of several functions"
+        return " or ".join(show(Form(Kind.OPAQUE, option)) for option in form.options[:4])
+    if form.kind is Kind.ROWS:
+        return "a list of run-time length"
     if form.kind is Kind.LIST:
         return f"a {form.type}"
     if form.kind is Kind.OPTIONAL:

@@ -9,6 +9,7 @@ from dy2st.jit.blocks.branches import check_nesting, stage_failure, subject_of
 from dy2st.jit.blocks.carrying import Carrier, describe_place, write_place
 from dy2st.jit.blocks.forms import Describer, Form, signature
 from dy2st.jit.blocks.merging import Merger
+from dy2st.jit.state.kinds import is_library_module
 from dy2st.jit.state.places import Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
@@ -47,6 +48,12 @@ class _Loop:
     def _predates(self, thing: Any) -> bool:
         return self.session.journal.birth(thing) <= self.began
 
+    def _lasts(self, function: Any) -> bool:
+        """Whether every pass will see this very function."""
+        return self.session.journal.is_outside(function) or is_library_module(
+            getattr(function, "__module__", None)
+        )
+
     def stage_body(self) -> bool:
         """Stage one trip on the present forms. True if they held, else they are widened."""
         session = self.session
@@ -78,7 +85,7 @@ class _Loop:
                 continue
             self.before[place] = before
             self.starts.append(describe_place(session, self.describe_start, place, before))
-        merger, known = Merger(_conflict), self.forms + self.starts[count:]
+        merger, known = Merger(_conflict, self._lasts), self.forms + self.starts[count:]
         last = [
             ends.get(place, start) for place, start in zip(self.before, self.starts, strict=True)
         ]

@@ -6,13 +6,16 @@ gradient; conflict), which is why staging a loop's body again and again comes to
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dy2st.jit.blocks.forms import MERGED, Form, Kind, show
+from dy2st.jit.blocks.forms import LEVEL, MERGED, Form, Kind, show
 from dy2st.jit.state.kinds import Attribute, same
+from dy2st.jit.state.mixed import levels_of
 from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.number import StagedList, widest
 from dy2st_core.ir import INT64, ListType, TensorType, Type, join
@@ -24,14 +27,16 @@ _ABSENT = Form(Kind.OPAQUE, UNSET)
 class Merger:
     """`conflict(name, first, second)` words the error for values that cannot be joined.
 
-    With `choices`, different callables join too. A loop cannot have that: a body that defines a
+    Different callables join if they are `lasting`. In a loop not all are: a body that defines a
     function would give a new option on every pass.
     """
 
     def __init__(
-        self, conflict: Callable[[str, str, str], Conflict], choices: bool = False
+        self,
+        conflict: Callable[[str, str, str], Conflict],
+        lasting: Callable[[Any], bool] = lambda _: True,
     ) -> None:
-        self._conflict, self._choices = conflict, choices
+        self._conflict, self._lasting = conflict, lasting
         # Objects that are aliases on both paths join into one, and so stay aliases.
         self._joined: dict[tuple[Form, Form], Form] = {}
 
@@ -58,11 +63,18 @@ class Merger:
             return join_lists(a, b)
         if a.kind is b.kind is Kind.NODE:
             return self._join_nodes(a, b, name)
-        if self._choices and options_of(a) and options_of(b):
-            options = {id(option): option for option in options_of(a) + options_of(b)}
-            conflict = self._conflict(name, show(a), show(b))
-            return Form(Kind.CHOICE, type=_INDEX, blank=conflict, options=tuple(options.values()))
+        if options_of(a) and options_of(b):
+            return self._join_options(a, b, name)
         return _join_leaves(a, b)
+
+    def _join_options(self, a: Form, b: Form, name: str) -> Form | None:
+        known = options_of(a)
+        new = tuple(each for each in options_of(b) if position_of(each, known) is None)
+        if not all(map(self._lasting, filter(callable, new))):
+            return None
+        unchanged = a.kind is Kind.CHOICE and a.thing is MERGED and not new
+        conflict = a.blank if unchanged else self._conflict(name, show(a), show(b))
+        return Form(Kind.CHOICE, type=_INDEX, blank=conflict, options=known + new)
 
     def _carried(self, form: Form, name: str) -> Form | None:
         """The form for a value that only one path has."""
@@ -92,8 +104,16 @@ _INDEX = TensorType(INT64, ())
 
 
 def options_of(form: Form) -> tuple[Any, ...]:
-    """The callables that `form` may be; none if it is something else."""
-    return (form.thing,) if form.kind is Kind.OPAQUE and callable(form.thing) else form.options
+    """The callables, strings or enum members that `form` may be; none if it is something else."""
+    thing = form.thing
+    is_label = isinstance(thing, (str, enum.Enum)) and thing is not UNSET
+    if form.kind is Kind.OPAQUE and (callable(thing) or is_label) and not is_staged_text(thing):
+        return (thing,)
+    return form.options
+
+
+def position_of(option: Any, options: tuple[Any, ...]) -> int | None:
+    return next((index for index, each in enumerate(options) if same(each, option)), None)
 
 
 def _interchangeable(a: Form, b: Form) -> bool:
@@ -124,7 +144,7 @@ def _part(name: str, key: Any) -> str:
 
 
 def _is_list(form: Form) -> bool:
-    return form.kind is Kind.LIST or (form.kind is Kind.NODE and form.blank is list)
+    return form.kind in (Kind.LIST, Kind.ROWS) or (form.kind is Kind.NODE and form.blank is list)
 
 
 def _line_up(a: Form, b: Form) -> bool:
@@ -137,11 +157,44 @@ def _starts_its_list(part: Form) -> bool:
     return isinstance(part.thing, StagedList)
 
 
+def _items(whole: Form) -> list[Form]:
+    return list(whole.parts.values()) if whole.kind is Kind.NODE else [whole]
+
+
+def column(whole: Form, key: Any) -> Form:
+    """The list of one field of the rows of a list."""
+    if whole.kind is Kind.ROWS:
+        return whole.parts[key]
+    return Form(Kind.NODE, parts={i: row.parts[key] for i, row in whole.parts.items()}, blank=list)
+
+
+def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
+    first, held = rows[0], a.held + b.held
+    for row in rows:
+        if row.kind not in (Kind.NODE, Kind.ROWS) or _class_of(row) is not _class_of(first):
+            return None
+        is_ragged = row.kind is Kind.NODE and any(map(_starts_its_list, row.parts.values()))
+        if is_ragged or not row.parts or list(row.parts) != list(first.parts):
+            return None
+        if row is not a and row is not b:
+            held += (row.thing,) if _starts_its_list(row) else row.sources
+    columns = {}
+    for key in first.parts:
+        if (joined := join_lists(column(a, key), column(b, key))) is None:
+            return None
+        columns[key] = joined
+    sources = a.sources + b.sources
+    return Form(Kind.ROWS, parts=columns, blank=first.blank, sources=sources, held=held)
+
+
 def join_lists(a: Form, b: Form) -> Form | None:
+    items = _items(a) + _items(b)
+    if any(item.kind in (Kind.NODE, Kind.ROWS) for item in items):
+        return _join_rows(a, b, items)
     element: Form | None = None
     held = a.held + b.held
     for whole in (a, b):
-        for index, item in enumerate([whole] if whole.kind is Kind.LIST else whole.parts.values()):
+        for index, item in enumerate(_items(whole)):
             if item is whole or (index == 0 and _starts_its_list(item)):
                 assert isinstance(item.type, ListType)
                 kind = Kind.NUMBER if item.blank else Kind.TENSOR
@@ -177,10 +230,13 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
         joined = tensor if rank(number.dtype.kind) <= rank(tensor.dtype.kind) else None
     if joined is None:
         return None
+    classes = a.classes | b.classes
+    is_mixed = len(classes) > 1 and len(levels_of(classes)) > 1
     return Form(
         a.kind if a.kind is b.kind else Kind.TENSOR,
         type=joined,
+        parts={LEVEL: Form(Kind.NUMBER, type=_INDEX)} if is_mixed else {},
         requires_grad=a.requires_grad or b.requires_grad,
         sources=a.sources + b.sources,
-        classes=a.classes | b.classes,
+        classes=classes,
     )

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from dy2st.jit.blocks.carrying import Carrier
-from dy2st.jit.blocks.forms import Describer, Kind
+from dy2st.jit.blocks.forms import Describer
 from dy2st.jit.blocks.merging import join_lists
+from dy2st.jit.state.kinds import assemble
+from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import untracked
 from dy2st.tensor.number import NeedsPythonValueError, Number, StagedList, number_value, require
@@ -98,21 +100,28 @@ def as_staged_sequence(session: Session, value: Any) -> StagedSequence:
     return StagedSequence(list_length(items), lambda index: list_item(session, items, index))
 
 
-def as_staged_list(session: Session, items: Any) -> StagedList:
-    """All the items of a Python sequence as one run-time list."""
+def joined(session: Session, items: Any) -> StagedList | None:
+    """All the items of a Python sequence as one run-time list, if they are enough alike."""
     if isinstance(items, list) and len(items) == 1 and isinstance(items[0], StagedList):
         session.aliases.check(items[0])
         return items[0]
     described = Describer(session)(list(items) if isinstance(items, (list, tuple)) else None)
-    form = join_lists(described, described) if described.kind is Kind.NODE else None
+    form = join_lists(described, described) if described.parts else None
     if form is None:
+        return None
+    carrier = Carrier(session, [form])
+    return carrier.build(carrier.flatten([described]))[0][0]  # type: ignore[no-any-return]
+
+
+def as_staged_list(session: Session, items: Any) -> StagedList:
+    staged = joined(session, items)
+    if staged is None:
         raise NeedsPythonValueError(
             "Which item of this sequence is used gets decided at run time, when only tensors of "
             "one dtype and rank, or numbers, can be chosen between.",
             "Loop over the items, and pick one with `if`.",
         )
-    carrier = Carrier(session, [form])
-    return carrier.build(carrier.flatten([described]))[0][0]  # type: ignore[no-any-return]
+    return staged
 
 
 def list_length(items: StagedList) -> Number:
@@ -127,12 +136,30 @@ def _handle(session: Session, items: StagedList, element: Value) -> Any:
     return tensor
 
 
+def _row(session: Session, rows: StagedRows, fields: list[Any]) -> Any:
+    row = assemble(rows.blank, list(rows.columns), fields)
+    session.journal.born(row)
+    if not isinstance(row, tuple):
+        session.aliases.may_be(row, [rows])
+    return row
+
+
 def list_item(session: Session, items: StagedList, index: Any) -> Any:
+    session.aliases.check(items)
+    if isinstance(items, StagedRows):
+        return _row(session, items, [list_item(session, c, index) for c in items.columns.values()])
     with grad_mode(True):
         return _handle(session, items, bind(list_get, items.value, as_index(index)))
 
 
 def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
+    session.aliases.check(items)
+    shorter: StagedList
+    if isinstance(items, StagedRows):
+        rests, fields = zip(*(pop_item(session, c) for c in items.columns.values()), strict=True)
+        shorter = StagedRows(items.blank, dict(zip(items.columns, rests, strict=True)))
+        session.aliases.may_be(shorter, [items])
+        return shorter, _row(session, items, list(fields))
     require(list_length(items).value > 0, IndexError, "pop from empty list")
     with grad_mode(True):
         rest, top = bind_all(list_pop, items.value)
@@ -144,6 +171,6 @@ def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
 def refuse_list_use(use: str) -> NoReturn:
     raise StagingError(
         f"{use} cannot be staged for a list whose length is decided at run time.",
-        "Such a list has append, extend, pop(), len, indexing, slicing, `+`, `in` and `for`, and "
-        "can be joined with `stack` or `concat`.",
+        "Such a list has a list's methods and operators, and can be looped over with `for` or a "
+        "comprehension, or joined with `stack` or `concat`.",
     )

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.forms import Describer, Form, Kind
+from dy2st.jit.blocks.forms import LEVEL, Describer, Form, Kind
 from dy2st.jit.entries.source import Source
 from dy2st.jit.state.kinds import Attribute, assemble, is_constant, same
+from dy2st.jit.state.mixed import TENSOR, as_number
 from dy2st.jit.state.places import Contents, Place
+from dy2st.jit.state.rows import rows_of
 from dy2st.jit.state.session import Held, Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
@@ -32,6 +34,8 @@ from dy2st_core.ir import (
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import IDENTITIES, detach
 from dy2st_core.runtime.gpu.devices import CPU
+
+_LISTS = (Kind.LIST, Kind.ROWS)
 
 
 class Outcome:
@@ -61,6 +65,11 @@ class Outcome:
         seen: set[Form] = set()
         roots = (self.result, *self.writes.values(), *self.appends.values())
         self._forms = [form for root in roots for form in root.walk(seen)]
+        outer, session.root.location = session.root.location, session.location
+        for form in self._forms:
+            if id(form.thing) in session.mixed:
+                session.mixed[id(form.thing)].require_true_shape()
+        session.root.location = outer
         self.views = _views_of_visible_tensors(session, self._forms)
 
     def tensors(self) -> Iterator[Value]:
@@ -199,19 +208,29 @@ class Replay:
             thing.refuse_at_origin()
         if form.kind is Kind.NODE:
             return self._node(form)
+        if form.kind is Kind.ROWS:
+            columns = ", ".join(map(self._build, form.parts.values()))
+            return f"{name(rows_of)}({name(form.blank)}, {self._keys(form)}, [{columns}])"
         if form in self._views:
             base, views = self._views[form]
             steps = [(view.take, view.put, view.grad_enabled) for view in views]
             return f"{name(_taken_again)}({self._build(base)}, {name(steps)})"
         if value is None:
             return self._opaque(thing)
+        if form.kind is Kind.CHOICE:
+            return f"[{', '.join(map(self._opaque, form.options))}][int({self._array(value)})]"
         if form.kind is Kind.OPTIONAL:
             return f"{self._build(form.parts[0])} if {self._array(value)} else {name(form.blank)}"
+        if LEVEL in form.parts and not getattr(value, "sink", None):
+            level = self._build(form.parts[LEVEL])
+            if form.kind is Kind.NUMBER:
+                return f"{name(as_number)}({self._array(value)}, {level})"
+            return f"{name(_tensor_or_number)}({self._result(value)}, {level})"
         if form.kind is Kind.NUMBER:
             return f"{self._array(value)}.item()"
         if form.kind is Kind.LIST:
             make = _python_number if form.blank else Tensor._wrap
-            return f"map({name(make)}, {self._result(value)})"
+            return f"list(map({name(make)}, {self._result(value)}))"
         if isinstance(thing, Parameter):
             raise StagingError(
                 "A parameter is made inside the compiled function, and outlives the call.",
@@ -231,21 +250,21 @@ class Replay:
     def _node(self, form: Form) -> str:
         name = self._source.name
         items = [
-            ("*" if part.kind is Kind.LIST else "") + self._build(part)
-            for part in form.parts.values()
+            ("*" if part.kind in _LISTS else "") + self._build(part) for part in form.parts.values()
         ]
         listing = "".join(f"{item}, " for item in items)
         if form.blank is tuple or form.blank is list:
             return f"({listing})" if form.blank is tuple else f"[{listing}]"
-        if any(part.kind is Kind.LIST for part in form.parts.values()):
+        if any(part.kind in _LISTS for part in form.parts.values()):
             raise StagingError(
                 "Only a plain list can leave a compiled function with a run-time length."
             )
-        keys = "".join(
-            f"{name(key) if isinstance(key, Attribute) else self._opaque(key)}, "
-            for key in form.parts
-        )
-        return f"{name(assemble)}({name(form.blank)}, [{keys}], [{listing}])"
+        return f"{name(assemble)}({name(form.blank)}, {self._keys(form)}, [{listing}])"
+
+    def _keys(self, form: Form) -> str:
+        name = self._source.name
+        keys = (name(k) if isinstance(k, Attribute) else self._opaque(k) for k in form.parts)
+        return f"[{', '.join(keys)}]"
 
     def _opaque(self, thing: Any) -> str:
         session, name = self._session, self._source.name
@@ -287,6 +306,11 @@ def _freed(value: Any) -> Any:
 
 def _python_number(array: Array) -> Any:
     return array.data.item()
+
+
+def _tensor_or_number(value: Array, level: int) -> Any:
+    tensor = Tensor._wrap(value)
+    return tensor if level == TENSOR else as_number(tensor.numpy(), level)
 
 
 def _new_leaf(value: Array, gradient: Array | None) -> Tensor:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dy2st.jit.blocks.sequences import has_staged_length, refuse_list_use
+from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.semantics.widening import with_class
 from dy2st.jit.state.kinds import is_constant, is_user_class
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
+from dy2st.jit.state.undecided import Choice
 from dy2st.tensor.handle import Handle, untracked
-from dy2st.tensor.number import Number
+from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
 
@@ -25,15 +29,20 @@ ARITHMETIC = (
 )
 REFLECTED = {name: "r" + name for name in ARITHMETIC}
 REFLECTED |= {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_ORDERINGS = ("lt", "le", "gt", "ge")
 _NUMERIC = (Handle, Number, int, float, np.generic)
 
 
 def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
     native = getattr(operator, f"__{name}__")
     if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
-        return native(left, right)
+        return with_class(stager.session, name, native(left, right), left, right)
     if name in ("eq", "ne") and (left is None or right is None):
         return stager.is_(left, right) if name == "eq" else stager.is_not(left, right)
+    if name in ("eq", "ne"):
+        for one, other in ((left, right), (right, left)):
+            if isinstance(stager.session.fetch(one), (Choice, Maybe)):
+                return stager.cases(one, functools.partial(binary, stager, name, other))
     left, right = stager.session.use(left), stager.session.use(right)
     sides = [(left, name, right), (right, REFLECTED[name], left)]
     if type(right) is not type(left) and isinstance(right, type(left)):
@@ -51,8 +60,14 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
     if isinstance(left, str) and (name == "mod" or (name == "add" and isinstance(right, str))):
         return left + right if name == "add" else _percent_format(stager, left, right)
     refuse_staged_text(left, right)
+    for items, count in ((left, right), (right, left)) if name == "mul" else ():
+        if type(items) is list and (isinstance(count, Number) or has_staged_length(items)):
+            return stager.call(recipes.repeated)(items, count)
     if isinstance(left, (list, tuple)) and type(left) is type(right):
         if has_staged_length(left) or has_staged_length(right):
+            if name in ("eq", "ne"):
+                equal = stager.call(recipes.equal)(left, right)
+                return equal if name == "eq" else stager.not_(equal)
             if name != "add":
                 refuse_list_use("This operator")
             return augmented(stager, name, stager.call(list)(left), right)
@@ -64,6 +79,8 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
                 binary(stager, "ne", a, b) for a, b in pairs
             )
             return differ if name == "ne" else stager.not_(differ)
+        if name in _ORDERINGS and any(isinstance(i, (Number, Handle)) for i in (*left, *right)):
+            return stager.call(recipes.compare)(left, right, native)
     if is_constant(left) and is_constant(right):
         return native(left, right)
     if name in ("eq", "ne"):
@@ -97,7 +114,9 @@ def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
 
 def unary(stager: Stager, name: str, operand: Any) -> Any:
     method = user_method(stager, operand, f"__{name}__")
-    return method() if method else getattr(operator, name)(stager.whole(operand))
+    if method is not None:
+        return method()
+    return with_class(stager.session, name, getattr(operator, name)(stager.whole(operand)), operand)
 
 
 def augmented(stager: Stager, name: str, target: Any, value: Any) -> Any:

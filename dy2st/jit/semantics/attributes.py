@@ -64,6 +64,8 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
             f"`.{name}` of a number that is decided at run time cannot be staged.",
             "Use operators, `math` or tensor functions on it.",
         )
+    if id(thing) in session.mixed and isinstance(thing, Handle):
+        session.mixed[id(thing)].require_tensor()
     if isinstance(thing, types.ModuleType):
         if is_library_module(thing.__name__) or name not in vars(thing):
             return _from_library(session, getattr(thing, name), name)

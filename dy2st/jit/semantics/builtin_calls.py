@@ -15,13 +15,16 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from dy2st.jit.blocks import sequences
-from dy2st.jit.semantics import attributes, containers, effects, items, numbers
+from dy2st.jit.semantics import attributes, containers, effects, items, numbers, recipes, sorting
 from dy2st.jit.semantics.opaque import refuse_older_iterator
 from dy2st.jit.state.kinds import is_user_class
+from dy2st.jit.state.mixed import Broadcast
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import Unbound
+from dy2st.jit.state.undecided import Choice, Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number
 from dy2st_core.ir import StagingError
@@ -50,6 +53,8 @@ def builtin_for(stager: Stager, function: Any) -> Callable[..., Any] | None:
         if (handler := _HANDLERS.get(function)) is not None:
             return functools.partial(handler, stager, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if isinstance(function, np.ufunc):
+        return functools.partial(numbers.call_ufunc, stager, function)
     if receiver is math:
         return functools.partial(numbers.call_math, stager, function)
     if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:
@@ -79,6 +84,7 @@ _handles(print, warnings.warn, *(getattr(logging, name) for name in _LOG_METHODS
 )
 _handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
 _handles(min, max)(numbers.extreme)
+_handles(sorted)(sorting.sorted_)
 
 
 @_handles(bool)
@@ -88,6 +94,8 @@ def _bool(stager: Stager, _: Any, value: Any = False) -> Any:
 
 @_handles(str, repr, format, ascii)
 def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    if arguments and isinstance(arguments[0], Choice):
+        return function(*arguments)
     if arguments and function is not ascii:
         method = attributes.user_method(stager, arguments[0], f"__{function.__name__}__")
         if method is not None:
@@ -97,13 +105,12 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
 
 @_handles(isinstance)
 def _isinstance(stager: Stager, _: Any, value: Any, kinds: Any) -> Any:
-    if isinstance(value, Maybe):
-        held, none = _isinstance(stager, _, value.item, kinds), isinstance(None, kinds)
-        return stager.branch(Number(value.present), lambda: held, lambda: none)
+    if isinstance(stager.session.fetch(value), (Maybe, Choice)):
+        return stager.cases(value, lambda each: _isinstance(stager, _, each, kinds))
     if isinstance(value, sequences.StagedSequence):
         return issubclass(range, kinds)
     value = stager.session.settle(value)
-    if len({issubclass(kind, kinds) for kind in stager.session.mixed.get(id(value), ())}) > 1:
+    if len({issubclass(kind, kinds) for kind in stager.session.classes_of(value)}) > 1:
         refuse_class_test(stager.session, value)
     return isinstance(value.python_type() if isinstance(value, Number) else value, kinds)
 
@@ -117,7 +124,8 @@ def _type(stager: Stager, _: Any, value: Any, *rest: Any) -> Any:
 
 
 def refuse_class_test(session: Session, value: Any) -> NoReturn:
-    classes = " or ".join(sorted(kind.__name__ for kind in session.mixed[id(value)]))
+    names = {kind.__name__ for kind in session.classes_of(value) if kind is not Broadcast}
+    classes = " or ".join(sorted(names))
     raise StagingError(
         f"The class of this value ({classes}) is decided at run time, but Python needs it here.",
         "Give it one class on every path: start a sum at `dy2st.zeros([])` rather than 0, say.",
@@ -278,11 +286,15 @@ def _next(stager: Stager, _: Any, iterator: Any, *default: Any) -> Any:
 
 @_handles(any)
 def _any(stager: Stager, _: Any, iterable: Any) -> Any:
+    if sequences.has_staged_length(iterable):
+        return stager.call(recipes.any_of)(iterable)
     return stager.any_of(stager.iterate(iterable))
 
 
 @_handles(all)
 def _all(stager: Stager, _: Any, iterable: Any) -> Any:
+    if sequences.has_staged_length(iterable):
+        return stager.call(recipes.all_of)(iterable)
     return stager.not_(stager.any_of(map(stager.not_, stager.iterate(iterable))))
 
 
@@ -312,6 +324,8 @@ def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
     map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile
 )
 def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
+    if outer is functools.reduce and rest and sequences.has_staged_length(rest[0]):
+        return stager.call(recipes.reduce)(function, *rest)
     count = len(rest) if outer is map else 1
     iterators = [stager.iterate(iterable) for iterable in rest[:count]]
     function = function if function is None else stager.converted(function)
@@ -320,17 +334,12 @@ def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
     return stager.new(outer(function, *iterators))
 
 
-@_handles(sorted, itertools.accumulate, itertools.groupby)
+@_handles(itertools.accumulate, itertools.groupby)
 def _keyed(stager: Stager, outer: Any, iterable: Any, *rest: Any, **keywords: Any) -> Any:
     def prepared(value: Any) -> Any:
         return stager.converted(value) if builtins.callable(value) else value
 
     keywords = {name: prepared(value) for name, value in keywords.items()}
-    if outer is sorted and keywords.get("key") is None:
-        keywords["key"] = stager.whole  # Python compares the items itself
-    elif outer is sorted:
-        key = keywords["key"]
-        keywords["key"] = lambda item: stager.whole(key(item))
     return stager.new(outer(stager.iterate(iterable), *map(prepared, rest), **keywords))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks import sequences
-from dy2st.jit.semantics import items
+from dy2st.jit.semantics import items, recipes
 from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.number import Number
@@ -43,9 +43,9 @@ def _append(stager: Stager, receiver: list[Any], item: Any) -> None:
     _extend(stager, receiver, (item,))
 
 
-def _pop(stager: Stager, receiver: list[Any], index: int = -1) -> Any:
-    if index != -1:
-        sequences.refuse_list_use("Popping any item but the last")
+def _pop(stager: Stager, receiver: list[Any], index: Any = -1) -> Any:
+    if not (isinstance(index, int) and index == -1):
+        return stager.call(recipes.pop)(receiver, index)
     stager.session.before_write(receiver, Contents(receiver))
     if len(receiver) > 1:
         return receiver.pop()
@@ -56,6 +56,14 @@ def _pop(stager: Stager, receiver: list[Any], index: int = -1) -> Any:
 def _clear(stager: Stager, receiver: list[Any]) -> None:
     stager.session.before_write(receiver, Contents(receiver))
     receiver.clear()
+
+
+def _sort(stager: Stager, receiver: list[Any], **how: Any) -> None:
+    items.set_item(stager, receiver, slice(None), stager.call(sorted)(receiver, **how), True)
+
+
+def _recipe(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda stager, *arguments: stager.call(function)(*arguments)
 
 
 def or_default(stager: Stager, value: Any, default: Any = UNSET) -> Any:
@@ -79,15 +87,46 @@ def _setdefault(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any
     return value
 
 
+def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, *default: Any) -> Any:
+    def take() -> Any:
+        value = stager.session.fetch(items.entry(stager, receiver, key))
+        items.set_item(stager, receiver, key, UNSET, default_only=True)
+        return value
+
+    def missing() -> Any:
+        if not default:
+            raise KeyError(key)
+        return default[0]
+
+    held = items.entry(stager, receiver, key)
+    there = Number(held.present) if isinstance(held, Unbound) else held is not UNSET
+    return stager.branch(there, take, missing)
+
+
 def _update(stager: Stager, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
     for key, value in stager.call_opaque(dict, other, **more).items():
         items.set_item(stager, receiver, key, value, default_only=True)
 
 
-_LIST_METHODS: dict[str, Any] = {"append": _append, "extend": _extend}
+_LIST_METHODS: dict[str, Any] = {"append": _append, "extend": _extend, "sort": _sort}
 _STAGED_LIST_METHODS = _LIST_METHODS | {
     "pop": _pop,
     "clear": _clear,
     "copy": lambda stager, receiver: stager.new(list(receiver)),
+    **{
+        function.__name__: _recipe(function)
+        for function in (
+            recipes.insert,
+            recipes.remove,
+            recipes.reverse,
+            recipes.count,
+            recipes.index,
+        )
+    },
 }
-_DICT_METHODS: dict[str, Any] = {"get": _get, "setdefault": _setdefault, "update": _update}
+_DICT_METHODS: dict[str, Any] = {
+    "get": _get,
+    "setdefault": _setdefault,
+    "update": _update,
+    "pop": _pop_key,
+}

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.state.kinds import is_constant
+from dy2st.jit.state.mixed import TENSOR, as_number
 from dy2st.jit.state.text import printed
+from dy2st.jit.state.undecided import Choice
 from dy2st.tensor.handle import untracked
 from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
@@ -27,7 +29,7 @@ def call_later(stager: Stager, function: Any, /, *arguments: Any, **keywords: An
     """Call `function` at run time, on the arguments as they are at this point."""
     session = stager.session
     for index, argument in enumerate(arguments):
-        if isinstance(maybe := session.settle(argument), Maybe):
+        if isinstance(maybe := session.fetch(argument), Maybe):
             _for_both(
                 stager,
                 maybe,
@@ -74,7 +76,19 @@ def _capture(
     stager: Stager, argument: Any, as_text: bool
 ) -> tuple[list[Value], Callable[..., Any]]:
     """The staged values in an argument, and a function from their arrays to the argument."""
+    if isinstance(argument, Choice):
+        return stager.session.texts.template(str(argument))
     argument = stager.session.use(argument)
+    mixed = stager.session.mixed.get(id(argument))
+    if mixed is not None and mixed.level is not None:
+        mixed.require_true_shape()
+        value = argument.value if isinstance(argument, Number) else untracked(argument._read())
+        return (
+            [value, mixed.level],
+            lambda array, level: (
+                as_number(array, level) if level < TENSOR else Tensor._wrap(Array(array.copy()))
+            ),
+        )
     if isinstance(argument, Number):
         return [argument.value], lambda array: array.item()
     if isinstance(argument, Tensor) and not as_text:

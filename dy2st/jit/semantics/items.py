@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.exits import Flag
+from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import store, user_method
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, Entry
@@ -37,6 +38,8 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
     if (method := user_method(stager, thing, "__getitem__")) is not None:
         return method(key)
     if isinstance(thing, Handle):
+        if id(thing) in session.mixed:
+            session.mixed[id(thing)].require_tensor()
         return thing[stager.for_tensor_code(key)]  # type: ignore[index]
     if isinstance(thing, dict) and isinstance(key, Number):
         return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
@@ -60,6 +63,9 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
             return _staged_slice(stager, list(thing), key)
         if not (isinstance(key, int) and -len(thing) < key < 0):
             return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
+    elif isinstance(key, slice) and any(map(_is_staged_index, (key.start, key.stop))):
+        if type(thing) is list and thing:
+            return _staged_slice(stager, list(thing), key)
     elif _is_staged_index(key):
         if not all(isinstance(item, (Handle, Number, int, float)) for item in thing):
             return stager.pick(_position(thing, key), thing, session.fetch)
@@ -107,14 +113,19 @@ def _staged_slice(stager: Stager, items: list[Any], key: slice) -> Any:
 
 
 def by_staged_key(
-    stager: Stager, mapping: dict[Any, Any], key: Number, missing: Callable[[], Any]
+    stager: Stager,
+    mapping: dict[Any, Any],
+    key: Number,
+    missing: Callable[[], Any],
+    use: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """The entry whose key equals a staged number, or `missing()`."""
+    """The entry whose key equals a staged number, or `use` of that key; or else `missing()`."""
+    use = use or functools.partial(get_item, stager, mapping)
     keys = [each for each in stager.iterate(mapping) if number_value(each) is not None]
     position = Number(literal(0, INT64))
     for index, each in enumerate(keys, 1):
         position += (key == each) * index
-    options = [missing, *(functools.partial(get_item, stager, mapping, each) for each in keys)]
+    options = [missing, *(functools.partial(use, each) for each in keys)]
     return stager.pick(position, options, lambda option: option())
 
 
@@ -134,6 +145,10 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
         method(*arguments)
     elif isinstance(thing, Handle):
         native(thing, *map(stager.for_tensor_code, arguments))
+    elif type(thing) is dict and isinstance(key, Number) and thing:
+        # A new key cannot be staged, so a run that needs one fails and is done eagerly.
+        write = functools.partial(set_item, stager, thing, value=value)
+        by_staged_key(stager, thing, key, lambda: _missing(thing, key), write)
     elif isinstance(thing, dict):
         refuse_staged_text(key)
         session.guards.pin(key)
@@ -141,22 +156,36 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
             raise KeyError(key)
         store(session, thing, Entry(thing, key), value)
     elif isinstance(thing, list):
-        if sequences.has_staged_length(thing) and not (
-            isinstance(key, int) and -len(thing) < key < 0
-        ):
-            sequences.refuse_list_use("Assigning to an item")
-        if session.journal.is_outside(thing):
-            session.guards.note_whole(thing)
-        if _is_staged_index(key):
-            write = functools.partial(set_item, stager, thing, value=value, default_only=True)
-            stager.pick(_position(thing, key), range(len(thing)), write)
-            return
-        session.before_write(thing, Contents(thing))
-        if isinstance(key, slice) and not deleting:
-            arguments = (key, list(stager.iterate(value)))
-        getattr(list, f"__{native.__name__}__")(thing, *arguments)
+        _set_list_item(stager, thing, key, value)
     else:
         stager.call_opaque(native, thing, *arguments)
+
+
+def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> None:
+    session, is_slice = stager.session, isinstance(key, slice)
+    if session.journal.is_outside(items):
+        session.guards.note_whole(items)
+    if is_slice and value is not UNSET:
+        value = stager.call(list)(value)
+    is_whole = is_slice and key.start is key.stop is key.step is None
+    is_in_tail = isinstance(key, int) and -len(items) < key < 0
+    is_staged = sequences.has_staged_length(items) or (
+        is_slice and sequences.has_staged_length(value)
+    )
+    if is_staged and not is_whole and not is_in_tail:
+        if is_slice and key.step is not None:
+            sequences.refuse_list_use("Assigning to a slice with a step")
+        new = value if is_slice and value is not UNSET else [] if value is UNSET else [value]
+        stager.call(recipes.replace)(items, key, stager.new(new))
+    elif _is_staged_index(key):
+        write = functools.partial(_set_list_item, stager, items, value=value)
+        stager.pick(_position(items, key), range(len(items)), write)
+    else:
+        session.before_write(items, Contents(items))
+        if value is UNSET:
+            list.__delitem__(items, key)
+        else:
+            list.__setitem__(items, key, value)
 
 
 def contains(stager: Stager, container: Any, item: Any) -> Flag:

@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks.sequences import has_staged_length, scalar_of
+from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.tensor.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
@@ -21,6 +22,7 @@ _PRIMITIVES = (
     *("atan2", "sinh", "cosh", "tanh", "erf", "pow"),
 )
 _LOGARITHMS = {"log2": 2, "log10": 10}
+_UFUNCS = (*_PRIMITIVES, *_LOGARITHMS, "isnan", "isinf", "isfinite", "fabs")
 
 
 def _as_number(value: Any) -> Any:
@@ -51,6 +53,8 @@ def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any
     if name == "prod" or not any(isinstance(x, (Number, Tensor)) for x in arguments):
         return stager.call_opaque(function, *arguments, **keywords)
     numbers = [_as_number(argument) for argument in arguments]
+    if name in ("isclose", "hypot"):
+        return stager.call(getattr(recipes, name))(*numbers, **keywords)
     if name in _LOGARITHMS or (name == "log" and len(numbers) == 2):
         base = _LOGARITHMS.get(name) or numbers[1]
         return call_math(stager, math.log, numbers[0]) / call_math(stager, math.log, base)
@@ -67,6 +71,17 @@ def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any
         size = abs(Number(value))
         return size if name == "fabs" else size == math.inf
     return function(*numbers, **keywords)  # floor, ceil and trunc stage; the rest refuse
+
+
+def call_ufunc(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """NumPy's functions on run-time numbers are staged as their namesakes in `math`."""
+    arguments = tuple(map(stager.session.use, arguments))
+    staged = [each for each in arguments if isinstance(each, Number)]
+    if not staged:
+        return stager.call_opaque(function, *arguments, **keywords)
+    if keywords or function.__name__ not in _UFUNCS or len(arguments) > 1:
+        staged[0]._refuse()
+    return call_math(stager, getattr(math, function.__name__), *arguments)
 
 
 def _is_finite(value: Value) -> Value:

@@ -49,7 +49,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import StagedList
+from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st_core.ir import StagingError
 
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
@@ -285,12 +285,25 @@ def call_opaque(
     copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
     try:
         result = [function(*arguments, **keywords)]
+    except TypeError:
+        _refuse_stand_ins([arguments, keywords, *containers])
+        raise
     finally:
         for thing, before in copies:
             _journal_changes(session, thing, before)
     has_own = any(_is_own(session, thing) for thing in given)
     note_result(session, result, may_be_outside=not has_own)
     return result[0]
+
+
+def _refuse_stand_ins(containers: list[Any]) -> None:
+    """A library has rejected the class of something, which may not be the class that eager has."""
+    for container in containers:
+        for part in (parts_of(container) or {}).values():
+            if isinstance(part, Conflict):
+                part.refuse()
+            if isinstance(part, (Number, Maybe)):
+                bool(part)  # refuses
 
 
 def _is_own(session: Session, thing: Any) -> bool:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.semantics import arithmetic, attributes, items
 from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.undecided import Choice
+from dy2st.tensor.number import Maybe
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -28,8 +30,11 @@ class Proxy:
         object.__setattr__(self, "_parts", (stager, thing))
 
     def __getattribute__(self, name: str) -> Any:
-        stager, thing = _used(self)
-        return stager.session.fetch(attributes.get_attribute(stager, thing, name))
+        stager, thing = _parts(self)
+        if isinstance(thing.item if isinstance(thing, Maybe) else thing, Choice):
+            return stager.cases(thing, lambda option: getattr(Proxy(stager, option), name))
+        found = attributes.get_attribute(stager, stager.session.use(thing), name)
+        return stager.session.fetch(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(*_used(self), name, value)

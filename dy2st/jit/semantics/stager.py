@@ -22,6 +22,7 @@ from dy2st.jit.semantics.proxy import Proxy
 from dy2st.jit.semantics.variables import touch_written, variable_place
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
 from dy2st.jit.state.places import UNSET, Closure, Length
+from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict
@@ -75,6 +76,16 @@ class Stager:
             )
 
         return among(0, len(options))
+
+    def cases(self, value: Any, use: Callable[[Any], Any]) -> Any:
+        """`use(value)`, once for each thing that the run may find `value` to be."""
+        value = self.session.fetch(value)
+        if isinstance(value, Choice):
+            return self.pick(value.index, value.options, use)
+        if isinstance(value, Maybe):
+            held = functools.partial(self.cases, value.item, use)
+            return self.branch(Number(value.present), held, lambda: use(None))
+        return use(value)
 
     def _block(self, block: Callable[..., Any] | None) -> Callable[..., Any]:
         def run(*item: Any) -> Any:
@@ -132,10 +143,9 @@ class Stager:
             return value
         if isinstance(value, Conflict) and value.truth is not None:
             return value.truth
-        value = session.settle(value)
-        if isinstance(value, Maybe):
-            held = functools.partial(self.truth_of, value.item)
-            return self.truth_of(self.branch(Number(value.present), held, lambda: False))
+        value = session.fetch(value)
+        if isinstance(value, (Maybe, Choice)):
+            return self.truth_of(self.cases(value, self.truth_of))
         if isinstance(value, Number):
             return self._flag(value.value)
         if (method := user_method(self, value, "__bool__")) is not None:
@@ -234,15 +244,17 @@ class Stager:
 
     def is_(self, left: Any, right: Any, /) -> Any:
         session = self.session
-        left, right = session.settle(left), session.settle(right)
+        left, right = session.fetch(left), session.fetch(right)
         for one, other in ((left, right), (right, left)):
+            if isinstance(one, Choice):
+                return self.cases(one, functools.partial(self.is_, other))
             if isinstance(one, Maybe):
                 if other is None:
                     return Number(~one.present)
                 return self.branch(
                     Number(one.present), functools.partial(self.is_, one.item, other), lambda: False
                 )
-            if isinstance(other, bool) and bool in session.mixed.get(id(one), ()):
+            if isinstance(other, bool) and bool in session.classes_of(one):
                 refuse_class_test(session, one)
             if isinstance(one, Number) and isinstance(other, (bool, Number)):
                 return one == other if one.python_type is bool else one is other
@@ -257,7 +269,8 @@ class Stager:
         return self.not_(self.is_(left, right))
 
     def in_(self, item: Any, container: Any, /) -> Any:
-        return items.contains(self, self.session.use(container), self.session.use(item))
+        container = self.session.use(container)
+        return self.cases(item, functools.partial(items.contains, self, container))
 
     def not_in(self, item: Any, container: Any, /) -> Any:
         return self.not_(self.in_(item, container))
@@ -309,9 +322,9 @@ class Stager:
     # Objects
 
     def call(self, function: Any, /) -> Any:
-        if isinstance(function, Choice):
-            return lambda *arguments, **keywords: self.pick(
-                function.index, function.options, lambda f: self.call(f)(*arguments, **keywords)
+        if isinstance(function, (Choice, Maybe)):
+            return lambda *arguments, **keywords: self.cases(
+                function, lambda each: self.call(each)(*arguments, **keywords)
             )
         return calls.resolve(self, self.session.use(function))
 
@@ -347,8 +360,14 @@ class Stager:
         return value
 
     def plain(self, value: Any, /) -> Any:
+        if isinstance(value, Choice):  # it can be formatted, and refuses all else itself
+            return value
         opaque.refuse_older_iterator(self.session, value)
         return self.whole(value)
+
+    def extended(self, display: list[Any], iterable: Any, /) -> list[Any]:
+        self.call(display.extend)(iterable)
+        return display
 
     def iterate(self, iterable: Any) -> Iterator[Any]:
         """`iter(iterable)`, for a loop that Python runs."""
@@ -380,12 +399,17 @@ class Stager:
         """An argument as dy2st's own functions take it."""
         value = self.session.use(value)
         if isinstance(value, Handle):
+            if id(value) in self.session.mixed:
+                self.session.mixed[id(value)].require_true_shape()
             return value
         if isinstance(value, CONTAINERS) and self.session.journal.is_outside(value):
             self.session.guards.note_whole(value)
         if type(value) in (list, tuple):
             if sequences.has_staged_length(value):
-                return sequences.as_staged_list(self.session, value)
+                staged = sequences.as_staged_list(self.session, value)
+                if isinstance(staged, StagedRows):
+                    sequences.refuse_list_use("Making a tensor of tuples or records")
+                return staged
             prepared = [self.for_tensor_code(item) for item in value]
             if any(new is not old for new, old in zip(prepared, value, strict=True)):
                 return type(value)(prepared)

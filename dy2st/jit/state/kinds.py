@@ -27,7 +27,12 @@ _CONSTANTS = (
     *(np.dtype, np.generic, enum.Enum, Layout, Placement, ProcessMesh),
 )
 # Converted like the user's code, since they branch on tensors, keep state or call back.
-_CONVERTED_MODULES = ("dy2st.nn.", "dy2st.optimizer.", "contextlib.")
+_CONVERTED_MODULES = (
+    "dy2st.nn.",
+    "dy2st.optimizer.",
+    "dy2st.jit.semantics.recipes.",
+    "contextlib.",
+)
 _NEVER_CONVERTED_MODULES = ("dy2st.nn.functional.", "dy2st.nn.initializer.")
 
 

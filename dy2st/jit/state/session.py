@@ -10,6 +10,7 @@ from typing import Any
 from dy2st.jit.state.aliases import Aliases
 from dy2st.jit.state.guards import Guards, Read
 from dy2st.jit.state.journal import Journal
+from dy2st.jit.state.mixed import Mixed, MixedNumber
 from dy2st.jit.state.places import Attributes, Contents, Entry, Place
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
@@ -88,9 +89,7 @@ class Session:
         self.inputs: dict[int, Input] = {}
         self.declared_types: dict[int, Type] = {}  # from InputSpec, by the id of the tensor
         self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
-        self.mixed: dict[
-            int, frozenset[type]
-        ] = {}  # by id, the classes that a merged value may have
+        self.mixed: dict[int, Mixed] = {}  # by id, the values whose class the run decides
         self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
         self.generators: list[Any] = []  # the generator functions that have been called
         self.guarding: set[Any] = set()  # unconverted functions whose reads are being guarded
@@ -234,6 +233,18 @@ class Session:
             return place.key
         return place.describe(node.path if node else "")
 
+    def mix(self, thing: Any, classes: frozenset[type], level: Value | None) -> Any:
+        """A new number or tensor, which in eager mode has one of `classes`."""
+        if level is not None and isinstance(thing, Number):
+            thing = MixedNumber(thing.value, level, self.texts)
+        self.journal.born(thing)
+        self.mixed[id(thing)] = Mixed(classes, level)
+        return thing
+
+    def classes_of(self, thing: Any) -> frozenset[type]:
+        """The classes that `thing` may have, if the run decides that."""
+        return self.mixed[id(thing)].classes if id(thing) in self.mixed else frozenset()
+
     # What is known on the path that is being staged
 
     def known(self, predicate: Value) -> bool | None:
@@ -282,7 +293,11 @@ class Session:
         return value
 
     def fetch(self, value: Any) -> Any:
-        """`settle`, for a read whose result may still be only called."""
+        """`settle`, for a read whose result may still be a Choice."""
+        if isinstance(value, Unbound) and isinstance(value.item, Choice):
+            if not self.known(value.present):
+                value.unwrap()
+            return value.item
         return value if isinstance(value, Choice) else self.settle(value)
 
     def use(self, value: Any) -> Any:

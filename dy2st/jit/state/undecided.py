@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any, Final, NoReturn
 
+from dy2st.jit.state.text import Texts
 from dy2st.tensor.number import Maybe, Number, require
 from dy2st_core.ir import Location, StagingError
 
@@ -49,8 +51,30 @@ class Conflict:
 
 
 class Choice(Conflict):
-    """One of several functions or layers. It can be called, and any other use is an error."""
+    """One of several functions, layers, strings or enum members.
 
-    def __init__(self, conflict: Conflict, index: Number, options: tuple[Any, ...]) -> None:
+    It can be called, compared, shown, stored and asked for attributes. Any other use is an error.
+    """
+
+    def __init__(
+        self, conflict: Conflict, index: Number, options: tuple[Any, ...], texts: Texts
+    ) -> None:
         super().__init__(conflict.problem, conflict.advice, conflict.where)
-        self.index, self.options = index, options
+        self.index, self.options, self._texts = index, options, texts
+
+    __hash__ = Conflict.refuse
+
+    def _shown(self, show: Callable[[Any], str]) -> str:
+        if any(map(callable, self.options)):
+            self.refuse()
+        shown = [show(option) for option in self.options]
+        return self._texts.placeholder([self.index.value], lambda index: shown[int(index)])
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return self._shown(lambda option: format(option, spec))
+
+    def __str__(self) -> str:  # type: ignore[override]
+        return self._shown(str)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return self._shown(repr)

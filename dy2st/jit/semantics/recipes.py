@@ -1,0 +1,98 @@
+"""Parts of Python that are written in C, spelt out in Python that can be staged.
+
+This module is converted like the user's code. Its functions take the place of the originals only
+where the run decides a list's length or a number.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+def replace(items: list[Any], key: Any, new: list[Any]) -> None:
+    """Put `new` in place of one item, or of a slice with no step."""
+    if isinstance(key, slice):
+        head = [] if key.start is None else items[: key.start]
+        stop = len(head) + len(items[key])
+    else:
+        if not -len(items) <= key < len(items):
+            raise IndexError("list index out of range")
+        head = items[:key]
+        stop = len(head) + 1
+    items[:] = head + new + items[stop:]
+
+
+def pop(items: list[Any], index: int) -> Any:
+    item = items[index]
+    replace(items, index, [])
+    return item
+
+
+def insert(items: list[Any], position: int, item: Any) -> None:
+    items[:] = [*items[:position], item, *items[position:]]
+
+
+def reverse(items: list[Any]) -> None:
+    items[:] = items[::-1]
+
+
+def count(items: list[Any], wanted: Any) -> int:
+    return sum(1 for item in items if item == wanted)
+
+
+def index(items: list[Any], wanted: Any) -> int:
+    for position, item in enumerate(items):
+        if item == wanted:
+            return position
+    raise ValueError("the item is not in the list")
+
+
+def remove(items: list[Any], unwanted: Any) -> None:
+    replace(items, index(items, unwanted), [])
+
+
+def repeated(items: list[Any], times: int) -> list[Any]:
+    return [item for _ in range(times) for item in items]
+
+
+def equal(left: list[Any], right: list[Any]) -> bool:
+    if len(left) != len(right):
+        return False
+    return not left or not right or all(a == b for a, b in zip(left, right, strict=False))
+
+
+def compare(left: Sequence[Any], right: Sequence[Any], order: Callable[[Any, Any], Any]) -> Any:
+    for a, b in zip(left, right, strict=False):
+        if a is not b and a != b:
+            return order(a, b)
+    return order(len(left), len(right))
+
+
+def any_of(items: list[Any]) -> bool:
+    return any(item for item in items)
+
+
+def all_of(items: list[Any]) -> bool:
+    return all(item for item in items)
+
+
+def reduce(function: Callable[[Any, Any], Any], items: list[Any], *initial: Any) -> Any:
+    total = initial[0] if initial else items[0]
+    for position in range(0 if initial else 1, len(items)):
+        total = function(total, items[position])
+    return total
+
+
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    if math.isinf(a) or math.isinf(b):
+        return a == b
+    return abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol)
+
+
+def hypot(*sides: float) -> float:
+    longest = max(abs(side) for side in sides)
+    if longest == 0 or math.isinf(longest):
+        return longest
+    return longest * math.sqrt(sum((side / longest) ** 2 for side in sides))

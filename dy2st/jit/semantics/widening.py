@@ -1,0 +1,58 @@
+"""The class of an operator's result, where the run decides that of an operand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dy2st.jit.state import mixed
+from dy2st.jit.state.mixed import level_of, levels_of
+from dy2st.jit.state.session import Session
+from dy2st.tensor.number import Number
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import INT64, Value, bind, literal
+from dy2st_core.ops.elementwise import maximum, where
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_LEAST = {"truediv": mixed.FLOAT} | dict.fromkeys(("and", "or", "xor"), mixed.BOOL)
+_CLASSES = (*mixed.CLASSES, Tensor)
+
+
+def with_class(session: Session, name: str, result: Any, *operands: Any) -> Any:
+    """`result`, of the operator `name`, noted as mixed if its operands make it so."""
+    if not session.mixed:
+        return result
+    known = [session.mixed.get(id(operand)) for operand in operands]
+    varying = [each for each in known if each is not None and each.level is not None]
+    compares = name in _COMPARISONS
+    if not varying or (compares and isinstance(result, Number)):
+        return result
+    least = _LEAST.get(name, mixed.INT)
+    is_float = max(least, *(min(levels_of(each.classes)) for each in varying)) >= mixed.FLOAT
+    for operand, own in zip(operands, known, strict=True):
+        if own is not None and own.level is not None:
+            continue
+        if isinstance(operand, Tensor) and _decides(operand, result, compares or is_float):
+            return result
+        kind = operand.python_type if isinstance(operand, Number) else type(operand)
+        least = max(least, min(level_of(kind), mixed.BROADCAST))
+    levels = {max(least, level) for each in varying for level in levels_of(each.classes)}
+    level: Value = literal(least, INT64)
+    for each in varying:
+        level = bind(maximum, level, each.staged_level())
+    if least == mixed.BROADCAST:
+        # It was staged for the widest class of the other operand, and is exact only there.
+        widest = varying[0].staged_level().equals(max(levels_of(varying[0].classes)))
+        level = bind(where, widest, literal(mixed.TENSOR, INT64), level)
+        levels.add(mixed.TENSOR)
+    if compares:
+        level = bind(where, level <= mixed.FLOAT, literal(mixed.BOOL, INT64), level)
+        levels = {mixed.BOOL if each <= mixed.FLOAT else each for each in levels}
+    if len(levels) == 1:
+        return result
+    return session.mix(result, frozenset(_CLASSES[each] for each in levels), level)
+
+
+def _decides(operand: Tensor, result: Tensor, any_dtype: bool) -> bool:
+    """Whether a tensor gives the result its type, whatever class the other operand has."""
+    own, made = operand._type, result._type
+    return own.shape == made.shape and (any_dtype or own.dtype.kind == made.dtype.kind)

@@ -1,0 +1,70 @@
+"""Values whose class the run decides, as that of a sum that starts at 0 and then adds tensors.
+
+Such a value is staged as its widest class, and has a `level` beside it that says which it really
+is. Dead code elimination drops the level unless the value is shown or leaves the call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2st.jit.state.text import Texts
+from dy2st.tensor.number import Number, require
+from dy2st_core.ir import INT64, Value, literal
+
+
+class Broadcast:
+    """The class of a tensor that is staged in a larger shape or a wider dtype than eager's."""
+
+
+BOOL, INT, FLOAT, BROADCAST, TENSOR = range(5)
+CLASSES: tuple[Any, ...] = (bool, int, float, Broadcast)
+_MEMBERS: Any = ((bool, np.bool_), (int, np.integer), (float, np.floating), Broadcast)
+
+
+def level_of(kind: type) -> int:
+    return next((level for level, of in enumerate(_MEMBERS) if issubclass(kind, of)), TENSOR)
+
+
+def levels_of(classes: Iterable[type]) -> set[int]:
+    return set(map(level_of, classes))
+
+
+class Mixed(NamedTuple):
+    classes: frozenset[type]
+    level: Value | None  # None if the classes share one, as Tensor and Parameter do
+
+    def staged_level(self) -> Value:
+        return literal(max(levels_of(self.classes)), INT64) if self.level is None else self.level
+
+    def require_tensor(self) -> None:
+        if self.level is not None:
+            message = "this is a Python number, or is computed from one, on the path taken"
+            require(self.level.equals(TENSOR), TypeError, message)
+
+    def require_true_shape(self) -> None:
+        if self.level is not None and Broadcast in self.classes:
+            message = "this has another shape or dtype on the path on which it began as a number"
+            require(self.level.differs(BROADCAST), TypeError, message)
+
+
+def as_number(array: Any, level: Any) -> Any:
+    """The Python number that fills `array`."""
+    return CLASSES[int(level)](array.flat[0].item() if array.size else 0)
+
+
+class MixedNumber(Number):
+    """Shows itself as an int on the paths where it is one."""
+
+    __slots__ = ("_level", "_texts")
+
+    def __init__(self, value: Value, level: Value, texts: Texts) -> None:
+        super().__init__(value)
+        self._level, self._texts = level, texts
+
+    def __format__(self, spec: str) -> str:
+        shown = [self.value, self._level]
+        return self._texts.placeholder(shown, lambda *arrays: format(as_number(*arrays), spec))

@@ -1,0 +1,340 @@
+"""Python values that the run decides come out as eager's: same class, structure and gradient."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import json
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st import nn
+
+INPUTS = [[1.0, 2.0, 0.5], [-1.0, -2.0, -0.5], [3.0, -0.25, 4.0], [30.0, 20.0, 70.0]]
+SAMPLES = []
+
+
+def sample(function):
+    SAMPLES.append(function)
+    return function
+
+
+class Phase(enum.Enum):
+    WARM = 0
+    RUN = 1
+    DONE = 2
+
+
+Step = collections.namedtuple("Step", "index value")
+
+
+@dataclasses.dataclass
+class Record:
+    loss: object
+    parts: tuple
+
+
+def doublings(x):
+    items = [x]
+    while x.abs().sum() < 40:
+        x = x * 2
+        items.append(x)
+    return items
+
+
+def tokens_of(x):
+    return [int((item - item * item).argmax()) for item in doublings(x)]
+
+
+# Classes
+
+
+@sample
+def a_sum_of_no_tensors_is_the_int_that_it_began_as(x):
+    total = 0
+    for _ in range((x > 0).sum()):
+        total += x
+    print(total if x.sum() < 0 else "")
+    return total, total / 2, -total, total > 1, total + x
+
+
+@sample
+def a_state_that_begins_as_a_number_is_scaled_by_a_scalar(x):
+    state, decay = 0.0, x[0] / 10
+    for _ in range((x > 0).sum() + 1):
+        state = state * decay + x
+    return state
+
+
+@sample
+def an_int_or_a_float(x):
+    scale = 0.5 if x.sum() > 0 else 1
+    flag = 2 if x.sum() > 0 else False
+    print(scale, f"{scale * 2} {flag}")
+    return scale, scale + 1, scale / 1, flag, flag + 1, x * scale
+
+
+@sample
+def numpy_and_math_on_run_time_numbers(x):
+    count, total = int((x > 0).sum()) + 1, float(x.sum())
+    return x / np.sqrt(count), math.hypot(total, 1), math.isclose(total, 3.5)
+
+
+@sample
+def tuples_of_run_time_numbers_are_ordered(x):
+    return x * 2 if (float(x[0]), float(x[1])) < (1.0, 3.0) else x
+
+
+# Strings, enum members and layers
+
+
+@sample
+def an_enum_drives_a_loop(x):
+    phase = Phase.WARM
+    while phase is not Phase.DONE:
+        match phase:
+            case Phase.WARM:
+                x = x * 2
+                if x.abs().sum() > 10:
+                    phase = Phase.RUN
+            case Phase.RUN:
+                x, phase = x - 1, Phase.DONE
+    return x, phase, phase.name, phase.value
+
+
+@sample
+def a_solver_says_why_it_stopped(x):
+    status, reason = "limit", None
+    for _ in range(4):
+        x = x / 2
+        if x.abs().max() < 0.3:
+            status = "converged"
+            reason = "positive" if x.sum() > 0 else "negative"
+            break
+    print(status, reason, f"{status!r:>12}")
+    return x * 2 if reason == "positive" else x, status.upper(), reason, status in ("limit",)
+
+
+@sample
+def a_loop_changes_its_function(x):
+    wave = dy2st.tanh
+    while x.abs().sum() < 40:
+        x = x * 2 + wave(x)
+        if x.max() > 5:
+            wave = dy2st.sin
+    return x
+
+
+EXPERTS = nn.LayerList([nn.Linear(3, 3) for _ in range(3)])
+
+
+@sample
+def the_weight_of_a_chosen_layer(x):
+    expert = EXPERTS[x.argmax().item()]
+    return expert(x) + expert.weight[0]
+
+
+# Lists
+
+
+@sample
+def one_run_time_list_returned_twice(x):
+    items = doublings(x)
+    return items, list(items)
+
+
+@sample
+def a_history_of_tuples_and_records(x):
+    steps, records = [], []
+    while x.abs().sum() < 40:
+        x = x * 2
+        steps.append(Step(len(steps), x))
+        records.append({"record": Record(x.sum(), (x[0], x[1])), "step": steps[-1].index})
+    return steps, records, sum((value * index for index, value in steps), x)
+
+
+@sample
+def a_depth_first_search_keeps_a_stack_of_pairs(x):
+    stack, total = [(x, 0)], x.sum() * 0
+    while stack:
+        value, depth = stack.pop()
+        if value.abs().sum() > 2 and depth < 3:
+            stack += [(value / 2, depth + 1), (value / 3, depth + 1)]
+        else:
+            total = total + value.sum()
+    return total
+
+
+@sample
+def stars_in_a_list(x):
+    items = []
+    while x.abs().sum() < 40:
+        x = x * 2
+        items = [*items, x]
+    return dy2st.stack([x, *items, -x, *doublings(x / 9)])
+
+
+@sample
+def a_window_drops_its_oldest(x):
+    window = []
+    while x.abs().sum() < 40:
+        x = x * 2
+        window.append(x)
+        if len(window) > 2:
+            window.pop(0)
+    return window
+
+
+@sample
+def a_run_time_list_is_edited(x):
+    items = doublings(x)
+    items.insert(1, x * x)
+    items.reverse()
+    items[-1] = items[0] + 1
+    items[1:1] = [x, -x]
+    del items[4:]
+    del items[0]
+    return items, functools.reduce(operator.mul, items)
+
+
+@sample
+def a_run_time_list_is_searched(x):
+    tokens = [1, *tokens_of(x), 1]
+    tokens.remove(1)
+    return tokens.count(1), tokens.index(1), tokens[-2:] == [2, 1], any(tokens), all(tokens)
+
+
+@sample
+def a_list_is_repeated_and_sliced_by_a_run_time_number(x):
+    count = int((x > 0).sum())
+    return [x] * count, [x, x * 2, x * 3][:count]
+
+
+@sample
+def candidates_are_sorted_by_their_scores(x):
+    candidates = [(x[i].abs().clip(max=2), [i, j], x * j) for i in range(3) for j in range(2)]
+    best = sorted(candidates, key=lambda candidate: candidate[0], reverse=True)[:3]
+    numbers = [float(value) for value in x]
+    numbers.sort()
+    return best, numbers
+
+
+@sample
+def searches_over_generator_expressions(x):
+    return (
+        any(x[i] > 1 for i in range((x > 0).sum())),
+        all(item.sum() > 0 for item in doublings(x)),
+        any(value > 1 for value in x if value < 3),
+        next((i for i in range(3) if x[i] < 0), -1),
+        next(item for item in doublings(x) if item.abs().sum() > 10),
+    )
+
+
+# Dicts
+
+
+@sample
+def a_dict_is_written_at_a_run_time_key(x):
+    load = {0: 0, 1: 0, 2: 0}
+    load[int(x.argmax())] += 1
+    return load
+
+
+@sample
+def a_key_of_one_arm_is_popped(x):
+    losses = {"main": x.sum()}
+    if x.sum() > 0:
+        losses["extra"] = x.mean()
+    return losses.pop("extra", x.max()), losses
+
+
+def spelt_out(value, tensors):
+    if isinstance(value, dy2st.Tensor):
+        tensors.append(value)
+        return [str(value.dtype), str(value.shape), *value.flatten().tolist()]
+    if dataclasses.is_dataclass(value):
+        return spelt_out(vars(value), tensors)
+    if isinstance(value, dict):
+        return ["dict", *spelt_out(list(value.items()), tensors)]
+    if isinstance(value, (list, tuple)):
+        leaves = [leaf for item in value for leaf in spelt_out(item, tensors)]
+        return [type(value).__name__, len(value), *leaves]
+    return [type(value).__name__, value if isinstance(value, float) else repr(value)]
+
+
+def observe(function, capsys):
+    seen = []
+    for values in INPUTS:
+        x, tensors = dy2st.to_tensor(values, stop_gradient=False), []
+        seen += spelt_out(function(x), tensors)
+        sum(((t * t).sum() for t in tensors if not t.stop_gradient), x.sum()).backward()
+        seen += [*x.grad.tolist(), capsys.readouterr().out]
+    return seen
+
+
+@pytest.mark.filterwarnings("error::dy2st.jit.FallbackWarning")
+@pytest.mark.parametrize("function", SAMPLES, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("backend", ["interpreter", pytest.param("native", marks=pytest.mark.slow)])
+def test_compiled_agrees_with_eager(function, backend, monkeypatch, capsys):
+    monkeypatch.setenv("DY2ST_BACKEND", backend)
+    compiled = dy2st.to_static(function)
+    expected = observe(function, capsys)
+
+    close = [pytest.approx(e, rel=1e-4) if isinstance(e, float) else e for e in expected]
+    assert observe(compiled, capsys) == close
+    assert compiled.get_traced_count() == 1
+
+
+def smaller_than_staged(x):
+    total = 0
+    for _ in range((x > 0).sum()):
+        total = total + x
+    return (dy2st.ones([1]) + total).sum()
+
+
+def int_where_a_float_was_staged(x):
+    return dy2st.arange(3) * (0.5 if x.sum() > 0 else 1)
+
+
+@pytest.mark.parametrize("function", [smaller_than_staged, int_where_a_float_was_staged])
+def test_a_path_on_which_the_staged_type_is_wrong_runs_eagerly(function, monkeypatch, capsys):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+
+    with pytest.warns(dy2st.jit.FallbackWarning, match="test_run_time_values.py"):
+        assert observe(dy2st.to_static(function), capsys) == observe(function, capsys)
+
+
+def changes_a_row_that_the_list_still_holds(x):
+    rows = [{"value": item} for item in doublings(x)]
+    rows[0]["value"] = x * 5
+    return rows[0]["value"]
+
+
+def hands_a_run_time_number_to_a_library(x):
+    return json.dumps({"loss": float(x.sum())})
+
+
+def hands_a_chosen_string_to_a_library(x):
+    return "-".join(("a", "up" if x.sum() > 0 else "down"))
+
+
+def indexes_with_a_chosen_function(x):
+    return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changes_a_row_that_the_list_still_holds,
+        hands_a_run_time_number_to_a_library,
+        hands_a_chosen_string_to_a_library,
+        indexes_with_a_chosen_function,
+    ],
+)
+def test_what_cannot_be_staged_is_refused_at_its_line(function):
+    with pytest.raises(dy2st.jit.StagingError, match=f"line \\d+, in {function.__name__}"):
+        dy2st.to_static(function)(dy2st.to_tensor(INPUTS[0]))
