@@ -13,6 +13,7 @@ from dy2st.convert.passes.consumers import MarkConsumers
 from dy2st.convert.passes.control_flow import ConvertControlFlow
 from dy2st.convert.passes.declarations import RemoveDeclarations
 from dy2st.convert.passes.early_exits import NestAfterExits
+from dy2st.convert.passes.generators import OfferPushing
 from dy2st.convert.passes.hidden_reads import AnnounceHiddenReads
 from dy2st.convert.passes.ladders import FlattenLadders
 from dy2st.convert.passes.logic import ConvertLogic
@@ -35,6 +36,7 @@ from dy2st.convert.tree import (
 SIMPLIFYING = (
     RemoveDeclarations,
     SpellOutSuper,
+    OfferPushing,
     ConvertMatches,
     FlattenLadders,
     HoistComprehensions,

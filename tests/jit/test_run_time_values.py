@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import itertools
 import json
 import math
 import operator
@@ -58,7 +59,8 @@ def a_sum_of_no_tensors_is_the_int_that_it_began_as(x):
     total = 0
     for _ in range((x > 0).sum()):
         total += x
-    print(total if x.sum() < 0 else "")
+    if x.sum() < 0:
+        print(total)
     return total, total / 2, -total, total > 1, total + x
 
 
@@ -234,7 +236,111 @@ def searches_over_generator_expressions(x):
     )
 
 
+@sample
+def a_run_time_list_of_numbers_is_shown(x):
+    tokens, label = tokens_of(x), f"{int(x.sum())} in all"
+    print(tokens, f"{tokens} {label:>14} {len(tokens)!s:<4}|")
+    return x
+
+
+# Generators
+
+
+def rates():
+    rate = 1.0
+    while True:
+        yield rate
+        rate *= 0.5
+
+
+def iterates(x):
+    while x.abs().sum() < 40:
+        x = x * 2
+        if x.max() > 2:
+            yield x
+
+
+class Orbit:
+    def __init__(self, start):
+        self.start = start
+
+    def __iter__(self):
+        yield self.start
+        yield from iterates(self.start)
+
+
+@sample
+def a_tensor_ends_a_loop_over_an_endless_generator(x):
+    for rate in rates():
+        if (x * rate).abs().sum() < 0.5:
+            break
+    return x * rate
+
+
+@sample
+def a_tensor_decides_what_a_generator_yields(x):
+    for index, item in enumerate(Orbit(x)):
+        if index == 1:
+            continue
+        if item.sum() > 20:
+            return [item], index
+    else:
+        index = -1
+    return list(Orbit(x)), index
+
+
+@sample
+def builtins_take_such_a_generator(x):
+    sums = map(dy2st.sum, Orbit(x))
+    large = filter(lambda item: item.abs().sum() > 5, doublings(x))
+    early = itertools.takewhile(lambda item: item.sum() < 9, Orbit(x))
+    return max(sums), sum(large, x), list(early), functools.reduce(operator.add, iterates(x), x)
+
+
+@sample
+def generator_expressions_in_a_loop_and_in_extend(x):
+    items = [x]
+    items.extend(x * i for i in range((x > 0).sum()))
+    for value in (value * 2 for value in x if value > 0):
+        items.append(x * value)
+    return items
+
+
+@sample
+def a_tensor_ends_loops_over_long_iterators(x):
+    for index, _ in enumerate(range(10**6)):
+        if x.abs().sum() * index > 20:
+            break
+    for factor in itertools.cycle([2.0, 1.5]):
+        x = x * factor
+        if x.abs().sum() > 50:
+            break
+    for _ in itertools.islice(itertools.repeat(None), 10**6):
+        x = x / 2
+        if x.abs().sum() < 5:
+            break
+    return x, index
+
+
+@sample
+def a_long_iterator_that_cannot_push_is_unrolled(x):
+    for scale, name in zip(range(70), "ab" * 35, strict=True):
+        if x.sum() < scale * len(name):
+            break
+    return x * scale
+
+
 # Dicts
+
+
+@sample
+def a_loop_over_a_dict_with_keys_of_one_arm(x):
+    losses = {name: value for name, value in zip("abc", x, strict=True) if value > 0.7}
+    losses["main"] = x.sum()
+    values, total = losses.values(), 0
+    for name, loss in losses.items():
+        total += loss * len(name)
+    return total, sum(values) / len(losses), max(values), sum(len(name) for name in losses)
 
 
 @sample
@@ -326,9 +432,32 @@ def indexes_with_a_chosen_function(x):
     return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]
 
 
+def asks_whether_a_tensor_is_detached(x):
+    y = x.detach() if x.sum() > 0 else x * 2
+    return (y + 1).stop_gradient
+
+
+def resumes_a_generator_that_a_tensor_stopped(x):
+    items = iterates(x)
+    for item in items:
+        if item.sum() > 9:
+            break
+    return list(items)
+
+
+def looks_at_the_order_of_keys_that_a_tensor_decides(x):
+    losses = {"extra": x[0]} if x.sum() > 0 else {}
+    losses["main"] = x[1]
+    losses["extra"] = x[2]
+    return list(losses.values())
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        asks_whether_a_tensor_is_detached,
+        resumes_a_generator_that_a_tensor_stopped,
+        looks_at_the_order_of_keys_that_a_tensor_decides,
         changes_a_row_that_the_list_still_holds,
         hands_a_run_time_number_to_a_library,
         hands_a_chosen_string_to_a_library,
@@ -337,4 +466,4 @@ def indexes_with_a_chosen_function(x):
 )
 def test_what_cannot_be_staged_is_refused_at_its_line(function):
     with pytest.raises(dy2st.jit.StagingError, match=f"line \\d+, in {function.__name__}"):
-        dy2st.to_static(function)(dy2st.to_tensor(INPUTS[0]))
+        dy2st.to_static(function)(dy2st.to_tensor(INPUTS[0], stop_gradient=False))

@@ -24,6 +24,7 @@ Block: TypeAlias = Callable[[], Jump]
 Thunk: TypeAlias = Callable[[], Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
 class Stager(Protocol):
@@ -34,6 +35,7 @@ class Stager(Protocol):
     def for_(self, iterable: Any, body: Callable[[Any], Jump], orelse: Block | None, /) -> Jump: ...
     def run(self, *parts: Block) -> Jump: ...
     def resume(self, jump: Jump, part: Block, /) -> Jump: ...
+    def pushed(self, twin: Callable[..., Any], /, *arguments: Any) -> bool: ...
     def result(self, jump: Jump, /) -> Any: ...
     def assert_(self, test: Any, message: Thunk | None, /) -> None: ...
     def and_(self, value: Any, rest: Thunk, /) -> Any: ...
@@ -56,6 +58,7 @@ class Stager(Protocol):
     def inplace(self, name: str, target: Any, value: Any, /) -> Any: ...
     def new(self, container: Any, /) -> Any: ...
     def extended(self, display: list[Any], iterable: Any, /) -> list[Any]: ...
+    def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any: ...
     def plain(self, value: Any, /) -> Any: ...
     def truth(self, value: Any, /) -> Any: ...
 
@@ -116,6 +119,11 @@ def resume(jump: Jump, part: Block) -> Jump:
     if (stager := active.stager) is not None:
         return stager.resume(jump, part)
     return part() if jump is None else jump
+
+
+def pushed(twin: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether a stager has run a generator's `twin`, in place of the body that would follow."""
+    return (stager := active.stager) is not None and stager.pushed(twin, *arguments)
 
 
 def result(jump: Jump) -> Any:
@@ -284,8 +292,16 @@ def extended(display: list[Any], iterable: Any) -> list[Any]:
     return display
 
 
+def field(value: Any, conversion: str = "") -> Any:
+    """What an f-string formats for `{value!conversion}`."""
+    convert = _CONVERSIONS.get(conversion)
+    if (stager := active.stager) is not None:
+        return stager.field(value, convert)
+    return value if convert is None else convert(value)
+
+
 def plain(value: Any) -> Any:
-    """A value that Python itself is about to consume whole: to unpack, iterate or format it."""
+    """A value that Python itself is about to consume whole: to unpack, iterate or match it."""
     if (stager := active.stager) is not None:
         return stager.plain(value)
     return value
@@ -309,6 +325,16 @@ def instance_of(value: Any, kind: type) -> Any:
 def drains(function: Any, name: str) -> bool:
     """Whether `function` is staged and is the builtin `name`, so a loop can do for a generator."""
     return active.stager is not None and function is getattr(builtins, name)
+
+
+def stages() -> bool:
+    """Whether this thread is staging."""
+    return active.stager is not None
+
+
+def emit(consumer: Callable[[Any], Any], item: Any) -> Any:
+    """`yield item`, in a generator's twin. True if the consumer takes no more."""
+    return consumer(item)
 
 
 def bound(variable: Thunk) -> Any:

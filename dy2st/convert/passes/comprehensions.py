@@ -45,6 +45,8 @@ class HoistComprehensions(Pass):
         if not isinstance(node, gast.stmt):
             return super().visit(node)
         around, self.hoisted = self.hoisted, []
+        if isinstance(node, gast.For):
+            node.iter = self._as_generator(node.iter)
         self.generic_visit(node)
         own, self.hoisted = self.hoisted, around
         return [*own, node]
@@ -55,6 +57,8 @@ class HoistComprehensions(Pass):
 
     def visit_Call(self, node: Node) -> Node:
         match node:
+            case gast.Call(func=gast.Attribute(attr="extend"), args=[items]):
+                node.args[0] = self._as_generator(items)
             case gast.Call(func=gast.Name(id=name), args=[gast.GeneratorExp() as lazy, *_]) if (
                 name in _DRAINING or name in _SEARCHES
             ) and all(map(self.scope.can_defer, node.args)):
@@ -65,6 +69,14 @@ class HoistComprehensions(Pass):
                 elif not node.keywords and len(node.args) <= 1 + (name == "next"):
                     return self._search(node, name, twin)
         return self.generic_visit(node)
+
+    def _as_generator(self, lazy: Node) -> Node:
+        """A generator function, unlike an expression, can push its items: see OfferPushing."""
+        if not isinstance(lazy, gast.GeneratorExp) or not self.scope.can_defer(lazy):
+            return lazy
+        twin = self._twin(lazy)
+        staged = self._loops(twin, ("", "yield ITEM", ""), {}, ITEM=twin.elt)
+        return self.expression("STAGED if _jst.stages() else LAZY", lazy, STAGED=staged, LAZY=lazy)
 
     def _twin(self, node: Node) -> Node:
         twin = copy.deepcopy(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gast
 
 from dy2st.convert.passes.base import Pass
+from dy2st.convert.templates import constant
 from dy2st.convert.tree import Node
 
 _SEQUENCES = (gast.Tuple, gast.List)
@@ -15,7 +16,7 @@ class MarkConsumers(Pass):
     """Show the stager each value that Python unpacks, formats or tests, and each new container.
 
     Before:  first, *rest = [f"{name}", *items]
-    After:   first, *rest = _jst.plain(_jst.extended(_jst.new([f"{_jst.plain(name)}"]), items))
+    After:   first, *rest = _jst.plain(_jst.extended(_jst.new([f"{_jst.field(name)}"]), items))
 
     Any `if`, loop or `match` that is left at this point is one that has to stay native.
     """
@@ -46,9 +47,14 @@ class MarkConsumers(Pass):
         return self._mark(node, "guard", "truth")
 
     def visit_FormattedValue(self, node: Node) -> Node:
-        return self._mark(node, "value", "plain")
+        self._mark(node, "value", "field")
+        if node.conversion >= 0:
+            node.value.args.append(constant(chr(node.conversion), node.value))
+            node.conversion = -1
+        return node
 
-    visit_YieldFrom = visit_FormattedValue
+    def visit_YieldFrom(self, node: Node) -> Node:
+        return self._mark(node, "value", "plain")
 
     def visit_Starred(self, node: Node) -> Node:
         if isinstance(node.ctx, gast.Load):

@@ -169,8 +169,8 @@ def _conflict(name: str, first: str, second: str) -> Conflict:
     return Conflict(
         f"{subject} is {first} if the condition at {where} holds, and {second} if not.",
         "The condition is a tensor, so it is decided at run time, when only tensors of one dtype "
-        f"and rank, numbers and None can be chosen between.\nMove {use} into both arms of the "
-        "`if`, or give both arms the same kind of value.",
+        "and rank, numbers and None can be chosen between for every use.\n"
+        f"Move {use} into both arms of the `if`, or give both arms the same kind of value.",
         where,
     )
 

@@ -80,6 +80,7 @@ class Carrier:
 
     def build(self, values: Iterable[Value]) -> list[Any]:
         given = dict(zip(self.leaves, values, strict=True))
+        self._session.sometimes_detached.update(v for leaf, v in given.items() if leaf.detached)
         built: dict[Form, Any] = {}
 
         def make(form: Form) -> Any:

@@ -48,6 +48,7 @@ class Form:
     parts: dict[Any, Form] = field(default_factory=dict)
     blank: Any = None  # what `assemble` starts from; for a LIST, whether it holds numbers
     kept: bool = False  # every path has this very object, so nothing need be carried
+    detached: bool = False  # it requires a gradient, but not on every path
     unordered: bool = False  # the paths have a dict's keys in different orders
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
     held: tuple[Any, ...] = ()  # for a LIST, those that its items may be

@@ -237,6 +237,7 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
         type=joined,
         parts={LEVEL: Form(Kind.NUMBER, type=_INDEX)} if is_mixed else {},
         requires_grad=a.requires_grad or b.requires_grad,
+        detached=a.requires_grad != b.requires_grad or a.detached or b.detached,
         sources=a.sources + b.sources,
         classes=classes,
     )

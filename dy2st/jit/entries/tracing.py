@@ -15,6 +15,7 @@ from dy2st.jit.semantics.stager import Stager
 from dy2st.jit.state.places import Contents, Item, Length
 from dy2st.jit.state.places import Entry as EntryPlace
 from dy2st.jit.state.session import Session, grad_mode_kept
+from dy2st.jit.state.streams import Streams, pushing_may_help
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
 
@@ -22,6 +23,7 @@ _Made = TypeVar("_Made")
 
 # Staging writes to Python state before it undoes that, so only one thread may stage at a time.
 staging_lock = threading.RLock()
+_TRIPS_BEFORE_PUSHING = 64
 _RECURSION_LIMIT = 10_000  # one frame of the user's is about ten while staging
 
 
@@ -39,7 +41,34 @@ def trace(
     finish: Callable[[Session, Any, Any], _Made],
 ) -> _Made:
     """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
-    session = Session(varying)
+
+    def attempt(streams: Streams) -> _Made:
+        session = Session(varying)
+        session.streams = streams
+        return _stage(session, function, arguments, keywords, input_spec, finish)
+
+    first = Streams(patience=_TRIPS_BEFORE_PUSHING)
+    try:
+        return attempt(first)
+    except StagingError as error:
+        if not first.ran_out and not pushing_may_help(error):
+            raise
+    try:
+        return attempt(Streams(pushing=True))
+    except StagingError:
+        if not first.ran_out:
+            raise
+    return attempt(Streams())
+
+
+def _stage(
+    session: Session,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    input_spec: Sequence[Any] | None,
+    finish: Callable[[Session, Any, Any], _Made],
+) -> _Made:
     session.location = definition_of(function)
     stager = Stager(session)
     # Always new objects, since Python shares the empty tuple.

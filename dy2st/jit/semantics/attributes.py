@@ -16,9 +16,11 @@ from dy2st.jit.state.kinds import (
 from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
+from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number
-from dy2st_core.ir import StagingError
+from dy2st_core.backward import origin
+from dy2st_core.ir import StagingError, Value
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -130,6 +132,8 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
         if isinstance(thing, Handle) and is_library_module(found.fget.__module__):
             if found.fget.__name__ == "name":
                 stager.session.guards.pin(thing)
+            if found.fget.__name__ in ("stop_gradient", "requires_grad"):
+                _refuse_undecided_history(stager.session, thing._peek(), found.fget.__name__)
             return found.fget(thing)
         return stager.call(_of_class(stager, found.fget))(thing)
     if (method := user_method(stager, found, "__get__")) is not None:
@@ -143,6 +147,25 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
         elif not is_constant(value):
             stager.session.guards.adopt(value, "an attribute")
     return value
+
+
+def _refuse_undecided_history(session: Session, value: Value, name: str) -> None:
+    """Refuse if all of the value's history passes through values that some path has detached."""
+    if not session.sometimes_detached or not value.requires_grad:
+        return
+    seen, frontier = {value}, [value]
+    for each in frontier:
+        if each.sink is None and origin(each) in session.sometimes_detached:
+            continue
+        if each.op is None or each.sink is not None:
+            return
+        earlier = {given for given in each.op.inputs if given.requires_grad} - seen
+        seen |= earlier
+        frontier += earlier
+    raise StagingError(
+        f"This tensor has a history on some paths only, so its `{name}` is decided at run time.",
+        "Read it inside the branch or loop, or keep a flag of your own there.",
+    )
 
 
 def _of_class(stager: Stager, function: Any) -> Any:
@@ -185,4 +208,8 @@ def store(session: Session, thing: Any, place: Place, value: Any) -> None:
     session.before_write(thing, place)
     if isinstance(place, Entry) and value is UNSET:
         session.journal.record(Contents(place.owner))  # undoing must put the key back in order
+    elif isinstance(thing, dict) and isinstance(held := place.get(), Unbound):
+        is_last = next(reversed(dict.keys(thing))) == place.key
+        if not is_last and not session.known(held.present):  # where it was absent, it goes last
+            session.unordered.add(id(thing))
     place.set(value)

@@ -35,6 +35,11 @@ if TYPE_CHECKING:
 _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+_LAZY_RECIPES = {
+    map: recipes.mapped,
+    filter: recipes.filtered,
+    itertools.takewhile: recipes.takewhile,
+}
 
 
 def builtin_for(stager: Stager, function: Any) -> Callable[..., Any] | None:
@@ -94,6 +99,12 @@ def _bool(stager: Stager, _: Any, value: Any = False) -> Any:
 
 @_handles(str, repr, format, ascii)
 def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    if (
+        len(arguments) == 1
+        and isinstance(arguments[0], list)
+        and sequences.has_staged_length(arguments[0])
+    ):
+        return effects.list_text(stager, arguments[0])
     if arguments and isinstance(arguments[0], Choice):
         return function(*arguments)
     if arguments and function is not ascii:
@@ -223,6 +234,8 @@ def _vars(stager: Stager, _: Any, thing: Any) -> Any:
 @_handles(len)
 def length(stager: Stager, _: Any, thing: Any) -> Any:
     thing = stager.session.use(thing)
+    if containers.has_optional_keys(stager.session, thing):
+        thing = stager.call(thing.keys)()
     if (method := attributes.user_method(stager, thing, "__len__")) is not None:
         return method()
     if sequences.has_staged_length(thing):
@@ -241,6 +254,8 @@ def _range(stager: Stager, _: Any, *bounds: Any) -> Any:
 @_handles(enumerate)
 def _enumerate(stager: Stager, _: Any, iterable: Any, start: Any = 0) -> Any:
     if not sequences.has_staged_length(iterable):
+        if stager.session.streams.pushing:
+            return stager.call(recipes.enumerated)(iterable, start)
         counted = zip(
             itertools.accumulate(itertools.repeat(1), initial=start),
             stager.iterate(iterable),
@@ -286,21 +301,21 @@ def _next(stager: Stager, _: Any, iterator: Any, *default: Any) -> Any:
 
 @_handles(any)
 def _any(stager: Stager, _: Any, iterable: Any) -> Any:
-    if sequences.has_staged_length(iterable):
+    if stager.needs_for(iterable := stager.source(iterable)):
         return stager.call(recipes.any_of)(iterable)
     return stager.any_of(stager.iterate(iterable))
 
 
 @_handles(all)
 def _all(stager: Stager, _: Any, iterable: Any) -> Any:
-    if sequences.has_staged_length(iterable):
+    if stager.needs_for(iterable := stager.source(iterable)):
         return stager.call(recipes.all_of)(iterable)
     return stager.not_(stager.any_of(map(stager.not_, stager.iterate(iterable))))
 
 
 @_handles(sum)
 def _sum(stager: Stager, _: Any, iterable: Any, /, start: Any = 0) -> Any:
-    if sequences.has_staged_length(iterable):
+    if stager.needs_for(iterable := stager.source(iterable)):
         return stager.fold(iterable, start, functools.partial(stager.binary, "add"))
     terms = list(stager.iterate(iterable))
     if all(isinstance(term, (int, float)) for term in (start, *terms)):
@@ -310,7 +325,7 @@ def _sum(stager: Stager, _: Any, iterable: Any, /, start: Any = 0) -> Any:
 
 @_handles(list, tuple, set, frozenset)
 def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
-    if kind is list and sequences.has_staged_length(iterable):
+    if kind is list and stager.needs_for(iterable := stager.source(iterable)):
         if isinstance(iterable, list):
             return stager.new(list(iterable))
         return stager.fold(iterable, stager.new([]), lambda kept, item: stager.new([*kept, item]))
@@ -324,14 +339,26 @@ def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
     map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile
 )
 def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
-    if outer is functools.reduce and rest and sequences.has_staged_length(rest[0]):
-        return stager.call(recipes.reduce)(function, *rest)
+    if outer is functools.reduce and rest and stager.needs_for(rest[0]):
+        return stager.call(recipes.reduce)(function, stager.call(list)(rest[0]), *rest[1:])
+    if outer in _LAZY_RECIPES and len(rest) == 1:
+        may_push = stager.session.streams.pushing or sequences.has_staged_length(rest[0])
+        if may_push or outer is not map:  # the others test what may be a tensor
+            source = rest[0] if may_push else stager.iterate(rest[0])
+            return stager.call(_LAZY_RECIPES[outer])(function, source)
     count = len(rest) if outer is map else 1
     iterators = [stager.iterate(iterable) for iterable in rest[:count]]
     function = function if function is None else stager.converted(function)
     if outer is functools.reduce:
         return outer(function, *iterators, *rest[count:])
     return stager.new(outer(function, *iterators))
+
+
+@_handles(itertools.cycle, itertools.repeat, itertools.islice)
+def _long_iterator(stager: Stager, outer: Any, *arguments: Any, **keywords: Any) -> Any:
+    if stager.session.streams.pushing and len(arguments) <= 2:
+        return stager.call(getattr(recipes, outer.__name__))(*arguments, **keywords)
+    return stager.call_opaque(outer, *arguments, **keywords)
 
 
 @_handles(itertools.accumulate, itertools.groupby)

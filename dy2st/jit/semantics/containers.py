@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dy2st.jit.blocks import sequences
 from dy2st.jit.semantics import items, recipes
 from dy2st.jit.state.places import UNSET, Contents
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.number import Number
 
@@ -24,12 +25,14 @@ def method_for(stager: Stager, receiver: Any, method: Any) -> Callable[..., Any]
         handler = (_STAGED_LIST_METHODS if staged else _LIST_METHODS).get(name)
     elif isinstance(receiver, dict):
         handler = _DICT_METHODS.get(name)
+        if name in ("keys", "values", "items") and has_optional_keys(stager.session, receiver):
+            handler = functools.partial(_view, name)
     return handler and functools.partial(handler, stager, receiver)
 
 
 def _extend(stager: Stager, receiver: list[Any], iterable: Any) -> None:
     """The list is not read, so appending to an outside one does not stage again as it grows."""
-    if sequences.has_staged_length(iterable):
+    if stager.needs_for(iterable := stager.source(iterable)):
         stager.for_(iterable, functools.partial(_append, stager, receiver), None)
         return
     added = list(stager.iterate(iterable))
@@ -101,6 +104,19 @@ def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, *default: Any) 
     held = items.entry(stager, receiver, key)
     there = Number(held.present) if isinstance(held, Unbound) else held is not UNSET
     return stager.branch(there, take, missing)
+
+
+def has_optional_keys(session: Session, mapping: Any) -> bool:
+    """Whether the run decides which keys a dict has, but not their order."""
+    if not isinstance(mapping, dict) or id(mapping) in session.unordered:
+        return False
+    return any(isinstance(value, Unbound) for value in dict.values(mapping))
+
+
+def _view(part: str, stager: Stager, receiver: dict[Any, Any]) -> Any:
+    if stager.session.journal.is_outside(receiver):
+        stager.session.guards.note_whole(receiver)
+    return stager.call(recipes.View)(receiver, part, lambda: tuple(dict.keys(receiver)))
 
 
 def _update(stager: Stager, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:

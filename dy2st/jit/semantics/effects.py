@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from dy2st.jit.blocks.sequences import as_staged_list, refuse_list_use
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import TENSOR, as_number
 from dy2st.jit.state.text import printed
@@ -66,6 +67,16 @@ def call_later(stager: Stager, function: Any, /, *arguments: Any, **keywords: An
 
     write.__name__ = function.__name__
     bind_all(print_, *values, write=write)
+
+
+def list_text(stager: Stager, items: list[Any]) -> str:
+    """`str` of a list whose length the run decides."""
+    staged = as_staged_list(stager.session, items)
+    if not staged.holds_numbers:
+        refuse_list_use("Showing anything but numbers")
+    return stager.session.texts.placeholder(
+        [staged.value], lambda stack: str([array.item() for array in stack.elements()])
+    )
 
 
 def _for_both(stager: Stager, maybe: Maybe, use: Callable[[Any], None]) -> None:

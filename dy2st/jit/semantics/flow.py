@@ -16,7 +16,7 @@ from dy2st.jit.blocks.sequences import (
     has_staged_length,
     staged_range,
 )
-from dy2st.jit.semantics.opaque import iterators_behind
+from dy2st.jit.semantics.opaque import iterators_behind, refuse_older_iterator
 from dy2st.jit.semantics.variables import touch_written
 from dy2st.jit.state.places import Closure
 from dy2st.jit.state.undecided import Conflict
@@ -173,7 +173,9 @@ def _staged_for(
 
 
 def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: Step | None) -> Any:
-    iterable = stager.session.use(iterable)
+    iterable = stager.source(iterable)
+    if stager.session.streams.can_push(iterable):
+        return _leave(stager, _pushed_trips(stager, iterable, body), orelse)
     if has_staged_length(iterable):
         items = as_staged_sequence(stager.session, iterable)
         return _leave(stager, _staged_for(stager, None, items, body), orelse)
@@ -203,9 +205,29 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
                     raise
                 del (context.refusals or [])[mark:]
         advanced = iterators_behind(iterable)
-        jump = run_steps(stager, jump, _later_trips(stager, iterator, body))
+        patience = stager.session.streams.patience if advanced else None
+        jump = run_steps(stager, jump, _later_trips(stager, iterator, body, patience))
         stager.session.spent |= advanced
     return _leave(stager, jump, orelse)
+
+
+def _pushed_trips(stager: Stager, generator: Iterator[Any], body: Callable[[Any], Any]) -> Any:
+    """Have the generator call `body` where it would yield. Returns the last trip's jump."""
+    session = stager.session
+    refuse_older_iterator(session, generator)
+    last = HiddenVariable(stager, "the result", Exit())
+
+    def trip(item: Any) -> Flag:
+        last.assign(exit := Exit.of(_trip_exit(body(item))))
+        return exit.jumped()
+
+    behind = iterators_behind(generator)
+    session.streams.consumer = trip
+    next(generator, None)
+    jump = session.settle(last.get()).as_jump()
+    if jump is not None:
+        session.spent |= behind
+    return jump
 
 
 def _watching(items: list[Any], body: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -222,7 +244,7 @@ def _watching(items: list[Any], body: Callable[[Any], Any]) -> Callable[[Any], A
 
 
 def _later_trips(
-    stager: Stager, iterator: Iterator[Any], body: Callable[[Any], Any]
+    stager: Stager, iterator: Iterator[Any], body: Callable[[Any], Any], patience: int | None
 ) -> Iterator[Step]:
     """The trips after one that may have jumped. Each takes its own item, as that may run code."""
     budget, exhausted = _Budget(), False
@@ -238,6 +260,9 @@ def _later_trips(
 
     while not exhausted and operator.length_hint(iterator, 1):
         budget.count_trip()
+        if budget.done == patience:
+            stager.session.streams.ran_out = True  # so the call is staged again, another way
+            raise StagingError("This loop over an iterator is too long to unroll.")
         yield trip
 
 

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks.sequences import has_staged_length, scalar_of
+from dy2st.jit.blocks.sequences import scalar_of
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.tensor.number import Number, number_value, require
@@ -107,7 +107,7 @@ def extreme(
             lambda: stager.session.use(best),
         )
 
-    if has_staged_length(iterable):
+    if stager.needs_for(iterable := stager.source(iterable)):
         best = stager.fold(iterable, None, better)
     else:
         best = functools.reduce(better, stager.iterate(iterable), None)

@@ -7,7 +7,7 @@ where the run decides a list's length or a number.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -83,6 +83,74 @@ def reduce(function: Callable[[Any, Any], Any], items: list[Any], *initial: Any)
     for position in range(0 if initial else 1, len(items)):
         total = function(total, items[position])
     return total
+
+
+def enumerated(items: Iterable[Any], position: int) -> Iterator[Any]:
+    for item in items:
+        yield position, item
+        position += 1
+
+
+def mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        yield function(item)
+
+
+def filtered(test: Callable[[Any], Any] | None, items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if item if test is None else test(item):
+            yield item
+
+
+def takewhile(test: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+def cycle(items: Iterable[Any]) -> Iterator[Any]:
+    saved = []
+    for item in items:
+        yield item
+        saved.append(item)
+    while saved:
+        yield from saved
+
+
+def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+    while times is None:
+        yield object
+    for _ in range(times):
+        yield object
+
+
+def islice(items: Iterable[Any], stop: int | None) -> Iterator[Any]:
+    if stop == 0:
+        return
+    for taken, item in enumerate(items, 1):
+        yield item
+        if taken == stop:
+            return
+
+
+class View:
+    """The keys, values or items of a dict that has some of `candidates()` on some paths only."""
+
+    def __init__(self, mapping: dict[Any, Any], part: str, candidates: Callable[[], Any]) -> None:
+        self.mapping, self.part, self.candidates = mapping, part, candidates
+
+    def __len__(self) -> int:
+        return sum(key in self.mapping for key in self.candidates())
+
+    def __iter__(self) -> Iterator[Any]:
+        for key in self.candidates():
+            if key not in self.mapping:
+                continue
+            if self.part == "keys":
+                yield key
+            else:
+                yield self.mapping[key] if self.part == "values" else (key, self.mapping[key])
 
 
 def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:

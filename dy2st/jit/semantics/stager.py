@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
@@ -15,7 +16,7 @@ import numpy as np
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.exits import Exit, Flag
-from dy2st.jit.semantics import arithmetic, calls, flow, items, opaque
+from dy2st.jit.semantics import arithmetic, calls, containers, flow, items, opaque
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
 from dy2st.jit.semantics.proxy import Proxy
@@ -24,7 +25,7 @@ from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
 from dy2st.jit.state.places import UNSET, Closure, Length
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import refuse_staged_text
+from dy2st.jit.state.text import Field, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import staging
@@ -117,6 +118,13 @@ class Stager:
     def resume(self, jump: Any, part: Thunk, /) -> Any:
         return flow.run_steps(self, jump, iter([self._block(part)]))
 
+    def pushed(self, twin: Callable[..., Any], /, *arguments: Any) -> bool:
+        streams = self.session.streams
+        consumer, streams.consumer = streams.consumer, None
+        if consumer is not None:
+            self.call(twin)(consumer, *arguments)
+        return consumer is not None
+
     def result(self, jump: Any, /) -> Any:
         if isinstance(jump, Exit):
             return self.branch(jump.returned, lambda: jump.value, lambda: None)
@@ -159,7 +167,10 @@ class Stager:
             if not value and not original:  # the common `if self._hooks:` needs no more than this
                 session.guards.note(Length(value), 0)
                 return False
-        if sequences.has_staged_length(value) or user_method(self, value, "__len__"):
+        is_staged = sequences.has_staged_length(value) or containers.has_optional_keys(
+            session, value
+        )
+        if is_staged or user_method(self, value, "__len__"):
             return self.truth_of(length(self, len, value))
         return bool(self.whole(value) if isinstance(value, CONTAINERS) else value)
 
@@ -175,7 +186,8 @@ class Stager:
                 "This condition is a tensor, but the code that it guards cannot become a block: "
                 "it yields, jumps out of a `finally` or a generator, or is the filter of a "
                 "generator expression.",
-                "Build a list in place of the generator, or move the condition to a function.",
+                "Give the generator straight to a `for` loop and yield outside any `try` or "
+                "`with`, build a list in its place, or move the condition to a function.",
             )
         return holds
 
@@ -360,14 +372,32 @@ class Stager:
         return value
 
     def plain(self, value: Any, /) -> Any:
-        if isinstance(value, Choice):  # it can be formatted, and refuses all else itself
-            return value
         opaque.refuse_older_iterator(self.session, value)
         return self.whole(value)
+
+    def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:
+        is_whole = isinstance(value, list) and sequences.has_staged_length(value)
+        if conversion is not None or is_whole:
+            value = self.call(conversion or str)(value)
+        return Field(value if isinstance(value, Choice) else self.plain(value), self.session.texts)
 
     def extended(self, display: list[Any], iterable: Any, /) -> list[Any]:
         self.call(display.extend)(iterable)
         return display
+
+    def source(self, iterable: Any) -> Any:
+        """What a loop takes its items from: `iterable`, or the generator that stands for it."""
+        iterable = self.session.use(iterable)
+        if containers.has_optional_keys(self.session, iterable):
+            iterable = self.call(iterable.keys)()
+        if self.session.streams.pushing and is_user_class(type(iterable)):
+            if inspect.isgeneratorfunction(getattr(type(iterable), "__iter__", None)):
+                return self.call(iterable.__iter__)()
+        return iterable
+
+    def needs_for(self, source: Any) -> bool:
+        """Whether only `for_` can take the items of a `source`, since the run decides on them."""
+        return sequences.has_staged_length(source) or self.session.streams.can_push(source)
 
     def iterate(self, iterable: Any) -> Iterator[Any]:
         """`iter(iterable)`, for a loop that Python runs."""

@@ -12,6 +12,7 @@ from dy2st.jit.state.guards import Guards, Read
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.mixed import Mixed, MixedNumber
 from dy2st.jit.state.places import Attributes, Contents, Entry, Place
+from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
 from dy2st.tensor import placing
@@ -91,6 +92,8 @@ class Session:
         self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
         self.mixed: dict[int, Mixed] = {}  # by id, the values whose class the run decides
         self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
+        self.sometimes_detached: set[Value] = set()  # these require a gradient on some paths only
+        self.streams = Streams()
         self.generators: list[Any] = []  # the generator functions that have been called
         self.guarding: set[Any] = set()  # unconverted functions whose reads are being guarded
         self.location: Location | None = None  # of the function, for errors with no better line

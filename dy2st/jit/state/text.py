@@ -56,6 +56,19 @@ class Texts:
         return [value for values, _ in fields for value in values], render
 
 
+class Field:
+    """A field of an f-string. A width applies to what the run shows, not to a placeholder."""
+
+    def __init__(self, value: Any, texts: Texts) -> None:
+        self._value, self._texts = value, texts
+
+    def __format__(self, spec: str) -> str:
+        if not (spec and is_staged_text(self._value)):
+            return format(self._value, spec)
+        values, render = self._texts.template(self._value)
+        return self._texts.placeholder(values, lambda *arrays: format(render(*arrays), spec))
+
+
 class _Printed(threading.local):
     characters = 0
 
