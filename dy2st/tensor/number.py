@@ -221,11 +221,15 @@ class Maybe:
         require(self.present, TypeError, "this value is None on the path that the run took")
         return self.item
 
-    def __bool__(self) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise StagingError(
             "Whether this value is None is decided at run time, but Python needs to know here.",
             "Test it with `is None` in the compiled function.",
         )
+
+    # Code that is not converted may be handed one inside a container.
+    __bool__ = __repr__ = __eq__ = _refuse
+    __hash__: Any = _refuse
 
 
 class StagedList:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import heapq
 import itertools
 import json
 import math
@@ -91,7 +92,40 @@ def tuples_of_run_time_numbers_are_ordered(x):
     return x * 2 if (float(x[0]), float(x[1])) < (1.0, 3.0) else x
 
 
+@sample
+def numbers_of_different_classes_are_picked_and_sorted(x):
+    picked = [1, 0.5, x.sum()][int(x.argmax())]
+    return picked, sorted([2, float(x[0]), True]), abs(max(0, float(x[1])))
+
+
+@sample
+def none_or_a_number_is_compared_and_shown(x):
+    limit, form = None if x.sum() > 0 else 1, "{:>6}|{}"
+    print(f"{limit} {limit!r}", form.format(str(limit), limit), format(f"{limit}", "<6"))
+    return [limit] == [None], (limit, 2) == (1, 2), None in [limit], 1 in (limit, 3)
+
+
+class Gate:
+    scale = 1.5
+
+
+@sample
+def a_class_attribute_is_the_default_for_one_set_in_an_arm(x):
+    gate = Gate()
+    if x.sum() > 0:
+        gate.scale = 3.0
+    return x * gate.scale
+
+
 # Strings, enum members and layers
+
+
+@sample
+def a_chosen_string_is_tested(x):
+    name = "" if x.sum() > 0 else "down"
+    names = [name]
+    names.append("last")
+    return name or "up", not name, callable(name), "down" in names, names, (name, 1) == ("", 1)
 
 
 @sample
@@ -226,6 +260,13 @@ def candidates_are_sorted_by_their_scores(x):
 
 
 @sample
+def tuples_are_sorted_field_by_field(x):
+    signs = sorted((int(value > 0), float(-value)) for value in x)
+    named = sorted([(x[i], "abc"[i]) for i in range(3)], reverse=True)
+    return signs, named, heapq.nlargest(2, [x * i for i in range(3)], key=dy2st.sum)
+
+
+@sample
 def searches_over_generator_expressions(x):
     return (
         any(x[i] > 1 for i in range((x > 0).sum())),
@@ -351,6 +392,15 @@ def a_dict_is_written_at_a_run_time_key(x):
 
 
 @sample
+def a_dict_with_a_key_of_one_arm_is_copied(x):
+    losses, logs = {"main": x.sum()}, {"step": 1}
+    if x.sum() > 0:
+        losses["extra"] = x.mean()
+    logs.update(losses)
+    return logs, losses.copy(), dict(losses.items()), "extra" in losses.keys()
+
+
+@sample
 def a_key_of_one_arm_is_popped(x):
     losses = {"main": x.sum()}
     if x.sum() > 0:
@@ -452,9 +502,29 @@ def looks_at_the_order_of_keys_that_a_tensor_decides(x):
     return list(losses.values())
 
 
+def counts_what_may_be_none(x):
+    return [None if x.sum() > 0 else 1].count(None)
+
+
+def compares_lists_of_run_time_text(x):
+    return [f"{int(x.argmax())}"] == ["1"]
+
+
+def loops_over_run_time_text(x):
+    return list(f"{int(x.argmax())}")
+
+
+def asks_if_run_time_text_is_empty(x):
+    return not f"{'' if x.sum() > 0 else 'down'}"
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        counts_what_may_be_none,
+        compares_lists_of_run_time_text,
+        loops_over_run_time_text,
+        asks_if_run_time_text_is_empty,
         asks_whether_a_tensor_is_detached,
         resumes_a_generator_that_a_tensor_stopped,
         looks_at_the_order_of_keys_that_a_tensor_decides,

@@ -14,7 +14,7 @@ from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.widening import with_class
 from dy2st.jit.state.kinds import is_constant, is_user_class
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
-from dy2st.jit.state.undecided import Choice
+from dy2st.jit.state.undecided import Choice, is_undecided
 from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
@@ -73,7 +73,7 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
             return augmented(stager, name, stager.call(list)(left), right)
         if name == "add":
             return stager.new(stager.whole(left) + stager.whole(right))
-        if name in ("eq", "ne") and any(isinstance(item, Number) for item in (*left, *right)):
+        if name in ("eq", "ne") and any(map(is_undecided, (*left, *right))):
             pairs = zip(stager.whole(left), stager.whole(right), strict=False)
             differ = len(left) != len(right) or stager.any_of(
                 binary(stager, "ne", a, b) for a, b in pairs

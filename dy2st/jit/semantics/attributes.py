@@ -110,6 +110,9 @@ def _instance_attribute(stager: Stager, thing: Any, name: str) -> Any:
         if isinstance(thing, Handle):
             session.guards.pin(thing)
         value = session.observe(Entry(session.attributes(thing), name))
+        if isinstance(held := value, Unbound) and found is not UNSET:  # the class's is the default
+            default = functools.partial(_bound, stager, found, thing, kind)
+            return stager.branch(Number(held.present), lambda: held.item, default)
         if value is not UNSET:
             return value
     if found is UNSET:

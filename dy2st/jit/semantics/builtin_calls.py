@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import heapq
 import itertools
 import logging
 import math
@@ -24,6 +25,7 @@ from dy2st.jit.state.kinds import is_user_class
 from dy2st.jit.state.mixed import Broadcast
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
+from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Choice, Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number
@@ -105,6 +107,10 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
         and sequences.has_staged_length(arguments[0])
     ):
         return effects.list_text(stager, arguments[0])
+    if function is format and arguments and is_staged_text(arguments[0]):
+        return format(stager.field(arguments[0], None), *arguments[1:])
+    if len(arguments) == 1 and isinstance(maybe := stager.session.fetch(arguments[0]), Maybe):
+        return effects.maybe_text(stager, maybe, _text(stager, function, maybe.item))
     if arguments and isinstance(arguments[0], Choice):
         return function(*arguments)
     if arguments and function is not ascii:
@@ -116,6 +122,7 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
 
 @_handles(isinstance)
 def _isinstance(stager: Stager, _: Any, value: Any, kinds: Any) -> Any:
+    kinds = stager.session.use(kinds)
     if isinstance(stager.session.fetch(value), (Maybe, Choice)):
         return stager.cases(value, lambda each: _isinstance(stager, _, each, kinds))
     if isinstance(value, sequences.StagedSequence):
@@ -149,9 +156,27 @@ def _getenv(stager: Stager, _: Any, key: str, default: Any = None) -> Any:
     return stager.call_opaque(os.environ.get, key, default)
 
 
-@_handles(
-    callable, issubclass, slice, sys.exc_info, sys._getframe, functools.partial, functools.wraps
-)
+@_handles(callable)
+def _callable(stager: Stager, _: Any, value: Any) -> Any:
+    return stager.cases(value, callable)
+
+
+@_handles(dict)
+def _dict(stager: Stager, _: Any, /, *source: Any, **more: Any) -> Any:
+    if not source or not containers.has_optional_items(stager.session, source[0]):
+        return stager.call_opaque(dict, *source, **more)
+    made = stager.new({})
+    stager.call(made.update)(*source, **more)
+    return made
+
+
+@_handles(heapq.nlargest, heapq.nsmallest)
+def _extremes(stager: Stager, function: Any, n: Any, iterable: Any, key: Any = None) -> Any:
+    ordered = sorting.sorted_(stager, sorted, iterable, key=key, reverse=function is heapq.nlargest)
+    return stager.new(ordered[: max(n, 0)])
+
+
+@_handles(issubclass, slice, sys.exc_info, sys._getframe, functools.partial, functools.wraps)
 def _harmless(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
 

@@ -10,8 +10,9 @@ from dy2st.jit.blocks import sequences
 from dy2st.jit.semantics import items, recipes
 from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import Conflict, Unbound
-from dy2st.tensor.number import Number
+from dy2st.jit.state.text import is_staged_text
+from dy2st.jit.state.undecided import Choice, Conflict, Unbound
+from dy2st.tensor.number import Maybe, Number
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -27,6 +28,10 @@ def method_for(stager: Stager, receiver: Any, method: Any) -> Callable[..., Any]
         handler = _DICT_METHODS.get(name)
         if name in ("keys", "values", "items") and has_optional_keys(stager.session, receiver):
             handler = functools.partial(_view, name)
+        if name == "copy" and type(receiver) is dict:
+            handler = _copy
+    elif isinstance(receiver, str) and name == "format":
+        handler = _format
     return handler and functools.partial(handler, stager, receiver)
 
 
@@ -37,7 +42,7 @@ def _extend(stager: Stager, receiver: list[Any], iterable: Any) -> None:
         return
     added = list(stager.iterate(iterable))
     stager.session.before_write(receiver, Contents(receiver))
-    if len(receiver) == 1 and isinstance(receiver[0], Conflict):
+    if len(receiver) == 1 and type(receiver[0]) is Conflict:
         return  # it stays unreadable
     list.extend(receiver, added)
 
@@ -116,10 +121,34 @@ def has_optional_keys(session: Session, mapping: Any) -> bool:
 def _view(part: str, stager: Stager, receiver: dict[Any, Any]) -> Any:
     if stager.session.journal.is_outside(receiver):
         stager.session.guards.note_whole(receiver)
-    return stager.call(recipes.View)(receiver, part, lambda: tuple(dict.keys(receiver)))
+    has = functools.partial(items.contains, stager, receiver)
+    return stager.call(recipes.View)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
+
+
+def has_optional_items(session: Session, source: Any) -> bool:
+    return isinstance(source, recipes.View) or has_optional_keys(session, source)
+
+
+def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
+    return stager.call(dict)(receiver)
+
+
+def _format(stager: Stager, form: str, /, *arguments: Any, **keywords: Any) -> Any:
+    def field(value: Any) -> Any:
+        is_shown_later = is_staged_text(value) or isinstance(value, (Choice, Maybe))
+        return stager.field(value, None) if is_shown_later else value
+
+    named = {name: field(value) for name, value in keywords.items()}
+    return stager.call_opaque(form.format, *map(field, arguments), **named)
 
 
 def _update(stager: Stager, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
+    if has_optional_items(stager.session, other):
+        pairs = stager.call(other.items)() if isinstance(other, dict) else other
+        stager.for_(
+            pairs, lambda pair: items.set_item(stager, receiver, pair[0], pair[1], True), None
+        )
+        other = ()
     for key, value in stager.call_opaque(dict, other, **more).items():
         items.set_item(stager, receiver, key, value, default_only=True)
 

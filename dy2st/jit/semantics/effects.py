@@ -79,6 +79,26 @@ def list_text(stager: Stager, items: list[Any]) -> str:
     )
 
 
+def maybe_text(stager: Stager, maybe: Maybe, shown: str) -> str:
+    """`shown` where the value is there, and "None" where it is not."""
+    values, render = stager.session.texts.template(shown)
+    return stager.session.texts.placeholder(
+        [maybe.present, *values], lambda present, *arrays: render(*arrays) if present else "None"
+    )
+
+
+class MaybeField:
+    """A field of an f-string that is None on some paths, where it takes no format spec."""
+
+    def __init__(self, stager: Stager, maybe: Maybe) -> None:
+        self._stager, self._maybe = stager, maybe
+
+    def __format__(self, spec: str) -> str:
+        stager, maybe = self._stager, self._maybe
+        shown = format(stager.field(stager.session.use(maybe) if spec else maybe.item, None), spec)
+        return shown if spec else maybe_text(stager, maybe, shown)
+
+
 def _for_both(stager: Stager, maybe: Maybe, use: Callable[[Any], None]) -> None:
     stager.branch(Number(maybe.present), lambda: use(maybe.item), lambda: use(None))
 

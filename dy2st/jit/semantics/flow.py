@@ -233,7 +233,7 @@ def _pushed_trips(stager: Stager, generator: Iterator[Any], body: Callable[[Any]
 def _watching(items: list[Any], body: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def trip(item: Any) -> Any:
         jump = body(item)
-        if has_staged_length(items) or any(isinstance(first, Conflict) for first in items[:1]):
+        if has_staged_length(items) or any(type(first) is Conflict for first in items[:1]):
             raise StagingError(
                 "This loop changes the list that it runs over, under a condition that is a tensor.",
                 "Use a `while` loop with an index, or gather the new items in another list.",

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.exits import Flag
 from dy2st.jit.semantics import recipes
@@ -14,7 +16,7 @@ from dy2st.jit.semantics.attributes import store, user_method
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, Entry
 from dy2st.jit.state.text import refuse_staged_text
-from dy2st.jit.state.undecided import Unbound
+from dy2st.jit.state.undecided import Unbound, is_undecided
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number, number_value, require
 from dy2st_core.ir import INT64, literal
@@ -25,6 +27,12 @@ if TYPE_CHECKING:
 
 def _is_staged_index(key: Any) -> bool:
     return isinstance(key, Number) or (isinstance(key, Handle) and not key._peek().shape)
+
+
+def are_like_numbers(items: Sequence[Any]) -> bool:
+    """Whether all are numbers of one class, which a run-time list would keep."""
+    classes = {item.python_type if type(item) is Number else type(item) for item in items}
+    return len(classes) == 1 and classes <= {bool, int, float, np.float64}
 
 
 def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
@@ -67,7 +75,7 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         if type(thing) is list and thing:
             return _staged_slice(stager, list(thing), key)
     elif _is_staged_index(key):
-        if not all(isinstance(item, (Handle, Number, int, float)) for item in thing):
+        if not all(isinstance(item, Handle) for item in thing) and not are_like_numbers(thing):
             return stager.pick(_position(thing, key), thing, session.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
@@ -205,7 +213,9 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
             return stager.or_(found, lambda: stager.truth_of(stager.binary("eq", item, each)))
 
         return stager.truth_of(stager.fold(container, False, seen))
-    compared = isinstance(container, (list, tuple)) and isinstance(item, Handle)
+    compared = isinstance(container, (list, tuple)) and (
+        isinstance(item, Handle) or any(map(is_undecided, container))
+    )
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)
         return stager.any_of(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dy2st.jit.blocks.sequences import scalar_of
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.semantics.widening import with_class
 from dy2st.tensor.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, REGISTRY, Value, bind
@@ -45,7 +46,9 @@ def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
         return (
             math.trunc(_as_number(first)) if function is int else Number(_real(_as_number(first)))
         )
-    return stager.call_opaque(function, *arguments, **keywords)
+    result = stager.call_opaque(function, *arguments, **keywords)
+    keeps_class = function is abs or (function is round and len(arguments) == 2)
+    return with_class(stager.session, function.__name__, result, first) if keeps_class else result
 
 
 def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -12,6 +12,7 @@ import datetime
 import gc
 import io
 import itertools
+import operator
 import os
 import pathlib
 import pickle
@@ -54,6 +55,7 @@ from dy2st_core.ir import StagingError
 
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 _DEEP = (copy.deepcopy, pickle.dumps)
+_COMPARING = (operator.eq, operator.ne, operator.contains)
 # These change in ways that the journal cannot copy or compare.
 _HIDDEN_STATE = (bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
 _UNREPEATABLE_MODULES = (
@@ -153,7 +155,7 @@ def refuse_undecided(session: Session, container: Any) -> None:
     ):
         if isinstance(item, StagedList):
             refuse_list_use("This use")
-        if isinstance(item, Conflict) and not isinstance(container, (dict, tuple)):
+        if type(item) is Conflict and not isinstance(container, (dict, tuple)):
             item.refuse()
         if isinstance(item, Unbound):
             raise StagingError(
@@ -282,6 +284,8 @@ def call_opaque(
     containers = reach(
         session, given, ALL_THE_WAY if any(function is f for f in _DEEP) else through_objects
     )
+    if any(function is each for each in _COMPARING):
+        refuse_staged_text(*(p for each in containers for p in (parts_of(each) or {}).values()))
     copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
     try:
         result = [function(*arguments, **keywords)]

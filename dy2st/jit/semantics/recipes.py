@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+from dy2st_core.ir import StagingError
 
 
 def replace(items: list[Any], key: Any, new: list[Any]) -> None:
@@ -137,15 +139,30 @@ def islice(items: Iterable[Any], stop: int | None) -> Iterator[Any]:
 class View:
     """The keys, values or items of a dict that has some of `candidates()` on some paths only."""
 
-    def __init__(self, mapping: dict[Any, Any], part: str, candidates: Callable[[], Any]) -> None:
-        self.mapping, self.part, self.candidates = mapping, part, candidates
+    def __init__(
+        self, mapping: Any, part: str, candidates: Callable[[], Any], has: Callable[[Any], Any]
+    ) -> None:
+        # `has` gives a run-time bool, so code that is not converted refuses rather than guesses.
+        self.mapping, self.part, self.candidates, self.has = mapping, part, candidates, has
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise StagingError(
+            "Which keys this dict has is decided at run time, but Python needs to know here.",
+            "Loop over it with `for`, or give it the same keys on every path.",
+        )
+
+    __repr__ = __eq__ = __le__ = __ge__ = __lt__ = __gt__ = __reversed__ = _refuse
+    __and__ = __rand__ = __or__ = __ror__ = __sub__ = __rsub__ = _refuse
+
+    def __contains__(self, wanted: Any) -> Any:
+        return self.has(wanted) if self.part == "keys" else any(each == wanted for each in self)
 
     def __len__(self) -> int:
-        return sum(key in self.mapping for key in self.candidates())
+        return sum(self.has(key) for key in self.candidates())
 
     def __iter__(self) -> Iterator[Any]:
         for key in self.candidates():
-            if key not in self.mapping:
+            if not self.has(key):
                 continue
             if self.part == "keys":
                 yield key

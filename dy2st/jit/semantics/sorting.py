@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks import sequences
 from dy2st.jit.semantics.items import get_item
-from dy2st.tensor import argsort, stack
+from dy2st.tensor import arange, argsort, stack
 from dy2st.tensor.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, INT64, StagingError
@@ -22,30 +23,48 @@ def sorted_(
         sequences.refuse_list_use("Sorting")
     items = list(stager.iterate(iterable))
     keys = [stager.whole(item if key is None else stager.call(key)(item)) for item in items]
-    if len(items) < 2 or not any(isinstance(each, (Number, Tensor)) for each in keys):
+    fields = [each if isinstance(each, tuple) else (each,) for each in keys]
+    is_staged = any(isinstance(part, (Number, Tensor)) for own in fields for part in own[:1])
+    if len(items) < 2 or not is_staged:
         order = sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)
         return stager.new([items[index] for index in order])
-    places = _order(keys, bool(reverse))
-    staged = sequences.joined(stager.session, items)
+    places = _order(fields, bool(reverse))
+    has_numbers = any(number_value(item) is not None for item in items)
+    staged = None if has_numbers else sequences.joined(stager.session, items)
     if staged is None:
         return stager.new([get_item(stager, items, place) for place in places])
     return stager.new([sequences.list_item(stager.session, staged, place) for place in places])
 
 
-def _order(keys: list[Any], reverse: bool) -> list[Number]:
-    """Where each item of the result comes from. Equal keys keep their order, as in Python."""
+def _column(keys: tuple[Any, ...]) -> Tensor | None:
+    """One field of all the keys, if it is numeric."""
     scalars = []
     for key in keys:
-        value = sequences.scalar_of(key, "a key") if isinstance(key, Tensor) else number_value(key)
+        is_scalar = isinstance(key, Tensor) and set(key._type.shape) <= {1}
+        value = sequences.scalar_of(key, "a key") if is_scalar else number_value(key)
         if value is None:
-            raise StagingError(
-                f"A tensor is compared with a {type(key).__name__} to sort these items.",
-                "Give `key=` a function that returns one number or tensor for each item.",
-            )
+            return None
         scalars.append(value)
     dtype = FLOAT64 if any(value.dtype.kind == "f" for value in scalars) else INT64
-    stacked = stack([Tensor._wrap(value.astype(dtype)) for value in scalars])
-    # Python's order then depends on which pairs it happens to compare.
-    require(~stacked.isnan().any()._read(), ValueError, "a key to sort by is NaN")
-    order = argsort(-stacked if reverse else stacked, stable=True)
-    return [Number(order[index]._read()) for index in range(len(keys))]
+    return stack([Tensor._wrap(value.astype(dtype)) for value in scalars])
+
+
+def _order(fields: list[tuple[Any, ...]], reverse: bool) -> list[Number]:
+    """Where each item of the result comes from. Equal keys keep their order, as in Python."""
+    found = map(_column, zip(*fields, strict=False))
+    columns: list[Any] = list(itertools.takewhile(lambda column: column is not None, found))
+    if not columns:
+        raise StagingError(
+            "Not all the keys of this sort are numbers or tensors of one element.",
+            "Give `key=` a function that returns one number for each item.",
+        )
+    order = arange(len(fields))
+    for column in reversed(columns):
+        # Python's order would depend on which pairs it happens to compare.
+        require(~column.isnan().any()._read(), ValueError, "a key to sort by is NaN")
+        order = order[argsort((-column if reverse else column)[order], stable=True)]
+    if len(columns) < max(map(len, fields)):
+        ranked = stack([column.astype(FLOAT64) for column in columns], 1)[order]
+        tied = (ranked[1:] == ranked[:-1]).all(1).any()
+        require(~tied._read(), ValueError, "keys are tied up to a field that is not a number")
+    return [Number(order[index]._read()) for index in range(len(fields))]

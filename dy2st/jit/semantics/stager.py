@@ -16,7 +16,7 @@ import numpy as np
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.exits import Exit, Flag
-from dy2st.jit.semantics import arithmetic, calls, containers, flow, items, opaque
+from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
 from dy2st.jit.semantics.proxy import Proxy
@@ -25,7 +25,7 @@ from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
 from dy2st.jit.state.places import UNSET, Closure, Length
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import Field, refuse_staged_text
+from dy2st.jit.state.text import Field, may_be_empty, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import staging
@@ -172,6 +172,8 @@ class Stager:
         )
         if is_staged or user_method(self, value, "__len__"):
             return self.truth_of(length(self, len, value))
+        if may_be_empty(value):
+            refuse_staged_text(value)
         return bool(self.whole(value) if isinstance(value, CONTAINERS) else value)
 
     def _flag(self, scalar: Value) -> Flag:
@@ -208,14 +210,14 @@ class Stager:
 
         def stop() -> tuple[Any, Any]:
             is_flag = isinstance(value, Number) and value.python_type is bool
-            return (stops_on if is_flag else self.session.settle(value)), stops_on
+            return (stops_on if is_flag else self.session.fetch(value)), stops_on
 
         def go_on() -> tuple[Any, Any]:
             other = rest()
             return other, self.truth_of(other) if self._has_truth(other) else None
 
         result, truth = self.branch(holds, *((stop, go_on) if stops_on else (go_on, stop)))
-        if isinstance(result, Conflict) and isinstance(truth, (bool, Number)):
+        if type(result) is Conflict and isinstance(truth, (bool, Number)):
             result = Conflict(result.problem, result.advice, result.where)
             result.truth = truth  # operands that cannot be chosen between can still be tested
         return result
@@ -373,13 +375,17 @@ class Stager:
 
     def plain(self, value: Any, /) -> Any:
         opaque.refuse_older_iterator(self.session, value)
+        refuse_staged_text(value)
         return self.whole(value)
 
     def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:
+        value = self.session.fetch(value)
+        if isinstance(value, Maybe) and conversion is None:
+            return effects.MaybeField(self, value)
         is_whole = isinstance(value, list) and sequences.has_staged_length(value)
         if conversion is not None or is_whole:
             value = self.call(conversion or str)(value)
-        return Field(value if isinstance(value, Choice) else self.plain(value), self.session.texts)
+        return Field(value if isinstance(value, Choice) else self.whole(value), self.session.texts)
 
     def extended(self, display: list[Any], iterable: Any, /) -> list[Any]:
         self.call(display.extend)(iterable)
@@ -409,6 +415,7 @@ class Stager:
         elif not hasattr(type(iterable), "__iter__") and is_user_class(type(iterable)):
             iterable = self.new(self._by_index(iterable))
         opaque.refuse_older_iterator(self.session, iterable)
+        refuse_staged_text(iterable)
         if isinstance(iterable, CONTAINERS):  # only its own items are read, not what they hold
             if self.session.journal.is_outside(iterable):
                 self.session.guards.note_whole(iterable)

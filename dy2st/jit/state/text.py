@@ -20,6 +20,10 @@ def is_staged_text(value: Any) -> bool:
     return type(value) is str and _OPENING in value
 
 
+def may_be_empty(value: Any) -> bool:
+    return is_staged_text(value) and not _PLACEHOLDER.sub("", value)
+
+
 def without_placeholders(text: str) -> str:
     return _PLACEHOLDER.sub("?", text)
 
@@ -61,6 +65,12 @@ class Field:
 
     def __init__(self, value: Any, texts: Texts) -> None:
         self._value, self._texts = value, texts
+
+    def __str__(self) -> str:
+        return str(self._value)
+
+    def __repr__(self) -> str:
+        return repr(self._value)
 
     def __format__(self, spec: str) -> str:
         if not (spec and is_staged_text(self._value)):

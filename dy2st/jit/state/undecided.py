@@ -50,6 +50,11 @@ class Conflict:
     __hash__ = object.__hash__
 
 
+def is_undecided(value: Any) -> bool:
+    """Whether `value` stands in for a Python value that only the run knows."""
+    return isinstance(value, (Number, Maybe, Conflict))
+
+
 class Choice(Conflict):
     """One of several functions, layers, strings or enum members.
 
