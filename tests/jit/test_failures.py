@@ -67,7 +67,7 @@ def yields_under_a_tensor_condition(x):
         if x.sum() > 0:  # here
             yield x
 
-    return sum(parts())
+    return next(parts())
 
 
 @pytest.mark.parametrize(

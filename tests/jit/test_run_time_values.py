@@ -331,6 +331,15 @@ def a_tensor_decides_what_a_generator_yields(x):
 
 
 @sample
+def a_generator_that_may_yield_nothing(x):
+    def parts():
+        if x.sum() > 0:
+            yield x
+
+    return sum(parts())
+
+
+@sample
 def builtins_take_such_a_generator(x):
     sums = map(dy2st.sum, Orbit(x))
     large = filter(lambda item: item.abs().sum() > 5, doublings(x))
