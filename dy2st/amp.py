@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+from dy2st.tensor.journal_hooks import converted
 
 __all__ = ["GradScaler", "auto_cast", "decorate"]
+
+_T = TypeVar("_T")
 
 
 def _refuse(name: str) -> NoReturn:
@@ -39,6 +43,40 @@ def decorate(*args: Any, **kwargs: Any) -> NoReturn:
     _refuse("decorate")
 
 
-def GradScaler(*args: Any, **kwargs: Any) -> NoReturn:
-    """Refuse to scale a loss, which only half precision needs."""
-    _refuse("GradScaler")
+class GradScaler:
+    """With `enable=False`, passes the loss and the step through. Only half precision needs more."""
+
+    def __init__(
+        self,
+        enable: bool = True,
+        init_loss_scaling: float = 65536.0,
+        incr_ratio: float = 2.0,
+        decr_ratio: float = 0.5,
+        incr_every_n_steps: int = 2000,
+        decr_every_n_nan_or_inf: int = 1,
+        use_dynamic_loss_scaling: bool = True,
+    ) -> None:
+        if enable:
+            _refuse("GradScaler")
+
+    def is_enable(self) -> bool:
+        """Return False."""
+        return False
+
+    def scale(self, var: _T) -> _T:
+        """Return `var`."""
+        return var
+
+    def unscale_(self, optimizer: Any) -> None:
+        """Leave the gradients, which were not scaled."""
+
+    def step(self, optimizer: Any) -> None:
+        """Call `optimizer.step()`."""
+        converted(optimizer.step)()
+
+    def minimize(self, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        """Call `optimizer.minimize`."""
+        converted(optimizer.minimize)(*args, **kwargs)
+
+    def update(self) -> None:
+        """Leave the scale at 1."""

@@ -103,23 +103,45 @@ class Optimizer:
         if isinstance(learning_rate, LRScheduler):
             if type(learning_rate).__call__ is not LRScheduler.__call__:
                 raise TypeError("A schedule gives its rate by get_lr(); do not override __call__.")
-            self._learning_rate: float | LRScheduler = learning_rate
+            self._rate: float | LRScheduler = learning_rate
             self._rate_tensor = learning_rate._rate_tensor
         else:
-            self._learning_rate = checked_rate(learning_rate)
-            self._rate_tensor = lasting(full)([], self._learning_rate, "float64")
+            self._rate = checked_rate(learning_rate)
+            self._rate_tensor = lasting(full)([], self._rate, "float64")
+
+    # Paddle's recipes read and assign these two, private though they are.
+
+    @property
+    def _learning_rate(self) -> float | LRScheduler:
+        return self._rate
+
+    @_learning_rate.setter
+    def _learning_rate(self, learning_rate: float | LRScheduler) -> None:
+        if isinstance(self._rate, LRScheduler) or isinstance(learning_rate, LRScheduler):
+            self._follow(learning_rate)
+        else:
+            self.set_lr(learning_rate)
+
+    @property
+    def _grad_clip(self) -> ClipGradBase | None:
+        return self._param_groups[0]["grad_clip"]  # type: ignore[no-any-return]
+
+    @_grad_clip.setter
+    def _grad_clip(self, clip: ClipGradBase | None) -> None:
+        for group in self._param_groups:
+            group["grad_clip"] = clip
 
     def get_lr(self) -> float:
         """Return the current learning rate."""
-        rate = self._learning_rate
+        rate = self._rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
     def set_lr(self, value: float) -> None:
         """Change the learning rate. A compiled step follows without being staged again."""
-        if isinstance(self._learning_rate, LRScheduler):
+        if isinstance(self._rate, LRScheduler):
             raise RuntimeError("set_lr cannot change a learning rate that a schedule sets.")
-        self._learning_rate = checked_rate(value)
-        lasting(self._rate_tensor.fill_)(self._learning_rate)
+        self._rate = checked_rate(value)
+        lasting(self._rate_tensor.fill_)(self._rate)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Take the learning rate from `scheduler` from now on."""
@@ -175,6 +197,10 @@ class Optimizer:
                     parameter.clear_grad(set_to_zero)
 
     clear_gradients = clear_grad
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad` under PyTorch's name, which by default drops the gradients."""
+        self.clear_grad(not set_to_none)
 
     def minimize(
         self,
@@ -237,8 +263,8 @@ class Optimizer:
         for position, parameter in enumerate(self._parameter_list):
             if not parameter.stop_gradient or position in self._states:
                 state.update(zip(self._keys(position), self._state_at(position), strict=True))
-        if isinstance(self._learning_rate, LRScheduler):
-            state[_SCHEDULE] = self._learning_rate.state_dict()
+        if isinstance(self._rate, LRScheduler):
+            state[_SCHEDULE] = self._rate.state_dict()
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -262,8 +288,8 @@ class Optimizer:
                 loads.append((tensor, value))
         if problems:
             raise ValueError(f"This state does not fit the optimizer: {'; '.join(problems)}.")
-        if isinstance(self._learning_rate, LRScheduler):
-            self._learning_rate.set_state_dict(state_dict[_SCHEDULE])
+        if isinstance(self._rate, LRScheduler):
+            self._rate.set_state_dict(state_dict[_SCHEDULE])
         for tensor, value in loads:
             if value is not tensor:
                 tensor.set_value(value.astype(tensor.dtype))

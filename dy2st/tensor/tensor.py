@@ -341,6 +341,8 @@ class Tensor(Distributed, Methods):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = copy.copy(self)
         vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        if self._name is not None:  # Names are keys, as in a table of moving averages.
+            twin._name = f"{self._name}_deepcopy_{next(_serials)}"
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

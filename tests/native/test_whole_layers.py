@@ -85,6 +85,20 @@ def test_a_recurrent_weight_gets_its_gradient_from_one_product(transposed):
     assert report.stage("optimized").count("matmul") == 2 * steps + 1
 
 
+def test_a_loop_that_indexes_a_sequence_adds_to_its_gradient_in_place():
+    def loss(x):
+        state, states = dy2st.zeros([64]), []
+        for step in range((x.abs().sum() > 0).astype("int64") * 500):
+            state = (state * x[step]).tanh() + x[step - 1]
+            states.append(state)
+        return dy2st.stack(states).sum()
+
+    lines = compiled_like_eager(loss, (500, 64)).stage("optimized").splitlines()
+    whole = [line.partition(" = ")[2] for line in lines if "float32[500, 64] = " in line]
+    assert [op.startswith("scatter") for op in whole].count(True) == 2
+    assert not any(op.startswith(("add", "where")) for op in whole)
+
+
 @pytest.mark.parametrize("descending", [False, True])
 def test_a_long_sort_is_stable_and_puts_nan_above_all(descending):
     levels = np.float32([-np.inf, -2, -1e-42, -0.0, 0.0, 1e-42, 3, np.inf, np.nan, -np.nan])

@@ -20,6 +20,8 @@ def vision():
 MODELS = [
     (vision, rand(3, 2, 4, 4)),
     (lambda: nn.LSTM(2, 3, direction="bidirect"), rand(3, 2, 2)),
+    (lambda: nn.LSTM(2, 3), rand(3, 20, 2)),  # long enough to be a loop
+    (lambda: nn.Conv2D(2, 4, 3, groups=2), rand(3, 2, 4, 4)),
     (lambda: nn.TransformerEncoderLayer(4, 2, 6, dropout=0.2), rand(3, 5, 4)),
 ]
 

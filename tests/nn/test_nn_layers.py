@@ -171,6 +171,32 @@ def test_a_recurrent_layer_stages_as_a_loop_over_a_run_time_length(kind, monkeyp
     assert "while" in [op.type for op in compiled.main_program.blocks[0].ops]
 
 
+@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("time_major", [False, True])
+def test_a_long_sequence_stages_as_a_loop_with_known_shapes(kind, time_major, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "native" if time_major else "interpreter")
+    layer = kind(2, 3, direction="bidirect", time_major=time_major)
+    x = dy2st.to_tensor(rand(*((40, 2) if time_major else (2, 40)), 2), stop_gradient=False)
+
+    def gradients(x, lengths):
+        out, states = layer(x, None, lengths)
+        assert [type(size) for size in out.shape] == [int] * 3
+        loss = out.square().sum() + states[0].sum()
+        return [out.detach(), *dy2st.grad(loss, [x, *layer.parameters()])]
+
+    compiled, lengths = dy2st.to_static(gradients), dy2st.to_tensor([40, 23])
+    for actual, wanted in zip(compiled(x, lengths), gradients(x, lengths), strict=True):
+        np.testing.assert_allclose(actual.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)
+    assert [op.type for op in compiled.main_program.blocks[0].ops].count("while") == 2
+
+
+def test_a_copied_layer_has_parameters_with_names_of_their_own():
+    layer = nn.Linear(1, 1)
+    layers = [layer, copy.deepcopy(layer), copy.deepcopy(layer)]
+
+    assert len({parameter.name for each in layers for parameter in each.parameters()}) == 6
+
+
 def test_a_layer_made_inside_a_compiled_function_does_not_stage_it_again(monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
     loss = dy2st.to_static(lambda x: nn.MSELoss()(nn.Sequential(nn.ReLU())(x), x))

@@ -49,6 +49,31 @@ def test_any_optimizer_of_the_process_resumes(tmp_path):
     assert train(*copies, range(3, 6)) == expected
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, dy2st.to_static])
+def test_a_step_follows_what_paddle_recipes_assign_to_an_optimizer(wrap, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    weight = dy2st.to_tensor([0.0], stop_gradient=False)
+    optimizer = dy2st.optimizer.SGD(1.0, [weight])
+    scaler = dy2st.amp.GradScaler(enable=False)
+
+    @wrap
+    def step():
+        scaler.scale((weight * 8).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    step()
+    optimizer._learning_rate = 0.5
+    step()
+    assert float(weight) == -12
+    optimizer._grad_clip = dy2st.nn.ClipGradByValue(2)
+    step()
+    assert (float(weight), weight.grad) == (-13, None)
+    with pytest.raises(NotImplementedError, match="not supported"):
+        dy2st.amp.GradScaler()
+
+
 def test_state_that_does_not_fit_is_named_and_changes_nothing():
     _, optimizer = fresh()
     state = {key: tensor + 1 for key, tensor in optimizer.state_dict().items()}

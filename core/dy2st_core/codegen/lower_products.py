@@ -134,7 +134,7 @@ def _where_to_pack(
     is_row_major = b.strides[1] == 1
     is_large = n * k * b.buffer.dtype.itemsize > tuning.SHARED_PACK_MIN_BYTES
     has_tiles = split is Split.ROWS and m >= tuning.SHARED_PACK_MIN_ROWS
-    if is_row_major and not (is_large and has_tiles):
+    if is_row_major and not (is_large and m >= tuning.PACK_MIN_ROWS):
         return None
     base, outside, inner = y.base, None, scope
     while base.buffer is b.buffer and inner is not base.scope and inner.parent is not None:

@@ -13,6 +13,8 @@ from typing import Any
 from dy2st_core.ir import Primitive, Type, Variable, broadcast_shapes, constant_of
 from dy2st_core.passes.rewrite import Rewriter, made_by
 
+_MOST_SCATTERS = 8
+
 
 def rewrite(
     rewriter: Rewriter,
@@ -95,6 +97,17 @@ def _is_zeros(x: Variable) -> bool:
     return bool(_number(x) == 0)
 
 
+def _is_scattered(x: Variable) -> bool:
+    """Whether `x` is zeros, to which a few scatters have added."""
+    for _ in range(_MOST_SCATTERS):
+        op = made_by(x, "scatter")
+        if op is None or op.attrs["mode"] != "add":
+            return False
+        if _is_zeros(x := op.inputs[0]):
+            return True
+    return False
+
+
 def _add(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
     for total, term in ((x, y), (y, x)):
         if type.dtype.kind != "f" and _is_zeros(term):  # -0.0 + 0.0 is not -0.0
@@ -103,7 +116,9 @@ def _add(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable |
             continue
         # The gradient of indexing is zeros but for a few elements: add only those.
         op = term.producer
-        if op.type == "scatter" and op.attrs["mode"] == "add" and _is_zeros(op.inputs[0]):
+        if _is_scattered(term):
+            rest = op.inputs[0]
+            total = total if _is_zeros(rest) else rewriter.make("add", total, rest)
             return rewriter.make("scatter", total, *op.inputs[1:], **op.attrs)
         if op.type == "update_slice" and _is_zeros(op.inputs[0]):
             window = rewriter.make("add", rewriter.make("slice", total, **op.attrs), op.inputs[1])
@@ -142,8 +157,18 @@ def _pow(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable |
 def _where(
     rewriter: Rewriter, type: Type, c: Variable, x: Variable, y: Variable
 ) -> Variable | None:
-    holds = _number(c)
-    return x if x is y or holds else None if holds is None else y
+    if (holds := _number(c)) is not None or x is y:
+        return x if holds else y
+    op = x.producer
+    if op is None or c.shape or not _is_zeros(y) or x.type != type:
+        return None
+    # A gradient of indexing that may be absent: mask only its few elements, so that `_add` applies.
+    if _is_scattered(x) or (op.type == "update_slice" and _is_zeros(op.inputs[0])):
+        zero, (rest, *index, part) = rewriter.constant(_number(y), type.dtype), op.inputs
+        rest = rest if _is_zeros(rest) else rewriter.make("where", c, rest, zero)
+        part = rewriter.make("where", c, part, zero)
+        return rewriter.make(op.type, rest, *index, part, **op.attrs)
+    return None
 
 
 def _logical(absorbing: bool) -> Callable[..., Variable | None]:

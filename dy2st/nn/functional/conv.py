@@ -1,4 +1,4 @@
-"""Convolution, as one gather of the windows and one matrix product."""
+"""Convolution, as one gather of the windows and one product."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from dy2st.nn.functional._windows import (
 )
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
+from dy2st.tensor.recipes import by_recipe
 
 
 def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
@@ -58,6 +59,7 @@ def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
     )
 
 
+@by_recipe
 @takes_arrays
 def convolve(
     axes: int,
@@ -89,6 +91,9 @@ def convolve(
     batch, count, taps, _ = columns.shape
     if groups == 1:
         out = ops.matmul(columns.flatten(2), channels_last(weight, 2).flatten(1), transpose_y=True)
+    elif inputs == 1:  # Each group's product would be a few numbers; this runs along the channels.
+        filters = weight.reshape([groups, outputs // groups, taps]).transpose([2, 0, 1])
+        out = (columns.unsqueeze(-1) * filters).sum(2)
     else:
         columns = columns.reshape([batch, count, taps, groups, inputs]).transpose([0, 3, 1, 2, 4])
         filters = channels_last(weight, 2).reshape([groups, outputs // groups, taps * inputs])
@@ -135,6 +140,7 @@ def _transposed_sweeps(
     return moves
 
 
+@by_recipe
 @takes_arrays
 def convolve_transposed(
     axes: int,

@@ -8,6 +8,11 @@ from __future__ import annotations
 from dy2st.nn._checks import shown, sizes_differ
 from dy2st.nn.functional.activation import relu
 from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
+from dy2st.tensor.arguments import Size, known_shape
+from dy2st.tensor.number import Number
+from dy2st_core.ir import INT64, context, literal
+
+_MOST_UNROLLED_STEPS = 16  # more would be slow to stage and to compile
 
 
 def check_sequences(inputs: Tensor, lengths: Tensor | None, time_axis: int) -> None:
@@ -21,6 +26,20 @@ def check_sequences(inputs: Tensor, lengths: Tensor | None, time_axis: int) -> N
             f"sequence_length has the shape {shown(lengths)}, and not one element for each "
             f"sequence in the shape {shown(inputs)}."
         )
+
+
+def first_trip(steps: Size) -> Size:
+    """Zero. While many steps are staged it is a run-time number, so that the loop stays one."""
+    is_long = isinstance(steps, int) and steps > _MOST_UNROLLED_STEPS
+    return Number(literal(0, INT64)) if is_long and context.builder is not None else 0
+
+
+def with_length(outputs: Tensor, time_axis: int, inputs: Tensor) -> Tensor:
+    """What a loop has stacked, with the length that `inputs` is known to have."""
+    steps = known_shape(inputs)[time_axis]
+    if known_shape(outputs)[time_axis] == steps:
+        return outputs
+    return outputs.reshape([steps if i == time_axis else n for i, n in enumerate(outputs.shape)])
 
 
 def state_of_cell(states: Tensor, index: int, cells: int, shape: list[int]) -> Tensor:

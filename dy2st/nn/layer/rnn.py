@@ -7,7 +7,13 @@ from typing import Any
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import check_choice, check_positive, shown
-from dy2st.nn.functional.recurrent import check_sequences, project, state_of_cell
+from dy2st.nn.functional.recurrent import (
+    check_sequences,
+    first_trip,
+    project,
+    state_of_cell,
+    with_length,
+)
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.rnn_cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dy2st.nn.parameters import Attr
@@ -29,20 +35,25 @@ def _over_time(
     lengths: Tensor | None,
     time_axis: int,
     reverse: bool,
+    may_loop: bool = False,
 ) -> tuple[Tensor, Any]:
-    """Run `step` along `time_axis`. A sequence's state stops changing at its length."""
+    """Run `step` along `time_axis`. A sequence's state stops changing at its length.
+
+    While staging it is one loop if the length is a run-time size, or is great and `may_loop`.
+    """
     check_sequences(inputs, lengths, time_axis)
     steps = inputs.shape[time_axis]
     if isinstance(states, list):
         states = tuple(states)
     outputs = []
-    # While staging this is one loop if `steps` is a run-time size, and unrolls if it is not.
-    for count in range(steps):
+    count = first_trip(steps) if may_loop else 0
+    while count < steps:
         time = steps - 1 - count if reverse else count
         output, stepped = step(inputs[:, time] if time_axis else inputs[time], states)
         states = stepped if lengths is None else _where_running(lengths > time, stepped, states)
         outputs.append(output)
-    stacked = stack(outputs, time_axis)
+        count = count + 1
+    stacked = with_length(stack(outputs, time_axis), time_axis, inputs)
     return stacked.flip(time_axis) if reverse else stacked, states
 
 
@@ -197,7 +208,8 @@ class _Network(Layer):
 
         states = self._start(index, initial_states, x)
         time_axis, reverse = 0 if self.time_major else 1, index % self.num_directions == 1
-        return _over_time(step, project(x, weight_ih, bias_ih), states, lengths, time_axis, reverse)
+        projected = project(x, weight_ih, bias_ih)
+        return _over_time(step, projected, states, lengths, time_axis, reverse, may_loop=True)
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
