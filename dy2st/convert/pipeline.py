@@ -8,6 +8,7 @@ from dy2st.convert.analysis import comprehension_variables, safe_reads
 from dy2st.convert.passes.asserts import ConvertAsserts
 from dy2st.convert.passes.augmented import ExpandAugmented
 from dy2st.convert.passes.calls import ConvertCalls
+from dy2st.convert.passes.collectors import AnnounceCollectors
 from dy2st.convert.passes.comprehensions import HoistComprehensions
 from dy2st.convert.passes.consumers import MarkConsumers
 from dy2st.convert.passes.control_flow import ConvertControlFlow
@@ -36,6 +37,7 @@ from dy2st.convert.tree import (
 SIMPLIFYING = (
     RemoveDeclarations,
     SpellOutSuper,
+    AnnounceCollectors,
     OfferPushing,
     ConvertMatches,
     FlattenLadders,

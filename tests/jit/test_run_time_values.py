@@ -206,6 +206,34 @@ def a_depth_first_search_keeps_a_stack_of_pairs(x):
 
 
 @sample
+def a_breadth_first_search_keeps_a_deque(x):
+    queue, total = collections.deque([(x, 0)]), x * 0
+    while queue:
+        value, depth = queue.popleft()
+        total = total / 2 + value
+        if value.abs().sum() > 3 and depth < 2:
+            queue.extend([(value / 2, depth + 1), (value / 3, depth + 1)])
+    return total
+
+
+@sample
+def a_deque_keeps_to_its_maxlen(x):
+    recent = collections.deque(maxlen=3)
+    for item in doublings(x):
+        recent.append(item)
+    recent.appendleft(-x)
+    return dy2st.stack(recent), sum(recent) / len(recent), recent[-1], recent.pop(), len(recent)
+
+
+@sample
+def a_run_time_list_is_unpacked(x):
+    first, *middle, last = [x, *doublings(x)]
+    one, two = doublings(x / 9)[:2]
+    middle.append(one * two)
+    return first + last, middle
+
+
+@sample
 def stars_in_a_list(x):
     items = []
     while x.abs().sum() < 40:
@@ -383,6 +411,26 @@ def a_long_iterator_that_cannot_push_is_unrolled(x):
 # Dicts
 
 
+def scaled(x, **options):
+    return x * options.pop("scale") + options.setdefault("shift", x[0] / 100)
+
+
+@sample
+def what_python_collects_in_a_trip_can_be_changed_there(x):
+    while x.abs().sum() < 40:
+        first, *rest = x, scaled(x, scale=x.abs().max() / 9 + 2)
+        rest.append(first)
+        for _, *others in [rest]:
+            others.append(rest[0])
+        match others:
+            case [_, *tail]:
+                x = tail.pop()
+        shape = x.shape
+        shape[0] = -1
+        x = x.reshape(shape)
+    return x
+
+
 @sample
 def a_loop_over_a_dict_with_keys_of_one_arm(x):
     losses = {name: value for name, value in zip("abc", x, strict=True) if value > 0.7}
@@ -414,7 +462,7 @@ def a_key_of_one_arm_is_popped(x):
     losses = {"main": x.sum()}
     if x.sum() > 0:
         losses["extra"] = x.mean()
-    return losses.pop("extra", x.max()), losses
+    return losses.pop("extra", x.max()), losses, collections.OrderedDict().pop("a", default=1)
 
 
 def spelt_out(value, tensors):

@@ -59,6 +59,7 @@ class Stager(Protocol):
     def new(self, container: Any, /) -> Any: ...
     def extended(self, display: list[Any], iterable: Any, /) -> list[Any]: ...
     def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any: ...
+    def unpacked(self, value: Any, before: int, after: int | None, /) -> Any: ...
     def plain(self, value: Any, /) -> Any: ...
     def truth(self, value: Any, /) -> Any: ...
 
@@ -298,6 +299,13 @@ def field(value: Any, conversion: str = "") -> Any:
     if (stager := active.stager) is not None:
         return stager.field(value, convert)
     return value if convert is None else convert(value)
+
+
+def unpacked(value: Any, before: int, after: int | None = None) -> Any:
+    """A value for `before` targets; and if `after` is given, a starred one and so many more."""
+    if (stager := active.stager) is not None:
+        return stager.unpacked(value, before, after)
+    return value
 
 
 def plain(value: Any) -> Any:

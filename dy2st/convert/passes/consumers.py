@@ -16,7 +16,8 @@ class MarkConsumers(Pass):
     """Show the stager each value that Python unpacks, formats or tests, and each new container.
 
     Before:  first, *rest = [f"{name}", *items]
-    After:   first, *rest = _jst.plain(_jst.extended(_jst.new([f"{_jst.field(name)}"]), items))
+    After:   first, *rest = _jst.unpacked(
+                 _jst.extended(_jst.new([f"{_jst.field(name)}"]), items), 1, 0)
 
     Any `if`, loop or `match` that is left at this point is one that has to stay native.
     """
@@ -65,9 +66,15 @@ class MarkConsumers(Pass):
         return self.generic_visit(node) if node.arg else self._mark(node, "value", "plain")
 
     def visit_Assign(self, node: Node) -> Node:
-        if any(_unpacks(target, node.value) for target in node.targets):
+        if not any(_unpacks(target, node.value) for target in node.targets):
+            return self.generic_visit(node)
+        if len(node.targets) > 1:
             return self._mark(node, "value", "plain")
-        return self.generic_visit(node)
+        stars = [isinstance(target, gast.Starred) for target in node.targets[0].elts]
+        counts = [stars.index(True), stars[::-1].index(True)] if any(stars) else [len(stars)]
+        self._mark(node, "value", "unpacked")
+        node.value.args += [constant(count, node.value) for count in counts]
+        return node
 
     def visit_List(self, node: Node) -> Node:
         if not isinstance(node.ctx, gast.Load):

@@ -181,11 +181,9 @@ def list_value(element: Type, items: list[Form]) -> Value:
 
 def describe_place(session: Session, describe: Describer, place: Place, before: Any) -> Form:
     """The form of what a place holds now. `before` is what it held before the branch or loop."""
-    if isinstance(place, Contents) and not isinstance(place.owner, list):
-        contents = session.observe(place)
-        if isinstance(place.owner, deque):
-            return describe(tuple(contents))
-        return Form(Kind.OPAQUE, contents)  # a set's items, or a dict's keys, must simply agree
+    if isinstance(place, Contents) and not isinstance(place.owner, (list, deque)):
+        # A set's items, or a dict's keys, must simply agree.
+        return Form(Kind.OPAQUE, session.observe(place))
     if (added := session.appended(place)) is not None:
         session.guards.node(place.owner).only_appended = True
         return describe(added)

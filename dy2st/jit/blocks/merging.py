@@ -81,7 +81,7 @@ class Merger:
         if form.kind in (Kind.OPAQUE, Kind.IRRELEVANT):
             return replace(form, kept=True)
         if any(map(_starts_its_list, form.parts.values())):
-            return join_lists(form, form)
+            return join_lists(form, form) if _is_list(form) else None
         parts = {key: self.join(part, _IRRELEVANT, name) for key, part in form.parts.items()}
         return replace(form, thing=MERGED, parts=parts, kept=False)
 

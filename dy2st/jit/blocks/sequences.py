@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -84,8 +85,9 @@ def has_staged_length(value: Any) -> bool:
     """A list of run-time length is a Python list whose first item stands for any number of them."""
     if isinstance(value, Tensor):
         return value._peek().shape[:1] == (None,)
-    if isinstance(value, list):
-        return bool(value) and isinstance(list.__getitem__(value, 0), StagedList)
+    if isinstance(value, (list, deque)):
+        base: Any = list if isinstance(value, list) else deque
+        return isinstance(next(base.__iter__(value), None), StagedList)
     return isinstance(value, StagedSequence)
 
 
@@ -102,6 +104,7 @@ def as_staged_sequence(session: Session, value: Any) -> StagedSequence:
 
 def joined(session: Session, items: Any) -> StagedList | None:
     """All the items of a Python sequence as one run-time list, if they are enough alike."""
+    items = list(items) if isinstance(items, deque) else items
     if isinstance(items, list) and len(items) == 1 and isinstance(items[0], StagedList):
         session.aliases.check(items[0])
         return items[0]

@@ -137,7 +137,8 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
                 stager.session.guards.pin(thing)
             if found.fget.__name__ in ("stop_gradient", "requires_grad"):
                 _refuse_undecided_history(stager.session, thing._peek(), found.fget.__name__)
-            return found.fget(thing)
+            value = found.fget(thing)
+            return stager.new(value) if found.fget.__name__ == "shape" else value
         return stager.call(_of_class(stager, found.fget))(thing)
     if (method := user_method(stager, found, "__get__")) is not None:
         return method(thing, kind)

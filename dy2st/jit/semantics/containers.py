@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,8 @@ def method_for(stager: Stager, receiver: Any, method: Any) -> Callable[..., Any]
             handler = functools.partial(_view, name)
         if name == "copy" and type(receiver) is dict:
             handler = _copy
+    elif isinstance(receiver, deque) and sequences.has_staged_length(receiver):
+        handler = _STAGED_DEQUE_METHODS.get(name)
     elif isinstance(receiver, str) and name == "format":
         handler = _format
     return handler and functools.partial(handler, stager, receiver)
@@ -74,6 +77,20 @@ def _recipe(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda stager, *arguments: stager.call(function)(*arguments)
 
 
+def _on_deque(edit: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of a deque of run-time length, from `edit(list, maxlen, *arguments)`."""
+
+    def method(stager: Stager, receiver: deque[Any], *arguments: Any) -> Any:
+        session, contents = stager.session, Contents(receiver)
+        edited = stager.new(contents.get())
+        result = stager.call(edit)(edited, receiver.maxlen, *arguments)
+        session.before_write(receiver, contents)
+        contents.set([sequences.as_staged_list(session, edited)])
+        return result
+
+    return method
+
+
 def or_default(stager: Stager, value: Any, default: Any = UNSET) -> Any:
     """A stored value, or `default` on the paths where nothing is stored."""
     if isinstance(value, Unbound) and default is not UNSET:
@@ -95,16 +112,16 @@ def _setdefault(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any
     return value
 
 
-def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, *default: Any) -> Any:
+def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any = UNSET) -> Any:
     def take() -> Any:
         value = stager.session.fetch(items.entry(stager, receiver, key))
         items.set_item(stager, receiver, key, UNSET, default_only=True)
         return value
 
     def missing() -> Any:
-        if not default:
+        if default is UNSET:
             raise KeyError(key)
-        return default[0]
+        return default
 
     held = items.entry(stager, receiver, key)
     there = Number(held.present) if isinstance(held, Unbound) else held is not UNSET
@@ -168,6 +185,14 @@ _STAGED_LIST_METHODS = _LIST_METHODS | {
             recipes.index,
         )
     },
+}
+_STAGED_DEQUE_METHODS: dict[str, Any] = {
+    "append": _on_deque(recipes.deque_append),
+    "appendleft": _on_deque(recipes.deque_appendleft),
+    "extend": _on_deque(recipes.deque_extend),
+    "pop": _on_deque(recipes.deque_pop),
+    "popleft": _on_deque(recipes.deque_popleft),
+    "clear": _clear,
 }
 _DICT_METHODS: dict[str, Any] = {
     "get": _get,

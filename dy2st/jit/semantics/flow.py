@@ -221,12 +221,11 @@ def _pushed_trips(stager: Stager, generator: Iterator[Any], body: Callable[[Any]
         last.assign(exit := Exit.of(_trip_exit(body(item))))
         return exit.jumped()
 
-    behind = iterators_behind(generator)
     session.streams.consumer = trip
     next(generator, None)
     jump = session.settle(last.get()).as_jump()
     if jump is not None:
-        session.spent |= behind
+        session.spent[id(generator)] = generator
     return jump
 
 

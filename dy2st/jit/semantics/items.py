@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -59,6 +60,8 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         return session.fetch(_default_for(stager, thing, key) if value is UNSET else value)
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
+    if isinstance(thing, deque) and sequences.has_staged_length(thing):
+        return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     if not isinstance(thing, (list, tuple)):
         refuse_staged_text(thing)
         return (

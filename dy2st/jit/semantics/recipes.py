@@ -55,6 +55,38 @@ def remove(items: list[Any], unwanted: Any) -> None:
     replace(items, index(items, unwanted), [])
 
 
+def deque_append(items: list[Any], maxlen: int | None, item: Any) -> None:
+    items.append(item)
+    if maxlen is not None and len(items) > maxlen:
+        del items[0]
+
+
+def deque_appendleft(items: list[Any], maxlen: int | None, item: Any) -> None:
+    items[:] = [item, *items][:maxlen]
+
+
+def deque_extend(items: list[Any], maxlen: int | None, added: Iterable[Any]) -> None:
+    for item in added:
+        deque_append(items, maxlen, item)
+
+
+def deque_pop(items: list[Any], _: int | None) -> Any:
+    return items.pop()
+
+
+def deque_popleft(items: list[Any], _: int | None) -> Any:
+    return items.pop(0)
+
+
+def unpacked(items: list[Any], before: int, after: int | None) -> list[Any]:
+    """`items`, as the targets before a starred one, that one, and those after it take them."""
+    if len(items) != before if after is None else len(items) < before + after:
+        raise ValueError("the list has the wrong number of values to unpack")
+    head = [items[position] for position in range(before)]
+    tail = [items[position] for position in range(-(after or 0), 0)]
+    return [head, [] if after is None else items[before : len(items) - after], tail]
+
+
 def repeated(items: list[Any], times: int) -> list[Any]:
     return [item for _ in range(times) for item in items]
 

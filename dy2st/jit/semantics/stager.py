@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import types
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ import numpy as np
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.exits import Exit, Flag
-from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque
+from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque, recipes
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
 from dy2st.jit.semantics.proxy import Proxy
@@ -378,6 +379,12 @@ class Stager:
         refuse_staged_text(value)
         return self.whole(value)
 
+    def unpacked(self, value: Any, before: int, after: int | None, /) -> Any:
+        if not (isinstance(value, list) and sequences.has_staged_length(value)):
+            return self.plain(value)
+        head, middle, tail = self.call(recipes.unpacked)(value, before, after)
+        return [*head, *middle, *tail]
+
     def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:
         value = self.session.fetch(value)
         if isinstance(value, Maybe) and conversion is None:
@@ -441,12 +448,12 @@ class Stager:
             return value
         if isinstance(value, CONTAINERS) and self.session.journal.is_outside(value):
             self.session.guards.note_whole(value)
+        if isinstance(value, (list, deque)) and sequences.has_staged_length(value):
+            staged = sequences.as_staged_list(self.session, value)
+            if isinstance(staged, StagedRows):
+                sequences.refuse_list_use("Making a tensor of tuples or records")
+            return staged
         if type(value) in (list, tuple):
-            if sequences.has_staged_length(value):
-                staged = sequences.as_staged_list(self.session, value)
-                if isinstance(staged, StagedRows):
-                    sequences.refuse_list_use("Making a tensor of tuples or records")
-                return staged
             prepared = [self.for_tensor_code(item) for item in value]
             if any(new is not old for new, old in zip(prepared, value, strict=True)):
                 return type(value)(prepared)
