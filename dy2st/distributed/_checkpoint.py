@@ -98,7 +98,10 @@ def load_state_dict(
     _check_call("load_state_dict", state_dict, process_group, coordinator_rank, unique_id)
     leaves = list(_leaves(state_dict))
     loaded: list[Any] = []
-    mpi.together("load_state_dict", lambda: loaded.extend(_read(Path(path), leaves)))
+    if mpi.current() is None:  # Alone, or planned as one rank of a job, which `explain` does.
+        loaded = _read(Path(path), leaves)
+    else:
+        mpi.together("load_state_dict", lambda: loaded.extend(_read(Path(path), leaves)))
     with grad_mode(False):
         for (_, holder, name), value in zip(leaves, loaded, strict=True):
             if isinstance(tensor := holder[name], Tensor):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import dy2st
+
 HERE = Path(__file__).parent
 TRAIN_GPT = HERE.parents[1] / "examples" / "train_gpt.py"
 REQUESTS = {
@@ -69,6 +71,24 @@ def test_an_eager_collective_gets_made_up_values_and_a_warning(explain):
 
     assert "script.py:5 needs data from other ranks" in done.stderr and "(8, 2)" in done.stderr
     assert "float32[2, 2]" in done.stdout and "all_reduce(" in done.stdout
+
+
+def test_a_script_can_load_a_checkpoint_but_not_overwrite_it(explain, tmp_path):
+    source = """
+        import dy2st.distributed as dist
+        mesh = dist.ProcessMesh([0, 1, 2, 3])
+        state = {"x": dist.shard_tensor(dy2st.zeros([8]), mesh, [dist.Shard(0)])}
+        dist.load_state_dict(state, "saved")
+        print(state["x"]._local_value().tolist())
+        dist.save_state_dict(state, "saved")
+    """
+    dy2st.distributed.save_state_dict({"x": dy2st.arange(8.0) + 1}, tmp_path / "saved")
+    before = sorted((tmp_path / "saved").iterdir())
+
+    done = explain(source, "--ranks", "4", check=False)
+
+    assert "[1.0, 2.0]" in done.stderr and "needs other ranks" in done.stderr
+    assert sorted((tmp_path / "saved").iterdir()) == before
 
 
 @pytest.mark.parametrize(
