@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -173,7 +174,7 @@ class Callback(Step):
         # A collective that fails ends the job, and leaves no state to keep whole.
         return self.op is None or self.op.primitive not in COLLECTIVES
 
-    @property
+    @functools.cached_property
     def takes_outputs(self) -> bool:
         """Whether the op's kernel writes into arrays that it is given, which may be its inputs."""
         is_static = all(view.type.is_static for view in self.outputs)

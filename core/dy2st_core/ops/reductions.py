@@ -188,14 +188,14 @@ cumprod = Primitive(
 
 def _argsort_float32(x: Any, axis: int, descending: bool) -> Any:
     """NumPy vectorises only its unstable sort. Keys that end in their position have no ties."""
-    x = np.moveaxis(x, axis, -1)
+    x = x.swapaxes(axis, -1)
     bits = (x + np.float32(0)).view(np.int32)  # -0.0 ties with 0.0
-    largest = np.iinfo(np.int32).max
+    largest = 0x7FFFFFFF
     ranks = np.where(x != x, largest, bits ^ ((bits >> 31) & largest))
     keys = (~ranks if descending else ranks).astype(INT64, order="C") << 32
     keys |= np.arange(x.shape[-1])
     keys.sort()
-    return np.moveaxis(keys & 0xFFFFFFFF, -1, axis)
+    return (keys & 0xFFFFFFFF).swapaxes(axis, -1)
 
 
 def _argsort(xp: Any, x: Any, axis: int, descending: bool) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from dy2st_core.codegen import Generated, tuning
 from dy2st_core.codegen.loops import Buffer, Home
 from dy2st_core.codegen.steps import Callback, View
-from dy2st_core.ir import INT64, ListType, Purity, locate, show_shape
+from dy2st_core.ir import INT64, ListType, Location, Purity, locate, show_shape
 from dy2st_core.runtime.interpreter import run_op
 from dy2st_core.runtime.libraries import Entry
 from dy2st_core.runtime.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.stacks import from_native, to_native
+from dy2st_core.runtime.straight_line import numpy_kernel
 
 UNUSUAL_ARGUMENT, HEAP_FULL, POLL = -1, -2, -3  # as in driver.h
 FIRST_HEAP_BYTES = 1 << 16
@@ -30,6 +31,29 @@ class _State(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in _FIELDS.split())
 
 
+class _Direct(NamedTuple):
+    """A callback that gives one tensor of a run-time shape. A growing loop makes many a trip."""
+
+    kernel: Callable[..., Any]
+    inputs: Sequence[View | int]  # in generated code's memory, or the slot of an object
+    borrowed: Sequence[int]  # which inputs are the former
+    slot: int
+    released: Sequence[int]
+    location: Location | None
+
+    @classmethod
+    def of(cls, callback: Callback) -> _Direct | None:
+        op, views = callback.op, (*callback.inputs, *callback.outputs)
+        if op is None or op.blocks or op.primitive.multiple or op.purity is Purity.EFFECT:
+            return None
+        if _is_borrowed(views[-1]) or any(isinstance(view.type, ListType) for view in views):
+            return None
+        inputs = [view if _is_borrowed(view) else view.buffer.place for view in callback.inputs]
+        borrowed = [index for index, view in enumerate(callback.inputs) if _is_borrowed(view)]
+        kernel, slot = numpy_kernel(op.primitive, op.attrs), views[-1].buffer.place
+        return cls(kernel, inputs, borrowed, slot, callback.released, op.location)
+
+
 class Code:
     """A loaded Program, with what all its calls share."""
 
@@ -38,6 +62,7 @@ class Code:
         # A process that meets ever new shapes would otherwise run out of memory mappings.
         weakref.finalize(self, entry.unload).atexit = False
         self.idle: list[Frame] = []  # each concurrent or nested call takes a frame of its own
+        self.direct = {step: _Direct.of(step) for step in generated.driver.callbacks}
         self.timers = np.zeros((len(generated.driver.kernels), 2), INT64)
         self.constants = {b.place: _constant(b) for b in generated.driver.constants}
         signature = [id(np.ndarray), arguments + len(generated.results), arguments]
@@ -65,7 +90,7 @@ class Frame:
         generated = code.generated
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = generated.driver.callbacks, code.entry.resume
-        self._constants = code.constants
+        self._constants, self._direct = code.constants, code.direct
         self._arena = aligned_empty((generated.arena_bytes,), np.uint8)
         self._table = np.zeros(generated.driver.slots, INT64)
         for slot, array in code.constants.items():
@@ -121,7 +146,24 @@ class Frame:
         self._state.heap = self._state.heap_start = start
         self._state.heap_end = start + self._chunk_bytes
 
+    def _call_directly(self, direct: _Direct) -> None:
+        objects = self.objects
+        inputs = [self._array(x) if isinstance(x, View) else objects[x] for x in direct.inputs]
+        try:
+            value = np.asarray(direct.kernel(*inputs))
+        except Exception as error:
+            raise locate(error, direct.location)  # noqa: B904 - it is the same error
+        for index in direct.borrowed:
+            if np.may_share_memory(inputs[index], value):
+                value = value.copy()
+        objects[direct.slot] = value
+        for slot in direct.released:
+            objects[slot] = None
+
     def _call_back(self, callback: Callback) -> None:
+        if (direct := self._direct[callback]) is not None:
+            self._call_directly(direct)
+            return
         op, inputs = callback.op, [self._read(view) for view in callback.inputs]
         if op is not None and callback.takes_outputs:
             assert op.primitive.kernel is not None

@@ -37,7 +37,7 @@ def first_trip(steps: Size) -> Size:
 def with_length(outputs: Tensor, time_axis: int, inputs: Tensor) -> Tensor:
     """What a loop has stacked, with the length that `inputs` is known to have."""
     steps = known_shape(inputs)[time_axis]
-    if known_shape(outputs)[time_axis] == steps:
+    if steps is None or known_shape(outputs)[time_axis] == steps:
         return outputs
     return outputs.reshape([steps if i == time_axis else n for i, n in enumerate(outputs.shape)])
 
