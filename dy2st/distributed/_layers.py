@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
-from dy2st.tensor.layouts import lay_out_in_place, state_layout
+from dy2st.tensor.layouts import check_in_use, lay_out_in_place, state_layout
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
 from dy2st_core.ops.layout import move
@@ -154,11 +154,8 @@ def shard_optimizer(
         raise ValueError("`gradient_accumulation_steps` must be a positive integer.")
     if not isinstance(shard_fn, _ShardingStage | None):
         raise TypeError(f"`shard_fn` must be a ShardingStage1, 2 or 3, not {shard_fn!r}.")
-    if any(parameter._replaced for parameter in optimizer._parameter_list):
-        raise ValueError(
-            "The optimizer holds parameters that shard_layer has since replaced, so it would not "
-            "train the layer. Make the optimizer after calling shard_layer."
-        )
+    for parameter in optimizer._parameter_list:
+        check_in_use(parameter)
     for position, parameter in enumerate(optimizer._parameter_list):
         if shard_fn is not None:
             shard_fn._apply(parameter)

@@ -76,6 +76,15 @@ def _with_block(whole: Value, block: Value) -> Value:
     return standing_in(changed, whole) if whole.requires_grad else changed
 
 
+def check_in_use(parameter: Distributed) -> None:
+    """Raise if an optimizer would update `parameter` in vain."""
+    if parameter._replaced:
+        raise ValueError(
+            "The optimizer holds parameters that shard_layer has since replaced, so it would not "
+            "train the layer. Make the optimizer after calling shard_layer."
+        )
+
+
 def state_layout(parameter: Distributed) -> Layout | None:
     """Where an optimizer keeps state that has the shape of `parameter`, and applies its update."""
     return parameter._split_state or parameter._layout

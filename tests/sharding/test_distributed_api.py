@@ -62,6 +62,8 @@ def test_optimizer_of_replaced_parameters_is_refused():
 
     with pytest.raises(ValueError, match="after calling shard_layer"):
         dist.shard_optimizer(optimizer)
+    with pytest.raises(ValueError, match="after calling shard_layer"):
+        optimizer.step()
 
 
 def test_state_from_before_shard_optimizer_is_laid_out_too():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 _SATURATION = 4.0  # from here on, erf rounds to 1 in float32
+_LIMIT = np.float32(_SATURATION)
 _DEGREE = 6
 
 
@@ -30,7 +31,7 @@ def _coefficients() -> list[np.float32]:
 def erf_kernel(xp: Any, x: Any) -> Any:
     if x.dtype == np.float64:
         return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-    bounded = xp.clip(x.astype(np.float32, copy=False), -_SATURATION, _SATURATION)
+    bounded = xp.minimum(xp.maximum(x.astype(np.float32, copy=False), -_LIMIT), _LIMIT)
     square = bounded * bounded
     highest, *rest, lowest = _coefficients()
     total = square * highest

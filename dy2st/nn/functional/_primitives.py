@@ -6,7 +6,7 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
-from dy2st.tensor.layouts import laid_out, state_layout
+from dy2st.tensor.layouts import check_in_use, laid_out, state_layout
 from dy2st.tensor.number import Maybe
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import check_index, gather, scatter
@@ -34,6 +34,7 @@ def placed_grad(parameter: Tensor) -> tuple[Any, Tensor | None]:
     it, and as a tensor that is then zero if absent. Moves and norms use the second, and so need no
     branch, which lets all gradients share a few collectives.
     """
+    check_in_use(parameter)
     grad, layout = parameter.grad, state_layout(parameter)
     if grad is None:
         return None, None

@@ -14,12 +14,10 @@ from numpy.typing import NDArray
 from dy2st.tensor.dtypes import SUPPORTED
 from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
 from dy2st.tensor.files.tree import flatten, unflatten
-from dy2st.tensor.layouts import laid_out
+from dy2st.tensor.layouts import write_whole
 from dy2st.tensor.placing import loaded
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
-from dy2st_core.ir.mesh import ProcessMesh
-from dy2st_core.runtime import mpi
+from dy2st_core.ir import Array, StagingError, context
 
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _WIDER: dict[Any, Any] = {
@@ -48,23 +46,8 @@ def save(obj: Any, path: str | os.PathLike[str], protocol: int = 4) -> None:
     if protocol not in (2, 3, 4, 5):
         raise ValueError(f"protocol must be from 2 to 5, not {protocol!r}.")
     description, leaves = flatten(obj, Tensor)
-    _write(os.fspath(path), leaves, {"object": description})
-
-
-def _write(path: str, leaves: dict[str, Any], contents: Any) -> None:
-    def write() -> None:
-        write_archive(path, {name: np.asarray(leaf) for name, leaf in leaves.items()}, contents)
-
-    layouts = {name: x._layout for name, x in leaves.items() if isinstance(x, Tensor) and x._layout}
-    if all(to.is_replicated and to.mesh.size == mpi.world_size() for to in layouts.values()):
-        with mpi.busy():
-            return write()
-    # Sharded tensors are gathered on the first rank that names each path, which writes it.
-    paths = mpi.share("dy2st.save of sharded tensors", path)
-    writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
-    with grad_mode(False):
-        leaves |= {name: laid_out(leaves[name], Layout.replicated(writers)) for name in layouts}
-    mpi.together("dy2st.save", lambda: write() if writers.contains(mpi.rank()) else None)
+    file, contents = os.fspath(path), {"object": description}
+    write_whole("dy2st.save", file, leaves, lambda arrays: write_archive(file, arrays, contents))
 
 
 def load(
