@@ -45,6 +45,7 @@ __all__ = [
 
 _WEAK = (int, float, Number, np.number, np.bool_)
 _FITS_ANY_FLOAT = 65504.0
+_FITS_WIDE = 2.0**53  # exactly in float64, and without overflow in float32 and int64
 _literal = functools.lru_cache(256)(literal)  # Not for zeros, since 0.0 == -0.0.
 
 
@@ -190,7 +191,7 @@ def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tenso
     if a is None or b is None:
         scalar = x if a is None else y
         is_weak = type(scalar) is int or (is_float and type(scalar) is float)
-        if not (is_weak and -_FITS_ANY_FLOAT < scalar < _FITS_ANY_FLOAT):
+        if not (is_weak and abs(scalar) < (_FITS_ANY_FLOAT if dtype.itemsize == 2 else _FITS_WIDE)):
             return None
         made = _literal(scalar, dtype) if scalar else literal(scalar, dtype)
         a, b = a or made, b or made

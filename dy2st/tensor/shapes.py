@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,12 +31,15 @@ from dy2st.tensor.promotion import apply, as_tensor, distinct, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st.tensor.views import viewing
 from dy2st_core.backward import origin
-from dy2st_core.ir import Shape, Value, Variable, show_shape
+from dy2st_core.ir import Value, Variable, show_shape
 from dy2st_core.ops import shapes
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
-_MOST_TARGETS = 4096
-_targets: dict[tuple[Shape, Shape], list[Size]] = {}  # by static shape and the sizes asked for
+_Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
+
+_INT = frozenset({int})
+_MOST_PLANNED = 4096
+_planned: dict[tuple[Any, ...], _Steps] = {}  # by a static shape and the sizes asked for
 
 
 def view_of(
@@ -62,11 +65,13 @@ def view_of(
     return viewing(Tensor, x, take_distinct, put_back)
 
 
-def _reshaped_view(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+def _reshaping(sizes: Sequence[Size]) -> _Steps:
     target = lowered(sizes)
-    return view_of(
-        x, lambda base: reshape_to(base, target), lambda base, new: reshape_to(new, sizes_of(base))
-    )
+    return lambda base: reshape_to(base, target), lambda base, new: reshape_to(new, sizes_of(base))
+
+
+def _reshaped_view(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    return view_of(x, *_reshaping(sizes))
 
 
 def _transposed_view(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -125,14 +130,15 @@ def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Siz
 @api
 def reshape(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
     """Return a view with another shape. A -1 is inferred, and a 0 keeps the size of that dim."""
-    x, sizes = as_tensor(x), spread(shape, more)
-    if (target := _targets.get(request := (known_shape(x), static_part(sizes)))) is None:
-        target = _target(x, sizes)
-        if len(_targets) > _MOST_TARGETS:
-            _targets.clear()
-        if None not in request[0] + request[1]:
-            _targets[request] = target
-    return _reshaped_view(x, target)
+    x = as_tensor(x)
+    sizes = shape if isinstance(shape, (list, tuple)) and not more else (shape, *more)
+    if not _INT.issuperset(map(type, sizes)) or None in (own := known_shape(x)):
+        return _reshaped_view(x, _target(x, spread(shape, more)))
+    if (steps := _planned.get(request := (own, *sizes))) is None:
+        if len(_planned) > _MOST_PLANNED:
+            _planned.clear()
+        steps = _planned[request] = _reshaping(_target(x, spread(shape, more)))
+    return view_of(x, *steps)
 
 
 def _target(x: Tensor, sizes: list[Size]) -> list[Size]:

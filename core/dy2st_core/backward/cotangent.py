@@ -6,14 +6,15 @@ optimizer skips it, and it cannot turn into NaN on the way. So a cotangent carri
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from dy2st_core.ir import BOOL, ListType, Value, bind, literal
 from dy2st_core.ops.elementwise import masked
 from dy2st_core.ops.lists import list_add
 
 
-class Cotangent(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Cotangent:
     value: Value
     present: Value | None = None  # None: surely present
     clean: bool = True  # whether `value` is known to be zero when absent

@@ -7,6 +7,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from dy2st_core.backward.cotangent import Cotangent, accumulate, either
@@ -30,7 +31,8 @@ def origin(value: Value) -> Value:
 
 def key_of(value: Value) -> Hashable:
     """What identifies a value's gradient. All versions of a leaf share one."""
-    value = origin(value)
+    if type(value) is Variable:
+        value = origin(value)
     if value.op is not None:
         return value.op, value.index
     return value if value.sink is None else value.sink
@@ -63,10 +65,12 @@ def walk(
         cotangents: list[Cotangent | None] = [None] * len(op.outputs)
         for index in range(len(cotangents)):
             if (entry := pending.pop((op, index), None)) is not None:
-                hooks = op.hooks.get(index, ()) if op.hooks else ()
-                cotangents[index] = cotangent = _finished(*entry, hooks)
+                value, cotangent = entry
+                if op.hooks or value.layout or cotangent.value.layout:
+                    cotangent = _finished(value, cotangent, (op.hooks or {}).get(index, ()))
+                cotangents[index] = cotangent
                 if wanted and (op, index) in wanted:
-                    found.append((entry[0], cotangent))
+                    found.append((value, cotangent))
                 elif op.released and not op.inputs:  # both arms may walk a staged op
                     raise RuntimeError(
                         "backward has already run through this graph and freed it; "
@@ -124,7 +128,8 @@ def _history(
     seen: set[Op] = set()
     frontier = list(roots)
     while frontier:
-        op = origin(frontier.pop()).op
+        value = frontier.pop()
+        op = (value if type(value) is Array else origin(value)).op
         if op is not None and op not in seen:
             seen.add(op)
             frontier += op.inputs
@@ -152,7 +157,7 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[b
     grads: list[Value | None] = [given[0].value]
     if len(cotangents) > 1:
         present = functools.reduce(either, [cotangent.present for cotangent in given])
-        grads = [c and (c.value if c.present is present else c.or_zeros()) for c in cotangents]
+        grads = [None if c is None else _under(present, c) for c in cotangents]
     results = op.primitive.vjp(_attached(op) if context.grad_enabled else op, grads, needs)
     # Only a gradient that is passed on untouched is still known to be zero when absent.
     clean = given[0].value if given[0].clean else None
@@ -161,6 +166,11 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[b
         for value, grad, need in zip(op.inputs, results, needs, strict=False)
         if need and grad is not None
     ]
+
+
+def _under(present: Value | None, cotangent: Cotangent) -> Value:
+    """The gradient, for a use that is skipped unless `present`."""
+    return cotangent.value if cotangent.present is present else cotangent.or_zeros()
 
 
 def _attached(op: Op) -> Op:
@@ -180,14 +190,14 @@ def _narrowed(cotangent: Cotangent, value: Value) -> Cotangent:
     if own == its or not isinstance(own, TensorType):
         return cotangent
     if any(a is not None and b is None for a, b in zip(own.shape, its.shape, strict=True)):
-        return cotangent._replace(value=reshape_to(cotangent.value, sizes_of(value)))
+        return replace(cotangent, value=reshape_to(cotangent.value, sizes_of(value)))
     return cotangent
 
 
 def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotangent:
     if (value.layout or cotangent.value.layout) and isinstance(value.type, TensorType):
-        cotangent = cotangent._replace(value=align(cotangent.value, value.layout))
-    for hook in list(hooks):
+        cotangent = replace(cotangent, value=align(cotangent.value, value.layout))
+    for hook in [*hooks]:
         replacement = hook(cotangent.or_zeros())
         if replacement is not None:
             cotangent = Cotangent(replacement, cotangent.present, clean=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,10 +54,12 @@ def _reducing(reduce: ReduceType) -> Callable[..., Rule]:
     return sharding
 
 
+@functools.cache
 def lowest(dtype: DType) -> Any:
     return False if dtype.kind == "b" else -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
 
 
+@functools.cache
 def highest(dtype: DType) -> Any:
     return True if dtype.kind == "b" else np.inf if dtype.kind == "f" else np.iinfo(dtype).max
 

@@ -106,6 +106,7 @@ class NativeCall(BoundCall):
         # An optimizer outside the Program replaces every parameter, and one new table serves all.
         self._changes: dict[int, NDArray[Any]] = {}
         self._changing = threading.Lock()
+        self._gets_views = False  # once it has, the attempt without a copy is likely to be wasted
 
     def rebind(self, index: int, array: Any) -> None:
         super().rebind(index, array)
@@ -126,8 +127,10 @@ class NativeCall(BoundCall):
         arrays = (*arguments, *results)
         request = UNUSUAL_ARGUMENT
         if self._is_plain and len(arguments) == self._count:
-            request = self._call(frame.address, table.address, arrays)
+            if not self._gets_views:
+                request = self._call(frame.address, table.address, arrays)
             if request == UNUSUAL_ARGUMENT:  # most often a view, a fill or a NumPy scalar
+                self._gets_views = True
                 arrays = (*[asarray(argument, order="C") for argument in arguments], *results)
                 request = self._call(frame.address, table.address, arrays)
             if not request:
