@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -97,6 +99,29 @@ def test_a_loop_that_indexes_a_sequence_adds_to_its_gradient_in_place():
     whole = [line.partition(" = ")[2] for line in lines if "float32[500, 64] = " in line]
     assert [op.startswith("scatter") for op in whole].count(True) == 2
     assert not any(op.startswith(("add", "where")) for op in whole)
+
+
+def test_stacking_a_loops_outputs_calls_python_only_after_the_loop():
+    @dy2st.to_static
+    def gradient(x, steps):
+        state, states = x, []
+        for _ in range(steps):
+            state = state.tanh() * x
+            states.append(state)
+        return dy2st.grad(dy2st.stack(states).sum(), [x])
+
+    def python_calls(steps):
+        calls = []
+        sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name))
+        try:
+            gradient(x, dy2st.to_tensor(steps))
+        finally:
+            sys.setprofile(None)
+        return calls.count("_call_back")
+
+    x = dy2st.to_tensor([0.5, 1.5], stop_gradient=False)
+    gradient(x, dy2st.to_tensor(1))
+    assert 0 < python_calls(3) == python_calls(30)
 
 
 @pytest.mark.parametrize("descending", [False, True])

@@ -22,6 +22,8 @@ from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import INT64, PREDICATE, Block, ListType, Op, Program, Type
 
 _COPIES = VIEWS | {"constant", "concat", "update_slice", "size_of"}
+# Converting what they give costs no more than they do.
+_WHOLE_LISTS = {"undefined", "list_split_like"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Lowering:
         self._python_lists = {
             output.type
             for op in program.all_ops()
-            if not op.blocks and op.type not in lower_lists.RULES and op.type != "undefined"
+            if not op.blocks and op.type not in lower_lists.RULES and op.type not in _WHOLE_LISTS
             for output in op.outputs
             if isinstance(output.type, ListType)
         }

@@ -223,6 +223,12 @@ expand = Primitive(
 )
 
 
+def _sum_like(xp: Any, x: Any, like: Any) -> Any:
+    if x.shape == like.shape:
+        return x
+    return x.sum(_broadcast_axes(x.shape, like.shape), x.dtype).reshape(like.shape)
+
+
 def _sum_like_sharding(x: TensorType, like: TensorType) -> Rule:
     kept = broadcast_into(like.shape, x.shape)
     return Rule([range(len(x.shape)), kept], [kept], linear=[[0]])
@@ -232,9 +238,7 @@ def _sum_like_sharding(x: TensorType, like: TensorType) -> Rule:
 sum_like = Primitive(
     "sum_like",
     infer=lambda x, like: TensorType(x.dtype, like.shape),
-    kernel=lambda xp, x, like: x.sum(_broadcast_axes(x.shape, like.shape), x.dtype).reshape(
-        like.shape
-    ),
+    kernel=_sum_like,
     vjp=each(lambda grad, out, x, like: expand_to(grad, sizes_of(x))),
     sharding=_sum_like_sharding,
 )
