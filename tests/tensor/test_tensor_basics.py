@@ -177,12 +177,8 @@ def test_a_copy_is_a_leaf_of_its_own(duplicate):
     twin, again = duplicate([original, original])
     (twin * twin).backward()
     twin.set_value([0.0, 0.0])
-    assert (type(twin), twin.name, twin.note, twin is again) == (
-        dy2st.Parameter,
-        "w",
-        ["kept"],
-        True,
-    )
+    assert (type(twin), twin.note, twin is again) == (dy2st.Parameter, ["kept"], True)
+    assert re.fullmatch(r"w_deepcopy_\d+" if duplicate is copy.deepcopy else "w", twin.name)
     assert (twin.grad.tolist(), original.grad, original.tolist()) == ([2, 4], None, [1, 2])
 
 
