@@ -11,7 +11,8 @@ from dy2st_core.codegen import tuning
 # Small tensors are then tiled, packed and shared among threads as large ones are.
 SMALL_THRESHOLDS = {
     "MIN_PART_WORK": 5,
-    "BALANCED_PART_WORK": 100,
+    "BALANCED_OVERHEADS": 1,
+    "MIN_PART_ROWS": 2,
     "TILE_BYTES": 600,
     "PRODUCT_TILE_ROWS": 6,
     "PRODUCT_TILE_DEPTH": 4,

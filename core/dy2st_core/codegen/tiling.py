@@ -130,12 +130,23 @@ class _Tiler:
     def _parts(self, kernel: Kernel, accumulated_bytes: int) -> int:
         overhead = tuning.MIN_PART_WORK + 4 * accumulated_bytes * tuning.CYCLES_PER_BYTE
         parts = min(self.threads, int(kernel.work // overhead))
-        if parts == self.threads > 1 and not accumulated_bytes:
-            each = int(kernel.work // parts // tuning.BALANCED_PART_WORK)
-            parts *= max(1, min(each, tuning.MAX_PARTS_PER_THREAD))
+        if parts == self.threads > 1:
+            parts *= _parts_for_each_thread(kernel, parts, overhead)
         if kernel.rows < parts:
             return kernel.rows if kernel.rows < self.threads else self.threads
         return max(parts, 1)
+
+
+def _parts_for_each_thread(kernel: Kernel, threads: int, overhead: float) -> int:
+    """Several, so that a quick core can take some of a slow one's; but none of them inefficient."""
+    most = kernel.work / threads / (tuning.BALANCED_OVERHEADS * overhead)
+    for stage in filter(_is_one_product, kernel.stages):
+        assert isinstance(stage, Product)
+        if stage.split is Split.ROWS:  # a part packs b for itself, unless that was done for all
+            least = tuning.MIN_PART_ROWS if stage.packed else tuning.SHARED_PACK_MIN_ROWS
+            most = min(most, stage.m / threads / least)
+    most = min(most, kernel.rows / threads, tuning.MAX_PARTS_PER_THREAD)
+    return 1 << max(int(most).bit_length() - 1, 0)
 
 
 def _runs_by_rows(stage: Stage) -> bool:

@@ -43,8 +43,9 @@ MAX_SPOILED_CYCLES = 0.05  # a point, lost to scalar remainders because fusion s
 # ---- Threads and tiles ----
 
 MIN_PART_WORK = 8_000  # less does not repay handing it to another thread
-BALANCED_PART_WORK = 4_000_000  # beyond it a thread gets several parts, so others can take some
-MAX_PARTS_PER_THREAD = 4
+BALANCED_OVERHEADS = 16  # a thread gets several parts if each is worth so many times its overhead
+MIN_PART_ROWS = 64
+MAX_PARTS_PER_THREAD = 8
 TILE_BYTES = 32 << 10  # what a tile of a kernel without a product touches
 MAX_ROW_BYTES = 512 << 10  # stages are not joined if that makes the smallest tile larger
 PRODUCT_TILE_ROWS = 96
