@@ -58,8 +58,13 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   i64 remaining = s->depth;
   if (remaining >= DY_PREFETCH_MIN_DEPTH) EACH __builtin_prefetch(c + r * c_row + COLUMN(v), 1);
   const char *ahead = s->ahead;
+#if DY_TILE_VECTORS == 2 /* a step is so short that its bookkeeping would cost a tenth */
+  for (i64 at = 0; vectors == 2 && at < remaining * DY_AHEAD_BYTES; at += DY_CACHE_LINE)
+    __builtin_prefetch(ahead + at, 0, 2);
+#pragma GCC unroll 2
+#endif
   do {
-    if (vectors == DY_TILE_VECTORS) __builtin_prefetch(ahead, 0, 2), ahead += DY_AHEAD_BYTES;
+    if (vectors == 4) __builtin_prefetch(ahead, 0, 2), ahead += DY_AHEAD_BYTES;
     DY_UNROLL for (int v = 0; v < vectors; v++) from_b[v] = AT(b + COLUMN(v));
     EACH sum[r][v] += a[r * a_row] * from_b[v];
     a += a_depth, b += b_depth;
