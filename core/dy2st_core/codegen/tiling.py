@@ -139,6 +139,8 @@ class _Tiler:
 
 def _parts_for_each_thread(kernel: Kernel, threads: int, overhead: float) -> int:
     """Several, so that a quick core can take some of a slow one's; but none of them inefficient."""
+    if any(stage.waits or not stage.reads.isdisjoint(stage.writes) for stage in kernel.stages):
+        return 1  # it streams what is too large to hold, and each part would hold a tile of that
     most = kernel.work / threads / (tuning.BALANCED_OVERHEADS * overhead)
     for stage in filter(_is_one_product, kernel.stages):
         assert isinstance(stage, Product)
