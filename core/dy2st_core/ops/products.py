@@ -28,10 +28,10 @@ def _matmul_type(
 def _matmul(
     xp: Any, x: Any, y: Any, transpose_x: bool, transpose_y: bool, sum_batch: bool = False
 ) -> Any:
-    if x.ndim == 2:
-        return (x.T if transpose_x else x) @ (y.T if transpose_y else y)
     x = x.swapaxes(-1, -2) if transpose_x else x
     y = y.swapaxes(-1, -2) if transpose_y else y
+    if x.ndim == 2:
+        return x @ y
     batch = tuple(range(x.ndim - 2))
     if sum_batch:
         if x.shape[:-2] != y.shape[:-2]:
