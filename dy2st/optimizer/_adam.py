@@ -19,17 +19,23 @@ from dy2st.tensor.recipes import by_recipe
 _MOMENTS = ("step", "moment1", "moment2")
 
 
+def next_moments(
+    grad: Tensor, state: State, beta1: float, beta2: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The step, the running mean and the running mean square, once `grad` is counted."""
+    step, mean, square = state[:3]
+    return step + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * (grad * grad)
+
+
 @by_recipe
 def _advanced(
     grad: Tensor, state: State, rate: Tensor | float, beta1: float, beta2: float, epsilon: float
 ) -> tuple[Tensor, ...]:
     """`rate * mean / (sqrt(mean square) + epsilon)`, and then the next state."""
-    step = state[0] + 1
+    step, mean, *squares = next_moments(grad, state, beta1, beta2)
     correction = sqrt(1 - beta2**step)
     size: Tensor = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
     floor: Tensor = (epsilon * correction).astype(grad.dtype)
-    mean = beta1 * state[1] + (1 - beta1) * grad
-    squares = [beta2 * state[2] + (1 - beta2) * (grad * grad)]
     if len(state) > len(_MOMENTS):  # AMSGrad
         squares.append(maximum(state[3], squares[0]))
     return size * mean / (sqrt(squares[-1]) + floor), step, mean, *squares

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dy2st.nn.clip import ClipGradBase
+from dy2st.optimizer._adam import next_moments
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor import Tensor, sqrt, where
 
 
 def _advance(grad: Tensor, state: State, group: Group) -> None:
-    step, mean, square = state[:3]
-    step.set_value(step + 1)
-    mean.set_value(group["beta1"] * mean + (1 - group["beta1"]) * grad)
-    square.set_value(group["beta2"] * square + (1 - group["beta2"]) * (grad * grad))
+    new = next_moments(grad, state, group["beta1"], group["beta2"])
+    for tensor, value in zip(state, new, strict=False):
+        tensor.set_value(value)
 
 
 class NAdam(Optimizer):

@@ -109,7 +109,7 @@ def record(
     twins: list[Array] = []
     op = Op(primitive, inputs, twins, attrs)
     for index, output in enumerate(outputs):
-        twins.append(Array(output.data, output.type, output.layout))
+        twins.append(output.untracked())
         if output.type.dtype.kind == "f":
             output.requires_grad, output.op, output.index = True, op, index
 

@@ -31,8 +31,7 @@ def origin(value: Value) -> Value:
 
 def key_of(value: Value) -> Hashable:
     """What identifies a value's gradient. All versions of a leaf share one."""
-    if type(value) is Variable:
-        value = origin(value)
+    value = origin(value)
     if value.op is not None:
         return value.op, value.index
     return value if value.sink is None else value.sink
@@ -128,8 +127,7 @@ def _history(
     seen: set[Op] = set()
     frontier = list(roots)
     while frontier:
-        value = frontier.pop()
-        op = (value if type(value) is Array else origin(value)).op
+        op = origin(frontier.pop()).op
         if op is not None and op not in seen:
             seen.add(op)
             frontier += op.inputs

@@ -92,12 +92,8 @@ class _Tiler:
             coarser = rows < first.rows and rows < second.rows or rows < first.rows // 2
             # What is scattered is mostly far larger than a cache, so any tile is better than none.
             is_coarse = coarser and len(second.stages) == 1
-            if (
-                not is_balanced
-                or rows == 1
-                or is_coarse
-                and _row_bytes(joint) > tuning.MAX_ROW_BYTES
-            ):
+            is_too_large = is_coarse and _row_bytes(joint) > tuning.MAX_ROW_BYTES
+            if not is_balanced or rows == 1 or is_too_large:
                 return None
         return joint
 
