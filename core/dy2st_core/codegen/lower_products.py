@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from dy2st_core.codegen import indices, tuning
 from dy2st_core.codegen.indices import Sizes
@@ -15,8 +16,17 @@ from dy2st_core.ir import Op, TensorType
 _CACHE_LINE = 64
 _LAST_STEPS = 4  # among which are those that store a product's operands
 
+# Adds a target's steps for (scope, op, a, b, the node of b, batch, m, n, k), and gives the result.
+Multiply = Callable[[Scope, Op, Matrices, Matrices, Node, Sizes, int, int, int], Buffer]
 
-def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, *, pack: bool = True) -> Node:
+
+def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
+    """For the CPU's register tiles."""
+    return lower_matmul_by(_product, scope, op, x, y)
+
+
+def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) -> Node:
+    """What all targets share. It adds only loop nests, and leaves the rest to `multiply`."""
     type = op.outputs[0].type
     if x.size == 0 or y.size == 0:
         return scope.literal(0, type.dtype, type.shape)
@@ -29,7 +39,6 @@ def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, *, pack: bool = True) -
         view(x), view(y)
         return reduce(scope, scope.apply("multiply", x, y), summed, "sum")
     a, b = _matrices(x), _matrices(y)
-    packable = y if pack else None
     if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums
         if math.prod(batch) * m * n > x.size + y.size:  # copies are then smaller than the products
             a = a if len(_depths(a, x.shape, -1)) == 1 else _stored_transposed(scope, x)
@@ -38,14 +47,14 @@ def lower_matmul(scope: Scope, op: Op, x: Node, y: Node, *, pack: bool = True) -
         if len(along_a) == len(along_b) == 1:
             a = a._replace(strides=(a.strides[-2], along_a[0][1]))
             b = b._replace(strides=(along_b[0][1], b.strides[-1]))
-            return Node(type, scope, _product(scope, op, a, b, y, (), m, n, along_a[0][0]))
+            return Node(type, scope, multiply(scope, op, a, b, y, (), m, n, along_a[0][0]))
     shape = (*batch, m, n)
     rows = collapse(zip((*batch, m), a.strides[:-1], strict=True))
     if len(rows) <= 1 and not any(b.strides[:-2]):  # the batch only adds rows
         m, stride = rows[0] if rows else (1, 0)
         a, b = a._replace(strides=(stride, a.strides[-1])), b._replace(strides=b.strides[-2:])
         batch = ()
-    products = _product(scope, op, a, b, packable, batch, m, n, k)
+    products = multiply(scope, op, a, b, y, batch, m, n, k)
     node = Node(TensorType(type.dtype, shape), scope, products)
     return reduce(scope, node, summed, "sum") if summed else node
 
@@ -80,21 +89,13 @@ def _matrices(x: Node) -> Matrices:
 
 
 def _product(
-    scope: Scope,
-    op: Op,
-    a: Matrices,
-    b: Matrices,
-    y: Node | None,
-    batch: Sizes,
-    m: int,
-    n: int,
-    k: int,
+    scope: Scope, op: Op, a: Matrices, b: Matrices, y: Node, batch: Sizes, m: int, n: int, k: int
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
     waiting = [step for step in scope.steps[-_LAST_STEPS:] if _waits_for(step, a, b)]
     streams_b = any(b.buffer in step.writes for step in waiting) and b.strides[-1] == 1
     split = Split.DEPTH if streams_b and not batch and k >= max(m, n) else _split(b, batch, m, n, k)
-    home = None if batch or y is None else _where_to_pack(scope, y, b, split, m, n, k)
+    home = None if batch else _where_to_pack(scope, y, b, split, m, n, k)
     if home is not None:
         b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
     reads = {a.buffer, b.buffer}

@@ -13,15 +13,18 @@ from dy2st_core.codegen.cuda.lowering import CudaLowering
 from dy2st_core.codegen.fusion import fuse
 from dy2st_core.codegen.loops import Buffer, Step
 from dy2st_core.codegen.lowering import lower
-from dy2st_core.codegen.steps import View, walk
+from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, Loop, Product, View, walk
 from dy2st_core.codegen.storage import plan_storage
 from dy2st_core.ir import Program
 from dy2st_core.passes import optimize
 
-__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "cuda_source", "generate"]
+__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "GpuStep", "cuda_source", "generate"]
 
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
+
+# All that a plan may hold. `generate` gives no other, and mypy sees that the frame runs each.
+GpuStep = Launch | Scan | Product | Copy | Declare | Callback | Branch | Loop
 
 
 class Call(NamedTuple):
@@ -53,6 +56,8 @@ def generate(program: Program, arguments: int) -> Generated:
     names: dict[str, str] = {}
     calls: dict[Step, Call] = {}
     for step in walk(steps):
+        if not isinstance(step, GpuStep):
+            raise TypeError(f"lowering for the GPU gave a {type(step).__name__}, which it lacks")
         if isinstance(step, (Launch, Scan)):
             kind, text, buffers, blocks = render(step)
             calls[step] = Call(names.setdefault(text, f"{kind}_{len(names)}"), buffers, blocks)

@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 
 from dy2st_core.codegen.cuda.launches import Scan
+from dy2st_core.codegen.indices import Sizes
 from dy2st_core.codegen.loops import Buffer
-from dy2st_core.codegen.lower_products import lower_matmul
+from dy2st_core.codegen.lower_products import lower_matmul_by
 from dy2st_core.codegen.lower_tensors import is_computable
 from dy2st_core.codegen.lowering import Lowering
 from dy2st_core.codegen.nodes import Node, Scope, store
+from dy2st_core.codegen.steps import Matrices, Product, Split
 from dy2st_core.ir import Op, Type
 
 _SCANS = {"cumsum": "sum", "cumprod": "prod"}
@@ -26,10 +28,19 @@ class CudaLowering(Lowering):
         if all(v.type.is_static and is_computable(v.dtype) for v in op.inputs):
             if op.type == "matmul" and op.outputs[0].dtype.kind == "f":
                 x, y = inputs
-                return [lower_matmul(scope, op, x, y, pack=False)]
+                return [lower_matmul_by(_product, scope, op, x, y)]
             if op.type in _SCANS:
                 return [_scan(scope, op, *inputs)]
         return super()._op(op, scope, inputs)
+
+
+def _product(
+    scope: Scope, op: Op, a: Matrices, b: Matrices, _: Node, batch: Sizes, m: int, n: int, k: int
+) -> Buffer:
+    c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
+    reads, sizes = {a.buffer, b.buffer}, (batch, m, n, k)
+    scope.steps.append(Product(reads, {c}, a, b, c, *sizes, Split.BATCH, False, origins=[op]))
+    return c
 
 
 def _scan(scope: Scope, op: Op, x: Node) -> Node:

@@ -7,11 +7,12 @@ only where it reads: a condition, the operands of a collective, or a size that t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never, cast
 
 import numpy as np
 
-from dy2st_core.codegen.cuda import OPTIONS, THREADS, Generated
+from dy2st_core.codegen.cuda import OPTIONS, THREADS, Generated, GpuStep
+from dy2st_core.codegen.cuda.launches import Launch, Scan
 from dy2st_core.codegen.loops import Buffer, Home, Step
 from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, Loop, Matrices, Product, View
 from dy2st_core.ir import ListType, TensorType, locate, show_shape
@@ -67,9 +68,9 @@ class Frame:
             self._given, self._objects = {}, {}
 
     def _run(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if launch := self._launches.get(step):
-                kernel, grid, buffers = launch
+        for step in cast("Sequence[GpuStep]", steps):
+            if isinstance(step, (Launch, Scan)):
+                kernel, grid, buffers = self._launches[step]
                 kernel(grid, (THREADS,), tuple(map(self._memory, buffers)))
             elif isinstance(step, Product):
                 self._multiply(step)
@@ -85,7 +86,7 @@ class Frame:
             elif isinstance(step, Callback):
                 self._call_back(step)
             elif not isinstance(step, Declare):
-                raise NotImplementedError(f"the GPU has no way to run a {type(step).__name__}")
+                assert_never(step)
 
     def _holds(self, condition: Buffer) -> bool:
         if condition.home is Home.CONSTANT:
