@@ -79,5 +79,5 @@ def test_ranks_share_the_cores(usable, variables, threads, monkeypatch: pytest.M
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
-    monkeypatch.setattr(settings, "_quota_cores", lambda: 64)
+    monkeypatch.setattr(settings, "quota_cores", lambda: 64)
     assert settings.thread_count() == threads

@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from dy2st_core.runtime.cpu_quota import quota_cores
+
 MAX_THREADS = 256  # DY_MAX_THREADS in pool.h
 DEFAULT_CACHE_MEGABYTES = 512
 _LOCAL_RANK_COUNTS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+
+_neighbours: tuple[int, int] | None = None  # Until the job is joined, the launcher's word must do.
 
 
 def backend() -> str:
@@ -22,16 +26,47 @@ def profiling() -> bool:
 
 def thread_count() -> int:
     """`DY2ST_NUM_THREADS`, or this rank's share of the cores."""
-    if asked := _whole_number("DY2ST_NUM_THREADS", MAX_THREADS):
-        return asked
-    present = os.cpu_count() or 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else present
-    counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
-    ranks = next((int(count) for count in counts if count.isdecimal() and int(count)), 1)
-    # Open MPI may have bound this rank to its share already, and then says so.
-    bound = "OMPI_MCA_orte_bound_at_launch" in os.environ or "PRTE_LAUNCHED" in os.environ
-    share = min(usable, present // ranks) if bound else usable // ranks
-    return max(1, min(share, _quota_cores() // ranks, MAX_THREADS))
+    return _whole_number("DY2ST_NUM_THREADS", MAX_THREADS) or _share_of_cores()
+
+
+def usable_cores() -> set[int]:
+    """The cores on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def share_host(ranks: int, rivals: int) -> None:
+    """Note that this host runs `ranks`, of which `rivals` may use this one's cores, itself too."""
+    global _neighbours
+    _neighbours = ranks, rivals
+    limit_blas()
+
+
+def limit_blas() -> None:
+    """Hold NumPy's BLAS to the same share. It heeds affinity, but no quota and no other rank."""
+    share = _share_of_cores()
+    if share < len(usable_cores()) and "OPENBLAS_NUM_THREADS" not in os.environ:
+        from threadpoolctl import ThreadpoolController
+
+        for blas in ThreadpoolController().select(user_api="blas").lib_controllers:
+            blas.set_num_threads(min(blas.num_threads or share, share))
+
+
+def _share_of_cores() -> int:
+    usable = len(usable_cores())
+    if _neighbours is not None:
+        ranks, rivals = _neighbours
+        share = usable // rivals
+    else:
+        counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
+        ranks = next((int(count) for count in counts if count.isdecimal() and int(count)), 1)
+        # Open MPI may have bound this rank to its share already, and then says so.
+        bound = "OMPI_MCA_orte_bound_at_launch" in os.environ or "PRTE_LAUNCHED" in os.environ
+        share = min(usable, (os.cpu_count() or 1) // ranks) if bound else usable // ranks
+    if (quota := quota_cores()) is not None:  # More threads would only be throttled.
+        share = min(share, quota // ranks)
+    return max(1, min(share, MAX_THREADS))
 
 
 def cache_directory() -> Path:
@@ -44,15 +79,6 @@ def cache_directory() -> Path:
 def cache_limit() -> int:
     """The size in bytes beyond which the least recently used kernels are deleted."""
     return (_whole_number("DY2ST_CACHE_MB", 1 << 30) or DEFAULT_CACHE_MEGABYTES) << 20
-
-
-def _quota_cores() -> int:
-    """The cores that a container's CPU quota pays for; more threads would only be throttled."""
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return -(-int(quota) // int(period))
-    except (OSError, ValueError):
-        return 1 << 30
 
 
 def _choice(name: str, default: str, other: str) -> str:

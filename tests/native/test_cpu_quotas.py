@@ -1,0 +1,69 @@
+"""Threads follow the tightest CPU quota of the control groups, in the pool and in BLAS alike."""
+
+import json
+import os
+
+import pytest
+
+from dy2st_core.runtime.cpu_quota import quota_cores
+
+VERSION_1 = "cgroup cgroup rw,cpu,cpuacct"
+VERSION_2 = "cgroup2 cgroup2 rw,nsdelegate"
+
+
+def host(folder, system, group, root, quotas):
+    """A process's view of one hierarchy, mounted from `root`, with `quotas` in cores by path."""
+    mount = folder / "control groups"
+    for path, cores in quotas.items():
+        (mount / path).mkdir(parents=True, exist_ok=True)
+        quota = cores and int(cores * 50_000)
+        if system == VERSION_2:
+            (mount / path / "cpu.max").write_text(f"{quota or 'max'} 50000\n")
+        else:
+            (mount / path / "cpu.cfs_quota_us").write_text(f"{quota or -1}\n")
+            (mount / path / "cpu.cfs_period_us").write_text("50000\n")
+    own = f"0::{group}" if system == VERSION_2 else f"2:cpu,cpuacct:{group}\n0::/"
+    (folder / "cgroup").write_text(f"3:cpuset:/other\n{own}\n")
+    escaped = str(mount).replace(" ", r"\040")
+    (folder / "mountinfo").write_text(
+        "21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n"
+        f"30 21 0:26 {root} {escaped} rw,nosuid shared:9 - {system}\n"
+    )
+    return folder
+
+
+@pytest.mark.parametrize("system", [VERSION_1, VERSION_2])
+@pytest.mark.parametrize(
+    ("group", "root", "quotas", "cores"),
+    [
+        ("/", "/", {".": None}, None),
+        ("/", "/", {".": 2}, 2),
+        ("/", "/", {".": 0.5}, 1),
+        ("/jobs/a", "/", {"jobs": None, "jobs/a": 2.5}, 3),
+        ("/jobs/a", "/", {"jobs": 2, "jobs/a": 6}, 2),
+        ("/jobs/a:b", "/", {"jobs": 4, "jobs/a:b": None, "jobs/c": 1}, 4),
+        ("/docker/abc", "/docker/abc", {".": 3}, 3),
+        ("/docker/abc/inner", "/docker/abc", {".": 3, "inner": 2}, 2),
+        ("/", "/docker/abc", {".": 3}, 3),
+    ],
+)
+def test_the_tightest_quota_above_the_process_counts(system, group, root, quotas, cores, tmp_path):
+    assert quota_cores(host(tmp_path, system, group, root, quotas)) == cores
+
+
+def test_a_system_without_control_groups_has_no_quota(tmp_path):
+    assert quota_cores(tmp_path) is None
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="a quota of one core must be a limit")
+def test_blas_and_the_pool_get_the_same_share_of_a_quota(launch):
+    script = """
+import json, threadpoolctl
+from dy2st_core.runtime import cpu_quota
+cpu_quota.quota_cores = lambda: 1
+import dy2st
+from dy2st_core.runtime import settings
+blas = [i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"]
+print(json.dumps([settings.thread_count(), *blas]))
+"""
+    assert json.loads(launch(None, "-c", script).stdout) == [1, 1]
