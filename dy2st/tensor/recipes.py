@@ -17,6 +17,7 @@ import numpy as np
 
 from dy2st.tensor.dtypes import default_float
 from dy2st.tensor.eager import quiet
+from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (
@@ -84,7 +85,7 @@ def _describe(arguments: Iterable[Any], parts: list[Any], values: list[Any]) -> 
             parts += kind, argument
         elif kind is float:
             parts += kind, argument or repr(argument)  # since 0.0 == -0.0
-        elif kind in (tuple, list, slice):
+        elif kind in (tuple, list, Size, slice):
             items = (argument.start, argument.stop, argument.step) if kind is slice else argument
             parts += kind, len(items)
             if not _describe(items, parts, values):
@@ -113,7 +114,7 @@ class _Stager(Builder):
             return tensor
         if type(argument) is slice:
             return slice(*map(self.stand_in, (argument.start, argument.stop, argument.step)))
-        if type(argument) in (tuple, list):
+        if type(argument) in (tuple, list, Size):
             return type(argument)(map(self.stand_in, argument))
         return argument
 

@@ -18,6 +18,7 @@ from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.journal_hooks import staging
 from dy2st.tensor.layouts import Distributed
 from dy2st.tensor.number import NeedsPythonValueError, Number
+from dy2st.tensor.size import Size
 from dy2st.tensor.views import viewing
 from dy2st_core.ir import Array, DType, Primitive, Value, bind, context, grad_mode
 from dy2st_core.ops.shapes import reshape_to, sizes_of
@@ -73,15 +74,15 @@ class Tensor(Distributed, Methods):
             self._name = name
 
     @property
-    def shape(self) -> list[Any]:
+    def shape(self) -> Size:
         """The size of each dim. While staging, one that only the run knows is a staged int."""
         value = self._peek()
         shape = value.type.shape
         if None not in shape:
-            return list(shape)
+            return Size(shape)
         if context.builder is None:  # a static Program's variable, outside its guard
-            return [-1 if size is None else size for size in shape]
-        return [Number(size) if isinstance(size, Value) else size for size in sizes_of(value)]
+            return Size(-1 if size is None else size for size in shape)
+        return Size(Number(size) if isinstance(size, Value) else size for size in sizes_of(value))
 
     @property
     def dtype(self) -> DType:
