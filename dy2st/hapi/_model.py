@@ -327,7 +327,11 @@ class Model:
         """Read what `save` wrote. With `skip_mismatch`, weights that do not fit only warn."""
         stem = os.fspath(path).removesuffix(".pdparams").removesuffix(".pdopt")
         state, own = load(f"{stem}.pdparams"), self.network.state_dict()
+        optimizer = (
+            None if reset_optimizer or not os.path.exists(f"{stem}.pdopt") else self._optimizer
+        )
+        progress = {} if optimizer is None else load(f"{stem}.pdopt")  # It too may be damaged.
         wanted = {name: value for name, value in state.items() if name in own}
-        self.network.load_state_dict(wanted, strict=not skip_mismatch)
-        if self._optimizer is not None and not reset_optimizer and os.path.exists(f"{stem}.pdopt"):
-            self._optimizer.set_state_dict(load(f"{stem}.pdopt"))
+        self.network.load_state_dict(wanted or state, strict=not skip_mismatch)
+        if optimizer is not None:
+            optimizer.set_state_dict(progress)

@@ -12,7 +12,8 @@ import numpy as np
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
 from dy2st.nn.layer._members import Members
-from dy2st.tensor import Parameter, Tensor, to_tensor
+from dy2st.tensor import Parameter, Tensor
+from dy2st.tensor.files.casts import stored_for
 from dy2st.tensor.journal_hooks import outside_staging
 
 if TYPE_CHECKING:
@@ -39,6 +40,20 @@ def _check_replacement(layer: object, name: str, value: object) -> None:
         raise TypeError(
             f"{type(layer).__name__}.{name} is a parameter, and a plain tensor in its place would "
             f"be neither trained nor saved. Call {name}.set_value(...), or `del` it first."
+        )
+
+
+def _check_some_key_matches(layer: object, own: Mapping[str, Any], given: object) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"A state dict maps names to tensors, and is not a {type(given).__name__}.")
+    if (own or given) and not any(name in given for name in own):
+        inner = [
+            key for key, item in given.items() if isinstance(item, Mapping) and own.keys() & item
+        ]
+        raise ValueError(
+            f"No key of the state dict matches, so nothing would be loaded. {type(layer).__name__} "
+            f"has keys such as {list(own)[:3]}, and the state dict such as {list(given)[:3]}. "
+            + (f"Pass its entry {inner[0]!r}." if inner else "Rename the keys to match.")
         )
 
 
@@ -258,20 +273,22 @@ class LayerTree:
         """Copy values into the layer's tensors, which keep their dtypes and layouts.
 
         Returns the names that were not loaded, and the names in `state_dict` that the layer lacks.
-        An entry that is absent or has another shape is not loaded, and a warning names it.
+        An entry that is absent or has another shape is not loaded, and a warning names it. If no
+        key matches, or an entry's dtype cannot be cast, it raises and loads nothing.
         """
         own = self.state_dict()
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
+        _check_some_key_matches(self, own, state_dict)
         skipped, loads = {}, []
         for name, tensor in own.items():
             if name not in state_dict:
                 skipped[name] = "is missing"
                 continue
             value = state_dict[name]
-            value = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+            value = value if isinstance(value, Tensor) else np.asarray(value)
             if list(value.shape) == list(tensor.shape):
-                loads.append((tensor, value))
+                loads.append((tensor, stored_for(tensor, name, value)))
             else:
                 skipped[name] = f"has shape {list(value.shape)}, not {list(tensor.shape)}"
         if skipped:

@@ -78,13 +78,18 @@ def read_archive(data: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
         raise FormatError("its header is damaged") from None
 
 
+def from_bfloat16(bits: NDArray[Any]) -> NDArray[np.float32]:
+    """The float32 values whose upper halves are `bits`."""
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
 def _array(name: str, entry: Mapping[str, Any]) -> NDArray[Any]:
     code = entry["dtype"]
     if code not in _DTYPES:
         raise FormatError(f"the dtype {code} of {name!r} is not supported")
     array = np.frombuffer(entry["data"], _DTYPES[code])
-    if code == "BF16":  # The upper half of a float32.
-        array = (array.astype(np.uint32) << 16).view(np.float32)
+    if code == "BF16":
+        array = from_bfloat16(array)
     elif code == "BOOL":  # Kernels take a bool for 0 or 1.
         if array.size and array.view(np.uint8).max() > 1:
             raise FormatError(f"the booleans of {name!r} are damaged")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor.dtypes import SUPPORTED
-from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
+from dy2st.tensor.files.archive import FormatError, from_bfloat16, read_archive, write_archive
 from dy2st.tensor.files.tree import flatten, unflatten
 from dy2st.tensor.layouts import write_whole
 from dy2st.tensor.placing import loaded
@@ -111,7 +111,7 @@ def _from_paddle(data: bytes, leaf: _Leaf, keep_name_table: bool) -> Any:
     def converted(item: Any) -> Any:
         if isinstance(item, np.ndarray):
             if item.dtype == np.uint16:  # Paddle's way to store bfloat16.
-                item = np.asarray(item.astype(np.uint32) << 16).view(np.float32)
+                item = from_bfloat16(item)
             return leaf(item)
         if isinstance(item, (dict, OrderedDict)):
             if _SPLIT_TABLE in item:
