@@ -6,30 +6,39 @@ the old manifest names the old shards, so a crash at any moment leaves one whole
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.distributed import _manifest
+from dy2st.distributed._entries import Data, Node, describe, key_of
 from dy2st.distributed._manifest import Entry, Manifest
-from dy2st.distributed._shards import ShardReader, write_shard
+from dy2st.distributed._restoring import Commit, prepare_restore
+from dy2st.distributed._shards import checksum, whole, write_shard
 from dy2st.tensor import Tensor
-from dy2st.tensor.files.archive import FormatError
-from dy2st.tensor.files.atomic import sync
+from dy2st.tensor.files.atomic import SCRATCH_PREFIX, sync
+from dy2st.tensor.files.document import check_replaceable
 from dy2st.tensor.layouts import laid_out
-from dy2st.tensor.placing import where_is
-from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
+from dy2st_core.ir import Array, StagingError, context, grad_mode
 from dy2st_core.ir.layout import Region
-from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.gpu.devices import to_host, transfer
+from dy2st_core.runtime.gpu.devices import to_host
+
+
+class _Held(NamedTuple):
+    """A rank's tensor or array. Ranks whose plain ones are equal need only one copy stored."""
+
+    kind: str
+    dtype: str
+    shape: tuple[Any, ...]
+    checksum: int | None
 
 
 def save_state_dict(
@@ -42,23 +51,34 @@ def save_state_dict(
 ) -> None:
     """Save nested dicts and lists of tensors and plain values in the folder `path`.
 
-    All ranks call it, and share the folder. Each block is written once; a plain tensor is the
-    coordinator's. On return the checkpoint is complete and on the disk, with `async_save` too. If
-    the save fails on any rank, it raises on all, and what `path` held is still whole.
+    All ranks call it, and share the folder. Each block is written once; a plain value or tensor
+    that differs among ranks is kept for each. On return the checkpoint is complete and on the disk,
+    with `async_save` too. If the save fails on any rank, it raises on all, and what `path` held is
+    still whole.
     """
     _check_call("save_state_dict", state_dict, process_group, coordinator_rank, unique_id)
     folder, leads = Path(path), mpi.rank() == coordinator_rank
-    leaves = {key: holder[name] for key, holder, name in _leaves(state_dict)}
-    tensors = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, (Tensor, np.ndarray))}
-    values = {key: _plain(key, leaf) for key, leaf in leaves.items() if key not in tensors}
-    outline = [(key, *_describe(tensor)) for key, tensor in tensors.items()]
+    nodes, data = describe(state_dict)
+    data = dict(sorted(data.items()))  # Reducing a Partial talks, so all must go in one order.
+    sharded = {at: x for at, x in data.items() if isinstance(x, Tensor) and x.is_dist()}
+    outline = [(at, *_outline(tensor)) for at, tensor in sharded.items()]
     mpi.meet("save_state_dict", repr((outline, coordinator_rank)))
-    blocks = {key: _own_block(tensor, leads) for key, tensor in tensors.items()}
-    owned = {key: block for key, block in blocks.items() if block is not None}
+    blocks = {at: _own_block(item) for at, item in data.items()}
 
-    generation = mpi.together("save_state_dict", lambda: _begin(folder) if leads else "")[
-        coordinator_rank
-    ]
+    def report() -> tuple[dict[str, Node], dict[str, _Held]]:
+        plain = {at: block[1] for at, block in blocks.items() if block and at not in sharded}
+        return nodes, {at: _held(item, plain.get(at)) for at, item in data.items()}
+
+    reports = mpi.together("save_state_dict", report)
+    writers = _choose_writers([held for _, held in reports], coordinator_rank)
+    owned = {
+        name: block
+        for at, block in blocks.items()
+        for name, writer in [writers[at, reports[mpi.rank()][1][at]]]
+        if block is not None and (at in sharded or writer == mpi.rank())
+    }
+    begun = mpi.together("save_state_dict", lambda: _begin(folder) if leads else "")
+    generation = begun[coordinator_rank]
     file = f"{generation}/rank-{mpi.rank()}.safetensors"
     try:
         written = mpi.together("save_state_dict", lambda: (file, *write_shard(folder, file, owned)))
@@ -68,15 +88,19 @@ def save_state_dict(
         raise
 
     def commit() -> None:
-        entries = {
-            key: Entry(dtype, shape, [p for _, _, pieces in written for p in pieces.get(key, ())])
-            for key, dtype, shape, _ in outline
+        tensors = {
+            name: Entry(
+                held.dtype, held.shape, [p for *_, own in written for p in own.get(name, ())]
+            )
+            for (_, held), (name, _) in writers.items()
         }
+        by_rank = [
+            others | {at: {item.kind: writers[at, item][0]} for at, item in held.items()}
+            for others, held in reports
+        ]
         files = {name: shard for name, shard, _ in written}
-        _manifest.write_manifest(folder, Manifest(entries, files, values))
-        for other in folder.iterdir():
-            if _manifest.GENERATION.fullmatch(other.name) and other.name != generation:
-                shutil.rmtree(other, ignore_errors=True)
+        _manifest.write_manifest(folder, Manifest(tensors, files, len(reports), _merged(by_rank)))
+        _remove_other_shards(folder, generation)
 
     mpi.together("save_state_dict", lambda: commit() if leads else None)
 
@@ -91,24 +115,23 @@ def load_state_dict(
 ) -> None:
     """Fill the tensors of `state_dict` in place, in their own layouts, and replace its values.
 
-    All ranks call it. Any mesh and any number of ranks may have saved the checkpoint. Nothing is
-    changed unless every rank has read and checked all that it needs. Blocks are read into host
-    memory, with or without `offload`.
+    An empty dict gets all that was saved in its place. All ranks call it. Any mesh and any number
+    of ranks may have saved the checkpoint, but what differed among them needs as many again.
+    Nothing is changed unless every rank has read and checked all that it needs. Blocks are read
+    into host memory, with or without `offload`.
     """
     _check_call("load_state_dict", state_dict, process_group, coordinator_rank, unique_id)
-    leaves = list(_leaves(state_dict))
-    loaded: list[Any] = []
+    prepared: list[Commit] = []
+
+    def prepare() -> None:
+        prepared.append(prepare_restore(state_dict, Path(path)))
+
     if mpi.current() is None:  # Alone, or planned as one rank of a job, which `explain` does.
-        loaded = _read(Path(path), leaves)
+        prepare()
     else:
-        mpi.together("load_state_dict", lambda: loaded.extend(_read(Path(path), leaves)))
+        mpi.together("load_state_dict", prepare)
     with grad_mode(False):
-        for (_, holder, name), value in zip(leaves, loaded, strict=True):
-            if isinstance(tensor := holder[name], Tensor):
-                layout = tensor._layout
-                tensor._assign(value if value.layout == layout else move(value, layout))
-            else:
-                holder[name] = value
+        prepared[0]()
 
 
 def _check_call(
@@ -126,76 +149,61 @@ def _check_call(
         raise ValueError(f"`coordinator_rank` is {leader}, which is not a rank of this job.")
 
 
-def _leaves(state: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each leaf's key in the checkpoint, its container, and its name there."""
-
-    def walk(holder: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
-        for name in list(holder) if isinstance(holder, Mapping) else range(len(holder)):
-            # Escaped, so that two paths never share a key.
-            key = prefix + str(name).replace("%", "%25").replace("/", "%2F")
-            if isinstance(holder[name], Mapping) or _holds_tensors(holder[name]):
-                yield from walk(holder[name], key + "/")
-            else:
-                yield key, holder, name
-
-    seen = set()
-    for key, holder, name in walk(state, ""):
-        if key in seen:
-            raise ValueError(f"Two entries of the state dict are both called {key!r}.")
-        seen.add(key)
-        yield key, holder, name
-
-
-def _holds_tensors(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(_holds_tensors, value.values()))
-    if isinstance(value, (list, tuple)):
-        return any(isinstance(item, (Tensor, np.ndarray)) or _holds_tensors(item) for item in value)
-    return False
-
-
-def _plain(key: str, value: object) -> Any:
-    def scalar(item: object) -> Any:
-        if not isinstance(item, np.generic):
-            raise TypeError(f"Cannot save {key!r}: a checkpoint holds no {type(item).__name__}.")
-        return item.item()
-
-    return json.loads(json.dumps(value, default=scalar))
-
-
-def _describe(tensor: Tensor | NDArray[Any]) -> tuple[str, Any, Any]:
-    if isinstance(tensor, np.ndarray):
-        if tensor.dtype.kind not in "biuf" or tensor.dtype.itemsize > 8:
-            raise TypeError(f"A checkpoint holds no arrays of {tensor.dtype}.")
-        return tensor.dtype.name, tensor.shape, None
+def _outline(tensor: Tensor) -> tuple[Any, ...]:
     layout = tensor._layout
-    where = layout and (layout.mesh.shape, layout.mesh.process_ids, layout.placements)
-    return tensor.dtype.name, tensor._type.shape, where
+    assert layout is not None
+    mesh = layout.mesh
+    return tensor.dtype.name, tensor._type.shape, mesh.shape, mesh.process_ids, layout.placements
 
 
-def _whole(shape: Any) -> Region:
-    return tuple((0, size) for size in shape)
-
-
-def _own_block(tensor: Tensor | NDArray[Any], leads: bool) -> tuple[Region, NDArray[Any]] | None:
-    """The block that this rank must write: of replicas, the first one does."""
-    if isinstance(tensor, np.ndarray):
-        return (_whole(tensor.shape), tensor) if leads else None
-    layout = tensor._layout and tensor._layout.reduced()
+def _own_block(item: Data) -> tuple[Region, NDArray[Any]] | None:
+    """All of a plain one. Of a distributed one, this rank's block if it is the first replica."""
+    if isinstance(item, np.ndarray):
+        return whole(item.shape), np.asarray(item, item.dtype.newbyteorder("="))
+    layout = item._layout and item._layout.reduced()
     with grad_mode(False):
-        value = laid_out(tensor, layout)._read()
+        value = laid_out(item, layout)._read()
     assert isinstance(value, Array)
     if layout is None:
-        return (_whole(value.shape), to_host(value.data)) if leads else None
+        return whole(value.shape), to_host(value.data)
     if not layout.mesh.contains(mpi.rank()) or not value.data.size:
         return None
     position = zip(layout.placements, layout.mesh._coordinates(mpi.rank()), strict=True)
     if any(placement.is_replicated() and index for placement, index in position):
         return None
-    return layout.region(tensor.shape, mpi.rank()), to_host(value.data)
+    return layout.region(item.shape, mpi.rank()), to_host(value.data)
+
+
+def _held(item: Data, plain: NDArray[Any] | None) -> _Held:
+    digest = None if plain is None or mpi.world_size() == 1 else checksum(plain)
+    kind = "tensor" if isinstance(item, Tensor) else "array"
+    return _Held(kind, item.dtype.name, tuple(item.shape), digest)
+
+
+def _choose_writers(
+    held: Sequence[Mapping[str, _Held]], leader: int
+) -> dict[tuple[str, _Held], tuple[str, int]]:
+    """For each distinct content at each path, its name in the shards and the rank to write it."""
+    writers: dict[tuple[str, _Held], tuple[str, int]] = {}
+    for rank in (leader, *range(len(held))):
+        for at, item in held[rank].items():
+            # No path holds a bare %, so no other entry has this name.
+            name = key_of(at) if rank == leader else f"{key_of(at)}%rank{rank}"
+            writers.setdefault((at, item), (name, rank))
+    return writers
+
+
+def _merged(by_rank: Sequence[Mapping[str, Node]]) -> dict[str, list[Node | None]]:
+    """Each path's node on every rank, or just one if all ranks have the same."""
+    entries = {}
+    for at in dict.fromkeys(at for nodes in by_rank for at in nodes):
+        found = [nodes.get(at) for nodes in by_rank]
+        entries[at] = found if len(set(map(repr, found))) > 1 else found[:1]  # 1 is not 1.0
+    return entries
 
 
 def _begin(folder: Path) -> str:
+    check_replaceable(folder / _manifest.NAME, _manifest.FORMAT, "a checkpoint")
     generation = f"shards-{secrets.token_hex(8)}"
     (folder / generation).mkdir(parents=True)
     sync(folder)
@@ -203,43 +211,15 @@ def _begin(folder: Path) -> str:
     return generation
 
 
-def _read(folder: Path, leaves: list[tuple[str, Any, Any]]) -> list[Any]:
-    file = folder / _manifest.NAME
-    if not file.is_file():
-        raise FileNotFoundError(f"Cannot load {file}: it is missing, so there is no checkpoint.")
-    try:
-        manifest = _manifest.read_manifest(folder)
-    except FormatError as error:
-        raise ValueError(f"Cannot load {file}: {error}.") from None
-    reader = ShardReader(folder, manifest)
-    loaded = []
-    for key, holder, name in leaves:
-        target, entry = holder[name], manifest.tensors.get(key)
-        if entry is None and (isinstance(target, Tensor) or key not in manifest.values):
-            raise ValueError(f"Cannot load {file}: it has no entry {key!r} of that kind.")
-        if not isinstance(target, Tensor):
-            if not isinstance(holder, (MutableMapping, MutableSequence)):
-                raise TypeError(f"Cannot load {key!r} into a {type(holder).__name__}.")
-            loaded.append(
-                reader.read(key, entry, _whole(entry.shape)) if entry else manifest.values[key]
-            )
-        elif entry is not None:
-            if entry.shape != target._type.shape:
-                raise ValueError(
-                    f"Cannot load {file}: {key!r} has shape {list(entry.shape)} there, "
-                    f"and {target.shape} here."
-                )
-            loaded.append(_read_block(reader, key, entry, target))
-    return loaded
-
-
-def _read_block(reader: ShardReader, key: str, entry: Entry, target: Tensor) -> Array:
-    layout: Layout | None = target._layout and target._layout.reduced()
-    if layout is None:
-        block = reader.read(key, entry, _whole(entry.shape))
-    elif layout.mesh.contains(mpi.rank()):
-        block = reader.read(key, entry, layout.region(entry.shape, mpi.rank()))
-    else:
-        block = np.empty(0, entry.dtype)
-    block = transfer(block.astype(target.dtype, copy=False), where_is(target._peek()))
-    return Array(block, target._type, layout)
+def _remove_other_shards(folder: Path, generation: str) -> None:
+    """Delete what earlier saves wrote, and nothing that only lies beside it."""
+    for other in folder.iterdir():
+        is_old = _manifest.GENERATION.fullmatch(other.name) and other.name != generation
+        if is_old and not other.is_symlink():
+            with contextlib.suppress(OSError):
+                for item in other.iterdir():
+                    if _manifest.SHARD.fullmatch(f"{other.name}/{item.name}"):
+                        item.unlink()
+                    elif item.name.startswith(SCRATCH_PREFIX):
+                        shutil.rmtree(item)
+                other.rmdir()

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.distributed._entries import ROOT, Node
 from dy2st.tensor.files.archive import FormatError
 from dy2st.tensor.files.document import read_document, write_document
+from dy2st.tensor.files.tree import plain_node
 from dy2st_core.ir.layout import Region
 
 NAME = "manifest.json"
-FORMAT, VERSION = "dy2st.checkpoint", 1
+FORMAT, VERSION = "dy2st.checkpoint", 2
 # The folder of one save's shards. Nothing else in a checkpoint's folder is ever read or deleted.
 GENERATION = re.compile(r"shards-[0-9a-f]{16}")
+SHARD = re.compile(GENERATION.pattern + r"/rank-\d{1,9}\.safetensors")
 
-_SHARD = re.compile(GENERATION.pattern + r"/rank-\d{1,9}\.safetensors")
 _DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
@@ -53,16 +55,21 @@ class ShardFile:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`values` holds what is not a tensor."""
+    """`entries` has each path's node: one if all `ranks` saved the same, or else each rank's."""
 
     tensors: dict[str, Entry]
     files: dict[str, ShardFile]
-    values: dict[str, Any]
+    ranks: int | None  # Version 1 does not say.
+    entries: dict[str, list[Node | None]]
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Put the manifest in place, which is what commits a save."""
-    write_document(folder / NAME, FORMAT, VERSION, asdict(manifest))
+    tensors = {name: asdict(entry) for name, entry in manifest.tensors.items()}
+    files = {name: asdict(file) for name, file in manifest.files.items()}
+    write_document(
+        folder / NAME, FORMAT, VERSION, vars(manifest) | {"tensors": tensors, "files": files}
+    )
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -72,11 +79,34 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         files = {name: ShardFile(**fields) for name, fields in document["files"].items()}
         tensors = {key: _entry(**fields) for key, fields in document["tensors"].items()}
-        manifest = Manifest(tensors, files, dict(document["values"]))
+        if "values" in document:
+            manifest = Manifest(tensors, files, None, _from_version_1(tensors, document["values"]))
+        else:
+            manifest = Manifest(tensors, files, document["ranks"], document["entries"])
         _validate(manifest)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FormatError("it is damaged: its entries make no sense") from None
     return manifest
+
+
+def _from_version_1(
+    tensors: dict[str, Entry], values: dict[str, Any]
+) -> dict[str, list[Node | None]]:
+    """Version 1 lists only leaves, so containers are told from their paths, whose keys are text."""
+    nodes: dict[str, Node] = {f"/{key}": {"tensor": key} for key in tensors}
+    nodes |= {f"/{key}": {"value": plain_node(value, key)} for key, value in values.items()}
+    names: dict[str, dict[str, None]] = {ROOT: {}}
+    with_tensors = set()
+    for path, node in nodes.items():
+        while path:
+            path, _, name = path.rpartition("/")
+            names.setdefault(path, {})[name.replace("%2F", "/").replace("%25", "%")] = None
+            if "tensor" in node:
+                with_tensors.add(path)
+    for path, keys in names.items():
+        is_list = path and path in with_tensors and set(keys) == set(map(str, range(len(keys))))
+        nodes[path] = {"list": len(keys)} if is_list else {"dict": list(keys)}
+    return {path: [node] for path, node in nodes.items()}
 
 
 def _entry(dtype: str, shape: list[int], pieces: list[dict[str, Any]]) -> Entry:
@@ -90,7 +120,7 @@ def _piece(file: str, name: str, region: list[list[int]], checksum: int) -> Piec
 def _validate(manifest: Manifest) -> None:
     for name, file in manifest.files.items():
         sizes = (file.header_size, file.size)
-        if not _SHARD.fullmatch(name) or not _ascending(0, *sizes):
+        if not SHARD.fullmatch(name) or not _ascending(0, *sizes):
             raise ValueError(name)
     stored = sum(file.size for file in manifest.files.values())
     for key, entry in manifest.tensors.items():
@@ -105,6 +135,21 @@ def _validate(manifest: Manifest) -> None:
         covered = sum(math.prod(stop - start for start, stop in p.region) for p in entry.pieces)
         if covered != math.prod(entry.shape) or covered * np.dtype(entry.dtype).itemsize > stored:
             raise ValueError(key)
+    for path, nodes in manifest.entries.items():
+        is_whole = isinstance(nodes, list) and len(nodes) in (1, manifest.ranks)
+        if not is_whole or not all(node is None or _is_sound(node, manifest) for node in nodes):
+            raise ValueError(path)
+
+
+def _is_sound(node: Node, manifest: Manifest) -> bool:
+    ((kind, body),) = node.items()
+    if kind in ("tensor", "array"):
+        return body in manifest.tensors
+    if kind in ("list", "tuple"):
+        return _ascending(0, body, len(manifest.entries))
+    if kind == "dict":
+        return isinstance(body, list) and not any(isinstance(key, list) for key in body)
+    return kind == "value"
 
 
 def _ascending(*numbers: int) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ def write_shard(
         for part, rows in _in_pieces(region, np.asarray(block, order="C")):
             name = f"{key}@{len(pieces.setdefault(key, []))}"
             arrays[name] = rows
-            pieces[key].append(Piece(file, name, part, _checksum(rows)))
+            pieces[key].append(Piece(file, name, part, checksum(rows)))
     write_archive(folder / file, arrays, None)
     with open(folder / file, "rb") as stream:
         length = stream.read(8)
@@ -52,7 +51,7 @@ class ShardReader:
     """Reads regions of a checkpoint's tensors, and checks every byte that it reads."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder, self._files = folder, manifest.files
+        self._folder, self._files, self._tensors = folder, manifest.files, manifest.tensors
         self._opened: dict[str, Any] = {}
         for name, file in manifest.files.items():
             if not (folder / name).is_file():
@@ -61,8 +60,9 @@ class ShardReader:
                 cause = "truncated" if size < file.size else "altered"
                 raise self._damaged(name, f"it was {cause}: it has {size} bytes, not {file.size}")
 
-    def read(self, key: str, entry: Entry, region: Region) -> NDArray[Any]:
+    def read(self, key: str, region: Region) -> NDArray[Any]:
         """One region of a tensor."""
+        entry = self._tensors[key]
         block = np.empty([stop - start for start, stop in region], entry.dtype)
         filled = np.zeros(block.shape, bool)
         for piece in entry.pieces:
@@ -82,7 +82,7 @@ class ShardReader:
         except (safetensors.SafetensorError, TypeError) as error:
             raise self._damaged(piece.file, f"it is damaged ({error})") from None
         shape = tuple(stop - start for start, stop in piece.region)
-        if (array.dtype.name, array.shape, _checksum(array)) != (
+        if (array.dtype.name, array.shape, checksum(array)) != (
             entry.dtype,
             shape,
             piece.checksum,
@@ -105,8 +105,14 @@ class ShardReader:
         return ValueError(f"Cannot load {self._folder / name}: {cause}.")
 
 
-def _checksum(array: NDArray[Any]) -> int:
-    return zlib.crc32(array.reshape(math.prod(array.shape)).view(np.uint8).data)
+def checksum(array: NDArray[Any]) -> int:
+    """The CRC-32 of the elements, in row-major order."""
+    return zlib.crc32(np.ravel(array).view(np.uint8).data)
+
+
+def whole(shape: Sequence[Any]) -> Region:
+    """The region that covers a tensor."""
+    return tuple((0, size) for size in shape)
 
 
 def _index(region: Region) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dy2st
 import dy2st.distributed as dist
@@ -86,6 +87,19 @@ def load_what_one_rank_finds_damaged():
     except ValueError as error:
         assert float(state["rows"].mean()) == state["step"] == 7
         (FOLDER.parent / f"error-{dist.get_rank()}").write_text(str(error))
+
+
+def keep_what_differs_by_rank():
+    rank = dist.get_rank()
+    own = {"offset": 100 + rank, "own": dy2st.full([2], rank), "seen": {rank: True}}
+    common = [("same", dy2st.ones([2])), *numbered(5).items()][:: -1 if rank else 1]
+    dist.save_state_dict({**own, **dict(common), f"rank {rank}": rank}, FOLDER)
+
+    dist.load_state_dict(state := {"offset": 0, "own": dy2st.ones([2]), "seen": {}}, FOLDER)
+    assert state.pop("own").tolist() == own.pop("own").tolist() and state == own
+    replicated = dist.shard_tensor(dy2st.zeros([2]), LINE, [dist.Replicate()])
+    with pytest.raises(ValueError, match="'own' differs among the 2 ranks"):
+        dist.load_state_dict({"own": replicated}, FOLDER)
 
 
 def gather_into_one_file():

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from dy2st.tensor.files.document import checksum
 
 JOB = Path(__file__).with_name("job_checkpoints.py")
 VERSION_1 = Path(__file__).with_name("checkpoint_v1")
+VERSION_2 = Path(__file__).with_name("checkpoint_v2")
 
 
 def blank():
@@ -28,9 +30,9 @@ def contents(state):
 SAVED = ([[0, 1], [2, 3], [4, 5]], [True, False], 7)
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return Path(shutil.copytree(VERSION_1, tmp_path / "checkpoint"))
+@pytest.fixture(params=[VERSION_1, VERSION_2], ids=["v1", "v2"])
+def folder(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "checkpoint"))
 
 
 def numbered(folder):
@@ -40,9 +42,94 @@ def numbered(folder):
     return state["step"]
 
 
-def test_version_1_written_by_two_ranks_opens_in_one_process():
-    dist.load_state_dict(state := blank(), VERSION_1)
+@pytest.mark.parametrize("start", [blank, dict, lambda: {"weight": None, "nested": {}}])
+def test_each_version_written_by_two_ranks_opens_in_one_process(folder, start):
+    dist.load_state_dict(state := start(), folder)
 
+    assert contents(state) == SAVED
+
+
+def test_containers_that_start_empty_get_all_that_was_saved(tmp_path):
+    best = {3: 0.5, "a/b%": {}, (1, "x"): [{7: b"seven"}, (float("inf"),)], None: np.float32(2)}
+    kept = [dy2st.ones([2]), {"array": np.arange(2, dtype="uint16")}]
+    dist.save_state_dict({"best": best, "seen": Counter("aab"), "kept": kept}, tmp_path)
+    state = {"best": {}, "seen": (seen := Counter()), "kept": []}
+
+    dist.load_state_dict(state, tmp_path)
+
+    assert state["best"] == best and seen == {"a": 2, "b": 1}
+    tensor, inner = state["kept"]
+    assert isinstance(tensor, dy2st.Tensor) and tensor.tolist() == [1, 1]
+    np.testing.assert_array_equal(inner["array"], kept[1]["array"], strict=True)
+
+
+def test_the_generators_of_python_and_numpy_resume(tmp_path):
+    generators = random.Random(0), np.random.RandomState(0)
+
+    def states():
+        return {"python": generators[0].getstate(), "numpy": generators[1].get_state()}
+
+    dist.save_state_dict(states(), tmp_path)
+    drawn = [generator.random() for generator in generators]
+    dist.load_state_dict(state := states(), tmp_path)
+    generators[0].setstate(state["python"])
+    generators[1].set_state(state["numpy"])
+
+    assert [generator.random() for generator in generators] == drawn
+
+
+def test_each_rank_gets_its_own_plain_values_and_other_jobs_only_the_common_ones(launch, tmp_path):
+    launch(2, JOB, "keep_what_differs_by_rank", tmp_path)
+
+    assert sorted(_manifest.read_manifest(tmp_path).tensors) == ["own", "own%rank1", "rows", "same"]
+    dist.load_state_dict(state := {"same": dy2st.zeros([2]), "step": 0, "rank 1": 0}, tmp_path)
+    assert (state["same"].tolist(), state["step"], state["rank 1"]) == ([1, 1], 5, 1)
+    for state in ({"offset": 0}, {"own": dy2st.zeros([2])}, {"seen": {}}, {}):
+        with pytest.raises(ValueError, match="differs among the 2 ranks"):
+            dist.load_state_dict(state, tmp_path)
+
+
+@pytest.mark.parametrize("state", [{"wieght": {}}, {"model": {"weight": None}}])
+def test_state_of_which_no_key_matches_is_refused(folder, state):
+    with pytest.raises(ValueError, match="no entry .* but keys such as .*'weight'"):
+        dist.load_state_dict(state, folder)
+
+
+@pytest.mark.parametrize("text", ['{"audio": "a.wav"}', '{"a": 1}\n{"a": 2}\n', "[1]", "\xff"])
+def test_another_manifest_is_not_replaced(text, tmp_path):
+    (tmp_path / "manifest.json").write_text(text, "latin1")
+
+    with pytest.raises(FileExistsError, match="manifest.json"):
+        dist.save_state_dict(blank(), tmp_path)
+
+    assert [path.read_text("latin1") for path in tmp_path.iterdir()] == [text]
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: text[:60], lambda text: json.dumps(json.loads(text), sort_keys=True)]
+)
+def test_a_damaged_or_reformatted_checkpoint_is_replaced_and_nothing_else(folder, edit):
+    (folder / "manifest.json").write_text(edit((folder / "manifest.json").read_text()))
+    (old,) = folder.glob("shards-*")
+    others = [old / "notes.txt", folder / f"shards-{'0' * 16}" / "train.tar"]
+    for other in others:
+        other.parent.mkdir(exist_ok=True)
+        other.write_text("mine")
+
+    dist.save_state_dict({"at": 8}, folder)
+
+    dist.load_state_dict(state := {}, folder)
+    assert state == {"at": 8} and list(old.iterdir()) == others[:1] and others[1].exists()
+
+
+def test_saving_over_links_to_a_checkpoint_leaves_that_one_whole(folder, tmp_path):
+    (links := tmp_path / "links").mkdir()
+    for item in folder.iterdir():
+        (links / item.name).symlink_to(item)
+
+    dist.save_state_dict({"at": 8}, links)
+
+    dist.load_state_dict(state := {}, folder)
     assert contents(state) == SAVED
 
 
@@ -108,9 +195,9 @@ def test_missing_shard_is_named(folder):
 
 def test_newer_format_is_refused(folder):
     file = folder / "manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 3}))
 
-    with pytest.raises(ValueError, match="manifest.json: it has format version 2"):
+    with pytest.raises(ValueError, match="manifest.json: it has format version 3"):
         dist.load_state_dict(blank(), folder)
 
 

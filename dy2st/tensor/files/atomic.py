@@ -12,18 +12,21 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+SCRATCH_PREFIX = ".dy2st-"
+
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], through_link: bool = True) -> Iterator[Path]:
     """Give a scratch path to write, which is then synced and renamed onto `path`.
 
     The scratch path lies in a folder of its own, since a writer may make temporaries beside it.
+    If `path` is a link, the file that it names is replaced; or unless `through_link`, the link is.
     """
-    target = Path(os.path.realpath(path))  # A link keeps pointing at the file that it named.
+    target = Path(os.path.realpath(path) if through_link else path)
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save to {path}: it exists and is not a regular file.")
     _make_folders(target.parent)
-    prefix = f".dy2st-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    prefix = f"{SCRATCH_PREFIX}{zlib.crc32(os.fsencode(target.name)):08x}-"
     _remove_abandoned(target.parent, prefix)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import zlib
 from pathlib import Path
@@ -14,8 +15,27 @@ from dy2st.tensor.files.atomic import replacing
 def write_document(path: Path, format: str, version: int, contents: dict[str, Any]) -> None:
     """Replace the file at `path`, atomically."""
     document = {"format": format, "version": version, "checksum": checksum(contents)} | contents
-    with replacing(path) as scratch:
+    # It names the files beside it. Through a link, it would spoil the set in another folder.
+    with replacing(path, through_link=False) as scratch:
         scratch.write_text(json.dumps(document, separators=(",", ":")), "ascii")
+
+
+def check_replaceable(path: Path, format: str, what: str) -> None:
+    """Raise if `path` holds something else than such a document, whole or damaged.
+
+    The user named only its folder or its prefix, and may not know that a save writes there.
+    """
+    text = path.read_bytes() if path.exists() else b""
+    opening = f'{{"format":"{format}"'.encode()
+    if opening.startswith(text[: len(opening)]):
+        return
+    with contextlib.suppress(ValueError, RecursionError, AttributeError):
+        if json.loads(text).get("format") == format:
+            return
+    raise FileExistsError(
+        f"Cannot save {what} there: it would replace {path}, which is not part of one. "
+        "Choose another path, or move that file."
+    )
 
 
 def read_document(path: Path, format: str, newest: int, foreign: str) -> dict[str, Any]:

@@ -33,12 +33,34 @@ def flatten(obj: Any, tensor_type: type) -> tuple[Any, dict[str, Any]]:
         leaves[name] = leaf
         return name
 
-    def describe(value: Any, path: tuple[Any, ...]) -> Any:
+    def leaf_node(value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, tensor_type):
             return {"tensor": name_for(value, path)}
         if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf":
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
             return {kind: name_for(np.asarray(value), path)}
+        return None
+
+    return _described(obj, "obj", leaf_node), leaves
+
+
+def plain_node(value: Any, name: str) -> Any:
+    """The description of a value that holds no arrays. NumPy's scalars become Python's."""
+    return _described(value, name, lambda *_: None)
+
+
+def plain_value(node: Any) -> Any:
+    """Undo `plain_node`."""
+    return unflatten(node, {}, np.asarray)
+
+
+def _described(obj: Any, name: str, leaf_node: Callable[[Any, tuple[Any, ...]], Any]) -> Any:
+    def describe(value: Any, path: tuple[Any, ...]) -> Any:
+        if node := leaf_node(value, path):
+            return node
+        value = (
+            value.item() if isinstance(value, np.generic) and value.dtype.kind in "biuf" else value
+        )
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": repr(value)}
         if isinstance(value, _KEY_TYPES):
@@ -54,12 +76,12 @@ def flatten(obj: Any, tensor_type: type) -> tuple[Any, dict[str, Any]]:
         place = "".join(f"[{key!r}]" for key in path)
         advice = " Save its state_dict()." if hasattr(value, "state_dict") else ""
         raise TypeError(
-            f"Cannot save obj{place}, of type {type(value).__name__}: a state file holds tensors, "
+            f"Cannot save {name}{place}, of type {type(value).__name__}: a file holds tensors, "
             f"numeric arrays, numbers, strings and None, in dicts, lists and tuples.{advice}"
         )
 
     try:
-        return describe(obj, ()), leaves
+        return describe(obj, ())
     except RecursionError:
         raise ValueError("Cannot save a container that holds itself.") from None
 
