@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from dy2st.distributed._batches import common_batches, count_common_batches
 from dy2st.distributed._tensors import dtensor_from_local, shard_tensor
 from dy2st.tensor import Tensor
+from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import Placement, ProcessMesh, Replicate, Shard
 from dy2st_core.runtime import mpi
+from dy2st_core.sharding.choice import union_mesh
+from dy2st_core.sharding.fingerprints import is_cut_apart
 
 _Dim = int | str | None
 
@@ -31,10 +35,15 @@ class ShardDataloader:
         ]
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader) if self._is_split else count_common_batches(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._distribute, self._loader)
+        if self._is_split:
+            return map(self._distribute, self._loader)
+        team = union_mesh([mesh for mesh, _ in self._layouts])
+        layouts = [Layout(mesh, tuple(placements)) for mesh, placements in self._layouts]
+        replicas = not all(map(is_cut_apart, layouts))
+        return map(self._distribute, common_batches(self._loader, team.process_ids, replicas))
 
     def __call__(self) -> Iterator[Any]:
         """The same as `iter(loader)`."""
@@ -97,8 +106,9 @@ def shard_dataloader(
 ) -> ShardDataloader:
     """Yield the same global batches, with their rows split along the mesh dim `shard_dims`.
 
-    None replicates. A list of meshes, or of dims, gives one for each field; `input_keys` orders the
-    fields of a dict. With `is_dataset_splitted`, each rank's loader yields only its own rows.
+    Where the ranks would shuffle differently, all follow the first. None replicates. A list of
+    meshes, or of dims, gives one for each field; `input_keys` orders the fields of a dict. With
+    `is_dataset_splitted`, each rank's loader yields only its own rows.
     `dense_tensor_idx` lists the fields that stay plain, or for each field a list of its parts.
     """
     all_meshes: list[Any] = list(meshes) if isinstance(meshes, (list, tuple)) else [meshes]

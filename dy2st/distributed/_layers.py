@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from dy2st.distributed._copies import distributed_state
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
-from dy2st.tensor.layouts import check_in_use, lay_out_in_place, state_layout
+from dy2st.tensor.agreeing import natural_order
+from dy2st.tensor.layouts import check_in_use, lay_out_in_place
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
 from dy2st_core.ops.layout import move
@@ -36,16 +38,12 @@ def shard_layer(
         raise ValueError(f"`process_mesh` must be a ProcessMesh, not {process_mesh!r}.")
     mpi.require_ranks(process_mesh)
     if shard_fn is not None:
-        before = dict(layer.named_parameters(remove_duplicate=False))
         for name, sublayer in list(layer.named_sublayers(include_self=True)):
             shard_fn(name, sublayer, process_mesh)
-        _tie_again(layer, before)
-        kept = set(map(id, layer.parameters()))
-        for parameter in before.values():
-            parameter._replaced = id(parameter) not in kept and not parameter.is_dist()
-    for tensor in (*layer.parameters(), *layer.buffers()):
-        if not tensor.is_dist():
-            lay_out_in_place(tensor, Layout.replicated(process_mesh))
+    members = dict((*layer.named_parameters(), *layer.named_buffers()))
+    for name in sorted(members):  # which ranks may hold in other orders
+        if not members[name].is_dist():
+            _replicate(members[name], process_mesh, name)
     # The hooks are partials, so that a compiled call converts the user's functions inside them.
     if input_fn is not None:
         layer.register_forward_pre_hook(functools.partial(_before, input_fn, process_mesh))
@@ -65,24 +63,9 @@ def _after(
     return output_fn(outputs, mesh)
 
 
-def _tie_again(layer: Layer, before: dict[str, Any]) -> None:
-    """Names that shared a parameter go on sharing one, since a layout must not change results."""
-    after = dict(layer.named_parameters(remove_duplicate=False))
-    names_of: dict[int, list[str]] = {}
-    for name, parameter in before.items():
-        if name in after:
-            names_of.setdefault(id(parameter), []).append(name)
-    for names in names_of.values():
-        shared = next((after[name] for name in names if after[name].is_dist()), None)
-        if shared is None:
-            continue
-        for name in names:
-            if after[name].is_dist() and after[name]._layout != shared._layout:
-                raise ValueError(
-                    f"{names} are one tied parameter, but shard_fn gave it two layouts."
-                )
-            owner, _, attribute = name.rpartition(".")
-            layer.get_sublayer(owner).add_parameter(attribute, shared)
+def _replicate(tensor: Tensor, mesh: ProcessMesh, path: str = "") -> None:
+    layout = Layout.replicated(mesh)
+    lay_out_in_place(tensor, layout, distributed_state(tensor, layout, path))
 
 
 class _ShardingStage:
@@ -101,7 +84,8 @@ class _ShardingStage:
         if layout is None:
             if self._mesh is None:
                 raise ValueError("A parameter is plain, so the sharding stage needs a `mesh`.")
-            lay_out_in_place(parameter, layout := Layout.replicated(self._mesh))
+            _replicate(parameter, self._mesh)
+            layout = Layout.replicated(self._mesh)
         dim = self._dim
         if self._mesh is not None and self._mesh == layout.mesh:
             dim = self._mesh._dim_index(dim)
@@ -154,12 +138,14 @@ def shard_optimizer(
         raise ValueError("`gradient_accumulation_steps` must be a positive integer.")
     if not isinstance(shard_fn, _ShardingStage | None):
         raise TypeError(f"`shard_fn` must be a ShardingStage1, 2 or 3, not {shard_fn!r}.")
-    for parameter in optimizer._parameter_list:
+    parameters = optimizer._parameter_list
+    for parameter in parameters:
         check_in_use(parameter)
-    for position, parameter in enumerate(optimizer._parameter_list):
+    # Ranks may list the parameters in other orders.
+    for position in sorted(
+        range(len(parameters)), key=lambda i: natural_order(parameters[i]._name)
+    ):
         if shard_fn is not None:
-            shard_fn._apply(parameter)
-        for state in optimizer._states.get(position, ()):
-            if state.ndim and (layout := state_layout(parameter)):
-                lay_out_in_place(state, layout)
+            shard_fn._apply(parameters[position])
+        optimizer._lay_out_state(position)
     return optimizer

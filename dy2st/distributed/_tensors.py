@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dy2st.distributed._copies import distributed_data, distributed_state, joined
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.device import to_device
-from dy2st.tensor.layouts import relocated
-from dy2st_core.ir import Deferred, Layout, Zero, bind, context
+from dy2st.tensor.random import drawn_for
+from dy2st_core.ir import Layout, Value, context
 from dy2st_core.ir.layout import DistAttr
 from dy2st_core.ir.mesh import Placement, ProcessMesh, Shard
-from dy2st_core.ops.layout import from_local, move
+from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
 
 
@@ -63,8 +65,9 @@ def shard_tensor(
 ) -> Tensor:
     """Lay out `data`, the global value, on `mesh`. Each rank keeps its block of its own copy.
 
-    A parameter gives a new parameter. Gradients flow back to any other tensor. `dist_attr` may
-    stand for `mesh` and `placements`.
+    Ranks that keep the same block must have the same values for it. A parameter gives a new
+    parameter. Gradients flow back to any other tensor, and a leaf's result gathers them too.
+    `dist_attr` may stand for `mesh` and `placements`.
     """
     if not isinstance(data, Tensor):
         tensor = to_tensor(data, dtype, place)
@@ -79,22 +82,34 @@ def shard_tensor(
         mesh, placements = dist_attr.process_mesh, dist_attr.placements
     layout = checked_layout(mesh, placements, tensor)
     if isinstance(data, Parameter) and context.builder is None:
-        result: Tensor = data._wrap(relocated(tensor, layout))
+        result: Tensor = data._wrap(distributed_state(tensor, layout, name=data._name))
         vars(result).update(copy.deepcopy(data._attributes()))
         result.stop_gradient = data.stop_gradient
-    elif isinstance(tensor._peek(), (Deferred, Zero)) and tensor.stop_gradient:
-        result = Tensor._wrap(relocated(tensor, layout))
+        result._copies = data._copies = data._copies or weakref.WeakValueDictionary()
+        result._copies[id(result)] = result
     else:
-        result = Tensor._wrap(move(tensor._read(), layout))
+        result = Tensor._wrap(distributed_data(tensor, layout, "shard_tensor"))
+        if isinstance(data, Tensor) and data.is_leaf and not result.stop_gradient:
+            _gather_gradients(result, data._peek())
     if stop_gradient is not None:
         result.stop_gradient = stop_gradient
     return result
 
 
+def _gather_gradients(result: Tensor, source: Value) -> None:
+    """Make a moved leaf a leaf too, which passes its gradients on until it is first updated."""
+    result.retain_grads()
+    if context.builder is None:
+        value = result._peek()
+        value.sink = result._grad_slot()
+        while (op := value.op) is not None and value is not source:
+            op.outputs[0].sink, value = result._slot, op.inputs[0]  # so backward never frees it
+
+
 def reshard(dist_tensor: Tensor, mesh: ProcessMesh, placements: Sequence[Placement]) -> Tensor:
     """The same value in another layout, or on another mesh. All ranks of both must call it."""
     layout = checked_layout(mesh, placements, _tensor(dist_tensor, "reshard"))
-    return Tensor._wrap(move(dist_tensor._read(), layout))
+    return Tensor._wrap(distributed_data(dist_tensor, layout, "reshard"))
 
 
 def dtensor_from_fn(
@@ -104,8 +119,12 @@ def dtensor_from_fn(
     *args: Any,
     **kwargs: Any,
 ) -> Tensor:
-    """`shard_tensor(fn(*args, **kwargs), mesh, placements)`."""
-    return shard_tensor(fn(*args, **kwargs), mesh, placements)
+    """`shard_tensor(fn(*args, **kwargs), mesh, placements)`, where all ranks draw alike."""
+    if isinstance(mesh, ProcessMesh):
+        mpi.require_ranks(mesh)
+    with drawn_for(Layout.replicated(mesh) if isinstance(mesh, ProcessMesh) else None):
+        made = fn(*args, **kwargs)
+    return shard_tensor(made, mesh, placements)
 
 
 def dtensor_from_local(
@@ -115,7 +134,7 @@ def dtensor_from_local(
     if _tensor(local_tensor, "dtensor_from_local").is_dist():
         raise ValueError("dtensor_from_local takes a plain tensor; this one is distributed.")
     layout = checked_layout(mesh, placements, local_tensor)
-    return Tensor._wrap(bind(from_local, local_tensor._read(), layout=layout))
+    return Tensor._wrap(joined(local_tensor, layout))
 
 
 def unshard_dtensor(dist_tensor: Tensor) -> Tensor:

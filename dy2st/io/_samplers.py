@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
@@ -181,6 +182,13 @@ class DistributedBatchSampler(BatchSampler):
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass: shuffling depends on the epoch alone."""
         self.epoch = epoch
+
+    def _joined(self) -> DistributedBatchSampler:
+        """A sampler of this pass's batches of all ranks together, which repeats no sample."""
+        whole = copy.copy(self)
+        whole.batch_size, whole.num_samples = self.batch_size * self.nranks, len(self.dataset)
+        whole.nranks, whole.local_rank = 1, 0
+        return whole
 
     def __iter__(self) -> Iterator[list[int]]:
         order = np.resize(np.arange(len(self.dataset)), self.num_samples * self.nranks)

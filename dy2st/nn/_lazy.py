@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor
 from dy2st.tensor.custom import deferred
+from dy2st.tensor.random import drawn_for
 from dy2st_core.ir import Deferred
 
 
@@ -35,7 +36,7 @@ class LazyGuard:
 def initialise(parameter: Tensor, make: Callable[[], Tensor]) -> None:
     """Give `parameter` the value `make()`: now, or under a `LazyGuard` when it is first read."""
     layout = parameter._layout
-    with no_grad():
+    with no_grad(), drawn_for(layout):
         if _guards.depth or layout is not None:
             parameter._assign(deferred(make, layout))
         else:

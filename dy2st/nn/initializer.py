@@ -12,6 +12,7 @@ from dy2st.nn._checks import check_choice, check_positive, refuse
 from dy2st.nn._lazy import initialise
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DType
+from dy2st.tensor.random import drawn_for
 
 __all__ = [
     "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform",
@@ -216,7 +217,9 @@ class Orthogonal(Initializer):
         if var.ndim < 2:
             raise ValueError(f"Orthogonal needs two axes or more, not the shape {list(var.shape)}.")
         rows, columns = var.shape[0], math.prod(var.shape[1:])
-        q, r = np.linalg.qr(ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy())
+        with drawn_for(var._layout):
+            drawn = ops.randn([max(rows, columns), min(rows, columns)], "float64")
+        q, r = np.linalg.qr(drawn.numpy())
         q *= self._gain * np.sign(np.diag(r))  # QR alone favours some signs
         var.set_value((q if rows >= columns else q.T).astype(var.dtype).reshape(var.shape))
 

@@ -2,7 +2,8 @@
 
 `step` is staged like a user's code, and each Python value that it reads is checked on every
 compiled call. So it reads few, and finds the state tensors through `outside_staging` functions:
-their handles never change, because every update and every load writes in place.
+their handles never change, because every update and every load writes in place. An optimizer that
+is made within a compiled function makes its state at once, so that each call makes it anew.
 """
 
 from __future__ import annotations
@@ -15,14 +16,18 @@ import numpy as np
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
+from dy2st.nn._holders import note_optimizer
 from dy2st.nn.clip import ClipGradBase
 from dy2st.nn.functional._primitives import placed_grad
+from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, matched_keys
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
-from dy2st.tensor import Parameter, Tensor, full, to_tensor, zeros
+from dy2st.tensor import Parameter, Tensor, full, zeros
+from dy2st.tensor.agreeing import check_loads, check_update, in_common_order
 from dy2st.tensor.custom import deferred
+from dy2st.tensor.files.casts import stored_for
 from dy2st.tensor.journal_hooks import building_by_hand, lasting, outside_staging
-from dy2st.tensor.layouts import state_layout
+from dy2st.tensor.layouts import in_compiled_function, laid_out, lay_out_in_place, state_layout
 from dy2st_core.ir import Deferred, DType, Program
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
@@ -70,14 +75,18 @@ class Optimizer:
         groups = given if isinstance(given[0], Mapping) else [{"params": given}]
         self._param_groups = [self._group({"learning_rate": 1.0, **settings}, g) for g in groups]
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
-        self._number_parameters()
-        if len(self._positions) != len(self._parameter_list):
+        self._positions: dict[int, int] = {}
+        if _has_repeats(self._parameter_list):
             raise ValueError("A parameter is listed twice, so it would be updated twice.")
         # It only matters to float16 parameters, whose updates it would keep in float32.
         halves = any(parameter.dtype == np.float16 for parameter in self._parameter_list)
         refuse(type(self).__name__, multi_precision=multi_precision and halves)
         self._states: dict[int, State] = {}
         self._follow(learning_rate)
+        if in_compiled_function():
+            for position in range(len(self._parameter_list)):
+                self._state_at(position)
+        note_optimizer(self, self._parameter_list)
 
     def _group(self, defaults: Group, given: Mapping[str, Any]) -> Group:
         if unknown := set(given) - {"params", *defaults}:
@@ -152,9 +161,13 @@ class Optimizer:
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
         with no_grad():
-            for group in self._param_groups:
+            groups = self._param_groups
+            members = [[p for p in group["params"] if not p.stop_gradient] for group in groups]
+            check_update(members, self._settings)
+            for index, parameters in in_common_order(members):
+                group = groups[index]
                 rate, clip = _scaled(self._rate_tensor, group["learning_rate"]), group["grad_clip"]
-                gradients = [(p, placed_grad(p)) for p in group["params"] if not p.stop_gradient]
+                gradients = [(p, placed_grad(p)) for p in parameters]
                 if clip is not None:
                     survey = clip._survey([(p, or_zeros) for p, (_, or_zeros) in gradients])
                 for parameter, (grad, _) in gradients:
@@ -162,6 +175,14 @@ class Optimizer:
                         if clip is not None and getattr(parameter, "need_clip", True):
                             grad = clip._clipped(grad, survey)
                         self._apply(parameter, grad, rate, group)
+
+    def _settings(self, index: int) -> list[float]:
+        """The numbers that steer the update of a group."""
+        group = self._param_groups[index]
+        parts = (group["grad_clip"], group["weight_decay"])
+        held = [item for part in parts for item in getattr(part, "__dict__", {}).values()]
+        given = [self.get_lr(), *(group[name] for name in sorted(group)), *held]
+        return [float(item) for item in given if isinstance(item, (int, float))]
 
     def _apply(self, parameter: Tensor, grad: Tensor, rate: Tensor, group: Group) -> None:
         penalty = None
@@ -225,16 +246,39 @@ class Optimizer:
 
     @outside_staging
     def _state_of(self, parameter: Tensor) -> State:
+        return self._state_at(self._position_of(parameter))
+
+    def _position_of(self, parameter: Tensor) -> int:
+        known = self._positions.get(id(parameter))
+        if known is not None and self._parameter_list[known] is parameter:
+            return known
+        # Those of a copy, or of an optimizer that left a compiled function, are other objects.
+        self._positions = {id(p): position for position, p in enumerate(self._parameter_list)}
+        note_optimizer(self, self._parameter_list)
         if id(parameter) not in self._positions:
             raise ValueError("Parameters cannot be added to an optimizer. Make a new one.")
-        return self._state_at(self._positions[id(parameter)])
-
-    def _number_parameters(self) -> None:
-        self._positions = {id(p): position for position, p in enumerate(self._parameter_list)}
+        return self._positions[id(parameter)]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._number_parameters()  # a copy's parameters are other objects
+        note_optimizer(self, self._parameter_list)
+
+    def _replace_parameter(self, old: Tensor, new: Tensor) -> None:
+        """Train `new`, which is `old` in another layout, and keep the state."""
+        listed = set(map(id, self._parameter_list))
+        if id(old) not in listed or id(new) in listed:
+            return
+        self._parameter_list = [new if p is old else p for p in self._parameter_list]
+        for group in self._param_groups:
+            group["params"] = tuple(new if p is old else p for p in group["params"])
+        self._lay_out_state(self._position_of(new))
+
+    def _lay_out_state(self, position: int) -> None:
+        """Move the state that exists already to where its parameter's is kept."""
+        layout = state_layout(self._parameter_list[position])
+        for state in self._states.get(position, ()):
+            if state.ndim and layout:
+                lay_out_in_place(state, layout)
 
     def _state_at(self, position: int) -> State:
         if position not in self._states:
@@ -247,6 +291,8 @@ class Optimizer:
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         if name == _STEP:
             return zeros([], "float64")
+        if in_compiled_function():
+            return laid_out(full(parameter.shape, start, parameter.dtype), state_layout(parameter))
         program = _filling(tuple(parameter.shape), start, parameter.dtype)
         return Tensor._wrap(Deferred(program, state_layout(parameter)))
 
@@ -256,45 +302,63 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """Return the optimizer's own state tensors, and the position of its schedule.
 
-        Keys, such as "param_0.moment1", go by position, so they are alike in every process. Every
-        trainable parameter has its entries, even before the first step.
+        Keys, such as "param_0.moment1", go by position, and "param_0.identity" says whose they are.
+        Every trainable parameter has its entries, even before the first step.
         """
         state: dict[str, Any] = {}
-        for position, parameter in enumerate(self._parameter_list):
-            if not parameter.stop_gradient or position in self._states:
+        for position, identity in enumerate(self._identities()):
+            if not self._parameter_list[position].stop_gradient or position in self._states:
                 state.update(zip(self._keys(position), self._state_at(position), strict=True))
+                state[f"param_{position}.{IDENTITY}"] = full([], identity, "int64")
         if isinstance(self._rate, LRScheduler):
             state[_SCHEDULE] = self._rate.state_dict()
         return state
 
+    def _identities(self) -> tuple[int, ...]:
+        return identities_of(self._parameter_list) if self._state_names else ()
+
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy in the result of `state_dict`. If any entry does not fit, none is copied."""
-        for position in range(len(self._parameter_list)):
-            if any(key in state_dict for key in self._keys(position)):
-                self._state_at(position)  # frozen now, but trained before
-        own, loads = self.state_dict(), []
-        problems = [f"{key} is missing" for key in own if key not in state_dict]
+        """Copy in the result of `state_dict`, whose parameters may have had another order.
+
+        If any entry does not fit, none is copied.
+        """
+        listed = {f"param_{at}.{IDENTITY}": number for at, number in enumerate(self._identities())}
+        names = matched_keys([k for k in state_dict if not is_identity(k)], state_dict, listed)
+        given = {own: state_dict[key] for key, own in names.items()}
+        own: dict[str, Tensor] = {}
+        for position, parameter in enumerate(self._parameter_list):
+            keys = self._keys(position)
+            if not parameter.stop_gradient or any(key in given for key in keys):
+                own.update(zip(keys, self._state_at(position), strict=True))
+        expected = [*own, *([_SCHEDULE] if isinstance(self._rate, LRScheduler) else [])]
+        problems = [f"{key} is missing" for key in expected if key not in given]
         problems += [
-            f"{key} is not expected" for key in state_dict if key not in own and key != _SCHEDULE
+            f"{key} is not expected" for key in given if key not in own and key != _SCHEDULE
         ]
+        loads = []
         for key, tensor in own.items():
-            if key != _SCHEDULE and key in state_dict:
-                value = state_dict[key]
-                value = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+            if key in given:
+                value = given[key] if isinstance(given[key], Tensor) else np.asarray(given[key])
                 if list(value.shape) != list(tensor.shape):
                     problems.append(
                         f"{key} has shape {list(value.shape)}, not {list(tensor.shape)}"
                     )
-                loads.append((tensor, value))
+                elif value is not tensor:
+                    loads.append((tensor, stored_for(tensor, key, value)))
         if problems:
             raise ValueError(f"This state does not fit the optimizer: {'; '.join(problems)}.")
+        check_loads("set_state_dict", loads)
         if isinstance(self._rate, LRScheduler):
             self._rate.set_state_dict(state_dict[_SCHEDULE])
         for tensor, value in loads:
-            if value is not tensor:
-                tensor.set_value(value.astype(tensor.dtype))
+            tensor.set_value(value)
 
     set_dict = set_state_dict
+
+
+@outside_staging
+def _has_repeats(parameters: list[Tensor]) -> bool:
+    return len(set(map(id, parameters))) < len(parameters)
 
 
 @functools.lru_cache(256)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from dy2st.tensor.handle import Cell, Handle, as_leaf, standing_in
+from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import Array, Deferred, Layout, StagingError, Value, Zero, context, grad_mode
 from dy2st_core.ir.layout import DistAttr, dist_attr_of
 from dy2st_core.ir.mesh import Placement, ProcessMesh
@@ -22,8 +24,9 @@ class Distributed(Handle):
 
     # For a parameter under ZeRO: where its optimizer state lives.
     _split_state: Layout | None = None
-    # For a plain parameter: whether `shard_layer` has put a distributed one in its place.
-    _replaced = False
+    # For a parameter and those that `shard_tensor` has made of it: all of them, by id.
+    _copies: weakref.WeakValueDictionary[int, Distributed] | None = None
+    _has_optimizer = False
 
     def is_dist(self) -> bool:
         """Whether the tensor lies on a mesh."""
@@ -71,18 +74,33 @@ def _block_of(whole: Value) -> Value:
 
 
 def _with_block(whole: Value, block: Value) -> Value:
-    assert isinstance(block, Array)
+    assert isinstance(whole, Array) and isinstance(block, Array)
     changed = Array(block.data, whole.type, whole.layout)
+    if whole.layout and not whole.layout.is_replicated:  # or else its new contents speak for it
+        changed.fingerprint = whole.fingerprint
     return standing_in(changed, whole) if whole.requires_grad else changed
 
 
 def check_in_use(parameter: Distributed) -> None:
     """Raise if an optimizer would update `parameter` in vain."""
-    if parameter._replaced:
+    if parameter._copies is None:
+        return
+    strays = (x for x in parameter._copies.values() if not x._has_optimizer and x.is_dist())
+    if any(map(_has_gradient, strays)) and not _has_gradient(parameter):
         raise ValueError(
-            "The optimizer holds parameters that shard_layer has since replaced, so it would not "
-            "train the layer. Make the optimizer after calling shard_layer."
+            "The optimizer holds a parameter of which shard_tensor has since made a new one. That "
+            "one gets the gradients, so nothing would be trained. Make the optimizer after calling "
+            "shard_tensor, or assign the result to the layer that holds the parameter."
         )
+
+
+def _has_gradient(tensor: Handle) -> bool:
+    return tensor._slot is not None and not isinstance(tensor._slot.value._peek(), Zero)
+
+
+def in_compiled_function() -> bool:
+    """Whether a tensor that is made now is made anew on each call of a compiled function."""
+    return staging.session is not None and not staging.session.by_hand
 
 
 def state_layout(parameter: Distributed) -> Layout | None:
@@ -135,9 +153,12 @@ def relocated(cell: Cell, layout: Layout | None) -> Value:
         return move(cell._read(), layout)
 
 
-def lay_out_in_place(tensor: Handle, layout: Layout) -> None:
-    """Give a parameter or a buffer another layout, and its gradient with it."""
-    sink, value = tensor._peek().sink, relocated(tensor, layout)
+def lay_out_in_place(tensor: Handle, layout: Layout, value: Value | None = None) -> None:
+    """Give a parameter or a buffer another layout, and its gradient with it.
+
+    `value` is its data in that layout, if the caller has that already.
+    """
+    sink, value = tensor._peek().sink, value or relocated(tensor, layout)
     tensor._write(value if sink is None else as_leaf(value, sink))
     if tensor._slot is not None:
         tensor._slot.value._write(relocated(tensor._slot.value, layout.reduced()))

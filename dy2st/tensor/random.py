@@ -2,13 +2,16 @@
 
 The generator's state is a counter in an ordinary tensor. Each draw hashes it into a key, and each
 element is a hash of that key and its own position. So compiled and sharded draws equal eager ones.
+Each rank has a generator of its own, but a draw for a distributed tensor takes its first rank's.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -23,6 +26,7 @@ from dy2st.tensor.arguments import (
     require,
     shown,
 )
+from dy2st.tensor.child_seeds import restart_child_seeds
 from dy2st.tensor.creation import Options, as_shape, finished, float_by_default, shape_and_dtype
 from dy2st.tensor.device import Device, check_device
 from dy2st.tensor.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, DTypeLike
@@ -33,17 +37,37 @@ from dy2st.tensor.placing import on_host
 from dy2st.tensor.promotion import apply, as_tensor, floating
 from dy2st.tensor.search import argsort, searchsorted, topk
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array, bind, literal
+from dy2st_core.ir import Array, Layout, bind, literal
 from dy2st_core.ops.elementwise import random_bits
+from dy2st_core.ops.layout import first_copy
+from dy2st_core.runtime.mpi import launcher
 
 # Ranks of one job must agree on what they draw, so there an unseeded generator starts at zero.
-_LAUNCHED = any(name in os.environ for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PMIX_RANK"))
-_FIRST = 0 if _LAUNCHED else int.from_bytes(os.urandom(7), "little")
+_FIRST = 0 if launcher.detect() else int.from_bytes(os.urandom(7), "little")
 _state = Tensor._wrap(Array(np.asarray(_FIRST, INT64)))
 _state._roams = True
 
 _SEEDING, _DRAWING = literal(1, INT64), literal(2, INT64)
 _ONE = literal(1, INT64)
+
+
+class _Audience(threading.local):
+    layout: Layout | None = None
+
+
+_audience = _Audience()
+
+
+@contextlib.contextmanager
+def drawn_for(layout: Layout | None) -> Iterator[None]:
+    """Within this, the ranks of `layout` draw alike, even if their generators have come apart."""
+    before = _audience.layout
+    if layout is not None and layout.mesh.size > 1:
+        _audience.layout = Layout.replicated(layout.mesh)
+    try:
+        yield
+    finally:
+        _audience.layout = before
 
 
 def _hashed(seed: IntLike) -> Tensor:
@@ -54,6 +78,7 @@ def _hashed(seed: IntLike) -> Tensor:
 
 def seed(seed: IntLike) -> None:
     """Restart the random generator, so that the draws which follow repeat."""
+    restart_child_seeds()
     # With a quarter of the range, the counter has room to count without overflowing.
     lasting(lambda: _state._assign((_hashed(seed) >> 2)._read()))()
 
@@ -80,6 +105,8 @@ def _bits(sizes: Sequence[Size], seed: int = 0) -> Tensor:
     else:
         counter = on_host(_state._read())  # a compiled call may have left it on a GPU
         _state._assign(counter + _ONE)
+        if _audience.layout is not None:
+            counter = bind(first_copy, counter, layout=_audience.layout)
         key = Tensor._wrap(bind(random_bits, _DRAWING, counter))
     return apply(random_bits, key, positions(sizes, None))
 
@@ -137,7 +164,8 @@ def rand_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """Draw uniformly from [0, 1), with the shape and dtype of `input`."""
-    return rand(input.shape, dtype or input.dtype, **options)
+    with drawn_for(input._layout):
+        return rand(input.shape, dtype or input.dtype, **options)
 
 
 @api
@@ -145,7 +173,8 @@ def randn_like(
     x: Tensor, dtype: DTypeLike | None = None, name: str | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Draw from the standard normal distribution, with the shape and dtype of `x`."""
-    return randn(x.shape, dtype or x.dtype, **options)
+    with drawn_for(x._layout):
+        return randn(x.shape, dtype or x.dtype, **options)
 
 
 @api
@@ -172,10 +201,9 @@ def normal(
     if not tensors and shape is None:
         raise ValueError("normal needs a shape, or a tensor for mean or std.")
     sizes = broadcast_shapes(*(x.shape for x in tensors)) if tensors else as_shape(shape)  # type: ignore[arg-type]
-    return (
-        _standard_normal(sizes, float_by_default(tensors[0].dtype if tensors else None)) * std
-        + mean
-    )
+    with drawn_for(next((x._layout for x in tensors if x._layout), None)):
+        noise = _standard_normal(sizes, float_by_default(tensors[0].dtype if tensors else None))
+    return noise * std + mean
 
 
 def log_normal(
@@ -209,7 +237,8 @@ def randint_like(
     name: str | None = None,
 ) -> Tensor:
     """Draw integers as `randint` does, with the shape and dtype of `x`."""
-    return randint(low, high, x.shape, dtype or x.dtype)
+    with drawn_for(x._layout):
+        return randint(low, high, x.shape, dtype or x.dtype)
 
 
 @api
@@ -226,9 +255,8 @@ def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> T
     x = as_tensor(x)
     chance = floating(x if p is None else p)
     require(((chance >= 0) & (chance <= 1)).all(), ValueError, "A probability lies in [0, 1].")
-    return as_tensor(
-        rand(x.shape, FLOAT64 if chance.dtype == FLOAT64 else FLOAT32) < chance, x.dtype
-    )
+    unit = rand_like(x, dtype=FLOAT64 if chance.dtype == FLOAT64 else FLOAT32)
+    return as_tensor(unit < chance, x.dtype)
 
 
 def exponential(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
@@ -251,7 +279,8 @@ def multinomial(
     require(enough, ValueError, "multinomial has too few positive weights to draw from.")
     if replacement:
         bounds = weights.cumsum(-1)
-        drawn = rand([*weights.shape[:-1], count], FLOAT64)
+        with drawn_for(weights._layout):
+            drawn = rand([*weights.shape[:-1], count], FLOAT64)
         return searchsorted(bounds / bounds[..., -1:], drawn, right=True)
     # Each index waits for an exponential time at its own rate, and the first to finish win.
     waits = where(weights > 0, exponential(weights).log() - weights.log(), math.inf)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.tensor.fingerprints import Checker, fingerprint_of
 from dy2st_core.ir import (
     Array,
     Builder,
@@ -21,6 +22,7 @@ from dy2st_core.ir import (
     grad_mode,
 )
 from dy2st_core.ir.mesh import ProcessMesh, Shard
+from dy2st_core.ops.collectives import check_schedule
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import size_of
@@ -32,7 +34,7 @@ from dy2st_core.sharding.choice import elements
 
 _MOST_REMEMBERED_PLANS = 20_000
 _SLAB_ELEMENTS = 1 << 17
-_plans: dict[Hashable, tuple[Program, list[Layout | None]]] = {}
+_plans: dict[Hashable, tuple[Program, list[Layout | None], Checker]] = {}
 
 
 def evaluate(
@@ -47,7 +49,8 @@ def evaluate(
         return [operand.untracked() for operand in operands[: len(types)]]
     if primitive is size_of:
         return [Array(np.asarray(operands[0].shape[attrs["axis"]], types[0].dtype))]
-    program, layouts = _plan(primitive, operands, attrs)
+    program, layouts, checker = _plan(primitive, operands, attrs)
+    fingerprints = checker.admit(operands)
     blocks = interpret(program, [operand.data for operand in operands], kernels)
     if (
         primitive is reshard
@@ -55,15 +58,17 @@ def evaluate(
         and blocks[0].size < operands[0].data.size
     ):
         blocks = [blocks[0].copy()]  # A view would keep the whole tensor alive.
-    return [
+    results = [
         Array(block if kernels else np.asarray(block), known_type(type, block, layout), layout)
         for block, type, layout in zip(blocks, types, layouts, strict=True)
     ]
+    checker.mark(operands, results, fingerprints)
+    return results
 
 
 def _plan(
     primitive: Primitive, operands: Sequence[Array], attrs: dict[str, Any]
-) -> tuple[Program, list[Layout | None]]:
+) -> tuple[Program, list[Layout | None], Checker]:
     layouts = [*(operand.layout for operand in operands), attrs.get("layout")]
     # Meshes that differ only in their names are equal, but a result must keep its operand's.
     names = [layout.mesh._names for layout in layouts if layout]
@@ -79,7 +84,10 @@ def _plan(
         program = partition(completed, mpi.rank())
         for op in program.all_ops():
             op.location = None  # The plan serves every line, and a traceback has the right one.
-        plan = _plans[key] = program, results
+        checker = Checker(completed, program)
+        # The checker's meeting compares the schedule too.
+        program.block.ops = [op for op in program.block.ops if op.primitive is not check_schedule]
+        plan = _plans[key] = program, results, checker
     return plan
 
 
@@ -105,7 +113,9 @@ def materialize(value: Value) -> Array:
         layout = layout.reduced()
         shape: Any = layout.local_shape(value.shape, mpi.rank())
         return Array(np.zeros(shape, value.dtype), value.type, layout)
-    return Array(run_initialiser(_partitioned(value, mpi.rank())), value.type, layout)
+    made = Array(run_initialiser(_partitioned(value, mpi.rank())), value.type, layout)
+    made.fingerprint = fingerprint_of(value)
+    return made
 
 
 def run_initialiser(program: Program) -> Any:
@@ -138,7 +148,7 @@ def global_array(value: Array) -> Any:
     """The whole value, as a NumPy array. Collective unless it is replicated."""
     layout = value.layout
     if devices.in_use:
-        value = Array(devices.to_host(value.data), value.type, layout)
+        value = value.with_data(devices.to_host(value.data))
     if layout is None:
         return value.data
     if not layout.mesh.contains(mpi.rank()):

@@ -30,7 +30,8 @@ def fresh():
 
 
 def test_state_is_complete_before_the_first_step_and_keyed_by_position():
-    keys = [f"param_{i}.{name}" for i in (0, 1) for name in ("step", "moment1", "moment2")]
+    names = ("step", "moment1", "moment2", "identity")
+    keys = [f"param_{i}.{name}" for i in (0, 1) for name in names]
 
     assert list(fresh()[1].state_dict()) == list(fresh()[1].state_dict()) == keys
 

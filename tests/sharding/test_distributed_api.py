@@ -37,35 +37,6 @@ def test_mesh_of_one_rank_needs_no_launcher():
     assert float((x * x).sum()) == 5
 
 
-def test_tied_parameter_stays_tied():
-    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
-    model[1].weight = model[0].weight
-
-    def shard_fn(name, layer, mesh):
-        if name == "1":
-            layer.weight = dist.shard_tensor(layer.weight, mesh, [S1])
-
-    dist.shard_layer(model, ALONE, shard_fn)
-
-    assert model[0].weight is model[1].weight
-    assert model[0].weight.placements == [S1]
-
-
-def test_optimizer_of_replaced_parameters_is_refused():
-    model = nn.Linear(2, 2)
-    optimizer = dy2st.optimizer.SGD(parameters=model.parameters())
-
-    def shard_fn(name, layer, mesh):
-        layer.weight = dist.shard_tensor(layer.weight, mesh, [S1])
-
-    dist.shard_layer(model, ALONE, shard_fn)
-
-    with pytest.raises(ValueError, match="after calling shard_layer"):
-        dist.shard_optimizer(optimizer)
-    with pytest.raises(ValueError, match="after calling shard_layer"):
-        optimizer.step()
-
-
 def test_state_from_before_shard_optimizer_is_laid_out_too():
     model = nn.Linear(2, 2)
     optimizer = dy2st.optimizer.Adam(parameters=model.parameters())
@@ -166,7 +137,8 @@ def check_all_ranks_take_the_branch_of_one():
         return x.max()
 
     # As if rounding had left the replicas of the gate on either side of zero.
-    gate = dist.dtensor_from_local(dy2st.to_tensor(1e-9 * (0.5 - dist.get_rank())), LINE, [R])
+    gate = dist.shard_tensor(0.0, LINE, [R])
+    gate._read().data[...] = 1e-9 * (0.5 - dist.get_rank())
     assert float(choose(dist.shard_tensor([1.0, 2, 3], LINE, [S0]), gate)) == 6
 
 

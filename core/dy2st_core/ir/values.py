@@ -78,12 +78,16 @@ class Value:
 
 
 class Array(Value):
-    """A computed value. With a layout, `type` is global and `data` is this rank's block."""
+    """A computed value. With a layout, `type` is global and `data` is this rank's block.
 
-    __slots__ = ("data",)
+    `fingerprint`, if known, tells ranks whether they mean the same tensor.
+    """
+
+    __slots__ = ("data", "fingerprint")
 
     def __init__(self, data: Any, type: Type | None = None, layout: Layout | None = None) -> None:
         self.data = data
+        self.fingerprint: int | None = None
         self.type = type or TensorType(data.dtype, data.shape)
         self.layout = layout
         self.requires_grad = False
@@ -93,7 +97,15 @@ class Array(Value):
 
     def untracked(self) -> Array:
         """The same data with no history."""
-        return Array(self.data, self.type, self.layout)
+        twin = Array(self.data, self.type, self.layout)
+        twin.fingerprint = self.fingerprint
+        return twin
+
+    def with_data(self, copy: Any) -> Array:
+        """The same value with no history, held in a `copy` of its data."""
+        twin = self.untracked()
+        twin.data = copy
+        return twin
 
 
 def literal(number: Any, dtype: DType) -> Array:

@@ -74,6 +74,10 @@ all_to_all = _collective("all_to_all", _all_to_all_type)
 # Attributes `ranks`, `root` and `shape`. Only the root's operand is read.
 broadcast = _collective("broadcast", _shaped)
 
+# The integer of the rank `root`, if all `ranks` come here; a rank that comes alone keeps its own.
+# Unless `checked` says that they are known to run one Program, they must come from the same line.
+offer = _collective("offer", lambda x, ranks, root, checked: x)
+
 # Attributes `sends` and `receives`, each of (rank, region) pairs, and the new block's `shape`.
 exchange = _collective("exchange", _shaped)
 

@@ -106,3 +106,6 @@ to_local = Primitive(
     kernel=lambda xp, x, layout: x,
     vjp=each(lambda grad, out, x, layout: bind(from_local, grad, layout=layout)),
 )
+
+# The copy of a plain integer that the first rank of `layout`'s mesh has, for that mesh's ranks.
+first_copy = Primitive("first_copy", infer=lambda x, layout: x, kernel=lambda xp, x, layout: x)

@@ -111,12 +111,14 @@ def choose(
     *,
     zeros: Collection[int] = (),
     shared: Collection[int] = (),
+    shrinking: Collection[int] = (),
     tentative: bool = False,
 ) -> Choice:
     """The cheapest way to run an op, of whose operands at least one has a layout.
 
     The operands in `zeros` are known to be zero, so they take any layout for free. Those in
-    `shared` have other uses: if they are Partial, one reduction now serves them all.
+    `shared` have other uses: if they are Partial, one reduction now serves them all. Those in
+    `shrinking` are known to make nothing larger that they scale.
     """
     mesh = common_mesh(signature.operands, layouts)
     ways: list[Way] = []
@@ -130,7 +132,7 @@ def choose(
             for factor in _sharded_factors(signature.rule, held)
             if signature.can_split(factor, count * _blocks(mesh, ways, factor), tentative)
         ]
-        options += _pending_ways(signature, held, zeros, shared)
+        options += _pending_ways(signature, held, zeros, shared, shrinking)
         options.append(whole(signature))
         costs = [_cost(signature, way, held, zeros, count) for way in options]
         ways.append(options[costs.index(min(costs))])
@@ -199,7 +201,11 @@ def _sharded_factors(rule: Rule, held: Sequence[Placement]) -> list[Hashable | N
 
 
 def _pending_ways(
-    signature: Signature, held: Sequence[Placement], zeros: Collection[int], shared: Collection[int]
+    signature: Signature,
+    held: Sequence[Placement],
+    zeros: Collection[int],
+    shared: Collection[int],
+    shrinking: Collection[int],
 ) -> Iterator[Way]:
     """The ways in which a pending reduction passes through the op."""
     for group in signature.rule.linear:
@@ -216,6 +222,10 @@ def _pending_ways(
         if any(held[index] != pending or index in shared for index in terms):
             continue
         if any(not p.is_replicated() for index, p in enumerate(held) if index not in group):
+            continue
+        # Scaled one by one, terms can overflow or meet 0 * inf where their sum does not.
+        floats = {i for i, type in enumerate(signature.operands) if type.dtype.kind == "f"}
+        if floats.difference(group, shrinking):
             continue
         # Reducing later must not mean reducing more.
         before = sum(elements(signature.operands[index]) for index in group)

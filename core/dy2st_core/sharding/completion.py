@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
+from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable, constant_of
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Placement, Shard, StoredShard
 from dy2st_core.ops import layout as moves
@@ -222,6 +222,7 @@ class _Walk:
             layouts,
             zeros=[i for i, value in enumerate(inputs) if value in self.out.blanks] + free,
             shared=[i for i, variable in enumerate(op.inputs) if self._is_shared(variable)],
+            shrinking=[i for i, value in enumerate(inputs) if _shrinks(op, i, value)],
         )
         self._note_gathers(op, inputs, choice)
         outputs = self._copy(op, self._operands(op, choice.operands), choice.results)
@@ -386,6 +387,15 @@ def _shape_only(op: Op) -> Sequence[int]:
     if op.primitive is size_of:
         return [0]
     return [1] if op.primitive is sum_like else shape_only(op)
+
+
+def _shrinks(op: Op, position: int, operand: Variable) -> bool:
+    """Whether `op` is known to scale by this operand without making anything larger, if at all."""
+    if position in _shape_only(op):
+        return True
+    if op.type not in ("multiply", "divide") or (factor := constant_of(operand)) is None:
+        return False
+    return bool((abs(factor) <= 1 if op.type == "multiply" else abs(factor) >= 1).all())
 
 
 def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool:

@@ -20,8 +20,10 @@ from dy2st_core.ir import (
     Variable,
     bind,
     bind_all,
+    constant_of,
 )
 from dy2st_core.ir.layout import Region
+from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ir.rule import Site
 from dy2st_core.ops import collectives
 from dy2st_core.ops import layout as moves
@@ -58,6 +60,9 @@ def partition(program: Program, rank: int) -> Program:
     partitioner = _Partitioner(Layout.replicated(team), rank, agreement)
     block = partitioner.block(program.block)
     if partitioner.talk and team.contains(rank):
+        for op in (op for inner in block.nested() for op in inner.ops):
+            if op.primitive is collectives.offer:
+                op.attrs["checked"] = True
         pairs = zip(program.block.params, block.params, strict=True)
         bits = [own for param, own in pairs if param in agreement.assumed]
         _check_first(block, partitioner.talk, partitioner.ranks, bits)
@@ -94,6 +99,7 @@ class _Partitioner:
         """Partition a block. The first result of a loop's body is its predicate."""
         values: _Values = {}
         votes: _Values = {}
+        offers: dict[tuple[Variable, ProcessMesh], Value] = {}
         with Builder() as builder:
             for param in block.params:
                 type = local_type(param.type, param.layout, self.rank)
@@ -105,6 +111,8 @@ class _Partitioner:
                     outputs = self._bucket(ops, inputs)
                 elif ops[0].blocks:
                     outputs = self._control(builder, ops[0], values, votes)
+                elif ops[0].primitive is moves.first_copy:
+                    outputs = [self._first_copy(ops[0], values, offers)]
                 else:
                     outputs = self._op(ops[0], inputs)
                 values.update(zip((out for op in ops for out in op.outputs), outputs, strict=True))
@@ -150,6 +158,22 @@ class _Partitioner:
             return [rule.local(self._site(op), *inputs, **op.attrs)]
         attrs = {**op.attrs, "shape": types[0].shape} if rule and "shape" in op.attrs else op.attrs
         return bind_all(op.primitive, *inputs, **attrs)
+
+    def _first_copy(
+        self, op: Op, values: _Values, offers: dict[tuple[Variable, ProcessMesh], Value]
+    ) -> Value:
+        """The generator only counts, so one offer serves all the draws of a block."""
+        mesh, start, count = op.attrs["layout"].mesh, op.inputs[0], 0
+        if not mesh.contains(self.rank):
+            return values[start]
+        while (adding := start.producer) and adding.type == "add":
+            if (step := constant_of(adding.inputs[1])) is None:
+                break
+            start, count = adding.inputs[0], count + int(step)
+        if (start, mesh) not in offers:
+            route = {"ranks": tuple(mesh.process_ids), "root": mesh.process_ids[0]}
+            offers[start, mesh] = bind(collectives.offer, values[start], **route, checked=False)
+        return offers[start, mesh] + count if count else offers[start, mesh]
 
     def _site(self, op: Op) -> Site:
         def region(variable: Variable) -> Region:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from dy2st.tensor.fingerprints import Checker
 from dy2st.tensor.sharded import known_type
 from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
 from dy2st_core.passes import optimize, remove_dead_code, specialize
@@ -61,7 +62,23 @@ class Lowered:
 
     def call(self, values: Sequence[Array]) -> list[Array]:
         """Run a Program whose every param is given on each call."""
+        if self.is_sharded:
+            return self.call_sharded(self._unbound, values, ())
         return self.wrap(self._unbound(*[value.data for value in values]))
+
+    @functools.cached_property
+    def _checker(self) -> Checker:
+        return Checker(self.completed, self.partitioned)
+
+    def call_sharded(
+        self, run: Callable[..., Any], values: Sequence[Array], residents: Sequence[Any]
+    ) -> list[Array]:
+        """Call `run`, to which `residents` are bound, once the ranks agree on all its inputs."""
+        inputs = [*values, *residents]
+        fingerprints = self._checker.admit(inputs)
+        results = self.wrap(run(*[value.data for value in values]))
+        self._checker.mark(inputs, results, fingerprints)
+        return results
 
     @functools.cached_property
     def results(self) -> list[tuple[Type, Layout | None]]:

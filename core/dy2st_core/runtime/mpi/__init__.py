@@ -2,7 +2,7 @@
 
 from dy2st_core.ops.collectives import COLLECTIVES, set_transport
 from dy2st_core.runtime.mpi import transport
-from dy2st_core.runtime.mpi.agreement import meet, share, together
+from dy2st_core.runtime.mpi.agreement import attend, confer, invite, meet, share, together
 from dy2st_core.runtime.mpi.job import (
     busy,
     current,
@@ -15,8 +15,11 @@ from dy2st_core.runtime.mpi.job import (
 set_transport(**{op.name: getattr(transport, op.name) for op in COLLECTIVES})
 
 __all__ = [
+    "attend",
     "busy",
+    "confer",
     "current",
+    "invite",
     "meet",
     "planning",
     "rank",

@@ -1,12 +1,13 @@
-"""Steps that all ranks of the job take together, outside any Program."""
+"""Steps that ranks take together, outside any Program."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.runtime.mpi import job as jobs
+from dy2st_core.runtime.mpi.meetings import Brought
 from dy2st_core.runtime.mpi.transport import check_schedule
 
 _Value = TypeVar("_Value")
@@ -18,6 +19,27 @@ def meet(what: str, details: str = "") -> None:
         digest = digest_of(what + details)
         shown = f"{what} (arguments {digest % 10**6})" if details else what
         check_schedule(ranks=tuple(range(jobs.world_size())), digest=digest, what=shown)
+
+
+def attend(ranks: Sequence[int], digest: int, what: str, numbers: Sequence[int]) -> Brought | None:
+    """Each member's `numbers`. The job ends unless all bring `digest`. None while planning."""
+    job = jobs.current()
+    return None if job is None else job.meetings.attend(ranks, digest, what, numbers)
+
+
+def invite(ranks: Sequence[int], what: str, numbers: Sequence[int]) -> Brought | None:
+    """Each member's `numbers`, if all come for `what` from the same line; else None."""
+    job = jobs.current()
+    if job is None or len(ranks) == 1 or job.rank not in ranks:
+        return None
+    return job.meetings.invite(ranks, what, numbers)
+
+
+def confer(ranks: Sequence[int], what: str, value: _Value) -> dict[int, _Value]:
+    """Each member's Python value."""
+    job = jobs.current()
+    assert job is not None
+    return job.meetings.confer(ranks, what, value)
 
 
 def share(what: str, value: _Value) -> list[_Value]:

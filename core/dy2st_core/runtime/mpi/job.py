@@ -12,8 +12,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.runtime import settings
 from dy2st_core.runtime.mpi import exits, launcher, startup
-from dy2st_core.runtime.mpi.watch import Group, Watch, end_job
+from dy2st_core.runtime.mpi.meetings import Meetings
+from dy2st_core.runtime.mpi.watch import Checks, Group, Watch, end_job
 from dy2st_core.runtime.mpi.window import MAX_RANKS, SharedWindow
 
 if TYPE_CHECKING:
@@ -30,9 +32,11 @@ class Job:
         self.world = world
         self._control = self.world.Dup()
         self.watch = Watch(self._control, timeout)
-        self._communicators = {tuple(range(self.size)): self.world}
+        everyone = tuple(range(self.size))
+        self._communicators = {everyone: self.world, Checks(everyone): self.world.Dup()}
+        self.meetings = Meetings(self.watch, self.communicator)
         self._windows: dict[Group, SharedWindow] = {}
-        self._neighbours, self.threads = _share_cores(self.world)
+        self._neighbours = _share_cores(self.world)
         self._pid = os.getpid()
         self._left = False
 
@@ -61,6 +65,7 @@ class Job:
             self.watch.leave(exits.failure())
         except KeyboardInterrupt:
             end_job(self.rank, "it was interrupted (Ctrl-C).", 130)
+        self.meetings.close([group for group in self._communicators if isinstance(group, Checks)])
         for window in self._windows.values():
             window.close()
 
@@ -92,22 +97,16 @@ class Job:
                 self._control.Send(b"", peer, tag)
 
 
-def _usable_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
-def _share_cores(world: MPI.Intracomm) -> tuple[frozenset[int], int]:
-    """The ranks on this host, and this rank's share of the cores that it may run on."""
+def _share_cores(world: MPI.Intracomm) -> frozenset[int]:
+    """Divide this host's cores among its ranks, and return those ranks."""
     from mpi4py import MPI
 
     host = world.Split_type(MPI.COMM_TYPE_SHARED)
-    cores = _usable_cores()
+    cores = settings.usable_cores()
     neighbours = dict(host.allgather((world.rank, cores)))
     host.Free()
-    sharers = sum(1 for theirs in neighbours.values() if theirs & cores)
-    return frozenset(neighbours), max(1, len(cores) // sharers)
+    settings.share_host(len(neighbours), sum(1 for theirs in neighbours.values() if theirs & cores))
+    return frozenset(neighbours)
 
 
 @cache
@@ -122,10 +121,6 @@ def current() -> Job | None:
         return None
     job = Job(world, launcher.timeout())
     _guard_exits(job)
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        from threadpoolctl import threadpool_limits
-
-        threadpool_limits(job.threads, user_api="blas")
     return job
 
 

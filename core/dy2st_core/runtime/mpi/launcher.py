@@ -5,8 +5,28 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+MPI_FAMILIES = ("Open MPI", "MPICH")
+
 # A rank's children inherit the launcher's variables, but they are not ranks.
 _OWNER = "DY2ST_RANK_PID"
+_INDEPENDENT = "DY2ST_INDEPENDENT_TASKS"
+
+# For each launcher, the variables that hold a task's rank and the number of tasks. Those that come
+# with an MPI are first, since they may themselves run within a task of the others.
+_LAUNCHERS = (
+    ("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MPICH", "PMI_RANK", "PMI_SIZE"),
+    ("MPICH", "PMI_ID", "PMI_PORT"),
+    ("PMIx", "PMIX_RANK", None),
+    ("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+    ("PALS", "PALS_RANKID", None),
+    ("aprun", "ALPS_APP_PE", None),
+    ("paddle.distributed.launch", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    ("torchrun", "RANK", "WORLD_SIZE"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,20 +37,24 @@ class Launch:
     rank: int
     size: int | None
 
+    def fits(self, size: int) -> bool:
+        """Whether a job of this size can be the one that was launched."""
+        return self.size in (None, size) and self.rank < size
+
 
 def detect() -> Launch | None:
     """How this process was launched; None if it runs alone."""
     env = os.environ
-    if env.get(_OWNER, str(os.getpid())) != str(os.getpid()):
+    if (independent := env.get(_INDEPENDENT) or "0") not in ("0", "1"):
+        raise ValueError(f"{_INDEPENDENT} is {independent!r}, but must be '0' or '1'.")
+    if independent == "1" or env.get(_OWNER, str(os.getpid())) != str(os.getpid()):
         return None
-    if "OMPI_COMM_WORLD_SIZE" in env:
-        rank = env.get("OMPI_COMM_WORLD_RANK", "0")
-        return Launch("Open MPI", int(rank), int(env["OMPI_COMM_WORLD_SIZE"]))
-    if "PMI_SIZE" in env:
-        return Launch("MPICH", int(env.get("PMI_RANK", "0")), int(env["PMI_SIZE"]))
-    if "PMIX_RANK" in env:
-        tasks = env.get("SLURM_STEP_NUM_TASKS")
-        return Launch("PMIx", int(env["PMIX_RANK"]), None if tasks is None else int(tasks))
+    for family, rank, size in _LAUNCHERS:
+        if env.get(rank, "").isdecimal() and (size is None or size in env):
+            count = env[size] if size else ""  # MPICH's port mode gives an address in its place
+            launch = Launch(family, int(env[rank]), int(count) if count.isdecimal() else None)
+            if launch.size != 1 or family in MPI_FAMILIES:
+                return launch
     return None
 
 
@@ -40,12 +64,20 @@ def claim() -> None:
 
 
 def mismatch(launch: Launch, library: str) -> str:
-    """The message for a launcher that does not belong to the loaded library."""
-    return (
-        f"the launcher ({launch.family}) belongs to another MPI than the library ({library}). "
-        "Start the job with the mpiexec that came with the library, or point MPI4PY_LIBMPI at "
-        "the launcher's own libmpi."
-    )
+    """The message for a launcher whose job the loaded library cannot join."""
+    if launch.family in MPI_FAMILIES:
+        problem = (
+            f"the launcher ({launch.family}) belongs to another MPI than the library ({library}). "
+            "Start the job with the mpiexec that came with the library, or point MPI4PY_LIBMPI at "
+            "the launcher's own libmpi."
+        )
+    else:
+        problem = (
+            f"{launch.family} started it as one of several tasks, which the MPI library "
+            f"({library}) cannot reach, so each would run alone as rank 0. Start the job with the "
+            "library's mpiexec, or with `srun --mpi=pmi2` or `--mpi=pmix`."
+        )
+    return f"{problem} If the tasks are meant to be independent, set {_INDEPENDENT}=1."
 
 
 def timeout() -> float:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dy2st_core.runtime.mpi import launcher
+from dy2st_core.runtime.mpi.launcher import MPI_FAMILIES
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_FAMILIES = ("Open MPI", "MPICH")
 _SECONDS_BETWEEN_LOOKS = 2.0
 # Ranks import their modules at unlike speeds, which a short DY2ST_TIMEOUT is not meant to judge.
 _LEAST_PATIENCE = 60.0
@@ -29,19 +29,23 @@ def start(launch: launcher.Launch, timeout: float) -> MPI.Intracomm:
         mpi4py.rc(initialize=False, finalize=True)
         if launch.family == "Open MPI":  # Its UCX component only complains about shared windows.
             os.environ.setdefault("OMPI_MCA_osc", "^ucx")
-    from mpi4py import MPI
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        problem = launcher.mismatch(launch, "none could be loaded")
+        raise RuntimeError(f"dy2st: rank {launch.rank} cannot start: {problem}") from error
 
     library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
-    built_by = next((name for name in _FAMILIES if library.startswith(name)), None)
+    built_by = next((name for name in MPI_FAMILIES if library.startswith(name)), None)
     problem = f"dy2st: rank {launch.rank} cannot start: {launcher.mismatch(launch, library)}"
-    if launch.family in _FAMILIES and built_by not in (None, launch.family):
+    if launch.family in MPI_FAMILIES and built_by not in (None, launch.family):
         raise SystemExit(problem)
     started = threading.Event()
     threading.Thread(target=_watch, args=(launch, started, timeout), daemon=True).start()
     try:
         if not MPI.Is_initialized():
             _initialise()
-        if launch.size not in (None, MPI.COMM_WORLD.size):
+        if not launch.fits(MPI.COMM_WORLD.size):
             raise SystemExit(problem)
         return MPI.COMM_WORLD.Dup()
     finally:

@@ -19,7 +19,7 @@ from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
 from dy2st_core.runtime.mpi import window
-from dy2st_core.runtime.mpi.watch import Checks, Group, different_calls
+from dy2st_core.runtime.mpi.watch import Group
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -30,25 +30,23 @@ Transfers = Sequence[tuple[int, Region]]
 _MAX_BYTES = 1 << 30
 # Arrays below this size are packed into one message; larger ones are not worth copying.
 _PACK_BYTES = 1 << 16
+# What narrow dtypes are reduced as. Cutting an integer back wraps it, as one process does.
+_WIDER = {"f": np.float32, "i": np.int32, "u": np.uint32}
 
 
 def check_schedule(*state: Data, ranks: Group, digest: int, what: str) -> tuple[()]:
     """A barrier that ends the job unless every member brings the same digest and state."""
-    from mpi4py import MPI
-
-    job = _job()
-    group = Checks(sorted(ranks))
-    comm = job.communicator(group, what)
     for bits in state:
         digest ^= (mark := zlib.crc32(bits.tobytes()))
         what += f" (which gradients are present: {mark % 10**6})"
-    bounds = np.array([digest, -digest], np.int64)
-    job.watch.enter(group)
-    request = comm.Iallreduce(MPI.IN_PLACE, [bounds, MPI.INT64_T], MPI.MAX)
-    job.watch.wait(request, group, what, barrier=True)
-    if bounds[0] != -bounds[1]:
-        job.watch.fail(different_calls(comm.allgather((job.rank, what))))
+    _job().meetings.attend(ranks, digest, what)
     return ()
+
+
+def offer(number: Data, ranks: Group, root: int, checked: bool) -> Data:
+    """The root's integer; or this rank's own, if the others do not come."""
+    brought = _job().meetings.invite(ranks, "a random draw", [int(number)], anywhere=checked)
+    return np.array(number if brought is None else brought[root][0], number.dtype)
 
 
 def all_reduce(
@@ -207,10 +205,9 @@ def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> N
         _reduce_native(flags, flags, group, "MAX" if name in ("SUM", "MAX", "ANY") else "MIN")
         result[...] = flags
     elif not _is_native(dtype):
-        result[...] = _reduce(array.astype(np.float32), group, kind)
+        result[...] = _reduce(array.astype(_WIDER[dtype.kind]), group, kind)
     elif name == "AVG":
-        _reduce_native(array, result, group, "SUM")
-        result[...] = result // len(group) if dtype.kind in "iu" else result / len(group)
+        result[...] = _average(array, group)
     elif dtype.kind == "f" and name in ("MAX", "MIN"):
         # MPI may drop a NaN, and not alike on all ranks, so its presence is reduced beside it.
         both = np.empty((2, *array.shape), dtype)
@@ -219,6 +216,19 @@ def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> N
         result[...] = np.where(both[1] != 0, np.nan, both[0])
     else:
         _reduce_native(array, result, group, name)
+
+
+def _average(array: Data, group: Group) -> Data:
+    """The sum may overflow where the average does not."""
+    count = len(group)
+    if array.dtype.kind in "iu":
+        parts = _reduce(np.stack(np.divmod(array, count)), group, ReduceType.kRedSum)
+        return parts[0] + parts[1] // count  # type: ignore[no-any-return]
+    total = _reduce(array, group, ReduceType.kRedSum)
+    finite = np.isfinite(total)  # which is alike on all ranks
+    if finite.all():
+        return total / count
+    return np.where(finite, total / count, _reduce(array / count, group, ReduceType.kRedSum))
 
 
 def _reduce_native(array: Data, result: Data, group: Group, operation: str) -> None:
@@ -251,8 +261,8 @@ def _job() -> jobs.Job:
 
 
 def _is_native(dtype: np.dtype[Any]) -> bool:
-    """Whether every MPI reduces this dtype correctly."""
-    return dtype.kind in "iu" or (dtype.kind in "fc" and dtype.itemsize >= 4)
+    """Whether every MPI reduces this dtype correctly. Open MPI saturates narrow integers."""
+    return dtype.kind in "iufc" and dtype.itemsize >= 4
 
 
 @cache

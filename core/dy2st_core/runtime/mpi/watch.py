@@ -75,26 +75,49 @@ class Watch:
         """Count one more collective in `group`."""
         self._entered[group] += 1
 
-    def wait(self, request: MPI.Request, group: Group, what: str, barrier: bool = False) -> None:
+    def wait(
+        self,
+        request: MPI.Request,
+        group: Group,
+        what: str,
+        barrier: bool = False,
+        optional: bool = False,
+    ) -> bool:
         """Wait for the latest collective of `group`, or end the job if it cannot finish.
 
-        `barrier` says that no member finishes it before all have entered it.
+        `barrier` says that no member finishes it before all have entered it. If it is `optional`,
+        the result is False where the job would end because a member will never come.
         """
         started, told = 0.0, False
         while True:
             for _ in range(_POLLS_BETWEEN_CHECKS):
                 if request.Test():
-                    return
+                    return True
                 os.sched_yield()
             now = time.monotonic()
             started = started or now
             if now - started < _SECONDS_BEFORE_NAPPING:
                 continue
             if not told and now - started > min(_SECONDS_BEFORE_TELLING, self._timeout / 2):
-                self._tell(_Note("waiting", dict(self._entered), group if barrier else (), what))
+                binding = group if barrier and not optional else ()
+                self._tell(_Note("waiting", dict(self._entered), binding, what))
                 told = True
+            self._read_notes()
+            if optional and self.is_in_vain(group):
+                return False
             self._check(group, what, barrier, started)
             time.sleep(0.001)
+
+    def is_in_vain(self, group: Group) -> bool:
+        """Whether, by the notes so far, a member will never enter the group's latest collective."""
+        own = _Note("waiting", self._entered, group)
+        gone = (peer for peer in self._ranks_in("left") if peer in group)
+        return any(self._is_behind(peer, own) for peer in gone) or bool(self._cycle(own))
+
+    def missed(self, group: Group) -> int:
+        """How many more collectives of `group` some other rank has entered than this one."""
+        counts = (note.entered.get(group, 0) for note in self._notes.values())
+        return max(0, max(counts, default=0) - self._entered[group])
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -128,7 +151,6 @@ class Watch:
         end_job(self._rank, f"{message}\n{where}".rstrip())
 
     def _check(self, group: Group, what: str, barrier: bool, started: float) -> None:
-        self._read_notes()
         for peer in self._ranks_in("left"):
             if peer in group and self._notes[peer].entered.get(group, 0) < self._entered[group]:
                 early = f"rank {peer} exited early"

@@ -1,0 +1,241 @@
+"""Fingerprints: numbers that are equal on all ranks only if the ranks mean the same tensor.
+
+A distributed value's fingerprint is a digest of how it was computed, from the contents of the plain
+tensors and numbers at the start. So it costs nothing for each element, and the blocks of one tensor
+share it. Ranks compare those of what they are about to send, and of the state that they update.
+
+For a whole Program, each variable's fingerprint is worked out once, as a linear form of those of
+the params, modulo a prime. A sum has no order, so ranks may differ in the order of their params and
+of their ops, and in whatever only plain results depend on.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st_core.ir import Block, Layout, Op, Program, Variable
+from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.ops import layout as moves
+from dy2st_core.ops.collectives import COLLECTIVES, digest_of
+from dy2st_core.ops.elementwise import random_bits
+from dy2st_core.sharding.choice import union_mesh
+from dy2st_core.sharding.lowering import steps_of
+from dy2st_core.sharding.propagation import meshes_of
+
+MODULUS = 2**31 - 1
+
+# A coefficient for each param, and then a constant.
+_Form: TypeAlias = NDArray[np.uint64]
+
+
+def of_contents(array: Any) -> int:
+    """The fingerprint of a NumPy array's elements."""
+    return zlib.crc32(np.ascontiguousarray(array).data) % MODULUS
+
+
+def of_op(op: Op) -> int:
+    """A digest of what an op does, without its operands."""
+    if op.type == "constant":
+        return of_contents(op.attrs["value"])
+    # Other attributes hold text or Python objects, whose spelling may differ between processes.
+    numeric = sorted((key, item) for key, item in op.attrs.items() if _is_numeric(item))
+    return _digest(f"{op.type} {numeric} {[output.shape for output in op.outputs]}")
+
+
+def _is_numeric(item: object) -> bool:
+    if isinstance(item, (tuple, list)):
+        return all(map(_is_numeric, item))
+    return item is None or isinstance(item, (int, float))
+
+
+def is_cut_apart(layout: Layout | None) -> bool:
+    """Whether no two ranks hold the same element, so that their copies of the whole may differ."""
+    if layout is None:
+        return False
+    pairs = zip(layout.placements, layout.mesh.shape, strict=True)
+    return all(placement.is_shard() or count == 1 for placement, count in pairs)
+
+
+def ignores_contents(op: Op) -> bool:
+    """Whether each rank gives the op data of its own, rather than a copy of what all have."""
+    if op.primitive is moves.from_local:
+        return not op.attrs["layout"].is_replicated
+    if op.primitive in (moves.reshard, random_bits):
+        plain = op.primitive is random_bits or op.inputs[0].layout is None
+        return plain and is_cut_apart(op.outputs[0].layout)
+    return op.primitive in COLLECTIVES or op.primitive is moves.first_copy
+
+
+def communicates(op: Op, team: ProcessMesh) -> bool:
+    """Whether a completed op is a reshard in which ranks need each other's data."""
+    source = op.inputs[0].layout if op.primitive is moves.reshard else None
+    if source is None:
+        return False
+    target = op.outputs[0].layout or Layout.replicated(team)
+    return any(step.communicates for step in steps_of(source, target, op.inputs[0].shape))
+
+
+@lru_cache(maxsize=1024)
+def share_of(mesh: ProcessMesh, rank: int) -> int:
+    """Weights that add up to zero over the mesh, and are zero outside it.
+
+    If the mesh's ranks agree on a number, its weighted sum over any group around them vanishes. So
+    one sum checks many meshes at once.
+    """
+    first, *others = mesh.process_ids
+    if rank == first:
+        return -sum(share_of(mesh, other) for other in others) % MODULUS
+    return _digest(f"{mesh.process_ids} {rank}") if rank in others else 0
+
+
+class ProgramPrints:
+    """What one rank needs to know of a completed Program, to check a call and to mark its results.
+
+    `inputs` lists the params that matter, `compared` those on which the ranks must agree, and
+    `results` the results that get a fingerprint, by their places among those that are no updates.
+    """
+
+    def __init__(self, program: Program, rank: int) -> None:
+        block, self._rank = program.block, rank
+        self.team = union_mesh(meshes_of(program))
+        self._width = len(block.params) + 1
+        self._shared = self._constant(0)  # what the ranks must agree on, weighted for this one
+        self._used = self._constant(0)  # the same with no weights, which tells what is involved
+        self._sent = 0
+        ends = self._block(block, map(self._param, range(len(block.params))))
+        self.changes_shared_state = False
+        stamps = self._note_updates(program, ends)
+        # For each updated param, what tells its next value from others; None if nobody cares.
+        self.stamps = [(param, stamps.get(param)) for param in program.updates.values()]
+        given = [index for index in range(len(ends)) if index not in program.updates]
+        self.results = [place for place, i in enumerate(given) if _is_marked(block.results[i])]
+        forms = np.array([self._shared, *(ends[given[place]] for place in self.results)])
+        matters = forms.any(axis=0) | (self._used != 0)
+        self.inputs: list[int] = np.flatnonzero(matters[:-1]).tolist()
+        self.compared: list[int] = np.flatnonzero(self._used[:-1]).tolist()
+        # Fingerprints are multiplied in halves, so that a long sum of products cannot overflow.
+        forms = forms[:, [*self.inputs, -1]]
+        self._forms = np.stack([forms, (forms << 16) % MODULUS], 2).reshape(len(forms), -1)
+
+    def evaluate(self, inputs: Sequence[int]) -> list[int]:
+        """This rank's term of a sum that is zero if all agree; then the results' fingerprints."""
+        halves = np.array([*inputs, 1], "<u4").view("<u2")
+        return (self._forms.dot(halves) % MODULUS).tolist()  # type: ignore[no-any-return]
+
+    def _constant(self, number: int) -> _Form:
+        form = np.zeros(self._width, np.uint64)
+        form[-1] = number % MODULUS
+        return form
+
+    def _param(self, index: int) -> _Form:
+        form = self._constant(0)
+        form[index] = 1
+        return form
+
+    def _mixed(self, digest: int, operands: Iterable[_Form]) -> _Form:
+        form = self._constant(_factor(digest, -1))
+        for position, operand in enumerate(operands):
+            form = (form + operand * _factor(digest, position)) % MODULUS
+        return form
+
+    def _require(self, form: _Form, mesh: ProcessMesh, occasion: int) -> None:
+        """The ranks of `mesh` must agree on `form`."""
+        weighted = form * _factor(occasion, -2) % MODULUS
+        self._used = (self._used + weighted) % MODULUS
+        self._shared = (self._shared + weighted * share_of(mesh, self._rank)) % MODULUS
+
+    def _note_updates(self, program: Program, ends: Sequence[_Form]) -> dict[int, int]:
+        """Plain state is shared too once something shared depends on it, as weights may be."""
+        stamps: dict[int, int] = {}
+        while fresh := [
+            (result, param)
+            for result, param in program.updates.items()
+            if param not in stamps and (program.block.params[param].layout or self._used[param])
+        ]:
+            for result, param in fresh:
+                layout = program.block.params[param].layout
+                self._require(ends[result], layout.mesh if layout else self.team, 0)
+                self.changes_shared_state |= layout is not None and layout.mesh.size > 1
+                stamps[param] = int(ends[result][-1])
+        return stamps
+
+    def _block(self, block: Block, params: Iterable[_Form]) -> list[_Form]:
+        forms: dict[Variable, _Form] = dict(zip(block.params, params, strict=True))
+        last_reader: dict[Variable, Op | None] = {v: op for op in block.ops for v in op.inputs}
+        last_reader.update(dict.fromkeys(block.results))
+        for op in block.ops:
+            outputs = self._op(op, [forms[variable] for variable in op.inputs])
+            forms.update(zip(op.outputs, outputs, strict=True))
+            for variable in op.inputs:
+                if last_reader[variable] is op:
+                    forms.pop(variable, None)
+        return [forms[result] for result in block.results]
+
+    def _op(self, op: Op, operands: list[_Form]) -> list[_Form]:
+        if op.blocks:
+            return self._loop(op, operands) if "carried" in op.attrs else self._arms(op, operands)
+        if op.primitive is moves.reshard and (source := op.inputs[0].layout):
+            return [self._move(op, source, operands[0])]
+        digest, read = of_op(op), () if ignores_contents(op) else operands
+        return [self._mixed(digest + index, read) for index in range(len(op.outputs))]
+
+    def _move(self, op: Op, source: Layout, form: _Form) -> _Form:
+        if not communicates(op, self.team):
+            return form
+        self._sent += 1
+        self._require(form, source.mesh, self._sent)
+        target = op.outputs[0].layout
+        within = all(map(source.mesh.contains, (target.mesh if target else self.team).process_ids))
+        # Ranks outside a mesh need not have its inputs, so they cannot know its fingerprints.
+        return form if within else self._constant(_factor(self._sent, -3))
+
+    def _arms(self, op: Op, operands: list[_Form]) -> list[_Form]:
+        arms = [self._block(block, operands[1:]) for block in op.blocks]
+        return [
+            self._mixed(1, [*column, *self._steering(op.inputs[0], operands[0], output)])
+            for output, column in zip(op.outputs, zip(*arms, strict=True), strict=True)
+        ]
+
+    def _loop(self, op: Op, operands: list[_Form]) -> list[_Form]:
+        body, sent = op.blocks[0], self._sent
+        again, *ends = self._block(body, operands[1:])
+        # On later trips, anything that is carried may have reached anything else on its mesh.
+        carried: dict[ProcessMesh, _Form] = {}
+        for output, end in zip(op.outputs, ends, strict=True):
+            if output.layout:
+                carried[output.layout.mesh] = (carried.get(output.layout.mesh, 0) + end) % MODULUS
+        for mesh, form in carried.items() if self._sent > sent else ():
+            self._require(form, mesh, -sent - 1)
+        results = []
+        for output, start, end in zip(op.outputs, operands[1:], ends, strict=False):
+            others = [carried[output.layout.mesh]] if output.layout else []
+            others += self._steering(op.inputs[0], operands[0], output)
+            others += self._steering(body.results[0], again, output)
+            results.append(self._mixed(2, [start, end, *others]))
+        return results
+
+    def _steering(self, predicate: Variable, form: _Form, output: Variable) -> list[_Form]:
+        """A predicate's part in a result. Ranks outside its mesh are only told the outcome."""
+        mesh = output.layout.mesh if output.layout else self.team
+        known = not predicate.layout or all(map(predicate.layout.mesh.contains, mesh.process_ids))
+        return [form] if known else []
+
+
+def _is_marked(result: Variable) -> bool:
+    """A plain result goes by its contents, unless they may be undefined: an untaken arm's are."""
+    return bool(result.layout or (result.producer and result.producer.blocks))
+
+
+def _digest(text: str) -> int:
+    return digest_of(text) % (MODULUS - 1) + 1
+
+
+@lru_cache(maxsize=1 << 14)
+def _factor(digest: int, position: int) -> int:
+    return _digest(f"{digest} {position}")

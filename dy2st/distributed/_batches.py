@@ -1,0 +1,211 @@
+"""Makes the loaders of all ranks yield the same global batches.
+
+They must visit the same samples. What a rank then does to them at random is its own affair, as
+long as no other rank keeps a replica.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import pickle
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st.io import DataLoader, DistributedBatchSampler, Subset
+from dy2st.tensor import Tensor, get_rng_state, set_rng_state
+from dy2st.tensor.fingerprints import fingerprint_of
+from dy2st_core.ops.collectives import digest_of
+from dy2st_core.runtime import mpi
+
+_Ranks = Sequence[int]
+
+_BATCH = "a batch of shard_dataloader"
+_ADVICE = (
+    "shard_dataloader needs the same global batches on every rank. If each rank's loader is to "
+    "yield its own rows, pass is_dataset_splitted=True; otherwise build the data alike everywhere."
+)
+# So many samples, read again, show even a rare augmentation.
+_SAMPLES_READ_AGAIN = 64
+
+
+def count_common_batches(loader: Any) -> int:
+    """How many batches `common_batches` gives."""
+    if _is_indexed(loader) and type(loader.batch_sampler) is DistributedBatchSampler:
+        return len(loader.batch_sampler._joined())
+    return len(loader)
+
+
+def _is_indexed(loader: Any) -> bool:
+    """Whether a sampler alone decides which samples `loader` yields."""
+    plain = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
+    return plain and loader.batch_sampler is not None
+
+
+def common_batches(loader: Any, ranks: _Ranks, has_replicas: bool) -> Iterator[Any]:
+    """The batches of `loader`. Raises on all `ranks` if theirs hold different samples."""
+    order = _Order(loader, ranks) if _is_indexed(loader) else None
+    batches = _drawn_alike(loader, ranks) if order is None else order.batches()
+    augments = False
+    for batch in itertools.chain(batches, [None]):
+        fields = list(_fields(batch))
+        shapes = digest_of(repr([str(field._type) for field in fields]))
+        brought = mpi.invite(ranks, _BATCH, [batch is None, shapes, _contents(fields)])
+        ends, unlike_shapes, unlike = _differences(brought, 3)
+        if ends:
+            raise ValueError(f"The ranks' loaders differ in their lengths. {_ADVICE}")
+        if batch is None:
+            return
+        if unlike and not augments:
+            augments = _augments(order, fields, ranks)
+            if not augments:
+                raise ValueError(f"The ranks' loaders yield batches that differ. {_ADVICE}")
+        if unlike_shapes or (unlike and has_replicas):
+            batch = _first_ranks(batch, ranks)
+        yield batch
+
+
+def _differences(brought: Mapping[int, list[int]] | None, count: int) -> list[bool]:
+    """For each of the first numbers, whether the ranks differ in it."""
+    return [len({numbers[i] for numbers in (brought or {}).values()}) > 1 for i in range(count)]
+
+
+def _first_ranks(value: Any, ranks: _Ranks) -> Any:
+    return mpi.confer(ranks, _BATCH, value if mpi.rank() == ranks[0] else None)[ranks[0]]
+
+
+def _fields(batch: Any) -> Iterator[Tensor]:
+    if isinstance(batch, Tensor) and not batch.is_dist():
+        yield batch
+    elif isinstance(batch, Mapping):
+        yield from _fields([batch[key] for key in sorted(batch, key=str)])
+    elif isinstance(batch, (list, tuple)):
+        for part in batch:
+            yield from _fields(part)
+
+
+def _contents(fields: Sequence[Tensor]) -> int:
+    return hash(tuple(fingerprint_of(field._read()) for field in fields)) if mpi.current() else 0
+
+
+def _augments(order: _Order | None, fields: Sequence[Tensor], ranks: _Ranks) -> bool:
+    """Whether batches that differ hold the same samples, changed at random."""
+    if order is not None:
+        return any(mpi.confer(ranks, _BATCH, order.is_random()).values())
+    # A stream cannot be read again. But a field that tells its rows apart, such as labels, agrees.
+    arrays = [np.atleast_1d(field.numpy()) for field in fields]
+    telling = {
+        (index, _contents([field]))
+        for index, (field, array) in enumerate(zip(fields, arrays, strict=True))
+        if (array != array[:1]).any()
+    }
+    return bool(set.intersection(*mpi.confer(ranks, _BATCH, telling).values()))
+
+
+class _Order:
+    """One pass of a DataLoader over the samples that the first rank's sampler chooses."""
+
+    def __init__(self, loader: DataLoader, ranks: _Ranks) -> None:
+        self._original, self._ranks = loader, ranks
+        self._loader = copy.copy(loader)
+        self._first: list[Any] = []
+        # Ranks may have drawn different subsets, so they speak of places in the whole data set.
+        self._places: Any = None
+        while type(subset := self._loader.dataset) is Subset:
+            places = np.asarray(subset.indices, np.int64)
+            self._places = places if self._places is None else places[self._places]
+            self._loader.dataset = subset.dataset
+
+    def batches(self) -> Iterator[Any]:
+        self._loader.batch_sampler = self  # type: ignore[assignment]
+        return iter(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        sampler: Any = self._original.batch_sampler
+        if type(sampler) is DistributedBatchSampler:
+            whole = sampler._joined()
+            sampler.epoch += sampler.shuffle
+            sampler = whole
+        checked = False
+        for given in itertools.chain(sampler, [None]):
+            own = given if given is None or self._places is None else self._places[given].tolist()
+            brought = mpi.invite(self._ranks, "the samples of a batch", [digest_of(repr(own))])
+            if _differences(brought, 1)[0]:
+                everyone = mpi.confer(self._ranks, _BATCH, own)
+                if not checked and self._is_split(sampler, list(everyone.values())):
+                    raise ValueError(f"The ranks' loaders hold parts that differ. {_ADVICE}")
+                if len({indices is None for indices in everyone.values()}) > 1:
+                    raise ValueError(f"The ranks' loaders differ in their lengths. {_ADVICE}")
+                own, checked = everyone[self._ranks[0]], True
+            if own is not None:
+                self._first = self._first or own
+                yield own
+
+    def _is_split(self, sampler: Any, batches: Sequence[Any]) -> bool:
+        """Whether each rank visits a part of its own, rather than the whole in its own order."""
+        pools = mpi.confer(self._ranks, _BATCH, self._places).values()
+        if all(pool is not None for pool in pools) and _are_apart([p.tolist() for p in pools]):
+            return True
+        if None in batches or not _are_apart(batches):
+            return False
+        parts, size = len(set(map(repr, batches))), len(batches[0])
+        try:
+            total, count = len(self._original.dataset), len(sampler)
+        except TypeError:
+            total = count = 0
+        is_share = total // parts // size <= count <= -(-total // (parts * size)) < total // size
+        return any(mpi.confer(self._ranks, _BATCH, is_share).values())
+
+    def is_random(self) -> bool:
+        """Whether reading the same samples again gives other values."""
+        again = copy.copy(self._loader)
+        repeats = 1 + -(-_SAMPLES_READ_AGAIN // len(self._first))
+        again.batch_sampler = [self._first] * repeats  # type: ignore[assignment]
+        return len({_contents(list(_fields(batch))) for batch in again}) > 1
+
+
+def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:
+    """Whether there are several, and any two are either the same or have nothing in common."""
+    parts = {frozenset(map(repr, items)) for items in lists}
+    return len(parts) > 1 and sum(map(len, parts)) == len(frozenset().union(*parts))
+
+
+def _drawn_alike(loader: Any, ranks: _Ranks) -> Iterator[Any]:
+    """Any other loader runs with the first rank's generators, and so shuffles as that one does."""
+    with _first_ranks_generators(ranks):
+        batches = iter(loader)
+    while True:
+        with _first_ranks_generators(ranks):
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
+
+
+@contextlib.contextmanager
+def _first_ranks_generators(ranks: _Ranks) -> Iterator[None]:
+    """dy2st's, NumPy's and Python's. The other ranks get their own back afterwards."""
+    if mpi.current() is None:
+        yield
+        return
+    own = get_rng_state()[0].item(), np.random.get_state(), random.getstate()
+    brought = mpi.invite(ranks, "the generators", [digest_of(pickle.dumps(own).hex())])
+    first = _first_ranks(own, ranks) if _differences(brought, 1)[0] else ()
+    borrows = bool(first) and mpi.rank() != ranks[0]
+    if borrows:
+        _set_generators(*first)
+    try:
+        yield
+    finally:
+        if borrows:
+            _set_generators(*own)
+
+
+def _set_generators(ours: int, numpys: Any, pythons: Any) -> None:
+    set_rng_state([Tensor(np.asarray(ours, np.int64))])
+    np.random.set_state(numpys)
+    random.setstate(pythons)

@@ -1,0 +1,71 @@
+"""The layers and optimizers that hold a parameter, which the parameter itself does not know."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from dy2st.tensor import Tensor
+from dy2st.tensor.journal_hooks import outside_staging
+
+if TYPE_CHECKING:
+    from dy2st.nn.layer._tree import LayerTree
+
+
+class _Optimizer(Protocol):
+    def _replace_parameter(self, old: Tensor, new: Tensor) -> None: ...
+
+
+# By id, since a subclass may define equality.
+_layers: weakref.WeakValueDictionary[int, LayerTree] = weakref.WeakValueDictionary()
+_optimizers: weakref.WeakValueDictionary[int, _Optimizer] = weakref.WeakValueDictionary()
+_successions: set[int] = set()  # the ids of the parameters that are just being replaced
+
+
+@outside_staging
+def note_layer(layer: LayerTree) -> None:
+    """Remember a new layer for as long as it lives."""
+    _layers[id(layer)] = layer
+
+
+@outside_staging
+def note_optimizer(optimizer: _Optimizer, parameters: Sequence[Tensor]) -> None:
+    """Remember a new optimizer for as long as it lives."""
+    _optimizers[id(optimizer)] = optimizer
+    for parameter in parameters:
+        parameter._has_optimizer = True
+
+
+@outside_staging
+def note_replacement(old: Any, new: Any) -> None:
+    """A layer takes `new` for `old`. If it is the same in another layout, all holders follow.
+
+    So after `layer.weight = shard_tensor(layer.weight, ...)`, tied weights are still tied, and an
+    optimizer that was made earlier trains the new parameter.
+    """
+    if not (isinstance(old, Tensor) and isinstance(new, Tensor)) or old is new:
+        return
+    if old._copies is None or old._copies is not new._copies or id(old) in _successions:
+        return
+    _successions.add(id(old))
+    try:
+        for layer in list(_layers.values()):
+            for name in [name for name, member in layer._nn_members().items() if member is old]:
+                setattr(layer, name, new)
+    finally:
+        _successions.remove(id(old))
+    for optimizer in list(_optimizers.values()):
+        optimizer._replace_parameter(old, new)
+
+
+def paths_of(parameters: Sequence[Tensor]) -> list[str]:
+    """Each parameter's dotted name in the smallest layer that holds the most of them, or ""."""
+    wanted = set(map(id, parameters))
+    best: dict[int, tuple[int, int, str]] = {}
+    for layer in list(_layers.values()):
+        held = [(path, p) for path, p in layer.named_parameters() if id(p) in wanted]
+        for path, parameter in held:
+            found = (-len(held), path.count("."), path)
+            best[id(parameter)] = min(best.get(id(parameter), found), found)
+    return [best[id(p)][2] if id(p) in best else "" for p in parameters]
