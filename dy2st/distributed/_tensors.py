@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 from dy2st.distributed._copies import distributed_data, distributed_state, joined
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.device import to_device
+from dy2st.tensor.gradients import add_to_slot
 from dy2st.tensor.random import drawn_for
-from dy2st_core.ir import Layout, Value, context
+from dy2st_core.backward import Cotangent
+from dy2st_core.ir import Layout, context
 from dy2st_core.ir.layout import DistAttr
 from dy2st_core.ir.mesh import Placement, ProcessMesh, Shard
-from dy2st_core.ops.layout import move
+from dy2st_core.ops.layout import align, move
 from dy2st_core.runtime import mpi
 
 
@@ -90,20 +93,28 @@ def shard_tensor(
     else:
         result = Tensor._wrap(distributed_data(tensor, layout, "shard_tensor"))
         if isinstance(data, Tensor) and data.is_leaf and not result.stop_gradient:
-            _gather_gradients(result, data._peek())
+            _make_leaf(result, data)
     if stop_gradient is not None:
         result.stop_gradient = stop_gradient
     return result
 
 
-def _gather_gradients(result: Tensor, source: Value) -> None:
-    """Make a moved leaf a leaf too, which passes its gradients on until it is first updated."""
-    result.retain_grads()
-    if context.builder is None:
-        value = result._peek()
-        value.sink = result._grad_slot()
-        while (op := value.op) is not None and value is not source:
-            op.outputs[0].sink, value = result._slot, op.inputs[0]  # so backward never frees it
+def _make_leaf(result: Tensor, source: Tensor) -> None:
+    """`result` is `source` in another layout. Have it gather gradients, and pass them on."""
+    if context.builder is not None:
+        return result.retain_grads()
+    value, slot = result._peek(), result._grad_slot()
+    value.sink = slot
+    while value is not source._peek() and (op := value.op) is not None:
+        op.outputs[0].sink, value = slot, op.inputs[0]  # so that backward never frees it
+    slot.pass_on = functools.partial(_pass_on, weakref.ref(source))
+
+
+def _pass_on(reference: weakref.ref[Tensor], gradient: Cotangent) -> None:
+    """Stands in for the history of such a leaf where that is out of sight, as while staging."""
+    if (source := reference()) is not None and not source.stop_gradient:
+        moved = align(gradient.or_zeros().astype(source.dtype), source._layout)
+        add_to_slot(source._grad_slot(), Cotangent(moved, gradient.present))
 
 
 def reshard(dist_tensor: Tensor, mesh: ProcessMesh, placements: Sequence[Placement]) -> Tensor:

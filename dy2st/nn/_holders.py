@@ -31,10 +31,10 @@ def note_layer(layer: LayerTree) -> None:
 
 @outside_staging
 def note_optimizer(optimizer: _Optimizer, parameters: Sequence[Tensor]) -> None:
-    """Remember a new optimizer for as long as it lives."""
+    """Remember an optimizer for as long as it lives, and tell its parameters their positions."""
     _optimizers[id(optimizer)] = optimizer
-    for parameter in parameters:
-        parameter._has_optimizer = True
+    for position, parameter in enumerate(parameters):
+        parameter._listed_at = position
 
 
 @outside_staging

@@ -75,7 +75,6 @@ class Optimizer:
         groups = given if isinstance(given[0], Mapping) else [{"params": given}]
         self._param_groups = [self._group({"learning_rate": 1.0, **settings}, g) for g in groups]
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
-        self._positions: dict[int, int] = {}
         if _has_repeats(self._parameter_list):
             raise ValueError("A parameter is listed twice, so it would be updated twice.")
         # It only matters to float16 parameters, whose updates it would keep in float32.
@@ -249,15 +248,14 @@ class Optimizer:
         return self._state_at(self._position_of(parameter))
 
     def _position_of(self, parameter: Tensor) -> int:
-        known = self._positions.get(id(parameter))
-        if known is not None and self._parameter_list[known] is parameter:
-            return known
-        # Those of a copy, or of an optimizer that left a compiled function, are other objects.
-        self._positions = {id(p): position for position, p in enumerate(self._parameter_list)}
-        note_optimizer(self, self._parameter_list)
-        if id(parameter) not in self._positions:
-            raise ValueError("Parameters cannot be added to an optimizer. Make a new one.")
-        return self._positions[id(parameter)]
+        # Only a hint: the parameter may have other optimizers, or be a copy.
+        listed, position = self._parameter_list, parameter._listed_at or 0
+        if position >= len(listed) or listed[position] is not parameter:
+            note_optimizer(self, listed)
+            position = parameter._listed_at or 0
+            if position >= len(listed) or listed[position] is not parameter:
+                raise ValueError("Parameters cannot be added to an optimizer. Make a new one.")
+        return position
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -271,6 +269,7 @@ class Optimizer:
         self._parameter_list = [new if p is old else p for p in self._parameter_list]
         for group in self._param_groups:
             group["params"] = tuple(new if p is old else p for p in group["params"])
+        note_optimizer(self, self._parameter_list)
         self._lay_out_state(self._position_of(new))
 
     def _lay_out_state(self, position: int) -> None:

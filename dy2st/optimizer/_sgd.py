@@ -100,6 +100,7 @@ class Adagrad(Optimizer):
         name: str | None = None,
         initial_accumulator_value: float = 0.0,
     ) -> None:
+        self.initial_accumulator_value = initial_accumulator_value
         self._start(
             learning_rate,
             parameters,
@@ -107,7 +108,6 @@ class Adagrad(Optimizer):
             grad_clip=grad_clip,
             epsilon=epsilon,
         )
-        self.initial_accumulator_value = initial_accumulator_value
 
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         return super()._new_state(parameter, name, self.initial_accumulator_value)

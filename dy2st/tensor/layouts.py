@@ -26,7 +26,8 @@ class Distributed(Handle):
     _split_state: Layout | None = None
     # For a parameter and those that `shard_tensor` has made of it: all of them, by id.
     _copies: weakref.WeakValueDictionary[int, Distributed] | None = None
-    _has_optimizer = False
+    # Its position in the latest optimizer that has listed it.
+    _listed_at: int | None = None
 
     def is_dist(self) -> bool:
         """Whether the tensor lies on a mesh."""
@@ -85,7 +86,7 @@ def check_in_use(parameter: Distributed) -> None:
     """Raise if an optimizer would update `parameter` in vain."""
     if parameter._copies is None:
         return
-    strays = (x for x in parameter._copies.values() if not x._has_optimizer and x.is_dist())
+    strays = (x for x in parameter._copies.values() if x._listed_at is None and x.is_dist())
     if any(map(_has_gradient, strays)) and not _has_gradient(parameter):
         raise ValueError(
             "The optimizer holds a parameter of which shard_tensor has since made a new one. That "
