@@ -18,12 +18,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NoReturn
 
 from comparison import difference
 
 MODES = ("eager", "static")
 PASSING = ("ok", "refused")
+REFUSABLE = json.loads(Path(__file__).with_name("refusable.json").read_text())
 
 Run = tuple[Any, str]  # a case and a mode
 
@@ -71,21 +72,37 @@ def attempt(case: Any, mode: str, path: Path) -> dict[str, Any]:
         return {"error": f"{type(error).__name__}: {message[:160]}", "located": located}
 
 
-def in_child(case: Any, mode: str, path: Path, seconds: int) -> dict[str, Any]:
-    """Run one case in a fork, so that a crash or a hang costs that case alone."""
-    with tempfile.TemporaryFile("w+") as report:
-        if (pid := os.fork()) == 0:
-            signal.alarm(seconds)
-            if not os.environ.get("VERBOSE"):
-                quiet = os.open(os.devnull, os.O_WRONLY)
-                os.dup2(quiet, 1)
-                os.dup2(quiet, 2)
-            json.dump(attempt(case, mode, path), report, default=repr)
-            report.flush()
-            os._exit(0)
-        status = os.waitpid(pid, 0)[1]
-        report.seek(0)
-        return {"crash": f"wait status {status}"} if status else json.load(report)
+def in_children(
+    runs: list[Run], path: Path, seconds: int, jobs: int = 1
+) -> dict[Run, list[dict[str, Any]]]:
+    """Run each case in a fork, `jobs` at a time, so that a crash or a hang costs that one alone."""
+    seen, waiting, running = {}, runs[::-1], {}
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            run, report = waiting.pop(), tempfile.TemporaryFile("w+")
+            if (pid := os.fork()) == 0:
+                child_job(run, path, seconds, report)
+            running[pid] = run, report
+        pid, status = os.wait()
+        run, report = running.pop(pid)
+        with report:
+            report.seek(0)
+            seen[run] = [{"crash": f"wait status {status}"} if status else json.load(report)]
+    return seen
+
+
+def child_job(run: Run, path: Path, seconds: int, report: IO[str]) -> NoReturn:
+    try:
+        signal.alarm(seconds)
+        if not os.environ.get("VERBOSE"):
+            quiet = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(quiet, 1)
+            os.dup2(quiet, 2)
+        json.dump(attempt(*run, path), report, default=repr)
+        report.flush()
+        os._exit(0)
+    finally:
+        os._exit(1)
 
 
 def on_ranks(runs: list[Run], path: Path, seconds: int) -> dict[Run, list[dict[str, Any]]]:
@@ -154,8 +171,9 @@ def verdict(case: Any, mode: str, report: dict[str, Any], want: Any) -> tuple[st
 
 def record(path: Path, seconds: int) -> None:
     lines = []
-    for case in load(path):
-        report = in_child(case, "eager", path, seconds)
+    for (case, _), [report] in in_children(
+        [(c, "eager") for c in load(path)], path, seconds
+    ).items():
         if "value" not in report:
             sys.exit(f"{path.name}::{case.name} cannot be recorded: {report}")
         lines.append(f'"{case.name}": {json.dumps(report["value"], separators=(",", ":"))}')
@@ -173,12 +191,13 @@ def check(path: Path, options: argparse.Namespace) -> Iterator[tuple[str, str, s
         return
     modes = [mode for mode in MODES if options.mode in (None, mode)]
     runs = [(case, mode) for case in cases for mode in modes if case.static or mode == "eager"]
-    seen = {}
+    alone = [run for run in runs if run[0].ranks == 1]
+    seen = in_children(alone, path, options.seconds, options.jobs)
     for ranks in sorted({case.ranks for case in cases} - {1}):
         seen |= on_ranks([run for run in runs if run[0].ranks == ranks], path, options.seconds)
     for case, its_runs in itertools.groupby(runs, key=lambda run: run[0]):
         for _, mode in its_runs:
-            reports = seen.get((case, mode)) or [in_child(case, mode, path, options.seconds)]
+            reports = seen[case, mode]
             verdicts = [verdict(case, mode, report, expected[case.name]) for report in reports]
             outcome, detail = max(verdicts, key=lambda pair: pair[0] not in PASSING)
             if outcome not in PASSING:
@@ -196,6 +215,7 @@ def main() -> int:
     parser.add_argument("--device", default=os.environ.get("DEVICE", ""), help="such as gpu")
     parser.add_argument("--mode", choices=MODES, help="run one mode rather than both")
     parser.add_argument("--seconds", type=int, default=90, help="time limit for one case")
+    parser.add_argument("--jobs", type=int, default=1, help="one-rank cases to run at a time")
     parser.add_argument("--record", action="store_true", help="rewrite the expected values")
     parser.add_argument("--rank-job", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -214,6 +234,8 @@ def main() -> int:
     for path in paths:
         for name, outcome, detail in check(path, options):
             label = f"{path.parent.name}/{path.name}::{name}"
+            if outcome == "refused" and REFUSABLE.get(label) != "refused":
+                outcome = "slipped"
             outcomes[label] = outcome, detail
             if outcome not in PASSING:
                 print(f"{outcome:7} {label} {detail}", flush=True)

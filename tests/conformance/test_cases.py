@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-WRONGLY_RECORDED = {
-    "cross_entropy_on_sharded_classes_or_rows": "Paddle's mean also counts the ignored rows",
-}
+REFUSABLE = json.loads((HERE / "refusable.json").read_text())
 CASES = [
     pytest.param(file, name, id=f"{file}::{name}", marks=pytest.mark.xdist_group(file))
     for answers in sorted(HERE.glob("*/*.json"))
@@ -39,8 +37,8 @@ def outcomes(request, launch, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(("file", "name"), CASES)
 def test_case_gives_the_recorded_answer(file, name, outcomes):
-    if name in WRONGLY_RECORDED:
-        pytest.skip(WRONGLY_RECORDED[name])
+    label = f"{file}::{name}"
     for backend in (None, "interpreter") if file.startswith("convert/") else (None,):
-        outcome, detail = outcomes(file, backend)[f"{file}::{name}"]
-        assert outcome in ("ok", "refused"), f"{outcome} on {backend or 'generated code'}: {detail}"
+        outcome, detail = outcomes(file, backend)[label]
+        # An answer where a refusal is recorded fails too, so that the record holds on to the gain.
+        assert outcome == REFUSABLE.get(label, "ok"), f"on {backend or 'generated code'}: {detail}"

@@ -118,11 +118,11 @@ def softmax_and_layer_norm_on_a_sharded_axis(compile):
 @scenario(ranks=2)
 def cross_entropy_on_sharded_classes_or_rows(compile):
     def losses(logits, label):
-        mean = F.cross_entropy(logits, label, ignore_index=-100)
-        return mean, F.cross_entropy(logits, label, ignore_index=-100, reduction="sum")
+        mean = F.cross_entropy(logits, label, ignore_index=1)
+        return mean, F.cross_entropy(logits, label, ignore_index=1, reduction="sum")
 
     layouts = [(S0, S0), (S1, R), (S1, S0), (SUM, R)]
-    calls = [(2 * rand(4, 5), i64(label)) for label in ([4, 0, 2, 3], [3, 1, -100, 0])]
+    calls = [(2 * rand(4, 5), i64(label)) for label in ([4, 0, 2, 3], [3, 2, 1, 0])]
     return sweep(compile, losses, line(), layouts, *calls)
 
 
