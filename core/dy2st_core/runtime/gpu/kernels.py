@@ -1,7 +1,8 @@
 """Runs one primitive on CuPy arrays.
 
 Most kernels take CuPy for NumPy as they are. Those here use what CuPy lacks, or would go wrong on
-it in silence: it wraps bad indices, picks any winner among repeats, and ignores LAPACK's failures.
+it in silence: it wraps bad indices, picks any winner among repeats, ignores LAPACK's failures, and
+rounds a quotient before it takes the floor.
 """
 
 from __future__ import annotations
@@ -54,6 +55,22 @@ def _erf(xp: Any, x: Any) -> Any:
     return cupyx.scipy.special.erf(x).astype(x.dtype, copy=False)
 
 
+def _divmod(part: int, xp: Any, x: Any, y: Any) -> Any:
+    """`x // y` or `x % y`. For floats CuPy has `floor(x / y)`, by which 1.0 // 0.1 is 10, not 9."""
+    if x.dtype.kind != "f":
+        return (xp.floor_divide, xp.remainder)[part](x, y)
+    if x.dtype == np.float16:
+        return _divmod(part, xp, x.astype(np.float32), y.astype(np.float32)).astype(x.dtype)
+    rest = xp.fmod(x, y)  # exact, but with the sign of x
+    wraps = (rest != 0) & ((rest < 0) != (y < 0))
+    if part:
+        return xp.copysign(xp.where(wraps, rest + y, rest), y)
+    whole, rough = xp.divide(x - rest, y) - wraps.astype(x.dtype), xp.divide(x, y)
+    below = xp.floor(whole)
+    nearest = xp.where(whole - below > 0.5, below + 1, below)
+    return xp.where(y == 0, rough, xp.copysign(nearest, rough))
+
+
 def _check_index(xp: Any, index: Any, size: Any, wrap: bool) -> Any:
     if not index.size:
         return index
@@ -91,6 +108,8 @@ def _compiled_scatter(device: int, *types: TensorType, **attrs: Any) -> Callable
 _OWN: dict[str, Callable[..., Any]] = {
     **{f"reduce_{how}": functools.partial(_reduce, how) for how in ("sum", "prod", "max", "min")},
     "erf": _erf,
+    "floor_divide": functools.partial(_divmod, 0),
+    "remainder": functools.partial(_divmod, 1),
     "check_index": _check_index,
     "gather": _gather,
     "scatter": _scatter,

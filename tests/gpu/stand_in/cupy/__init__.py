@@ -2,7 +2,7 @@
 
 It has only the names and keywords that dy2st needs, and `test_cupy_names.py` checks that the real
 CuPy has them all. Like CuPy, it refuses NumPy operands, implicit conversion to NumPy and arrays of
-another GPU, wraps bad indices, and gives NaN where LAPACK fails.
+another GPU, wraps bad indices, floors a rounded quotient, and gives NaN where LAPACK fails.
 """
 
 import os
@@ -19,7 +19,7 @@ uint64, int64 = np.uint64, np.int64
 
 _UNARY = """abs sign negative exp expm1 log log1p sqrt sin cos tan arcsin arccos arctan sinh cosh
 tanh floor ceil trunc rint invert flatnonzero zeros_like""".split()
-_BINARY = """add subtract multiply divide floor_divide remainder power maximum minimum arctan2 equal
+_BINARY = """add subtract multiply divide fmod copysign power maximum minimum arctan2 equal
 not_equal less less_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift broadcast_to
 flip concatenate stack zeros copyto may_share_memory""".split()
 _TERNARY = "where clip full tensordot searchsorted".split()
@@ -27,6 +27,8 @@ for _most, _names in enumerate((_UNARY, _BINARY, _TERNARY), 1):
     globals().update({name: _arrays.lifted(getattr(np, name), most=_most) for name in _names})
 arange = _arrays.lifted(np.arange, "dtype", most=1)
 argsort = _arrays.lifted(np.argsort, "kind", most=2)
+floor_divide = _arrays.lifted(lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // y)
+remainder = _arrays.lifted(lambda x, y: x - np.floor(x / y) * y if x.dtype.kind == "f" else x % y)
 
 
 def empty(shape, dtype=float):
