@@ -31,14 +31,65 @@ conformance: $(VENV)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python tests/fuzz.py $(ARGS)
 
-# On a real GPU: the recorded cases, then the benchmark beside eager CuPy. CUDA=12 for an older driver.
+# On a real GPU, in parts that each stop within 8 minutes. The first ones tell the most.
+GPU_PARTS := $(addprefix test-gpu-,job kernels convert api bench ranks sharding)
+.PHONY: gpu-packages $(GPU_PARTS)
+test-gpu:
+	$(MAKE) --keep-going --jobs 1 $(GPU_PARTS)
+
+# A Python that has CuPy is used as it is, on the source tree. Otherwise .venv gets CuPy: CUDA=12
+# is for an older driver.
 CUDA ?= 13
-test-gpu: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[cuda$(CUDA)]"
-	$(BIN)/python -c "import dy2st; dy2st.set_device('gpu')"
-	$(BIN)/python tests/conformance/run.py --device gpu --seconds 600 \
-		$(addprefix tests/conformance/,api convert sharding)
-	$(BIN)/python benchmarks/run.py --contenders dy2st-gpu cupy-eager
+GPU_PACKAGES ?= .gpu-packages
+ifneq ($(filter test-gpu-%,$(MAKECMDGOALS)),)
+FINDS = $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('$(1)') and 'yes')")
+ifeq ($(call FINDS,cupy),yes)
+GPU_PYTHON := $(PYTHON)
+GPU_PATH := $(CURDIR):$(CURDIR)/core:$${PYTHONPATH:+$$PYTHONPATH:}$(abspath $(GPU_PACKAGES))
+ifneq ($(foreach name,gast astor threadpoolctl tqdm xdist,$(call FINDS,$(name))),yes yes yes yes yes)
+$(GPU_PARTS): | $(GPU_PACKAGES)/installed
+endif
+else
+GPU_PYTHON := $(BIN)/python
+$(GPU_PARTS): $(VENV)/cuda$(CUDA)
+endif
+endif
+ON_GPU = PYTHONPATH="$(GPU_PATH)" PYTHONUNBUFFERED=1 DEVICE=gpu timeout -k 5 460 $(GPU_PYTHON)
+GPU_CASES = $(ON_GPU) tests/conformance/run.py --seconds 240 --jobs $$(nproc)
+GPU_BENCHMARKS = $(ON_GPU) benchmarks/run.py --contenders dy2st-gpu cupy-eager --rounds 1 --at-least 1
+WITH_LAUNCHER = PATH="$$(dirname "$$(command -v $(GPU_PYTHON))"):$$PATH" command -v mpiexec >/dev/null \
+	|| { echo "Skipped $@: there is no mpiexec."; exit 0; };
+
+test-gpu-job:
+	$(ON_GPU) -c "import dy2st; dy2st.set_device('gpu')"
+	$(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k "not two_ranks"
+
+test-gpu-kernels:
+	$(ON_GPU) -m pytest -n auto -v tests/gpu/test_devices.py tests/gpu/test_cuda_kernels.py
+
+test-gpu-convert test-gpu-api: test-gpu-%:
+	$(GPU_CASES) tests/conformance/$*
+
+test-gpu-bench:
+	$(GPU_BENCHMARKS) mlp gated solver decode gpt
+
+test-gpu-ranks:
+	@$(WITH_LAUNCHER) $(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k two_ranks
+
+test-gpu-sharding:
+	@$(WITH_LAUNCHER) $(GPU_CASES) tests/conformance/sharding
+
+# For a machine with CuPy and no package index: make this folder elsewhere, and take it along.
+gpu-packages: $(GPU_PACKAGES)/installed
+$(GPU_PACKAGES)/installed:
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --retries 1 --no-compile \
+		--upgrade --target $(GPU_PACKAGES) gast astor threadpoolctl tqdm pytest pytest-xdist \
+		|| { echo "Run 'make gpu-packages' where pip works, and copy $(GPU_PACKAGES) here."; false; }
+	touch $@
+
+$(VENV)/cuda%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[cuda$*]"
+	touch $@
 
 # What lets `make conformance` check the GPU path with no GPU. Without it, those tests skip.
 $(VENV)/gpu-checks: $(VENV)/installed

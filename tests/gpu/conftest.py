@@ -1,4 +1,7 @@
-"""Puts the stand-in in CuPy's place, for one test or for a child process."""
+"""Puts the stand-in in CuPy's place, for one test or for a child process.
+
+Under `DEVICE=gpu` the tests get the real CuPy, and those that look inside the stand-in skip.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from dy2st.tensor import placing
 from dy2st_core.runtime.gpu import devices
 
 HERE = Path(__file__).parent
+ON_DEVICE = bool(os.environ.get("DEVICE"))
 _stand_ins: dict[str, ModuleType] = {}
 
 
@@ -31,8 +35,10 @@ def _require(found: object, what: str) -> None:
 
 
 @pytest.fixture
-def cupy(monkeypatch: pytest.MonkeyPatch) -> Iterator[ModuleType]:
-    """The stand-in, which dy2st imports too. Afterwards dy2st is as if it had seen no GPU."""
+def stand_in(monkeypatch: pytest.MonkeyPatch) -> Iterator[ModuleType]:
+    """The stand-in, with two GPUs and counts of events. dy2st imports it too."""
+    if ON_DEVICE:
+        pytest.skip("needs the stand-in")
     _require(shutil.which("g++"), "g++")
     monkeypatch.syspath_prepend(HERE / "stand_in")
     for name in _cupy_modules():
@@ -42,10 +48,22 @@ def cupy(monkeypatch: pytest.MonkeyPatch) -> Iterator[ModuleType]:
 
     cupy._arrays.events.clear()
     yield cupy
+    _forget_gpu()
+    cupy._arrays.current.device = 0
+    _stand_ins.update({name: sys.modules.pop(name) for name in _cupy_modules()})
+
+
+@pytest.fixture
+def cupy(request: pytest.FixtureRequest) -> Iterator[ModuleType]:
+    """The real one or the stand-in. Afterwards dy2st is as if it had seen no GPU."""
+    yield importlib.import_module("cupy") if ON_DEVICE else request.getfixturevalue("stand_in")
+    _forget_gpu()
+
+
+def _forget_gpu() -> None:
     placing.current = devices.CPU
     dy2st.seed(0)  # brings the generator back to the host
-    devices.in_use, cupy._arrays.current.device = False, 0
-    _stand_ins.update({name: sys.modules.pop(name) for name in _cupy_modules()})
+    devices.in_use = False
 
 
 @pytest.fixture
@@ -56,15 +74,20 @@ def gpu(cupy: ModuleType) -> ModuleType:
 
 
 @pytest.fixture(scope="session")
-def emulated() -> dict[str, str]:
-    """The environment in which a child process gets the stand-in."""
+def with_gpu() -> dict[str, str]:
+    """The environment in which a child process has a GPU, be it the stand-in's."""
+    if ON_DEVICE:
+        return {}
     _require(shutil.which("g++"), "g++")
-    return {"PYTHONPATH": os.pathsep.join(map(str, (HERE / "stand_in", HERE)))}
+    path = [HERE / "stand_in", HERE, *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(map(str, path))}
 
 
 @pytest.fixture(scope="session")
 def real_cupy() -> None:
     """For tests whose child processes import the real CuPy and NVRTC."""
+    if ON_DEVICE:
+        pytest.skip("running on the device checks more")
     names = {package.name for package in importlib.metadata.distributions()}
     found = any(name.startswith("cupy") for name in names) and "nvidia-cuda-nvrtc" in names
     _require(found, "pip install -e '.[gpu-checks]'")

@@ -171,7 +171,7 @@ def test_random_program(seed, cupy, monkeypatch):
         (scans, "all totals are read"),
     ],
 )
-def test_the_emulator_notices_each_deleted_barrier(make, barrier, cupy, monkeypatch):
+def test_the_emulator_notices_each_deleted_barrier(make, barrier, stand_in, monkeypatch):
     monkeypatch.setattr(launches, "MAX_BLOCKS", 2)
     intact, line = cuda._prelude(), f"__syncthreads(); /* {barrier} */"
     assert intact.count(line) == 1 and intact.count("__syncthreads") == 4
@@ -183,8 +183,8 @@ def test_the_emulator_notices_each_deleted_barrier(make, barrier, cupy, monkeypa
 @pytest.mark.parametrize(
     ("call", "fault"), [("__syncthreads()", "barrier"), ("__shfl_sync(~0u, 1, 0)", "shuffle")]
 )
-def test_the_emulator_notices_threads_that_part_ways(call, fault, cupy):
+def test_the_emulator_notices_threads_that_part_ways(call, fault, stand_in):
     kernel = f"DY_KERNEL odd(i32 *p0) {{\n  if (threadIdx.x % 2) {call};\n}}"
-    launch = cupy.RawModule(code=cuda._prelude() + kernel).get_function("odd")
+    launch = stand_in.RawModule(code=cuda._prelude() + kernel).get_function("odd")
     with pytest.raises(RuntimeError, match=fault):
-        launch((1,), (64,), (cupy.empty(1, "int32"),))
+        launch((1,), (64,), (stand_in.empty(1, "int32"),))

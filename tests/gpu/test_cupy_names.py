@@ -57,7 +57,8 @@ def test_the_names_in_the_source(missing):
     assert missing(names) == []
 
 
-def test_all_that_the_stand_in_offers(cupy, missing):
+def test_all_that_the_stand_in_offers(stand_in, missing):
+    import cupy
     import cupyx
 
     names = dict(ON_RESULTS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import pickle
 import sys
 import traceback
@@ -44,23 +45,23 @@ def test_without_cupy_the_error_says_how_to_install_it(ask, monkeypatch):
         (999, 13000, "CUDA does not start"),
     ],
 )
-def test_a_missing_driver_or_device_is_named(status, driver, message, cupy, monkeypatch):
+def test_a_missing_driver_or_device_is_named(status, driver, message, stand_in, monkeypatch):
     def fail():
-        raise cupy.cuda.runtime.CUDARuntimeError(status)
+        raise stand_in.cuda.runtime.CUDARuntimeError(status)
 
-    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", fail)
-    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)
+    monkeypatch.setattr(stand_in.cuda.runtime, "getDeviceCount", fail)
+    monkeypatch.setattr(stand_in.cuda.runtime, "driverGetVersion", lambda: driver)
     with pytest.raises(RuntimeError, match=message):
         dy2st.set_device("gpu")
 
 
 @pytest.mark.parametrize("name", ["gpu:2", "gpu:-1", "gpu:", "GPU", "cpu:1", "tpu", 0, None])
-def test_a_bad_device_is_refused(name, cupy):
+def test_a_bad_device_is_refused(name, stand_in):
     with pytest.raises(ValueError, match="no gpu:2|not supported"):
         dy2st.set_device(name)
 
 
-def test_gpu_is_picked_by_local_rank(cupy, monkeypatch):
+def test_gpu_is_picked_by_local_rank(stand_in, monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "3")
     assert dy2st.set_device("gpu") == OTHER_GPU and dy2st.get_device() == "gpu:1"
 
@@ -78,7 +79,7 @@ def test_new_tensors_are_on_the_current_device(gpu, tmp_path):
     assert_array_equal(np.asarray(made[1]), ROWS)
 
 
-def test_gradients_flow_back_across_devices(cupy):
+def test_gradients_flow_back_across_devices(stand_in):
     x = dy2st.to_tensor(ROWS, stop_gradient=False)
     there = x.cuda()
     further = (there * there).to("gpu:1", "float64")
@@ -91,7 +92,7 @@ def test_gradients_flow_back_across_devices(cupy):
 
 @pytest.mark.parametrize("wrap", [lambda function: function, dy2st.to_static])
 @pytest.mark.parametrize(("current", "other"), [("cpu", "gpu:0"), ("gpu:0", "gpu:1")])
-def test_mixing_devices_is_an_error(wrap, current, other, cupy):
+def test_mixing_devices_is_an_error(wrap, current, other, stand_in):
     dy2st.set_device(current)
     x = dy2st.ones([2], device=other)
     with pytest.raises(RuntimeError, match=f"tensors on {current} and {other}"):
@@ -99,7 +100,7 @@ def test_mixing_devices_is_an_error(wrap, current, other, cupy):
 
 
 @pytest.mark.parametrize(("current", "other"), [("cpu", "gpu"), ("gpu", "cpu"), ("gpu", "gpu:1")])
-def test_composite_functions_work_away_from_the_current_device(current, other, cupy):
+def test_composite_functions_work_away_from_the_current_device(current, other, stand_in):
     def run(place):
         dy2st.seed(3)
         x = dy2st.to_tensor(ROWS, place=place, stop_gradient=False)
@@ -170,12 +171,26 @@ def test_a_bad_index_is_raised_at_the_users_line_and_changes_nothing(wrap, gpu):
     assert calls.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("divide", [operator.floordiv, operator.mod])
+def test_eager_floor_division_and_remainder_are_numpys(divide, dtype, gpu):
+    values = np.array([0.0, 0.1, 0.3, 1, 6, 7.5, 1e4, np.inf, np.nan], dtype)
+    x, y = np.meshgrid(*[np.concatenate([values, -values])] * 2)
+    with np.errstate(all="ignore"):
+        expected = divide(x, y)
+
+    found = divide(dy2st.to_tensor(x), dy2st.to_tensor(y)).numpy()
+
+    assert_array_equal(found, expected, strict=True)
+    assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
 def test_a_singular_matrix_raises(gpu):
     with pytest.raises(np.linalg.LinAlgError):
         dy2st.linalg.solve(dy2st.zeros([2, 2]), dy2st.ones([2, 1]))
 
 
-def test_the_host_waits_only_for_predicates(gpu):
+def test_the_host_waits_only_for_predicates(gpu, stand_in):
     @dy2st.to_static
     def grow(x, w):
         while x.sum() < 100:
@@ -184,7 +199,7 @@ def test_the_host_waits_only_for_predicates(gpu):
 
     x, w = dy2st.ones([2, 2]), dy2st.eye(2) * 2
     assert grow(x, w).tolist() == [[31, 31], [31, 31]]
-    events = gpu._arrays.events
+    events = stand_in._arrays.events
     events.clear()
     grow(x, w)
     assert (events["wait"], events["product"]) == (5, 4)  # four trips, and the test that ends them
