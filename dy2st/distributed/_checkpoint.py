@@ -22,6 +22,7 @@ from dy2st.distributed._entries import Data, Node, describe, key_of
 from dy2st.distributed._manifest import Entry, Manifest
 from dy2st.distributed._restoring import Commit, prepare_restore
 from dy2st.distributed._shards import checksum, whole, write_shard
+from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
 from dy2st.tensor.files.atomic import SCRATCH_PREFIX, sync
 from dy2st.tensor.files.document import check_replaceable
@@ -59,6 +60,10 @@ def save_state_dict(
     _check_call("save_state_dict", state_dict, process_group, coordinator_rank, unique_id)
     folder, leads = Path(path), mpi.rank() == coordinator_rank
     nodes, data = describe(state_dict)
+    # Ranks may list an optimizer's parameters in other orders. The coordinator's is stored.
+    identities = {at: int(item) for at, item in data.items() if is_identity(at)}
+    leading = mpi.share("save_state_dict", identities)[coordinator_rank]
+    data = {to: data[at] for at, to in matched_keys(list(data), identities, leading).items()}
     data = dict(sorted(data.items()))  # Reducing a Partial talks, so all must go in one order.
     sharded = {at: x for at, x in data.items() if isinstance(x, Tensor) and x.is_dist()}
     outline = [(at, *_outline(tensor)) for at, tensor in sharded.items()]

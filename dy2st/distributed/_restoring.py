@@ -11,6 +11,7 @@ import numpy as np
 from dy2st.distributed import _manifest
 from dy2st.distributed._entries import ROOT, Node, key_of, names_in, path_of
 from dy2st.distributed._shards import ShardReader, whole
+from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import SUPPORTED
 from dy2st.tensor.files.archive import FormatError
@@ -74,7 +75,8 @@ class _Restorer:
 
     def _restore_items(self, holder: Any, path: str, names: Iterable[Any]) -> Commit:
         # In one order on every rank, since a tensor that changes its layout may talk.
-        commits = {n: self._restore(holder[n], path_of(path, n)) for n in sorted(names, key=str)}
+        paths = self._saved_paths(holder, path, sorted(names, key=str))
+        commits = {name: self._restore(holder[name], at) for name, at in paths.items()}
         if not isinstance(holder, (MutableMapping, list, tuple)):
             for name in commits:
                 if not isinstance(holder[name], (Tensor, MutableMapping)):
@@ -91,6 +93,17 @@ class _Restorer:
             return holder
 
         return commit
+
+    def _saved_paths(self, holder: Any, path: str, names: list[Any]) -> dict[Any, str]:
+        """An optimizer's entries go to their own parameters, in whatever order those are listed."""
+        paths = {name: path_of(path, name) for name in names}
+        identities = {paths.pop(name): holder[name] for name in names if is_identity(name)}
+        if not identities:
+            return paths
+        beside = (at for at in self._manifest.entries if at.rpartition("/")[0] == path)
+        saved = {at: self._build(self._node(at), at) for at in beside if is_identity(at)}
+        matched = matched_keys(list(paths.values()), identities, saved)
+        return {name: matched[at] for name, at in paths.items()}
 
     def _restore_tensor(self, target: Tensor, path: str) -> Commit:
         key, node = key_of(path), self._node(path, is_shared=target.is_dist())

@@ -11,8 +11,10 @@ import numpy as np
 
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
+from dy2st.nn._holders import note_layer, note_replacement
 from dy2st.nn.layer._members import Members
 from dy2st.tensor import Parameter, Tensor
+from dy2st.tensor.agreeing import check_loads
 from dy2st.tensor.files.casts import stored_for
 from dy2st.tensor.journal_hooks import outside_staging
 
@@ -41,6 +43,7 @@ def _check_replacement(layer: object, name: str, value: object) -> None:
             f"{type(layer).__name__}.{name} is a parameter, and a plain tensor in its place would "
             f"be neither trained nor saved. Call {name}.set_value(...), or `del` it first."
         )
+    note_replacement(vars(layer).get(name), value)
 
 
 def _check_some_key_matches(layer: object, own: Mapping[str, Any], given: object) -> None:
@@ -66,6 +69,11 @@ class LayerTree:
     """
 
     _nn_persistable: frozenset[str] = frozenset()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls)
+        note_layer(layer)  # here, since a copy is never initialised
+        return layer
 
     def __setattr__(self, name: str, value: Any) -> None:
         _check_replacement(self, name, value)
@@ -291,6 +299,7 @@ class LayerTree:
                 loads.append((tensor, stored_for(tensor, name, value)))
             else:
                 skipped[name] = f"has shape {list(value.shape)}, not {list(tensor.shape)}"
+        check_loads("set_state_dict", loads)
         if skipped:
             reasons = "; ".join(f"{name} {reason}" for name, reason in skipped.items())
             warnings.warn(f"set_state_dict left these as they were: {reasons}.", stacklevel=2)
