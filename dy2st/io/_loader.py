@@ -12,7 +12,8 @@ from dy2st.io._datasets import IterableDataset
 from dy2st.io._samplers import BatchSampler, count_batches, in_batches
 from dy2st.io._workers import WorkerInfo, in_workers
 from dy2st.nn._checks import check_device, check_positive, refuse
-from dy2st.tensor import Tensor, stack, to_tensor
+from dy2st.tensor import Tensor, get_rng_state, stack, to_tensor
+from dy2st.tensor.child_seeds import child_seeds
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
@@ -55,7 +56,7 @@ class DataLoader:
     With `batch_size=None` samples come one by one. `num_workers` processes prepare up to
     `prefetch_factor` batches each, in the same order as without them. `use_buffer_reader`,
     `reader_buffer_size` and `use_shared_memory` permit ways of transport that change no result;
-    batches always travel through pipes.
+    batches always travel through sockets.
     """
 
     def __init__(
@@ -106,7 +107,6 @@ class DataLoader:
         self.prefetch_factor = prefetch_factor
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
-        self._passes = 0
 
     def __len__(self) -> int:
         if self.batch_sampler is None:
@@ -123,8 +123,10 @@ class DataLoader:
                 self.worker_init_fn(worker.id)
             return self._batches(order and order[worker.id :: worker.num_workers])
 
-        self._passes += 1
-        settings = (self.num_workers, self.prefetch_factor, self.timeout, self._passes)
+        # Ranks that load the same batches get the same seeds, whatever else one of them has loaded.
+        part = getattr(self.batch_sampler, "local_rank", None), len(order or ())
+        source = [int(word) for word in get_rng_state()], type(self.dataset).__qualname__, part
+        settings = (child_seeds(source, self.num_workers), self.prefetch_factor, self.timeout)
         return map(_with_tensors, in_workers(share, self.dataset, *settings))
 
     def __call__(self) -> Iterator[Any]:
