@@ -35,6 +35,7 @@ from dy2st_core.codegen.loops import (
 )
 from dy2st_core.codegen.steps import Declare, View
 from dy2st_core.ir import INT64, REGISTRY, DType, Op, TensorType, Type
+from dy2st_core.ops.casting import truncated_type
 
 VIEWS = frozenset({"reshape", "expand", "transpose", "flip", "slice"})
 _CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
@@ -193,6 +194,10 @@ class NestBuilder:
         operands = [self.element(v, indices.broadcast(index, v.shape)) for v in node.inputs]
         if node.size > 1:
             self._cost += _cycles(rule, node.type.dtype)
+        whole = truncated_type(x.type.dtype, node.type.dtype) if rule == "cast" else None
+        if whole is not None:
+            template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
+            operands = [Compute(whole, template, operands)]
         return Compute(node.type.dtype, REGISTRY[rule].c or "", operands)
 
 

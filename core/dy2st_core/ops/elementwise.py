@@ -20,6 +20,7 @@ from dy2st_core.ir import (
     literal,
 )
 from dy2st_core.ir.rule import Rule, broadcast_into
+from dy2st_core.ops.casting import cast_kernel
 from dy2st_core.ops.erf import erf_kernel
 from dy2st_core.ops.shapes import unbroadcast
 
@@ -114,7 +115,7 @@ where: Primitive = elementwise(
 cast = elementwise(
     "cast",
     infer=lambda x, dtype: TensorType(dtype, x.shape),
-    kernel=lambda xp, x, dtype: x.astype(dtype),
+    kernel=cast_kernel,
     vjp=lambda grad, out, x, dtype: grad.astype(x.dtype),
     sharding=_cast_sharding,
     c="(({T}){x})",

@@ -1,5 +1,9 @@
 /* The scalar functions that read the same in C and in CUDA C. The types and DY_INLINE come first. */
 
+/* A float as an integer of so many bits. NaN and what does not fit give the least one. */
+#define DY_LIMIT(bits) ((f32)(1ull << (bits - 1)))
+#define DY_TRUNCATE(bits, x) ((i##bits)(dy_abs(x) < DY_LIMIT(bits) ? (x) : -DY_LIMIT(bits)))
+
 DY_INLINE u64 dy_pow_u64(u64 x, u64 y) {
   u64 power = 1;
   for (; y; y >>= 1, x *= x) power *= y & 1 ? x : 1;

@@ -1,0 +1,38 @@
+"""What a float becomes as an integer, which C leaves open and NumPy leaves to the processor.
+
+The rule is that of x86-64, where most of Paddle's results come from. The float is truncated to an
+int32, or to an int64 if the target needs one. NaN and what does not fit there become its least
+value. A narrower target then keeps the low bits.
+"""
+
+from __future__ import annotations
+
+import functools
+import platform
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.ir import INT64, DType
+
+_PROCESSOR_FOLLOWS_THE_RULE = platform.machine() == "x86_64"
+
+
+@functools.cache
+def truncated_type(source: DType, target: DType) -> DType | None:
+    """The integer type that a cast passes through, if it is from a float to an integer."""
+    if source.kind != "f" or target.kind not in "iu":
+        return None
+    return np.dtype("int32") if np.can_cast(target, np.int32) else INT64
+
+
+def cast_kernel(xp: Any, x: Any, dtype: DType) -> Any:
+    """`x` as `dtype`."""
+    whole = truncated_type(x.dtype, dtype)
+    if whole is None:
+        return x.astype(dtype)
+    if xp is not np or not _PROCESSOR_FOLLOWS_THE_RULE:
+        least = float(np.iinfo(whole).min)
+        x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+        x = xp.where(xp.abs(x) < -least, x, least)
+    return x.astype(whole).astype(dtype, copy=False)
