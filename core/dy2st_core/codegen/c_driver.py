@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.c_kernels import Functions
 from dy2st_core.codegen.loops import Buffer, Home, Step
-from dy2st_core.codegen.steps import Branch, Callback, Copy, Kernel, ListStep, Loop
+from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, Kernel, ListStep, Loop
 
 _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
 
@@ -86,6 +86,8 @@ class Driver:
                 f"  if ((f->budget -= {work}) < 0) {{ {refill} {self._yield('DY_POLL')} }}",
                 "}",
             ]
+        if not isinstance(step, (Copy, Declare)):  # An empty copy needs no code either.
+            raise TypeError(f"lowering for the CPU gave a {type(step).__name__}, which it lacks")
         return []
 
     def _yield(self, request: object) -> str:
