@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dy2st_core.codegen.c_driver import Driver
 from dy2st_core.codegen.fusion import fuse
+from dy2st_core.codegen.long_sums import widen_long_sums
 from dy2st_core.codegen.lowering import lower, needs_code
 from dy2st_core.codegen.steps import View
 from dy2st_core.codegen.storage import plan_storage
@@ -29,7 +30,7 @@ class Generated:
 def generate(program: Program, arguments: int, threads: int, profile: bool = False) -> Generated:
     """The first `arguments` params are passed in each call, and the others are resident."""
     lowered = lower(program, arguments)
-    steps = tile(fuse(lowered.steps), threads)
+    steps = tile(fuse(widen_long_sums(lowered.steps)), threads)
     arena_bytes, object_slots = plan_storage(lowered, steps)
     driver = Driver(steps, arguments + len(lowered.results), profile)
     return Generated(driver, lowered.params, lowered.results, arena_bytes, object_slots)

@@ -23,6 +23,7 @@ from dy2st_core.codegen.loops import (
     Literal,
     Load,
     Nest,
+    Position,
     Runs,
     Store,
     extents_of,
@@ -30,6 +31,7 @@ from dy2st_core.codegen.loops import (
 )
 from dy2st_core.codegen.lower_tensors import identity
 from dy2st_core.ir import BOOL, FLOAT64, INT64, DType
+from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _SIMD = "#pragma omp simd"
 _FEWEST_LANES = 4
@@ -155,6 +157,7 @@ class _Renderer(Expressions):
         # For each level: what comes after the next loop in.
         self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
         self.accumulators = 0
+        self.drains: list[str] = []  # what empties the lanes of long sums, now and then
         self.numbers: dict[tuple[DType, str], str] = {}
         inner = self.extents[-1] if self.depth else 1
         touches_bytes = any(
@@ -179,7 +182,7 @@ class _Renderer(Expressions):
             const = "" if buffer in self.nest.writes else "const "
             params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
         params += [f"{memory_type(dtype)} {name}" for (dtype, _), name in self.numbers.items()]
-        body = "\n".join(_indented(self._level(0)))
+        body = "\n".join(_indented(["u32 groups = 0;"] * bool(self.drains) + self._level(0)))
         numbers = [text for _, text in self.numbers]
         return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers), numbers)
 
@@ -208,9 +211,7 @@ class _Renderer(Expressions):
         level = max((axis + 1 for axis, stride in enumerate(strides) if stride), default=0)
         outermost = strides.index(0)
         if level < self.depth:
-            terms = math.prod(self.extents[level:])
-            is_long = combine == "DY_SUM" and dtype.kind == "f" and terms > tuning.MAX_FLOAT32_TERMS
-            value = self._accumulate(level, FLOAT64 if is_long else dtype, start, combine, value)
+            value = self._accumulate(level, _dtype_of(store.value), start, combine, value)
         if outermost < level or (self.tiled and level == 0):
             fill = [f"{target} = {start};"]
             for axis in reversed(range(outermost, level)):
@@ -219,13 +220,36 @@ class _Renderer(Expressions):
                 braced("if (first)", fill) if self.tiled and not outermost else fill
             )
             value = f"{combine}({target}, {value})"
-        self.after[level].append(f"{target} = {value};")
+        if store.drains is None:
+            self.after[level].append(f"{target} = {value};")
+        else:
+            self._drain(store.drains, store.access.runs, target)
+
+    def _drain(self, buffer: Buffer, runs: Runs, total: str) -> None:
+        """After every few trips of the reduced loops, move the sums in `buffer` to their totals."""
+        recent = f"{self._pointer(buffer)}[{self._address(0, runs).text}]"
+        reduced = [axis for axis, stride in enumerate(self._strides(runs)) if not stride]
+        trip = f"i{reduced[0]}"
+        for axis in reduced[1:]:
+            trip = f"({trip} * {self.extents[axis]} + i{axis})"
+        lines = [f"{total} += {recent};", f"{recent} = 0;"]
+        for axis in reversed(range(reduced[-1] + 1, self.depth)):
+            lines = self._loop(axis, lines)
+        due = f"if (({trip} + 1) % {MAX_SERIAL_TERMS} == 0)"
+        self.after[reduced[-1] + 1] += braced(due, lines)
 
     def _accumulate(self, level: int, dtype: DType, start: str, combine: str, value: str) -> str:
         name, type = f"r{self.accumulators}", memory_type(dtype)
         self.accumulators += 1
         self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
         self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
+        groups = math.prod(self.extents[level:-1]) * -(-self.extents[-1] // self.lanes)
+        if combine == "DY_SUM" and dtype.kind == "f" and groups > MAX_SERIAL_TERMS:
+            dtype = dtype if groups <= tuning.DRAIN_PERIOD * tuning.MAX_FLOAT32_DRAINS else FLOAT64
+            recent, name, type = name, f"{name}_drained", memory_type(dtype)
+            self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, 0);")
+            self.drains.append(f"DY_DRAIN({recent}, {name});")
+            self.after[level].append(self.drains[-1])
         fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > _FEWEST_LANES else "DY_FOLD"
         self.after[level].append(f"{type} {name}_total = {fold}({name}, {combine});")
         return f"{name}_total"
@@ -278,7 +302,9 @@ class _Renderer(Expressions):
         def group(first: object, count: object, only: int = 0) -> list[str]:
             lines = [f"i64 i{axis} = {first} + lane;", *body]
             lines = braced(f"if ((i32)lane < {only})", lines) if only else lines
-            return [_SIMD, *braced(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
+            lines = [_SIMD, *braced(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
+            due = f"if (++groups % {tuning.DRAIN_PERIOD} == 0)"
+            return lines + braced(due, self.drains) if self.drains else lines
 
         ahead = self._prefetches(axis) if start == "0" else []
         if not (self.accumulators or ahead or (is_masked and start == "0")):
@@ -292,6 +318,12 @@ class _Renderer(Expressions):
         # One vector with lanes masked off beats a narrower one followed by scalar code.
         tail = group(done, 1 << rest.bit_length(), rest) if is_masked else group(done, rest)
         return (whole if done else []) + (tail if rest else [])
+
+
+def _dtype_of(expr: Expr) -> DType:
+    if isinstance(expr, Load):
+        return expr.access.buffer.dtype
+    return INT64 if isinstance(expr, Position) else expr.dtype
 
 
 def combiner(how: str, dtype: DType) -> str:

@@ -114,12 +114,17 @@ Expr: TypeAlias = Literal | Position | Load | Compute
 
 @dataclass(eq=False, slots=True)
 class Store:
-    """With `combine` (sum, prod, max or min), points that share an element are reduced into it."""
+    """With `combine` (sum, prod, max or min), points that share an element are reduced into it.
+
+    The buffer of a sum may be wider than its value. One that `drains` an earlier sum of the nest
+    has no terms of its own: it takes over what that has gathered, before it grows long.
+    """
 
     access: Access
     value: Expr
     combine: str | None = None
     indirect: Indirect = ()
+    drains: Buffer | None = None
 
 
 @dataclass(eq=False)

@@ -60,10 +60,12 @@ DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h
 
 LANES = 16  # partial results of a reduction; fixed, so that sums do not depend on the CPU
 MIN_LANED_EXTENT = 8
+DRAIN_PERIOD = 16  # terms after which a lane of a long sum moves them to a second total
+MAX_FLOAT32_DRAINS = 8  # for more, that total is a float64
+MAX_UNDRAINED_COLUMNS = 8  # so few totals stay in registers, where float64 costs nothing
 MIN_PREFETCHED_BYTES = 1 << 20
 PREFETCH_BYTES = 8192  # how far ahead
 SHORT_ROW = 256  # elements
-MAX_FLOAT32_TERMS = 16_384  # longer sums are accumulated in float64
 WORK_BETWEEN_POLLS = 30_000_000  # how long a loop runs before Python may see Ctrl-C
 
 # ---- Building ----

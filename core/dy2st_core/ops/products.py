@@ -7,6 +7,7 @@ from typing import Any
 from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, show_shape
 from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ops.shapes import agree, unbroadcast
+from dy2st_core.ops.summation import accurate_sum
 
 
 def _matmul_type(
@@ -35,7 +36,7 @@ def _matmul(
     batch = tuple(range(x.ndim - 2))
     if sum_batch:
         if x.shape[:-2] != y.shape[:-2]:
-            return (x @ y).sum(batch, x.dtype, keepdims=True)
+            return accurate_sum(xp, x @ y, batch, True)
         total = xp.tensordot(x, y, ((*batch, x.ndim - 1), (*batch, x.ndim - 2)))
         return total.reshape((1,) * len(batch) + total.shape)
     if x.size and y.shape[:-2] == (1,) * len(batch):  # one large product beats many small ones

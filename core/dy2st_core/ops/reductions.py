@@ -23,6 +23,7 @@ from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ir.rule import Rule, along, axes_of
 from dy2st_core.ops.elementwise import masked, where
 from dy2st_core.ops.shapes import expand_to, reshape_to, sizes_of
+from dy2st_core.ops.summation import accurate_scan, accurate_sum
 
 _KEYED_LENGTHS = range(1024, 2**32)
 
@@ -67,7 +68,7 @@ def highest(dtype: DType) -> Any:
 reduce_sum = Primitive(
     "reduce_sum",
     infer=_reduced_type,
-    kernel=lambda xp, x, axes, keepdim: xp.add.reduce(x, axes, x.dtype, None, keepdim),
+    kernel=accurate_sum,
     vjp=each(lambda grad, out, x, **over: expand_to(_with_axes(grad, x, **over), sizes_of(x))),
     sharding=_reducing(ReduceType.kRedSum),
 )
@@ -147,10 +148,12 @@ def _scanned_type(x: TensorType, axis: int, reverse: bool = False) -> TensorType
     return x
 
 
-def _scan(name: str) -> Callable[..., Any]:
+def _scan(name: str, combine: np.ufunc) -> Callable[..., Any]:
     def kernel(xp: Any, x: Any, axis: int, reverse: bool = False) -> Any:
         if reverse:
             return xp.flip(kernel(xp, xp.flip(x, axis), axis), axis)
+        if xp is np and x.dtype.kind == "f":
+            return accurate_scan(combine, x, axis)
         return getattr(x, name)(axis, x.dtype)
 
     return kernel
@@ -159,7 +162,7 @@ def _scan(name: str) -> Callable[..., Any]:
 cumsum: Primitive = Primitive(
     "cumsum",
     infer=_scanned_type,
-    kernel=_scan("cumsum"),
+    kernel=_scan("cumsum", np.add),
     vjp=each(
         lambda grad, out, x, axis, reverse=False: bind(cumsum, grad, axis=axis, reverse=not reverse)
     ),
@@ -183,7 +186,7 @@ def _cumprod_vjp(grad: Value, out: Value, x: Value, axis: int, reverse: bool = F
 cumprod = Primitive(
     "cumprod",
     infer=_scanned_type,
-    kernel=_scan("cumprod"),
+    kernel=_scan("cumprod", np.multiply),
     vjp=each(_cumprod_vjp),
     sharding=lambda x, axis, reverse=False: along([axis], x, linear=False),
 )

@@ -25,6 +25,7 @@ from dy2st_core.ir import (
     show_shape,
 )
 from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
+from dy2st_core.ops.summation import accurate_sum
 
 Size: TypeAlias = int | Value
 
@@ -226,7 +227,7 @@ expand = Primitive(
 def _sum_like(xp: Any, x: Any, like: Any) -> Any:
     if x.shape == like.shape:
         return x
-    return x.sum(_broadcast_axes(x.shape, like.shape), x.dtype).reshape(like.shape)
+    return accurate_sum(xp, x, _broadcast_axes(x.shape, like.shape), False).reshape(like.shape)
 
 
 def _sum_like_sharding(x: TensorType, like: TensorType) -> Rule:

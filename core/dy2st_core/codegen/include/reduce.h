@@ -14,11 +14,19 @@
   T name[count];                        \
   _Pragma("omp simd") for (int lane = 0; lane < count; lane++) name[lane] = start
 
-#define DY_FOLD(lanes, COMBINE)                                                             \
-  ({                                                                                        \
-    __typeof__(lanes[0]) total = lanes[0];                                                  \
-    for (int lane = 1; lane < DY_COUNT(lanes); lane++) total = COMBINE(total, lanes[lane]); \
-    total;                                                                                  \
+/* A long sum moves on to a second array now and then, so that no lane takes many terms in a row. */
+#define DY_DRAIN(lanes, totals)                                             \
+  _Pragma("omp simd") for (int lane = 0; lane < DY_COUNT(lanes); lane++) { \
+    totals[lane] += lanes[lane];                                            \
+    lanes[lane] = 0;                                                        \
+  }
+
+#define DY_FOLD(lanes, COMBINE)                                                       \
+  ({                                                                                  \
+    _Pragma("GCC unroll 8") for (int half = DY_COUNT(lanes) / 2; half; half /= 2)     \
+      for (int lane = 0; lane < half; lane++)                                         \
+        lanes[lane] = COMBINE(lanes[lane], lanes[lane + half]);                       \
+    lanes[0];                                                                         \
   })
 
 /* Floats fold four at a time: this runs once for every row of a softmax or a layer norm. */
