@@ -51,7 +51,7 @@ def plain_node(value: Any, name: str) -> Any:
 
 def plain_value(node: Any) -> Any:
     """Undo `plain_node`."""
-    return unflatten(node, {}, np.asarray)
+    return unflatten(node, {}, np.asarray) if isinstance(node, (list, dict)) else node
 
 
 def _described(obj: Any, name: str, leaf_node: Callable[[Any, tuple[Any, ...]], Any]) -> Any:
