@@ -11,7 +11,9 @@ import copy
 import itertools
 import pickle
 import random
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,15 +24,35 @@ from dy2st.tensor.fingerprints import fingerprint_of
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.runtime import mpi
 
-_Ranks = Sequence[int]
-
-_BATCH = "a batch of shard_dataloader"
 _ADVICE = (
     "shard_dataloader needs the same global batches on every rank. If each rank's loader is to "
     "yield its own rows, pass is_dataset_splitted=True; otherwise build the data alike everywhere."
 )
 # So many samples, read again, show even a rare augmentation.
 _SAMPLES_READ_AGAIN = 64
+
+
+@dataclass(frozen=True)
+class Readers:
+    """The ranks that read one loader. `origin` tells it from others, which one may read alone."""
+
+    ranks: Sequence[int]
+    origin: str
+
+    def differences(self, what: str, *numbers: int) -> list[bool]:
+        """For each of `numbers`, whether the ranks differ in it."""
+        what = f"{what} of shard_dataloader {digest_of(self.origin) % 10**6}"
+        brought = mpi.invite(self.ranks, what, numbers, expected=True) or {}
+        return [len({own[i] for own in brought.values()}) > 1 for i in range(len(numbers))]
+
+    def everyones(self, value: Any) -> list[Any]:
+        """Each rank's `value`, the first rank's first."""
+        found = mpi.confer(self.ranks, "shard_dataloader", value)
+        return [found[rank] for rank in self.ranks]
+
+    def first(self, value: Any) -> Any:
+        """The first rank's `value`."""
+        return self.everyones(value if mpi.rank() == self.ranks[0] else None)[0]
 
 
 def count_common_batches(loader: Any) -> int:
@@ -46,36 +68,31 @@ def _is_indexed(loader: Any) -> bool:
     return plain and loader.batch_sampler is not None
 
 
-def common_batches(loader: Any, ranks: _Ranks, has_replicas: bool) -> Iterator[Any]:
-    """The batches of `loader`. Raises on all `ranks` if theirs hold different samples."""
-    order = _Order(loader, ranks) if _is_indexed(loader) else None
-    batches = _drawn_alike(loader, ranks) if order is None else order.batches()
+def common_batches(loader: Any, readers: Readers, has_replicas: bool) -> Iterator[Any]:
+    """The batches of `loader`. Raises on all ranks if theirs hold different samples."""
+    order = _Order(loader, readers) if _is_indexed(loader) else None
+    batches = _drawn_alike(loader, readers) if order is None else order.batches()
     augments = False
-    for batch in itertools.chain(batches, [None]):
+    for number, batch in enumerate(itertools.chain(batches, [None])):
         fields = list(_fields(batch))
         shapes = digest_of(repr([str(field._type) for field in fields]))
-        brought = mpi.invite(ranks, _BATCH, [batch is None, shapes, _contents(fields)])
-        ends, unlike_shapes, unlike = _differences(brought, 3)
+        numbers = (batch is None, shapes, _contents(fields))
+        ends, unlike_shapes, unlike = readers.differences(f"batch {number}", *numbers)
         if ends:
             raise ValueError(f"The ranks' loaders differ in their lengths. {_ADVICE}")
         if batch is None:
             return
         if unlike and not augments:
-            augments = _augments(order, fields, ranks)
+            augments = _augments(order, fields, readers)
             if not augments:
                 raise ValueError(f"The ranks' loaders yield batches that differ. {_ADVICE}")
         if unlike_shapes or (unlike and has_replicas):
-            batch = _first_ranks(batch, ranks)
+            batch = readers.first(batch)
         yield batch
 
 
-def _differences(brought: Mapping[int, list[int]] | None, count: int) -> list[bool]:
-    """For each of the first numbers, whether the ranks differ in it."""
-    return [len({numbers[i] for numbers in (brought or {}).values()}) > 1 for i in range(count)]
-
-
-def _first_ranks(value: Any, ranks: _Ranks) -> Any:
-    return mpi.confer(ranks, _BATCH, value if mpi.rank() == ranks[0] else None)[ranks[0]]
+def _digest(value: object) -> int:
+    return zlib.crc32(pickle.dumps(value))
 
 
 def _fields(batch: Any) -> Iterator[Tensor]:
@@ -92,10 +109,10 @@ def _contents(fields: Sequence[Tensor]) -> int:
     return hash(tuple(fingerprint_of(field._read()) for field in fields)) if mpi.current() else 0
 
 
-def _augments(order: _Order | None, fields: Sequence[Tensor], ranks: _Ranks) -> bool:
+def _augments(order: _Order | None, fields: Sequence[Tensor], readers: Readers) -> bool:
     """Whether batches that differ hold the same samples, changed at random."""
     if order is not None:
-        return any(mpi.confer(ranks, _BATCH, order.is_random()).values())
+        return any(readers.everyones(order.is_random()))
     # A stream cannot be read again. But a field that tells its rows apart, such as labels, agrees.
     arrays = [np.atleast_1d(field.numpy()) for field in fields]
     telling = {
@@ -103,14 +120,14 @@ def _augments(order: _Order | None, fields: Sequence[Tensor], ranks: _Ranks) -> 
         for index, (field, array) in enumerate(zip(fields, arrays, strict=True))
         if (array != array[:1]).any()
     }
-    return bool(set.intersection(*mpi.confer(ranks, _BATCH, telling).values()))
+    return bool(set.intersection(*readers.everyones(telling)))
 
 
 class _Order:
     """One pass of a DataLoader over the samples that the first rank's sampler chooses."""
 
-    def __init__(self, loader: DataLoader, ranks: _Ranks) -> None:
-        self._original, self._ranks = loader, ranks
+    def __init__(self, loader: DataLoader, readers: Readers) -> None:
+        self._original, self._readers = loader, readers
         self._loader = copy.copy(loader)
         self._first: list[Any] = []
         # Ranks may have drawn different subsets, so they speak of places in the whole data set.
@@ -131,23 +148,22 @@ class _Order:
             sampler.epoch += sampler.shuffle
             sampler = whole
         checked = False
-        for given in itertools.chain(sampler, [None]):
+        for number, given in enumerate(itertools.chain(sampler, [None])):
             own = given if given is None or self._places is None else self._places[given].tolist()
-            brought = mpi.invite(self._ranks, "the samples of a batch", [digest_of(repr(own))])
-            if _differences(brought, 1)[0]:
-                everyone = mpi.confer(self._ranks, _BATCH, own)
-                if not checked and self._is_split(sampler, list(everyone.values())):
+            if any(self._readers.differences(f"the samples for batch {number}", _digest(own))):
+                everyone = self._readers.everyones(own)
+                if not checked and self._is_split(sampler, everyone):
                     raise ValueError(f"The ranks' loaders hold parts that differ. {_ADVICE}")
-                if len({indices is None for indices in everyone.values()}) > 1:
+                if len({indices is None for indices in everyone}) > 1:
                     raise ValueError(f"The ranks' loaders differ in their lengths. {_ADVICE}")
-                own, checked = everyone[self._ranks[0]], True
+                own, checked = everyone[0], True
             if own is not None:
                 self._first = self._first or own
                 yield own
 
     def _is_split(self, sampler: Any, batches: Sequence[Any]) -> bool:
         """Whether each rank visits a part of its own, rather than the whole in its own order."""
-        pools = mpi.confer(self._ranks, _BATCH, self._places).values()
+        pools = self._readers.everyones(self._places)
         if all(pool is not None for pool in pools) and _are_apart([p.tolist() for p in pools]):
             return True
         if None in batches or not _are_apart(batches):
@@ -158,7 +174,7 @@ class _Order:
         except TypeError:
             total = count = 0
         is_share = total // parts // size <= count <= -(-total // (parts * size)) < total // size
-        return any(mpi.confer(self._ranks, _BATCH, is_share).values())
+        return any(self._readers.everyones(is_share))
 
     def is_random(self) -> bool:
         """Whether reading the same samples again gives other values."""
@@ -174,12 +190,12 @@ def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:
     return len(parts) > 1 and sum(map(len, parts)) == len(frozenset().union(*parts))
 
 
-def _drawn_alike(loader: Any, ranks: _Ranks) -> Iterator[Any]:
+def _drawn_alike(loader: Any, readers: Readers) -> Iterator[Any]:
     """Any other loader runs with the first rank's generators, and so shuffles as that one does."""
-    with _first_ranks_generators(ranks):
+    with _first_ranks_generators(readers):
         batches = iter(loader)
     while True:
-        with _first_ranks_generators(ranks):
+        with _first_ranks_generators(readers):
             batch = next(batches, None)
         if batch is None:
             return
@@ -187,15 +203,15 @@ def _drawn_alike(loader: Any, ranks: _Ranks) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _first_ranks_generators(ranks: _Ranks) -> Iterator[None]:
+def _first_ranks_generators(readers: Readers) -> Iterator[None]:
     """dy2st's, NumPy's and Python's. The other ranks get their own back afterwards."""
     if mpi.current() is None:
         yield
         return
     own = get_rng_state()[0].item(), np.random.get_state(), random.getstate()
-    brought = mpi.invite(ranks, "the generators", [digest_of(pickle.dumps(own).hex())])
-    first = _first_ranks(own, ranks) if _differences(brought, 1)[0] else ()
-    borrows = bool(first) and mpi.rank() != ranks[0]
+    (unlike,) = readers.differences("the generators", _digest(own))
+    first = readers.first(own) if unlike else own
+    borrows = unlike and mpi.rank() != readers.ranks[0]
     if borrows:
         _set_generators(*first)
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dy2st.distributed._batches import common_batches, count_common_batches
+from dy2st.distributed._batches import Readers, common_batches, count_common_batches
 from dy2st.distributed._tensors import dtensor_from_local, shard_tensor
 from dy2st.tensor import Tensor
 from dy2st_core.ir import Layout
@@ -33,6 +33,7 @@ class ShardDataloader:
         self._layouts = [
             (mesh, _placements(mesh, dim)) for mesh, dim in zip(meshes, dims, strict=True)
         ]
+        self._readers = Readers(union_mesh(meshes).process_ids, mpi.call_site())
 
     def __len__(self) -> int:
         return len(self._loader) if self._is_split else count_common_batches(self._loader)
@@ -40,10 +41,9 @@ class ShardDataloader:
     def __iter__(self) -> Iterator[Any]:
         if self._is_split:
             return map(self._distribute, self._loader)
-        team = union_mesh([mesh for mesh, _ in self._layouts])
         layouts = [Layout(mesh, tuple(placements)) for mesh, placements in self._layouts]
         replicas = not all(map(is_cut_apart, layouts))
-        return map(self._distribute, common_batches(self._loader, team.process_ids, replicas))
+        return map(self._distribute, common_batches(self._loader, self._readers, replicas))
 
     def __call__(self) -> Iterator[Any]:
         """The same as `iter(loader)`."""

@@ -10,7 +10,7 @@ from dy2st.distributed._copies import distributed_state
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
-from dy2st.tensor.agreeing import natural_order
+from dy2st.tensor.agreeing import in_order_of_names
 from dy2st.tensor.layouts import check_in_use, lay_out_in_place
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
@@ -141,10 +141,7 @@ def shard_optimizer(
     parameters = optimizer._parameter_list
     for parameter in parameters:
         check_in_use(parameter)
-    # Ranks may list the parameters in other orders.
-    for position in sorted(
-        range(len(parameters)), key=lambda i: natural_order(parameters[i]._name)
-    ):
+    for position in in_order_of_names(parameters):  # Ranks may list them in other orders.
         if shard_fn is not None:
             shard_fn._apply(parameters[position])
         optimizer._lay_out_state(position)

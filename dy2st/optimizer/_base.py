@@ -23,7 +23,7 @@ from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, ma
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.tensor import Parameter, Tensor, full, zeros
-from dy2st.tensor.agreeing import check_loads, check_update, in_common_order
+from dy2st.tensor.agreeing import check_loads, check_update, in_common_order, in_order_of_names
 from dy2st.tensor.custom import deferred
 from dy2st.tensor.files.casts import stored_for
 from dy2st.tensor.journal_hooks import building_by_hand, lasting, outside_staging
@@ -325,8 +325,8 @@ class Optimizer:
         names = matched_keys([k for k in state_dict if not is_identity(k)], state_dict, listed)
         given = {own: state_dict[key] for key, own in names.items()}
         own: dict[str, Tensor] = {}
-        for position, parameter in enumerate(self._parameter_list):
-            keys = self._keys(position)
+        for position in in_order_of_names(self._parameter_list):  # since a copy may gather
+            parameter, keys = self._parameter_list[position], self._keys(position)
             if not parameter.stop_gradient or any(key in given for key in keys):
                 own.update(zip(keys, self._state_at(position), strict=True))
         expected = [*own, *([_SCHEDULE] if isinstance(self._rate, LRScheduler) else [])]

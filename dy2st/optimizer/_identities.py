@@ -14,7 +14,7 @@ from typing import Any
 
 from dy2st.nn._holders import paths_of
 from dy2st.tensor import Tensor
-from dy2st.tensor.agreeing import natural_order
+from dy2st.tensor.agreeing import in_order_of_names
 from dy2st.tensor.journal_hooks import outside_staging
 from dy2st_core.ops.collectives import digest_of
 
@@ -33,7 +33,7 @@ def identities_of(parameters: Sequence[Tensor]) -> tuple[int, ...]:
     uses = Counter(paths)
     earlier: Counter[tuple[str, ...]] = Counter()
     identities = [0] * len(parameters)
-    for position in sorted(range(len(parameters)), key=lambda i: natural_order(names[i])):
+    for position in in_order_of_names(parameters):
         path, stem = paths[position], _SERIALS.sub("", names[position])
         for key in ((path, stem if uses[path] > 1 or not path else ""), (stem,)):
             earlier[key] += 1

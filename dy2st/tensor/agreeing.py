@@ -21,10 +21,15 @@ _STEP = "an optimizer's step"
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def natural_order(name: str | None) -> tuple[Any, ...]:
+def _natural_order(name: str | None) -> tuple[Any, ...]:
     """A key by which "linear_9" comes before "linear_10"."""
     parts = re.split(r"(\d+)", name or "")
     return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+
+
+def in_order_of_names(tensors: Sequence[Tensor]) -> list[int]:
+    """The positions of `tensors`, in an order that does not depend on how they are listed."""
+    return sorted(range(len(tensors)), key=lambda index: _natural_order(tensors[index]._name))
 
 
 def _gradient(parameter: Tensor) -> Value | None:
@@ -47,13 +52,15 @@ def in_common_order(groups: Sequence[Sequence[_Tensor]]) -> list[tuple[int, Sequ
     if mpi.world_size() == 1:
         return listed
     members = [(index, parameter) for index, group in listed for parameter in group]
-    meshes = {mesh: None for _, parameter in members if (mesh := _mesh_of(parameter))}
+    for _, parameter in members:  # Clipping leaves a plain parameter's gradient plain too.
+        parameter._trained_on = _mesh_of(parameter) or parameter._trained_on
+    meshes = {mesh: None for _, parameter in members if (mesh := parameter._trained_on)}
     if not meshes:
         return listed
     team = union_mesh(meshes)
     # A rank knows the fingerprints only of what it holds.
     known = all(mesh.size == team.size for mesh in meshes)
-    names = [natural_order(parameter._name) for _, parameter in members]
+    names = [_natural_order(parameter._name) for _, parameter in members]
     keys = [
         (fingerprint_of(parameter._value) if known else 0, name, str(parameter._type))
         for (_, parameter), name in zip(members, names, strict=True)

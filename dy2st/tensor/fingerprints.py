@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from dy2st_core.ir import Array, Deferred, Program, TensorType, Value, Variable
@@ -20,7 +21,7 @@ ADVICE = (
 # A smaller tensor is read each time, since it may share its memory with NumPy.
 _REMEMBERED_BYTES = 1 << 16
 _NAMES_SHOWN = 4
-_UPDATE = "a compiled call that changes distributed tensors"
+_UPDATE = "a compiled update of distributed tensors"
 
 
 def fingerprint_of(value: Value) -> int:
@@ -81,7 +82,8 @@ class Checker:
             forget_history([inputs[index] for index in self._names])
             term, *results = self._evaluate(inputs)
             if not self._agree(term, self._what):
-                raise disagreement(f"the tensors for {self._what}", self._causes(inputs))
+                first = self._what.partition(" from ")[0]
+                raise disagreement(f"what goes into {first}", self._causes(inputs))
         return results
 
     def mark(self, inputs: Sequence[Array], results: Sequence[Array], found: Sequence[int]) -> None:
@@ -103,9 +105,11 @@ class Checker:
         return brought is None or sum(numbers[0] for numbers in brought.values()) % MODULUS == 0
 
     def _causes(self, inputs: Sequence[Array]) -> list[str]:
-        own = {(name, fingerprint_of(inputs[index])) for index, name in self._names.items()}
+        own: dict[str, int] = defaultdict(int)
+        for index, name in self._names.items():
+            own[name] += fingerprint_of(inputs[index])
         everyone = mpi.confer(self._ranks, "a search for what differs", own).values()
-        unlike = sorted({name for name, _ in set.union(*everyone) - set.intersection(*everyone)})
+        unlike = [name for name in own if len({x[name] for x in everyone if name in x}) > 1]
         return unlike or ["a Python number, or the order in which they use tensors"]
 
 

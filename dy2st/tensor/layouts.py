@@ -26,6 +26,8 @@ class Distributed(Handle):
     _split_state: Layout | None = None
     # For a parameter and those that `shard_tensor` has made of it: all of them, by id.
     _copies: weakref.WeakValueDictionary[int, Distributed] | None = None
+    # The mesh on which it, or its gradient, was last seen.
+    _trained_on: ProcessMesh | None = None
     # Its position in the latest optimizer that has listed it.
     _listed_at: int | None = None
 

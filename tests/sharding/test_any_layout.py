@@ -1,6 +1,5 @@
 """A layout never changes a value or a gradient."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -13,21 +12,9 @@ def test_every_sharding_rule_gives_the_unsharded_result(launch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("backend", "ranks", "share"),
-    [
-        ("interpreter", 2, 0.4),
-        ("interpreter", 3, 0.25),
-        ("interpreter", 4, 0.3),
-        ("native", 2, 0.05),
-    ],
-)
-def test_random_programs_give_one_processs_answer(launch, backend, ranks, share):
-    """Set DY2ST_TEST_PROGRAMS for another number of them, and DY2ST_TEST_SEED for other ones."""
-    count = max(1, int(share * int(os.environ.get("DY2ST_TEST_PROGRAMS", "60"))))
-    seed = os.environ.get("DY2ST_TEST_SEED", "0")
-    script, env = HERE / "job_random_programs.py", {"DY2ST_BACKEND": backend}
+@pytest.mark.parametrize("first", [1, 41])
+def test_random_programs_give_one_processs_answer(launch, first):
+    job = launch(None, HERE / "job_random_programs.py", first, 40, seconds=600)
 
-    job = launch(ranks, script, count, seed, seconds=120 + 10 * count, env=env)
-
-    assert job.stdout.endswith(f"{count} programs agree\n")
+    assert job.stdout.startswith("40 sharded programs")
+    assert job.stdout.endswith("0 wrong, 0 crashed\n")

@@ -11,12 +11,14 @@ from dy2st_core.runtime.mpi.job import (
     require_ranks,
     world_size,
 )
+from dy2st_core.runtime.mpi.meetings import call_site
 
 set_transport(**{op.name: getattr(transport, op.name) for op in COLLECTIVES})
 
 __all__ = [
     "attend",
     "busy",
+    "call_site",
     "confer",
     "current",
     "invite",

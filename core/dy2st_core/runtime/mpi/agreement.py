@@ -27,12 +27,14 @@ def attend(ranks: Sequence[int], digest: int, what: str, numbers: Sequence[int])
     return None if job is None else job.meetings.attend(ranks, digest, what, numbers)
 
 
-def invite(ranks: Sequence[int], what: str, numbers: Sequence[int]) -> Brought | None:
-    """Each member's `numbers`, if all come for `what` from the same line; else None."""
+def invite(
+    ranks: Sequence[int], what: str, numbers: Sequence[int], expected: bool = False
+) -> Brought | None:
+    """Each member's `numbers`, if all come for `what`, from one line unless `expected`."""
     job = jobs.current()
     if job is None or len(ranks) == 1 or job.rank not in ranks:
         return None
-    return job.meetings.invite(ranks, what, numbers)
+    return job.meetings.invite(ranks, what, numbers, expected)
 
 
 def confer(ranks: Sequence[int], what: str, value: _Value) -> dict[int, _Value]:

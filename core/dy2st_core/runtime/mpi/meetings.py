@@ -1,8 +1,8 @@
 """Meetings, at which ranks compare what they are about to do, and swap a few numbers.
 
 Some calls send no data, so one rank may make them alone: laying out a prompt, say, and drawing a
-token. Such a rank *invites* the others. If they come for something else, or are not going to come,
-it goes on by itself, and those that need everyone simply meet again.
+token. Such a rank *invites* the others. When ranks meet that have come for different things, those
+with the least claim to company go on by themselves, and the rest meet again.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -27,8 +28,10 @@ _Value = TypeVar("_Value")
 # By rank, the numbers that each member brought.
 Brought: TypeAlias = dict[int, list[int]]
 
-# A member's card: its digest, whether it could go on alone, and then its numbers.
+# A member's card: its digest, its claim to company, and then its numbers.
 _CARD_SIZE = 5
+# Claims, above a count of visits: the others came here before; they should come; they must come.
+_USUAL, _EXPECTED, _REQUIRED = 1 << 60, 1 << 61, 1 << 62
 
 
 class Meetings:
@@ -37,6 +40,9 @@ class Meetings:
     def __init__(self, watch: Watch, communicator: Callable[[Group, str], MPI.Intracomm]) -> None:
         self._watch, self._communicator = watch, communicator
         self._home = os.getpid(), threading.main_thread().ident
+        self._usual: set[int] = set()
+        # The invitations from each line since all last met, so that a loop's trips do not mix.
+        self._visits: dict[Group, Counter[int]] = defaultdict(Counter)
         self._abandoned: list[tuple[MPI.Request, NDArray[Any]]] = []
 
     def attend(
@@ -44,11 +50,13 @@ class Meetings:
     ) -> Brought:
         """Meet, or end the job unless every member comes with the same digest."""
         group = Checks(sorted(ranks))
+        self._home = self._home[0], threading.get_ident()
+        self._visits.pop(group, None)
         while True:
-            request, table = self._enter(group, what, [digest, False, *numbers])
+            request, table = self._enter(group, what, [digest, _REQUIRED, *numbers])
             self._watch.wait(request, group, what, barrier=True)
             cards = table.tolist()
-            if not any(card[1] for card in cards):
+            if all(card[1] == _REQUIRED for card in cards):
                 break
         if any(card[0] != digest for card in cards):
             calls = zip(group, self._communicator(group, what).allgather(what), strict=True)
@@ -56,23 +64,29 @@ class Meetings:
         return {rank: card[2:] for rank, card in zip(group, cards, strict=True)}
 
     def invite(
-        self, ranks: Sequence[int], what: str, numbers: Sequence[int], anywhere: bool = False
+        self, ranks: Sequence[int], what: str, numbers: Sequence[int], expected: bool = False
     ) -> Brought | None:
-        """Meet, if all come for `what`, and from the same line unless `anywhere`; else None."""
-        # Other threads keep no order among themselves, and a forked worker is no rank.
-        if not anywhere and (os.getpid(), threading.get_ident()) != self._home:
+        """Meet, if all come for `what`; else None. Unless `expected`, they come from one line."""
+        # Other threads keep no order with the one that communicates, and a forked one is no rank.
+        if (os.getpid(), threading.get_ident()) != self._home:
             return None
-        group = Checks(sorted(ranks))
-        digest = digest_of(what if anywhere else f"{what} {_call_site()}")
-        request, table = self._enter(group, what, [digest, True, *numbers])
-        lost = self._abandoned and self._watch.is_in_vain(group)
-        if lost or not self._watch.wait(request, group, what, barrier=True, optional=True):
-            self._abandoned.append((request, table))
-            return None
-        cards = table.tolist()
-        if any(card[0] != digest for card in cards):
-            return None
-        return {rank: card[2:] for rank, card in zip(group, cards, strict=True)}
+        group, errand = Checks(sorted(ranks)), digest_of(what if expected else what + call_site())
+        digest, claim = errand, _EXPECTED
+        if not expected:
+            visit = self._visits[group][errand] = self._visits[group][errand] + 1
+            digest, claim = errand + visit, visit + _USUAL * (errand in self._usual)
+        while True:
+            request, table = self._enter(group, what, [digest, claim, *numbers])
+            lost = self._abandoned and self._watch.is_in_vain(group)
+            if lost or not self._watch.wait(request, group, what, barrier=True, optional=True):
+                self._abandoned.append((request, table))
+                return None
+            cards = table.tolist()
+            if all(card[0] == digest for card in cards):
+                self._usual.update(() if expected else [errand])
+                return {rank: card[2:] for rank, card in zip(group, cards, strict=True)}
+            if claim == min(card[1] for card in cards):
+                return None
 
     def confer(self, ranks: Sequence[int], what: str, value: _Value) -> dict[int, _Value]:
         """Each member's Python value."""
@@ -84,7 +98,7 @@ class Meetings:
         """Once all ranks have left, answer the invitations that are still open, as MPI requires."""
         for group in groups:
             for _ in range(self._watch.missed(group)):
-                self._abandoned.append(self._enter(group, "", [0, True]))
+                self._abandoned.append(self._enter(group, "", [0, 0]))
         for request, _ in self._abandoned:
             request.Wait()
 
@@ -98,11 +112,11 @@ class Meetings:
         return comm.Iallgather(MPI.IN_PLACE, [table, MPI.INT64_T]), table
 
 
-def _call_site() -> list[tuple[str, int]]:
+def call_site() -> str:
     """The user's functions and lines on the stack. Files may have other paths on other hosts."""
     frame: Any = sys._getframe()
     site = []
     while frame := frame.f_back:
         if is_user_frame(frame):
             site.append((frame.f_code.co_name, frame.f_lineno))
-    return site
+    return repr(site)

@@ -45,7 +45,7 @@ def check_schedule(*state: Data, ranks: Group, digest: int, what: str) -> tuple[
 
 def offer(number: Data, ranks: Group, root: int, checked: bool) -> Data:
     """The root's integer; or this rank's own, if the others do not come."""
-    brought = _job().meetings.invite(ranks, "a random draw", [int(number)], anywhere=checked)
+    brought = _job().meetings.invite(ranks, "a random draw", [int(number)], expected=checked)
     return np.array(number if brought is None else brought[root][0], number.dtype)
 
 
