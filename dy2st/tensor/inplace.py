@@ -115,7 +115,8 @@ def uniform_(
     x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Fill with draws from the uniform distribution between `min` and `max`."""
-    return _filled(x, random.uniform(x.shape, x.dtype, min, max, seed))
+    with random.drawn_for(x._layout):
+        return _filled(x, random.uniform(x.shape, x.dtype, min, max, seed))
 
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:

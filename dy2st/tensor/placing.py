@@ -74,14 +74,14 @@ def fresh(value: Array, scalars_too: bool = False) -> Array:
     """Put host data that was just made on the current device, as scratch."""
     if context.builder is not None or value.data is None or not (value.type.shape or scalars_too):
         return value
-    value = Array(transfer(value.data, current), value.type, value.layout)
+    value = value.with_data(transfer(value.data, current))
     _mark_scratch(value.data)
     return value
 
 
 def loaded(value: Array) -> Array:
     """Put host data that was read from a file on the current device."""
-    return Array(transfer(value.data, current), value.type, value.layout)
+    return value.with_data(transfer(value.data, current))
 
 
 def moved(value: Value, device: int) -> Value:
@@ -97,7 +97,7 @@ def moved(value: Value, device: int) -> Value:
     source = device_of(value.data)
     if source == device or context.builder is not None:
         return value
-    copy = Array(transfer(value.data, device), value.type, value.layout)
+    copy = value.with_data(transfer(value.data, device))
     if not (value.requires_grad and context.grad_enabled):
         return copy
 
@@ -129,7 +129,7 @@ def evaluate(
     default = current if any(type.shape for type in types) else CPU
     device = max(fixed or locations(operands) or {default})
     operands = [
-        x if location(x) in (None, device) else Array(transfer(x.data, device), x.type, x.layout)
+        x if location(x) in (None, device) else x.with_data(transfer(x.data, device))
         for x in operands
     ]
     arrays = [devices.as_operand(operand.data, device) for operand in operands]
@@ -155,7 +155,7 @@ def _run(
     kernels: Any,
 ) -> list[Array]:
     if "layout" in attrs or any(operand.layout for operand in operands):
-        blocks = [Array(data, x.type, x.layout) for data, x in zip(arrays, operands, strict=True)]
+        blocks = [x.with_data(data) for data, x in zip(arrays, operands, strict=True)]
         return sharded.evaluate(primitive, blocks, attrs, types, kernels)
     assert primitive.kernel is not None
     result = (

@@ -230,7 +230,7 @@ def copied(x: Tensor) -> Tensor:
     value = x._read()
     if context.builder is not None or not isinstance(value, Array):
         return unaliased(x)
-    copy = Array(value.data if value.data is None else value.data.copy(), value.type, value.layout)
+    copy = value.with_data(value.data if value.data is None else value.data.copy())
     return Tensor._wrap(
         _alias(copy, value) if value.requires_grad and context.grad_enabled else copy
     )

@@ -274,7 +274,7 @@ def gumbel_softmax(
     """A relaxed sample from the logits `x`. If `hard`, it is one-hot with the relaxed gradient."""
     if isinstance(temperature, (int, float)):
         check_positive(temperature=temperature)
-    uniform = ops.rand(x.shape, x.dtype).clip(min=math.ldexp(1, -60))
+    uniform = ops.rand_like(x).clip(min=math.ldexp(1, -60))
     soft = softmax((x - ops.log(-ops.log(uniform))) / temperature, axis)
     if not hard:
         return soft

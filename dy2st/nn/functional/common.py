@@ -16,6 +16,7 @@ from dy2st.tensor.arguments import require
 from dy2st.tensor.dtypes import DTypeLike
 from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import unaliased
+from dy2st.tensor.random import drawn_for
 from dy2st.tensor.recipes import by_recipe
 
 
@@ -150,7 +151,9 @@ def dropout(
         shape = [size if i in varying else 1 for i, size in enumerate(shape)]
     # At p = 1 nothing is kept; the added term only keeps the scale finite.
     kept = x * (1 / (1 - p + (p == 1))) if upscale else x
-    return written_to(x if inplace else None, ops.where(ops.rand(shape, "float32") >= p, kept, 0.0))
+    with drawn_for(x._layout):
+        chance = ops.rand(shape, "float32")
+    return written_to(x if inplace else None, ops.where(chance >= p, kept, 0.0))
 
 
 def _drop_channels(axes: int, x: Tensor, p: float, training: bool, data_format: str) -> Tensor:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from dy2st.nn._holders import note_replacement
 from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Parameter
@@ -27,7 +28,11 @@ class _Container(Layer, Generic[_Item]):
         for item in by_name.values():
             if item is not None and not isinstance(item, self._nn_kind):
                 raise TypeError(f"{type(self).__name__} cannot hold a {type(item).__name__}.")
+        before = self._nn_by_name
         self._nn_by_name, self._nn_items = by_name, tuple(by_name.values())
+        if self._nn_kind is Parameter:
+            for name, item in by_name.items():
+                note_replacement(before.get(name), item)
 
     def _nn_members(self) -> Mapping[str, Any]:
         return {**vars(self), **self._nn_by_name}
