@@ -9,7 +9,8 @@ from typing import Any
 from dy2st.tensor import Tensor
 from dy2st.tensor.handle import untracked
 from dy2st.tensor.history import gradient_for
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.journal_hooks import converted, in_backward
+from dy2st_core.backward import UserCode
 from dy2st_core.ir import Value, bind_all, context, grad_mode
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
@@ -115,7 +116,7 @@ class PyLayer:
         )
 
 
-class _Backward:
+class _Backward(UserCode):
     """The VJP of one call of a PyLayer."""
 
     def __init__(
@@ -127,6 +128,25 @@ class _Backward:
         self.outputs = {id(x): index for index, x in enumerate(outputs)}
 
     def __call__(
+        self,
+        grads: Sequence[Value | None],
+        outputs: Sequence[Value],
+        others: Sequence[Value],
+        wanted: Sequence[bool],
+    ) -> list[Value | None]:
+        found: list[Value | None] = []
+
+        def run() -> tuple[Value, ...]:
+            found[:] = self._gradients(grads, outputs, others, wanted)
+            return tuple(filter(None, found))
+
+        def skipped() -> tuple[Value, ...]:
+            return tuple(zeros_like(x) for x, grad in zip(others, found, strict=False) if grad)
+
+        merged = iter(in_backward(self.present, run, skipped))
+        return [grad and next(merged) for grad in found]
+
+    def _gradients(
         self,
         grads: Sequence[Value | None],
         outputs: Sequence[Value],

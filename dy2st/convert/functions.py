@@ -16,7 +16,9 @@ from dy2st.convert.naming import OPERATORS_MODULE, OPERATORS_NAME
 from dy2st.convert.sources import all_code, find_definition, remember
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_COPIED = ("__qualname__", "__module__", "__doc__", "__kwdefaults__", "__annotations__")
+# From Python 3.14 on, reading `__annotations__` evaluates them, which may name what is undefined.
+_ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
+_COPIED = ("__qualname__", "__module__", "__doc__", "__kwdefaults__", _ANNOTATIONS)
 
 _lock = threading.RLock()
 # By file as well, since code objects from different files can be equal.

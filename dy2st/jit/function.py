@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
+import threading
 import types
 import warnings
 from collections import Counter
@@ -12,15 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dy2st.jit.entries.claims import turns
 from dy2st.jit.entries.entry import Entry, Miss
+from dy2st.jit.entries.lifetimes import Lease
 from dy2st.jit.entries.lowering import Lowered
 from dy2st.jit.entries.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.semantics.stager import Stager
+from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import printed, skipping_output
 from dy2st.tensor import to_tensor
-from dy2st.tensor.journal_hooks import staging
+from dy2st.tensor.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
@@ -35,6 +40,7 @@ _STAGINGS_TO_WARN_AT = 8
 # How often a value may change before it is an input. An int is often a size, and best left fixed.
 _CHANGES_ALLOWED = 1
 _INT_CHANGES_ALLOWED = 3
+_MOST_DISTURBED_STAGINGS = 8
 BOUND_METHODS = "_compiled_methods"
 
 
@@ -67,8 +73,7 @@ class StaticFunction:
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
         self._eager_form = eager_form
         self._last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
-        self._entries: list[Entry] = []
-        self._last: Entry | None = None
+        self._leases: list[Lease] = []  # the newest first
         self._stagings = 0
         self._changes: Counter[str] = Counter()
         self._varying: set[str] = set()
@@ -80,13 +85,12 @@ class StaticFunction:
         if staging.session is not None:
             return self._call_inline(args, kwargs)
         if Switch.enabled or not self._eager_form:
-            for entry in self._entries:
-                found = entry.match(args, kwargs)
-                if (
-                    type(found) is tuple
-                    and type(result := self._run(entry, found, args, kwargs)) is not Miss
-                ):
-                    return result
+            finished = turns.finished
+            for lease in self._leases:
+                entry = lease.entry()
+                if entry is not None and type(found := entry.match(args, kwargs)) is tuple:
+                    if type(result := self._run(entry, found, finished, args, kwargs)) is not Miss:
+                        return result
             if not self._refused:
                 return self._stage_and_run(args, kwargs)
         return self._function(*args, **kwargs)
@@ -103,11 +107,19 @@ class StaticFunction:
         return self._function
 
     def _run(
-        self, entry: Entry, found: tuple[Any, Any], args: Sequence[Any], kwargs: dict[str, Any]
+        self, entry: Entry, found: Any, finished: int, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
+        """`found` is what matched, when `finished` calls had had their turn."""
         already_printed = printed.characters
         try:
-            return entry.run(*found)
+            if entry.claim is None:
+                return entry.run(*found)
+
+            def in_turn() -> Any:
+                now = found if turns.finished == finished else entry.match(args, kwargs)
+                return entry.run(*now) if type(now) is tuple else Miss()
+
+            return entry.claim.run(found[0], in_turn)
         except Exception as error:
             lowered = entry.lowerings.last
             if not self._eager_form:
@@ -122,49 +134,80 @@ class StaticFunction:
         self._warn(FallbackWarning, f"ran eagerly, because its compiled code raised {failure}.")
         return result
 
+    @interruptible
     def _stage_and_run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if Switch.intercept is not None:
             return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
             return self(*map(as_argument, args), **{k: as_argument(v) for k, v in kwargs.items()})
-        try:
-            entry, found = self._entry_for(args, kwargs)
-        except StagingError as error:
-            if self._full_graph:
-                raise _without_compiler_frames(error) from error.__cause__
-            self._refused = True
-            self._warn(FallbackWarning, f"runs eagerly, because it cannot be staged:\n{error}")
-        else:
-            return self._run(entry, found, args, kwargs)
-        return self._function(*args, **kwargs)
+        while True:
+            try:
+                entry, found = self._matching_entry(args, kwargs)
+            except StagingError as error:
+                if self._full_graph:
+                    raise _without_compiler_frames(error) from error.__cause__
+                self._refused = True
+                self._warn(FallbackWarning, f"runs eagerly, because it cannot be staged:\n{error}")
+                return self._function(*args, **kwargs)
+            entry.build(found[1])  # this takes long, so state is read again after it
+            finished = turns.finished
+            if type(found := entry.match(args, kwargs)) is tuple:
+                if type(result := self._run(entry, found, finished, args, kwargs)) is not Miss:
+                    return result
 
-    def _entry_for(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Entry, tuple[Any, Any]]:
+    def _matching_entry(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Entry, Any]:
+        for _ in range(_MOST_DISTURBED_STAGINGS):
+            entry, found = self._entry_for(args, kwargs)
+            if type(found) is tuple:
+                return entry, found
+            # What staging has just read is another value already.
+            if (reason := entry.reasons[found]) in entry.written_paths:
+                self._varying.add(reason)  # its own write is only a draft, so a thread did that
+            elif threading.active_count() == 1:
+                break
+        raise StagingError(
+            f"`{reason}` changed while the function was staged, in another thread or in code that "
+            "staging cannot follow.",
+            "Change it outside the compiled function, or keep it in a tensor.",
+            definition_of(self._function),
+        )
+
+    def _entry_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Entry, Any]:
+        """An Entry, and what its `match` gives."""
         with staging_lock, mpi.busy(), collector_paused():
-            nearest: tuple[int, str, Entry] | None = None
-            for entry in self._entries:  # another thread may have staged it meanwhile
+            missed: list[tuple[int, str, Entry, Lease]] = []
+            for lease in self._leases:  # another thread may have staged it meanwhile
+                if (entry := lease.entry()) is None:
+                    continue
                 found = entry.match(args, kwargs)
                 reason = entry.misfit() if type(found) is tuple else entry.reasons[found]
                 if reason is None:
                     return entry, found
-                progress = len(entry.reasons) if type(found) is tuple else found
-                if nearest is None or progress > nearest[0]:
-                    nearest = progress, reason, entry
-            if nearest is not None:
-                self._note_change(*nearest[1:])
-            entry = self._last = self._trace(args, kwargs)
-            self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
-            self._stagings += 1
-            self._last_signature = None if kwargs else map_leaves(InputSpec._of, args)
-            found = entry.match(args, kwargs)
-            if type(found) is not tuple:
-                raise StagingError(
-                    f"Staging changed `{entry.reasons[found]}`, in code that it cannot follow.",
-                    "Change it outside the compiled function.",
-                    definition_of(self._function),
+                missed.append(
+                    (len(entry.reasons) if type(found) is tuple else found, reason, entry, lease)
                 )
+            if missed:
+                self._note_change(*max(missed, key=lambda miss: miss[0])[1:3])
+            entry = self._trace(args, kwargs)
+            if type(found := entry.match(args, kwargs)) is tuple:
+                leases = [self._lease(entry, missed), *(lease for *_, lease in missed)]
+                self._leases = leases[:MOST_ENTRIES]
+            self._stagings += 1
+            self._last_signature = None if kwargs else map_leaves(_spec_or_class, args)
             return entry, found
+
+    def _lease(self, entry: Entry, missed: Sequence[tuple[int, str, Entry, Lease]]) -> Lease:
+        """Entries last no longer than the models that are passed in, or are seen to be replaced."""
+        lease, own = Lease(entry), set(entry.tensors)
+        is_global = inspect.isfunction(self._function) and not self._function.__closure__
+        # Otherwise the arguments could outlive the function, and keep its own model alive.
+        if is_global or not own.difference(entry.passed_in, entry.unnamed):
+            lease.hand_to(entry.passed_in)
+        for _, reason, older, earlier in reversed(missed):
+            if reason in older.identity_reasons:
+                earlier.hand_to(tensor for tensor in older.tensors if tensor not in own)
+                lease.hand_to(own.difference(older.tensors))
+        return lease
 
     def _note_change(self, reason: str, entry: Entry) -> None:
         self._changes[reason] += 1
@@ -231,9 +274,10 @@ class StaticFunction:
         return self._stagings
 
     def _last_entry(self) -> Entry:
-        if self._last is None:
-            raise RuntimeError("There is no Program yet: call the compiled function first.")
-        return self._last
+        for lease in self._leases:
+            if (entry := lease.entry()) is not None:
+                return entry
+        raise RuntimeError("There is no Program yet: call the compiled function first.")
 
     @property
     def main_program(self) -> Program:
@@ -282,6 +326,12 @@ def _restored(instance: Any, name: str, *options: Any) -> StaticFunction:
     function = getattr(type(instance), name)
     function = function._function if isinstance(function, StaticFunction) else function
     return StaticFunction(types.MethodType(function, instance), *options)
+
+
+def _spec_or_class(argument: Any) -> Any:
+    """What to remember of an argument, which must not keep a model alive."""
+    spec = InputSpec._of(argument)
+    return spec if isinstance(spec, InputSpec) or is_constant(spec) else type(spec)
 
 
 def as_argument(value: Any) -> Any:

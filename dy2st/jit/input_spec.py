@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from dy2st.convert.signatures import signature_of
 from dy2st.jit.state.session import Session
 from dy2st.tensor.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import TensorType, fits, show_shape
 
@@ -67,7 +68,7 @@ class InputSpec:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if type(tree) in (list, tuple):
+    if type(tree) in (list, tuple, Size):
         return type(tree)(map_leaves(function, item) for item in tree)
     if type(tree) is dict:
         return {key: map_leaves(function, tree[key]) for key in sorted(tree, key=repr)}
@@ -82,7 +83,7 @@ def declare_types(
     keywords: dict[str, Any],
 ) -> None:
     """Pair specs with the leading arguments, however they were passed."""
-    bound = inspect.signature(function).bind(*arguments, **keywords)
+    bound = signature_of(function).bind(*arguments, **keywords)
     bound.apply_defaults()
     for spec, argument in zip(specs, (*bound.args, *bound.kwargs.values()), strict=False):
         _declare(session, spec, argument)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.tensor.eager import evaluate
-from dy2st.tensor.journal_hooks import not_staging
+from dy2st.tensor.journal_hooks import interruptible, not_staging
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import (
     Array,
@@ -73,6 +73,7 @@ class _InitialiserBuilder(Builder):
         return super().emit(primitive, operands, attrs, blocks)
 
 
+@interruptible
 def deferred(initialise: Callable[[], Tensor], layout: Layout | None = None) -> Deferred:
     """The value of `initialise()`, which is computed when it is first read: `Tensor._wrap` it.
 

@@ -29,6 +29,8 @@ def run_backward(
             if devices.in_use:
                 cotangent = Cotangent(beside(cotangent.or_zeros(), leaf), cotangent.present)
             add_to_slot(leaf.sink, cotangent)
+            if leaf.op is None and leaf.sink.pass_on is not None:
+                leaf.sink.pass_on(cotangent)
 
 
 def _seeded(roots: Sequence[Value], seeds: Sequence[Value]) -> list[tuple[Value, Cotangent]]:

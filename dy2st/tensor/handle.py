@@ -32,6 +32,7 @@ class Cell:
     """
 
     _birth: object = None  # None unless made while staging
+    _dependents: Sequence[object] = ()  # compiled code that is of no use once this cell is gone
     _owned = False
     _roams = False  # it follows each compiled call to its device, and never decides which
     _watchers: Sequence[Watcher] = ()
@@ -84,6 +85,7 @@ class GradSlot:
         self.present = Cell(FALSE)
         self.value._birth = self.present._birth = birth
         self.hooks: list[Callable[[Value], Value | None]] = []
+        self.pass_on: Callable[..., None] | None = None  # to the leaf that shard_tensor was given
 
 
 @dataclass(slots=True)

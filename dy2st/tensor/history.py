@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from dy2st.tensor import gradients
 from dy2st.tensor.arguments import known_shape, shown
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.handle import GradSlot
+from dy2st.tensor.journal_hooks import converted, in_backward
 from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.backward import Cotangent
+from dy2st_core.backward import Cotangent, UserCode
 from dy2st_core.ir import Value
 from dy2st_core.ops.shapes import agree, full, sizes_of
 
@@ -78,13 +80,31 @@ def _hooks(x: Tensor) -> list[Any]:
 
 def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
     """Call `hook(gradient)` in backward. If it returns a tensor, that becomes the gradient."""
+    return HookHandle(_hooks(x), _Hook(hook))
 
-    def on_value(gradient: Value) -> Value | None:
-        given = Tensor._wrap(gradient)
-        result = converted(hook)(given)
-        return gradient_for(gradient, given if result is None else result, "A hook's result")
 
-    return HookHandle(_hooks(x), on_value)
+class _Hook(UserCode):
+    def __init__(self, hook: Callable[[Tensor], Tensor | None]) -> None:
+        self._hook = hook
+
+    def __call__(self, gradient: Value) -> Any:
+        def run() -> Value:
+            given = Tensor._wrap(gradient)
+            result = converted(self._hook)(given)
+            return gradient_for(gradient, given if result is None else result, "A hook's result")
+
+        return in_backward(self.present, run, lambda: gradient)
+
+
+class Retain(UserCode):
+    """The hook that fills in the `grad` of a tensor that is not a leaf."""
+
+    def __init__(self, slot: GradSlot) -> None:
+        self.slot = slot
+
+    def __call__(self, gradient: Value) -> None:
+        add = functools.partial(gradients.add_to_slot, self.slot, Cotangent(gradient, self.present))
+        in_backward(None, add, add)
 
 
 def retain_grads(x: Tensor) -> None:
@@ -92,13 +112,8 @@ def retain_grads(x: Tensor) -> None:
     if x.is_leaf:
         return
     slot, hooks = x._grad_slot(), _hooks(x)
-    if not any(getattr(hook, "retains", False) for hook in hooks):
-
-        def retain(gradient: Value) -> None:
-            gradients.add_to_slot(slot, Cotangent(gradient))
-
-        retain.retains = True  # type: ignore[attr-defined]
-        hooks.append(retain)
+    if not any(isinstance(hook, Retain) for hook in hooks):
+        hooks.append(Retain(slot))
 
 
 def detach_(x: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
+from dy2st_core.converted import operators
 from dy2st_core.ir import Value, context
 
 if TYPE_CHECKING:
@@ -47,6 +47,11 @@ class Session(Protocol):
     def converted(self, function: _Function) -> _Function:
         """A user's function, such that control flow in it stages."""
 
+    def in_backward(
+        self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
+    ) -> Any:
+        """Stage the user's code that backward calls, for a gradient that may be absent."""
+
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         """Stands in a string for `show(array)`, which only the run can know."""
 
@@ -56,6 +61,8 @@ class _Staging(threading.local):
 
 
 staging = _Staging()
+# All that says whether and how a thread is staging. `jit` adds its own.
+THREAD_STATES: list[threading.local] = [staging, context, operators.active]
 
 
 def converted(function: _Function) -> _Function:
@@ -64,21 +71,61 @@ def converted(function: _Function) -> _Function:
     return function if session is None else session.converted(function)
 
 
+def in_backward(present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]) -> Any:
+    """`run()`, which calls a hook or the like; or `skipped()`, on runs where not `present`."""
+    session = staging.session
+    return run() if session is None else session.in_backward(present, run, skipped)
+
+
 def depend_on(container: Any, key: Any = None) -> None:
     """Report that code which is not converted reads Python state: `depend_on(globals(), name)`."""
     if staging.session is not None:
         staging.session.depend_on(container, key)
 
 
-@contextlib.contextmanager
-def not_staging() -> Iterator[None]:
+class replaced:
+    """Within this, each `(owner, attribute, value)` is set.
+
+    It is no generator: one that an interrupt leaves suspended would put back the state of a
+    staging long over, whenever it is collected.
+    """
+
+    def __init__(self, *settings: tuple[Any, str, Any]) -> None:
+        self._settings = settings
+        self._before = [getattr(owner, name) for owner, name, _ in settings]
+
+    def __enter__(self) -> None:
+        for owner, name, value in self._settings:
+            setattr(owner, name, value)
+
+    def __exit__(self, *exception: object) -> None:
+        for (owner, name, _), value in zip(self._settings, self._before, strict=True):
+            setattr(owner, name, value)
+
+
+def not_staging() -> replaced:
     """Run for real, once, even while a function is being staged."""
-    before = staging.session, context.builder
-    staging.session = context.builder = None
-    try:
-        yield
-    finally:
-        staging.session, context.builder = before
+    return replaced((staging, "session", None), (context, "builder", None))
+
+
+def interruptible(function: _Function) -> _Function:
+    """Make a function that stages leave the thread as it found it, wherever an interrupt lands.
+
+    `with` is not enough, since one can also land in `__enter__` or `__exit__`.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        before = [(state, dict(vars(state))) for state in THREAD_STATES]
+        try:
+            return function(*args, **kwargs)
+        except BaseException:
+            for state, attributes in before:
+                vars(state).clear()
+                vars(state).update(attributes)
+            raise
+
+    return cast("_Function", wrapper)
 
 
 def building_by_hand() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st.tensor.borrowing import note_shared
 from dy2st.tensor.device import Device, check_device, to_device
 from dy2st.tensor.dtypes import as_dtype
 from dy2st.tensor.promotion import unaliased
@@ -20,7 +21,8 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """Return a tensor that shares the memory of an array, until the tensor is changed in place."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}.")
-    return Tensor._wrap(Array(np.asarray(ndarray, as_dtype(ndarray.dtype)).view()))
+    note_shared(array := np.asarray(ndarray, as_dtype(ndarray.dtype)).view())
+    return Tensor._wrap(Array(array))
 
 
 class _Capsule:
@@ -50,6 +52,7 @@ def from_dlpack(dlpack: Any, *, device: Device = None, copy: bool | None = None)
 
         array = cupy.from_dlpack(dlpack)
         as_dtype(array.dtype)
+        note_shared(array)
         x = Tensor._wrap(Array(array.copy() if copy else array.view()))
     else:
         array = np.from_dlpack(dlpack)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dy2st.tensor import rounding
 from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import (
     BOOL,
@@ -45,6 +46,10 @@ def number_value(number: Any) -> Value | None:
     if isinstance(number, (int, np.integer)):
         return literal(number, INT64) if abs(int(number)) < _INT_LIMIT else None
     return literal(number, FLOAT64) if isinstance(number, (float, np.floating)) else None
+
+
+def python_type_of(dtype: DType) -> type:
+    return _PYTHON_TYPES[dtype.kind]
 
 
 def widest(*dtypes: DType) -> DType:
@@ -126,7 +131,7 @@ class Number:
 
     @property
     def python_type(self) -> type:
-        return _PYTHON_TYPES[self.value.dtype.kind]
+        return python_type_of(self.value.dtype)
 
     __add__, __radd__ = _both(_unbounded(lambda a, b: a + b, sums=True))
     __sub__, __rsub__ = _both(_unbounded(lambda a, b: a - b, sums=True))
@@ -163,12 +168,12 @@ class Number:
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def _whole(self, rounding: Any) -> Number:
+    def _whole(self, to_whole: Any) -> Number:
         if self.value.dtype != FLOAT64:
             return +self
         fits = bind(ops.abs_, self.value) < _INT_LIMIT
         require(fits, ValueError, "cannot convert a float that is NaN or too large to an integer")
-        return Number(bind(rounding, self.value).astype(INT64))
+        return Number(bind(to_whole, self.value).astype(INT64))
 
     def __trunc__(self) -> Number:
         return self._whole(ops.trunc)
@@ -179,11 +184,19 @@ class Number:
     def __ceil__(self) -> Number:
         return self._whole(ops.ceil)
 
-    def __round__(self, digits: int | None = None) -> Number:
+    def __round__(self, digits: Any = None) -> Number:
         if digits is None:
             return self._whole(ops.round_)
-        rounded = Number(bind(ops.round_, (self * 10.0**digits).value) / 10.0**digits)
-        return rounded if self.value.dtype == FLOAT64 else round(rounded)
+        count = number_value(digits)
+        if count is None or count.dtype == FLOAT64:
+            raise TypeError("the digits of round() must be an integer")
+        count, message = count.astype(INT64), "a staged number is rounded to too many digits"
+        if self.value.dtype != FLOAT64:
+            require(count >= -rounding.MOST_INT_DIGITS, OverflowError, message)
+            return Number(rounding.round_int(self._arithmetic(), count))
+        if not isinstance(digits, int) or abs(digits) > rounding.MOST_DIGITS:
+            require(bind(ops.abs_, count) <= rounding.MOST_DIGITS, OverflowError, message)
+        return Number(rounding.round_float(self.value, count))
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsPythonValueError(
@@ -233,12 +246,22 @@ class Maybe:
 
 
 class StagedList:
-    """The contents of a list whose length only the run knows. `value` has a ListType."""
+    """The contents of a list whose length only the run knows. `value` has a ListType.
 
-    __slots__ = ("holds_numbers", "value")
+    `facts` are lists lined up with it, and `classes` those of its items, if the run decides them.
+    """
 
-    def __init__(self, value: Value, holds_numbers: bool = False) -> None:
+    __slots__ = ("classes", "facts", "holds_numbers", "value")
+
+    def __init__(
+        self,
+        value: Value,
+        holds_numbers: bool = False,
+        facts: dict[Any, Value] | None = None,
+        classes: frozenset[type] = frozenset(),
+    ) -> None:
         self.value, self.holds_numbers = value, holds_numbers
+        self.facts, self.classes = facts or {}, classes
 
     def __iter__(self) -> NoReturn:
         raise StagingError(

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor import gradients, placing, printing, sharded
+from dy2st.tensor.borrowing import note_shared
 from dy2st.tensor.device import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.journal_hooks import staging
@@ -236,6 +237,8 @@ class Tensor(Distributed, Methods):
         if not block.flags.writeable:  # The older protocol cannot say "read only".
             assert isinstance(value, Array)
             value.data = block = block.copy()
+        note_shared(block)
+        self._changed()
         return block.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

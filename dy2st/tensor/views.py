@@ -15,13 +15,13 @@ _Handle = TypeVar("_Handle", bound=Handle)
 _DEEPEST = 16
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     take: Callable[[Value], Value]
     put: Callable[[Value, Value], Value]
     grad_enabled: bool
 
 
-class _Chain(list[_Link]):
+class Chain(list[Link]):
     """The way from a root to a view, which is followed in a loop and not by recursion."""
 
     def _values(self, root: Value) -> list[Value]:
@@ -58,11 +58,11 @@ def viewing(
         detached = detached or getattr(root, "_detached", False)
         root = root._view.base
     if len(path) > _DEEPEST:
-        chain = _Chain()
+        chain = Chain()
         for view in reversed(path):
             earlier = getattr(view.take, "__self__", None)
-            link = _Link(view.take, view.put, view.grad_enabled)
-            chain += earlier if isinstance(earlier, _Chain) else [link]
+            link = Link(view.take, view.put, view.grad_enabled)
+            chain += earlier if isinstance(earlier, Chain) else [link]
         result._view = View(root, chain.take, chain.put, root._read(), path[0].grad_enabled)
         vars(result)["_detached"] = detached
     return result

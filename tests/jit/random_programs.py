@@ -1,14 +1,14 @@
-"""A Hypothesis strategy for the source of random programs, none of which may be refused.
+"""The source of random programs, none of which may be refused.
 
 A program has vectors `a`, `b` and `c`, which it rebinds and aliases; a Python int `k`; a tensor `m`
 that it writes in place and also knows as `alias`; a list `items`; and a layer `box` with state.
+It makes objects and optimizers, hooks tensors, and chooses among items whose gradients are NaN.
 Values stay small, loops end, and thresholds are odd numbers, so rounding does not pick a branch.
 """
 
+import random
 import textwrap
 from dataclasses import dataclass, replace
-
-from hypothesis import strategies as st
 
 PRELUDE = """
 import dy2st
@@ -25,6 +25,52 @@ class Box(dy2st.nn.Layer):
         self.last = dy2st.ones([3], "float64")
         self.table = {"kept": dy2st.ones([3], "float64")}
         self.count = 0
+        self.gain, self.rate = 1.0, 0.0
+        self.mask = dy2st.ones([3], "float64")
+
+
+class Pair:
+    def __init__(self, first, second):
+        self.first, self.second = first, second
+
+    def mixed(self):
+        self.first = self.first * 0.5
+        return self.first + self.second * 0.25
+
+
+class Reversed(dy2st.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, box, x):
+        ctx.box = box
+        return x * 0.5
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * -ctx.box.gain
+
+
+def hooked(box, x):
+    x = x * 0.5 + box.w * 0.25
+    if dy2st.is_grad_enabled():
+        x.register_hook(lambda gradient: gradient * box.mask + box.gain * 0.125)
+    return x
+
+
+def poisoned(x):
+    '''Ranks last, and its gradient is NaN.'''
+    return (x - x).sqrt() - 1e6
+
+
+def refined(x, kind):
+    with dy2st.enable_grad():
+        guess = x.detach() * 1.0
+        guess.stop_gradient = False
+        optimizer = kind(0.125, parameters=[guess])
+        for _ in range(2):
+            (guess - 7.3171).square().sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+    return guess.detach() * 0.25
 """
 
 START = """\
@@ -32,12 +78,25 @@ a, b, c, k = x * 0.9, y * 1.1, x - y, 0
 m = x + y
 alias = m
 items = [a * 0.5]
+marks = {}
 """
 
 OPERANDS = ["a", "b", "c", "x", "box.w", "box.v", "box.last", "box.table['kept']"]
 READS = ["(m * 0.5)", "(alias - 0.1)", "(box.total * 0.1)", "(items[-1] * 1.0)"]
 UNARY = ["dy2st.tanh({})", "dy2st.sin({})", "(-{})", "({} * 0.7)", "({} + 0.1 * k)", "{}.flip(0)"]
 BINARY = ["({} + {})", "({} - {})", "dy2st.sin({} * {})", "({} * {}.mean().tanh())"]
+SPECIAL = [
+    "Pair({}, {}).mixed()",
+    "Reversed.apply(box, {} + {})",
+    "hooked(box, {} - {})",
+    "sorted([{}, poisoned(box.v), {}], key=lambda t: t[0])[1]",
+    "[poisoned(x), {}, {}][1 + int(n) % 2]",
+    "max([{}, {}, poisoned(y)], key=lambda t: t[1])",
+    "(items[int(n) % len(items)] + {} * 0.1 + {} * 0.1)",
+    "(refined({}, dy2st.optimizer.Momentum) + {})",
+    "(refined({}, dy2st.optimizer.Adam) + {})",
+    "(dy2st.nn.functional.dropout({}, box.rate) * 0.5 + {})",
+]
 THRESHOLDS = ["0.1371", "-0.2913", "0.6177", "-0.0419"]
 
 
@@ -54,20 +113,20 @@ class Place:
 class Writer:
     """Draws one program."""
 
-    def __init__(self, draw):
-        self.draw = draw
+    def __init__(self, seed):
+        self.random = random.Random(seed)
         self.names = 0
 
     def pick(self, *options):
-        return self.draw(st.sampled_from(options))
+        return self.random.choice(options)
 
     def fresh(self, hint):
         self.names += 1
         return f"{hint}{self.names}"
 
     def vector(self, place, depth=2):
-        compound = ("unary", "binary", "binary", "choice", "call", "counter") if depth else ()
-        kind = self.pick("operand", "operand", "read", *compound)
+        compound = ("unary", "binary", "binary", "choice", "call", "counter", "special")
+        kind = self.pick(*["operand"] * 5, "read", "read", *(compound if depth else ()))
 
         def inner():
             return self.vector(place, depth - 1)
@@ -78,6 +137,8 @@ class Writer:
             return self.pick(*UNARY).format(inner())
         if kind == "binary":
             return self.pick(*BINARY).format(inner(), inner())
+        if kind == "special":
+            return self.pick(*SPECIAL).format(inner(), inner())
         if kind == "choice":
             return f"({inner()} if {self.condition(place, depth - 1)} else {inner()})"
         if kind == "call" and place.helpers:
@@ -103,11 +164,15 @@ class Writer:
         return f"{value}{part} {self.pick('>', '<')} {self.pick(*THRESHOLDS)}"
 
     def block(self, place, *, may_jump=True, least=1):
-        count = self.draw(st.integers(least, least + 2))
+        count = least + self.pick(0, 0, 1, 2)
         text = "".join(self.statement(place) for _ in range(count))
         jumps = ("break", "continue") * 2 if place.in_loop else ()
         if may_jump and (jump := self.pick("", "", "", "", "return", *jumps)):
-            text += f"return {self.vector(place, 1)}, k\n" if jump == "return" else f"{jump}\n"
+            text += (
+                f"return {self.vector(place, 1)}, k, a, marks\n"
+                if jump == "return"
+                else f"{jump}\n"
+            )
         return text
 
     def clause(self, heading, place, first="", **options):
@@ -158,6 +223,10 @@ class Writer:
             "NAME = NAME * 1.0\nNAME[0] = b[2] * 0.5",
             "items.append(dy2st.tanh(VECTOR))",
             "print(k, box.count)",
+            "if len(items) > 1:\n    items.pop()",
+            "items.append(NAME)",
+            "marks['up'] = k",
+            "marks['down'] = marks.get('down', 0.5) + 1",
         )
         return self.fill(form, place)
 
@@ -198,14 +267,13 @@ class Writer:
 
     def function(self, name, place):
         body = START + self.block(place, may_jump=False, least=place.depth - 1 or 1)
-        body += "return a + b * 0.5 + c * 0.25 + m * 0.125 + items[-1], k\n"
+        body += "return a + b * 0.5 + c * 0.25 + m * 0.125 + items[-1], k, b, marks\n"
         return f"\n\ndef {name}(box, x, y, n):\n{textwrap.indent(body, '    ')}"
 
 
-@st.composite
-def programs(draw):
+def program_for(seed):
     """The source of `program(box, x, y, n)` and its helpers, to follow PRELUDE."""
-    writer = Writer(draw)
-    helpers = writer.pick(0, 1, 2)
+    writer = Writer(seed)
+    helpers = writer.pick(0, 0, 1, 2)
     text = "".join(writer.function(f"helper{i}", Place(1, i)) for i in range(helpers))
-    return text + writer.function("program", Place(writer.pick(2, 3), helpers))
+    return text + writer.function("program", Place(writer.pick(1, 2, 2, 2, 3), helpers))

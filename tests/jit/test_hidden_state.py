@@ -5,13 +5,16 @@ import configparser
 import contextlib
 import contextvars
 import copy
+import ctypes
 import dataclasses
 import functools
+import math
 import operator
 import os
 import pathlib
 import random
 import sys
+import threading
 import types
 
 import pytest
@@ -104,6 +107,15 @@ def readers(patch):
         patch.setitem(globals(), "SETTING", 4)
         parser["model"]["value"] = "4"
 
+    @functools.lru_cache
+    def cached(key):
+        return table[key]
+
+    def clear_cache():
+        change_all()
+        cached.cache_clear()
+
+    native, event, folder = ctypes.c_int(1), threading.Event(), os.getcwd()
     unconverted = dy2st.jit.not_to_static
     return {
         "__str__": (lambda: int(f"{shown}"), change_all),
@@ -125,6 +137,11 @@ def readers(patch):
         "defaults": (with_default, lambda: setattr(with_default, "__defaults__", (4,))),
         "autoreload": (edited, lambda: setattr(edited, "__code__", four.__code__)),
         "override": (lambda: child.size(), lambda: setattr(Child, "size", lambda self: 4)),
+        "lru_cache": (lambda: cached("value"), clear_cache),
+        "C field": (lambda: native.value, lambda: setattr(native, "value", 4)),
+        "standard variable": (lambda: int(math.e / 2), lambda: patch.setattr(math, "e", 8.0)),
+        "standard getter": (lambda: 1 if os.getcwd() == folder else 4, lambda: patch.chdir("/")),
+        "event": (lambda: 4 if event.is_set() else 1, event.set),
         "unconverted class": (unconverted(lambda: Shown.limit), lambda: setattr(Shown, "limit", 4)),
         "unconverted module": (unconverted(lambda: module.VALUE), change_all),
     }

@@ -40,6 +40,12 @@ class Record:
     parts: tuple
 
 
+@sample
+def asks_whether_a_tensor_is_detached(x):
+    y = x.detach() if x.sum() > 0 else x * 2
+    return (y + 1).stop_gradient, y.is_leaf and not y.requires_grad
+
+
 def doublings(x):
     items = [x]
     while x.abs().sum() < 40:
@@ -539,11 +545,6 @@ def indexes_with_a_chosen_function(x):
     return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]
 
 
-def asks_whether_a_tensor_is_detached(x):
-    y = x.detach() if x.sum() > 0 else x * 2
-    return (y + 1).stop_gradient
-
-
 def resumes_a_generator_that_a_tensor_stopped(x):
     items = iterates(x)
     for item in items:
@@ -582,7 +583,6 @@ def asks_if_run_time_text_is_empty(x):
         compares_lists_of_run_time_text,
         loops_over_run_time_text,
         asks_if_run_time_text_is_empty,
-        asks_whether_a_tensor_is_detached,
         resumes_a_generator_that_a_tensor_stopped,
         looks_at_the_order_of_keys_that_a_tensor_decides,
         changes_a_row_that_the_list_still_holds,

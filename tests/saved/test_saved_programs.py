@@ -155,8 +155,8 @@ def test_a_newer_format_and_missing_weights_are_named(stored):
     stored.with_suffix(".safetensors").unlink()
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         dy2st.jit.load(stored)
-    rewrite(stored.with_suffix(".json"), lambda document: document.update(version=2))
-    with pytest.raises(ValueError, match=r"model\.json.*version 2.*Upgrade"):
+    rewrite(stored.with_suffix(".json"), lambda document: document.update(version=3))
+    with pytest.raises(ValueError, match=r"model\.json.*version 3.*Upgrade"):
         dy2st.jit.load(stored)
 
 

@@ -18,11 +18,11 @@ class GradBuilder(Builder):
     def __init__(self, forward: Block, fetch: Callable[[Variable], Value]) -> None:
         super().__init__(context.builder)
         self.visible.add(forward)
-        self._forward, self._fetch = forward, fetch
+        self.forward, self._fetch = forward, fetch
         self.fetched: dict[Variable, Variable] = {}
 
     def capture(self, variable: Variable) -> Variable:
-        if variable.block is not self._forward:
+        if variable.block is not self.forward:
             return super().capture(variable)
         op = variable.producer
         with grad_mode(variable.requires_grad and context.grad_enabled):

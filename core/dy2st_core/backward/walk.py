@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from dy2st_core.backward.cotangent import Cotangent, accumulate, either
 from dy2st_core.ir import Array, Op, Primitive, StagingError, TensorType, Value, Variable, context
@@ -20,6 +21,17 @@ Pullback: TypeAlias = Callable[[Op, Sequence[Cotangent | None]], Gradients]
 
 # Ops with blocks decide presence at run time, so their rules take and give whole cotangents.
 PULLBACKS: dict[Primitive, Pullback] = {}
+
+
+class UserCode:
+    """A hook or a `custom` op's VJP that may have effects, and so must know of absent gradients."""
+
+    present: Value | None = None
+
+    def only_if(self, present: Value | None) -> Self:
+        told = copy.copy(self)
+        told.present = present
+        return told
 
 
 def origin(value: Value) -> Value:
@@ -67,6 +79,9 @@ def walk(
                 value, cotangent = entry
                 if op.hooks or value.layout or cotangent.value.layout:
                     cotangent = _finished(value, cotangent, (op.hooks or {}).get(index, ()))
+                if type(value) is Array and value.sink is not None:  # a leaf made of a leaf
+                    cotangent = _finished(value, cotangent, value.sink.hooks)
+                    found.extend([(value, cotangent)] if wanted is None else [])
                 cotangents[index] = cotangent
                 if wanted and (op, index) in wanted:
                     found.append((value, cotangent))
@@ -149,14 +164,17 @@ def _history(
 def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[bool]) -> Gradients:
     if op.primitive in PULLBACKS:
         return PULLBACKS[op.primitive](op, cotangents)
-    assert op.primitive.vjp is not None
+    vjp = op.primitive.vjp
+    assert vjp is not None
     given = [*filter(None, cotangents)]
     present = given[0].present
     grads: list[Value | None] = [given[0].value]
     if len(cotangents) > 1:
         present = functools.reduce(either, [cotangent.present for cotangent in given])
         grads = [None if c is None else _under(present, c) for c in cotangents]
-    results = op.primitive.vjp(_attached(op) if context.grad_enabled else op, grads, needs)
+    if present is not None and isinstance(rule := op.attrs.get("vjp"), UserCode):
+        op = Op(op.primitive, op.inputs, op.outputs, {**op.attrs, "vjp": rule.only_if(present)})
+    results = vjp(_attached(op) if context.grad_enabled else op, grads, needs)
     # Only a gradient that is passed on untouched is still known to be zero when absent.
     clean = given[0].value if given[0].clean else None
     return [
@@ -196,6 +214,8 @@ def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotan
     if (value.layout or cotangent.value.layout) and isinstance(value.type, TensorType):
         cotangent = replace(cotangent, value=align(cotangent.value, value.layout))
     for hook in [*hooks]:
+        if cotangent.present is not None and isinstance(hook, UserCode):
+            hook = hook.only_if(cotangent.present)
         replacement = hook(cotangent.or_zeros())
         if replacement is not None:
             cotangent = Cotangent(replacement, cotangent.present, clean=False)
@@ -203,6 +223,8 @@ def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotan
 
 
 def _release(op: Op) -> None:
+    if isinstance(op.outputs[0], Array) and op.outputs[0].sink is not None:
+        return  # It made a leaf of a leaf, as shard_tensor does, and every pass may come this way.
     op.released = True
     if isinstance(op.outputs[0], Array):
         op.inputs, op.outputs, op.attrs = (), [None] * len(op.outputs), {}

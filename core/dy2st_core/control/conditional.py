@@ -12,6 +12,7 @@ import functools
 from collections.abc import Sequence
 
 from dy2st_core.backward import Cotangent, Gradients, walk
+from dy2st_core.backward.cotangent import no_marks
 from dy2st_core.backward.residuals import GradBuilder, add_output
 from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
@@ -111,11 +112,14 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
         if not any(sides):
             continue
         decided = all(side is None or side.present is None for side in sides)
+        marked = any(side.is_marked for side in sides if side)
         plans.append((operand, sides, decided))
         for arm, values, side in zip(arms, results, sides, strict=True):
             with arm:
                 values.append(zeros_like(operand) if side is None else side.or_zeros())
-                if not decided:
+                if marked:
+                    values.append(no_marks() if side is None else side.marks())
+                elif not decided:
                     values.append(literal(False, BOOL) if side is None else side.bit())
     if not plans:
         return []

@@ -10,11 +10,12 @@ the forward op is made to push for it.
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from dy2st_core.backward import Cotangent, Gradients, walk
-from dy2st_core.backward.cotangent import add_gradients
+from dy2st_core.backward.cotangent import add_gradients, no_marks
 from dy2st_core.backward.residuals import GradBuilder, add_output
 from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
@@ -121,12 +122,32 @@ class _Presence(enum.Enum):
     NEVER = enum.auto()
     ALWAYS = enum.auto()
     SOMETIMES = enum.auto()
+    MARKED = enum.auto()  # element by element
 
     @classmethod
     def of(cls, cotangent: Cotangent | None) -> _Presence:
         if cotangent is None:
             return cls.NEVER
-        return cls.ALWAYS if cotangent.present is None else cls.SOMETIMES
+        if cotangent.present is None:
+            return cls.ALWAYS
+        return cls.MARKED if cotangent.is_marked else cls.SOMETIMES
+
+    def widened(self, other: _Presence) -> _Presence:
+        if self is other:
+            return self
+        return _Presence.MARKED if _Presence.MARKED in (self, other) else _Presence.SOMETIMES
+
+    def of_gradient(self, cotangent: Cotangent | None) -> Value:
+        """The bit or the marks that a loop carries for a gradient."""
+        if self is _Presence.MARKED:
+            return no_marks() if cotangent is None else cotangent.marks()
+        return literal(False, BOOL) if cotangent is None else cotangent.bit()
+
+
+_PRESENCE_TYPES: dict[_Presence, Type] = {
+    _Presence.SOMETIMES: PREDICATE,
+    _Presence.MARKED: ListType(PREDICATE),
+}
 
 
 class _ReverseLoop:
@@ -145,7 +166,8 @@ class _ReverseLoop:
             if presence is not _Presence.NEVER:
                 primal = self.forward.params[index]
                 value = self.body.param(primal.type, primal.layout, context.grad_enabled)
-                bit = self.body.param(PREDICATE) if presence is _Presence.SOMETIMES else None
+                type = _PRESENCE_TYPES.get(presence)
+                bit = None if type is None else self.body.param(type)
                 self.incoming[index] = Cotangent(value, bit)
         with self.body:
             seeds: Gradients = [
@@ -155,7 +177,7 @@ class _ReverseLoop:
 
     def revised_guess(self) -> dict[int, _Presence]:
         found = {i: _Presence.of(self.reached.get(self.forward.params[i])) for i in self.guess}
-        return {i: now if now is found[i] else _Presence.SOMETIMES for i, now in self.guess.items()}
+        return {i: now.widened(found[i]) for i, now in self.guess.items()}
 
     def _fetch(self, variable: Variable) -> Value:
         if variable in self.invariants:
@@ -168,7 +190,7 @@ class _ReverseLoop:
         return top
 
     def emit(self, cotangents: Sequence[Cotangent | None]) -> Gradients:
-        loop, absent = LoopBuilder(self.body), literal(False, BOOL)
+        loop = LoopBuilder(self.body)
         carried: list[tuple[Value, Cotangent]] = []
 
         def carry(param: Value | None, start: Value, end: Value) -> None:
@@ -177,21 +199,24 @@ class _ReverseLoop:
 
         for index, incoming in self.incoming.items():
             primal, given = self.forward.params[index], cotangents[index]
-            start = given or Cotangent(zeros_like(self.op.outputs[index]), absent)
+            presence, end = self.guess[index], self.reached.get(primal)
             with self.body:
-                end = self.reached.get(primal) or Cotangent(zeros_like(primal), absent)
-                end_value = end.or_zeros()
-            carry(incoming.value, start.or_zeros(), end_value)
-            carry(incoming.present, start.bit(), end.bit())
+                end_value = zeros_like(primal) if end is None else end.or_zeros()
+                end_present = presence.of_gradient(end)
+            start = zeros_like(self.op.outputs[index]) if given is None else given.or_zeros()
+            carry(incoming.value, start, end_value)
+            carry(incoming.present, presence.of_gradient(given), end_present)
             carried.append((self.op.inputs[1 + index], incoming))
         for primal, operand in self.invariants.items():
             if (term := self.reached.get(primal)) is not None:
                 total = self.body.param(primal.type, term.value.layout, context.grad_enabled)
-                any_present = self.body.param(PREDICATE)
+                absent = _Presence.of(term).of_gradient(None)
+                any_present = self.body.param(absent.type)
                 zeros = zeros_like(operand)
                 with self.body:
                     carry(total, zeros, add_gradients(total, term.or_zeros()))
-                    carry(any_present, absent, any_present | term.bit())
+                    either = add_gradients if term.is_marked else operator.or_
+                    carry(any_present, absent, either(any_present, term.bit()))
                 carried.append((operand, Cotangent(total, any_present)))
         for variable, (stack, rest) in self.stacks.items():
             carry(stack, _saved(self.op, variable), rest)

@@ -225,7 +225,7 @@ def outer(variable: Thunk) -> Any:
 
 
 def assign(variable: Thunk, value: Any) -> Any:
-    """`(name := value)` from inside a generated lambda, where `variable` is `lambda: name`."""
+    """`(name := value)` for a variable of another scope, where `variable` is `lambda: name`."""
     if (stager := active.stager) is not None:
         return stager.assign(variable, value)
     if variable.__closure__:

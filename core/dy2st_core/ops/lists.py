@@ -71,6 +71,12 @@ list_new = Primitive(
     "list_new", infer=lambda element: ListType(element), kernel=lambda xp, element: EMPTY
 )
 
+list_full = Primitive(
+    "list_full",
+    infer=lambda length, x: ListType(x),
+    kernel=lambda xp, length, x: stack_of([x] * int(length)),
+)
+
 list_len = Primitive(
     "list_len", infer=lambda items: SIZE, kernel=lambda xp, items: xp.asarray(items.size, INT64)
 )
@@ -128,21 +134,22 @@ def _get(xp: Any, items: Stack, index: Any) -> Any:
     return _at_depth(items, items.size - 1 - int(index) % items.size)
 
 
-def _get_vjp(grad: Value, out: Value, items: Value, index: Value) -> Value:
+def depth_of(items: Value, index: Value) -> Value:
+    """How far below the top the element at an index that is in range lies."""
     size = bind(list_len, items)
-    return bind(list_single, grad, size - 1 - index % size)
+    return size - 1 - index % size
 
 
 list_get = Primitive(
     "list_get",
     infer=lambda items, index: items.element,
     kernel=_get,
-    vjp=each(_get_vjp),
+    vjp=each(lambda grad, out, items, index: bind(list_single, grad, depth_of(items, index))),
     purity=Purity.MAY_FAIL,
 )
 
 # A gradient list that is zero but for `x`, at `depth` below the top.
-list_single = Primitive(
+list_single: Primitive = Primitive(
     "list_single",
     infer=lambda x, depth: ListType(x),
     kernel=lambda xp, x, depth: stack_of([x] + [None] * int(depth)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import gast
 
 from dy2st.convert.analysis import comprehension_variables
@@ -76,6 +78,16 @@ class ConvertVariables(Pass):
         if name in self.unit.temporaries or name in self.scope.unguarded:
             return node
         return self.expression("_jst.outer(lambda: NAME)", node, NAME=node)
+
+    def visit_Assign(self, node: Node) -> Any:
+        """Other threads can see a global or a nonlocal, so the stager must make the write."""
+        self.generic_visit(node)
+        name = getattr(node.targets[0], "id", None)
+        if len(node.targets) > 1 or name not in self.scope.globals | self.scope.nonlocals:
+            return node
+        return self.statements(
+            "_jst.assign(lambda: NAME, VALUE)", node, NAME=name, VALUE=node.value
+        )
 
     def visit_NamedExpr(self, node: Node) -> Node:
         self.generic_visit(node)

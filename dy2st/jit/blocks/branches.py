@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +12,7 @@ from dy2st.jit.blocks.carrying import Carrier, describe_place, write_place
 from dy2st.jit.blocks.exits import Exit
 from dy2st.jit.blocks.forms import Describer, Form, Kind
 from dy2st.jit.blocks.merging import Merger
-from dy2st.jit.state.journal import showing
-from dy2st.jit.state.places import UNSET, Closure, Place
+from dy2st.jit.state.places import UNSET, Closure, Entry, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import without_placeholders
 from dy2st.jit.state.undecided import Conflict
@@ -49,7 +49,7 @@ def branch(
     if known is not None:
         return then() if known else orelse()
     check_nesting(session)
-    arms = []
+    arms, began = [], session.journal.now
     for holds, function, other in ((True, then, orelse), (False, orelse, then)):
         arms.append(arm := _stage_arm(session, predicate, holds, function))
         if arm.failed:  # the run goes on only through the other arm, which so needs no block
@@ -57,7 +57,7 @@ def branch(
             emit_conditional(predicate, builders if holds else builders[::-1], [[], []])
             session.assume(predicate, not holds)
             return other()
-    return _merge(session, predicate, arms)
+    return _merge(session, predicate, arms, began)
 
 
 def check_nesting(session: Session) -> None:
@@ -108,7 +108,7 @@ def stage_failure(session: Session, error: BaseException) -> None:
     builder.location, session.stages_failures = outer, True
 
 
-def _merge(session: Session, predicate: Value, arms: list[Arm]) -> Any:
+def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> Any:
     before = {place: place.get() for arm in arms for place in arm.writes}
     places = []
     for place, value in before.items():
@@ -116,15 +116,16 @@ def _merge(session: Session, predicate: Value, arms: list[Arm]) -> Any:
             session.journal.record(place)
         else:
             places.append(place)
+    _compare_new_keys(session, before, arms)
     names = [*map(session.name_of, places), "the result"]
     described = []
     for arm in arms:
-        with arm.builder, showing(arm.writes):
+        with arm.builder, session.journal.showing(arm.writes):
             describe = Describer(session)
             forms = [describe_place(session, describe, place, before[place]) for place in places]
             described.append([*forms, describe(arm.result)])
 
-    merger = Merger(_conflict)
+    merger = Merger(_conflict, functools.partial(session.journal.surely_predates, began))
     forms = [merger.join(a, b, name) for a, b, name in zip(*described, names, strict=True)]
     for index, place in enumerate(places):
         for arm, own in zip(arms, described, strict=True):
@@ -143,6 +144,18 @@ def _merge(session: Session, predicate: Value, arms: list[Arm]) -> Any:
     for place, value in zip(places, values, strict=False):
         write_place(session, place, value, before[place])
     return result
+
+
+def _compare_new_keys(session: Session, before: dict[Place, Any], arms: list[Arm]) -> None:
+    """A dict gets the arms' new keys in the order of `before`, which may not be each arm's."""
+    new = [place for place, value in before.items() if isinstance(place, Entry) and value is UNSET]
+    positions: dict[Place, int] = {place: position for position, place in enumerate(new)}
+    for arm in arms:
+        last: dict[int, int] = {}
+        for place in filter(positions.__contains__, arm.writes):
+            if positions[place] < last.get(id(place.owner), 0):
+                session.key_orders.note_disagreement(place.owner)
+            last[id(place.owner)] = positions[place]
 
 
 def _choose(predicate: Value, arms: list[Arm], pairs: list[tuple[Value, ...]]) -> list[Value]:

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dy2st.jit.blocks.forms import LEVEL, Describer, Form, Kind, level_form
+from dy2st.jit.blocks.facts import HISTORY, ROOT, TAG, Facts, Rank, with_facts
+from dy2st.jit.blocks.forms import Describer, Form, Kind
 from dy2st.jit.blocks.merging import column, options_of, position_of, present_part
+from dy2st.jit.state.histories import as_item
 from dy2st.jit.state.kinds import assemble
-from dy2st.jit.state.mixed import Mixed
+from dy2st.jit.state.mixed import LEVEL, Mixed
 from dy2st.jit.state.places import UNSET, Contents, Place
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Held, Session
@@ -20,6 +22,7 @@ from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import (
     INT64,
     PREDICATE,
+    SIZE,
     ListType,
     StagingError,
     Type,
@@ -29,12 +32,13 @@ from dy2st_core.ir import (
     literal,
 )
 from dy2st_core.ops.elementwise import where
-from dy2st_core.ops.lists import list_new, list_push
+from dy2st_core.ops.lists import list_full, list_len, list_new, list_push
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import expand_to
 
 _STAGED_KINDS = (Kind.NUMBER, Kind.TENSOR, Kind.VALUE, Kind.LIST, Kind.OPTIONAL, Kind.CHOICE)
 _ABSENT = Form(Kind.OPAQUE, UNSET)
+_NONE: frozenset[type] = frozenset()
 
 
 class Carrier:
@@ -61,6 +65,8 @@ class Carrier:
             seen.add(form)
             if form.kind in _STAGED_KINDS:
                 found[form] = _leaf_value(form, actual)
+            for name, fact in form.facts.items():
+                found[fact] = (_facts_of_items if form.kind is Kind.LIST else _fact)(name, actual)
             for key, part in form.parts.items():
                 if actual.kind is Kind.IRRELEVANT:
                     visit(part, actual)
@@ -68,8 +74,6 @@ class Carrier:
                     visit(part, present_part(actual, form.blank))
                 elif form.kind is Kind.ROWS:
                     visit(part, column(actual, key))
-                elif form.kind in (Kind.NUMBER, Kind.TENSOR):
-                    visit(part, _level(actual))
                 else:
                     visit(part, actual.parts.get(key, _ABSENT))
 
@@ -80,18 +84,18 @@ class Carrier:
 
     def build(self, values: Iterable[Value]) -> list[Any]:
         given = dict(zip(self.leaves, values, strict=True))
-        self._session.sometimes_detached.update(v for leaf, v in given.items() if leaf.detached)
         built: dict[Form, Any] = {}
 
         def make(form: Form) -> Any:
             if form not in built:
                 parts = [] if form.kept else [make(part) for part in form.parts.values()]
-                built[form] = self._make(form, given.get(form), parts)
+                facts = {} if form.kept else {name: given[f] for name, f in form.facts.items()}
+                built[form] = self._make(form, given.get(form), parts, facts)
             return built[form]
 
         return [make(form) for form in self._forms]
 
-    def _make(self, form: Form, value: Any, parts: list[Any]) -> Any:
+    def _make(self, form: Form, value: Any, parts: list[Any], facts: Facts) -> Any:
         if form.kind is Kind.IRRELEVANT:
             return IRRELEVANT
         if form.kept or form.kind in (Kind.OPAQUE, Kind.CONFLICT):
@@ -99,34 +103,64 @@ class Carrier:
         if form.kind is Kind.CHOICE:
             return Choice(form.blank, Number(value), form.options, self._session.texts)
         if form.kind is Kind.VALUE:
-            return value
+            return with_facts(self._session, value, value, facts, frozenset())
         if form.kind is Kind.OPTIONAL:
             return (Unbound if form.blank is UNSET else Maybe)(value, parts[0])
-        made: Any
-        if form.kind is Kind.NUMBER:
-            made = Number(value)
-        elif form.kind is Kind.TENSOR:
-            made = Tensor._wrap(value)
-        elif form.kind in (Kind.LIST, Kind.ROWS):
-            columns = {key: part[0] for key, part in zip(form.parts, parts, strict=True)}
-            made = [StagedRows(form.blank, columns) if columns else StagedList(value, form.blank)]
-            self._session.journal.born(made[0])
-            self._session.aliases.may_be(made[0], form.held)
-        else:
-            made = assemble(form.blank, list(form.parts), parts)
-        self._session.journal.born(made)
-        if len(form.classes) > 1:
-            made = self._session.mix(made, form.classes, parts[0].value if parts else None)
-        if form.unordered:
-            self._session.unordered.add(id(made))
+        session, made = self._session, self._new(form, value, parts, facts)
+        session.journal.born(made)
+        if form.kind in (Kind.NUMBER, Kind.TENSOR):
+            made = with_facts(session, made, value, facts, form.classes)
+        elif form.unordered:
+            ranks = {name.key: rank for name, rank in facts.items() if isinstance(name, Rank)}
+            session.key_orders.set_ranks(made, ranks)
         if form.sources:
-            self._session.aliases.may_be(made, form.sources)
+            session.aliases.may_be(made, form.sources)
         return made
 
+    def _new(self, form: Form, value: Any, parts: list[Any], facts: Facts) -> Any:
+        if form.kind is Kind.NODE:
+            return assemble(form.blank, list(form.parts), parts)
+        if form.kind in (Kind.NUMBER, Kind.TENSOR):
+            return Number(value) if form.kind is Kind.NUMBER else Tensor._wrap(value)
+        items: StagedList
+        if form.kind is Kind.ROWS:
+            columns = {key: part[0] for key, part in zip(form.parts, parts, strict=True)}
+            items = StagedRows(form.blank, columns)
+        else:
+            items = StagedList(value, form.blank, facts, form.classes if LEVEL in facts else _NONE)
+        self._session.has_mixed |= LEVEL in facts
+        if HISTORY in facts:
+            self._session.histories.note(value, facts[HISTORY])
+        self._session.journal.born(items)
+        self._session.aliases.may_be(items, form.held)
+        return [items]
 
-def _level(actual: Form) -> Form:
-    classes = (actual.as_number() or actual).classes
-    return actual.parts.get(LEVEL) or level_form(Mixed(classes, None).staged_level())
+
+def _fact(name: Any, actual: Form) -> Value:
+    """What a value has for a fact that it may not have needed before."""
+    if name == ROOT and ROOT not in actual.facts:
+        name = TAG
+    if name in actual.facts and (value := actual.facts[name].value) is not None:
+        return value
+    if name == LEVEL and (classes := (actual.as_number() or actual).classes):
+        return Mixed(classes, None).staged_level()
+    if isinstance(name, Rank) and name.key in actual.parts:
+        return literal(list(actual.parts).index(name.key) - len(actual.parts), INT64)
+    return literal(name == HISTORY and actual.requires_grad, INT64)
+
+
+def _facts_of_items(name: Any, actual: Form) -> Value:
+    facts, items = bind(list_new, element=SIZE), list(actual.parts.values())
+    if items and items[0].kind is Kind.LIST:
+        first, *items = items
+        assert first.value is not None
+        facts = _fact(name, first)
+        if not isinstance(facts.type, ListType):
+            facts = bind(list_full, bind(list_len, first.value), facts)
+    for item in items:
+        fact = _fact(name, item)
+        facts = bind(list_push, facts, as_item(fact, facts) if name == HISTORY else fact)
+    return facts
 
 
 def _leaf_value(form: Form, actual: Form) -> Value:
@@ -210,7 +244,7 @@ def write_place(session: Session, place: Place, value: Any, before: Any) -> None
     elif isinstance(place, Contents):
         if isinstance(place.owner, dict):
             if isinstance(value, Conflict):
-                session.unordered.add(id(place.owner))
+                session.key_orders.leave_to_run(place.owner)
                 return
         elif isinstance(value, Conflict):
             if hasattr(place.owner, "dtype"):  # an array has no room for a Conflict

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dy2st.jit.blocks.facts import Facts, Rank, facts_of
 from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
 from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Maybe, Number, StagedList, number_value
+from dy2st.tensor.number import Maybe, Number, StagedList, number_value, python_type_of
+from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Type, Value, Zero, context
 
 
@@ -35,7 +37,6 @@ class Kind(enum.Enum):
 
 
 MERGED: Any = object()  # in place of `thing`, in a form that stands for several
-LEVEL = "level"  # the one part of a number or a tensor whose class the run decides
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ class Form:
     parts: dict[Any, Form] = field(default_factory=dict)
     blank: Any = None  # what `assemble` starts from; for a LIST, whether it holds numbers
     kept: bool = False  # every path has this very object, so nothing need be carried
-    detached: bool = False  # it requires a gradient, but not on every path
+    facts: dict[Any, Form] = field(default_factory=dict)  # see facts.py
     unordered: bool = False  # the paths have a dict's keys in different orders
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
     held: tuple[Any, ...] = ()  # for a LIST, those that its items may be
@@ -59,7 +60,7 @@ class Form:
         if self not in seen:
             seen.add(self)
             yield self
-            for part in () if self.kept else self.parts.values():
+            for part in () if self.kept else (*self.parts.values(), *self.facts.values()):
                 yield from part.walk(seen)
 
     def as_number(self) -> Form | None:
@@ -79,8 +80,13 @@ def leaf(kind: Kind, thing: Any, value: Value) -> Form:
     )
 
 
-def level_form(level: Value) -> Form:
-    return Form(Kind.NUMBER, value=level, type=level.type)
+def _fact_forms(facts: Facts) -> dict[Any, Form]:
+    return {name: Form(Kind.VALUE, value=fact, type=fact.type) for name, fact in facts.items()}
+
+
+def facts_in(form: Form) -> Facts:
+    """The facts of a value that has been described."""
+    return {name: fact.value for name, fact in form.facts.items() if fact.value is not None}
 
 
 def signature(forms: list[Form]) -> list[Any]:
@@ -92,7 +98,7 @@ def signature(forms: list[Form]) -> list[Any]:
             return numbers[form]
         numbers[form] = len(numbers)
         parts = [] if form.kept else [of(part) for part in form.parts.values()]
-        flags = form.kept, form.requires_grad, form.unordered
+        flags = form.kept, form.requires_grad, form.unordered, () if form.kept else set(form.facts)
         return form.kind, form.type, flags, len(form.options), parts
 
     return [of(form) for form in forms]
@@ -112,8 +118,8 @@ class Describer:
             mixed = self._session.mixed.get(id(thing))
             if mixed is not None and form.kind is not Kind.CONFLICT:
                 form.classes = mixed.classes
-                if mixed.level is not None:
-                    form.parts = {LEVEL: level_form(mixed.level)}
+            if form.kind in (Kind.NUMBER, Kind.TENSOR, Kind.VALUE) and form.value is not None:
+                form.facts = _fact_forms(facts_of(self._session, thing, form.value))
         return self._forms[id(thing)]
 
     def _describe(self, thing: Any) -> Form:
@@ -147,11 +153,13 @@ class Describer:
                 columns = {key: self(column) for key, column in thing.columns.items()}
                 return Form(Kind.ROWS, thing, parts=columns, blank=thing.blank)
             if isinstance(thing, StagedList):
-                return replace(leaf(Kind.LIST, thing, thing.value), blank=thing.holds_numbers)
+                return _list_form(thing)
         except StagingError as error:
             return Form(Kind.CONFLICT, _put_off(error))
-        parts = parts_of(thing) if not outside or is_record(thing) else None
-        if parts is None:
+        if outside and not is_record(thing):
+            return Form(Kind.OPAQUE, thing)
+        session.publish(thing)
+        if (parts := parts_of(thing)) is None:
             return Form(Kind.OPAQUE, thing)
         if outside and isinstance(thing, CONTAINERS):
             session.guards.note_whole(thing)
@@ -159,7 +167,18 @@ class Describer:
             session.guards.note_whole(session.attributes(thing))
         forms = {key: self(part) for key, part in parts.items()}
         sources = () if isinstance(thing, (tuple, slice)) else (thing,)
-        return Form(Kind.NODE, thing, parts=forms, blank=emptied(thing), sources=sources)
+        node = Form(Kind.NODE, thing, parts=forms, blank=emptied(thing), sources=sources)
+        if session.key_orders.is_undecided(thing):
+            ranks = session.key_orders.ranks(thing).items()
+            node.unordered, node.facts = True, _fact_forms({Rank(k): rank for k, rank in ranks})
+        return node
+
+
+def _list_form(items: StagedList) -> Form:
+    form = leaf(Kind.LIST, items, items.value)
+    item = python_type_of(items.value.dtype) if items.holds_numbers else Tensor
+    classes = items.classes or frozenset([item])
+    return replace(form, blank=items.holds_numbers, facts=_fact_forms(items.facts), classes=classes)
 
 
 def _put_off(error: StagingError) -> Conflict:

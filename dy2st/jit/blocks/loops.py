@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.handle import FALSE
 from dy2st_core.control import LoopBuilder, current_builder
-from dy2st_core.ir import Builder, StagingError, Value, user_location
+from dy2st_core.ir import SIZE, Builder, StagingError, Value, user_location
 from dy2st_core.ir.location import raised_at
 
 _MOST_PASSES = 32
@@ -64,7 +65,9 @@ class _Loop:
             self.builder.carry(start, carrier.type_of(leaf), leaf.requires_grad)
             for leaf, start in zip(carrier.leaves, carrier.flatten(self.starts), strict=True)
         ]
-        with session.region(self.builder.body):
+        trip = self.builder.carry(session.identities.first_trip(), SIZE, False)
+        with session.region(self.builder.body), session.identities.within(trip) as following:
+            self.builder.ends[trip] = following
             stale = session.aliases.count_stale(self._predates)
             self._write(carrier.build(params))
             self.repeat = self._run_trip()
@@ -85,7 +88,8 @@ class _Loop:
                 continue
             self.before[place] = before
             self.starts.append(describe_place(session, self.describe_start, place, before))
-        merger, known = Merger(_conflict, self._lasts), self.forms + self.starts[count:]
+        predates = functools.partial(session.journal.surely_predates, self.began)
+        merger, known = Merger(_conflict, predates, self._lasts), self.forms + self.starts[count:]
         last = [
             ends.get(place, start) for place, start in zip(self.before, self.starts, strict=True)
         ]
@@ -114,7 +118,8 @@ class _Loop:
             return FALSE
 
     def emit(self, enter: Value) -> None:
-        self._write(self.carrier.build(self.builder.emit(enter, self.repeat).values()))
+        *carried, _ = self.builder.emit(enter, self.repeat).values()
+        self._write(self.carrier.build(carried))
 
     def _write(self, values: list[Any]) -> None:
         for (place, before), value in zip(self.before.items(), values, strict=True):

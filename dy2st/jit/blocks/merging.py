@@ -7,17 +7,19 @@ gradient; conflict), which is why staging a loop's body again and again comes to
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from dy2st.jit.blocks.forms import LEVEL, MERGED, Form, Kind, show
+from dy2st.jit.blocks.facts import HISTORY, Rank
+from dy2st.jit.blocks.forms import MERGED, Form, Kind, show
 from dy2st.jit.state.kinds import Attribute, same
-from dy2st.jit.state.mixed import levels_of
+from dy2st.jit.state.mixed import LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.number import StagedList, widest
+from dy2st.tensor.size import Size
 from dy2st_core.ir import INT64, ListType, TensorType, Type, join
 
 _KIND_ORDER = "buif"
@@ -27,6 +29,7 @@ _ABSENT = Form(Kind.OPAQUE, UNSET)
 class Merger:
     """`conflict(name, first, second)` words the error for values that cannot be joined.
 
+    An object that `predates` the branch or loop, and that only one path gives, stays itself.
     Different callables join if they are `lasting`. In a loop not all are: a body that defines a
     function would give a new option on every pass.
     """
@@ -34,9 +37,10 @@ class Merger:
     def __init__(
         self,
         conflict: Callable[[str, str, str], Conflict],
+        predates: Callable[[Any], bool],
         lasting: Callable[[Any], bool] = lambda _: True,
     ) -> None:
-        self._conflict, self._lasting = conflict, lasting
+        self._conflict, self._predates, self._lasting = conflict, predates, lasting
         # Objects that are aliases on both paths join into one, and so stay aliases.
         self._joined: dict[tuple[Form, Form], Form] = {}
 
@@ -78,12 +82,14 @@ class Merger:
 
     def _carried(self, form: Form, name: str) -> Form | None:
         """The form for a value that only one path has."""
-        if form.kind in (Kind.OPAQUE, Kind.IRRELEVANT):
+        is_older = form.sources and form.thing is not MERGED and self._predates(form.thing)
+        if is_older or form.kind in (Kind.OPAQUE, Kind.IRRELEVANT):
             return replace(form, kept=True)
         if any(map(_starts_its_list, form.parts.values())):
             return join_lists(form, form) if _is_list(form) else None
         parts = {key: self.join(part, _IRRELEVANT, name) for key, part in form.parts.items()}
-        return replace(form, thing=MERGED, parts=parts, kept=False)
+        facts = {name: replace(fact) for name, fact in form.facts.items()}
+        return replace(form, thing=MERGED, parts=parts, facts=facts, kept=False)
 
     def _join_nodes(self, a: Form, b: Form, name: str) -> Form | None:
         kind = _class_of(a)
@@ -94,13 +100,21 @@ class Merger:
             for key in {**a.parts, **b.parts}
         }
         order = [key for key in parts if key in b.parts]
-        unordered = a.unordered or (issubclass(kind, dict) and not same(order, list(b.parts)))
-        sources = a.sources + b.sources
-        return Form(Kind.NODE, parts=parts, blank=a.blank, unordered=unordered, sources=sources)
+        differs = issubclass(kind, dict) and not same(order, list(b.parts))
+        blank = b.blank if a.blank is Size else a.blank  # a shape only if both are
+        node = Form(Kind.NODE, parts=parts, blank=blank, sources=a.sources + b.sources)
+        if differs or a.unordered or b.unordered:
+            keys = (key for key in parts if not isinstance(key, Attribute))
+            node.unordered, node.facts = True, _facts(map(Rank, keys))
+        return node
 
 
 _IRRELEVANT = Form(Kind.IRRELEVANT)
 _INDEX = TensorType(INT64, ())
+
+
+def _facts(names: Iterable[Any], type: Type = _INDEX) -> dict[Any, Form]:
+    return {name: Form(Kind.VALUE, type=type) for name in names}
 
 
 def options_of(form: Form) -> tuple[Any, ...]:
@@ -134,7 +148,8 @@ def present_part(form: Form, absent: Any) -> Form:
 
 
 def _class_of(node: Form) -> type:
-    return node.blank if isinstance(node.blank, type) else type(node.blank)
+    kind = node.blank if isinstance(node.blank, type) else type(node.blank)
+    return list if kind is Size else kind
 
 
 def _part(name: str, key: Any) -> str:
@@ -144,7 +159,9 @@ def _part(name: str, key: Any) -> str:
 
 
 def _is_list(form: Form) -> bool:
-    return form.kind in (Kind.LIST, Kind.ROWS) or (form.kind is Kind.NODE and form.blank is list)
+    return form.kind in (Kind.LIST, Kind.ROWS) or (
+        form.kind is Kind.NODE and _class_of(form) is list
+    )
 
 
 def _line_up(a: Form, b: Form) -> bool:
@@ -199,7 +216,7 @@ def join_lists(a: Form, b: Form) -> Form | None:
                 assert isinstance(item.type, ListType)
                 kind = Kind.NUMBER if item.blank else Kind.TENSOR
                 held += () if item is whole else (item.thing,)
-                item = Form(kind, type=item.type.element, requires_grad=item.requires_grad)
+                item = replace(item, kind=kind, thing=MERGED, type=item.type.element, sources=())
             held += item.sources
             element = _join_leaves(element or item, item)
             if element is None or (element.kind is Kind.TENSOR) != (item.kind is Kind.TENSOR):
@@ -210,6 +227,8 @@ def join_lists(a: Form, b: Form) -> Form | None:
         type=ListType(element.type),
         requires_grad=element.requires_grad,
         blank=element.kind is Kind.NUMBER,
+        facts=_facts(element.facts, ListType(_INDEX)),
+        classes=element.classes,
         sources=a.sources + b.sources,
         held=held,
     )
@@ -231,13 +250,16 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
     if joined is None:
         return None
     classes = a.classes | b.classes
-    is_mixed = len(classes) > 1 and len(levels_of(classes)) > 1
+    facts = [*a.facts, *b.facts]
+    if len(classes) > 1 and len(levels_of(classes)) > 1:
+        facts.append(LEVEL)
+    if a.requires_grad != b.requires_grad:
+        facts.append(HISTORY)
     return Form(
         a.kind if a.kind is b.kind else Kind.TENSOR,
         type=joined,
-        parts={LEVEL: Form(Kind.NUMBER, type=_INDEX)} if is_mixed else {},
+        facts=_facts(facts),
         requires_grad=a.requires_grad or b.requires_grad,
-        detached=a.requires_grad != b.requires_grad or a.detached or b.detached,
         sources=a.sources + b.sources,
         classes=classes,
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from dy2st.jit.blocks.carrying import Carrier
+from dy2st.jit.blocks.facts import HISTORY, Facts, with_facts
 from dy2st.jit.blocks.forms import Describer
 from dy2st.jit.blocks.merging import join_lists
 from dy2st.jit.state.kinds import assemble
@@ -18,7 +19,7 @@ from dy2st.tensor.number import NeedsPythonValueError, Number, StagedList, numbe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import INT64, StagingError, Value, bind, bind_all, grad_mode, literal
 from dy2st_core.ops.elementwise import maximum, minimum
-from dy2st_core.ops.lists import list_get, list_len, list_pop
+from dy2st_core.ops.lists import depth_of, list_get, list_get_like, list_len, list_pop
 from dy2st_core.ops.shapes import reshape_to
 
 
@@ -131,12 +132,13 @@ def list_length(items: StagedList) -> Number:
     return Number(bind(list_len, items.value))
 
 
-def _handle(session: Session, items: StagedList, element: Value) -> Any:
-    if items.holds_numbers:
-        return Number(element)
-    tensor = Tensor._wrap(element)
-    session.aliases.may_be(tensor, [items])
-    return tensor
+def _handle(session: Session, items: StagedList, element: Value, facts: Facts) -> Any:
+    if HISTORY in facts:
+        facts[HISTORY] &= 1
+    made = Number(element) if items.holds_numbers else Tensor._wrap(element)
+    if not items.holds_numbers:
+        session.aliases.may_be(made, [items])
+    return with_facts(session, made, element, facts, items.classes)
 
 
 def _row(session: Session, rows: StagedRows, fields: list[Any]) -> Any:
@@ -152,7 +154,10 @@ def list_item(session: Session, items: StagedList, index: Any) -> Any:
     if isinstance(items, StagedRows):
         return _row(session, items, [list_item(session, c, index) for c in items.columns.values()])
     with grad_mode(True):
-        return _handle(session, items, bind(list_get, items.value, as_index(index)))
+        element = bind(list_get, items.value, index := as_index(index))
+    depth, like = depth_of(items.value, index), literal(0, INT64)
+    facts = {name: bind(list_get_like, each, depth, like) for name, each in items.facts.items()}
+    return _handle(session, items, element, facts)
 
 
 def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
@@ -166,9 +171,13 @@ def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
     require(list_length(items).value > 0, IndexError, "pop from empty list")
     with grad_mode(True):
         rest, top = bind_all(list_pop, items.value)
-    shorter = StagedList(rest, items.holds_numbers)
+    shorter, facts = StagedList(rest, items.holds_numbers, classes=items.classes), {}
+    for name, each in items.facts.items():
+        shorter.facts[name], facts[name] = bind_all(list_pop, each)
+    if HISTORY in facts:
+        session.histories.note(rest, shorter.facts[HISTORY])
     session.aliases.may_be(shorter, [items])
-    return shorter, _handle(session, items, top)
+    return shorter, _handle(session, items, top, facts)
 
 
 def refuse_list_use(use: str) -> NoReturn:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from dy2st.jit.entries.matching import still_fits
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.session import Input
+from dy2st.tensor.borrowing import can_be_bound
 from dy2st.tensor.handle import Cell
 from dy2st.tensor.placing import location
 from dy2st_core.ir import Array, Value, Variable, Zero
@@ -25,9 +26,10 @@ class _Changes(set[int]):
         self.add(id(cell))
 
 
-def _stop_watching(cells: list[Cell], changes: _Changes) -> None:
-    for cell in cells:
-        cell._watchers = [watcher for watcher in cell._watchers if watcher is not changes]
+def _stop_watching(cells: list[weakref.ref[Cell]], changes: _Changes) -> None:
+    for reference in cells:
+        if (cell := reference()) is not None:
+            cell._watchers = [watcher for watcher in cell._watchers if watcher is not changes]
 
 
 class Resident:
@@ -44,7 +46,9 @@ class Resident:
         if devices.in_use and not self.cell._roams:
             if location(self.cell._value) not in (None, self.device):
                 return False
-        return still_fits(self.cell, self.seen)
+        return still_fits(self.cell, self.seen) and can_be_bound(
+            getattr(self.cell._value, "data", None)
+        )
 
     def array(self) -> Any:
         cell = self.cell
@@ -80,22 +84,32 @@ class Binding:
         self._residents = {id(resident.cell): resident for resident in residents}
         self.changes = _Changes(self._residents)
         self.run: Any = None
-        cells = [resident.cell for resident in residents]
-        for cell in cells:
+        cells = [weakref.ref(resident.cell) for resident in residents]  # a cell may own the Entry
+        for cell in (resident.cell for resident in residents):
             cell._watchers = [*cell._watchers, self.changes]
         weakref.finalize(self, _stop_watching, cells, self.changes).atexit = False
 
-    def changes_fit(self) -> bool:
-        """Whether the cells that have changed still hold the kinds of value that were staged."""
-        return all(self._residents[key].fits() for key in list(self.changes))
+    def refresh(self, executable: Callable[[], Executable]) -> bool:
+        """Bind the cells that have changed, if they hold the kinds of value that were staged."""
+        while self.changes or self.run is None:
+            changed = [self._residents[key] for key in list(self.changes)]
+            if not all(resident.fits() for resident in changed):
+                return False
+            built = executable()
+            try:
+                # First, so that a write by another thread meanwhile is noticed.
+                self.changes.difference_update(id(resident.cell) for resident in changed)
+                self._bind(built, changed)
+            except BaseException:
+                self.changes.update(self._residents)
+                raise
+        return True
 
-    def refresh(self, executable: Executable) -> None:
-        """Bind the cells that have changed, all of which fit."""
+    def _bind(self, executable: Executable, changed: Sequence[Resident]) -> None:
         if self.run is None:
             params = [r for r in self._residents.values() if r.index is not None]
             self.run = executable.bind([resident.array() for resident in params])
-        else:
-            for resident in [self._residents[key] for key in self.changes]:
-                if resident.index is not None:
-                    self.run.rebind(resident.index, resident.array())
-        self.changes.clear()
+            return
+        for resident in changed:
+            if resident.index is not None:
+                self.run.rebind(resident.index, resident.array())

@@ -8,13 +8,20 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from dy2st.jit.entries.binding import Binding, residents_of
+from dy2st.jit.entries.claims import Claim
+from dy2st.jit.entries.late_reads import LateReads
 from dy2st.jit.entries.lowering import Lowered, Lowerings, extract
 from dy2st.jit.entries.matching import Matcher, kind_of
-from dy2st.jit.entries.replay import Outcome, Replay
-from dy2st.jit.entries.taped import FirstOrder, TapedProgram, unpacked
+from dy2st.jit.entries.outcome import Outcome
+from dy2st.jit.entries.replay import Replay
+from dy2st.jit.entries.taped import FirstOrder, TapedProgram, unpacked, writing_nothing_outside
+from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import Handle
-from dy2st_core.ir import Array, ListType, Op, Program, StagingError, Value, Variable
+from dy2st_core.backward.freed import not_freed
+from dy2st_core.ir import Array, ListType, Program, StagingError, Variable
+from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.gpu.devices import CPU
 
 
 class Miss:
@@ -29,7 +36,12 @@ class Entry:
         outcome = Outcome(session, result)
         live = not_freed(set(outcome.tensors()))
         tracked = [root.lift(value) for value in dict.fromkeys(outcome.tensors()) if value in live]
-        first = _stage_backward(session, tracked) if tracked else None
+        first, watched = None, dict[Place, None]()
+        if tracked:
+            session.guards.watched, session.guards.backward_calls_user = watched, False
+            with writing_nothing_outside(session):
+                first = FirstOrder(root, tracked, outcome.retained)
+            session.guards.watched = None
         matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
         device = session.device()
         resident = matcher.finish(all_per_call=first is not None)
@@ -52,6 +64,8 @@ class Entry:
                 )
             self._taped = TapedProgram(root, params, results, first, device)
             self.lowerings = self._taped.forward
+            if session.guards.backward_calls_user:
+                self._taped.late = LateReads(session, watched, matcher.position)
         else:
             position = {param: index for index, param in enumerate(params)}
             updated = enumerate(replay.updates, len(replay.results))
@@ -66,8 +80,15 @@ class Entry:
         self._bindings: weakref.WeakKeyDictionary[Lowered, Binding] = weakref.WeakKeyDictionary()
         self._only: tuple[Lowered, Binding] | None = None
         self._lock = threading.RLock()
-        self._sharing = (
-            _Sharing(session, matcher.position, outcome.cells) if outcome.cells else None
+        read = (p for p in outcome.writes if p in session.guards.reads or isinstance(p, Contents))
+        self.claim = Claim.of((held.cell for held in outcome.cells), read, matcher.position)
+        self.identity_reasons = matcher.identity_reasons
+        fixed = [h.cell for key, h in session.inputs.items() if key not in matcher.position]
+        self.tensors = [cell for cell in fixed if isinstance(cell, Handle) and not cell._roams]
+        self.unnamed = [cell for cell in self.tensors if id(cell) not in session.guards.nodes]
+        self.passed_in = [cell for cell in self.tensors if session.guards.is_under(cell, roots)]
+        self._overlaps = (
+            _Overlaps(session, matcher.position, outcome.cells) if outcome.cells else None
         )
 
     @property
@@ -81,18 +102,33 @@ class Entry:
 
     def run(self, floating: Sequence[Any], values: list[Array]) -> Any:
         """The function's result, or a Miss."""
-        if self._sharing is not None:
-            self._sharing.check(floating)
+        if self._overlaps is not None:
+            self._overlaps.check(floating)
         if self._taped is not None:
-            return self._finish(self._taped(values), floating)
+            results, op = self._taped.run(values)
+            result = self._finish(results, floating)
+            if op is not None and self._taped.late is not None:
+                op.attrs["seen"] = floating, self._taped.late.look(floating)
+            return result
+        arrays = [value.data for value in values]
         with self._lock:
             lowered, binding = self._only or self._prepare(values)
             if binding.changes or binding.run is None:
-                if not binding.changes_fit():
+                if not binding.refresh(lambda: lowered.executable):
                     return Miss()
-                binding.refresh(lowered.executable)
-            results = lowered.wrap(binding.run(*[value.data for value in values]))
+            if lowered.is_sharded:
+                bound = [r.cell._value for r in self._residents if r.index is not None]
+                results = lowered.call_sharded(binding.run, values, bound)
+            elif lowered.device != CPU:
+                results = lowered.wrap(binding.run(*arrays))
+        if lowered.device == CPU and not lowered.is_sharded:  # such calls may overlap
+            results = lowered.wrap(binding.run(*arrays))
         return self._finish(list(map(unpacked, results)) if self._has_lists else results, floating)
+
+    def build(self, values: list[Array]) -> Executable:
+        """Do the slow part of a first run."""
+        with self._lock:
+            return self.lowerings.for_values(values).executable
 
     def _prepare(self, values: list[Array]) -> tuple[Lowered, Binding]:
         lowered = self.lowerings.for_values(values)
@@ -103,44 +139,7 @@ class Entry:
         return lowered, self._bindings[lowered]
 
 
-def not_freed(values: set[Value]) -> set[Value]:
-    """Those whose history no backward() inside the function has consumed."""
-    users: dict[Op, list[Op]] = {value.op: [] for value in values if value.op}
-    frontier, freed = list(users), set()
-    while frontier:
-        op = frontier.pop()
-        inner = (each for block in op.blocks for nested in block.nested() for each in nested.ops)
-        if op.released or any(each.released for each in inner):
-            freed.add(op)
-        for earlier in {value.op for value in op.inputs if value.op and value.sink is None}:
-            if earlier not in users:
-                frontier.append(earlier)
-            users.setdefault(earlier, []).append(op)
-    frontier = list(freed)
-    while frontier:
-        later = set(users[frontier.pop()]) - freed
-        freed |= later
-        frontier += later
-    return {value for value in values if value.op not in freed}
-
-
-def _stage_backward(session: Session, outputs: list[Variable]) -> FirstOrder:
-    with session.journal.level():
-        first = FirstOrder(session.root, outputs)
-        for place, value in session.journal.touched().items():
-            if session.journal.is_outside(place.owner) and not place.unchanged(
-                session.journal.before(place), value
-            ):
-                raise StagingError(
-                    "A hook or a PyLayer's backward, made inside the compiled function, changes "
-                    "state outside it, which a compiled backward pass cannot do.",
-                    "Register the hook outside, or call backward() inside the compiled function.",
-                    session.location,
-                )
-    return first
-
-
-class _Sharing:
+class _Overlaps:
     """A view and its base are separate inputs, so a write to one cannot reach the other."""
 
     def __init__(

@@ -20,6 +20,7 @@ from dy2st.jit.state.kinds import is_constant, is_plain_instance, is_record, sam
 from dy2st.jit.state.places import Attributes, Contents, Length, Place
 from dy2st.jit.state.session import Input, Session
 from dy2st.tensor import placing
+from dy2st.tensor.borrowing import can_be_bound
 from dy2st.tensor.handle import Cell, Handle, as_leaf
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, Variable, context, fits
@@ -40,6 +41,7 @@ class Matcher:
     ) -> None:
         self._session, self._source = session, Source()
         self.reasons: list[str] = ["an entry that it read, which is now missing"]
+        self.identity_reasons: set[str] = set()  # those that say an object has been replaced
         self.params: list[Variable] = []  # one for each per-call value
         self.per_call: list[Input] = []
         self._values: list[str] = []
@@ -56,17 +58,20 @@ class Matcher:
         self._float_gradients()
         self.position = {key: index for index, key in enumerate(self._floating)}
 
-    def finish(self, all_per_call: bool) -> list[Input]:
+    def finish(self, all_per_call: bool, read_only: bool = False) -> list[Input]:
         """Write `match`. Returns the inputs that are left to be bound once."""
         source, resident = self._source, []
         for key, held in self._session.inputs.items():
             cell = held.cell
-            if key in self._floating or all_per_call or getattr(cell, "_view", None):
+            stays = not getattr(cell, "_view", None) and can_be_bound(
+                getattr(held.seen, "data", None)
+            )
+            if key in self._floating or all_per_call or not stays:
                 self._check_cell(held, self._floating.get(key) or source.name(cell))
             else:
                 resident.append(held)
         self._check_device(resident)
-        if self._distinct:
+        if self._distinct and not read_only:
             fixed = (
                 self._session.guards.nodes.keys() | self._session.inputs.keys()
             ) - self._floating.keys()
@@ -124,6 +129,7 @@ class Matcher:
                 self._distinct += [] if isinstance(value, tuple) else [variable]
         else:
             self._check(f"{found} is not {name(value)}", read.path)
+            self.identity_reasons.add(read.path)
 
     def _pass_number(self, read: Read, variable: str) -> None:
         assert read.number is not None and isinstance(read.number.value, Variable)

@@ -9,115 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.forms import LEVEL, Describer, Form, Kind
+from dy2st.jit.blocks.facts import HISTORY, identity_in
+from dy2st.jit.blocks.forms import Form, Kind, facts_in
+from dy2st.jit.entries.increments import increment, is_increment
+from dy2st.jit.entries.outcome import Outcome, has_history, is_leaf
+from dy2st.jit.entries.sharing import Resolver, linked, taken_again
 from dy2st.jit.entries.source import Source
-from dy2st.jit.state.kinds import Attribute, assemble, is_constant, same
-from dy2st.jit.state.mixed import TENSOR, as_number
-from dy2st.jit.state.places import Contents, Place
+from dy2st.jit.state.guards import Read
+from dy2st.jit.state.key_orders import put_in_order
+from dy2st.jit.state.kinds import Attribute, assemble, is_constant
+from dy2st.jit.state.mixed import LEVEL, TENSOR, as_number
+from dy2st.jit.state.places import Contents
 from dy2st.jit.state.rows import rows_of
-from dy2st.jit.state.session import Held, Input, Session
+from dy2st.jit.state.session import Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
-from dy2st.tensor.handle import Cell, Handle, View, as_leaf, untracked
+from dy2st.tensor.gradients import write_grad
+from dy2st.tensor.handle import Cell, Handle, as_leaf, untracked
+from dy2st.tensor.history import requires_grad_
+from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Parameter, Tensor
-from dy2st_core.ir import (
-    Array,
-    Builder,
-    Op,
-    StagingError,
-    Value,
-    Zero,
-    constant_of,
-    context,
-    grad_mode,
-)
+from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, constant_of, grad_mode
 from dy2st_core.ops.layout import move
+from dy2st_core.ops.lists import stack_of
 from dy2st_core.ops.markers import IDENTITIES, detach
 from dy2st_core.runtime.gpu.devices import CPU
 
 _LISTS = (Kind.LIST, Kind.ROWS)
-
-
-class Outcome:
-    """The result and the writes of a staged call, taken apart before staging is undone."""
-
-    def __init__(self, session: Session, result: Any) -> None:
-        describe = Describer(session, keep_outside=True)
-        self.result = describe(result)
-        self.writes: dict[Place, Form] = {}
-        self.appends: dict[Place, Form] = {}
-        self.cells: dict[Input, Value] = {}
-        for place, value in session.journal.touched().items():
-            before = session.journal.before(place)
-            if isinstance(place, Held):
-                if isinstance(value, Conflict):
-                    value.refuse_at_origin()
-                if not same(before, value):
-                    self.cells[place.key] = value
-            elif place.unchanged(before, value):
-                session.observe(place)  # it may have been given the value that it had
-            elif (added := session.appended(place)) is not None:
-                self.appends[place] = describe(added)
-            elif isinstance(place, Contents):
-                self.writes[place] = describe(session.observe(place))
-            else:
-                self.writes[place] = describe(value)
-        seen: set[Form] = set()
-        roots = (self.result, *self.writes.values(), *self.appends.values())
-        self._forms = [form for root in roots for form in root.walk(seen)]
-        outer, session.root.location = session.root.location, session.location
-        for form in self._forms:
-            if id(form.thing) in session.mixed:
-                session.mixed[id(form.thing)].require_true_shape()
-        session.root.location = outer
-        self.views = _views_of_visible_tensors(session, self._forms)
-
-    def tensors(self) -> Iterator[Value]:
-        """The values that leave as tensors with a history."""
-        for form in self._forms:
-            if form.kind in (Kind.TENSOR, Kind.LIST) and form not in self.views:
-                if form.value is not None and _has_history(form.thing, form.value):
-                    yield form.value
-        yield from (value for held, value in self.cells.items() if _has_history(held.cell, value))
-
-
-def _views_of_visible_tensors(
-    session: Session, forms: list[Form]
-) -> dict[Form, tuple[Form, list[View]]]:
-    """Views whose base the caller can write to. They are taken again after each run."""
-    visible = {id(form.thing): form for form in forms if isinstance(form.thing, Handle)}
-    found = {}
-    for form in forms:
-        base, steps = form.thing, list[View]()
-        while form.kind is Kind.TENSOR and base._view and _is_repeatable(base._view):
-            steps.insert(0, base._view)
-            base = base._view.base
-            if id(base) in visible or session.is_outside(base):
-                found[form] = visible.get(id(base)) or Form(Kind.OPAQUE, base), steps
-                break
-    return found
-
-
-def _is_repeatable(view: View) -> bool:
-    """Whether a view is taken with Python values alone, rather than with staged ones."""
-    with Builder(context.builder) as builder:
-        view.take(builder.param(view.seen.type, view.seen.layout))
-    return not builder.captures
-
-
-def _taken_again(base: Tensor, steps: list[tuple[Any, Any, bool]]) -> Tensor:
-    for take, put, grad_enabled in steps:
-        with grad_mode(grad_enabled):
-            base = Tensor._viewing(base, take, put)
-    return base
-
-
-def _is_leaf(cell: Any, value: Value) -> bool:
-    return value.sink is not None and value.sink is getattr(cell, "_slot", None)
-
-
-def _has_history(cell: Any, value: Value) -> bool:
-    return value.requires_grad and not _is_leaf(cell, value)
 
 
 def _data_of(value: Value) -> Value:
@@ -142,7 +60,10 @@ class Replay:
     ) -> None:
         self._session, self._position, self._tracked = session, position, tracked
         self._source = source = Source()
-        self._views = outcome.views
+        self._sharing, self._retained = outcome.sharing, outcome.retained
+        self._resolver = Resolver(self._sharing.paths, session.location)
+        if self._sharing.chosen:
+            source.lines.append("known = {}")
         self._built: dict[Form, str] = {}
         self.results: list[Value] = []
         self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
@@ -156,10 +77,21 @@ class Replay:
             where = (
                 f"{source.name(type(place))}({self._object(place.owner)}, {source.name(place.key)})"
             )
-            source.lines.append(f"{where}.set({self._build(outcome.writes[place])})")
+            source.lines.append(
+                self._write(where, session.guards.reads.get(place), outcome.writes[place])
+            )
+        for mapping, ranks in outcome.reordered:
+            source.lines.append(self._in_order(self._object(mapping), ranks))
         result = self._build(outcome.result)
         source.lines.append(f"return {result}")
         self.finish = source.function("out, floating")
+
+    def _write(self, where: str, read: Read | None, form: Form) -> str:
+        start = read.number.value if read and read.number is not None else None
+        if start and form.kind is Kind.NUMBER and form.value and is_increment(form.value, start):
+            old = f"{self._array(start)}.item()"
+            return f"{self._source.name(increment)}({where}, {old}, {self._build(form)})"
+        return f"{where}.store({self._build(form)})"
 
     def _object(self, thing: Any) -> str:
         index = self._position.get(id(thing))
@@ -174,20 +106,22 @@ class Replay:
 
     def _array(self, value: Value) -> str:
         """A result that Python reads on every rank."""
+        if isinstance(value.type, ListType):
+            return f"{self._source.name(stack_of)}(item.data for item in {self._result(value)})"
         return self._result(move(untracked(value), None) if value.layout else untracked(value)) + (
             ".data" if self._session.device() == CPU else ".data.get()"
         )
 
     def _write_cell(self, held: Input, value: Value, resident: bool) -> None:
         source, seen, cell = self._source, held.staged, self._object(held.cell)
-        leaf = _is_leaf(held.cell, value)
+        leaf = is_leaf(held.cell, value)
         plain = leaf or not value.requires_grad
         if isinstance(value, Zero):
             source.lines.append(f"{cell}._write({source.name(value)})")
             return
         if plain and value.requires_grad != seen.requires_grad:
             source.lines.append(f"{cell}._set_requires_grad({leaf})")
-        if plain and _data_of(value) is seen and not (leaf and _has_history(held.cell, seen)):
+        if plain and _data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
             return
         if not isinstance(seen, Zero) and value.type == seen.type:
             if value.layout != seen.layout and (resident or value.dtype.kind != "f"):
@@ -195,7 +129,14 @@ class Replay:
             if resident and plain and value.requires_grad == seen.requires_grad:
                 self.updates[held] = untracked(value)
                 return
-        source.lines.append(f"{source.name(store)}({cell}, {self._result(value)}, {leaf})")
+        result = self._with_history(value, self._session.histories.bit_of(value))
+        source.lines.append(f"{source.name(store)}({cell}, {result}, {leaf})")
+
+    def _with_history(self, value: Value, bit: Value | None) -> str:
+        result = self._result(value)
+        return (
+            result if bit is None else f"({result} if {self._array(bit)} else {result}.untracked())"
+        )
 
     def _build(self, form: Form) -> str:
         if form not in self._built:
@@ -207,45 +148,102 @@ class Replay:
         if form.kind is Kind.CONFLICT:
             thing.refuse_at_origin()
         if form.kind is Kind.NODE:
-            return self._node(form)
+            ranks = {rank.key: fact for rank, fact in facts_in(form).items()}  # type: ignore[attr-defined]
+            return self._in_order(self._node(form), ranks) if form.unordered else self._node(form)
         if form.kind is Kind.ROWS:
             columns = ", ".join(map(self._build, form.parts.values()))
             return f"{name(rows_of)}({name(form.blank)}, {self._keys(form)}, [{columns}])"
-        if form in self._views:
-            base, views = self._views[form]
-            steps = [(view.take, view.put, view.grad_enabled) for view in views]
-            return f"{name(_taken_again)}({self._build(base)}, {name(steps)})"
+        if (view := self._sharing.views.get(form)) is not None:
+            indices = ", ".join(self._result(index) for index in view.path.indices)
+            how = f"{self._tensor_in_sight(view.base)}, {name(view.path)}, [{indices}]"
+            if view.is_computed:
+                return f"{name(linked)}({self._tensor(form)}, {how})"
+            return f"{name(taken_again)}({how})"
         if value is None:
             return self._opaque(thing)
         if form.kind is Kind.CHOICE:
             return f"[{', '.join(map(self._opaque, form.options))}][int({self._array(value)})]"
         if form.kind is Kind.OPTIONAL:
             return f"{self._build(form.parts[0])} if {self._array(value)} else {name(form.blank)}"
-        if LEVEL in form.parts and not getattr(value, "sink", None):
-            level = self._build(form.parts[LEVEL])
-            if form.kind is Kind.NUMBER:
-                return f"{name(as_number)}({self._array(value)}, {level})"
-            return f"{name(_tensor_or_number)}({self._result(value)}, {level})"
-        if form.kind is Kind.NUMBER:
-            return f"{self._array(value)}.item()"
         if form.kind is Kind.LIST:
-            make = _python_number if form.blank else Tensor._wrap
-            return f"list(map({name(make)}, {self._result(value)}))"
+            return self._list(form)
+        level = facts_in(form).get(LEVEL)
+        if form.kind is Kind.NUMBER:
+            if level is None:
+                return f"{self._array(value)}.item()"
+            return f"{name(as_number)}({self._array(value)}, {self._array(level)})"
+        made = self._tensor(form)
+        if form in self._sharing.chosen and not (value.op and value.op.hooks):
+            tags = ", ".join(f"int({self._array(tag)})" for tag in self._tags(form))
+            made = f"{name(self._resolver)}(known, {made}, {tags})"
+        if level is None or value.sink is not None:
+            return made
+        return f"{name(_tensor_or_number)}({made}, {self._array(level)})"
+
+    def _tensor_in_sight(self, tensor: Handle) -> str:
+        form = self._sharing.visible.get(id(tensor))
+        return self._object(tensor) if form is None else self._build(form)
+
+    def _tags(self, form: Form) -> list[Value]:
+        """The Resolver's arguments for a result, once it knows what that may be."""
+        for number, tensor in self._sharing.chosen[form].items():
+            self._source.lines.append(f"known[{number}] = {self._tensor_in_sight(tensor)}")
+        tag, root, indices = identity_in(facts_in(form))
+        return [tag] if root is None else [tag, root, *indices]
+
+    def _tensor(self, form: Form) -> str:
+        name, thing, value = self._source.name, form.thing, form.value
+        assert value is not None
         if isinstance(thing, Parameter):
             raise StagingError(
                 "A parameter is made inside the compiled function, and outlives the call.",
                 "Make it in __init__, or call the layer once eagerly first.",
                 value.producer.location if hasattr(value, "producer") and value.producer else None,
             )
-        if _is_leaf(thing, value):
+        made = f"{name(Tensor._wrap)}({self._with_history(value, facts_in(form).get(HISTORY))})"
+        if is_leaf(thing, value):
             self.new_leaves.append(value)
-            present = constant_of(thing._slot.present._value)
-            grad = "None"
-            if present is None or present:
-                gradient = self._result(untracked(thing._slot.value._value))
-                grad = f"{gradient} if {self._array(thing._slot.present._value)} else None"
-            return f"{name(_new_leaf)}({self._result(value)}, {grad})"
-        return f"{name(Tensor._wrap)}({self._result(value)})"
+            made = f"{name(requires_grad_)}({made})"
+        if (slot := thing._slot) is None:
+            return made
+        if slot in self._retained:
+            made = f"{name(_retaining)}({made}, {self._retained.index(slot)})"
+        present = constant_of(slot.present._read())
+        if present is not None and not present:
+            return made
+        gradient = self._result(untracked(slot.value._read()))
+        return f"{name(_with_gradient)}({made}, {gradient}, {self._array(slot.present._read())})"
+
+    def _list(self, form: Form) -> str:
+        """The items of a run-time list, each made as `_expression` would make it alone."""
+        name, facts, columns = self._source.name, facts_in(form), list[str]()
+
+        def item_of(items: Value) -> str:
+            columns.append(self._result(items))
+            return f"i{len(columns) - 1}"
+
+        assert form.value is not None
+        made = item_of(form.value)
+        level = f"{item_of(facts[LEVEL])}.data" if LEVEL in facts else None
+        if form.blank:
+            made = f"{name(as_number)}({made}.data, {level})" if level else f"{made}.data.item()"
+        else:
+            if HISTORY in facts:
+                made = f"{made} if int({item_of(facts[HISTORY])}.data) & 1 else {made}.untracked()"
+            made = f"{name(Tensor._wrap)}({made})"
+            if form in self._sharing.chosen:
+                tags = ", ".join(f"int({item_of(tag)}.data)" for tag in self._tags(form))
+                made = f"{name(self._resolver)}(known, {made}, {tags})"
+            made = f"{name(_tensor_or_number)}({made}, {level})" if level else made
+        targets = "".join(f"i{index}, " for index in range(len(columns)))
+        return f"[{made} for {targets} in zip({', '.join(columns)})]"
+
+    def _in_order(self, mapping: str, ranks: dict[Any, Value]) -> str:
+        keys, found = (
+            ", ".join(map(self._opaque, ranks)),
+            ", ".join(map(self._array, ranks.values())),
+        )
+        return f"{self._source.name(put_in_order)}({mapping}, [{keys}], [{found}])"
 
     def _node(self, form: Form) -> str:
         name = self._source.name
@@ -255,6 +253,8 @@ class Replay:
         listing = "".join(f"{item}, " for item in items)
         if form.blank is tuple or form.blank is list:
             return f"({listing})" if form.blank is tuple else f"[{listing}]"
+        if form.blank is Size:
+            return f"{name(Size)}([{listing}])"
         if any(part.kind in _LISTS for part in form.parts.values()):
             raise StagingError(
                 "Only a plain list can leave a compiled function with a run-time length."
@@ -304,20 +304,19 @@ def _freed(value: Any) -> Any:
     return value
 
 
-def _python_number(array: Array) -> Any:
-    return array.data.item()
-
-
-def _tensor_or_number(value: Array, level: int) -> Any:
-    tensor = Tensor._wrap(value)
+def _tensor_or_number(tensor: Tensor, level: int) -> Any:
     return tensor if level == TENSOR else as_number(tensor.numpy(), level)
 
 
-def _new_leaf(value: Array, gradient: Array | None) -> Tensor:
-    tensor = Tensor._wrap(value)
-    tensor.stop_gradient = False
-    if gradient is not None:
-        tensor.grad = Tensor._wrap(gradient)
+def _with_gradient(tensor: Tensor, gradient: Array, present: bool) -> Tensor:
+    write_grad(tensor, gradient if present else None)
+    return tensor
+
+
+def _retaining(tensor: Tensor, position: int) -> Tensor:
+    """Tell the call's node which `grad` its backward pass is to fill in."""
+    if (op := tensor._value.op) is not None and "slots" in op.attrs:
+        op.attrs["slots"][position] = tensor._grad_slot()
     return tensor
 
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
+from dy2st.convert.signatures import signature_of
 from dy2st.jit.blocks.branches import stage_failure
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.semantics.stager import Stager
@@ -16,6 +17,7 @@ from dy2st.jit.state.places import Contents, Item, Length
 from dy2st.jit.state.places import Entry as EntryPlace
 from dy2st.jit.state.session import Session, grad_mode_kept
 from dy2st.jit.state.streams import Streams, pushing_may_help
+from dy2st.tensor.journal_hooks import interruptible, replaced
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
 
@@ -44,8 +46,8 @@ def trace(
 
     def attempt(streams: Streams) -> _Made:
         session = Session(varying)
-        session.streams = streams
-        return _stage(session, function, arguments, keywords, input_spec, finish)
+        session.streams, session.location = streams, definition_of(function)
+        return stage_in(session, function, arguments, keywords, input_spec, finish)
 
     first = Streams(patience=_TRIPS_BEFORE_PUSHING)
     try:
@@ -61,6 +63,32 @@ def trace(
     return attempt(Streams())
 
 
+@interruptible
+def stage_in(
+    session: Session,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    input_spec: Sequence[Any] | None,
+    finish: Callable[[Session, Any, Any], _Made],
+) -> _Made:
+    """Stage a call, and leave Python state as it was, also after an interrupt."""
+    refusals: list[Exception] = []
+    try:
+        try:
+            with replaced((context, "refusals", refusals)), _deep_recursion():
+                made = _stage(session, function, arguments, keywords, input_spec, finish)
+        finally:
+            session.roll_back()
+    except BaseException as error:
+        session.roll_back()  # the first may be what was interrupted
+        if not refusals or isinstance(error, StagingError) or not isinstance(error, Exception):
+            raise
+    if refusals:  # the function's own `except` has swallowed it, but it still ends the staging
+        raise refusals[0]
+    return made
+
+
 def _stage(
     session: Session,
     function: Callable[..., Any],
@@ -69,11 +97,10 @@ def _stage(
     input_spec: Sequence[Any] | None,
     finish: Callable[[Session, Any, Any], _Made],
 ) -> _Made:
-    session.location = definition_of(function)
     stager = Stager(session)
     # Always new objects, since Python shares the empty tuple.
     roots = list(arguments), dict(keywords)
-    with _refusals_kept(), _deep_recursion(), session.root, stager.active():
+    with session.root, stager.active():
         try:
             given, named = enter_arguments(session, roots, parameter_names(function))
             if input_spec is not None:
@@ -94,8 +121,6 @@ def _stage(
                 "If a tensor ends it, write it as a `while` loop.",
                 raised_at(error),
             ) from None
-        finally:
-            session.journal.undo()
 
 
 def enter_arguments(
@@ -122,28 +147,10 @@ def _name_of(function: Any) -> str:
 
 def parameter_names(function: Any) -> list[str]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
-@contextlib.contextmanager
-def _refusals_kept() -> Iterator[None]:
-    """A refusal that the function's own `except` has swallowed still ends the staging."""
-    refusals: list[Exception] = []
-    outer, context.refusals = context.refusals, refusals
-    try:
-        yield
-    except StagingError:
-        raise
-    except Exception:
-        if not refusals:
-            raise
-    finally:
-        context.refusals = outer
-    if refusals:
-        raise refusals[0]
 
 
 @contextlib.contextmanager

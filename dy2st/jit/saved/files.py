@@ -16,9 +16,9 @@ from typing import Any
 
 from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
 from dy2st.tensor.files.atomic import sync
-from dy2st.tensor.files.document import read_document, write_document
+from dy2st.tensor.files.document import check_replaceable, read_document, write_document
 
-FORMAT, VERSION = "dy2st.program", 1
+FORMAT, VERSION = "dy2st.program", 2
 
 
 class ProgramFiles:
@@ -48,7 +48,13 @@ class ProgramFiles:
             yield
 
     def _write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
+        check_replaceable(self.program, FORMAT, "a program")
         self._finish_interrupted_save()
+        if self._has_other_weights():
+            raise FileExistsError(
+                f"Cannot save a program there: it would replace {self.weights}, which is not "
+                "part of one. Choose another path, or move that file."
+            )
         names = [[name, {"tensor": name}] for name in arrays]
         write_archive(self._waiting, arrays, {"object": {"dict": names}})
         contents = {**contents, "weights_checksum": _file_checksum(self._waiting)}
@@ -56,6 +62,18 @@ class ProgramFiles:
             write_document(self.program, FORMAT, VERSION, contents)
         finally:
             self._finish_interrupted_save()
+
+    def _has_other_weights(self) -> bool:
+        """Whether the weights' name holds what the JSON file does not claim, and is not damaged."""
+        if not (self.weights.exists() and self.program.exists()):
+            return self.weights.exists()
+        try:
+            if self._contents()["weights_checksum"] == _file_checksum(self.weights):
+                return False
+            read_archive(self.weights.read_bytes())
+        except FormatError:
+            return False
+        return True
 
     def _finish_interrupted_save(self) -> None:
         if not self._waiting.exists():

@@ -5,24 +5,37 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from dy2st.jit.blocks.facts import HISTORY, Facts, with_facts
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.reading import BlockReader
+from dy2st.jit.state.mixed import LEVEL, TENSOR, level_of
+from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.files.archive import FormatError
 from dy2st.tensor.handle import untracked
-from dy2st.tensor.journal_hooks import depend_on, not_staging
-from dy2st.tensor.number import Maybe, Number, StagedList
+from dy2st.tensor.journal_hooks import depend_on, not_staging, staging
+from dy2st.tensor.number import Maybe, Number, StagedList, python_type_of
 from dy2st.tensor.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
-from dy2st_core.ir import PREDICATE, Builder, ListType, Program, Value, fits, grad_mode, verify
+from dy2st_core.ir import (
+    PREDICATE,
+    SIZE,
+    Builder,
+    ListType,
+    Program,
+    Value,
+    fits,
+    grad_mode,
+    verify,
+)
 from dy2st_core.ops.lists import zeros_like
 
 # What a type rule or a lookup raises on a Program that makes no sense
@@ -89,7 +102,7 @@ class TranslatedLayer(Layer):
             params = [builder.param(type, None, type.dtype.kind == "f") for type in self._types]
             params += [builder.param(value.type, None, value.requires_grad) for value in state]
             results = self._reader.stage(program["block"], params)
-            _build(program["result"], results)
+            _build(program["result"], results, Session(root=builder))
             for name, index in program["updates"]:
                 if results[expect(index, int, "an update")].type != self._tensor(name)._value.type:
                     raise FormatError("an update does not fit its tensor")
@@ -124,7 +137,7 @@ class TranslatedLayer(Layer):
         with grad_mode(False):
             for name, index in program["updates"]:
                 self._tensor(name)._assign(results[index])
-        return _build(program["result"], results)
+        return _build(program["result"], results, cast(Session, staging.session))
 
 
 def _unused(home: Layer, name: str) -> str:
@@ -133,8 +146,35 @@ def _unused(home: Layer, name: str) -> str:
     return name
 
 
-def _build(tree: Any, results: Sequence[Value]) -> Any:
-    build = functools.partial(_build, results=results)
+def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
+    built = _build_node(tree, results, session)
+    is_list = isinstance(built, StagedList)
+
+    def fact(position: Any) -> Value:
+        value = results[expect(position, int, "a result")]
+        if value.type != (ListType(SIZE) if is_list else SIZE):
+            raise FormatError("the structure of its result is damaged")
+        return value
+
+    if "ranks" in tree:
+        ranks = dict(zip(built, map(fact, tree["ranks"]), strict=True))
+        session.key_orders.set_ranks(built, ranks)
+    facts: Facts = {name: fact(tree[name]) for name in (LEVEL, HISTORY) if name in tree}
+    if not facts:
+        return built
+    value = built._read() if isinstance(built, Tensor) else built.value
+    holds_numbers = built.holds_numbers if is_list else isinstance(built, Number)
+    widest = level_of(python_type_of(value.dtype)) if holds_numbers else TENSOR
+    kinds = (bool, int, float, Tensor) if LEVEL in facts else ()
+    classes = frozenset(kind for kind in kinds if level_of(kind) <= widest)
+    if not is_list:
+        return with_facts(session, built, value, facts, classes)
+    session.has_mixed |= LEVEL in facts
+    return StagedList(value, holds_numbers, facts, classes)
+
+
+def _build_node(tree: Any, results: Sequence[Value], session: Session) -> Any:
+    build = functools.partial(_build, results=results, session=session)
     kind, held = next(iter(expect(tree, dict, "a result").items()))
     if kind == "value":
         return held

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.forms import Form, Kind
-from dy2st.jit.entries.replay import Outcome
+from dy2st.jit.blocks.facts import HISTORY, Rank
+from dy2st.jit.blocks.forms import Form, Kind, facts_in
+from dy2st.jit.entries.outcome import Outcome
 from dy2st.jit.entries.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
@@ -18,6 +19,7 @@ from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
 from dy2st.jit.state.kinds import Attribute
+from dy2st.jit.state.mixed import LEVEL
 from dy2st.jit.state.session import Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
@@ -86,9 +88,8 @@ class _Writer:
     def _example(self, spec: Any) -> Any:
         if not isinstance(spec, InputSpec):
             if type(spec) not in _PLAIN:
-                raise TypeError(
-                    f"A saved Program cannot take an argument of type {type(spec).__name__}."
-                )
+                kind = spec if isinstance(spec, type) else type(spec)
+                raise TypeError(f"A saved Program cannot take an argument of type {kind.__name__}.")
             self.inputs.append({"value": spec})
             return spec
         self.inputs.append(write_type(spec._type))
@@ -126,7 +127,11 @@ class _Writer:
         outcome, results = Outcome(session, result), list[Value]()
         tree = self._tree(session, outcome.result, results)
         updates = [*outcome.cells.items(), *_rebound_buffers(session, outcome)]
-        if outcome.appends or any(self._is_argument(held) for held, _ in updates):
+        if (
+            outcome.appends
+            or outcome.reordered
+            or any(self._is_argument(held) for held, _ in updates)
+        ):
             raise _changes_python_state(session)
         updated = {
             self._name_of(session, held): len(results) + i for i, (held, _) in enumerate(updates)
@@ -164,6 +169,15 @@ class _Writer:
             results.append(value)
             return len(results) - 1
 
+        node, facts = self._node(session, form, results, position), facts_in(form)
+        node |= {name: position(facts[name]) for name in (LEVEL, HISTORY) if name in facts}
+        if form.unordered and len(facts) == len(form.parts):
+            node["ranks"] = [position(facts[Rank(key)]) for key, _ in node["dict"]]
+        return node
+
+    def _node(
+        self, session: Session, form: Form, results: list[Value], position: Callable[[Value], int]
+    ) -> Any:
         parts = {key: self._tree(session, part, results) for key, part in form.parts.items()}
         if form.kind is Kind.CONFLICT:
             form.thing.refuse_at_origin()

@@ -10,7 +10,7 @@ from typing import Any
 from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
 from dy2st_core.ops.effects import check
-from dy2st_core.ops.layout import align_gradient, reshard
+from dy2st_core.ops.layout import align_gradient, first_copy, reshard
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.shapes import constant
@@ -30,7 +30,7 @@ class BlockWriter:
         numbers = {param: index for index, param in enumerate(params)}
         ops, unused = [], itertools.count(len(params))
         for op in _needed(block.ops, results):
-            if op.primitive in (reshard, align_gradient) and not op.hooks:
+            if op.primitive in (reshard, align_gradient, first_copy) and not op.hooks:
                 numbers[op.outputs[0]] = numbers[op.inputs[0]]  # A layout never changes a value.
                 continue
             ops.append(self._op(op, numbers))

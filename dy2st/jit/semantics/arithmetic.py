@@ -11,14 +11,17 @@ import numpy as np
 from dy2st.jit.blocks.sequences import has_staged_length, refuse_list_use
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.semantics.effects import value_of
 from dy2st.jit.semantics.widening import with_class
-from dy2st.jit.state.kinds import is_constant, is_user_class
+from dy2st.jit.state.kinds import is_constant, is_user_class, sequence_class
+from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, is_undecided
 from dy2st.tensor.handle import Handle, untracked
 from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array
+from dy2st_core.ir import Value
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -44,6 +47,9 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
             if isinstance(stager.session.fetch(one), (Choice, Maybe)):
                 return stager.cases(one, functools.partial(binary, stager, name, other))
     left, right = stager.session.use(left), stager.session.use(right)
+    if Size in (type(left), type(right)) and name in ("eq", "ne", "add"):
+        if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
+            return _on_sizes(stager, name, left, right)
     sides = [(left, name, right), (right, REFLECTED[name], left)]
     if type(right) is not type(left) and isinstance(right, type(left)):
         sides.reverse()
@@ -61,9 +67,9 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
         return left + right if name == "add" else _percent_format(stager, left, right)
     refuse_staged_text(left, right)
     for items, count in ((left, right), (right, left)) if name == "mul" else ():
-        if type(items) is list and (isinstance(count, Number) or has_staged_length(items)):
+        if type(items) in (list, Size) and (isinstance(count, Number) or has_staged_length(items)):
             return stager.call(recipes.repeated)(items, count)
-    if isinstance(left, (list, tuple)) and type(left) is type(right):
+    if isinstance(left, (list, tuple)) and sequence_class(left) is sequence_class(right):
         if has_staged_length(left) or has_staged_length(right):
             if name in ("eq", "ne"):
                 equal = stager.call(recipes.equal)(left, right)
@@ -89,6 +95,13 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
     return stager.call_opaque(native, left, right)
 
 
+def _on_sizes(stager: Stager, name: str, left: Any, right: Any) -> Any:
+    """A shape compares and joins with a tuple as it does with a list."""
+    result = binary(stager, name, stager.call(list)(left), stager.call(list)(right))
+    is_size = name == "add" and type(left) is not list
+    return stager.new(Size(result)) if is_size else result
+
+
 def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
     items = shown if type(shown) is tuple else (shown,)
     staged = [index for index, item in enumerate(items) if isinstance(item, (Number, Tensor))]
@@ -96,17 +109,19 @@ def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
         return form % stager.whole(shown)
     if is_staged_text(form) or any(map(is_staged_text, items)):
         refuse_staged_text(form, *items)
-    numbers = [isinstance(items[index], Number) for index in staged]
-    values = [
-        items[i].value if isinstance(items[i], Number) else untracked(items[i]._read())
-        for i in staged
-    ]
+    values: list[Value] = []
+    for index in staged:
+        item = items[index]
+        kind = item.python_type if isinstance(item, Number) else Tensor
+        mixed = stager.session.mixed.get(id(item)) or Mixed(frozenset([kind]), None)
+        mixed.require_true_shape()
+        values += untracked(value_of(item)), mixed.staged_level()
     fixed = [None if index in staged else item for index, item in enumerate(items)]
 
     def show(*arrays: Any) -> str:
         filled = list(fixed)
-        for index, is_number, array in zip(staged, numbers, arrays, strict=True):
-            filled[index] = array.item() if is_number else Tensor._wrap(Array(array))
+        for index, found in zip(staged, map(as_found, arrays[::2], arrays[1::2]), strict=True):
+            filled[index] = found
         return form % tuple(filled)
 
     return stager.session.texts.placeholder(values, show)

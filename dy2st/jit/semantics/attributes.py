@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.kinds import (
     CONTAINERS,
     is_constant,
@@ -19,13 +22,18 @@ from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number
-from dy2st_core.backward import origin
-from dy2st_core.ir import StagingError, Value
+from dy2st_core.ir import INT64, StagingError, literal
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
 
 _TEXT_METHODS = ("format", "join", "__class__")
+_STREAMS = ("stdin", "stdout", "stderr")  # callers redirect them, so each run looks them up
+_NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+# What these say of a tensor that has a history
+_WITH_HISTORY = {"stop_gradient": False, "requires_grad": True, "is_leaf": False}
+# These belong to a tensor itself, and not to its data.
+_OF_THE_LEAF = ("grad", "is_leaf", "clear_grad", "clear_gradient")
 
 
 def class_lookup(session: Session, kind: type, name: str, after: type | None = None) -> Any:
@@ -68,8 +76,15 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         )
     if id(thing) in session.mixed and isinstance(thing, Handle):
         session.mixed[id(thing)].require_tensor()
+    if name in _OF_THE_LEAF and not default_only and session.identities.chosen(thing):
+        return _as_chosen(stager, thing, lambda each: get_attribute(stager, each, name, True))
     if isinstance(thing, types.ModuleType):
-        if is_library_module(thing.__name__) or name not in vars(thing):
+        if (
+            name not in vars(thing)
+            or is_own_module(thing.__name__)
+            or thing is sys
+            and name in _STREAMS
+        ):
             return _from_library(session, getattr(thing, name), name)
         return session.observe(Entry(session.attributes(thing), name))
     if isinstance(thing, super):
@@ -90,6 +105,19 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         if default_only or not hasattr(type(thing), "__getattr__"):
             raise
     return stager.call(thing.__getattr__)(name)
+
+
+def _as_chosen(stager: Stager, chosen: Handle, use: Callable[[Handle], Any]) -> Any:
+    """`use` of the tensor with a gradient of its own that `chosen` may be, or else of `chosen`."""
+    session = stager.session
+    identity, sources = session.identities.chosen(chosen), session.aliases.sources([chosen])
+    assert identity is not None
+    options, position = [chosen], Number(literal(0, INT64))
+    for number, tensor in list(session.identities.tensors.items()):
+        if id(tensor) in sources and tensor._slot is not None and tensor is not chosen:
+            position += (Number(identity.tag) % NUMBERS == number) * len(options)
+            options.append(tensor)
+    return stager.pick(position, options, use)
 
 
 def _from_library(session: Session, value: Any, name: str) -> Any:
@@ -135,8 +163,9 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
         if isinstance(thing, Handle) and is_library_module(found.fget.__module__):
             if found.fget.__name__ == "name":
                 stager.session.guards.pin(thing)
-            if found.fget.__name__ in ("stop_gradient", "requires_grad"):
-                _refuse_undecided_history(stager.session, thing._peek(), found.fget.__name__)
+            if found.fget.__name__ in _WITH_HISTORY:
+                if (bit := stager.session.histories.bit_of(thing._peek())) is not None:
+                    return Number(bit.equals(int(_WITH_HISTORY[found.fget.__name__])))
             value = found.fget(thing)
             return stager.new(value) if found.fget.__name__ == "shape" else value
         return stager.call(_of_class(stager, found.fget))(thing)
@@ -150,26 +179,10 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
             stager.session.guards.note_whole(thing)
         elif not is_constant(value):
             stager.session.guards.adopt(value, "an attribute")
+        elif isinstance(found, _NATIVE_FIELDS) and not isinstance(thing, (Handle, type)):
+            stager.session.guards.pin(thing)
+            return stager.session.ask_again(getattr, (thing, found.__name__), {}, value)
     return value
-
-
-def _refuse_undecided_history(session: Session, value: Value, name: str) -> None:
-    """Refuse if all of the value's history passes through values that some path has detached."""
-    if not session.sometimes_detached or not value.requires_grad:
-        return
-    seen, frontier = {value}, [value]
-    for each in frontier:
-        if each.sink is None and origin(each) in session.sometimes_detached:
-            continue
-        if each.op is None or each.sink is not None:
-            return
-        earlier = {given for given in each.op.inputs if given.requires_grad} - seen
-        seen |= earlier
-        frontier += earlier
-    raise StagingError(
-        f"This tensor has a history on some paths only, so its `{name}` is decided at run time.",
-        "Read it inside the branch or loop, or keep a flag of your own there.",
-    )
 
 
 def _of_class(stager: Stager, function: Any) -> Any:
@@ -183,6 +196,9 @@ def set_attribute(
     """Store `value`, or delete the attribute if that is UNSET."""
     session, deleting = stager.session, value is UNSET
     arguments = () if deleting else (value,)
+    if name == "grad" and not default_only and session.identities.chosen(thing):
+        _as_chosen(stager, thing, lambda each: set_attribute(stager, each, name, value, True))
+        return
     special = "__delattr__" if deleting else "__setattr__"
     if not default_only and isinstance(getattr(type(thing), special), types.FunctionType):
         stager.call(types.MethodType(getattr(type(thing), special), thing))(name, *arguments)
@@ -211,9 +227,11 @@ def store(session: Session, thing: Any, place: Place, value: Any) -> None:
     """Write to a place of `thing`, through the journal."""
     session.before_write(thing, place)
     if isinstance(place, Entry) and value is UNSET:
+        session.drafts.publish(place.owner)
         session.journal.record(Contents(place.owner))  # undoing must put the key back in order
-    elif isinstance(thing, dict) and isinstance(held := place.get(), Unbound):
-        is_last = next(reversed(dict.keys(thing))) == place.key
-        if not is_last and not session.known(held.present):  # where it was absent, it goes last
-            session.unordered.add(id(thing))
+    elif thing is place.owner and isinstance(thing, dict):
+        if isinstance(held := place.get(), Unbound) and not session.known(held.present):
+            if Contents(thing).get()[-1] != place.key:  # where it was absent, it goes last
+                session.key_orders.leave_to_run(thing)
+        session.key_orders.before_setting(thing, place.key, held)
     place.set(value)

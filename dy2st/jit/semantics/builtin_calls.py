@@ -113,6 +113,8 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
         return effects.maybe_text(stager, maybe, _text(stager, function, maybe.item))
     if arguments and isinstance(arguments[0], Choice):
         return function(*arguments)
+    if arguments and stager.session.classes_of(arguments[0]) and isinstance(arguments[0], Handle):
+        return function(effects.MixedField(stager, arguments[0]), *arguments[1:])
     if arguments and function is not ascii:
         method = attributes.user_method(stager, arguments[0], f"__{function.__name__}__")
         if method is not None:
@@ -363,7 +365,11 @@ def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
 @_handles(
     map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile
 )
-def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
+def _higher_order(stager: Stager, outer: Any, function: Any, /, *rest: Any, **named: Any) -> Any:
+    if named:
+        outer(function, (), **named)  # raises where this Python has no such keyword
+    if "initial" in named:
+        rest = (*rest, named.pop("initial"))
     if outer is functools.reduce and rest and stager.needs_for(rest[0]):
         return stager.call(recipes.reduce)(function, stager.call(list)(rest[0]), *rest[1:])
     if outer in _LAZY_RECIPES and len(rest) == 1:
@@ -376,7 +382,7 @@ def _higher_order(stager: Stager, outer: Any, function: Any, *rest: Any) -> Any:
     function = function if function is None else stager.converted(function)
     if outer is functools.reduce:
         return outer(function, *iterators, *rest[count:])
-    return stager.new(outer(function, *iterators))
+    return stager.new(outer(function, *iterators, **named))
 
 
 @_handles(itertools.cycle, itertools.repeat, itertools.islice)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.attributes import class_lookup, user_method
 from dy2st.jit.semantics.builtin_calls import builtin_for
+from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
 from dy2st.jit.state.kinds import is_constant, is_library_module, is_own_module, is_user_class
 from dy2st.tensor.handle import Handle
@@ -62,7 +63,10 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not opaque.is_seeded_generator(function, arguments):
             opaque.refuse_unrepeatable(session, function)
-        return stager.call_opaque(function, *arguments, **keywords)
+        result = stager.call_opaque(function, *arguments, **keywords)
+        if is_constant(result) and opaque.is_getter(session, function, arguments, keywords):
+            return session.ask_again(function, arguments, keywords, result)
+        return result
 
     return call
 
@@ -127,15 +131,14 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
             inner = types.MethodType(inner, function.__self__)
         return stager.call(inner)(*arguments, **keywords)
     result = _call_for_real(stager, function, *arguments, **keywords)
-    if not is_constant(result):
-        stager.session.guards.adopt(result, f"{opaque.name_of(function)}()")
-    return result
+    return stager.session.ask_again(function, arguments, keywords, result)
 
 
 def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """Call a function once, for real. Its result is outside state, tied to its arguments."""
     for thing in (getattr(function, "__self__", None), *arguments, *keywords.values()):
         stager.session.guards.pin(thing)
+        stager.session.publish(thing)
     with not_staging(), stager.paused():
         return function(*arguments, **keywords)
 
@@ -143,6 +146,8 @@ def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords
 def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """dy2st's own functions report to the session themselves, and change no container."""
     given = (*enumerate(arguments), *keywords.items())
+    for thing in (getattr(function, "__self__", function), *arguments, *keywords.values()):
+        stager.session.publish(thing)
     undecided = [pair for pair in given if isinstance(stager.session.settle(pair[1]), Maybe)]
     if not undecided:
         return _call_prepared(stager, function, arguments, keywords)
@@ -159,6 +164,11 @@ def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywo
 
 def _call_prepared(stager: Stager, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     prepare = stager.for_tensor_code
-    result = [function(*map(prepare, arguments), **{k: prepare(v) for k, v in keywords.items()})]
-    opaque.note_result(stager.session, result, may_be_outside=False)
-    return result[0]
+
+    def call(given: Any) -> Any:
+        result = [function(*given[0], **given[1])]
+        opaque.note_result(stager.session, result, may_be_outside=False)
+        return result[0]
+
+    given = list(map(prepare, arguments)), {key: prepare(each) for key, each in keywords.items()}
+    return call_on_mixed(stager.session, call, given)

@@ -44,10 +44,15 @@ def _extend(stager: Stager, receiver: list[Any], iterable: Any) -> None:
         stager.for_(iterable, functools.partial(_append, stager, receiver), None)
         return
     added = list(stager.iterate(iterable))
-    stager.session.before_write(receiver, Contents(receiver))
-    if len(receiver) == 1 and type(receiver[0]) is Conflict:
+    stager.session.before_write(receiver, contents := Contents(receiver))
+    is_outside = stager.session.journal.is_outside(receiver)
+    held = contents.get() if is_outside else receiver
+    if len(held) == 1 and type(held[0]) is Conflict:
         return  # it stays unreadable
-    list.extend(receiver, added)
+    if is_outside:
+        contents.set(held + added)
+    else:
+        list.extend(receiver, added)
 
 
 def _append(stager: Stager, receiver: list[Any], item: Any) -> None:
@@ -130,7 +135,7 @@ def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any = 
 
 def has_optional_keys(session: Session, mapping: Any) -> bool:
     """Whether the run decides which keys a dict has, but not their order."""
-    if not isinstance(mapping, dict) or id(mapping) in session.unordered:
+    if not isinstance(mapping, dict) or session.key_orders.is_undecided(mapping):
         return False
     return any(isinstance(value, Unbound) for value in dict.values(mapping))
 
@@ -153,6 +158,7 @@ def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
 def _format(stager: Stager, form: str, /, *arguments: Any, **keywords: Any) -> Any:
     def field(value: Any) -> Any:
         is_shown_later = is_staged_text(value) or isinstance(value, (Choice, Maybe))
+        is_shown_later |= bool(stager.session.classes_of(value))
         return stager.field(value, None) if is_shown_later else value
 
     named = {name: field(value) for name, value in keywords.items()}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks.sequences import as_staged_list, refuse_list_use
 from dy2st.jit.state.kinds import is_constant
-from dy2st.jit.state.mixed import TENSOR, as_number
+from dy2st.jit.state.mixed import LEVEL, as_found, as_number
 from dy2st.jit.state.text import printed
 from dy2st.jit.state.undecided import Choice
 from dy2st.tensor.handle import untracked
@@ -17,6 +17,7 @@ from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, bind_all
 from dy2st_core.ops.effects import print_
+from dy2st_core.ops.lists import Stack
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -74,9 +75,43 @@ def list_text(stager: Stager, items: list[Any]) -> str:
     staged = as_staged_list(stager.session, items)
     if not staged.holds_numbers:
         refuse_list_use("Showing anything but numbers")
-    return stager.session.texts.placeholder(
-        [staged.value], lambda stack: str([array.item() for array in stack.elements()])
-    )
+
+    def show(numbers: Stack, levels: Stack | None = None) -> str:
+        if levels is None:
+            return str([array.item() for array in numbers.elements()])
+        return str(list(map(as_number, numbers.elements(), levels.elements())))
+
+    levels = [staged.facts[LEVEL]] if LEVEL in staged.facts else []
+    return stager.session.texts.placeholder([staged.value, *levels], show)
+
+
+def value_of(staged: Number | Tensor) -> Value:
+    return staged.value if isinstance(staged, Number) else staged._read()
+
+
+def mixed_text(stager: Stager, thing: Any, show: Callable[[Any], str]) -> str | None:
+    """`show(thing)`, if the run decides whether that is a number, and of which class."""
+    mixed = stager.session.mixed.get(id(thing))
+    if mixed is None or mixed.level is None:
+        return None
+    return mixed.shown(value_of(thing), stager.session.texts, show)
+
+
+class MixedField:
+    """A field of an f-string that is a number on some paths, and a tensor on others."""
+
+    def __init__(self, stager: Stager, thing: Any) -> None:
+        self._stager, self._thing = stager, thing
+
+    def __format__(self, spec: str) -> str:
+        text = mixed_text(self._stager, self._thing, lambda found: format(found, spec))
+        return format(self._thing, spec) if text is None else text
+
+    def __str__(self) -> str:
+        return mixed_text(self._stager, self._thing, str) or str(self._thing)
+
+    def __repr__(self) -> str:
+        return mixed_text(self._stager, self._thing, repr) or repr(self._thing)
 
 
 def maybe_text(stager: Stager, maybe: Maybe, shown: str) -> str:
@@ -113,13 +148,7 @@ def _capture(
     mixed = stager.session.mixed.get(id(argument))
     if mixed is not None and mixed.level is not None:
         mixed.require_true_shape()
-        value = argument.value if isinstance(argument, Number) else untracked(argument._read())
-        return (
-            [value, mixed.level],
-            lambda array, level: (
-                as_number(array, level) if level < TENSOR else Tensor._wrap(Array(array.copy()))
-            ),
-        )
+        return [untracked(value_of(argument)), mixed.level], as_found
     if isinstance(argument, Number):
         return [argument.value], lambda array: array.item()
     if isinstance(argument, Tensor) and not as_text:

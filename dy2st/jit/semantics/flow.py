@@ -21,6 +21,7 @@ from dy2st.jit.semantics.variables import touch_written
 from dy2st.jit.state.places import Closure
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.number import Number, number_value
+from dy2st.tensor.size import Size
 from dy2st_core.control import current_builder
 from dy2st_core.ir import StagingError, Value, context
 
@@ -182,7 +183,7 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
     iterator = stager.iterate(iterable)
     if isinstance(iterable, list):
         body = _watching(iterable, body)
-    budget = _Budget(len(iterable) if type(iterable) in (range, list, tuple) else 0)
+    budget = _Budget(len(iterable) if type(iterable) in (range, list, tuple, Size) else 0)
 
     def trip(item: Any) -> Any:
         jump = _trip_exit(body(item))

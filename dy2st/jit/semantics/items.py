@@ -14,12 +14,14 @@ from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.exits import Flag
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import store, user_method
-from dy2st.jit.state.kinds import CONTAINERS, is_constant
+from dy2st.jit.semantics.mixed_calls import call_on_mixed
+from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, Entry
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound, is_undecided
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number, number_value, require
+from dy2st.tensor.size import Size
 from dy2st_core.ir import INT64, literal
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
     if isinstance(thing, Handle):
         if id(thing) in session.mixed:
             session.mixed[id(thing)].require_tensor()
-        return thing[stager.for_tensor_code(key)]  # type: ignore[index]
+        return call_on_mixed(session, thing.__getitem__, stager.for_tensor_code(key))  # type: ignore[index]
     if isinstance(thing, dict) and isinstance(key, Number):
         return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
     if isinstance(thing, dict):
@@ -75,7 +77,7 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         if not (isinstance(key, int) and -len(thing) < key < 0):
             return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     elif isinstance(key, slice) and any(map(_is_staged_index, (key.start, key.stop))):
-        if type(thing) is list and thing:
+        if sequence_class(thing) is list and thing:
             return _staged_slice(stager, list(thing), key)
     elif _is_staged_index(key):
         if not all(isinstance(item, Handle) for item in thing) and not are_like_numbers(thing):
@@ -155,7 +157,8 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
     if method is not None and not default_only:
         method(*arguments)
     elif isinstance(thing, Handle):
-        native(thing, *map(stager.for_tensor_code, arguments))
+        prepared = list(map(stager.for_tensor_code, arguments))
+        call_on_mixed(session, lambda given: native(thing, *given), prepared)
     elif type(thing) is dict and isinstance(key, Number) and thing:
         # A new key cannot be staged, so a run that needs one fails and is done eagerly.
         write = functools.partial(set_item, stager, thing, value=value)
@@ -217,7 +220,7 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
 
         return stager.truth_of(stager.fold(container, False, seen))
     compared = isinstance(container, (list, tuple)) and (
-        isinstance(item, Handle) or any(map(is_undecided, container))
+        isinstance(item, (Handle, Size)) or any(map(is_undecided, container))
     )
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)

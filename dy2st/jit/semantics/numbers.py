@@ -58,9 +58,10 @@ def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any
     numbers = [_as_number(argument) for argument in arguments]
     if name in ("isclose", "hypot"):
         return stager.call(getattr(recipes, name))(*numbers, **keywords)
-    if name in _LOGARITHMS or (name == "log" and len(numbers) == 2):
-        base = _LOGARITHMS.get(name) or numbers[1]
-        return call_math(stager, math.log, numbers[0]) / call_math(stager, math.log, base)
+    if name in _LOGARITHMS:
+        return _logarithm(call_math(stager, math.log, numbers[0]), numbers[0], _LOGARITHMS[name])
+    if name == "log" and len(numbers) == 2:
+        return call_math(stager, math.log, numbers[0]) / call_math(stager, math.log, numbers[1])
     if name in _PRIMITIVES:
         values = [_real(number) for number in numbers]
         result = bind(REGISTRY[name], *values)
@@ -74,6 +75,16 @@ def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any
         size = abs(Number(value))
         return size if name == "fabs" else size == math.inf
     return function(*numbers, **keywords)  # floor, ceil and trunc stage; the rest refuse
+
+
+def _logarithm(natural: Number, number: Any, base: int) -> Number:
+    """Whole at the powers of `base`, as Python's is: `int` and `ceil` would magnify an error."""
+    estimate = natural.value / math.log(base)
+    whole = bind(REGISTRY["round"], estimate)
+    power, given = bind(REGISTRY["pow"], _real(base), whole), _real(number)
+    # The tolerance is that of `pow`. A number so near has the same logarithm, or a neighbour.
+    is_power = bind(REGISTRY["abs"], power - given) <= given * (math.ulp(1) * (base != 2))
+    return Number(bind(REGISTRY["where"], is_power, whole, estimate))
 
 
 def call_ufunc(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -17,6 +17,7 @@ import os
 import pathlib
 import pickle
 import random
+import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +46,7 @@ from dy2st.jit.state.kinds import (
     slot_names,
     wrapped_by,
 )
-from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
+from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot, entries_of
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, Unbound
@@ -56,6 +57,7 @@ from dy2st_core.ir import StagingError
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 _DEEP = (copy.deepcopy, pickle.dumps)
 _COMPARING = (operator.eq, operator.ne, operator.contains)
+_GETTER = re.compile(r"get|is[_A-Z]")
 # These change in ways that the journal cannot copy or compare.
 _HIDDEN_STATE = (bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
 _UNREPEATABLE_MODULES = (
@@ -93,6 +95,17 @@ def refuse_unrepeatable(session: Session, function: Any) -> None:
             "once, while the function is staged.",
             "Call it outside and pass the result in as a tensor, or use dy2st's random functions.",
         )
+
+
+def is_getter(session: Session, function: Any, arguments: Any, keywords: dict[str, Any]) -> bool:
+    """Whether a call only reports a library's own state, as `os.getpid` and `event.is_set` do."""
+    receiver = getattr(function, "__self__", None)
+    if not _GETTER.match(getattr(function, "__name__", "")) or isinstance(receiver, CONTAINERS):
+        return False
+    if receiver is not None and not session.journal.is_outside(receiver):
+        return False
+    session.guards.pin(receiver)
+    return all(map(is_constant, (*arguments, *keywords.values())))
 
 
 def is_seeded_generator(function: Any, arguments: tuple[Any, ...]) -> bool:
@@ -145,7 +158,8 @@ def iterators_behind(iterable: Any) -> dict[int, Any]:
 
 def refuse_undecided(session: Session, container: Any) -> None:
     """Python is about to take a container whole, so the run must have no say in what it holds."""
-    if id(container) in session.unordered:
+    session.publish(container)
+    if session.key_orders.is_undecided(container):
         raise StagingError(
             "The order of this dict's keys is decided at run time, but Python needs it here.",
             "Give it the same keys, in the same order, on every path.",
@@ -200,6 +214,7 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             if type(getattr(thing, "__dict__", None)) is dict:
                 frontier.append((session.attributes(thing), inner))
             if is_plain_instance(thing):
+                session.drafts.publish(thing)
                 slots = (session.observe(Slot(thing, name)) for name in slot_names(thing))
                 frontier += [(part, inner) for part in slots]
     return list(found.values())
@@ -211,9 +226,10 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
     for owner in kind.__mro__:
         if not is_user_class(owner) or is_own_module(owner.__module__):
             continue
+        session.drafts.publish(owner)
         for name, member in list(vars(owner).items()):
             function = getattr(member, "fget", None) if type(member) is property else member
-            if isinstance(function, types.FunctionType):
+            if isinstance(function, types.FunctionType) and function.__name__ != "__annotate__":
                 # A library knows only special methods, while the user's own code knows them all.
                 special = name.startswith("__") and name not in ("__init__", "__call__")
                 if special or depth > 1:
@@ -240,6 +256,7 @@ def guard_function(session: Session, function: types.FunctionType) -> None:
 
 
 def _guarded(session: Session, place: Place) -> Any:
+    session.drafts.publish_place(place)
     value = place.get()
     if session.journal.is_outside(place.owner):
         session.guards.note(place, session.journal.originals.get(place, value))
@@ -323,7 +340,7 @@ def _makes_exception(function: Any) -> bool:
 
 
 def _copy(container: Any) -> Any:
-    return dict(dict.items(container)) if isinstance(container, dict) else Contents(container).get()
+    return entries_of(container) if isinstance(container, dict) else Contents(container).get()
 
 
 def _journal_changes(session: Session, container: Any, before: Any) -> None:
@@ -342,6 +359,8 @@ def _journal_changes(session: Session, container: Any, before: Any) -> None:
         session.journal.record_value(place, value)
     if changes:
         session.aliases.before_write(container)
+    if changes and isinstance(container, dict) and not contents.unchanged(before, contents.get()):
+        session.key_orders.put_last(container, contents.get()[len(before) if grew else 0 :])
 
 
 def _references(box: list[Any], index: int) -> int:

@@ -212,4 +212,6 @@ def hypot(*sides: float) -> float:
     longest = max(abs(side) for side in sides)
     if longest == 0 or math.isinf(longest):
         return longest
+    if 1e-150 < longest < 1e150:  # scaling would round, and miss a whole result
+        return math.sqrt(sum(side * side for side in sides))
     return longest * math.sqrt(sum((side / longest) ** 2 for side in sides))

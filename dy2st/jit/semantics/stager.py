@@ -19,18 +19,20 @@ from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.exits import Exit, Flag
 from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque, recipes
 from dy2st.jit.semantics.attributes import get_attribute, user_method
+from dy2st.jit.semantics.backward_code import in_backward
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
 from dy2st.jit.semantics.proxy import Proxy
 from dy2st.jit.semantics.variables import touch_written, variable_place
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
-from dy2st.jit.state.places import UNSET, Closure, Length
+from dy2st.jit.state.places import UNSET, Closure, Contents, Length, drafting
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import Field, may_be_empty, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict
 from dy2st.tensor.handle import Handle
-from dy2st.tensor.journal_hooks import staging
+from dy2st.tensor.journal_hooks import replaced, staging
 from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted import operators
 from dy2st_core.converted.jumps import Return
@@ -46,15 +48,14 @@ class Stager:
     def __init__(self, session: Session) -> None:
         self.session = session
         session.converted = self.converted  # type: ignore[method-assign]
+        session.in_backward = functools.partial(in_backward, session)  # type: ignore[method-assign]
 
-    @contextlib.contextmanager
-    def active(self, stager: bool = True) -> Iterator[None]:
-        before = operators.active.stager, staging.session
-        operators.active.stager, staging.session = (self, self.session) if stager else (None, None)
-        try:
-            yield
-        finally:
-            operators.active.stager, staging.session = before
+    def active(self, stager: bool = True) -> contextlib.AbstractContextManager[None]:
+        return replaced(
+            (operators.active, "stager", self if stager else None),
+            (staging, "session", self.session if stager else None),
+            (drafting, "drafts", self.session.drafts if stager else None),
+        )
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
         return self.active(stager=False)
@@ -165,7 +166,9 @@ class Stager:
             return self._flag(sequences.scalar_of(value, "a condition"))
         if isinstance(value, (list, dict)) and session.journal.is_outside(value):
             original = session.guards.keep_original(value)
-            if not value and not original:  # the common `if self._hooks:` needs no more than this
+            if (
+                not original and not Contents(value).get()
+            ):  # the common `if self._hooks:` needs no more than this
                 session.guards.note(Length(value), 0)
                 return False
         is_staged = sequences.has_staged_length(value) or containers.has_optional_keys(
@@ -389,6 +392,8 @@ class Stager:
         value = self.session.fetch(value)
         if isinstance(value, Maybe) and conversion is None:
             return effects.MaybeField(self, value)
+        if self.session.classes_of(value) and isinstance(value, Handle) and conversion is None:
+            return effects.MixedField(self, value)
         is_whole = isinstance(value, list) and sequences.has_staged_length(value)
         if conversion is not None or is_whole:
             value = self.call(conversion or str)(value)
@@ -453,7 +458,7 @@ class Stager:
             if isinstance(staged, StagedRows):
                 sequences.refuse_list_use("Making a tensor of tuples or records")
             return staged
-        if type(value) in (list, tuple):
+        if type(value) in (list, tuple, Size):
             prepared = [self.for_tensor_code(item) for item in value]
             if any(new is not old for new, old in zip(prepared, value, strict=True)):
                 return type(value)(prepared)

@@ -67,4 +67,5 @@ def names_used(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tu
 def touch_written(session: Session, function: Any, nested: bool = False) -> None:
     """Journal the variables that `function` may bind, since stores to names are not converted."""
     for name in names_used(function.__code__, ("STORE", "DELETE"), nested):
-        session.journal.record(variable_place(session, function, name))
+        session.drafts.publish_place(place := variable_place(session, function, name))
+        session.journal.record(place)

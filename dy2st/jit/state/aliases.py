@@ -38,6 +38,10 @@ class Aliases:
             self._sources[id(choice)].append(id(source))
             self._choices[id(source)].append(id(choice))
 
+    def sources(self, things: Iterable[Any]) -> set[int]:
+        """The ids of all that `things` may be, or be views of."""
+        return _reachable({id(_storage(thing)) for thing in things}, self._sources)
+
     def related(self, thing: Any) -> set[int]:
         """The ids of the other objects that `thing` may be."""
         if id(thing) not in self._things:

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dy2st.jit.state.drafts import Drafts
 from dy2st.jit.state.kinds import SEQUENCES, is_constant, wrapped_by
-from dy2st.jit.state.places import Contents, Entry, Item, Length, Place
+from dy2st.jit.state.places import (
+    Attributes,
+    Contents,
+    Definition,
+    Entry,
+    Item,
+    Length,
+    Place,
+    entries_of,
+)
 from dy2st.tensor.number import Number
 from dy2st_core.ir import StagingError
 
@@ -42,6 +53,19 @@ class Guards:
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}
         self.reads: dict[Place, Read] = {}
+        # While a backward pass is staged for later: what it reads, guarded already or not.
+        self.watched: dict[Place, None] | None = None
+        self.backward_calls_user = False
+        self.drafts = Drafts(self.is_outside)
+
+    def watch(self, place: Place) -> None:
+        if self.watched is not None and not isinstance(place, (Attributes, Definition, Item)):
+            self.watched[Contents(place.owner) if isinstance(place, Length) else place] = None
+
+    def forget_reads(self) -> None:
+        """Start on the guards of another Program, which sees the same objects."""
+        self.reads = {}
+        self.nodes = {key: Node(n.thing, n.path, pinned=n.pinned) for key, n in self.nodes.items()}
 
     def is_outside(self, thing: Any) -> bool:
         return id(thing) in self.nodes or isinstance(thing, (type, types.ModuleType))
@@ -56,11 +80,20 @@ class Guards:
                 self.adopt(part, (is_receiver and path.rpartition(".")[0]) or path)
         if source is None:
             node.pinned = True
+        node.source = node.source or source
         return node
 
     def node(self, thing: Any) -> Node:
         name = getattr(thing, "__name__", "") if isinstance(thing, (type, types.ModuleType)) else ""
         return self.nodes.get(id(thing)) or self.adopt(thing, name)
+
+    def is_under(self, thing: Any, roots: Sequence[Any]) -> bool:
+        """Whether staging first reached `thing` through one of `roots`."""
+        node, seen = self.nodes.get(id(thing)), set[Node]()
+        while node is not None and node.source is not None and node not in seen:
+            seen.add(node)
+            node = node.source.parent
+        return node is not None and any(node.thing is root for root in roots)
 
     def pin(self, thing: Any) -> None:
         if (node := self.nodes.get(id(thing))) is not None:
@@ -68,6 +101,7 @@ class Guards:
 
     def note(self, place: Place, value: Any, path: str | None = None) -> Read:
         """An outside place held `value` before the call, and the Program depends on that."""
+        self.watch(place)
         read = self.reads.get(place)
         if read is None:
             parent = self.node(place.owner)
@@ -84,14 +118,19 @@ class Guards:
         node = self.node(container)
         if node.original is None:
             is_dict = isinstance(container, dict)
-            node.original = dict(dict.items(container)) if is_dict else Contents(container).get()
+            node.original = entries_of(container) if is_dict else Contents(container).load()
         return node.original
 
     def note_whole(self, container: Any) -> None:
         """The Program depends on all that an outside container held."""
         node = self.node(container)
+        if self.watched is not None:
+            self.watch(Contents(container))
+            for key in dict.keys(container) if isinstance(container, dict) else ():
+                self.watch(Entry(container, key))
         if node.guarded_whole:
             return
+        original = self.keep_original(container)
         if node.only_appended:
             raise StagingError(
                 f"`{node.path}` comes from outside, grows in a branch or loop that a tensor "
@@ -99,7 +138,7 @@ class Guards:
                 "Gather the items in a list made inside the function.",
             )
         node.guarded_whole = True
-        original = self.keep_original(container)
+        self.drafts.publish(container)
         if isinstance(container, dict):
             self.note(Length(container), len(original))
             if original:

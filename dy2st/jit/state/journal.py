@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2st.jit.state.places import Contents, Place
 from dy2st.tensor.handle import Cell
@@ -57,6 +56,10 @@ class Journal:
         """Whether `thing` was there before the arm, trip or call that is being staged."""
         return self.birth(thing) < self._levels[-1].start
 
+    def surely_predates(self, time: int, thing: Any) -> bool:
+        is_known = isinstance(thing, Cell) or self.knows(thing) or self.is_outside(thing)
+        return is_known and self.birth(thing) <= time
+
     @property
     def depth(self) -> int:
         return len(self._levels) - 1
@@ -89,16 +92,37 @@ class Journal:
         restore(before)
         before.clear()
 
-    @contextlib.contextmanager
-    def level(self) -> Iterator[None]:
+    def level(self) -> _Undoing:
         """Whatever is written within is undone on leaving."""
-        self.now = next(_clock)
+        depth, self.now = len(self._levels), next(_clock)
         self._levels.append(_Level(self.now))
-        try:
-            yield
-        finally:
+        return _Undoing(self, depth)
+
+    def unwind(self, depth: int) -> None:
+        """Undo the levels from `depth` on. After an interrupt, some may not have been left."""
+        while len(self._levels) > max(depth, 1):
             self.undo()
             self._levels.pop()
+        if not depth:
+            self.undo()
+
+    def showing(self, values: dict[Place, Any]) -> _Undoing:
+        """Put values in their places for a moment, to look at the heap as an arm left it."""
+        depth = len(self._levels)
+        self._levels.append(_Level(self._levels[-1].start, {p: p.get() for p in values}))
+        restore(values)
+        return _Undoing(self, depth)
+
+
+class _Undoing(NamedTuple):
+    journal: Journal
+    depth: int
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self.journal.unwind(self.depth)
 
 
 def restore(values: dict[Place, Any]) -> None:
@@ -106,14 +130,3 @@ def restore(values: dict[Place, Any]) -> None:
     for place in sorted(values, key=lambda place: isinstance(place, Contents)):
         if not place.unchanged(place.get(), values[place]):
             place.set(values[place])
-
-
-@contextlib.contextmanager
-def showing(values: dict[Place, Any]) -> Iterator[None]:
-    """Put values in their places for a moment, to look at the heap as an arm left it."""
-    before = {place: place.get() for place in values}
-    restore(values)
-    try:
-        yield
-    finally:
-        restore(before)

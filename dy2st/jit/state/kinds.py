@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st.jit.state.places import UNSET, Contents, Slot, builtin_base
+from dy2st.tensor.size import Size
 from dy2st_core.ir import Layout, Zero
 from dy2st_core.ir.mesh import Placement, ProcessMesh
 
@@ -51,7 +52,7 @@ def same(first: Any, second: Any) -> bool:
         return True
     if type(first) is not type(second):
         return False
-    if type(first) in (tuple, list):
+    if type(first) in (tuple, list, Size):
         return len(first) == len(second) and all(map(same, first, second))
     if isinstance(first, (float, complex, np.inexact, slice)):
         return repr(first) == repr(second)  # NaN is itself, and -0.0 is not 0.0
@@ -62,6 +63,11 @@ def same(first: Any, second: Any) -> bool:
     if isinstance(first, ProcessMesh):
         return bool(first == second and first.dim_names == second.dim_names)
     return isinstance(first, (*_CONSTANTS, types.MethodType)) and bool(first == second)
+
+
+def sequence_class(value: Any) -> type:
+    """A value's class, but a tensor's shape counts as the list that it is."""
+    return list if type(value) is Size else type(value)
 
 
 def is_own_module(module: str | None) -> bool:

@@ -6,14 +6,16 @@ is. Dead code elimination drops the level unless the value is shown or leaves th
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dy2st.jit.state.text import Texts
+from dy2st.tensor.handle import untracked
 from dy2st.tensor.number import Number, require
-from dy2st_core.ir import INT64, Value, literal
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import INT64, Array, Value, literal
 
 
 class Broadcast:
@@ -21,6 +23,7 @@ class Broadcast:
 
 
 BOOL, INT, FLOAT, BROADCAST, TENSOR = range(5)
+LEVEL = "level"  # its name among the facts that are carried beside a value
 CLASSES: tuple[Any, ...] = (bool, int, float, Broadcast)
 _MEMBERS: Any = ((bool, np.bool_), (int, np.integer), (float, np.floating), Broadcast)
 
@@ -40,6 +43,13 @@ class Mixed(NamedTuple):
     def staged_level(self) -> Value:
         return literal(max(levels_of(self.classes)), INT64) if self.level is None else self.level
 
+    def shown(self, value: Value, texts: Texts, show: Callable[[Any], str]) -> str:
+        """Stands in a string for `show` of the number or the tensor that the run finds."""
+        self.require_true_shape()
+        return texts.placeholder(
+            [untracked(value), self.staged_level()], lambda *a: show(as_found(*a))
+        )
+
     def require_tensor(self) -> None:
         if self.level is not None:
             message = "this is a Python number, or is computed from one, on the path taken"
@@ -54,6 +64,10 @@ class Mixed(NamedTuple):
 def as_number(array: Any, level: Any) -> Any:
     """The Python number that fills `array`."""
     return CLASSES[int(level)](array.flat[0].item() if array.size else 0)
+
+
+def as_found(array: Any, level: Any) -> Any:
+    return Tensor._wrap(Array(array.copy())) if level == TENSOR else as_number(array, level)
 
 
 class MixedNumber(Number):

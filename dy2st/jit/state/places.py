@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import threading
 from collections.abc import Callable
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, Protocol, TypeAlias
 
 import numpy as np
+
+from dy2st.tensor.journal_hooks import THREAD_STATES
 
 
 class _Unset(enum.Enum):
@@ -18,6 +21,20 @@ UNSET: Final = _Unset.UNSET
 
 # Puts an object into generated code's namespace, and returns its name there.
 Namer: TypeAlias = Callable[[Any], str]
+
+
+class Drafting(Protocol):
+    values: dict[Place, Any]
+
+    def hold(self, place: Place, value: Any) -> bool: ...
+
+
+class _Drafting(threading.local):
+    drafts: Drafting | None = None
+
+
+drafting = _Drafting()
+THREAD_STATES.append(drafting)
 
 
 class Place:
@@ -36,9 +53,19 @@ class Place:
         return mine == (type(other), id(other.owner), other.key)
 
     def get(self) -> Any:
-        raise NotImplementedError
+        """What is there for this thread, which while it stages may be a draft."""
+        drafts = drafting.drafts
+        return drafts.values[self] if drafts and self in drafts.values else self.load()
 
     def set(self, value: Any) -> None:
+        drafts = drafting.drafts
+        if drafts is None or not drafts.hold(self, value):
+            self.store(value)
+
+    def load(self) -> Any:
+        raise NotImplementedError
+
+    def store(self, value: Any) -> None:
         raise NotImplementedError
 
     def unchanged(self, before: Any, after: Any) -> bool:
@@ -49,7 +76,7 @@ class Place:
 
         It may raise where the place is unset, unless that is what is `expected`.
         """
-        return f"{name(type(self))}({owner}, {name(self.key)}).get()"
+        return f"{name(type(self))}({owner}, {name(self.key)}).load()"
 
     def describe(self, owner: str) -> str:
         """The place as the user would write it."""
@@ -59,13 +86,13 @@ class Place:
 class Closure(Place):
     """A variable in a closure cell. The key is its name."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         try:
             return self.owner.cell_contents
         except ValueError:
             return UNSET
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         if value is UNSET:
             del self.owner.cell_contents
         else:
@@ -83,10 +110,10 @@ class Closure(Place):
 class Entry(Place):
     """An entry of a dict."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         return dict.get(self.owner, self.key, UNSET)
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         kind = builtin_base(self.owner)
         if value is UNSET:
             kind.pop(self.owner, self.key, None)
@@ -107,7 +134,7 @@ class Entry(Place):
 class Attributes(Place):
     """An object's `__dict__` itself."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         return self.owner.__dict__
 
     def code(self, owner: str, name: Namer, expected: Any) -> str:
@@ -120,7 +147,7 @@ class Attributes(Place):
 class Slot(Place):
     """An attribute in `__slots__`, or a class's own."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         if isinstance(self.owner, type):
             return self.owner.__dict__.get(self.key, UNSET)
         try:
@@ -128,7 +155,7 @@ class Slot(Place):
         except AttributeError:
             return UNSET
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         kind: Any = type if isinstance(self.owner, type) else object
         if value is UNSET:
             with contextlib.suppress(AttributeError):
@@ -175,15 +202,41 @@ class Length(Place):
         return f"len({owner})"
 
 
+class Answer(Place):
+    """What a library gives when it is asked again: `owner(*arguments, **keywords)`.
+
+    Only ever guarded. The key is the call's arguments, which it tells apart by identity.
+    """
+
+    def __hash__(self) -> int:
+        return hash(self.owner)
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is Answer and self.owner == other.owner and self._ids() == other._ids()
+
+    def _ids(self) -> list[Any]:
+        arguments, keywords = self.key
+        return [*map(id, arguments), *((name, id(value)) for name, value in keywords.items())]
+
+    def load(self) -> Any:
+        arguments, keywords = self.key
+        return self.owner(*arguments, **keywords)
+
+    def describe(self, owner: str) -> str:
+        if self.owner is getattr:
+            return f"{type(self.key[0][0]).__name__}.{self.key[0][1]}"
+        return f"{getattr(self.owner, '__name__', owner)}()"
+
+
 class Contents(Place):
     """All that a list, deque, set or array holds, or a dict's keys in order, as a copy."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         if isinstance(self.owner, np.ndarray):
             return self.owner.copy()
         return list(builtin_base(self.owner).__iter__(self.owner))
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         owner, kind = self.owner, builtin_base(self.owner)
         if isinstance(owner, np.ndarray):
             if not self.unchanged(owner, value):
@@ -201,6 +254,11 @@ class Contents(Place):
             alike = (before.dtype, before.shape) == (after.dtype, after.shape)
             return alike and before.tobytes() == after.tobytes()
         return len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True))
+
+
+def entries_of(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy, in the order that the dict shows, which for an OrderedDict is not that of `dict`."""
+    return dict(builtin_base(mapping).items(mapping))
 
 
 def builtin_base(container: Any) -> Any:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from dy2st.jit.state.aliases import Aliases
 from dy2st.jit.state.guards import Guards, Read
+from dy2st.jit.state.histories import Histories
+from dy2st.jit.state.identities import Identities
 from dy2st.jit.state.journal import Journal
+from dy2st.jit.state.key_orders import KeyOrders
 from dy2st.jit.state.mixed import Mixed, MixedNumber
-from dy2st.jit.state.places import Attributes, Contents, Entry, Place
+from dy2st.jit.state.places import Answer, Attributes, Contents, Entry, Place, drafting
 from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
 from dy2st.tensor import placing
 from dy2st.tensor.handle import Cell, Handle, standing_in
-from dy2st.tensor.journal_hooks import not_staging
+from dy2st.tensor.journal_hooks import not_staging, replaced
 from dy2st.tensor.number import Maybe, Number, StagedList, number_value
 from dy2st_core.backward import origin
 from dy2st_core.ir import (
@@ -30,7 +33,6 @@ from dy2st_core.ir import (
     Zero,
     constant_of,
     context,
-    grad_mode,
 )
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ops.elementwise import bitwise_and, bitwise_not, bitwise_or
@@ -65,15 +67,20 @@ class Held(Place):
         return owner or "a tensor that is changed in place"
 
 
-@contextlib.contextmanager
-def grad_mode_kept(within: str) -> Iterator[None]:
+class grad_mode_kept:
     """Whether gradients are recorded is fixed at each op, so the run can have no say in it."""
-    before = context.grad_enabled
-    with grad_mode(before):
-        yield
-        if context.grad_enabled != before:
+
+    def __init__(self, within: str) -> None:
+        self._within, self._before = within, context.grad_enabled
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        found, context.grad_enabled = context.grad_enabled, self._before
+        if failure is None and found != self._before:
             raise StagingError(
-                f"Gradients are switched on or off inside {within}, and not switched back.",
+                f"Gradients are switched on or off inside {self._within}, and not switched back.",
                 "Use `with dy2st.no_grad():` around whole statements.",
             )
 
@@ -85,14 +92,17 @@ class Session:
         self.root = root or Builder(propagate=propagate)
         self.guards = Guards()
         self.journal = Journal(self.guards.is_outside)
+        self.drafts = self.guards.drafts
         self.aliases = Aliases(self.journal.is_outside)
         self.texts = Texts()
         self.inputs: dict[int, Input] = {}
         self.declared_types: dict[int, Type] = {}  # from InputSpec, by the id of the tensor
-        self.unordered: set[int] = set()  # the ids of dicts whose order of keys the run decides
+        self.identities = Identities(self.journal)
+        self.histories = Histories()
+        self.key_orders = KeyOrders(self.journal)
         self.mixed: dict[int, Mixed] = {}  # by id, the values whose class the run decides
+        self.has_mixed = False  # whether a value or a run-time list's item has a level
         self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
-        self.sometimes_detached: set[Value] = set()  # these require a gradient on some paths only
         self.streams = Streams()
         self.generators: list[Any] = []  # the generator functions that have been called
         self.guarding: set[Any] = set()  # unconverted functions whose reads are being guarded
@@ -104,6 +114,12 @@ class Session:
         self.params: list[Variable] = []
         self.floating: Collection[int] = ()
         self._known: dict[Value, bool] = {}
+
+    def roll_back(self) -> None:
+        """Undo all that staging has written. It can be done again, if it was interrupted."""
+        with replaced((drafting, "drafts", self.drafts)):
+            self.journal.unwind(0)
+        self.drafts.discard()
 
     # What tensors report
 
@@ -147,6 +163,7 @@ class Session:
     def held(self, cell: Cell) -> Held:
         if not self.journal.is_outside(cell):
             return Held(cell)
+        self.guards.watch(Held(cell))
         if id(cell) not in self.inputs:
             with not_staging():  # a view may have to be taken again
                 seen = staged = cell._peek()
@@ -173,6 +190,7 @@ class Session:
     def depend_on(self, container: Any, key: Any = None) -> None:
         if key is not None:
             self.guards.adopt(container, "")
+            self.drafts.publish_place(Entry(container, key))
             self.observe(Entry(container, key))
         elif not self.journal.knows(container):
             self.guards.adopt(container, "a tensor's hooks")
@@ -181,6 +199,12 @@ class Session:
     def converted(self, function: Any) -> Any:
         """A Stager takes this over. Without one, as in `dy2st.static`, nothing is converted."""
         return function
+
+    def in_backward(
+        self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
+    ) -> Any:
+        """A Stager takes this over too."""
+        return run()
 
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         return self.texts.placeholder([value], show)
@@ -192,6 +216,7 @@ class Session:
         value = place.get()
         if not self.journal.is_outside(place.owner):
             return value
+        self.guards.watch(place)
         if isinstance(place, Contents):
             self.guards.note_whole(place.owner)
         elif self.journal.originals.get(place, value) is value:
@@ -205,6 +230,10 @@ class Session:
             if known is not None:
                 read.number = Number(self.root.param(known.type, label=read.path))
         return read.value if read.number is None else read.number
+
+    def ask_again(self, function: Any, arguments: Any, keywords: Any, answer: Any) -> Any:
+        """`answer`, which a library gave from state of its own, and must give before each run."""
+        return self.as_input(self.guards.note(Answer(function, (arguments, keywords)), answer))
 
     def attributes(self, thing: Any) -> dict[str, Any]:
         """An object's `__dict__`, which is as old as the object."""
@@ -221,6 +250,12 @@ class Session:
         if isinstance(place, (Contents, Entry)) and self.journal.is_outside(place.owner):
             self.guards.keep_original(place.owner)
         self.journal.record(place)
+
+    def publish(self, thing: Any) -> None:
+        """Code that is not converted is about to read the attributes of `thing`."""
+        if self.drafts.values and self.journal.is_outside(thing):
+            self.drafts.publish(thing)
+            self.drafts.publish(getattr(thing, "__dict__", thing))
 
     def appended(self, place: Place) -> list[Any] | None:
         """The new items of an outside list that has been appended to and never read."""
@@ -242,6 +277,7 @@ class Session:
             thing = MixedNumber(thing.value, level, self.texts)
         self.journal.born(thing)
         self.mixed[id(thing)] = Mixed(classes, level)
+        self.has_mixed |= level is not None
         return thing
 
     def classes_of(self, thing: Any) -> frozenset[type]:
@@ -268,16 +304,14 @@ class Session:
             for operand in op.inputs:
                 self.assume(operand, holds != (op.primitive is bitwise_not))
 
-    @contextlib.contextmanager
-    def region(self, builder: Builder) -> Iterator[None]:
+    def region(self, builder: Builder) -> contextlib.ExitStack:
         """Stage an arm or a loop body. Its writes are undone, and what it learnt is forgotten."""
-        known = self._known
-        self._known = dict(known)
-        try:
-            with builder, self.journal.level(), grad_mode_kept("a branch or loop on a tensor"):
-                yield
-        finally:
-            self._known = known
+        stack = contextlib.ExitStack()
+        stack.enter_context(replaced((self, "_known", dict(self._known))))
+        stack.enter_context(builder)
+        stack.enter_context(self.journal.level())
+        stack.enter_context(grad_mode_kept("a branch or loop on a tensor"))
+        return stack
 
     def settle(self, value: Any) -> Any:
         """A value that has just been loaded. It may still be None-or-something."""

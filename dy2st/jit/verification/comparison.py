@@ -14,6 +14,7 @@ from dy2st.jit.state.places import UNSET
 from dy2st.jit.verification.snapshots import Known, Parts, part_name
 from dy2st.tensor import Tensor
 from dy2st.tensor.eager import materialize
+from dy2st.tensor.size import Size
 from dy2st_core.ir import Value
 from dy2st_core.runtime import mpi
 
@@ -35,7 +36,7 @@ def compare(
     problem: str | None = None
     if isinstance(eager, Value) and isinstance(compiled, Value):
         problem = _tensors_differ(eager, compiled, nudged, tolerance)
-    elif isinstance(eager, Parts) and isinstance(compiled, Parts) and eager.kind is compiled.kind:
+    elif isinstance(eager, Parts) and isinstance(compiled, Parts) and _same_class(eager, compiled):
         runs = (eager, compiled, nudged if isinstance(nudged, Parts) else eager)
         for key in eager.items | compiled.items:
             parts = (run.items.get(key, UNSET) for run in runs)
@@ -64,6 +65,11 @@ def _shown(value: Any) -> str:
 
 
 @np.errstate(all="ignore")
+def _same_class(eager: Parts, compiled: Parts) -> bool:
+    """A shape that a branch merged with a plain list is a plain list."""
+    return eager.kind is compiled.kind or (eager.kind, compiled.kind) == (Size, list)
+
+
 def _tensors_differ(eager: Value, compiled: Value, nudged: Any, given: Tolerance) -> str | None:
     if eager.type != compiled.type:
         return _contrast(eager.type, compiled.type)

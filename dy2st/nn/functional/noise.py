@@ -10,6 +10,7 @@ from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
 from dy2st.tensor.arguments import require
 from dy2st.tensor.promotion import unaliased
+from dy2st.tensor.random import drawn_for
 
 _SELU_FLOOR = -1.7580993408473766  # its limit at minus infinity
 
@@ -29,7 +30,8 @@ def _saturated(x: Tensor, p: float, training: bool, varying_axes: int) -> Tensor
     require((p >= 0) & (p <= 1), ValueError, "The probability of dropout must be between 0 and 1.")
     if not training:
         return unaliased(x)
-    kept = ops.rand([*x.shape[:varying_axes], *[1] * (x.ndim - varying_axes)], "float32") >= p
+    with drawn_for(x._layout):
+        kept = ops.rand([*x.shape[:varying_axes], *[1] * (x.ndim - varying_axes)], "float32") >= p
     # At p = 1 the result is zero; the added term only keeps the scale finite.
     scale: float = ((1 - p) * (1 + p * _SELU_FLOOR**2) + (p == 1)) ** -0.5
     return (ops.where(kept, x, _SELU_FLOOR) - p * _SELU_FLOOR) * scale
@@ -65,5 +67,6 @@ def rrelu(
     check_float("rrelu", x)
     if not 0 <= lower <= upper <= 1:
         raise ValueError(f"rrelu needs 0 <= lower <= upper <= 1, not {lower} and {upper}.")
-    slope = ops.uniform(x.shape, x.dtype, lower, upper) if training else (lower + upper) / 2
+    with drawn_for(x._layout):
+        slope = ops.uniform(x.shape, x.dtype, lower, upper) if training else (lower + upper) / 2
     return ops.where(x >= 0, x, x * slope)

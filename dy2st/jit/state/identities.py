@@ -1,0 +1,87 @@
+"""Which tensor a branch, a loop or a run-time index has chosen.
+
+    best = x if c else x * 2
+
+`best` is staged as a new tensor, with a *tag* beside it: that of `x` if `c` holds. So a result can
+be the very argument, parameter or view that it is in eager mode. Dead code elimination drops the
+tag unless such a tensor leaves the call, or is asked for its gradient.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dy2st.jit.state.journal import Journal
+from dy2st.jit.state.view_paths import ViewPath, root_of
+from dy2st.tensor.handle import Handle
+from dy2st_core.ir import INT64, SIZE, Value, bind, literal
+from dy2st_core.ops.elementwise import where
+
+# A tag is a tensor's number among those of this staging, plus a multiple of this for a loop's trip.
+NUMBERS = 2**24
+_TRIPS_APART = 1_000_003
+_UNKNOWN_VIEW = NUMBERS - 1
+
+
+class Identity(NamedTuple):
+    """0 is the tag of no tensor."""
+
+    tag: Value
+    root: Value | None = None  # for what may be a view: the tag of the tensor that owns the memory
+    indices: tuple[Value, ...] = ()  # the run-time numbers with which the view was taken
+
+
+class Identities:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.tensors: dict[int, Handle] = {}  # by number
+        self.paths: dict[int, ViewPath] = {}  # by the number of a view
+        self._numbers: dict[int, int] = {}
+        self._chosen: dict[int, tuple[Handle, Value, Identity]] = {}
+        self._trips: list[tuple[int, Value]] = []  # for each loop being staged: since when, which
+
+    def choose(self, tensor: Handle, identity: Identity) -> None:
+        self._chosen[id(tensor)] = tensor, tensor._peek(), identity
+
+    def chosen(self, tensor: Any) -> Identity | None:
+        """What `tensor` stands for, unless it has been changed since."""
+        _, value, identity = self._chosen.get(id(tensor), (None, None, None))
+        return identity if identity is not None and tensor._peek() is value else None
+
+    def number(self, tensor: Handle) -> int:
+        number = self._numbers.setdefault(id(tensor), len(self._numbers) + 1)
+        self.tensors[number] = tensor
+        return number
+
+    def of(self, tensor: Handle) -> Identity:
+        if (identity := self.chosen(tensor)) is not None:
+            return identity
+        number, birth = self.number(tensor), self._journal.birth(tensor)
+        tag: Value = literal(number, INT64)
+        trip = next((trip for since, trip in reversed(self._trips) if since <= birth), None)
+        if (root := root_of(tensor)) is tensor:
+            return Identity(tag if trip is None else trip + tag)
+        if number not in self.paths:
+            self.paths[number] = ViewPath(tensor, root)
+        base = self.of(root)
+        if base.root is not None:  # A view of a view that the run chose has no one path.
+            tag = bind(where, base.tag.equals(base.root), tag, literal(_UNKNOWN_VIEW, INT64))
+        indices = self.paths[number].indices
+        if any(index.type != SIZE for index in indices):
+            tag, indices = literal(_UNKNOWN_VIEW, INT64), ()
+        return Identity(tag if trip is None else trip + tag, base.root or base.tag, indices)
+
+    def first_trip(self) -> Value:
+        """What tells the tensors of a new loop's first trip from those of other trips."""
+        return self._trips[-1][1] * _TRIPS_APART if self._trips else literal(0, INT64)
+
+    @contextlib.contextmanager
+    def within(self, trip: Value) -> Iterator[Value]:
+        """Stage a loop's body. Gives what stands for the trip after `trip`."""
+        self._trips.append((self._journal.now, trip))
+        try:
+            yield trip + NUMBERS
+        finally:
+            self._trips.pop()
