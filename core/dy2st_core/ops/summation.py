@@ -27,9 +27,11 @@ _reduce: Callable[..., Any] = np.add.reduce
 def accurate_sum(xp: Any, x: Any, axes: _Ints, keepdim: bool) -> Any:
     """The sum over `axes`, in the dtype of `x`."""
     dtype = x.dtype
-    while xp is np and (shorten := _shortening(x.shape, x.strides, x.dtype, axes)):
+    if xp is not np:  # CuPy adds in a tree already
+        return x.sum(axes, dtype, keepdims=keepdim)
+    while shorten := _shortening(x.shape, x.strides, x.dtype, axes):
         x = shorten(x)
-    return xp.add.reduce(x, axes, dtype, None, keepdim)
+    return _reduce(x, axes, dtype, None, keepdim)
 
 
 @functools.lru_cache(4096)
