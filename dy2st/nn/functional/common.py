@@ -151,8 +151,11 @@ def dropout(
         shape = [size if i in varying else 1 for i, size in enumerate(shape)]
     # At p = 1 nothing is kept; the added term only keeps the scale finite.
     kept = x * (1 / (1 - p + (p == 1))) if upscale else x
+    before = ops.get_rng_state()[0] if isinstance(p, Number) else None
     with drawn_for(x._layout):
         chance = ops.rand(shape, "float32")
+    if before is not None:  # a rate of 0 draws nothing, so it must leave the generator as it was
+        ops.set_rng_state([ops.where(ops.to_tensor(p == 0), before, ops.get_rng_state()[0])])
     return written_to(x if inplace else None, ops.where(chance >= p, kept, 0.0))
 
 
