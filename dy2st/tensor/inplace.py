@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
+import numpy as np
+
 from dy2st.tensor import random
 from dy2st.tensor.arguments import Operand, known_shape, require, shown
 from dy2st.tensor.creation import full
+from dy2st.tensor.files.casts import stored_for
 from dy2st.tensor.layouts import laid_out
 from dy2st.tensor.memory import is_borrowed
 from dy2st.tensor.moves import expanded
 from dy2st.tensor.promotion import as_tensor, copied
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
 from dy2st_core.ops.shapes import agree, reshape_to, sizes_of
 
@@ -76,6 +79,9 @@ def retyping(
 def set_value(x: Tensor, value: Any) -> None:
     """Replace the values by those of a tensor or array of the same shape, unseen by backward."""
     with grad_mode(False):
+        is_stored = isinstance(value, (Tensor, np.ndarray)) and value.dtype != x.dtype
+        if is_stored and isinstance(x, Parameter) and x.dtype.kind == "f":
+            value = stored_for(x, x.name, value)
         source = value if isinstance(value, Tensor) else as_tensor(value, _dtype_for(x, value))
         source = _fitted(x, source, "set_value")
         if source._layout is not None and x._layout is None:

@@ -216,3 +216,12 @@ def test_a_layer_has_the_name_and_the_dtype_that_paddle_gives_it():
 
 def test_on_two_ranks_a_sharded_batch_trains_alike_and_separate_ones_are_refused(launch):
     assert launch(2, Path(__file__).with_name("sharded_extras.py")).returncode == 0
+
+
+def test_set_value_reads_uint16_as_the_bits_of_bfloat16():
+    weight = nn.Linear(1, 1).weight
+    weight.set_value(np.array([[0x3F80]], "uint16"))
+    with pytest.raises(TypeError, match="int32"):
+        weight.set_value(dy2st.to_tensor([[0x3F80]], "int32"))
+
+    assert weight.tolist() == [[1.0]]
