@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from dy2st import jit
 from dy2st.autograd import no_grad
+from dy2st.convert.signatures import signature_of
 from dy2st.hapi._callbacks import Callback, LRScheduler, ModelCheckpoint, ProgBarLogger
 from dy2st.hapi._summary import summary
 from dy2st.io import DataLoader, Dataset, IterableDataset
@@ -147,7 +147,7 @@ class Model:
             count = len(self._inputs) or len(fields) - len(self._labels)
         else:
             forward = getattr(self.network.forward, "dygraph_function", self.network.forward)
-            arguments = inspect.signature(forward).parameters.values()
+            arguments = signature_of(forward).parameters.values()
             count = max(sum(argument.kind < argument.VAR_POSITIONAL for argument in arguments), 1)
         return fields[:count], fields[count:]
 
