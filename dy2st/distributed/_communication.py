@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, bind, bind_all, grad_mode
 from dy2st_core.ir.mesh import ProcessMesh, ReduceType
@@ -76,7 +77,7 @@ def init_parallel_env() -> Group:
     return new_group()
 
 
-def _meet(group: Group | None, what: str) -> tuple[int, ...]:
+def _meet(group: Group | None, what: str, tensor: Tensor | None = None) -> tuple[int, ...]:
     """Check that the group's ranks all make this call. Returns them, or none for an outsider."""
     if group is not None and not isinstance(group, Group):
         raise TypeError(f"`group` must come from new_group, not {group!r}.")
@@ -84,9 +85,22 @@ def _meet(group: Group | None, what: str) -> tuple[int, ...]:
     if mpi.rank() not in ranks:
         return ()
     if len(ranks) > 1:
+        if tensor is not None and (names := names_of(tensor)):
+            _check_same_parameter(names, ranks, what)
         digest = collectives.digest_of(what)
         bind_all(collectives.check_schedule, ranks=ranks, digest=digest, what=what)
     return ranks
+
+
+def _check_same_parameter(names: tuple[str, str], ranks: tuple[int, ...], what: str) -> None:
+    """Ranks' plain tensors are meant to differ, but a parameter or its gradient has names."""
+    brought = mpi.invite(ranks, what, list(map(collectives.digest_of, names)))
+    # Either may differ by chance, as when one rank has built a second model.
+    if brought and all(len({own[i] for own in brought.values()}) > 1 for i in (0, 1)):
+        raise ValueError(
+            f"The ranks differ in the parameter whose data they give to {what}: here it is "
+            f"`{names[1]}`. Go through them in one order on all ranks, which a set does not have."
+        )
 
 
 def _plain(tensor: Tensor, function: str) -> Value:
@@ -109,7 +123,7 @@ def all_reduce(
 ) -> Task:
     """Replace `tensor`, in place, by its reduction over the ranks. No gradient is recorded."""
     value, op = _plain(tensor, "all_reduce"), ReduceOp(op)
-    ranks = _meet(group, f"all_reduce ({op.name}) of {value.type}")
+    ranks = _meet(group, f"all_reduce ({op.name}) of {value.type}", tensor)
     if len(ranks) > 1:
         with grad_mode(False):
             tensor._assign(bind(collectives.all_reduce, value, ranks=ranks, reduce=ReduceType(op)))
@@ -121,7 +135,7 @@ def broadcast(tensor: Tensor, src: int, group: Group | None = None, sync_op: boo
     value = _plain(tensor, "broadcast")
     if src not in (range(mpi.world_size()) if group is None else group.ranks):
         raise ValueError(f"broadcast cannot send from rank {src}, which is not in the group.")
-    ranks = _meet(group, f"broadcast of {value.type} from rank {src}")
+    ranks = _meet(group, f"broadcast of {value.type} from rank {src}", tensor)
     if len(ranks) > 1:
         route = {"ranks": ranks, "root": src, "shape": value.shape}
         with grad_mode(False):
@@ -136,7 +150,7 @@ def all_gather(
     value = _plain(tensor, "all_gather")
     if not isinstance(tensor_list, list):
         raise TypeError(f"all_gather fills a list, not a {type(tensor_list).__name__}.")
-    ranks = _meet(group, f"all_gather of {value.type}")
+    ranks = _meet(group, f"all_gather of {value.type}", tensor)
     sizes = sizes_of(value)
     with grad_mode(False):
         rows = reshape_to(value, [1, *sizes])

@@ -47,10 +47,13 @@ def distributed_state(
     what = " ".join(filter(None, ["the parameter", path, name, f"({tensor._type})"]))
     whole = _fingerprint(tensor._peek())
     brought = _compare(value, whole, what, int(get_rng_state()[0]))
+    if brought and _differ(brought, 3):  # Some rank has already run the initialiser.
+        tensor._read()
+        return distributed_state(tensor, layout, path, name)
     if brought and _differ(brought, 0) and _differ(brought, 2):
         first = Tensor._wrap(_first_ranks(tensor._peek(), layout, what))
-        value, whole, brought = relocated(first, layout), _fingerprint(first._peek()), None
-        _mark(value, whole)
+        value = relocated(first, layout)
+        _mark(value, _fingerprint(first._peek()))
     else:
         _settle(value, whole, brought, what)
     return value
@@ -84,12 +87,14 @@ def _fingerprint(value: Value, sampled: bool = False) -> int:
 def _compare(
     value: Value, whole: int, what: str, generator: int = 0
 ) -> Mapping[int, list[int]] | None:
-    """Each rank's fingerprints of the whole and of its block, if all are making this call."""
+    """If all make this call: each one's whole, its block, its generator, and whether it waits."""
     layout, block = value.layout, whole
     assert layout is not None
     if isinstance(value, Array) and not layout.is_partial and not layout.is_replicated:
         block = 0 if is_cut_apart(layout) else of_contents(to_host(value.data))
-    return mpi.invite(layout.mesh.process_ids, what, [whole, block, generator])
+    return mpi.invite(
+        layout.mesh.process_ids, what, [whole, block, generator, isinstance(value, Deferred)]
+    )
 
 
 def _settle(value: Value, whole: int, brought: Mapping[int, list[int]] | None, what: str) -> None:

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dy2st.tensor import Tensor
+from dy2st.tensor import Parameter, Tensor
+from dy2st.tensor.handle import Cell
 from dy2st.tensor.journal_hooks import outside_staging
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class _Optimizer(Protocol):
 # By id, since a subclass may define equality.
 _layers: weakref.WeakValueDictionary[int, LayerTree] = weakref.WeakValueDictionary()
 _optimizers: weakref.WeakValueDictionary[int, _Optimizer] = weakref.WeakValueDictionary()
+_named: dict[int, tuple[str, str] | None] = {}  # by the id of a cell, what `names_of` has found
 _successions: set[int] = set()  # the ids of the parameters that are just being replaced
 
 
@@ -69,3 +71,23 @@ def paths_of(parameters: Sequence[Tensor]) -> list[str]:
             found = (-len(held), path.count("."), path)
             best[id(parameter)] = min(best.get(id(parameter), found), found)
     return [best[id(p)][2] if id(p) in best else "" for p in parameters]
+
+
+@outside_staging
+def names_of(tensor: Tensor) -> tuple[str, str] | None:
+    """For a layer's parameter or its `grad`: the parameter's own name, and its longest path."""
+    cell = tensor._mirrors or tensor
+    if (cell is not tensor or isinstance(tensor, Parameter)) and id(cell) not in _named:
+        _name(cell, None)
+        for layer in list(_layers.values()):
+            for path, parameter in layer.named_parameters():
+                for own in (parameter, parameter._grad_slot().value):
+                    if len(path) > len((_named.get(id(own)) or ("", ""))[1]):
+                        _name(own, (parameter.name, path))
+    return _named.get(id(cell))
+
+
+def _name(cell: Cell, names: tuple[str, str] | None) -> None:
+    if id(cell) not in _named:
+        weakref.finalize(cell, _named.pop, id(cell)).atexit = False
+    _named[id(cell)] = names

@@ -162,7 +162,7 @@ class Optimizer:
         with no_grad():
             groups = self._param_groups
             members = [[p for p in group["params"] if not p.stop_gradient] for group in groups]
-            check_update(members, self._settings)
+            check_update(members, self._settings, self._state_of)
             for index, parameters in in_common_order(members):
                 group = groups[index]
                 rate, clip = _scaled(self._rate_tensor, group["learning_rate"]), group["grad_clip"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dy2st.tensor.fingerprints import ADVICE, disagreement, fingerprint_of, forget_history
 from dy2st.tensor.tensor import Tensor
@@ -18,6 +18,12 @@ from dy2st_core.sharding.fingerprints import MODULUS, is_cut_apart, share_of
 
 _Tensor = TypeVar("_Tensor", bound=Tensor)
 _STEP = "an optimizer's step"
+_CAUSES = (
+    "the parameters, or which of them have gradients",
+    "the gradients",
+    "the optimizer's state",
+    "the learning rate or another setting",
+)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -67,7 +73,8 @@ def in_common_order(groups: Sequence[Sequence[_Tensor]]) -> list[tuple[int, Sequ
     ]
     order = sorted(range(len(members)), key=keys.__getitem__)
     by_name = sorted(range(len(members)), key=lambda i: (names[i], keys[i]))
-    brought = mpi.invite(team.process_ids, "an order", [hash(tuple(order)), hash(tuple(by_name))])
+    orders = [hash(tuple(order)), hash(tuple(by_name))]
+    brought = mpi.invite(team.process_ids, f"an order of {len(members)}", orders, expected=True)
     if brought is None or any(len({n[way] for n in brought.values()}) == 1 for way in (0, 1)):
         return listed
     ordered: dict[int, list[_Tensor]] = {}
@@ -77,7 +84,9 @@ def in_common_order(groups: Sequence[Sequence[_Tensor]]) -> list[tuple[int, Sequ
 
 
 def check_update(
-    groups: Sequence[Sequence[Tensor]], settings: Callable[[int], Sequence[float]]
+    groups: Sequence[Sequence[Tensor]],
+    settings: Callable[[int], Sequence[float]],
+    state_of: Callable[[Tensor], Sequence[Tensor]],
 ) -> None:
     """Before an eager step, raise on all ranks unless each would make the same update.
 
@@ -85,35 +94,41 @@ def check_update(
     """
     if context.builder is not None or mpi.world_size() == 1:
         return
-    members = [
-        (index, parameter, mesh)
-        for index, group in enumerate(groups)
-        for parameter in group
-        if (mesh := _mesh_of(parameter)) and mesh.size > 1 and mesh.contains(mpi.rank())
-    ]
-    numbers = {index: digest_of(repr(settings(index))) for index in {m[0] for m in members}}
-    for mesh in sorted({mesh for *_, mesh in members}, key=lambda mesh: mesh.process_ids):
-        own = [(p, numbers[index]) for index, p, where in members if where == mesh]
-        if _differences(mesh, own):
-            forget_history([value for p, _ in own for value in (p._value, _gradient(p)) if value])
-            if causes := _differences(mesh, own):
-                raise disagreement(_STEP, causes)
+    updates: dict[ProcessMesh, list[_Update]] = {}
+    for index, group in enumerate(groups):
+        numbers = digest_of(repr(settings(index)))
+        for parameter in group:
+            if (mesh := _mesh_of(parameter)) and mesh.size > 1 and mesh.contains(mpi.rank()):
+                own = updates.setdefault(mesh, [])
+                if parameter.grad is not None:
+                    rate = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
+                    values = [x._read() for x in (parameter, *state_of(parameter))]
+                    own.append(_Update(values, parameter.grad._peek(), numbers + hash(float(rate))))
+    for mesh in sorted(updates, key=lambda mesh: mesh.process_ids):
+        if _difference(mesh, updates[mesh]):
+            forget_history(
+                [x for update in updates[mesh] for x in (*update.state, update.gradient)]
+            )
+            if cause := _difference(mesh, updates[mesh]):
+                raise disagreement(_STEP, [cause])
 
 
-def _differences(mesh: ProcessMesh, members: Sequence[tuple[Tensor, int]]) -> list[str]:
-    """What the ranks of `mesh` differ in, of some parameters with the digests of their settings."""
-    weights = gradients = numbers = 0
-    for parameter, settings in members:
-        weight, gradient = fingerprint_of(parameter._value) + 1, _gradient(parameter)
-        rate = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
-        weights += weight
-        gradients += weight * (fingerprint_of(gradient) if gradient else 0)
-        numbers += weight * (settings + hash(float(rate)))
-    sums = [total % MODULUS for total in (weights, gradients, numbers)]
-    brought = mpi.attend(mesh.process_ids, digest_of(_STEP), _STEP, sums) or {}
-    causes = ["the parameters", "the gradients", "the learning rate or another setting"]
-    unlike = [cause for i, cause in enumerate(causes) if len({n[i] for n in brought.values()}) > 1]
-    return unlike[:1] if causes[0] in unlike else unlike
+class _Update(NamedTuple):
+    state: Sequence[Value]  # the parameter first
+    gradient: Value
+    settings: int
+
+
+def _difference(mesh: ProcessMesh, updates: Sequence[_Update]) -> str | None:
+    """What the ranks of `mesh` differ in, if anything. Sums keep the order of updates out of it."""
+    sums = [0] * len(_CAUSES)
+    for state, gradient, settings in updates:
+        weight, *others = map(fingerprint_of, state)
+        for index, term in enumerate((1, fingerprint_of(gradient), hash(tuple(others)), settings)):
+            sums[index] += (weight + 1) * term
+    brought = mpi.attend(mesh.process_ids, digest_of(_STEP), _STEP, [x % MODULUS for x in sums])
+    columns = zip(_CAUSES, *(brought or {}).values(), strict=True)
+    return next((cause for cause, *numbers in columns if len(set(numbers)) > 1), None)
 
 
 def check_loads(function: str, loads: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -139,7 +139,7 @@ def write_whole(
     paths = mpi.share(f"{function} of sharded tensors", path)
     writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
     with grad_mode(False):
-        for name, tensor in tensors.items():
+        for name, tensor in sorted(tensors.items()):  # Ranks may hold them in other orders.
             if isinstance(tensor, Handle) and tensor._layout:
                 whole[name] = laid_out(tensor, Layout.replicated(writers))
     mpi.together(function, lambda: write_arrays() if writers.contains(mpi.rank()) else None)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 JOB = Path(__file__).with_name("job_failures.py")
+BIN = Path(sys.executable).parent
 # Far below the default DY2ST_TIMEOUT and the jobs' own sleeps, with room for a loaded machine.
 SECONDS = 30
 slow = pytest.mark.slow
@@ -84,6 +85,37 @@ def test_launcher_that_the_library_does_not_know_is_named(launch, variables):
     assert "another MPI" in job.stderr
 
 
+SIZE = "import dy2st.distributed as dist; print(dist.get_world_size())"
+SRUN = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+
+
+@pytest.mark.parametrize("variables", [SRUN, {"RANK": "1", "WORLD_SIZE": "2"}])
+def test_task_that_cannot_join_its_job_names_the_setting(launch, variables):
+    job = launch(None, "-c", SIZE, seconds=SECONDS, check=False, env=variables)
+
+    assert (job.returncode, job.stdout) == (1, "")
+    assert "DY2ST_INDEPENDENT_TASKS=1" in job.stderr
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        SRUN | {"DY2ST_INDEPENDENT_TASKS": "1"},
+        {"SLURM_PROCID": "0", "SLURM_NTASKS": "4"},  # a batch script, which runs once
+    ],
+)
+def test_independent_task_runs_alone(launch, variables):
+    assert launch(None, "-c", SIZE, seconds=SECONDS, env=variables).stdout == "1\n"
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec.hydra", path=BIN), reason="needs MPICH")
+def test_ranks_join_through_a_port():
+    command = [BIN / "mpiexec", "-pmi-port", "-n", "2", sys.executable, "-c", SIZE]
+    printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=SECONDS)
+
+    assert printed.count(b"2") == 2
+
+
 @slow
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
 def test_rank_that_exits_before_importing_dy2st_ends_the_job(launch):
@@ -95,7 +127,7 @@ def test_rank_that_exits_before_importing_dy2st_ends_the_job(launch):
 
 
 def test_ctrl_c_ends_the_job():
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    launcher = shutil.which("mpiexec", path=BIN) or "mpiexec"
     with subprocess.Popen(
         [launcher, "-n", "2", sys.executable, JOB, "is_interrupted"],
         stdin=subprocess.DEVNULL,

@@ -113,6 +113,42 @@ def check_unlike_tensors_are_never_joined():
             update(first)
 
 
+def check_explicit_collective_joins_one_parameters_gradients():
+    def average(parameters):
+        for parameter in parameters:
+            dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
+
+    for compile in MODES:
+        spare = layers() if RANK else None  # which gives the next model other names
+        model = layers()
+        model(dy2st.to_tensor(BATCH + RANK)).sum().backward()
+        weights = model.parameters()[::2]
+        compile(average)(weights)
+        assert everyones(weights[1].grad) == [weights[1].grad.tolist()] * 2
+        with refused(r"`\d.weight`"):
+            compile(average)(weights[::-1] if spare else weights)
+
+
+def check_one_rank_may_look_at_a_lazy_parameter():
+    dy2st.seed(0)
+    with dy2st.LazyGuard():
+        layer = nn.Linear(4, 4)
+    seen = layer.weight.tolist() if RANK else None
+    weight = dist.shard_layer(layer, LINE).weight.tolist()
+
+    assert everyones(weight) == [seen or weight] * 2
+
+
+def check_call_of_one_rank_does_not_put_later_ones_out_of_step():
+    x = dist.shard_tensor(BATCH, LINE, [R])
+    for _ in range(2):
+        if RANK:
+            dist.shard_tensor(BATCH, LINE, [R])
+        dy2st.seed(0)
+        parts = [F.dropout(x) + dist.shard_tensor(BATCH * i, LINE, [R]) for i in range(3)]
+        assert everyones(dy2st.stack(parts)) == [dy2st.stack(parts).tolist()] * 2
+
+
 def check_seeds_that_differ_give_the_first_ranks_weights_and_masks():
     def losses(lay_out, seed, compile, guard):
         with guard():
@@ -190,7 +226,11 @@ def check_step_on_what_differs_is_refused_before_it_changes_anything():
     def own_block(model):
         model[0].bias._local_value().detach().fill_(RANK)
 
+    def own_state(optimizer):
+        optimizer.state_dict()["param_1.moment1"].set_value(BATCH[RANK] ** 2)
+
     cases = [
+        {"resume": own_state},
         {"rate": 0.1 + RANK},
         {"scale": 2.0 + RANK},
         {"decay": 0.1 * RANK},
@@ -203,6 +243,7 @@ def check_step_on_what_differs_is_refused_before_it_changes_anything():
         model = layers() if case.get("plain") else dist.shard_layer(layers(), LINE)
         optimizer = adam(model.parameters(), case.get("rate", 0.1), weight_decay=case.get("decay"))
         case.get("change", id)(model)
+        case.get("resume", id)(optimizer)
         before = [p.tolist() for p in model.parameters()]
         with refused():
             stepper(model, optimizer, compile, case.get("scale", 1.0))(case.get("x", rows()))

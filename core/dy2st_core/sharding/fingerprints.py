@@ -111,8 +111,13 @@ class ProgramPrints:
         ends = self._block(block, map(self._param, range(len(block.params))))
         self.changes_shared_state = False
         stamps = self._note_updates(program, ends)
-        # For each updated param, what tells its next value from others; None if nobody cares.
-        self.stamps = [(param, stamps.get(param)) for param in program.updates.values()]
+        # For each updated param, what tells its next value from others. With None its contents do,
+        # as they must for the generator's counter, which unsharded Programs advance too.
+        self.stamps = [
+            (i, stamps.get(i) if param.layout or param.dtype.kind != "i" else None)
+            for i in program.updates.values()
+            for param in [block.params[i]]
+        ]
         given = [index for index in range(len(ends)) if index not in program.updates]
         self.results = [place for place, i in enumerate(given) if _is_marked(block.results[i])]
         forms = np.array([self._shared, *(ends[given[place]] for place in self.results)])

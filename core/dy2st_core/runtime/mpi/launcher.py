@@ -17,6 +17,7 @@ _LAUNCHERS = (
     ("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("MPICH", "PMI_RANK", "PMI_SIZE"),
     ("MPICH", "PMI_ID", "PMI_PORT"),
+    ("PMIx", "PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
     ("PMIx", "PMIX_RANK", None),
     ("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
