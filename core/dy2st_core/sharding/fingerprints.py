@@ -11,6 +11,7 @@ of their ops, and in whatever only plain results depend on.
 
 from __future__ import annotations
 
+import operator
 import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -29,6 +30,8 @@ from dy2st_core.sharding.lowering import steps_of
 from dy2st_core.sharding.propagation import meshes_of
 
 MODULUS = 2**31 - 1
+# So few, as in an eager op, are quicker in Python than in NumPy.
+_FEW_TERMS = 64
 
 # A coefficient for each param, and then a constant.
 _Form: TypeAlias = NDArray[np.uint64]
@@ -124,12 +127,15 @@ class ProgramPrints:
         matters = forms.any(axis=0) | (self._used != 0)
         self.inputs: list[int] = np.flatnonzero(matters[:-1]).tolist()
         self.compared: list[int] = np.flatnonzero(self._used[:-1]).tolist()
-        # Fingerprints are multiplied in halves, so that a long sum of products cannot overflow.
         forms = forms[:, [*self.inputs, -1]]
+        self._rows: list[list[int]] = forms.tolist() if forms.size <= _FEW_TERMS else []
+        # Fingerprints are multiplied in halves, so that a long sum of products cannot overflow.
         self._forms = np.stack([forms, (forms << 16) % MODULUS], 2).reshape(len(forms), -1)
 
     def evaluate(self, inputs: Sequence[int]) -> list[int]:
         """This rank's term of a sum that is zero if all agree; then the results' fingerprints."""
+        if self._rows:
+            return [sum(map(operator.mul, row, inputs), row[-1]) % MODULUS for row in self._rows]
         halves = np.array([*inputs, 1], "<u4").view("<u2")
         return (self._forms.dot(halves) % MODULUS).tolist()  # type: ignore[no-any-return]
 
