@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
 from dy2st.tensor.fingerprints import ADVICE, fingerprint_of
 from dy2st.tensor.layouts import relocated
@@ -13,6 +16,7 @@ from dy2st.tensor.placing import beside
 from dy2st.tensor.random import get_rng_state
 from dy2st_core.ir import Array, Deferred, Layout, Value, Zero, bind, context
 from dy2st_core.ir.mesh import Shard
+from dy2st_core.ops.collectives import digest_of
 from dy2st_core.ops.layout import from_local, move
 from dy2st_core.passes import remove_dead_code
 from dy2st_core.runtime import mpi
@@ -23,49 +27,68 @@ from dy2st_core.sharding.fingerprints import MODULUS, is_cut_apart, of_contents
 _SAMPLED_ELEMENTS = 4096
 
 
+class _Copy(NamedTuple):
+    """What a rank tells the others of its copy."""
+
+    whole: int
+    block: int
+    waits: int = 0  # for its initialiser
+    generator: int = 0
+    name: int = 0
+
+
 def distributed_data(tensor: Tensor, layout: Layout, function: str) -> Value:
     """`tensor` in `layout`. Raises on all ranks if those that keep one block differ in it."""
     waits = isinstance(tensor._peek(), (Deferred, Zero)) and tensor.stop_gradient
     value = relocated(tensor, layout) if waits else move(tensor._read(), layout)
     if _is_compared(tensor, layout):
         what = f"{function} of a {tensor._type}"
-        whole = _fingerprint(tensor._peek(), sampled=is_cut_apart(layout))
-        _settle(value, whole, _compare(value, whole, what), what)
+        own = _describe(value, _fingerprint(tensor._peek(), sampled=is_cut_apart(layout)))
+        _settle(value, own, _compare(layout, what, own), what)
     return value
 
 
-def distributed_state(
-    tensor: Tensor, layout: Layout, path: str = "", name: str | None = None
-) -> Value:
+def distributed_state(tensor: Tensor, layout: Layout, path: str = "") -> Value:
     """A parameter or a buffer in `layout`, with no history.
 
     Where the ranks have drawn it from generators that differ, all take the first rank's.
     """
-    value, name = relocated(tensor, layout), name or tensor._name
+    value = relocated(tensor, layout)
     if not _is_compared(tensor, layout):
         return value
-    what = " ".join(filter(None, ["the parameter", path, name, f"({tensor._type})"]))
-    whole = _fingerprint(tensor._peek())
-    brought = _compare(value, whole, what, int(get_rng_state()[0]))
-    if brought and _differ(brought, 3):  # Some rank has already run the initialiser.
+    what = f"the {tensor._type} parameter {path}".rstrip()
+    own = _describe(value, _fingerprint(tensor._peek()))
+    own = own._replace(generator=int(get_rng_state()[0]), name=digest_of(str(tensor._name)))
+    copies = _compare(layout, what, own)
+    if _differ(copies, "waits"):
         tensor._read()
-        return distributed_state(tensor, layout, path, name)
-    if brought and _differ(brought, 0) and _differ(brought, 2):
+        return distributed_state(tensor, layout, path)
+    if _differ(copies, "whole") and _differ(copies, "name") and not _is_renamed(tensor, copies):
+        copies = {}  # The ranks go through their parameters in other orders.
+    if _differ(copies, "whole") and _differ(copies, "generator"):
         first = Tensor._wrap(_first_ranks(tensor._peek(), layout, what))
         value = relocated(first, layout)
         _mark(value, _fingerprint(first._peek()))
     else:
-        _settle(value, whole, brought, what)
+        _settle(value, own, copies, f"{what} ({tensor._name})" if tensor._name else what)
     return value
+
+
+def _is_renamed(parameter: Tensor, copies: Mapping[int, _Copy]) -> bool:
+    """Whether some rank has built more layers before, which shifts both its names and its draws."""
+    if not _differ(copies, "generator"):
+        return False
+    names = names_of(parameter)
+    paths = set(mpi.confer(list(copies), "a parameter's path", names and names[1]).values())
+    return len(paths) == 1 and None not in paths
 
 
 def joined(block: Tensor, layout: Layout) -> Value:
     """The tensor of which each rank has its own `block`. Raises on all if replicas differ."""
-    value = bind(from_local, block._read(), layout=layout)
-    if _is_compared(block, layout) and any(len(group) > 1 for group in _replicas(layout, True)):
+    value, groups = bind(from_local, block._read(), layout=layout), _replicas(layout, True)
+    if _is_compared(block, layout) and any(len(group) > 1 for group in groups):
         what = f"dtensor_from_local of a {block._type}"
-        if brought := mpi.invite(layout.mesh.process_ids, what, [0, _fingerprint(block._peek())]):
-            _check_replicas(_replicas(layout, True), brought, what)
+        _check_replicas(groups, _compare(layout, what, _Copy(0, _fingerprint(block._peek()))), what)
     return value
 
 
@@ -84,27 +107,28 @@ def _fingerprint(value: Value, sampled: bool = False) -> int:
     return of_contents(data.flat[:: data.size // _SAMPLED_ELEMENTS | 1] if sampled else data)
 
 
-def _compare(
-    value: Value, whole: int, what: str, generator: int = 0
-) -> Mapping[int, list[int]] | None:
-    """If all make this call: each one's whole, its block, its generator, and whether it waits."""
+def _describe(value: Value, whole: int) -> _Copy:
+    """This rank's copy, of which `value` keeps a block."""
     layout, block = value.layout, whole
     assert layout is not None
     if isinstance(value, Array) and not layout.is_partial and not layout.is_replicated:
         block = 0 if is_cut_apart(layout) else of_contents(to_host(value.data))
-    return mpi.invite(
-        layout.mesh.process_ids, what, [whole, block, generator, isinstance(value, Deferred)]
-    )
+    return _Copy(whole, block, isinstance(value, Deferred))
 
 
-def _settle(value: Value, whole: int, brought: Mapping[int, list[int]] | None, what: str) -> None:
+def _compare(layout: Layout, what: str, own: _Copy) -> dict[int, _Copy]:
+    """Each rank's copy; or none, unless all are making this call."""
+    brought = mpi.invite(layout.mesh.process_ids, what, own) or {}
+    return {rank: _Copy(*numbers) for rank, numbers in brought.items()}
+
+
+def _settle(value: Value, own: _Copy, copies: Mapping[int, _Copy], what: str) -> None:
     """Check the replicas, and give `value` a fingerprint on which they agree."""
     assert value.layout is not None
-    if brought:
-        _check_replicas(_replicas(value.layout, False), brought, what)
+    _check_replicas(_replicas(value.layout, False), copies, what)
     # Blocks of unlike copies are one tensor all the same, as when each rank augments its rows.
-    unlike = _differ(brought, 0) if brought else is_cut_apart(value.layout)
-    _mark(value, 0 if unlike else whole)
+    unlike = _differ(copies, "whole") if copies else is_cut_apart(value.layout)
+    _mark(value, 0 if unlike else own.whole)
 
 
 def _mark(value: Value, fingerprint: int) -> None:
@@ -112,10 +136,11 @@ def _mark(value: Value, fingerprint: int) -> None:
         value.fingerprint = fingerprint % MODULUS
 
 
-def _differ(brought: Mapping[int, list[int]], index: int) -> bool:
-    return len({numbers[index] for numbers in brought.values()}) > 1
+def _differ(copies: Mapping[int, _Copy], field: str) -> bool:
+    return len({getattr(copy, field) for copy in copies.values()}) > 1
 
 
+@functools.lru_cache(maxsize=256)
 def _replicas(layout: Layout, own_terms: bool) -> set[tuple[int, ...]]:
     """The groups of ranks that must have equal blocks."""
     dims = [
@@ -126,12 +151,10 @@ def _replicas(layout: Layout, own_terms: bool) -> set[tuple[int, ...]]:
     return {layout.mesh._group(dims, rank) for rank in layout.mesh.process_ids}
 
 
-def _check_replicas(
-    groups: set[tuple[int, ...]], brought: Mapping[int, list[int]], what: str
-) -> None:
-    for first, *others in sorted(groups):
+def _check_replicas(groups: set[tuple[int, ...]], copies: Mapping[int, _Copy], what: str) -> None:
+    for first, *others in sorted(groups) if copies else ():
         for other in others:
-            if brought[other][1] != brought[first][1]:
+            if copies[other].block != copies[first].block:
                 raise ValueError(
                     f"Ranks {first} and {other} are to hold replicas in {what}, but their values "
                     f"differ. {ADVICE}"

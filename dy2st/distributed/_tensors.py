@@ -85,7 +85,7 @@ def shard_tensor(
         mesh, placements = dist_attr.process_mesh, dist_attr.placements
     layout = checked_layout(mesh, placements, tensor)
     if isinstance(data, Parameter) and context.builder is None:
-        result: Tensor = data._wrap(distributed_state(tensor, layout, name=data._name))
+        result: Tensor = data._wrap(distributed_state(tensor, layout))
         vars(result).update(copy.deepcopy(data._attributes()))
         result.stop_gradient = data.stop_gradient
         result._copies = data._copies = data._copies or weakref.WeakValueDictionary()

@@ -119,14 +119,22 @@ def check_explicit_collective_joins_one_parameters_gradients():
             dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
 
     for compile in MODES:
-        spare = layers() if RANK else None  # which gives the next model other names
-        model = layers()
+        model = [layers(), layers()][RANK]  # so that its names differ
         model(dy2st.to_tensor(BATCH + RANK)).sum().backward()
         weights = model.parameters()[::2]
         compile(average)(weights)
         assert everyones(weights[1].grad) == [weights[1].grad.tolist()] * 2
         with refused(r"`\d.weight`"):
-            compile(average)(weights[::-1] if spare else weights)
+            compile(average)(weights[::-1] if RANK else weights)
+
+
+def check_one_rank_may_have_built_another_model():
+    expected = layers().state_dict()
+    dy2st.seed(0)
+    model = [nn.Sequential(nn.Linear(4, 4)) for _ in range(2)][RANK]
+    dy2st.rand([1]) if RANK else None
+
+    assert dist.shard_layer(model, LINE)[0].weight.tolist() == expected["0.weight"].tolist()
 
 
 def check_one_rank_may_look_at_a_lazy_parameter():

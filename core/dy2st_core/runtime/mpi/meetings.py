@@ -29,7 +29,7 @@ _Value = TypeVar("_Value")
 Brought: TypeAlias = dict[int, list[int]]
 
 # A member's card: its digest, its claim to company, and then its numbers.
-_CARD_SIZE = 6
+_CARD_SIZE = 7
 # Claims, above a count of visits: the others came here before; they should come; they must come.
 _USUAL, _EXPECTED, _REQUIRED = 1 << 60, 1 << 61, 1 << 62
 
