@@ -48,17 +48,16 @@ def check_device(device: object) -> None:
         )
 
 
-def per_axis(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, ...]:
+def per_axis(name: str, value: Any, count: int, minimum: int | None = 1) -> tuple[int, ...]:
     """Spell out an argument that is one integer for all spatial axes, or one for each."""
     items = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
     if len(items) == 1:
         items *= count
     if len(items) != count or not all(
-        isinstance(item, _INTEGERS) and item >= minimum for item in items
+        isinstance(item, _INTEGERS) and (minimum is None or item >= minimum) for item in items
     ):
-        raise ValueError(
-            f"{name} must be one integer or {count}, each at least {minimum}, not {value!r}."
-        )
+        bound = "" if minimum is None else f", each at least {minimum}"
+        raise ValueError(f"{name} must be one integer or {count}{bound}, not {value!r}.")
     return tuple(int(item) for item in items)
 
 

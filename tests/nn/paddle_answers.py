@@ -174,6 +174,39 @@ def functions(fw):
             VOLUME,
             rand(2, 1, 2, 2, 3),
         ),
+        "same dilated": (
+            lambda x, w: F.conv2d(x, w, stride=[1, 2], padding="SAME", dilation=2),
+            IMAGE,
+            rand(3, 4, 3, 2),
+        ),
+        "transposed same dilated": (
+            lambda x, w: F.conv1d_transpose(x, w, stride=3, padding="same", dilation=2),
+            SIGNAL,
+            rand(4, 2, 2),
+        ),
+        "max positions same": (lambda x: F.max_pool2d(x, 3, 2, "SAME", True), IMAGE),
+        "avg same counted": (lambda x: F.avg_pool2d(x, [2, 3], 2, "SAME", False, False), IMAGE),
+        "avg uneven counted": (lambda x: F.avg_pool1d(x, 4, 2, [2, 0], False, True), SIGNAL),
+        "avg divisor at edges": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, True, 5), IMAGE),
+        "avg divisor counted": (lambda x: F.avg_pool3d(x, 2, 2, 0, True, False, 3), VOLUME),
+        "wrap and crop": (lambda x: F.pad(x, [2, -1, -2, 3], "circular"), IMAGE),
+        "reflect and crop": (lambda x: F.pad(x, [-5, 4], "reflect"), SIGNAL),
+        "nearest in float32": (
+            lambda x: (F.interpolate(x, [82, 46]), F.interpolate(x, scale_factor=[41, 2.7])),
+            rand(1, 1, 2, 14),
+        ),
+        "barely scaled": (
+            lambda x: [
+                F.interpolate(x, scale_factor=[1.1, last], mode=mode)
+                for mode in ("nearest", "bilinear", "bicubic")
+                for last in (1.1, 1.2)
+            ],
+            IMAGE,
+        ),
+        "to one row": (
+            lambda x: [F.interpolate(x, [1, 4], mode=mode) for mode in ("bilinear", "bicubic")],
+            IMAGE,
+        ),
         "unfold": (lambda x: F.unfold(x, [2, 3], 2, [1, 0, 2, 1]), IMAGE),
         "fold": (lambda x: F.fold(x, [3, 4], 2), rand(2, 8, 6)),
         "max positions": (lambda x: F.max_pool2d(x, 3, 2, 1, return_mask=True), IMAGE),
@@ -246,6 +279,10 @@ def layers(fw):
         "Conv1DTranspose": (lambda: nn.Conv1DTranspose(4, 2, 3, 2, groups=2), SIGNAL),
         "BatchNorm": (lambda: nn.BatchNorm(4, act="relu"), IMAGE),
         "BatchNorm2D last": (lambda: nn.BatchNorm2D(4, 0.5, data_format="NHWC"), LAST),
+        "BatchNorm2D of one value": (lambda: nn.BatchNorm2D(4), rand(1, 4, 1, 1)),
+        "BatchNorm1D of one frozen": (lambda: nn.BatchNorm1D(5, use_global_stats=True), ROWS[:1]),
+        "cropping Pad2D": (lambda: nn.Pad2D([2, -1, -1, 0], value=3.0), IMAGE),
+        "same dilated Conv1D": (lambda: nn.Conv1D(4, 2, 3, padding="same", dilation=3), SIGNAL),
         "BatchNorm3D frozen": (lambda: nn.BatchNorm3D(2, use_global_stats=True), VOLUME),
         "InstanceNorm2D": (lambda: nn.InstanceNorm2D(4), IMAGE),
         "attention weights": (

@@ -249,3 +249,26 @@ def test_run_time_sizes_that_differ_raise_as_in_eager(monkeypatch):
     assert float(loss(dy2st.zeros([2, 3]), dy2st.to_tensor([0, 1]))) == pytest.approx(np.log(3))
     with pytest.raises(ValueError, match=r"labels of shape \[1\] do not fit"):
         loss(dy2st.zeros([2, 3]), dy2st.to_tensor([0]))
+
+
+def test_batch_norm_passes_one_value_through_when_the_run_decides_the_batch(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    eager, staged = dy2st.nn.BatchNorm1D(3), dy2st.nn.BatchNorm1D(3)
+    compiled = dy2st.to_static(staged, input_spec=[dy2st.static.InputSpec([None, 3])])
+    for rows in (4, 1, 2):
+        x = dy2st.to_tensor(rand(rows, 3))
+        np.testing.assert_allclose(compiled(x).numpy(), eager(x).numpy(), 1e-5)
+        np.testing.assert_allclose(staged._variance.numpy(), eager._variance.numpy(), 1e-6)
+
+
+def test_sizes_that_the_run_decides_resize_and_pool_as_known_ones_do():
+    def model(x):
+        rows = F.interpolate(x, [x.shape[2] // 2, 3], mode="bilinear")
+        return F.interpolate(x, [82, 46]), rows, F.avg_pool2d(x, 2, 2, "SAME", exclusive=False)
+
+    spec = [dy2st.static.InputSpec([1, 1, None, None])]
+    x = dy2st.to_tensor(rand(1, 1, 2, 14))
+    for compiled, eager in zip(dy2st.to_static(model, input_spec=spec)(x), model(x), strict=True):
+        np.testing.assert_allclose(compiled.numpy(), eager.numpy(), 1e-6, 1e-6)
+    with pytest.raises(ValueError, match="does not fit"):
+        dy2st.to_static(lambda x: F.max_pool2d(x, 3), input_spec=spec)(x)

@@ -10,6 +10,7 @@ import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, per_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
+from dy2st.tensor.arguments import require
 
 # "SAME" or "VALID"; one size, or one for each spatial axis; a size before and after each spatial
 # axis; or a pair for every axis of the input.
@@ -41,6 +42,12 @@ class Sweep:
 def span(kernel: int, dilation: int) -> int:
     """How many positions a window reaches across."""
     return (kernel - 1) * dilation + 1
+
+
+def dilations_under(padding: Padding, dilation: Any, axes: int) -> tuple[int, ...]:
+    """The dilation of each axis. Paddle drops it under "SAME", so its weights never saw one."""
+    dilations = per_axis("dilation", dilation, axes)
+    return (1,) * axes if isinstance(padding, str) and padding.upper() == "SAME" else dilations
 
 
 def paddings(
@@ -89,7 +96,7 @@ def sweeps(
     """The sweep along each of the spatial axes, whose sizes are `sizes`."""
     axes = len(sizes)
     kernels, strides = per_axis("kernel_size", kernel, axes), per_axis("stride", stride, axes)
-    dilations = per_axis("dilation", dilation, axes)
+    dilations = dilations_under(padding, dilation, axes)
     spans = list(map(span, kernels, dilations))
     margins = paddings(padding, first_spatial, sizes, spans, strides)
     result = []
@@ -104,6 +111,7 @@ def sweeps(
                 f"{owner}: a window of sizes {spans} does not fit in an input of spatial sizes "
                 f"{list(sizes)} with the padding {margins}."
             )
+        require(count >= 1, ValueError, f"{owner}: a window of sizes {spans} does not fit.")
         result.append(Sweep(size, kernels[axis], step, dilations[axis], before, after, count))
     return result
 

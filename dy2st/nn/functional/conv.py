@@ -19,6 +19,7 @@ from dy2st.nn.functional._primitives import add_at
 from dy2st.nn.functional._windows import (
     Padding,
     Sweep,
+    dilations_under,
     flat_positions,
     paddings,
     span,
@@ -114,7 +115,7 @@ def _transposed_sweeps(
 ) -> list[Sweep]:
     """The sweeps of the convolution whose output has the sizes `counts`."""
     axes = len(counts)
-    strides, dilations = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
+    strides, dilations = per_axis("stride", stride, axes), dilations_under(padding, dilation, axes)
     extras = per_axis("output_padding", output_padding, axes, minimum=0)
     if output_size is not None and any(extras):
         raise ValueError("Give output_size or output_padding, not both.")

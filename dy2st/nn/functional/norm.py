@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
@@ -80,6 +81,13 @@ def _per_channel(x: Tensor, axis: int, weight: Tensor | None, bias: Tensor | Non
     return x if bias is None else x + along(bias, x, axis)
 
 
+def _is_one_element(sizes: Sequence[int]) -> Tensor | None:
+    """Whether all the sizes are 1, which the run may decide; None if they are known not to be."""
+    if any(isinstance(size, int) and size != 1 for size in sizes):
+        return None
+    return ops.to_tensor(math.prod(sizes) == 1)
+
+
 @takes_arrays
 def batch_norm(
     x: Tensor,
@@ -97,7 +105,8 @@ def batch_norm(
     """Standardise each channel over the batch in training, and by the running statistics outside.
 
     Training updates those in place, to `momentum * running + (1 - momentum) * batch`, with the
-    biased variance. `use_global_stats` chooses the statistics whatever the mode.
+    biased variance. `use_global_stats` chooses the statistics whatever the mode. A batch with one
+    value a channel has none: it passes through unchanged, and updates nothing.
     """
     check_float("batch_norm", x)
     axis = channel_axis(data_format, x)
@@ -106,6 +115,7 @@ def batch_norm(
         return _per_channel((x - mean) * ops.rsqrt(variance + epsilon), axis, weight, bias)
     others = [each for each in range(x.ndim) if each != axis]
     out = _per_channel(standardize(x, others, epsilon), axis, weight, bias)
+    is_lone = _is_one_element([x.shape[each] for each in others])
     with no_grad():
         # The same ops as in `standardize`, so a compiled program computes them once.
         mean = x.mean(others, keepdim=True)
@@ -113,8 +123,9 @@ def batch_norm(
         variance = (centred * centred).mean(others, keepdim=True)
         for running, batch in ((running_mean, mean), (running_var, variance)):
             moved = running * momentum + batch.flatten() * (1 - momentum)
-            running.set_value(moved.astype(running.dtype))
-    return out
+            moved = moved.astype(running.dtype)
+            running.set_value(moved if is_lone is None else ops.where(is_lone, running, moved))
+    return out if is_lone is None else ops.where(is_lone, x, out)
 
 
 @by_recipe

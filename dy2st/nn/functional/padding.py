@@ -21,6 +21,10 @@ def _pad_with_constant(x: Tensor, axis: int, before: int, after: int, value: flo
         shape = [*x.shape[:axis], size, *x.shape[axis + 1 :]]
         return [] if _is_zero(size) else [ops.full(shape, value, x.dtype)]
 
+    if isinstance(before, int) and before < 0:
+        x, before = x[(*[slice(None)] * axis, slice(-before, None))], 0
+    if isinstance(after, int) and after < 0:
+        x, after = x[(*[slice(None)] * axis, slice(None, after))], 0
     return ops.concat([*block(before), x, *block(after)], axis)
 
 
@@ -44,12 +48,8 @@ def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: str) -
 def padded(
     x: Tensor, margins: Mapping[int, tuple[int, int]], mode: str, value: float = 0
 ) -> Tensor:
-    """Pad `x` by `margins[axis]` before and after each axis. A negative margin crops."""
+    """Pad `x` by `margins[axis]` before and after each axis. A negative one crops the result."""
     for axis, (before, after) in margins.items():
-        if isinstance(before, int) and before < 0:
-            x, before = x[(*[slice(None)] * axis, slice(-before, None))], 0
-        if isinstance(after, int) and after < 0:
-            x, after = x[(*[slice(None)] * axis, slice(None, after))], 0
         if _is_zero(before) and _is_zero(after):
             continue
         if mode == "constant":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,6 +70,8 @@ def _max_pool(
 ) -> Pooled:
     owner = f"max_pool{axes}d"
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    if return_mask and isinstance(padding, str) and padding.upper() == "SAME":
+        padding = 0  # as in Paddle, whose weights for the next layer expect these sizes
     moves = _pool_sweeps(owner, x, first_spatial, kernel, stride, padding, ceil_mode)
     # A position in the padding repeats the edge, which is in the same window, so it never wins.
     tables = [(move.positions() - move.before).clip(0, move.size - 1) for move in moves]
@@ -106,10 +109,11 @@ def _avg_pool(
         positions = move.positions()
         inside = (positions >= move.before) & (positions < move.before + move.size)
         x = _summed(x, axis, positions - move.before, inside)
-        if divisor is None:
-            counted = inside if exclusive else positions < move.padded
-            x = x / _before(counted.astype(x.dtype).sum(1), x, axis)
-    return x if divisor is None else x / divisor
+        # Paddle counts as much padding after the input as there is before it.
+        counted = inside if exclusive else positions < move.size + 2 * move.before
+        x = x / _before(counted.astype(x.dtype).sum(1), x, axis)
+    # It rescales the mean, so a window that is cut short is divided by less than `divisor`.
+    return x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
 
 
 def _bins(owner: str, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:

@@ -60,11 +60,12 @@ def _resized(
     align_mode: int,
 ) -> Tensor:
     size, index = x.shape[axis], ops.arange(count)
+    ratio = size / (count + (count == 0)) if scale is None else 1 / scale
+    if mode == "nearest":  # In float32, whose rounding decides which pixel Paddle takes.
+        return take(x, (index.astype("float32") * ratio).astype("int64"), axis)
+    if mode in ("bilinear", "bicubic"):  # Paddle reads a lone row or column at the first edge.
+        ratio = ratio * (count != 1)
     target = index.astype("float64")
-    if mode == "nearest":
-        nearest = index * size // count if scale is None else (target / scale).astype("int64")
-        return take(x, nearest, axis)
-    ratio = size / count if scale is None else 1 / scale
     if align_corners:
         source = target * (size - 1) / (count - 1 + (count == 1))
     elif align_mode == 1 and mode != "bicubic":
@@ -121,7 +122,12 @@ def interpolate(
             else math.floor(static_size("interpolate", x, axis) * scale)
             for axis, scale in enumerate(scales, first_spatial)
         ]
-        if recompute_scale_factor:
+        sizes = x.shape[first_spatial:]
+        # Paddle copies an input that keeps all its sizes, even if the factors are not quite 1.
+        if recompute_scale_factor or all(
+            scale == 1 or (scale != int(scale) and count == size)
+            for scale, count, size in zip(scales, counts, sizes, strict=False)
+        ):
             scales = [None] * axes
     if mode == "area":
         return adaptive_average(axes, x, counts, data_format)

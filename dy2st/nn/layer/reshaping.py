@@ -56,7 +56,7 @@ class _Pad(Layer):
         self, axes: int, padding: Sizes, mode: str, value: float, data_format: str
     ) -> None:
         super().__init__()
-        self._pad = per_axis("padding", padding, 2 * axes, minimum=0)
+        self._pad = per_axis("padding", padding, 2 * axes, minimum=None)
         self._mode = mode
         self._value = value
         self._data_format = data_format
