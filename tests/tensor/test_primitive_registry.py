@@ -109,7 +109,9 @@ def staged_list_derivatives():
         for element in (x * x, x, x * x * x):
             items = bind(lists.list_push, items, element)
         rest, top = bind_all(lists.list_pop, items)
-        first = bind(lists.list_get, items, literal(0, np.dtype("int64")))
+        zero, one, two = (literal(n, np.dtype("int64")) for n in range(3))
+        index = bind(lists.list_get, bind(lists.list_full, two, zero), one)
+        first = bind(lists.list_get, items, index)
         joined = bind(lists.list_join, rest, axis=0, stack=True)
         mixed = bind(total, joined * joined * top * first, axes=(0, 1), keepdim=False)
         results = [mixed]
