@@ -58,29 +58,49 @@ def in_common_order(groups: Sequence[Sequence[_Tensor]]) -> list[tuple[int, Sequ
     if mpi.world_size() == 1:
         return listed
     members = [(index, parameter) for index, group in listed for parameter in group]
-    for _, parameter in members:  # Clipping leaves a plain parameter's gradient plain too.
-        parameter._trained_on = _mesh_of(parameter) or parameter._trained_on
-    meshes = {mesh: None for _, parameter in members if (mesh := parameter._trained_on)}
-    if not meshes:
+    turns = _turns([parameter for _, parameter in members])
+    if turns is None:
         return listed
+    ordered: dict[int, list[_Tensor]] = {}
+    for index, parameter in sorted(members, key=lambda member: turns[id(member[1])]):
+        ordered.setdefault(index, []).append(parameter)
+    return list(ordered.items())
+
+
+def _turns(parameters: Sequence[Tensor]) -> dict[int, int] | None:
+    """Each parameter's turn, by id. It is kept, since one rank may have to stage a step again."""
+    for parameter in parameters:  # Clipping leaves a plain parameter's gradient plain too.
+        parameter._trained_on = _mesh_of(parameter) or parameter._trained_on
+    meshes = {mesh: None for parameter in parameters if (mesh := parameter._trained_on)}
+    if not meshes:
+        return None
+    keeper, ids = min(parameters, key=id), frozenset(map(id, parameters))
+    if ids not in keeper._turns and (order := _settled_order(parameters, list(meshes))):
+        turns = {id(parameters[index]): turn for turn, index in enumerate(order)}
+        keeper._turns = {**keeper._turns, ids: turns}
+    return keeper._turns.get(ids)
+
+
+def _settled_order(
+    parameters: Sequence[Tensor], meshes: Sequence[ProcessMesh]
+) -> Sequence[int] | None:
+    """The positions of `parameters` in a common order; None if this rank has come alone."""
     team = union_mesh(meshes)
     # A rank knows the fingerprints only of what it holds.
     known = all(mesh.size == team.size for mesh in meshes)
-    names = [_natural_order(parameter._name) for _, parameter in members]
+    names = [_natural_order(parameter._name) for parameter in parameters]
     keys = [
         (fingerprint_of(parameter._value) if known else 0, name, str(parameter._type))
-        for (_, parameter), name in zip(members, names, strict=True)
+        for parameter, name in zip(parameters, names, strict=True)
     ]
-    order = sorted(range(len(members)), key=keys.__getitem__)
-    by_name = sorted(range(len(members)), key=lambda i: (names[i], keys[i]))
+    given = range(len(parameters))
+    order = sorted(given, key=keys.__getitem__)
+    by_name = sorted(given, key=lambda index: (names[index], keys[index]))
     orders = [hash(tuple(order)), hash(tuple(by_name))]
-    brought = mpi.invite(team.process_ids, f"an order of {len(members)}", orders, expected=True)
-    if brought is None or any(len({n[way] for n in brought.values()}) == 1 for way in (0, 1)):
-        return listed
-    ordered: dict[int, list[_Tensor]] = {}
-    for index, parameter in map(members.__getitem__, order):
-        ordered.setdefault(index, []).append(parameter)
-    return list(ordered.items())
+    brought = mpi.invite(team.process_ids, f"an order of {len(given)}", orders, expected=True)
+    if brought is None:
+        return None
+    return given if any(len({own[i] for own in brought.values()}) == 1 for i in (0, 1)) else order
 
 
 def check_update(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
+from string import digits
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -28,6 +29,8 @@ class Distributed(Handle):
     _copies: weakref.WeakValueDictionary[int, Distributed] | None = None
     # The mesh on which it, or its gradient, was last seen.
     _trained_on: ProcessMesh | None = None
+    # For some sets of parameters that it is in: the order on which the ranks have settled.
+    _turns: Mapping[frozenset[int], dict[int, int]] = {}
     # Its position in the latest optimizer that has listed it.
     _listed_at: int | None = None
 
@@ -139,10 +142,17 @@ def write_whole(
     paths = mpi.share(f"{function} of sharded tensors", path)
     writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
     with grad_mode(False):
-        for name, tensor in sorted(tensors.items()):  # Ranks may hold them in other orders.
-            if isinstance(tensor, Handle) and tensor._layout:
+        for name in sorted(tensors, key=lambda name: _common_name(name, tensors)):
+            if isinstance(tensor := tensors[name], Handle) and tensor._layout:
                 whole[name] = laid_out(tensor, Layout.replicated(writers))
     mpi.together(function, lambda: write_arrays() if writers.contains(mpi.rank()) else None)
+
+
+def _common_name(name: str, tensors: Mapping[str, Any]) -> str:
+    """Ranks may number an optimizer's parameters differently, but agree on their identities."""
+    owner, _, entry = name.rpartition(".")
+    identity = tensors.get(f"{owner}.identity")
+    return name if identity is None else f"{owner.rstrip(digits)}{np.asarray(identity)}.{entry}"
 
 
 def relocated(cell: Cell, layout: Layout | None) -> Value:

@@ -25,7 +25,7 @@ CLIPS = {
     "each": lambda: nn.ClipGradByNorm(0.1),
     "by hand": lambda: None,
 }
-QUIRKS = ["seed", "draw", "order", "shuffle", "evaluation", "reload"]
+QUIRKS = ["seed", "draw", "order", "shuffle", "evaluation", "reload", "restaging"]
 FAULTS = ["rate", "scalar", "weight", "batch"]
 
 
@@ -163,6 +163,8 @@ class Run:
         if "evaluation" in self.quirks and is_odd and self.case["stage"] < 3:
             prompt = dist.shard_tensor(np.ones(WIDTH), self.mesh, bias.placements)
             (prompt * bias).sum().item()
+        if "restaging" in self.quirks and is_odd:
+            self.model.features += (f"unused {index}",)
         if "reload" in self.quirks and index == 1:
             saved, self.optimizer = self.optimizer.state_dict(), self.make_optimizer(turn=9)
             self.optimizer.set_state_dict(saved)

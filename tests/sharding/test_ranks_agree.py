@@ -76,7 +76,19 @@ def check_parameters_may_be_listed_in_any_order():
         assert losses(True, compile, stage, grouped) == pytest.approx(expected, rel=1e-4)
 
 
-def check_checkpoint_of_ranks_with_other_orders_is_whole(path):
+def check_one_rank_may_stage_again_and_keeps_the_common_order():
+    model, settings = dist.shard_layer(layers(), LINE), {"label": "first"}
+    optimizer = adam(model.parameters()[:: -1 if RANK else 1])
+    inner = stepper(model, optimizer, MODES[0])
+    step = dy2st.to_static(lambda x: (inner(x), settings["label"]))
+    first, _ = step(rows())
+    settings["label"] = "second" if RANK else "first"
+    second, label = step(rows())
+
+    assert (float(second) < float(first), label) == (True, settings["label"])
+
+
+def check_state_of_ranks_with_other_orders_is_saved_whole(path):
     def trained(turn):
         model = dist.shard_layer(layers(), LINE)
         listed = model.parameters()
@@ -89,6 +101,9 @@ def check_checkpoint_of_ranks_with_other_orders_is_whole(path):
     dist.save_state_dict({"model": model.state_dict(), "state": optimizer.state_dict()}, path)
     dist.load_state_dict({"model": other.state_dict(), "state": resumed.state_dict()}, path)
 
+    assert [float(step(rows())) for _ in range(3)] == [float(other_step(rows())) for _ in range(3)]
+    dy2st.save(optimizer.state_dict(), path / "state")
+    resumed.set_state_dict(dy2st.load(path / "state"))
     assert [float(step(rows())) for _ in range(3)] == [float(other_step(rows())) for _ in range(3)]
 
 
