@@ -9,6 +9,7 @@ from typing import Any
 from dy2st.tensor import Tensor, gradients, stack, zeros_like
 from dy2st.tensor.arguments import as_int, product, shown
 from dy2st.tensor.history import roots_and_seeds
+from dy2st.tensor.journal_hooks import staging
 from dy2st.tensor.number import Maybe, require
 from dy2st.tensor.promotion import as_tensor
 from dy2st_core.backward import origin
@@ -62,6 +63,9 @@ def grad(
     seeds = None if grad_outputs is None else _listed(grad_outputs)
     roots, weights = roots_and_seeds(_listed(outputs), seeds)
     targets = [as_tensor(x)._read() for x in _listed(inputs)]
+    if staging.session is not None:
+        for x in _listed(inputs):
+            staging.session.before_gradient(x, roots)
     blocked = [] if no_grad_vars is None else [origin(x._read()) for x in _listed(no_grad_vars)]
     retain = create_graph if retain_graph is None else retain_graph
     with without_history(blocked, requires_grad=False):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dy2st.tensor import gradients
 from dy2st.tensor.arguments import known_shape, shown
 from dy2st.tensor.handle import GradSlot
-from dy2st.tensor.journal_hooks import converted, in_backward
+from dy2st.tensor.journal_hooks import converted, in_backward, staging
 from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, UserCode
@@ -80,6 +80,8 @@ def _hooks(x: Tensor) -> list[Any]:
 
 def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
     """Call `hook(gradient)` in backward. If it returns a tensor, that becomes the gradient."""
+    if staging.session is not None:
+        staging.session.before_gradient(x, None)
     return HookHandle(_hooks(x), _Hook(hook))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from dy2st_core.converted import operators
@@ -51,6 +51,12 @@ class Session(Protocol):
         self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
     ) -> Any:
         """Stage the user's code that backward calls, for a gradient that may be absent."""
+
+    def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
+        """The gradient of `handle` is about to be taken, or hooked if there are no `roots`."""
+
+    def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
+        """Stands for `show(it)`, if `handle` is a Python number on some paths."""
 
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         """Stands in a string for `show(array)`, which only the run can know."""

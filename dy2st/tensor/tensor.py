@@ -318,12 +318,18 @@ class Tensor(Distributed, Methods):
         return staging.session.placeholder(untracked(value), show)
 
     def __repr__(self) -> str:
+        if staging.session and (text := staging.session.mixed_text(self, repr)):
+            return text
         details = f"place={self.place}, stop_gradient={self.stop_gradient}"
         if self.is_dist():
             details += f", process_mesh={{{self.process_mesh}}}, placements={self.placements}"
         return self._text(lambda array: printing.describe(array, details))
 
     def __format__(self, spec: str) -> str:
+        if staging.session and (
+            text := staging.session.mixed_text(self, lambda x: format(x, spec))
+        ):
+            return text
         if set(self._type.shape) - {1} or (self.ndim and not spec):
             return super().__format__(spec)
         return self._text(lambda array: format(array.item(), spec))

@@ -311,3 +311,19 @@ def test_a_change_that_backward_cannot_follow_raises_before_any_gradient_is_adde
     with pytest.raises(dy2st.jit.StagingError, match=r"(?s)settings\['scale'\].*in run"):
         loss.backward()
     assert x.grad is None
+
+
+def test_a_change_to_a_result_that_a_hook_reads_is_refused():
+    @dy2st.to_static
+    def run(x):
+        mask, y = dy2st.ones([1]), x * 2
+        y.register_hook(lambda gradient: gradient * mask)
+        return y.sum(), mask
+
+    run(x := leaf([1.0]))[0].backward()
+    loss, mask = run(x)
+    mask.fill_(3.0)
+
+    with pytest.raises(dy2st.jit.StagingError, match="has changed since the compiled call"):
+        loss.backward()
+    assert x.grad.tolist() == [2.0]

@@ -9,6 +9,7 @@ import ctypes
 import dataclasses
 import functools
 import math
+import multiprocessing
 import operator
 import os
 import pathlib
@@ -116,6 +117,8 @@ def readers(patch):
         cached.cache_clear()
 
     native, event, folder = ctypes.c_int(1), threading.Event(), os.getcwd()
+    local, shared = threading.local(), multiprocessing.Value("i", 1)
+    local.value = 1
     unconverted = dy2st.jit.not_to_static
     return {
         "__str__": (lambda: int(f"{shown}"), change_all),
@@ -141,6 +144,8 @@ def readers(patch):
         "C field": (lambda: native.value, lambda: setattr(native, "value", 4)),
         "standard variable": (lambda: int(math.e / 2), lambda: patch.setattr(math, "e", 8.0)),
         "standard getter": (lambda: 1 if os.getcwd() == folder else 4, lambda: patch.chdir("/")),
+        "shared value": (lambda: shared.value, lambda: setattr(shared, "value", 4)),
+        "thread-local": (lambda: local.value, lambda: setattr(local, "value", 4)),
         "event": (lambda: 4 if event.is_set() else 1, event.set),
         "unconverted class": (unconverted(lambda: Shown.limit), lambda: setattr(Shown, "limit", 4)),
         "unconverted module": (unconverted(lambda: module.VALUE), change_all),

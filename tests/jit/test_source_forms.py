@@ -114,3 +114,35 @@ def test_a_tensor_condition_without_source_names_the_cause():
 
     with pytest.raises(dy2st.jit.StagingError, match="source of `f` is not available"):
         namespace["f"](dy2st.to_tensor(1.0))
+
+
+PYTHON_314 = """import dataclasses, functools
+import dy2st
+
+def double(x: Undefined) -> AlsoUndefined:
+    return x * 2 if x.sum() > 0 else x
+
+def f(x: Undefined):
+    @dataclasses.dataclass
+    class Options:
+        shift: int = 2
+        unused: Undefined = None
+
+    def inner(y: Undefined):
+        return double(y) + Options().shift
+
+    pairs = map(lambda a, b: inner(a * b), [x, x], [1, 2], strict=True)
+    kept = [item for item in pairs if item.sum() > 0]
+    return functools.reduce(lambda a, b: a + b, kept, initial=x)
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="it is written in Python 3.14")
+def test_lazy_annotations_and_new_keywords_of_python_314(tmp_path):
+    (tmp_path / "model.py").write_text(PYTHON_314)
+    function = runpy.run_path(str(tmp_path / "model.py"))["f"]
+    compiled = dy2st.to_static(function, [dy2st.static.InputSpec([None])])
+
+    for value in (1.0, -1.5, -5.0):
+        x = dy2st.to_tensor([value])
+        assert compiled(x).tolist() == function(x).tolist()

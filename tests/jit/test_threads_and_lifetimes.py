@@ -249,3 +249,14 @@ def test_an_argument_does_not_keep_the_function_and_its_model_alive(monkeypatch)
     del head, compiled
     gc.collect()
     assert living(references) == 0
+
+
+def test_each_thread_sees_its_own_thread_local_state():
+    local = threading.local()
+    scaled = dy2st.to_static(lambda x: x * local.scale)
+
+    def run(scale):
+        local.scale = scale
+        return float(scaled(dy2st.ones([])))
+
+    assert [run(2), *in_threads(lambda: run(3)), float(scaled(dy2st.ones([])))] == [2, 3, 2]

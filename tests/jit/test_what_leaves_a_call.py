@@ -228,6 +228,82 @@ def views_of_a_hidden_base_share_it(compile):
 
 
 @scenario
+def views_from_an_arm_share_their_base(compile):
+    def parts(x):
+        if x.sum() > 0:
+            hidden = x * 2
+            return hidden[:2], hidden[1:], x * 1
+        hidden = x * 3
+        return hidden[1:], x[1:] * 1, hidden
+
+    def write(x):
+        first, *others = run(x)
+        first[1] = x[0] * 5
+        sum(other.sum() for other in others).backward()
+        return others, x.grad
+
+    run = compile(parts)
+    return on_each_path(write, leaf)
+
+
+@scenario
+def a_chosen_container_is_the_one_that_it_is(compile):
+    up, down = types.SimpleNamespace(rate=1), types.SimpleNamespace(rate=2)
+    state = types.SimpleNamespace(current=None)
+
+    @compile
+    def choose(x, given):
+        state.current = up if x.sum() > 0 else down
+        return given if x[0] > 0 else {"x": x}
+
+    def look(x):
+        given = {"x": x * 2}
+        return choose(x, given) is given, state.current is up, state.current is down
+
+    return on_each_path(look)
+
+
+@scenario
+def a_chosen_tensor_has_the_attributes_of_the_one_that_it_is(compile):
+    first, second = leaf([1.0]), leaf([2.0])
+    first.name, second.name, first.scale, second.scale = "first", "second", 2, 3
+
+    def read(x):
+        chosen = first if x.sum() > 0 else second
+        return chosen.name, x * chosen.scale
+
+    return on_each_path(compile(read))
+
+
+@scenario
+def a_leaf_that_each_arm_makes_gets_its_gradient(compile):
+    def slope(x):
+        if x.sum() > 0:
+            guess = (x * 2).requires_grad_()
+        else:
+            guess = (x * 3).requires_grad_()
+        guess.square().sum().backward()
+        return guess.grad
+
+    return on_each_path(compile(slope))
+
+
+@scenario
+def a_number_beside_a_tensor_keeps_its_digits(compile):
+    def rate(x):
+        found = x.sum() if x.sum() > 0 else 0.1
+        return (
+            found == 0.1,
+            float(found) == 0.1,
+            repr([found * 3]),
+            divmod(3 if x[0] > 0 else 0.5, 2),
+        )
+
+    run = compile(lambda x: x.sum() if x.sum() > 0 else 0.1)
+    return on_each_path(compile(rate)), on_each_path(lambda x: repr(run(x)))
+
+
+@scenario
 def a_strided_tensor_follows_its_array(compile):
     table = np.zeros((4, 2), "float32")
     state = types.SimpleNamespace(column=dy2st.from_numpy(table[:, 0]))
@@ -255,6 +331,12 @@ def test_same_as_eager(body, backend, monkeypatch):
     assert_same_as_eager(body)
 
 
+def slope_for_a_chosen_tensor(x):
+    x = (x * 1).requires_grad_()
+    chosen = x if x.sum() > 0 else x * 2
+    return dy2st.grad((x * 3 + chosen).sum(), chosen)
+
+
 def penalty_of(x):
     penalty = 0.5
     if x.sum() > 0:
@@ -269,9 +351,11 @@ def penalty_of(x):
         lambda x: dy2st.to_tensor(1.5 if x.sum() > 0 else 1),
         lambda x: dy2st.to_tensor([0.5 if v > 0 else 0 for v in x]),
         lambda x: dy2st.to_tensor(mixed_list(x)[0]),
+        lambda x: {x: 1}.get(x if x.sum() > 0 else x * 2),
+        slope_for_a_chosen_tensor,
     ],
 )
-def test_a_number_that_would_give_another_type_runs_eagerly(function, monkeypatch):
+def test_a_path_that_the_program_would_get_wrong_runs_eagerly(function, monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
     with pytest.warns(dy2st.jit.FallbackWarning):
         assert_same_as_eager(lambda compile: on_each_path(compile(function)))

@@ -6,27 +6,29 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dy2st.jit.blocks.facts import HISTORY, ROOT, TAG, Facts, Rank, with_facts
+from dy2st.jit.blocks.facts import HISTORY, ROOT, TAG, Facts, Rank, identity_in, with_facts
 from dy2st.jit.blocks.forms import Describer, Form, Kind
 from dy2st.jit.blocks.merging import column, options_of, position_of, present_part
 from dy2st.jit.state.histories import as_item
 from dy2st.jit.state.kinds import assemble
-from dy2st.jit.state.mixed import LEVEL, Mixed
+from dy2st.jit.state.mixed import EXACT, LEVEL, Mixed
 from dy2st.jit.state.places import UNSET, Contents, Place
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Held, Session
 from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
-from dy2st.tensor.handle import FALSE, TRUE, standing_in, untracked
+from dy2st.tensor.handle import FALSE, TRUE, Handle, as_leaf, standing_in, untracked
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.control import current_builder
 from dy2st_core.ir import (
+    FLOAT64,
     INT64,
     PREDICATE,
-    SIZE,
     ListType,
     StagingError,
     Type,
     Value,
+    Variable,
     bind,
     grad_mode,
     literal,
@@ -66,7 +68,11 @@ class Carrier:
             if form.kind in _STAGED_KINDS:
                 found[form] = _leaf_value(form, actual)
             for name, fact in form.facts.items():
-                found[fact] = (_facts_of_items if form.kind is Kind.LIST else _fact)(name, actual)
+                found[fact] = (
+                    _facts_of_items(name, actual, fact.type.element)
+                    if isinstance(fact.type, ListType)
+                    else _fact(name, actual)
+                )
             for key, part in form.parts.items():
                 if actual.kind is Kind.IRRELEVANT:
                     visit(part, actual)
@@ -110,7 +116,11 @@ class Carrier:
         session.journal.born(made)
         if form.kind in (Kind.NUMBER, Kind.TENSOR):
             made = with_facts(session, made, value, facts, form.classes)
-        elif form.unordered:
+        elif form.kind is Kind.NODE and TAG in facts:
+            session.identities.choose(made, identity_in(facts))
+        if form.kind is Kind.TENSOR and form.sources and all(map(_is_new_leaf, form.sources)):
+            made._write(as_leaf(value, made._grad_slot()))
+        if form.unordered:
             ranks = {name.key: rank for name, rank in facts.items() if isinstance(name, Rank)}
             session.key_orders.set_ranks(made, ranks)
         if form.sources:
@@ -136,6 +146,17 @@ class Carrier:
         return [items]
 
 
+def is_inner_leaf(tensor: Handle) -> bool:
+    """Whether a tensor became a leaf in a block that has been left, where backward cannot end."""
+    value = tensor._value
+    is_leaf = isinstance(value, Variable) and value.sink is tensor._slot is not None
+    return is_leaf and value.block not in current_builder().visible  # type: ignore[attr-defined]
+
+
+def _is_new_leaf(tensor: Handle) -> bool:
+    return is_inner_leaf(tensor) and tensor._grad_slot().present._value is FALSE
+
+
 def _fact(name: Any, actual: Form) -> Value:
     """What a value has for a fact that it may not have needed before."""
     if name == ROOT and ROOT not in actual.facts:
@@ -144,13 +165,16 @@ def _fact(name: Any, actual: Form) -> Value:
         return value
     if name == LEVEL and (classes := (actual.as_number() or actual).classes):
         return Mixed(classes, None).staged_level()
+    if name == EXACT:
+        number = actual.as_number()
+        return number.value.astype(FLOAT64) if number and number.value else literal(0, FLOAT64)
     if isinstance(name, Rank) and name.key in actual.parts:
         return literal(list(actual.parts).index(name.key) - len(actual.parts), INT64)
     return literal(name == HISTORY and actual.requires_grad, INT64)
 
 
-def _facts_of_items(name: Any, actual: Form) -> Value:
-    facts, items = bind(list_new, element=SIZE), list(actual.parts.values())
+def _facts_of_items(name: Any, actual: Form, element: Type) -> Value:
+    facts, items = bind(list_new, element=element), list(actual.parts.values())
     if items and items[0].kind is Kind.LIST:
         first, *items = items
         assert first.value is not None

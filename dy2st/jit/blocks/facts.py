@@ -1,6 +1,6 @@
 """What Python knows of a value besides its data, where the paths disagree on it.
 
-Each such *fact* is an int64 scalar that is carried beside the value, or a list of them beside a
+Each such *fact* is a scalar that is carried beside the value, or a list of them beside a
 run-time list. Dead code elimination drops those that nothing asks for.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 from dy2st.jit.state.identities import Identity
-from dy2st.jit.state.mixed import LEVEL
+from dy2st.jit.state.mixed import EXACT, LEVEL
 from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import Handle
 from dy2st_core.ir import Value
@@ -40,6 +40,8 @@ def facts_of(session: Session, thing: Any, value: Value) -> Facts:
     facts: Facts = {}
     if (mixed := session.mixed.get(id(thing))) is not None and mixed.level is not None:
         facts[LEVEL] = mixed.level
+        if isinstance(thing, Handle):
+            facts[EXACT] = mixed.number(value)
     if (bit := session.histories.bit_of(value)) is not None:
         facts[HISTORY] = bit
     if isinstance(thing, Handle):
@@ -63,4 +65,8 @@ def with_facts(
         session.histories.note(value, facts[HISTORY])
     if TAG in facts:
         session.identities.choose(thing, identity_in(facts))
-    return session.mix(thing, classes, facts.get(LEVEL)) if len(classes) > 1 else thing
+    return (
+        session.mix(thing, classes, facts.get(LEVEL), facts.get(EXACT))
+        if len(classes) > 1
+        else thing
+    )

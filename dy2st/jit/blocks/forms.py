@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dy2st.jit.blocks.facts import Facts, Rank, facts_of
+from dy2st.jit.blocks.facts import TAG, Facts, Rank, facts_of
 from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
@@ -168,9 +168,11 @@ class Describer:
         forms = {key: self(part) for key, part in parts.items()}
         sources = () if isinstance(thing, (tuple, slice)) else (thing,)
         node = Form(Kind.NODE, thing, parts=forms, blank=emptied(thing), sources=sources)
+        node.facts = _fact_forms({TAG: session.identities.of(thing).tag} if sources else {})
         if session.key_orders.is_undecided(thing):
             ranks = session.key_orders.ranks(thing).items()
-            node.unordered, node.facts = True, _fact_forms({Rank(k): rank for k, rank in ranks})
+            node.unordered = True
+            node.facts |= _fact_forms({Rank(key): rank for key, rank in ranks})
         return node
 
 

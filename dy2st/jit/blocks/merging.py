@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from dy2st.jit.blocks.facts import HISTORY, Rank
+from dy2st.jit.blocks.facts import HISTORY, TAG, Rank
 from dy2st.jit.blocks.forms import MERGED, Form, Kind, show
 from dy2st.jit.state.kinds import Attribute, same
-from dy2st.jit.state.mixed import LEVEL, levels_of
+from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.number import StagedList, widest
 from dy2st.tensor.size import Size
-from dy2st_core.ir import INT64, ListType, TensorType, Type, join
+from dy2st_core.ir import FLOAT64, INT64, ListType, TensorType, Type, join
 
 _KIND_ORDER = "buif"
 _ABSENT = Form(Kind.OPAQUE, UNSET)
@@ -103,9 +103,11 @@ class Merger:
         differs = issubclass(kind, dict) and not same(order, list(b.parts))
         blank = b.blank if a.blank is Size else a.blank  # a shape only if both are
         node = Form(Kind.NODE, parts=parts, blank=blank, sources=a.sources + b.sources)
+        node.facts = _facts([TAG] if node.sources else [])
         if differs or a.unordered or b.unordered:
             keys = (key for key in parts if not isinstance(key, Attribute))
-            node.unordered, node.facts = True, _facts(map(Rank, keys))
+            node.unordered = True
+            node.facts |= _facts(map(Rank, keys))
         return node
 
 
@@ -113,8 +115,9 @@ _IRRELEVANT = Form(Kind.IRRELEVANT)
 _INDEX = TensorType(INT64, ())
 
 
-def _facts(names: Iterable[Any], type: Type = _INDEX) -> dict[Any, Form]:
-    return {name: Form(Kind.VALUE, type=type) for name in names}
+def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, Form]:
+    types = {name: TensorType(FLOAT64, ()) if name == EXACT else _INDEX for name in names}
+    return {n: Form(Kind.VALUE, type=ListType(t) if of_items else t) for n, t in types.items()}
 
 
 def options_of(form: Form) -> tuple[Any, ...]:
@@ -227,7 +230,7 @@ def join_lists(a: Form, b: Form) -> Form | None:
         type=ListType(element.type),
         requires_grad=element.requires_grad,
         blank=element.kind is Kind.NUMBER,
-        facts=_facts(element.facts, ListType(_INDEX)),
+        facts=_facts(element.facts, of_items=True),
         classes=element.classes,
         sources=a.sources + b.sources,
         held=held,
@@ -252,7 +255,7 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
     classes = a.classes | b.classes
     facts = [*a.facts, *b.facts]
     if len(classes) > 1 and len(levels_of(classes)) > 1:
-        facts.append(LEVEL)
+        facts += [LEVEL] if a.kind is b.kind is Kind.NUMBER else [LEVEL, EXACT]
     if a.requires_grad != b.requires_grad:
         facts.append(HISTORY)
     return Form(

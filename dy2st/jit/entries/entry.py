@@ -45,7 +45,8 @@ class Entry:
         matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
         device = session.device()
         resident = matcher.finish(all_per_call=first is not None)
-        replay = Replay(session, outcome, matcher.position, live, resident)
+        left = outcome.holding(watched if session.guards.backward_calls_user else ())
+        replay = Replay(session, outcome, matcher.position, live, resident, [f for f, _ in left])
         self.match, self.reasons, self._finish = matcher.match, matcher.reasons, replay.finish
         self.int_paths = {r.path for r in session.guards.reads.values() if type(r.value) is int}
         self.written_paths = {session.name_of(place) for place in outcome.writes}
@@ -65,7 +66,7 @@ class Entry:
             self._taped = TapedProgram(root, params, results, first, device)
             self.lowerings = self._taped.forward
             if session.guards.backward_calls_user:
-                self._taped.late = LateReads(session, watched, matcher.position)
+                self._taped.late = LateReads(session, watched, matcher.position, left)
         else:
             position = {param: index for index, param in enumerate(params)}
             updated = enumerate(replay.updates, len(replay.results))
@@ -106,7 +107,7 @@ class Entry:
             self._overlaps.check(floating)
         if self._taped is not None:
             results, op = self._taped.run(values)
-            result = self._finish(results, floating)
+            result = self._finish(results, floating := list(floating))
             if op is not None and self._taped.late is not None:
                 op.attrs["seen"] = floating, self._taped.late.look(floating)
             return result

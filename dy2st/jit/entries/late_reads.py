@@ -7,9 +7,11 @@ what that state holds, and if backward finds it changed, backward is staged agai
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, TypeVar
 
+from dy2st.jit.blocks.forms import Form
 from dy2st.jit.entries.matching import Matcher
 from dy2st.jit.entries.tracing import stage_in, staging_lock
 from dy2st.jit.state.kinds import same
@@ -23,43 +25,65 @@ _MOST_STAGINGS = 8
 
 
 class LateReads(Generic[_Staged]):
-    """`places` are what backward has read; `position` is that of the Entry's floating objects."""
+    """`places` are what backward has read; `position` is that of the Entry's floating objects.
+
+    `left` are the places of what the call makes and gives out, which follows those objects.
+    """
 
     def __init__(
-        self, session: Session, places: Collection[Place], position: dict[int, int]
+        self,
+        session: Session,
+        places: Collection[Place],
+        position: dict[int, int],
+        left: Sequence[tuple[Form, Place]],
     ) -> None:
         self._session = copy.copy(session)
         self._session.inputs = {}  # they hold what the tensors held while staging
         self._places = [
             (position.get(id(place.owner)), Held(place.owner) if type(place) is Held else place)
             for place in places
+            if session.journal.is_outside(place.owner)
         ]
+        self._left = [(place, place.owner is not form.thing) for form, place in left]
         found = {index: session.guards.nodes.get(key) for key, index in position.items()}
         self._tensors = {i: n.thing for i, n in found.items() if n and isinstance(n.thing, Handle)}
         self._stagings: list[tuple[Matcher, _Staged]] = []
         self._varying: set[str] = set()
 
-    def look(self, floating: Sequence[Any]) -> list[Any]:
+    def look(self, floating: Sequence[Any]) -> list[list[Any]]:
         """What the places hold now, for the call that had these floating objects."""
-        found: list[Any] = []
-        for index, place in self._places:
-            owner = place.owner if index is None else floating[index]
-            held = owner if type(place) is Held else type(place)(owner, place.key).get()
-            found += held, held._read() if isinstance(held, Cell) else None
-        return found
+        owners = [p.owner if index is None else floating[index] for index, p in self._places]
+        made = floating[len(floating) - len(self._left) :]
+        owners += [
+            getattr(t, "__dict__", {}) if is_attribute else t
+            for t, (_, is_attribute) in zip(made, self._left, strict=True)
+        ]
+        return list(map(_held, owners, self._all_places()))
 
-    def have_changed(self, floating: Sequence[Any], seen: list[Any]) -> bool:
-        if all(map(same, seen, self.look(floating))):
+    def _all_places(self) -> list[Place]:
+        return [*(place for _, place in self._places), *(place for place, _ in self._left)]
+
+    def have_changed(self, floating: Sequence[Any], seen: list[list[Any]]) -> bool:
+        changed = [not is_same for is_same in map(same, seen, self.look(floating))]
+        if not any(changed):
             return False
-        for index, place in self._places:
-            # The hooks that were staged close over the containers of the first call.
-            if index is not None and type(place) is not Held and floating[index] is not place.owner:
-                raise StagingError(
-                    f"A hook or a PyLayer's backward reads `{self._session.name_of(place)}`, and "
-                    "what it reads has changed since the compiled call.",
-                    "Change it before the call, or keep it in a tensor and change that in place.",
-                    self._session.location,
-                )
+        # The hooks that were staged close over the objects of the first call.
+        stuck = [
+            place
+            for index, place in self._places
+            if index is not None and type(place) is not Held and floating[index] is not place.owner
+        ]
+        stuck += itertools.compress(
+            self._all_places()[len(self._places) :], changed[len(self._places) :]
+        )
+        if stuck:
+            name = self._session.name_of(stuck[0]) if type(stuck[0]) is not Held else "a result"
+            raise StagingError(
+                f"A hook or a PyLayer's backward reads {name or 'a result'}, and what it reads has "
+                "changed since the compiled call.",
+                "Keep what changes in an attribute of the model, or in a tensor made outside.",
+                self._session.location,
+            )
         return True
 
     def staged(
@@ -112,3 +136,8 @@ class LateReads(Generic[_Staged]):
 
 def _nothing(*_: object) -> None:
     """Stands for the function, whose forward pass has been staged already."""
+
+
+def _held(owner: Any, like: Place) -> list[Any]:
+    held = owner if type(like) is Held else type(like)(owner, like.key).get()
+    return [held, held._read() if isinstance(held, Cell) else None]

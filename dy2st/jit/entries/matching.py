@@ -8,6 +8,7 @@ their tensors are passed on each call.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Collection, Sequence
 from types import MethodType
 from typing import Any
@@ -104,7 +105,8 @@ class Matcher:
     def _check_read(self, read: Read, replaced: bool, varies: bool) -> None:
         source, value, place = self._source, read.value, read.place
         name = source.name
-        in_floating = id(read.parent.thing) in self._floating
+        # Each thread has other attributes on a thread-local object.
+        in_floating = id(place.owner) in self._floating or isinstance(place.owner, threading.local)
         if isinstance(place, Attributes) and not in_floating:
             return
         found = place.code(self._floating.get(id(place.owner)) or name(place.owner), name, value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dy2st.jit.blocks.forms import Describer, Form, Kind
@@ -69,8 +69,8 @@ class Outcome:
             return
         leaving = [form.thing for form in self._forms if form.kind in (Kind.TENSOR, Kind.LIST)]
         sources = session.aliases.sources(leaving)
-        for tensor in list(session.identities.tensors.values()):
-            if id(tensor._root) not in sources or tensor._slot is None:
+        for tensor in session.identities.candidates(sources).values():
+            if getattr(tensor, "_slot", None) is None:
                 continue
             if any(tensor._slot in slots for slots in inner):
                 raise StagingError(
@@ -82,6 +82,17 @@ class Outcome:
             if tensor._slot in top:
                 self.retained.append(tensor._slot)
                 self._forms += [] if describe(tensor) in self._forms else [describe(tensor)]
+
+    def holding(self, places: Iterable[Place]) -> list[tuple[Form, Place]]:
+        """Those of `places` that belong to something made by the call that leaves it."""
+        made = [form for form in self._forms if form.sources]
+        owners = {
+            id(vars(f.thing)): f
+            for f in made
+            if f.kind is Kind.NODE and hasattr(f.thing, "__dict__")
+        }
+        owners |= {id(form.thing): form for form in made}
+        return [(owners[id(place.owner)], place) for place in places if id(place.owner) in owners]
 
     def tensors(self) -> Iterator[Value]:
         """The values that leave as tensors with a history."""

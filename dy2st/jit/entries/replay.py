@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.facts import HISTORY, identity_in
+from dy2st.jit.blocks.facts import HISTORY, Rank, identity_in
 from dy2st.jit.blocks.forms import Form, Kind, facts_in
 from dy2st.jit.entries.increments import increment, is_increment
 from dy2st.jit.entries.outcome import Outcome, has_history, is_leaf
@@ -18,7 +19,7 @@ from dy2st.jit.entries.source import Source
 from dy2st.jit.state.guards import Read
 from dy2st.jit.state.key_orders import put_in_order
 from dy2st.jit.state.kinds import Attribute, assemble, is_constant
-from dy2st.jit.state.mixed import LEVEL, TENSOR, as_number
+from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, as_found, as_number
 from dy2st.jit.state.places import Contents
 from dy2st.jit.state.rows import rows_of
 from dy2st.jit.state.session import Input, Session
@@ -47,7 +48,8 @@ def _data_of(value: Value) -> Value:
 class Replay:
     """Writes `finish(results, floating objects)`, and lists what the Program must give for it.
 
-    `tracked` are the values that backward may still run through.
+    `tracked` are the values that backward may still run through. What is made for the `watched`
+    forms is appended to the floating objects.
     """
 
     def __init__(
@@ -57,13 +59,14 @@ class Replay:
         position: dict[int, int],
         tracked: set[Value],
         resident: list[Input],
+        watched: Sequence[Form],
     ) -> None:
         self._session, self._position, self._tracked = session, position, tracked
         self._source = source = Source()
         self._sharing, self._retained = outcome.sharing, outcome.retained
-        self._resolver = Resolver(self._sharing.paths, session.location)
         if self._sharing.chosen:
-            source.lines.append("known = {}")
+            resolver = functools.partial(Resolver, session.identities.paths, session.location)
+            source.lines.append(f"resolver = {source.name(resolver)}()")
         self._built: dict[Form, str] = {}
         self.results: list[Value] = []
         self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
@@ -83,6 +86,10 @@ class Replay:
         for mapping, ranks in outcome.reordered:
             source.lines.append(self._in_order(self._object(mapping), ranks))
         result = self._build(outcome.result)
+        if self._sharing.chosen:
+            source.lines.append("resolver.link_views()")
+        for form in watched:
+            source.lines.append(f"floating.append({self._build(form)})")
         source.lines.append(f"return {result}")
         self.finish = source.function("out, floating")
 
@@ -148,8 +155,9 @@ class Replay:
         if form.kind is Kind.CONFLICT:
             thing.refuse_at_origin()
         if form.kind is Kind.NODE:
-            ranks = {rank.key: fact for rank, fact in facts_in(form).items()}  # type: ignore[attr-defined]
-            return self._in_order(self._node(form), ranks) if form.unordered else self._node(form)
+            ranks = {n.key: fact for n, fact in facts_in(form).items() if isinstance(n, Rank)}
+            made = self._in_order(self._node(form), ranks) if form.unordered else self._node(form)
+            return self._resolved(form, made)
         if form.kind is Kind.ROWS:
             columns = ", ".join(map(self._build, form.parts.values()))
             return f"{name(rows_of)}({name(form.blank)}, {self._keys(form)}, [{columns}])"
@@ -173,21 +181,27 @@ class Replay:
                 return f"{self._array(value)}.item()"
             return f"{name(as_number)}({self._array(value)}, {self._array(level)})"
         made = self._tensor(form)
-        if form in self._sharing.chosen and not (value.op and value.op.hooks):
-            tags = ", ".join(f"int({self._array(tag)})" for tag in self._tags(form))
-            made = f"{name(self._resolver)}(known, {made}, {tags})"
+        if not (value.op and value.op.hooks):
+            made = self._resolved(form, made)
         if level is None or value.sink is not None:
             return made
-        return f"{name(_tensor_or_number)}({made}, {self._array(level)})"
+        exact = self._array(facts_in(form)[EXACT])
+        return f"{name(_tensor_or_number)}({made}, {self._array(level)}, {exact})"
 
-    def _tensor_in_sight(self, tensor: Handle) -> str:
+    def _resolved(self, form: Form, made: str) -> str:
+        if form not in self._sharing.chosen:
+            return made
+        tags = ", ".join(f"int({self._array(tag)})" for tag in self._tags(form))
+        return f"resolver.resolve({made}, {tags})"
+
+    def _tensor_in_sight(self, tensor: Any) -> str:
         form = self._sharing.visible.get(id(tensor))
         return self._object(tensor) if form is None else self._build(form)
 
     def _tags(self, form: Form) -> list[Value]:
         """The Resolver's arguments for a result, once it knows what that may be."""
         for number, tensor in self._sharing.chosen[form].items():
-            self._source.lines.append(f"known[{number}] = {self._tensor_in_sight(tensor)}")
+            self._source.lines.append(f"resolver.known[{number}] = {self._tensor_in_sight(tensor)}")
         tag, root, indices = identity_in(facts_in(form))
         return [tag] if root is None else [tag, root, *indices]
 
@@ -233,8 +247,9 @@ class Replay:
             made = f"{name(Tensor._wrap)}({made})"
             if form in self._sharing.chosen:
                 tags = ", ".join(f"int({item_of(tag)}.data)" for tag in self._tags(form))
-                made = f"{name(self._resolver)}(known, {made}, {tags})"
-            made = f"{name(_tensor_or_number)}({made}, {level})" if level else made
+                made = f"resolver.resolve({made}, {tags})"
+            if level:
+                made = f"{name(_tensor_or_number)}({made}, {level}, {item_of(facts[EXACT])}.data)"
         targets = "".join(f"i{index}, " for index in range(len(columns)))
         return f"[{made} for {targets} in zip({', '.join(columns)})]"
 
@@ -304,8 +319,8 @@ def _freed(value: Any) -> Any:
     return value
 
 
-def _tensor_or_number(tensor: Tensor, level: int) -> Any:
-    return tensor if level == TENSOR else as_number(tensor.numpy(), level)
+def _tensor_or_number(tensor: Tensor, level: int, number: Any) -> Any:
+    return tensor if level == TENSOR else as_found(tensor.numpy(), level, number)
 
 
 def _with_gradient(tensor: Tensor, gradient: Array, present: bool) -> Tensor:

@@ -6,18 +6,21 @@ tensor that it is, or linked to the tensor that it is a view of.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from dy2st.jit.blocks.facts import TAG
 from dy2st.jit.blocks.forms import Form, Kind
 from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.view_paths import ViewPath, root_of
+from dy2st.tensor.eager import materialize
 from dy2st.tensor.handle import Handle, View
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import INT64, Location, StagingError, Value, literal
+from dy2st.tensor.views import Chain
+from dy2st_core.ir import INT64, Location, StagingError, Value, Zero, literal
 
 
 class ViewOf(NamedTuple):
@@ -32,16 +35,15 @@ class Sharing:
     def __init__(self, session: Session, forms: Sequence[Form]) -> None:
         self._session = session
         tensors = [form for form in forms if form.kind is Kind.TENSOR]
-        self.visible = {id(form.thing): form for form in tensors}
+        self.visible = {id(form.thing): form for form in forms if form.sources}
         self.views: dict[Form, ViewOf] = {}
         self._find_views(tensors)
-        # For each result whose tag matters: the tensors in sight that it may be, by their tags.
-        self.chosen: dict[Form, dict[int, Handle]] = {}
-        self.paths: dict[int, ViewPath] = {}
+        # For each result whose tag matters: the objects in sight that it may be, by their tags.
+        self.chosen: dict[Form, dict[int, Any]] = {}
         self._find_chosen([form for form in forms if TAG in form.facts and form not in self.views])
 
-    def _in_sight(self, tensor: Handle) -> bool:
-        return id(tensor) in self.visible or self._session.is_outside(tensor)
+    def _in_sight(self, thing: Any) -> bool:
+        return id(thing) in self.visible or self._session.journal.is_outside(thing)
 
     def _find_views(self, tensors: Sequence[Form]) -> None:
         siblings: defaultdict[Handle, list[Form]] = defaultdict(list)
@@ -64,20 +66,21 @@ class Sharing:
         sources = {
             form: self._session.aliases.sources([form.thing])
             for form in forms
-            if form.kind is Kind.LIST or identities.chosen(root_of(form.thing))
+            if form.kind is Kind.LIST or self._is_chosen(form.thing)
         }
         uses = Counter(source for own in sources.values() for source in own)
         for form, own in sources.items():
-            numbered = identities.tensors.items()
-            options = {n: t for n, t in numbered if id(t._root) in own and t is not form.thing}
             in_sight = {
-                number: tensor
-                for number, tensor in options.items()
-                if self._in_sight(tensor) and not identities.chosen(root_of(tensor))
+                number: thing
+                for number, thing in identities.candidates(own).items()
+                if self._in_sight(thing) and not self._is_chosen(thing)
             }
             if in_sight or form.kind is Kind.LIST or any(uses[source] > 1 for source in own):
                 self.chosen[form] = in_sight
-                self.paths = identities.paths
+
+    def _is_chosen(self, thing: Any) -> bool:
+        owner = root_of(thing) if isinstance(thing, Handle) else thing
+        return self._session.identities.chosen(owner) is not None
 
 
 def taken_again(base: Tensor, path: ViewPath, indices: Sequence[Value]) -> Tensor:
@@ -96,27 +99,56 @@ def linked(copy: Tensor, base: Tensor, path: ViewPath, indices: Sequence[Value])
     return copy
 
 
+_Linked: TypeAlias = tuple[Tensor, ViewPath | None, Sequence[Value]]
+
+
+def _link_siblings(views: Sequence[tuple[Tensor, ViewPath, Sequence[Value]]]) -> None:
+    """Give views a base that the call did not. It is pieced together at the first write."""
+    if len(views) < 2 or not (type := views[0][1].base_type).is_static:
+        return
+    base = Tensor._wrap(unmade := literal(0, type.dtype))
+    parts = [(path.chain(indices), copy._read()) for copy, path, indices in views]
+
+    def put_first(chain: Chain, whole: Value, new: Value) -> Value:
+        if whole is unmade:
+            whole = materialize(Zero(type))
+            for each, part in parts:
+                whole = each.put(whole, part)
+        return chain.put(whole, new)
+
+    for (copy, *_), (chain, _) in zip(views, parts, strict=True):
+        copy._view = View(base, chain.take, functools.partial(put_first, chain), unmade, True)
+
+
 class Resolver:
-    """Gives a result that the run has chosen the identity that its tags tell."""
+    """Gives the results of one run the identities that their tags tell."""
 
     def __init__(self, paths: dict[int, ViewPath], location: Location | None) -> None:
         self._paths, self._location = paths, location
+        self.known: dict[int, Any] = {}  # what is in sight, and the results so far
+        self._views: defaultdict[int, list[_Linked]] = defaultdict(list)  # by their root's tag
 
-    def __call__(
-        self, known: dict[int, Tensor], copy: Any, tag: int, root: int = 0, *indices: int
-    ) -> Any:
-        """`known` has the tensors in sight, and the earlier results of this run."""
-        if not tag:
-            return copy
-        if tag not in known and root in known:
-            if (path := self._paths.get(tag % NUMBERS)) is not None:
-                linked(copy, known[root], path, [literal(index, INT64) for index in indices])
-            else:
-                copy._view = View(
-                    known[root], self._refuse, self._refuse, known[root]._read(), True
-                )
+    def resolve(self, copy: Any, tag: int, root: int = 0, *indices: int) -> Any:
+        if tag in self.known:
+            return self.known[tag]
+        if root and root != tag:
+            path = self._paths.get(tag % NUMBERS)
+            self._views[root].append((copy, path, [literal(index, INT64) for index in indices]))
+            if path is None:
                 return copy
-        return known.setdefault(tag, copy)
+        return self.known.setdefault(tag, copy) if tag else copy
+
+    def link_views(self) -> None:
+        for root, views in self._views.items():
+            if root not in self.known:
+                _link_siblings([(copy, path, indices) for copy, path, indices in views if path])
+                continue
+            base = self.known[root]
+            for copy, path, indices in views:
+                if path is not None:
+                    linked(copy, base, path, indices)
+                else:
+                    copy._view = View(base, self._refuse, self._refuse, base._read(), True)
 
     def _refuse(self, *_: object) -> NoReturn:
         raise StagingError(

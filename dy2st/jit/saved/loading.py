@@ -15,7 +15,7 @@ from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.reading import BlockReader
-from dy2st.jit.state.mixed import LEVEL, TENSOR, level_of
+from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
 from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor, to_tensor
@@ -26,11 +26,13 @@ from dy2st.tensor.number import Maybe, Number, StagedList, python_type_of
 from dy2st.tensor.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (
+    FLOAT64,
     PREDICATE,
     SIZE,
     Builder,
     ListType,
     Program,
+    TensorType,
     Value,
     fits,
     grad_mode,
@@ -150,16 +152,19 @@ def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
     built = _build_node(tree, results, session)
     is_list = isinstance(built, StagedList)
 
-    def fact(position: Any) -> Value:
+    def fact(position: Any, name: str = "") -> Value:
         value = results[expect(position, int, "a result")]
-        if value.type != (ListType(SIZE) if is_list else SIZE):
+        type = TensorType(FLOAT64, ()) if name == EXACT else SIZE
+        if value.type != (ListType(type) if is_list else type):
             raise FormatError("the structure of its result is damaged")
         return value
 
     if "ranks" in tree:
         ranks = dict(zip(built, map(fact, tree["ranks"]), strict=True))
         session.key_orders.set_ranks(built, ranks)
-    facts: Facts = {name: fact(tree[name]) for name in (LEVEL, HISTORY) if name in tree}
+    facts: Facts = {
+        name: fact(tree[name], name) for name in (LEVEL, EXACT, HISTORY) if name in tree
+    }
     if not facts:
         return built
     value = built._read() if isinstance(built, Tensor) else built.value

@@ -19,7 +19,7 @@ from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
 from dy2st.jit.state.kinds import Attribute
-from dy2st.jit.state.mixed import LEVEL
+from dy2st.jit.state.mixed import EXACT, LEVEL
 from dy2st.jit.state.session import Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
@@ -170,8 +170,8 @@ class _Writer:
             return len(results) - 1
 
         node, facts = self._node(session, form, results, position), facts_in(form)
-        node |= {name: position(facts[name]) for name in (LEVEL, HISTORY) if name in facts}
-        if form.unordered and len(facts) == len(form.parts):
+        node |= {name: position(facts[name]) for name in (LEVEL, EXACT, HISTORY) if name in facts}
+        if form.unordered and all(Rank(key) in facts for key in form.parts):
             node["ranks"] = [position(facts[Rank(key)]) for key, _ in node["dict"]]
         return node
 

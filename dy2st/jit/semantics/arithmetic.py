@@ -17,7 +17,7 @@ from dy2st.jit.state.kinds import is_constant, is_user_class, sequence_class
 from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, is_undecided
-from dy2st.tensor.handle import Handle, untracked
+from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number
 from dy2st.tensor.size import Size
 from dy2st.tensor.tensor import Tensor
@@ -114,13 +114,14 @@ def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
         item = items[index]
         kind = item.python_type if isinstance(item, Number) else Tensor
         mixed = stager.session.mixed.get(id(item)) or Mixed(frozenset([kind]), None)
-        mixed.require_true_shape()
-        values += untracked(value_of(item)), mixed.staged_level()
+        values += mixed.parts(value_of(item))
     fixed = [None if index in staged else item for index, item in enumerate(items)]
 
     def show(*arrays: Any) -> str:
         filled = list(fixed)
-        for index, found in zip(staged, map(as_found, arrays[::2], arrays[1::2]), strict=True):
+        for index, found in zip(
+            staged, map(as_found, arrays[::3], arrays[1::3], arrays[2::3]), strict=True
+        ):
             filled[index] = found
         return form % tuple(filled)
 

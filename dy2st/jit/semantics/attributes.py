@@ -8,7 +8,8 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.state.identities import NUMBERS
+from dy2st.jit.blocks.carrying import is_inner_leaf
+from dy2st.jit.semantics.chosen import options_of, require_own
 from dy2st.jit.state.kinds import (
     CONTAINERS,
     is_constant,
@@ -22,7 +23,8 @@ from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number
-from dy2st_core.ir import INT64, StagingError, literal
+from dy2st.tensor.tensor import Parameter, Tensor
+from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -76,8 +78,13 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         )
     if id(thing) in session.mixed and isinstance(thing, Handle):
         session.mixed[id(thing)].require_tensor()
-    if name in _OF_THE_LEAF and not default_only and session.identities.chosen(thing):
-        return _as_chosen(stager, thing, lambda each: get_attribute(stager, each, name, True))
+    if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
+        if name in (*_OF_THE_LEAF, "name") or not hasattr(Tensor, name):
+            position, options = options_of(session, thing, _owner_test(session, name))
+            if len(options) > 1:
+                return stager.pick(
+                    position, options, lambda t: get_attribute(stager, t, name, True)
+                )
     if isinstance(thing, types.ModuleType):
         if (
             name not in vars(thing)
@@ -107,17 +114,27 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
     return stager.call(thing.__getattr__)(name)
 
 
-def _as_chosen(stager: Stager, chosen: Handle, use: Callable[[Handle], Any]) -> Any:
-    """`use` of the tensor with a gradient of its own that `chosen` may be, or else of `chosen`."""
-    session = stager.session
-    identity, sources = session.identities.chosen(chosen), session.aliases.sources([chosen])
-    assert identity is not None
-    options, position = [chosen], Number(literal(0, INT64))
-    for number, tensor in list(session.identities.tensors.items()):
-        if id(tensor) in sources and tensor._slot is not None and tensor is not chosen:
-            position += (Number(identity.tag) % NUMBERS == number) * len(options)
-            options.append(tensor)
-    return stager.pick(position, options, use)
+def _has_gradient(tensor: Handle) -> bool:
+    if tensor._slot is None:
+        return False
+    if is_inner_leaf(tensor):
+        raise StagingError(
+            "On some paths this is a leaf that was made inside a branch or a loop on a tensor, and "
+            "backward does not keep its gradient.",
+            "Set `stop_gradient = False` after the branch or loop.",
+        )
+    return True
+
+
+def _owner_test(session: Session, name: str) -> Callable[[Any], bool]:
+    """Whether a tensor has an answer of its own for an attribute."""
+    if name in _OF_THE_LEAF:
+        return _has_gradient
+    if name == "name":
+        return lambda tensor: tensor._name is not None or session.is_outside(tensor)
+    return lambda tensor: (
+        name in vars(tensor) or name in vars(Parameter) and type(tensor) is Parameter
+    )
 
 
 def _from_library(session: Session, value: Any, name: str) -> Any:
@@ -168,7 +185,12 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
                     return Number(bit.equals(int(_WITH_HISTORY[found.fget.__name__])))
             value = found.fget(thing)
             return stager.new(value) if found.fget.__name__ == "shape" else value
-        return stager.call(_of_class(stager, found.fget))(thing)
+        value = stager.call(_of_class(stager, found.fget))(thing)
+        if is_constant(value) and not is_user_class(kind) and not is_own_module(kind.__module__):
+            if stager.session.journal.is_outside(thing) and not is_constant(thing):
+                stager.session.guards.pin(thing)
+                return stager.session.ask_again(found.fget, (thing,), {}, value)
+        return value
     if (method := user_method(stager, found, "__get__")) is not None:
         return method(thing, kind)
     value = getter(found, thing, kind)
@@ -196,9 +218,16 @@ def set_attribute(
     """Store `value`, or delete the attribute if that is UNSET."""
     session, deleting = stager.session, value is UNSET
     arguments = () if deleting else (value,)
-    if name == "grad" and not default_only and session.identities.chosen(thing):
-        _as_chosen(stager, thing, lambda each: set_attribute(stager, each, name, value, True))
-        return
+    if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
+        if name == "grad":
+            position, options = options_of(session, thing, _has_gradient)
+            stager.pick(position, options, lambda t: set_attribute(stager, t, name, value, True))
+            return
+        if name in _WITH_HISTORY:
+            wanted = value == _WITH_HISTORY[name]
+            require_own(
+                session, thing, lambda t: session.is_outside(t) and t._value.requires_grad != wanted
+            )
     special = "__delattr__" if deleting else "__setattr__"
     if not default_only and isinstance(getattr(type(thing), special), types.FunctionType):
         stager.call(types.MethodType(getattr(type(thing), special), thing))(name, *arguments)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.carrying import write_place
-from dy2st.jit.state.session import Session
+from dy2st.jit.state.session import Held, Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st_core.backward.residuals import GradBuilder
 from dy2st_core.ir import Value, context, user_location
@@ -30,7 +30,8 @@ def in_backward(
         result, touched = staged(), session.journal.touched()
     for place, value in touched.items():
         if not place.unchanged(before := place.get(), value):
-            write_place(session, place, _changed_in_block(session.name_of(place)), before)
+            name = "a tensor or a grad" if isinstance(place, Held) else session.name_of(place)
+            write_place(session, place, _changed_in_block(name), before)
     return result
 
 

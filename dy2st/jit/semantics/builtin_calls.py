@@ -20,6 +20,7 @@ import numpy as np
 
 from dy2st.jit.blocks import sequences
 from dy2st.jit.semantics import attributes, containers, effects, items, numbers, recipes, sorting
+from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.opaque import refuse_older_iterator
 from dy2st.jit.state.kinds import is_user_class
 from dy2st.jit.state.mixed import Broadcast
@@ -113,8 +114,6 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
         return effects.maybe_text(stager, maybe, _text(stager, function, maybe.item))
     if arguments and isinstance(arguments[0], Choice):
         return function(*arguments)
-    if arguments and stager.session.classes_of(arguments[0]) and isinstance(arguments[0], Handle):
-        return function(effects.MixedField(stager, arguments[0]), *arguments[1:])
     if arguments and function is not ascii:
         method = attributes.user_method(stager, arguments[0], f"__{function.__name__}__")
         if method is not None:
@@ -185,8 +184,7 @@ def _harmless(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -
 
 @_handles(id, hash)
 def _identity(stager: Stager, function: Any, value: Any) -> Any:
-    stager.session.guards.pin(value)
-    return function(stager.session.use(value))
+    return function(as_key(stager.session, stager.session.use(value)))
 
 
 @_handles(getattr)
@@ -358,7 +356,7 @@ def _collect(stager: Stager, kind: Any, iterable: Any = ()) -> Any:
         return stager.fold(iterable, stager.new([]), lambda kept, item: stager.new([*kept, item]))
     found = list(stager.iterate(iterable))
     for item in found if kind in (set, frozenset) else ():
-        stager.session.guards.pin(item)
+        as_key(stager.session, item)
     return stager.new(kind(found))
 
 

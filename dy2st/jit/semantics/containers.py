@@ -158,7 +158,6 @@ def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
 def _format(stager: Stager, form: str, /, *arguments: Any, **keywords: Any) -> Any:
     def field(value: Any) -> Any:
         is_shown_later = is_staged_text(value) or isinstance(value, (Choice, Maybe))
-        is_shown_later |= bool(stager.session.classes_of(value))
         return stager.field(value, None) if is_shown_later else value
 
     named = {name: field(value) for name, value in keywords.items()}

@@ -89,31 +89,6 @@ def value_of(staged: Number | Tensor) -> Value:
     return staged.value if isinstance(staged, Number) else staged._read()
 
 
-def mixed_text(stager: Stager, thing: Any, show: Callable[[Any], str]) -> str | None:
-    """`show(thing)`, if the run decides whether that is a number, and of which class."""
-    mixed = stager.session.mixed.get(id(thing))
-    if mixed is None or mixed.level is None:
-        return None
-    return mixed.shown(value_of(thing), stager.session.texts, show)
-
-
-class MixedField:
-    """A field of an f-string that is a number on some paths, and a tensor on others."""
-
-    def __init__(self, stager: Stager, thing: Any) -> None:
-        self._stager, self._thing = stager, thing
-
-    def __format__(self, spec: str) -> str:
-        text = mixed_text(self._stager, self._thing, lambda found: format(found, spec))
-        return format(self._thing, spec) if text is None else text
-
-    def __str__(self) -> str:
-        return mixed_text(self._stager, self._thing, str) or str(self._thing)
-
-    def __repr__(self) -> str:
-        return mixed_text(self._stager, self._thing, repr) or repr(self._thing)
-
-
 def maybe_text(stager: Stager, maybe: Maybe, shown: str) -> str:
     """`shown` where the value is there, and "None" where it is not."""
     values, render = stager.session.texts.template(shown)
@@ -147,8 +122,7 @@ def _capture(
     argument = stager.session.use(argument)
     mixed = stager.session.mixed.get(id(argument))
     if mixed is not None and mixed.level is not None:
-        mixed.require_true_shape()
-        return [untracked(value_of(argument)), mixed.level], as_found
+        return mixed.parts(value_of(argument)), as_found
     if isinstance(argument, Number):
         return [argument.value], lambda array: array.item()
     if isinstance(argument, Tensor) and not as_text:

@@ -14,6 +14,7 @@ from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.exits import Flag
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import store, user_method
+from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, Entry
@@ -41,6 +42,8 @@ def are_like_numbers(items: Sequence[Any]) -> bool:
 def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
     """What a dict has under `key`, as it is stored; or UNSET."""
     refuse_staged_text(key)
+    if stager.session.identities.chosen(key):
+        as_key(stager.session, key)
     return stager.session.observe(Entry(mapping, key))
 
 
@@ -165,7 +168,7 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
         by_staged_key(stager, thing, key, lambda: _missing(thing, key), write)
     elif isinstance(thing, dict):
         refuse_staged_text(key)
-        session.guards.pin(key)
+        as_key(session, key)
         if deleting and session.settle(entry(stager, thing, key)) is UNSET:
             raise KeyError(key)
         store(session, thing, Entry(thing, key), value)
@@ -229,5 +232,5 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
         )
     if isinstance(container, Handle):
         return stager.truth_of((container == item).any())
-    session.guards.pin(item)
+    as_key(session, item)
     return bool(stager.call_opaque(operator.contains, container, item))

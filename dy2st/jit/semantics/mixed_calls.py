@@ -21,12 +21,11 @@ from dy2st.jit.blocks.branches import branch
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import FLOAT, LEVEL, TENSOR, Mixed, levels_of
 from dy2st.jit.state.session import Session
-from dy2st.tensor.handle import Handle, untracked
+from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number, StagedList, require
 from dy2st_core.control import current_builder
 from dy2st_core.ir import BOOL, FLOAT64, INT64, REGISTRY, Builder, Value, bind, context
 from dy2st_core.ops.lists import list_join
-from dy2st_core.ops.shapes import reshape_to
 
 _DTYPES = (BOOL, INT64, FLOAT64)
 _MESSAGE = "this is a Python number of another class on the path taken, and gives another result"
@@ -48,7 +47,7 @@ def call_on_mixed(session: Session, call: Callable[[Any], Any], arguments: Any) 
         mark = len(context.refusals or ())
         try:
             with session.region(Builder(current_builder())):
-                return _signature(call(_narrowed(arguments, levels)))
+                return _signature(call(_narrowed(session, arguments, levels)))
         except Exception:
             del (context.refusals or [])[mark:]
             return _FAILED
@@ -69,7 +68,7 @@ def call_on_mixed(session: Session, call: Callable[[Any], Any], arguments: Any) 
 
     def each_way(done: int, levels: dict[int, int]) -> Any:
         if done == len(both):
-            return call(_narrowed(arguments, levels))
+            return call(_narrowed(session, arguments, levels))
         key, level, is_at = both[done]
         return branch(
             session,
@@ -106,21 +105,23 @@ def _leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def _narrowed(tree: Any, levels: dict[int, int]) -> Any:
+def _narrowed(session: Session, tree: Any, levels: dict[int, int]) -> Any:
     if id(tree) in levels:
-        return _as_number(tree, levels[id(tree)])
+        return _as_number(session, tree, levels[id(tree)])
     if not any(id(leaf) in levels for leaf in _leaves(tree)):
         return tree
     if isinstance(tree, dict):
-        return {key: _narrowed(item, levels) for key, item in tree.items()}
-    return (list if isinstance(tree, list) else tuple)(_narrowed(item, levels) for item in tree)
+        return {key: _narrowed(session, item, levels) for key, item in tree.items()}
+    return (list if isinstance(tree, list) else tuple)(
+        _narrowed(session, item, levels) for item in tree
+    )
 
 
-def _as_number(thing: Any, level: int) -> Number:
-    if isinstance(thing, Number):
-        return Number(thing.value.astype(_DTYPES[level]))
-    first = thing[(0,) * thing.ndim]._read()
-    return Number(reshape_to(untracked(first), []).astype(_DTYPES[level]))
+def _as_number(session: Session, thing: Any, level: int) -> Number:
+    value = (
+        thing.value if isinstance(thing, Number) else session.mixed[id(thing)].number(thing._read())
+    )
+    return Number(value.astype(_DTYPES[level]))
 
 
 def _signature(result: Any) -> Any:

@@ -10,6 +10,7 @@ from dy2st.jit.blocks.sequences import scalar_of
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.widening import with_class
+from dy2st.jit.state.mixed import FLOAT
 from dy2st.tensor.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, REGISTRY, Value, bind
@@ -43,9 +44,17 @@ def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
     if (method := user_method(stager, first, f"__{function.__name__}__")) is not None:
         return method(*arguments[1:], **keywords)
     if function in (int, float) and isinstance(first, (Number, Tensor)):
-        return (
-            math.trunc(_as_number(first)) if function is int else Number(_real(_as_number(first)))
-        )
+        number, mixed = _as_number(first), stager.session.mixed.get(id(first))
+        if mixed is not None and mixed.exact is not None and number.python_type is float:
+            is_number = mixed.staged_level() <= FLOAT
+            number = Number(bind(REGISTRY["where"], is_number, mixed.exact, number.value))
+        return math.trunc(number) if function is int else Number(_real(number))
+    if (
+        function is divmod
+        and len(arguments) == 2
+        and any(map(stager.session.classes_of, arguments))
+    ):
+        return stager.binary("floordiv", *arguments), stager.binary("mod", *arguments)
     result = stager.call_opaque(function, *arguments, **keywords)
     keeps_class = function is abs or (function is round and len(arguments) == 2)
     return with_class(stager.session, function.__name__, result, first) if keeps_class else result

@@ -21,6 +21,7 @@ from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, it
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.backward_code import in_backward
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
+from dy2st.jit.semantics.chosen import before_gradient
 from dy2st.jit.semantics.proxy import Proxy
 from dy2st.jit.semantics.variables import touch_written, variable_place
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
@@ -48,6 +49,7 @@ class Stager:
     def __init__(self, session: Session) -> None:
         self.session = session
         session.converted = self.converted  # type: ignore[method-assign]
+        session.before_gradient = functools.partial(before_gradient, session)  # type: ignore[method-assign]
         session.in_backward = functools.partial(in_backward, session)  # type: ignore[method-assign]
 
     def active(self, stager: bool = True) -> contextlib.AbstractContextManager[None]:
@@ -392,8 +394,6 @@ class Stager:
         value = self.session.fetch(value)
         if isinstance(value, Maybe) and conversion is None:
             return effects.MaybeField(self, value)
-        if self.session.classes_of(value) and isinstance(value, Handle) and conversion is None:
-            return effects.MixedField(self, value)
         is_whole = isinstance(value, list) and sequences.has_staged_length(value)
         if conversion is not None or is_whole:
             value = self.call(conversion or str)(value)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 from dy2st.jit.state import mixed
 from dy2st.jit.state.mixed import level_of, levels_of
 from dy2st.jit.state.session import Session
-from dy2st.tensor.number import Number
+from dy2st.tensor.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import INT64, Value, bind, literal
+from dy2st_core.ir import FLOAT64, INT64, Value, bind, literal
 from dy2st_core.ops.elementwise import maximum, where
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LEAST = {"truediv": mixed.FLOAT} | dict.fromkeys(("and", "or", "xor"), mixed.BOOL)
+_EXACT = ("add", "sub", "mul", "truediv", "neg")
 _CLASSES = (*mixed.CLASSES, Tensor)
 
 
@@ -49,7 +52,26 @@ def with_class(session: Session, name: str, result: Any, *operands: Any) -> Any:
         levels = {mixed.BOOL if each <= mixed.FLOAT else each for each in levels}
     if len(levels) == 1:
         return result
-    return session.mix(result, frozenset(_CLASSES[each] for each in levels), level)
+    classes = frozenset(_CLASSES[each] for each in levels)
+    return session.mix(result, classes, level, _exact(session, name, result, operands))
+
+
+def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) -> Value | None:
+    """What Python would compute, on the paths where the operands are numbers."""
+    if name not in _EXACT or not isinstance(result, Tensor):
+        return None
+    numbers = []
+    for operand in operands:
+        own = session.mixed.get(id(operand))
+        number = (
+            own.number(operand._read())
+            if own and isinstance(operand, Tensor)
+            else number_value(operand)
+        )
+        if number is None:
+            return None
+        numbers.append(number.astype(FLOAT64))
+    return getattr(operator, name)(*numbers)  # type: ignore[no-any-return]
 
 
 def _decides(operand: Tensor, result: Tensor, any_dtype: bool) -> bool:

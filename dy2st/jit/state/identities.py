@@ -1,4 +1,4 @@
-"""Which tensor a branch, a loop or a run-time index has chosen.
+"""Which tensor or container a branch, a loop or a run-time index has chosen.
 
     best = x if c else x * 2
 
@@ -10,7 +10,7 @@ tag unless such a tensor leaves the call, or is asked for its gradient.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from dy2st.jit.state.journal import Journal
@@ -33,35 +33,48 @@ class Identity(NamedTuple):
     indices: tuple[Value, ...] = ()  # the run-time numbers with which the view was taken
 
 
+def _value_in(thing: Any) -> Value | None:
+    # Not by `_peek`, which would refuse a tensor that is stale, though it is not being used.
+    return thing._value if isinstance(thing, Handle) else None
+
+
 class Identities:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.tensors: dict[int, Handle] = {}  # by number
+        self._things: dict[int, Any] = {}  # by number
         self.paths: dict[int, ViewPath] = {}  # by the number of a view
         self._numbers: dict[int, int] = {}
-        self._chosen: dict[int, tuple[Handle, Value, Identity]] = {}
+        self._chosen: dict[int, tuple[Any, Value | None, Identity]] = {}
         self._trips: list[tuple[int, Value]] = []  # for each loop being staged: since when, which
 
-    def choose(self, tensor: Handle, identity: Identity) -> None:
-        self._chosen[id(tensor)] = tensor, tensor._peek(), identity
+    def choose(self, thing: Any, identity: Identity) -> None:
+        self._chosen[id(thing)] = thing, _value_in(thing), identity
 
-    def chosen(self, tensor: Any) -> Identity | None:
-        """What `tensor` stands for, unless it has been changed since."""
-        _, value, identity = self._chosen.get(id(tensor), (None, None, None))
-        return identity if identity is not None and tensor._peek() is value else None
+    def chosen(self, thing: Any) -> Identity | None:
+        """What `thing` stands for, unless it has been changed since."""
+        _, value, identity = self._chosen.get(id(thing), (None, None, None))
+        return identity if identity is not None and _value_in(thing) is value else None
 
-    def number(self, tensor: Handle) -> int:
-        number = self._numbers.setdefault(id(tensor), len(self._numbers) + 1)
-        self.tensors[number] = tensor
+    def number(self, thing: Any) -> int:
+        number = self._numbers.setdefault(id(thing), len(self._numbers) + 1)
+        self._things[number] = thing
         return number
 
-    def of(self, tensor: Handle) -> Identity:
+    def candidates(self, sources: Collection[int]) -> dict[int, Any]:
+        """By number, the objects among `sources`, which are ids, and the views of those."""
+        return {
+            n: t
+            for n, t in self._things.items()
+            if id(t._root if isinstance(t, Handle) else t) in sources
+        }
+
+    def of(self, tensor: Any) -> Identity:
         if (identity := self.chosen(tensor)) is not None:
             return identity
         number, birth = self.number(tensor), self._journal.birth(tensor)
         tag: Value = literal(number, INT64)
         trip = next((trip for since, trip in reversed(self._trips) if since <= birth), None)
-        if (root := root_of(tensor)) is tensor:
+        if not isinstance(tensor, Handle) or (root := root_of(tensor)) is tensor:
             return Identity(tag if trip is None else trip + tag)
         if number not in self.paths:
             self.paths[number] = ViewPath(tensor, root)

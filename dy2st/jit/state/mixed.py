@@ -6,7 +6,7 @@ is. Dead code elimination drops the level unless the value is shown or leaves th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from dy2st.jit.state.text import Texts
 from dy2st.tensor.handle import untracked
 from dy2st.tensor.number import Number, require
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import INT64, Array, Value, literal
+from dy2st_core.ir import FLOAT64, INT64, Array, Value, literal
 
 
 class Broadcast:
@@ -23,7 +23,7 @@ class Broadcast:
 
 
 BOOL, INT, FLOAT, BROADCAST, TENSOR = range(5)
-LEVEL = "level"  # its name among the facts that are carried beside a value
+LEVEL, EXACT = "level", "exact"  # their names among the facts that are carried beside a value
 CLASSES: tuple[Any, ...] = (bool, int, float, Broadcast)
 _MEMBERS: Any = ((bool, np.bool_), (int, np.integer), (float, np.floating), Broadcast)
 
@@ -39,16 +39,26 @@ def levels_of(classes: Iterable[type]) -> set[int]:
 class Mixed(NamedTuple):
     classes: frozenset[type]
     level: Value | None  # None if the classes share one, as Tensor and Parameter do
+    exact: Value | None = None  # the number as a float64, which a tensor's dtype may round
 
     def staged_level(self) -> Value:
         return literal(max(levels_of(self.classes)), INT64) if self.level is None else self.level
 
-    def shown(self, value: Value, texts: Texts, show: Callable[[Any], str]) -> str:
-        """Stands in a string for `show` of the number or the tensor that the run finds."""
-        self.require_true_shape()
-        return texts.placeholder(
-            [untracked(value), self.staged_level()], lambda *a: show(as_found(*a))
+    def number(self, value: Value) -> Value:
+        """The float64 scalar that `value` stands for, on the paths where it is a number."""
+        if self.exact is not None:
+            return self.exact
+        first = (
+            untracked(value)
+            if not value.shape
+            else Tensor._wrap(untracked(value)).flatten()[:1].sum()._read()
         )
+        return first.astype(FLOAT64)
+
+    def parts(self, value: Value) -> list[Value]:
+        """What `as_found` takes."""
+        self.require_true_shape()
+        return [untracked(value), self.staged_level(), self.number(value)]
 
     def require_tensor(self) -> None:
         if self.level is not None:
@@ -66,8 +76,10 @@ def as_number(array: Any, level: Any) -> Any:
     return CLASSES[int(level)](array.flat[0].item() if array.size else 0)
 
 
-def as_found(array: Any, level: Any) -> Any:
-    return Tensor._wrap(Array(array.copy())) if level == TENSOR else as_number(array, level)
+def as_found(array: Any, level: Any, number: Any) -> Any:
+    if level == TENSOR:
+        return Tensor._wrap(Array(array.copy()))
+    return as_number(array if array.dtype == INT64 and array.size else number, level)
 
 
 class MixedNumber(Number):

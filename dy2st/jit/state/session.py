@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from dy2st.jit.state.histories import Histories
 from dy2st.jit.state.identities import Identities
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.key_orders import KeyOrders
-from dy2st.jit.state.mixed import Mixed, MixedNumber
+from dy2st.jit.state.mixed import Mixed, MixedNumber, as_found
 from dy2st.jit.state.places import Answer, Attributes, Contents, Entry, Place, drafting
 from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
@@ -161,9 +161,9 @@ class Session:
         return held.as_leaf
 
     def held(self, cell: Cell) -> Held:
+        self.guards.watch(Held(cell))
         if not self.journal.is_outside(cell):
             return Held(cell)
-        self.guards.watch(Held(cell))
         if id(cell) not in self.inputs:
             with not_staging():  # a view may have to be taken again
                 seen = staged = cell._peek()
@@ -206,17 +206,25 @@ class Session:
         """A Stager takes this over too."""
         return run()
 
+    def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
+        """And this."""
+
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         return self.texts.placeholder([value], show)
+
+    def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
+        if (mixed := self.mixed.get(id(handle))) is None or mixed.level is None:
+            return None
+        return self.texts.placeholder(mixed.parts(handle._read()), lambda *a: show(as_found(*a)))
 
     # Python state
 
     def observe(self, place: Place) -> Any:
         """Read a place, and guard it if the value came from outside."""
         value = place.get()
+        self.guards.watch(place)
         if not self.journal.is_outside(place.owner):
             return value
-        self.guards.watch(place)
         if isinstance(place, Contents):
             self.guards.note_whole(place.owner)
         elif self.journal.originals.get(place, value) is value:
@@ -271,12 +279,14 @@ class Session:
             return place.key
         return place.describe(node.path if node else "")
 
-    def mix(self, thing: Any, classes: frozenset[type], level: Value | None) -> Any:
+    def mix(
+        self, thing: Any, classes: frozenset[type], level: Value | None, exact: Value | None = None
+    ) -> Any:
         """A new number or tensor, which in eager mode has one of `classes`."""
         if level is not None and isinstance(thing, Number):
             thing = MixedNumber(thing.value, level, self.texts)
         self.journal.born(thing)
-        self.mixed[id(thing)] = Mixed(classes, level)
+        self.mixed[id(thing)] = Mixed(classes, level, exact)
         self.has_mixed |= level is not None
         return thing
 

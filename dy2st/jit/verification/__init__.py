@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.entries.entry import not_freed
 from dy2st.jit.entries.tracing import parameter_names
 from dy2st.jit.explain.call import stage_call
 from dy2st.jit.function import StaticFunction, Switch, as_argument
@@ -22,6 +21,7 @@ from dy2st.tensor.eager import materialize
 from dy2st.tensor.gradients import gradients_of
 from dy2st.tensor.handle import Cell
 from dy2st.tensor.random import _state as random_state
+from dy2st_core.backward.freed import not_freed
 from dy2st_core.ir import Value, Zero
 from dy2st_core.runtime import mpi
 

@@ -1,0 +1,69 @@
+"""What belongs to a tensor itself rather than to its data, where the run chooses the tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2st.jit.state.identities import NUMBERS
+from dy2st.jit.state.session import Session
+from dy2st.tensor.handle import Handle
+from dy2st.tensor.number import Number, require
+from dy2st_core.backward import key_of, origin
+from dy2st_core.ir import INT64, Op, Value, literal
+
+
+def options_of(
+    session: Session, chosen: Any, matters: Callable[[Any], bool]
+) -> tuple[Number, list[Any]]:
+    """`chosen` and then what it may be that `matters`, and which of these the run finds."""
+    options, position = [chosen], Number(literal(0, INT64))
+    if (identity := session.identities.chosen(chosen)) is not None:
+        for number, thing in session.identities.candidates(
+            session.aliases.sources([chosen])
+        ).items():
+            if thing is not chosen and not session.identities.chosen(thing) and matters(thing):
+                position += (Number(identity.tag) % NUMBERS == number) * len(options)
+                options.append(thing)
+    return position, options
+
+
+def require_own(session: Session, chosen: Any, matters: Callable[[Any], bool]) -> None:
+    """Fail, and so run eagerly, where `chosen` is another object, and that one `matters`."""
+    position, options = options_of(session, chosen, matters)
+    if len(options) > 1:
+        message = "on the path taken this is another tensor, and it matters here which"
+        require(position.value.equals(0), TypeError, message)
+
+
+def as_key(session: Session, thing: Any) -> Any:
+    """`thing`, for a use of its identity."""
+    if isinstance(thing, Handle):
+        require_own(session, thing, lambda _: True)
+    session.guards.pin(thing)
+    return thing
+
+
+def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | None) -> None:
+    """The gradient of `chosen` is about to be taken, or hooked if there are no `roots`.
+
+    It lacks what reaches the tensor that was chosen by any other way.
+    """
+    if not session.identities.chosen(chosen):
+        return
+    if roots is None:
+        require_own(session, chosen, lambda t: session.is_outside(t) and t._value.requires_grad)
+        return
+    merge, frontier = origin(chosen._peek()).op, list(roots)
+    seen: set[Op | None] = {merge, None}
+    for value in frontier:
+        if (op := origin(value).op) not in seen and op is not None:
+            seen.add(op)
+            frontier += op.inputs
+    used = {key_of(value) for value in frontier if value.requires_grad}
+    require_own(session, chosen, lambda tensor: _is_among(session, tensor, used))
+
+
+def _is_among(session: Session, tensor: Handle, keys: set[Any]) -> bool:
+    value = session.held(tensor).get()
+    return isinstance(value, Value) and key_of(value) in keys
