@@ -79,7 +79,8 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
     if id(thing) in session.mixed and isinstance(thing, Handle):
         session.mixed[id(thing)].require_tensor()
     if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
-        if name in (*_OF_THE_LEAF, "name") or not hasattr(Tensor, name):
+        is_own = name in session.identities.attributes or not hasattr(Tensor, name)
+        if is_own or name in (*_OF_THE_LEAF, "name"):
             position, options = options_of(session, thing, _owner_test(session, name))
             if len(options) > 1:
                 return stager.pick(

@@ -43,6 +43,7 @@ class Identities:
         self._journal = journal
         self._things: dict[int, Any] = {}  # by number
         self.paths: dict[int, ViewPath] = {}  # by the number of a view
+        self.attributes: set[str] = set()  # all that any of those tensors has of its own
         self._numbers: dict[int, int] = {}
         self._chosen: dict[int, tuple[Any, Value | None, Identity]] = {}
         self._trips: list[tuple[int, Value]] = []  # for each loop being staged: since when, which
@@ -58,6 +59,7 @@ class Identities:
     def number(self, thing: Any) -> int:
         number = self._numbers.setdefault(id(thing), len(self._numbers) + 1)
         self._things[number] = thing
+        self.attributes.update(vars(thing) if isinstance(thing, Handle) else ())
         return number
 
     def candidates(self, sources: Collection[int]) -> dict[int, Any]:
