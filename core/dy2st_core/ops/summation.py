@@ -19,6 +19,7 @@ MAX_SERIAL_TERMS = 32  # that one float32 may take one after another
 _SLABS = 16  # that a fold adds
 _MAX_WIDENED_SIZE = 4096  # up to here one pass in float64 is quicker than a fold
 _SCANNED_AT_ONCE = 8192  # elements, so that their float64 copies stay in cache
+_LEAST_STEP = 16  # of a scan's pieces: a cache line of float32
 
 _Ints = tuple[int, ...]
 _reduce: Callable[..., Any] = np.add.reduce
@@ -84,15 +85,17 @@ def accurate_scan(combine: np.ufunc, x: Any, axis: int) -> Any:
     """Running totals of floats, kept in float64: each builds on the last, and on its error."""
     if x.dtype == np.float64 or x.size <= _SCANNED_AT_ONCE:
         return combine.accumulate(x, axis, np.float64).astype(x.dtype, copy=False)
-    longest = x.shape.index(max(x.shape))
-    step, before = max(1, _SCANNED_AT_ONCE * x.shape[longest] // x.size), [slice(None)] * longest
-    result, carried = np.empty(x.shape, x.dtype), None
-    for start in range(0, x.shape[longest], step):
+    # NumPy scans one line at a time, so pieces keep lines whole where that leaves them small.
+    others = [other for other in range(x.ndim) if other != axis]
+    cut = axis if x.shape[axis] > _SCANNED_AT_ONCE else max(others, key=x.shape.__getitem__)
+    step = max(_LEAST_STEP, _SCANNED_AT_ONCE * x.shape[cut] // x.size)
+    result, carried, before = np.empty(x.shape, x.dtype), None, [slice(None)] * cut
+    for start in range(0, x.shape[cut], step):
         piece = (*before, slice(start, start + step))
         wide = x[piece].astype(np.float64)
         if carried is not None:
             first = wide[(*before, slice(1))]
             combine(carried, first, out=first)
         result[piece] = wide = combine.accumulate(wide, axis)
-        carried = wide[(*before, slice(-1, None))] if longest == axis else None
+        carried = wide[(*before, slice(-1, None))] if cut == axis else None
     return result
