@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 
 from dy2st.tensor import random
+from dy2st.tensor.agreeing import check_loads
 from dy2st.tensor.arguments import Operand, known_shape, require, shown
 from dy2st.tensor.creation import full
 from dy2st.tensor.files.casts import stored_for
@@ -84,6 +85,8 @@ def set_value(x: Tensor, value: Any) -> None:
             value = stored_for(x, x.name, value)
         source = value if isinstance(value, Tensor) else as_tensor(value, _dtype_for(x, value))
         source = _fitted(x, source, "set_value")
+        if x._layout is not None and x._name is not None:
+            check_loads(f"set_value of {x._name}", [(x, source)])
         if source._layout is not None and x._layout is None:
             source = laid_out(source, None)
         x._assign((copied(source) if is_borrowed(source) else source)._read())

@@ -244,7 +244,7 @@ def check_replicas_that_differ_are_refused_where_they_are_made():
 
 def check_step_on_what_differs_is_refused_before_it_changes_anything():
     def own_weights(model):
-        model[0].weight.set_value(BATCH[:4] + RANK)
+        model[0].weight.set_value(model[0].weight + RANK)
 
     def own_block(model):
         model[0].bias._local_value().detach().fill_(RANK)
