@@ -190,9 +190,11 @@ def test_a_singular_matrix_raises(gpu):
         dy2st.linalg.solve(dy2st.zeros([2, 2]), dy2st.ones([2, 1]))
 
 
-def test_the_host_waits_only_for_predicates(gpu, stand_in):
+@pytest.mark.parametrize("may_be_argument", [False, True])
+def test_the_host_waits_only_for_what_python_must_know(gpu, stand_in, may_be_argument):
     @dy2st.to_static
     def grow(x, w):
+        x = x if may_be_argument else x.clone()
         while x.sum() < 100:
             x = F.relu(x @ w) + 1
         return x
@@ -202,5 +204,6 @@ def test_the_host_waits_only_for_predicates(gpu, stand_in):
     events = stand_in._arrays.events
     events.clear()
     grow(x, w)
-    assert (events["wait"], events["product"]) == (5, 4)  # four trips, and the test that ends them
+    # Four trips, the test that ends them, and whether the result is the argument itself
+    assert (events["wait"], events["product"]) == (5 + may_be_argument, 4)
     assert events["launch"] <= 2 + 2 * 4

@@ -77,6 +77,8 @@ class Sharing:
             }
             if in_sight or form.kind is Kind.LIST or any(uses[source] > 1 for source in own):
                 self.chosen[form] = in_sight
+        if len(self.chosen) < 2 and all(form.kind is not Kind.LIST for form in self.chosen):
+            identities.stop_counting_trips()
 
     def _is_chosen(self, thing: Any) -> bool:
         owner = root_of(thing) if isinstance(thing, Handle) else thing

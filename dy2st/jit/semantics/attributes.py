@@ -82,7 +82,7 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         is_own = name in session.identities.attributes or not hasattr(Tensor, name)
         if is_own or name in (*_OF_THE_LEAF, "name"):
             position, options = options_of(session, thing, _owner_test(session, name))
-            if len(options) > 1:
+            if options[-1] is not thing:
                 return stager.pick(
                     position, options, lambda t: get_attribute(stager, t, name, True)
                 )

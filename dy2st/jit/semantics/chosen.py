@@ -19,21 +19,25 @@ def options_of(
     """`chosen` and then what it may be that `matters`, and which of these the run finds."""
     options, position = [chosen], Number(literal(0, INT64))
     if (identity := session.identities.chosen(chosen)) is not None:
-        for number, thing in session.identities.candidates(
-            session.aliases.sources([chosen])
-        ).items():
-            if thing is not chosen and not session.identities.chosen(thing) and matters(thing):
+        found = session.identities.candidates(session.aliases.sources([chosen]))
+        others = {
+            n: t for n, t in found.items() if t is not chosen and not session.identities.chosen(t)
+        }
+        for number, thing in others.items():
+            if matters(thing):
                 position += (Number(identity.tag) % NUMBERS == number) * len(options)
                 options.append(thing)
+        if len(options) > len(others) > 0 and id(chosen) not in session.mixed:
+            return position - 1, options[1:]  # it is never only itself
     return position, options
 
 
 def require_own(session: Session, chosen: Any, matters: Callable[[Any], bool]) -> None:
     """Fail, and so run eagerly, where `chosen` is another object, and that one `matters`."""
     position, options = options_of(session, chosen, matters)
-    if len(options) > 1:
+    if options[-1] is not chosen:
         message = "on the path taken this is another tensor, and it matters here which"
-        require(position.value.equals(0), TypeError, message)
+        require(position.value.equals(0 if options[0] is chosen else -1), TypeError, message)
 
 
 def as_key(session: Session, thing: Any) -> Any:

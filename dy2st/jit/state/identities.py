@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.view_paths import ViewPath, root_of
 from dy2st.tensor.handle import Handle
-from dy2st_core.ir import INT64, SIZE, Value, bind, literal
+from dy2st_core.ir import INT64, SIZE, Op, Value, bind, literal
 from dy2st_core.ops.elementwise import where
+from dy2st_core.ops.markers import detach
 
 # A tag is a tensor's number among those of this staging, plus a multiple of this for a loop's trip.
 NUMBERS = 2**24
@@ -46,6 +47,7 @@ class Identities:
         self.attributes: set[str] = set()  # all that any of those tensors has of its own
         self._numbers: dict[int, int] = {}
         self._chosen: dict[int, tuple[Any, Value | None, Identity]] = {}
+        self._counting: list[Op] = []
         self._trips: list[tuple[int, Value]] = []  # for each loop being staged: since when, which
 
     def choose(self, thing: Any, identity: Identity) -> None:
@@ -97,6 +99,12 @@ class Identities:
         """Stage a loop's body. Gives what stands for the trip after `trip`."""
         self._trips.append((self._journal.now, trip))
         try:
-            yield trip + NUMBERS
+            self._counting.append((following := trip + NUMBERS).producer)  # type: ignore[attr-defined]
+            yield following
         finally:
             self._trips.pop()
+
+    def stop_counting_trips(self) -> None:
+        """Only two results can be confused, so without a pair the loops are spared the work."""
+        for op in self._counting:
+            op.primitive, op.inputs = detach, op.inputs[:1]

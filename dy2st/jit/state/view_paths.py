@@ -21,7 +21,7 @@ def root_of(tensor: Handle) -> Handle:
 
 @dataclass
 class _Replayed:
-    """A step that reads run-time numbers: its ops, and where among the indices those are."""
+    """A step that reads staged values: its ops, and where among the indices those are."""
 
     block: Block
     positions: list[int]
@@ -37,6 +37,12 @@ class _Replayed:
 
 class _FromScalars(Builder):
     """Computes an array of positions again, so that only the bounds that gave it are captured."""
+
+    reads_staged = False
+
+    def _bring_in(self, value: Value) -> Variable:
+        self.reads_staged |= isinstance(value, Variable)
+        return super()._bring_in(value)
 
     def capture(self, variable: Variable) -> Variable:
         op = variable.producer
@@ -74,7 +80,7 @@ class ViewPath:
             result = step(*(builder.param(like.type, like.layout) for like in likes))
             block = builder.close([result])
         positions = [self._read.setdefault(index, len(self._read)) for index in builder.captures]
-        return _Replayed(block, positions) if positions else None
+        return _Replayed(block, positions) if builder.reads_staged else None
 
     def chain(self, indices: Sequence[Value]) -> Chain:
         """The path, given what its `indices` were on one run."""
