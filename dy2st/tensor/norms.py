@@ -35,8 +35,10 @@ def vector_norm(
         return (reductions.max if p > 0 else reductions.min)(abs(x), axis, keepdim)
     if p == 1:
         return reductions.sum(abs(x), axis, None, keepdim)
-    powers = x * x if p == 2 else _power_flat_at_zero(abs(x), p)
-    return _power_flat_at_zero(reductions.sum(powers, axis, None, keepdim), 1 / p)
+    wide = reductions.widened(x)
+    powers = wide * wide if p == 2 else _power_flat_at_zero(abs(wide), p)
+    total = reductions.sum(powers, axis, None, keepdim)
+    return as_tensor(_power_flat_at_zero(total, 1 / p), x.dtype)
 
 
 def _power_flat_at_zero(x: Tensor, exponent: float) -> Tensor:

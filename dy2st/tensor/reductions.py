@@ -165,8 +165,8 @@ def logsumexp(
     x = floating(x)
     peak = _reduce(reductions.reduce_max, x.detach(), axis, True)
     shift = where(isfinite(peak), peak, 0.0)
-    total = sum((x - shift).exp(), axis, None, keepdim)
-    return total.log() + reshaped(shift, total.shape)
+    total = sum((widened(x) - shift).exp(), axis, None, keepdim)
+    return as_tensor(total.log() + reshaped(shift, total.shape), x.dtype)
 
 
 @api
@@ -184,7 +184,9 @@ def nansum(
 @api
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Average the elements that are not NaN."""
-    return nansum(floating(x), axis, None, keepdim) / sum(~isnan(x), axis, None, keepdim)
+    x = floating(x)
+    total = nansum(widened(x), axis, None, keepdim)
+    return as_tensor(total / sum(~isnan(x), axis, None, keepdim), x.dtype)
 
 
 @api

@@ -64,7 +64,8 @@ def std(
     name: str | None = None,
 ) -> Tensor:
     """Return the standard deviation, the square root of `var`."""
-    return var(x, axis, unbiased, keepdim).sqrt()
+    x = floating(x)
+    return as_tensor(var(reductions.widened(x), axis, unbiased, keepdim).sqrt(), x.dtype)
 
 
 def _rows(name: str, x: Tensor, axis: Axes, keepdim: bool) -> tuple[Tensor, list[IntLike]]:

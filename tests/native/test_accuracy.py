@@ -108,3 +108,26 @@ def test_norms_with_the_channels_last_in_memory(mode):
         return batch, F.instance_norm(x), F.group_norm(x, 3), x.var([0, 2, 3])
 
     assert_near_float64(mode, function, pages(2, 128, 128, 12), roundings=8)
+
+
+HALVES = {
+    "norm": lambda x: x[:1000].norm(),
+    "std": lambda x: (x * 10).std(0),
+    "nanmean": lambda x: x.nanmean(0),
+    "logsumexp": lambda x: (x / 4096).logsumexp(0),
+    "softmax": lambda x: F.softmax(x / 4096, 0),
+    "log_softmax": lambda x: F.log_softmax(x / 4096, 0),
+    "layer_norm": lambda x: F.layer_norm(x.T, x.shape[0]),
+    "rms_norm": lambda x: F.rms_norm(x, [2])[0],
+    "cosine_similarity": lambda x: F.cosine_similarity(x, x.flip(1)),
+    "avg_pool": lambda x: F.avg_pool1d(x.T[None], 1000),
+    "cross_entropy": lambda x: F.cross_entropy(x / 64, dy2st.zeros(x.shape[:1], "int64")),
+}
+
+
+@pytest.mark.parametrize("name", HALVES)
+def test_float16_does_not_overflow_on_the_way_to_a_result_that_fits(name):
+    x = dy2st.to_tensor(pages(70_000, 2) * 1000, "float16")
+    found, exact = HALVES[name](x), HALVES[name](x.astype("float64")).numpy()
+    assert found.dtype == "float16"
+    np.testing.assert_allclose(found.numpy(), exact, 2e-3, 5e-3 * np.abs(exact).max())

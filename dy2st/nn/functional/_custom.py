@@ -13,6 +13,8 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.custom import custom_vjp
+from dy2st.tensor.promotion import as_tensor
+from dy2st.tensor.reductions import widened
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -64,8 +66,7 @@ def stable_softmax(x: Tensor, axis: int) -> Tensor:
         (grad,), (out,) = grads, outputs
         return [out * (grad - (grad * out).sum(axis, keepdim=True))]
 
-    out: Tensor = custom_vjp(forward, backward, x)
-    return out
+    return as_tensor(custom_vjp(forward, backward, widened(x)), x.dtype)
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
@@ -84,5 +85,4 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
             along_out = along_out + scale_grad * scale / math.prod(out.shape[i] for i in axes)
         return [(grad - grad.mean(axes, keepdim=True) - out * along_out) * scale]
 
-    out: Tensor = custom_vjp(forward, backward, x)[0]
-    return out
+    return as_tensor(custom_vjp(forward, backward, widened(x))[0], x.dtype)

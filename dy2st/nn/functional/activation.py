@@ -12,7 +12,9 @@ from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
 from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.reductions import widened
 
 
 def written_to(target: Tensor | None, result: Tensor) -> Tensor:
@@ -251,7 +253,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Two terms whose difference is `log_softmax(x)`; the second has size 1 along `axis`."""
     # The result does not depend on the shift, so with it detached the plain VJPs are lean.
     shifted = x - x.detach().max(axis, keepdim=True)
-    return shifted, ops.log(ops.exp(shifted).sum(axis, keepdim=True))
+    return shifted, as_tensor(ops.log(ops.exp(widened(shifted)).sum(axis, keepdim=True)), x.dtype)
 
 
 @by_recipe

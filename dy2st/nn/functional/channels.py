@@ -8,6 +8,8 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
+from dy2st.tensor.promotion import as_tensor
+from dy2st.tensor.reductions import widened
 
 
 @takes_arrays
@@ -23,7 +25,8 @@ def rms_norm(
     As in Paddle, the result is a pair, whose second part is the reciprocal of each root.
     """
     axes = _last_axes("rms_norm", input, normalized_shape)
-    inverse = (input.square().mean(axes, keepdim=True) + eps).rsqrt()
+    inverse = (widened(input).square().mean(axes, keepdim=True) + eps).rsqrt()
+    inverse = as_tensor(inverse, input.dtype)
     out = input * inverse
     if weight is not None:
         out = out * _over_last_axes("rms_norm", weight, input, len(axes))

@@ -13,11 +13,12 @@ from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.arguments import require
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.dtypes import FLOAT16, DTypeLike
 from dy2st.tensor.number import Number
 from dy2st.tensor.promotion import unaliased
 from dy2st.tensor.random import drawn_for
 from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.reductions import widened
 
 
 @by_recipe
@@ -194,6 +195,8 @@ def dropout3d(
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`; `eps` bounds the divisor."""
     x1, x2 = ops.broadcast_tensors([x1, x2])
+    if x1.dtype == x2.dtype == FLOAT16:  # whose range the squares soon leave
+        return cosine_similarity(widened(x1), widened(x2), axis, eps).astype(FLOAT16)
     squares = (x1 * x1).sum(axis) * (x2 * x2).sum(axis)
     return (x1 * x2).sum(axis) / ops.sqrt(squares.clip(min=eps * eps))
 

@@ -12,7 +12,9 @@ from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
+from dy2st.tensor.promotion import as_tensor
 from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.reductions import widened
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -25,8 +27,8 @@ def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> T
         return losses.sum()
     if weights is None:
         return losses.mean()
-    total = weights.sum()
-    return losses.sum() / ops.where(total == 0, 1.0, total)
+    total = widened(weights).sum()
+    return as_tensor(widened(losses).sum() / ops.where(total == 0, 1.0, total), losses.dtype)
 
 
 def _check_same_shape(owner: str, input: Tensor, label: Tensor) -> None:

@@ -14,6 +14,7 @@ from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.reductions import widened
 
 
 @by_recipe
@@ -118,7 +119,7 @@ def batch_norm(
     is_lone = _is_one_element([x.shape[each] for each in others])
     with no_grad():
         # The same ops as in `standardize`, so a compiled program computes them once.
-        mean = x.mean(others, keepdim=True)
+        mean = widened(x).mean(others, keepdim=True)
         centred = x - mean
         variance = (centred * centred).mean(others, keepdim=True)
         for running, batch in ((running_mean, mean), (running_var, variance)):

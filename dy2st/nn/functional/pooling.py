@@ -13,7 +13,8 @@ from dy2st.nn.functional._axes import channels_back, channels_last, check_float,
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
-from dy2st.tensor.promotion import unaliased
+from dy2st.tensor.promotion import as_tensor, unaliased
+from dy2st.tensor.reductions import widened
 
 # A tensor; with `return_mask`, that and the flat spatial position of each maximum.
 Pooled = Any
@@ -78,9 +79,11 @@ def _max_pool(
     return _maxima(x, first_spatial, tables, return_mask)
 
 
-def _summed(x: Tensor, axis: int, positions: Tensor, included: Tensor) -> Tensor:
-    """Sum the `included` ones of each row of `positions`, along `axis`."""
-    return ops.where(_before(included, x, axis), take(x, positions, axis), 0.0).sum(axis + 1)
+def _averaged(x: Tensor, axis: int, positions: Tensor, included: Tensor, counted: Tensor) -> Tensor:
+    """Along `axis`, sum the `included` ones of each row of `positions`, over the `counted` ones."""
+    terms = ops.where(_before(included, x, axis), take(widened(x), positions, axis), 0.0)
+    counts = _before(counted.astype(terms.dtype).sum(1), x, axis)
+    return as_tensor(terms.sum(axis + 1) / counts, x.dtype)
 
 
 def _before(table: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -108,10 +111,9 @@ def _avg_pool(
     for axis, move in enumerate(moves, first_spatial):
         positions = move.positions()
         inside = (positions >= move.before) & (positions < move.before + move.size)
-        x = _summed(x, axis, positions - move.before, inside)
         # Paddle counts as much padding after the input as there is before it.
         counted = inside if exclusive else positions < move.size + 2 * move.before
-        x = x / _before(counted.astype(x.dtype).sum(1), x, axis)
+        x = _averaged(x, axis, positions - move.before, inside, counted)
     # It rescales the mean, so a window that is cut short is divided by less than `divisor`.
     return x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
 
@@ -141,8 +143,8 @@ def adaptive_average(axes: int, x: Tensor, output_size: Sizes, data_format: str 
     for axis, count in counts:
         if count is not None and count != 1:
             positions, ends = _bins(owner, x, axis, count)
-            x = _summed(x, axis, positions, positions < ends)
-            x = x / _before((positions < ends).astype(x.dtype).sum(1), x, axis)
+            inside = positions < ends
+            x = _averaged(x, axis, positions, inside, inside)
     return unaliased(x)
 
 
