@@ -118,7 +118,9 @@ def _describe(value: Value, whole: int) -> _Copy:
 
 def _compare(layout: Layout, what: str, own: _Copy) -> dict[int, _Copy]:
     """Each rank's copy; or none, unless all are making this call."""
-    brought = mpi.invite(layout.mesh.process_ids, what, own) or {}
+    # Equal replicas get one fingerprint whether or not they have met, so only they need not wait.
+    patient = bool(own.name) or is_cut_apart(layout)
+    brought = mpi.invite(layout.mesh.process_ids, what, own, patient=patient) or {}
     return {rank: _Copy(*numbers) for rank, numbers in brought.items()}
 
 

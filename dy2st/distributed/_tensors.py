@@ -11,10 +11,12 @@ from typing import Any
 from dy2st.distributed._copies import distributed_data, distributed_state, joined
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.device import to_device
-from dy2st.tensor.gradients import add_to_slot
+from dy2st.tensor.gradients import add_to_slot, hooks_of
+from dy2st.tensor.history import Retain
 from dy2st.tensor.random import drawn_for
 from dy2st_core.backward import Cotangent
-from dy2st_core.ir import Layout, context
+from dy2st_core.backward.residuals import GradBuilder
+from dy2st_core.ir import Layout, Value, context
 from dy2st_core.ir.layout import DistAttr
 from dy2st_core.ir.mesh import Placement, ProcessMesh, Shard
 from dy2st_core.ops.layout import align, move
@@ -102,12 +104,23 @@ def shard_tensor(
 def _make_leaf(result: Tensor, source: Tensor) -> None:
     """`result` is `source` in another layout. Have it gather gradients, and pass them on."""
     if context.builder is not None:
-        return result.retain_grads()
+        is_nested = len(context.builder.visible) > 1
+        return hooks_of(result).append(
+            (_RetainWithin if is_nested else Retain)(result._grad_slot())
+        )
     value, slot = result._peek(), result._grad_slot()
     value.sink = slot
     while value is not source._peek() and (op := value.op) is not None:
         op.outputs[0].sink, value = slot, op.inputs[0]  # so that backward never frees it
     slot.pass_on = functools.partial(_pass_on, weakref.ref(source))
+
+
+class _RetainWithin(Retain):
+    """For a leaf of an arm or a loop body, which only a backward() in that very block can fill."""
+
+    def __call__(self, gradient: Value) -> None:
+        if not isinstance(context.builder, GradBuilder):
+            super().__call__(gradient)
 
 
 def _pass_on(reference: weakref.ref[Tensor], gradient: Cotangent) -> None:

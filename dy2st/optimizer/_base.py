@@ -82,10 +82,13 @@ class Optimizer:
         refuse(type(self).__name__, multi_precision=multi_precision and halves)
         self._states: dict[int, State] = {}
         self._follow(learning_rate)
+        self._settle_in()
+
+    def _settle_in(self) -> None:
+        note_optimizer(self, self._parameter_list)
         if in_compiled_function():
             for position in range(len(self._parameter_list)):
                 self._state_at(position)
-        note_optimizer(self, self._parameter_list)
 
     def _group(self, defaults: Group, given: Mapping[str, Any]) -> Group:
         if unknown := set(given) - {"params", *defaults}:
@@ -259,7 +262,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        note_optimizer(self, self._parameter_list)
+        self._settle_in()
 
     def _replace_parameter(self, old: Tensor, new: Tensor) -> None:
         """Train `new`, which is `old` in another layout, and keep the state."""

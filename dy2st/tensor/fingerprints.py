@@ -9,7 +9,13 @@ from dy2st_core.ir import Array, Deferred, Program, TensorType, Value, Variable
 from dy2st_core.ops.collectives import check_schedule, digest_of
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.gpu.devices import to_host
-from dy2st_core.sharding.fingerprints import MODULUS, ProgramPrints, of_contents, of_op
+from dy2st_core.sharding.fingerprints import (
+    MODULUS,
+    ProgramPrints,
+    lays_out_plain,
+    of_contents,
+    of_op,
+)
 
 ADVICE = (
     "What is replicated must be the same on all ranks, and so must a plain tensor or a Python "
@@ -61,16 +67,23 @@ def disagreement(problem: str, causes: Sequence[str]) -> RuntimeError:
 class Checker:
     """The check of one completed Program, of which this rank runs `partitioned`."""
 
-    def __init__(self, completed: Program, partitioned: Program) -> None:
-        self._prints = prints = ProgramPrints(completed, mpi.rank())
+    def __init__(
+        self, completed: Program, partitioned: Program, staged: Program | None = None
+    ) -> None:
+        ops = () if staged is None else staged.all_ops()
+        requests = {op.location for op in ops if lays_out_plain(op)}
+        self._prints = prints = ProgramPrints(completed, mpi.rank(), requests)
         self._ranks = sorted(prints.team.process_ids)
         self._names = {index: _name(completed.block.params[index]) for index in prints.compared}
         checks = (op for op in partitioned.block.ops if op.primitive is check_schedule)
         self._what: str | None = None
+        self._digest: int | None = None  # None if a rank may make the call alone
         if (check := next(checks, None)) is not None and list(check.attrs["ranks"]) == self._ranks:
             self._digest, self._what = check.attrs["digest"], check.attrs["what"]
         elif prints.changes_shared_state and mpi.rank() in self._ranks:
             self._digest, self._what = digest_of(_UPDATE), _UPDATE
+        elif prints.makes_replicas:
+            self._what = "a compiled shard_tensor"
         self._alone = mpi.world_size() == 1
 
     def admit(self, inputs: Sequence[Array]) -> list[int]:
@@ -101,7 +114,10 @@ class Checker:
         return self._prints.evaluate([fingerprint_of(inputs[i]) for i in self._prints.inputs])
 
     def _agree(self, term: int, what: str) -> bool:
-        brought = mpi.attend(self._ranks, self._digest, what, [term])
+        if self._digest is None:
+            brought = mpi.invite(self._ranks, what, [term])
+        else:
+            brought = mpi.attend(self._ranks, self._digest, what, [term])
         return brought is None or sum(numbers[0] for numbers in brought.values()) % MODULUS == 0
 
     def _causes(self, inputs: Sequence[Array]) -> list[str]:

@@ -1,5 +1,7 @@
 """An optimizer that is made inside a compiled function starts afresh on each call."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,23 @@ def test_optimizer_of_a_loop_body_or_an_arm_starts_afresh_on_each_trip():
                 x = guess.detach()
             trips += 1
         return x
+
+    expect_eager_results(refine)
+
+
+@pytest.mark.parametrize("has_stepped", [False, True])
+def test_copy_of_an_outside_optimizer_starts_from_its_state(has_stepped):
+    outside = leaf(dy2st.ones([2]))
+    method = optimizer.Momentum(0.1, parameters=[outside])
+    if has_stepped:
+        descend(outside, method)
+
+    def refine(x):
+        guess, own = copy.deepcopy((outside, method))
+        guess.set_value(x)
+        descend(guess, own)
+        descend(guess, own)
+        return guess.detach()
 
     expect_eager_results(refine)
 

@@ -165,6 +165,16 @@ def finishes_alone():
         time.sleep(1.5)
 
 
+def samples_alone_while_the_other_waits_unseen():
+    from mpi4py import MPI
+
+    if RANK == 0:
+        weights = dist.shard_tensor([0.0, 1.0], LINE, [dist.Replicate()])
+        assert {dy2st.multinomial(weights).item() for _ in range(200)} == {1}
+    MPI.COMM_WORLD.Barrier()
+    assert float(rows().sum()) == 8
+
+
 def finalizes_by_hand():
     from mpi4py import MPI
 

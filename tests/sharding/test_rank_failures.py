@@ -85,6 +85,13 @@ def test_launcher_that_the_library_does_not_know_is_named(launch, variables):
     assert "another MPI" in job.stderr
 
 
+@slow
+def test_rank_goes_on_alone_if_the_others_wait_outside_dy2st(launch):
+    job = launch(2, JOB, "samples_alone_while_the_other_waits_unseen", seconds=SECONDS, check=False)
+
+    assert job.returncode == 0, job.stderr
+
+
 SIZE = "import dy2st.distributed as dist; print(dist.get_world_size())"
 SRUN = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
 

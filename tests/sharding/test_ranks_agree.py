@@ -230,6 +230,11 @@ def check_replicas_that_differ_are_refused_where_they_are_made():
     for function in (dist.shard_tensor, dist.reshard, dist.dtensor_from_local):
         with refused("replicas"):
             function(own, LINE, [R])
+        compiled = dy2st.to_static(lambda x, function=function: function(x, LINE, [R]) * 2)
+        with refused("differ in `x`"):
+            compiled(own)
+        assert RANK or compiled(own).tolist() == (2 * BATCH).tolist()
+        dist.barrier()
     with refused("replicas"):
         dist.shard_tensor(own, LINE, [dist.Partial()])
     shared = dist.shard_layer(nn.Linear(4, 4), LINE)

@@ -121,3 +121,39 @@ def test_sharded_leaf_can_be_trained(compile):
     step()
 
     assert leaf.tolist() == [[0.25, 0.5]]
+
+
+def in_an_arm(x):
+    if x.sum() > 0:
+        return (dist.shard_tensor(x, MESH, S1) ** 3).sum()
+    return x.sum()
+
+
+def read_in_a_loop(x):
+    total = dy2st.zeros([])
+    while total < 10:
+        sharded = dist.shard_tensor(x, MESH, S1)
+        sharded.square().sum().backward()
+        total = total + sharded.grad.sum()
+    return total * x.sum()
+
+
+def trained_inside(x):
+    guess = dist.shard_tensor(x, MESH, S1)
+    optimizer = dy2st.optimizer.Momentum(0.1, parameters=[guess])
+    for _ in range(2):
+        guess.square().sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    return (guess.detach() * x).sum()
+
+
+@pytest.mark.parametrize("function", [in_an_arm, read_in_a_loop, trained_inside])
+def test_leaf_may_be_sharded_inside_a_compiled_function(function, monkeypatch):
+    def observe(function):
+        x = dy2st.to_tensor([[1.0, 2.0]], stop_gradient=False)
+        (total := function(x)).backward()
+        return [float(total), *x.grad.flatten().tolist()]
+
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    assert observe(dy2st.to_static(function, full_graph=True)) == pytest.approx(observe(function))

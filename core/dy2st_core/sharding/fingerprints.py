@@ -13,14 +13,14 @@ from __future__ import annotations
 
 import operator
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st_core.ir import Block, Layout, Op, Program, Variable
+from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.collectives import COLLECTIVES, digest_of
@@ -65,6 +65,12 @@ def is_cut_apart(layout: Layout | None) -> bool:
     return all(placement.is_shard() or count == 1 for placement, count in pairs)
 
 
+def lays_out_plain(op: Op) -> bool:
+    """Whether `op` makes a distributed tensor of a plain one."""
+    moving = op.primitive in (moves.reshard, moves.from_local)
+    return moving and op.inputs[0].layout is None and op.attrs["layout"] is not None
+
+
 def ignores_contents(op: Op) -> bool:
     """Whether each rank gives the op data of its own, rather than a copy of what all have."""
     if op.primitive is moves.from_local:
@@ -102,10 +108,14 @@ class ProgramPrints:
 
     `inputs` lists the params that matter, `compared` those on which the ranks must agree, and
     `results` the results that get a fingerprint, by their places among those that are no updates.
+    `requests` has the lines at which the user, rather than completion, lays out a plain tensor.
     """
 
-    def __init__(self, program: Program, rank: int) -> None:
-        block, self._rank = program.block, rank
+    def __init__(
+        self, program: Program, rank: int, requests: Container[Location | None] = ()
+    ) -> None:
+        block, self._rank, self._requests = program.block, rank, requests
+        self.makes_replicas = False
         self.team = union_mesh(meshes_of(program))
         self._width = len(block.params) + 1
         self._shared = self._constant(0)  # what the ranks must agree on, weighted for this one
@@ -194,6 +204,9 @@ class ProgramPrints:
         if op.primitive is moves.reshard and (source := op.inputs[0].layout):
             return [self._move(op, source, operands[0])]
         digest, read = of_op(op), () if ignores_contents(op) else operands
+        if read and op.location in self._requests and lays_out_plain(op):
+            self._require(operands[0], op.attrs["layout"].mesh, 0)
+            self.makes_replicas = True
         return [self._mixed(digest + index, read) for index in range(len(op.outputs))]
 
     def _move(self, op: Op, source: Layout, form: _Form) -> _Form:

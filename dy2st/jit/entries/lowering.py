@@ -68,7 +68,7 @@ class Lowered:
 
     @functools.cached_property
     def _checker(self) -> Checker:
-        return Checker(self.completed, self.partitioned)
+        return Checker(self.completed, self.partitioned, self.program)
 
     def call_sharded(
         self, run: Callable[..., Any], values: Sequence[Array], residents: Sequence[Any]

@@ -28,13 +28,17 @@ def attend(ranks: Sequence[int], digest: int, what: str, numbers: Sequence[int])
 
 
 def invite(
-    ranks: Sequence[int], what: str, numbers: Sequence[int], expected: bool = False
+    ranks: Sequence[int],
+    what: str,
+    numbers: Sequence[int],
+    expected: bool = False,
+    patient: bool = False,
 ) -> Brought | None:
-    """Each member's `numbers`, if all come for `what`, from one line unless `expected`."""
+    """Each member's `numbers`, if all come for `what`. See `Meetings.invite`."""
     job = jobs.current()
     if job is None or len(ranks) == 1 or job.rank not in ranks:
         return None
-    return job.meetings.invite(ranks, what, numbers, expected)
+    return job.meetings.invite(ranks, what, numbers, expected, patient)
 
 
 def confer(ranks: Sequence[int], what: str, value: _Value) -> dict[int, _Value]:

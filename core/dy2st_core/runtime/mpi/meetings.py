@@ -7,6 +7,8 @@ with the least claim to company go on by themselves, and the rest meet again.
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import sys
 import threading
@@ -32,6 +34,8 @@ Brought: TypeAlias = dict[int, list[int]]
 _CARD_SIZE = 7
 # Claims, above a count of visits: the others came here before; they should come; they must come.
 _USUAL, _EXPECTED, _REQUIRED = 1 << 60, 1 << 61, 1 << 62
+# The others may be waiting where this rank cannot see it, as in a barrier of the user's own.
+_SECONDS_OF_PATIENCE = 5.0
 
 
 class Meetings:
@@ -43,7 +47,7 @@ class Meetings:
         self._usual: set[int] = set()
         # The invitations from each line since all last met, so that a loop's trips do not mix.
         self._visits: dict[Group, Counter[int]] = defaultdict(Counter)
-        self._abandoned: list[tuple[MPI.Request, NDArray[Any]]] = []
+        self._abandoned: dict[Group, list[tuple[MPI.Request, NDArray[Any]]]] = defaultdict(list)
 
     def attend(
         self, ranks: Sequence[int], digest: int, what: str, numbers: Sequence[int] = ()
@@ -64,9 +68,17 @@ class Meetings:
         return {rank: card[2:] for rank, card in zip(group, cards, strict=True)}
 
     def invite(
-        self, ranks: Sequence[int], what: str, numbers: Sequence[int], expected: bool = False
+        self,
+        ranks: Sequence[int],
+        what: str,
+        numbers: Sequence[int],
+        expected: bool = False,
+        patient: bool = False,
     ) -> Brought | None:
-        """Meet, if all come for `what`; else None. Unless `expected`, they come from one line."""
+        """Meet, if all come for `what`; else None. Unless `expected`, they come from one line.
+
+        Where they have never come before, this rank waits only briefly, unless it is `patient`.
+        """
         # Other threads keep no order with the one that communicates, and a forked one is no rank.
         if (os.getpid(), threading.get_ident()) != self._home:
             return None
@@ -75,11 +87,15 @@ class Meetings:
         if not expected:
             visit = self._visits[group][errand] = self._visits[group][errand] + 1
             digest, claim = errand + visit, visit + _USUAL * (errand in self._usual)
+        patience = math.inf if patient or claim >= _USUAL else _SECONDS_OF_PATIENCE
+        unanswered = self._abandoned[group]
+        unanswered[:] = [entry for entry in unanswered if not entry[0].Test()]
+        if unanswered and (patience < math.inf or self._watch.has_left(group)):
+            return None
         while True:
             request, table = self._enter(group, what, [digest, claim, *numbers])
-            lost = self._abandoned and self._watch.is_in_vain(group)
-            if lost or not self._watch.wait(request, group, what, barrier=True, optional=True):
-                self._abandoned.append((request, table))
+            if not self._watch.wait(request, group, what, barrier=True, patience=patience):
+                unanswered.append((request, table))
                 return None
             cards = table.tolist()
             if all(card[0] == digest for card in cards):
@@ -98,8 +114,8 @@ class Meetings:
         """Once all ranks have left, answer the invitations that are still open, as MPI requires."""
         for group in groups:
             for _ in range(self._watch.missed(group)):
-                self._abandoned.append(self._enter(group, "", [0, 0]))
-        for request, _ in self._abandoned:
+                self._abandoned[group].append(self._enter(group, "", [0, 0]))
+        for request, _ in itertools.chain(*self._abandoned.values()):
             request.Wait()
 
     def _enter(self, group: Checks, what: str, card: list[int]) -> tuple[MPI.Request, NDArray[Any]]:

@@ -81,12 +81,12 @@ class Watch:
         group: Group,
         what: str,
         barrier: bool = False,
-        optional: bool = False,
+        patience: float | None = None,
     ) -> bool:
         """Wait for the latest collective of `group`, or end the job if it cannot finish.
 
-        `barrier` says that no member finishes it before all have entered it. If it is `optional`,
-        the result is False where the job would end because a member will never come.
+        `barrier` says that no member finishes it before all have entered it. With `patience`,
+        the result is False if a member will never come, or has not come within so many seconds.
         """
         started, told = 0.0, False
         while True:
@@ -99,20 +99,25 @@ class Watch:
             if now - started < _SECONDS_BEFORE_NAPPING:
                 continue
             if not told and now - started > min(_SECONDS_BEFORE_TELLING, self._timeout / 2):
-                binding = group if barrier and not optional else ()
+                binding = group if barrier and patience is None else ()
                 self._tell(_Note("waiting", dict(self._entered), binding, what))
                 told = True
             self._read_notes()
-            if optional and self.is_in_vain(group):
+            waited = now - max(started, self._last_busy)
+            if patience is not None and (waited > patience or self._is_in_vain(group)):
                 return False
             self._check(group, what, barrier, started)
             time.sleep(0.001)
 
-    def is_in_vain(self, group: Group) -> bool:
+    def _is_in_vain(self, group: Group) -> bool:
         """Whether, by the notes so far, a member will never enter the group's latest collective."""
         own = _Note("waiting", self._entered, group)
         gone = (peer for peer in self._ranks_in("left") if peer in group)
         return any(self._is_behind(peer, own) for peer in gone) or bool(self._cycle(own))
+
+    def has_left(self, group: Group) -> bool:
+        """Whether a member is known to have left the job."""
+        return any(peer in group for peer in self._ranks_in("left"))
 
     def missed(self, group: Group) -> int:
         """How many more collectives of `group` some other rank has entered than this one."""
