@@ -25,6 +25,7 @@ from dy2st.tensor.handle import _alias, untracked
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context, literal
+from dy2st_core.ops.casting import cast_kernel, truncated_type
 from dy2st_core.runtime.gpu import devices
 
 __all__ = [
@@ -54,6 +55,8 @@ def constant(data: Any, dtype: DType) -> Tensor:
     if type(data) is int and abs(data) < _FITS_ANY_FLOAT:
         return Tensor._wrap(literal(data, dtype))
     with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(data, np.ndarray) and truncated_type(data.dtype, dtype) is not None:
+            data = cast_kernel(np, data, dtype)
         value = Array(np.array(data, dtype, order="C"))
     return Tensor._wrap(placing.fresh(value) if devices.in_use else value)
 

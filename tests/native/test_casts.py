@@ -45,6 +45,7 @@ def test_a_float_that_does_not_fit_becomes_the_least_integer_and_then_wraps(mode
 def test_a_processor_that_saturates_is_held_to_the_rule(monkeypatch):
     monkeypatch.setattr(casting, "_PROCESSOR_FOLLOWS_THE_RULE", False)
     check_casts(casts)
+    assert dy2st.to_tensor(EDGES, "int8").tolist() == [by_the_rule(x, "int8") for x in EDGES]
 
 
 def assert_same_bits_when_compiled(function, *arrays):
