@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.distributed._copies import fingerprint_of_copy
 from dy2st.io import DataLoader, DistributedBatchSampler, Subset
 from dy2st.tensor import Tensor, get_rng_state, set_rng_state
-from dy2st.tensor.fingerprints import fingerprint_of
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.runtime import mpi
 
@@ -71,12 +71,15 @@ def _is_indexed(loader: Any) -> bool:
 def common_batches(loader: Any, readers: Readers, has_replicas: bool) -> Iterator[Any]:
     """The batches of `loader`. Raises on all ranks if theirs hold different samples."""
     order = _Order(loader, readers) if _is_indexed(loader) else None
+    if order is None and mpi.current() is None:
+        yield from loader
+        return
     batches = _drawn_alike(loader, readers) if order is None else order.batches()
     augments = False
     for number, batch in enumerate(itertools.chain(batches, [None])):
         fields = list(_fields(batch))
         shapes = digest_of(repr([str(field._type) for field in fields]))
-        numbers = (batch is None, shapes, _contents(fields))
+        numbers = (batch is None, shapes, _contents(fields, sampled=not has_replicas))
         ends, unlike_shapes, unlike = readers.differences(f"batch {number}", *numbers)
         if ends:
             raise ValueError(f"The ranks' loaders differ in their lengths. {_ADVICE}")
@@ -105,8 +108,8 @@ def _fields(batch: Any) -> Iterator[Tensor]:
             yield from _fields(part)
 
 
-def _contents(fields: Sequence[Tensor]) -> int:
-    return hash(tuple(fingerprint_of(field._read()) for field in fields)) if mpi.current() else 0
+def _contents(fields: Sequence[Tensor], sampled: bool = False) -> int:
+    return hash(tuple(fingerprint_of_copy(field._read(), sampled) for field in fields))
 
 
 def _augments(order: _Order | None, fields: Sequence[Tensor], readers: Readers) -> bool:
@@ -205,9 +208,6 @@ def _drawn_alike(loader: Any, readers: Readers) -> Iterator[Any]:
 @contextlib.contextmanager
 def _first_ranks_generators(readers: Readers) -> Iterator[None]:
     """dy2st's, NumPy's and Python's. The other ranks get their own back afterwards."""
-    if mpi.current() is None:
-        yield
-        return
     own = get_rng_state()[0].item(), np.random.get_state(), random.getstate()
     (unlike,) = readers.differences("the generators", _digest(own))
     first = readers.first(own) if unlike else own

@@ -43,7 +43,7 @@ def distributed_data(tensor: Tensor, layout: Layout, function: str) -> Value:
     value = relocated(tensor, layout) if waits else move(tensor._read(), layout)
     if _is_compared(tensor, layout):
         what = f"{function} of a {tensor._type}"
-        own = _describe(value, _fingerprint(tensor._peek(), sampled=is_cut_apart(layout)))
+        own = _describe(value, fingerprint_of_copy(tensor._peek(), sampled=is_cut_apart(layout)))
         _settle(value, own, _compare(layout, what, own), what)
     return value
 
@@ -57,7 +57,7 @@ def distributed_state(tensor: Tensor, layout: Layout, path: str = "") -> Value:
     if not _is_compared(tensor, layout):
         return value
     what = f"the {tensor._type} parameter {path}".rstrip()
-    own = _describe(value, _fingerprint(tensor._peek()))
+    own = _describe(value, fingerprint_of_copy(tensor._peek()))
     own = own._replace(generator=int(get_rng_state()[0]), name=digest_of(str(tensor._name)))
     copies = _compare(layout, what, own)
     if _differ(copies, "waits"):
@@ -68,7 +68,7 @@ def distributed_state(tensor: Tensor, layout: Layout, path: str = "") -> Value:
     if _differ(copies, "whole") and _differ(copies, "generator"):
         first = Tensor._wrap(_first_ranks(tensor._peek(), layout, what))
         value = relocated(first, layout)
-        _mark(value, _fingerprint(first._peek()))
+        _mark(value, fingerprint_of_copy(first._peek()))
     else:
         _settle(value, own, copies, f"{what} ({tensor._name})" if tensor._name else what)
     return value
@@ -88,7 +88,9 @@ def joined(block: Tensor, layout: Layout) -> Value:
     value, groups = bind(from_local, block._read(), layout=layout), _replicas(layout, True)
     if _is_compared(block, layout) and any(len(group) > 1 for group in groups):
         what = f"dtensor_from_local of a {block._type}"
-        _check_replicas(groups, _compare(layout, what, _Copy(0, _fingerprint(block._peek()))), what)
+        _check_replicas(
+            groups, _compare(layout, what, _Copy(0, fingerprint_of_copy(block._peek()))), what
+        )
     return value
 
 
@@ -99,7 +101,8 @@ def _is_compared(tensor: Tensor, layout: Layout) -> bool:
     return among and context.builder is None and not value.layout and not isinstance(value, Zero)
 
 
-def _fingerprint(value: Value, sampled: bool = False) -> int:
+def fingerprint_of_copy(value: Value, sampled: bool = False) -> int:
+    """A fingerprint of a plain value's present contents, or of a sample of them."""
     if not isinstance(value, Array):
         return fingerprint_of(value)
     data = to_host(value.data)

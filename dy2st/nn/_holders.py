@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.handle import Cell
@@ -12,6 +12,8 @@ from dy2st.tensor.journal_hooks import outside_staging
 
 if TYPE_CHECKING:
     from dy2st.nn.layer._tree import LayerTree
+
+_Holder = TypeVar("_Holder")
 
 
 class _Optimizer(Protocol):
@@ -52,21 +54,31 @@ def note_replacement(old: Any, new: Any) -> None:
         return
     _successions.add(id(old))
     try:
-        for layer in list(_layers.values()):
+        for layer in _living(_layers):
             for name in [name for name, member in layer._nn_members().items() if member is old]:
                 setattr(layer, name, new)
     finally:
         _successions.remove(id(old))
-    for optimizer in list(_optimizers.values()):
+    for optimizer in _living(_optimizers):
         optimizer._replace_parameter(old, new)
+
+
+def _living(holders: weakref.WeakValueDictionary[int, _Holder]) -> list[_Holder]:
+    """`valuerefs` is one step, during which no other thread can add a holder."""
+    return [holder for reference in holders.valuerefs() if (holder := reference()) is not None]
+
+
+def _parameters_of(layer: LayerTree) -> Iterator[tuple[str, Parameter]]:
+    """`named_parameters`, whatever a subclass has made of that."""
+    return layer._nn_named(lambda member: member._nn_parameters(), "", True, True)
 
 
 def paths_of(parameters: Sequence[Tensor]) -> list[str]:
     """Each parameter's dotted name in the smallest layer that holds the most of them, or ""."""
     wanted = set(map(id, parameters))
     best: dict[int, tuple[int, int, str]] = {}
-    for layer in list(_layers.values()):
-        held = [(path, p) for path, p in layer.named_parameters() if id(p) in wanted]
+    for layer in _living(_layers):
+        held = [(path, p) for path, p in _parameters_of(layer) if id(p) in wanted]
         for path, parameter in held:
             found = (-len(held), path.count("."), path)
             best[id(parameter)] = min(best.get(id(parameter), found), found)
@@ -79,8 +91,8 @@ def names_of(tensor: Tensor) -> tuple[str, str] | None:
     cell = tensor._mirrors or tensor
     if (cell is not tensor or isinstance(tensor, Parameter)) and id(cell) not in _named:
         _name(cell, None)
-        for layer in list(_layers.values()):
-            for path, parameter in layer.named_parameters():
+        for layer in _living(_layers):
+            for path, parameter in _parameters_of(layer):
                 for own in (parameter, parameter._grad_slot().value):
                     if len(path) > len((_named.get(id(own)) or ("", ""))[1]):
                         _name(own, (parameter.name, path))

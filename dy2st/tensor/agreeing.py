@@ -146,7 +146,7 @@ def _difference(mesh: ProcessMesh, updates: Sequence[_Update]) -> str | None:
         weight, *others = map(fingerprint_of, state)
         for index, term in enumerate((1, fingerprint_of(gradient), hash(tuple(others)), settings)):
             sums[index] += (weight + 1) * term
-    brought = mpi.attend(mesh.process_ids, digest_of(_STEP), _STEP, [x % MODULUS for x in sums])
+    brought = mpi.invite(mesh.process_ids, _STEP, [x % MODULUS for x in sums])
     columns = zip(_CAUSES, *(brought or {}).values(), strict=False)
     return next((cause for cause, *numbers in columns if len(set(numbers)) > 1), None)
 

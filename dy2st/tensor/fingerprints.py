@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dy2st_core.ir import Array, Deferred, Program, TensorType, Value, Variable
-from dy2st_core.ops.collectives import check_schedule, digest_of
+from dy2st_core.ops.collectives import check_schedule
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.gpu.devices import to_host
 from dy2st_core.sharding.fingerprints import (
@@ -27,7 +27,6 @@ ADVICE = (
 # A smaller tensor is read each time, since it may share its memory with NumPy.
 _REMEMBERED_BYTES = 1 << 16
 _NAMES_SHOWN = 4
-_UPDATE = "a compiled update of distributed tensors"
 
 
 def fingerprint_of(value: Value) -> int:
@@ -80,10 +79,8 @@ class Checker:
         self._digest: int | None = None  # None if a rank may make the call alone
         if (check := next(checks, None)) is not None and list(check.attrs["ranks"]) == self._ranks:
             self._digest, self._what = check.attrs["digest"], check.attrs["what"]
-        elif prints.changes_shared_state and mpi.rank() in self._ranks:
-            self._digest, self._what = digest_of(_UPDATE), _UPDATE
         elif prints.makes_replicas:
-            self._what = "a compiled shard_tensor"
+            self._what = "a compiled call"
         self._alone = mpi.world_size() == 1
 
     def admit(self, inputs: Sequence[Array]) -> list[int]:

@@ -364,6 +364,32 @@ def check_work_that_sends_nothing_may_go_in_any_order():
         assert first == second
 
 
+def check_one_rank_may_keep_an_average_of_the_weights_alone():
+    for inside in (False, True):
+        model = dist.shard_layer(layers(), LINE)
+        weight, update = model[0].weight, stepper(model, adam(model.parameters()), MODES[0])
+        average, expected = weight.detach().clone(), weight.numpy()
+
+        @dy2st.to_static
+        def follow(average=average, weight=weight):
+            average.set_value((average + weight) / 2)
+
+        @dy2st.to_static
+        def step(x, update=update, follows=inside and not RANK, follow=follow):
+            update(x)
+            if follows:
+                follow()
+
+        for _ in range(3):
+            step(rows())
+            if not inside and not RANK:
+                follow()
+            expected = expected if RANK else (expected + weight.numpy()) / 2
+        np.testing.assert_allclose(average.numpy(), expected, rtol=1e-5)
+        with refused():
+            (rows() @ average).sum()
+
+
 def check_another_thread_may_lay_out_batches():
     made = []
     worker = threading.Thread(target=lambda: made.extend(rows(BATCH + i) for i in range(20)))

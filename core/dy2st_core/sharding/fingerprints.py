@@ -122,15 +122,8 @@ class ProgramPrints:
         self._used = self._constant(0)  # the same with no weights, which tells what is involved
         self._sent = 0
         ends = self._block(block, map(self._param, range(len(block.params))))
-        self.changes_shared_state = False
-        stamps = self._note_updates(program, ends)
-        # For each updated param, what tells its next value from others. With None its contents do,
-        # as they must for the generator's counter, which unsharded Programs advance too.
-        self.stamps = [
-            (i, stamps.get(i) if param.layout or param.dtype.kind != "i" else None)
-            for i in program.updates.values()
-            for param in [block.params[i]]
-        ]
+        # For each updated param, what tells its next value from others; None if its contents do.
+        self.stamps = self._note_updates(program, ends)
         given = [index for index in range(len(ends)) if index not in program.updates]
         self.results = [place for place, i in enumerate(given) if _is_marked(block.results[i])]
         forms = np.array([self._shared, *(ends[given[place]] for place in self.results)])
@@ -171,19 +164,31 @@ class ProgramPrints:
         self._used = (self._used + weighted) % MODULUS
         self._shared = (self._shared + weighted * share_of(mesh, self._rank)) % MODULUS
 
-    def _note_updates(self, program: Program, ends: Sequence[_Form]) -> dict[int, int]:
-        """Plain state is shared too once something shared depends on it, as weights may be."""
-        stamps: dict[int, int] = {}
-        while fresh := [
-            (result, param)
-            for result, param in program.updates.items()
-            if param not in stamps and (program.block.params[param].layout or self._used[param])
+    def _note_updates(
+        self, program: Program, ends: Sequence[_Form]
+    ) -> list[tuple[int, int | None]]:
+        """The ranks must agree on the next value of whatever they must agree on now.
+
+        Other state, such as an average of the weights, may be one rank's own. If nothing is sent,
+        that cannot be told apart, and all distributed state counts.
+        """
+        params, waiting = program.block.params, dict(program.updates)
+        while shared := [
+            result
+            for result, index in waiting.items()
+            if self._used[index] or (params[index].layout and not self._sent)
         ]:
-            for result, param in fresh:
-                layout = program.block.params[param].layout
+            for result in shared:
+                layout = params[waiting.pop(result)].layout
                 self._require(ends[result], layout.mesh if layout else self.team, 0)
-                self.changes_shared_state |= layout is not None and layout.mesh.size > 1
-                stamps[param] = int(ends[result][-1])
+                self.makes_replicas = True
+        stamps = []
+        for result, index in program.updates.items():
+            layout = params[index].layout
+            # Unsharded Programs advance the generator's counter too, and leave no stamp.
+            trusted = result not in waiting and (layout or params[index].dtype.kind != "i")
+            is_stamped = trusted or (layout and not layout.is_replicated)
+            stamps.append((index, int(ends[result][-1]) if is_stamped else None))
         return stamps
 
     def _block(self, block: Block, params: Iterable[_Form]) -> list[_Form]:
