@@ -6,7 +6,9 @@ It makes objects and optimizers, hooks tensors, and chooses among items whose gr
 Values stay small, loops end, and thresholds are odd numbers, so rounding does not pick a branch.
 """
 
+import math
 import random
+import re
 import textwrap
 from dataclasses import dataclass, replace
 
@@ -274,6 +276,11 @@ class Writer:
 def program_for(seed):
     """The source of `program(box, x, y, n)` and its helpers, to follow PRELUDE."""
     writer = Writer(seed)
-    helpers = writer.pick(0, 0, 1, 2)
-    text = "".join(writer.function(f"helper{i}", Place(1, i)) for i in range(helpers))
-    return text + writer.function("program", Place(writer.pick(1, 2, 2, 2, 3), helpers))
+    # Most are short: those cost least, and show a fault most plainly.
+    most_lines = writer.pick(*[20] * 10, *[30] * 6, 50, 50, 50, math.inf)
+    while True:
+        helpers = writer.pick(0, 0, 1, 2)
+        text = "".join(writer.function(f"helper{i}", Place(1, i)) for i in range(helpers))
+        text += writer.function("program", Place(writer.pick(1, 2, 2, 3), helpers))
+        if text.count("\n") <= most_lines and re.search(r"\b(if|for|while|match)\b", text):
+            return text
