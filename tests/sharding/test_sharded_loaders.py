@@ -142,4 +142,20 @@ def check_only_the_first_stage_of_a_pipeline_needs_the_data():
         assert float(function(dy2st.full([4], 1.0 if RANK < 2 else RANK))) == 8
 
 
+def check_stages_may_have_seeds_of_their_own():
+    stage = dist.ProcessMesh([1])
+
+    @dy2st.to_static
+    def total(x):
+        hidden = dy2st.nn.functional.dropout(dist.shard_tensor(x, stage, [dist.Replicate()]))
+        return dist.reshard(hidden.sum(), LINE, [dist.Replicate()])
+
+    x = dy2st.arange(20.0)
+    dy2st.seed(1)
+    expected = float(dy2st.nn.functional.dropout(x).sum())
+    dy2st.seed(RANK)
+
+    assert float(total(x)) == expected
+
+
 test_on_four_ranks = on_ranks(4, globals(), {"DY2ST_BACKEND": "interpreter"})

@@ -119,7 +119,7 @@ class ProgramPrints:
         self.team = union_mesh(meshes_of(program))
         self._width = len(block.params) + 1
         self._shared = self._constant(0)  # what the ranks must agree on, weighted for this one
-        self._used = self._constant(0)  # the same with no weights, which tells what is involved
+        self._used: dict[ProcessMesh, _Form] = {}  # the same for each mesh, with no weights
         self._sent = 0
         ends = self._block(block, map(self._param, range(len(block.params))))
         # For each updated param, what tells its next value from others; None if its contents do.
@@ -127,9 +127,10 @@ class ProgramPrints:
         given = [index for index in range(len(ends)) if index not in program.updates]
         self.results = [place for place, i in enumerate(given) if _is_marked(block.results[i])]
         forms = np.array([self._shared, *(ends[given[place]] for place in self.results)])
-        matters = forms.any(axis=0) | (self._used != 0)
-        self.inputs: list[int] = np.flatnonzero(matters[:-1]).tolist()
-        self.compared: list[int] = np.flatnonzero(self._used[:-1]).tolist()
+        own = [form for mesh, form in self._used.items() if mesh.contains(rank)]
+        used = np.any([self._constant(0), *own], axis=0)
+        self.inputs: list[int] = np.flatnonzero((forms.any(axis=0) | used)[:-1]).tolist()
+        self.compared: list[int] = np.flatnonzero(used[:-1]).tolist()
         forms = forms[:, [*self.inputs, -1]]
         self._rows: list[list[int]] = forms.tolist() if forms.size <= _FEW_TERMS else []
         # Fingerprints are multiplied in halves, so that a long sum of products cannot overflow.
@@ -161,7 +162,7 @@ class ProgramPrints:
     def _require(self, form: _Form, mesh: ProcessMesh, occasion: int) -> None:
         """The ranks of `mesh` must agree on `form`."""
         weighted = form * _factor(occasion, -2) % MODULUS
-        self._used = (self._used + weighted) % MODULUS
+        self._used[mesh] = (self._used.get(mesh, 0) + weighted) % MODULUS
         self._shared = (self._shared + weighted * share_of(mesh, self._rank)) % MODULUS
 
     def _note_updates(
@@ -172,24 +173,31 @@ class ProgramPrints:
         Other state, such as an average of the weights, may be one rank's own. If nothing is sent,
         that cannot be told apart, and all distributed state counts.
         """
-        params, waiting = program.block.params, dict(program.updates)
-        while shared := [
-            result
-            for result, index in waiting.items()
-            if self._used[index] or (params[index].layout and not self._sent)
+        params = program.block.params
+        settled: dict[int, set[ProcessMesh]] = {index: set() for index in program.updates.values()}
+        while fresh := [
+            (result, index, mesh)
+            for result, index in program.updates.items()
+            for mesh in self._sharers(index, params[index].layout)
+            if mesh not in settled[index]
         ]:
-            for result in shared:
-                layout = params[waiting.pop(result)].layout
-                self._require(ends[result], layout.mesh if layout else self.team, 0)
+            for result, index, mesh in fresh:
+                self._require(ends[result], mesh, 0)
+                settled[index].add(mesh)
                 self.makes_replicas = True
         stamps = []
         for result, index in program.updates.items():
             layout = params[index].layout
             # Unsharded Programs advance the generator's counter too, and leave no stamp.
-            trusted = result not in waiting and (layout or params[index].dtype.kind != "i")
+            trusted = settled[index] and (layout or params[index].dtype.kind != "i")
             is_stamped = trusted or (layout and not layout.is_replicated)
             stamps.append((index, int(ends[result][-1]) if is_stamped else None))
         return stamps
+
+    def _sharers(self, param: int, layout: Layout | None) -> list[ProcessMesh]:
+        """The meshes whose ranks must agree on a param. A plain one may matter to few."""
+        meshes = [mesh for mesh, form in self._used.items() if form[param]]
+        return meshes if layout is None else [layout.mesh] * bool(meshes or not self._sent)
 
     def _block(self, block: Block, params: Iterable[_Form]) -> list[_Form]:
         forms: dict[Variable, _Form] = dict(zip(block.params, params, strict=True))
