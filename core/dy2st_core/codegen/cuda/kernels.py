@@ -15,6 +15,7 @@ from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
 from dy2st_core.codegen.loops import Buffer, Store, extents_of
 from dy2st_core.codegen.lower_tensors import identity
+from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end
 
@@ -90,6 +91,8 @@ class _Renderer(Expressions):
         for number, store in enumerate(self.folded):
             buffer, how, name = store.access.buffer, store.combine or "", f"r{number}"
             type, combine = memory_type(buffer.dtype), combiner(how, buffer.dtype)
+            is_long = self.terms_each > launch.parts * team * MAX_SERIAL_TERMS
+            type = "f64" if type == "f32" and how == "sum" and is_long else type
             starts.append(f"{type} {name} = {literal(identity(how, buffer.dtype), buffer.dtype)};")
             point.append(f"{name} = {combine}()({name}, ({type}){self.stored[buffer].text});")
             totals.append(f"{name} = dy_reduce<{stride}, {team}>({name}, {combine}());")
@@ -153,7 +156,8 @@ class _Renderer(Expressions):
 
 def _scan(scan: Scan) -> Rendered:
     dtype, length, inner, team = scan.target.dtype, scan.length, scan.inner, scan.team
-    type, counter = memory_type(dtype), _counter(scan.target.size)
+    stored, counter = memory_type(dtype), _counter(scan.target.size)
+    type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
     lines, start = scan.target.size // length, literal(identity(scan.combine, dtype), dtype)
     blocks = -(-lines * team // THREADS)
     along = f"{length - 1} - term" if scan.reverse else "term"
@@ -170,7 +174,7 @@ def _scan(scan: Scan) -> Rendered:
         f"{type} carry = {start};",
         *braced(f"for ({counter} done = 0; done < {length}; done += {team})", piece),
     ]
-    params = [f"{type} *target", f"const {type} *source"]
+    params = [f"{stored} *target", f"const {stored} *source"]
     buffers = [scan.target, scan.source]
     return _kernel("scan", params, _over_blocks(counter, blocks, body), buffers, blocks)
 
