@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import threading
 import types
 import warnings
@@ -16,8 +15,8 @@ import numpy as np
 
 from dy2st.jit.entries.claims import turns
 from dy2st.jit.entries.entry import Entry, Miss
-from dy2st.jit.entries.lifetimes import Lease
-from dy2st.jit.entries.lowering import Lowered
+from dy2st.jit.entries.lifetimes import Lease, refers_to
+from dy2st.jit.entries.lowering import Lowered, Lowerings
 from dy2st.jit.entries.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.semantics.stager import Stager
@@ -74,6 +73,7 @@ class StaticFunction:
         self._eager_form = eager_form
         self._last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._leases: list[Lease] = []  # the newest first
+        self._newest: Lowerings | None = None  # it outlasts its Entry, to be looked at
         self._stagings = 0
         self._changes: Counter[str] = Counter()
         self._varying: set[str] = set()
@@ -140,8 +140,11 @@ class StaticFunction:
             return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
             return self(*map(as_argument, args), **{k: as_argument(v) for k, v in kwargs.items()})
+        stagings = self._stagings
         while True:
             try:
+                if self._stagings - stagings > MOST_ENTRIES:
+                    raise self._unsettled("State")
                 entry, found = self._matching_entry(args, kwargs)
             except StagingError as error:
                 if self._full_graph:
@@ -165,8 +168,11 @@ class StaticFunction:
                 self._varying.add(reason)  # its own write is only a draft, so a thread did that
             elif threading.active_count() == 1:
                 break
-        raise StagingError(
-            f"`{reason}` changed while the function was staged, in another thread or in code that "
+        raise self._unsettled(f"`{reason}`")
+
+    def _unsettled(self, what: str) -> StagingError:
+        return StagingError(
+            f"{what} changed while the function was staged, in another thread or in code that "
             "staging cannot follow.",
             "Change it outside the compiled function, or keep it in a tensor.",
             definition_of(self._function),
@@ -192,16 +198,15 @@ class StaticFunction:
             if type(found := entry.match(args, kwargs)) is tuple:
                 leases = [self._lease(entry, missed), *(lease for *_, lease in missed)]
                 self._leases = leases[:MOST_ENTRIES]
-            self._stagings += 1
+            self._stagings, self._newest = self._stagings + 1, entry.lowerings
             self._last_signature = None if kwargs else map_leaves(_spec_or_class, args)
             return entry, found
 
     def _lease(self, entry: Entry, missed: Sequence[tuple[int, str, Entry, Lease]]) -> Lease:
         """Entries last no longer than the models that are passed in, or are seen to be replaced."""
         lease, own = Lease(entry), set(entry.tensors)
-        is_global = inspect.isfunction(self._function) and not self._function.__closure__
-        # Otherwise the arguments could outlive the function, and keep its own model alive.
-        if is_global or not own.difference(entry.passed_in, entry.unnamed):
+        # Otherwise arguments that outlive the function would keep it and its own model alive.
+        if entry.passed_in and not refers_to(self._function, self):
             lease.hand_to(entry.passed_in)
         for _, reason, older, earlier in reversed(missed):
             if reason in older.identity_reasons:
@@ -273,24 +278,25 @@ class StaticFunction:
         """How many times the function has been staged."""
         return self._stagings
 
-    def _last_entry(self) -> Entry:
-        for lease in self._leases:
-            if (entry := lease.entry()) is not None:
-                return entry
-        raise RuntimeError("There is no Program yet: call the compiled function first.")
+    def _last_staging(self) -> tuple[Program, Lowerings]:
+        if self._newest is None:
+            raise RuntimeError("There is no Program yet: call the compiled function first.")
+        entry = self._leases[0].entry() if self._leases else None
+        is_alive = entry is not None and entry.lowerings is self._newest
+        return entry.program if entry and is_alive else self._newest.program, self._newest
 
     @property
     def main_program(self) -> Program:
         """The Program that was staged last, on global shapes, backward included."""
-        return self._last_entry().program
+        return self._last_staging()[0]
 
     @property
     def partitioned_program(self) -> Program:
         """This rank's part of `main_program`, with local shapes and collectives."""
-        entry = self._last_entry()
-        if entry.program is entry.lowerings.program and entry.lowerings.last is not None:
-            return entry.lowerings.last.partitioned
-        return Lowered(entry.program, 0).partitioned
+        program, lowerings = self._last_staging()
+        if program is lowerings.program and lowerings.last is not None:
+            return lowerings.last.partitioned
+        return Lowered(program, 0).partitioned
 
     # As a method
 

@@ -173,6 +173,8 @@ class Handle(Cell):
         old = self._peek()
         if staging.session is not None:
             staging.session.before_mutation(self)
+        elif staging.before_write is not None:
+            staging.before_write(self)
         if old.layout not in (None, value.layout) and not _is_partial(old.layout):
             value = move(value, old.layout)
         if devices.in_use and not self._roams:

@@ -64,6 +64,8 @@ class Session(Protocol):
 
 class _Staging(threading.local):
     session: Session | None = None
+    # While `recompute` runs its function eagerly: told of each tensor before a write in place
+    before_write: Callable[[Handle], None] | None = None
 
 
 staging = _Staging()

@@ -275,6 +275,59 @@ def a_container_that_one_path_returns_is_changed_on_another(compile):
     return [run(leaf(values)) for values in ([1.0, 2.0], [1.0, -2.0], [-1.0, 0.0])]
 
 
+@scenario
+def a_hook_follows_a_counter_that_forward_raises(compile):
+    state, weight, seen = types.SimpleNamespace(calls=0), leaf([1.0]), []
+
+    @compile
+    def run():
+        state.calls += 1
+        y = weight * 1
+        y.register_hook(lambda gradient: gradient * state.calls)
+        return y.sum()
+
+    for _ in range(5):
+        (run() + run()).backward()
+        seen.append(weight.grad.clone())
+    return seen
+
+
+@scenario
+def a_tensor_retains_its_gradient_after_a_loop(compile):
+    @compile
+    def run(x):
+        x = x * 1
+        while x.sum() < 4:
+            x = x * 2
+        x.retain_grads()
+        return x, x.square().sum()
+
+    results = [run(leaf([value])) for value in (1.0, 5.0)]
+    sum(loss for _, loss in results).backward()
+    return [hidden.grad for hidden, _ in results]
+
+
+@scenario
+def stop_gradient_reaches_the_argument_that_was_chosen(compile):
+    @compile
+    def slope(x):
+        if x.abs().max() > 5:
+            x = x / 5
+        x.stop_gradient = False
+        return dy2st.grad(x.square().sum(), x)
+
+    inputs = [dy2st.to_tensor([value]) for value in (1.0, 10.0)]
+    return [(slope(x), x.stop_gradient) for x in inputs]
+
+
+@scenario
+def recompute_changes_running_statistics_once(compile):
+    block = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.3))
+    run = compile(lambda x: dy2st.distributed.fleet.utils.recompute(block, x).exp().mean())
+    (run(dy2st.randn([4, 3])) + run(dy2st.randn([4, 3]))).backward()
+    return block[1].weight.grad, block[1]._mean, dy2st.rand([])
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("body", scenario)
 def test_same_as_eager(body, backend, monkeypatch):
@@ -327,3 +380,17 @@ def test_a_change_to_a_result_that_a_hook_reads_is_refused():
     with pytest.raises(dy2st.jit.StagingError, match="has changed since the compiled call"):
         loss.backward()
     assert x.grad.tolist() == [2.0]
+
+
+def test_a_hook_that_fills_a_returned_list_is_refused_by_backward():
+    @dy2st.to_static
+    def run(x):
+        y, gradients = x * 2, []
+        y.register_hook(gradients.append)
+        return y.sum(), gradients
+
+    loss, _ = run(leaf([1.0]))
+
+    assert float(loss) == 2.0
+    with pytest.raises(dy2st.jit.StagingError, match="retain_grads"):
+        loss.backward()

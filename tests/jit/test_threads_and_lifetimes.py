@@ -220,6 +220,19 @@ def test_a_model_that_was_an_argument_is_freed(monkeypatch):
     assert living(weights) == 0
 
 
+def test_an_argument_is_freed_beside_a_model_that_stays(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    head, teacher, student = nn.Linear(4, 1), nn.Linear(4, 64), nn.Linear(4, 4)
+    teacher.weight.stop_gradient = teacher.bias.stop_gradient = True
+    compiled = dy2st.to_static(lambda first, second, x: (first(x), head(second(x))))
+    compiled(teacher, student, dy2st.ones([4]))
+    weight = weakref.ref(student.weight)
+
+    del student
+    assert living([weight]) == 0
+    assert "matmul" in str(compiled.main_program)
+
+
 def test_a_model_that_has_been_replaced_is_freed(monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
     trainer, shared, weights = types.SimpleNamespace(), nn.Linear(4, 64), []

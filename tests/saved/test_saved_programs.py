@@ -280,3 +280,19 @@ def test_a_kill_at_any_moment_leaves_a_matching_pair_of_files(tmp_path, monkeypa
             time.sleep(rng.uniform(0, 0.1))
             saver.kill()
         assert float(dy2st.jit.load(tmp_path / "model")(dy2st.ones([]))) == 0
+
+
+def test_a_layer_that_train_keeps_frozen_stays_frozen(tmp_path):
+    class Backbone(dy2st.nn.Sequential):
+        def train(self):
+            super().train()
+            self[0].eval()
+
+    model, x = Backbone(dy2st.nn.BatchNorm1D(1)), dy2st.to_tensor([[1.0], [3.0]])
+    model.train()
+    dy2st.jit.save(model, tmp_path / "model", [x])
+    loaded = dy2st.jit.load(tmp_path / "model")
+    loaded.train()
+
+    assert loaded(x).flatten().tolist() == pytest.approx(model(x).flatten().tolist())
+    assert (model.training, model[0].training) == (True, False)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.autograd.derivatives import without_history
-from dy2st.tensor import Tensor, get_rng_state, set_rng_state
+from dy2st.tensor import Tensor
 from dy2st.tensor.gradients import gradients_of
-from dy2st.tensor.handle import untracked
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.handle import Handle, untracked
+from dy2st.tensor.journal_hooks import converted, replaced, staging
+from dy2st.tensor.random import _state as generator_state
 from dy2st_core.ir import Op, Value, bind_all, context, grad_mode
 from dy2st_core.ops.markers import custom
 
@@ -55,15 +56,40 @@ def _sources(outputs: Sequence[Value], start: int) -> list[Value]:
     return list(sources)
 
 
-@contextlib.contextmanager
-def _drawing_from(state: list[Tensor] | None) -> Iterator[None]:
-    after = get_rng_state()
-    set_rng_state(state or after)
-    try:
-        yield
-    finally:
-        if state:
-            set_rng_state(after)
+class _Overwritten:
+    """The tensors that a call changes in place, such as running statistics, and what they held."""
+
+    def __init__(self, preserve_rng_state: bool) -> None:
+        self._skipped = None if preserve_rng_state else generator_state
+        self._before: dict[int, tuple[weakref.ref[Handle], Value]] = {}
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        outer = staging.before_write
+
+        def note(tensor: Handle) -> None:
+            if outer is not None:
+                outer(tensor)
+            known = self._before.get(id(tensor))
+            if tensor is not self._skipped and (known is None or known[0]() is not tensor):
+                self._before[id(tensor)] = weakref.ref(tensor), tensor._read()
+
+        with replaced((staging, "before_write", note)):
+            result = call()
+        self._before = {key: item for key, item in self._before.items() if item[0]() is not None}
+        return result
+
+    def run_again(self, call: Callable[[], Any]) -> Any:
+        """`call()` on what those tensors held at first. It leaves them as they are now."""
+        found = ((reference(), before) for reference, before in self._before.values())
+        alive = [(tensor, before, tensor._read()) for tensor, before in found if tensor is not None]
+        try:
+            for tensor, before, _ in alive:
+                tensor._write(before)
+            with replaced((staging, "before_write", None)):
+                return call()
+        finally:
+            for tensor, _, now in alive:
+                tensor._write(now)
 
 
 def recompute(
@@ -75,12 +101,13 @@ def recompute(
 ) -> Any:
     """Return `function(*args, **kwargs)`, and drop its intermediate values until backward.
 
-    Backward calls the function again, with the same random draws if `preserve_rng_state`. Both
-    values of `use_reentrant` behave alike. Inside a compiled function this is a plain call.
+    Backward calls the function again, with the same random draws if `preserve_rng_state`. Tensors
+    that it changes in place, as batch norm does, change once. Both values of `use_reentrant` behave
+    alike. Inside a compiled function this is a plain call.
     """
     if context.builder is not None or not context.grad_enabled:
         return converted(function)(*args, **kwargs)
-    state = get_rng_state() if preserve_rng_state else None
+    overwritten = _Overwritten(preserve_rng_state)
     frozen = _mapped(lambda x: Tensor._wrap(x._read()), (args, kwargs))
 
     def run() -> Any:
@@ -88,7 +115,7 @@ def recompute(
         return function(*arguments, **keywords)
 
     start = _now()
-    result = run()
+    result = overwritten.run(run)
     outputs = _values(result)
     sources = _sources(outputs, start)
     tracked = [value.requires_grad for value in outputs]
@@ -97,8 +124,8 @@ def recompute(
 
     def vjp(grads: Sequence[Value | None], *_: object) -> list[Value | None]:
         create_graph, start = context.grad_enabled, _now()
-        with grad_mode(True), _drawing_from(state):
-            again = _values(run())
+        with grad_mode(True):
+            again = _values(overwritten.run_again(run))
         if len(again) != len(tracked) or set(_sources(again, start)) != set(sources):
             raise RuntimeError(
                 "A recomputed function used other tensors in backward than in forward. "

@@ -41,6 +41,11 @@ class Entry:
             session.guards.watched, session.guards.backward_calls_user = watched, False
             with writing_nothing_outside(session):
                 first = FirstOrder(root, tracked, outcome.retained)
+                changes_result = outcome.holding(
+                    place
+                    for place, value in session.journal.touched().items()
+                    if not place.unchanged(session.journal.before(place), value)
+                )
             session.guards.watched = None
         matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
         device = session.device()
@@ -65,6 +70,13 @@ class Entry:
                 )
             self._taped = TapedProgram(root, params, results, first, device)
             self.lowerings = self._taped.forward
+            if changes_result:
+                self._taped.refusal = (
+                    "A hook or a PyLayer's backward changes something that the compiled function "
+                    "has returned or stored, which a compiled backward pass cannot do.",
+                    "Use retain_grads(), or call backward() inside the compiled function.",
+                    session.location,
+                )
             if session.guards.backward_calls_user:
                 self._taped.late = LateReads(session, watched, matcher.position, left)
         else:
@@ -86,7 +98,6 @@ class Entry:
         self.identity_reasons = matcher.identity_reasons
         fixed = [h.cell for key, h in session.inputs.items() if key not in matcher.position]
         self.tensors = [cell for cell in fixed if isinstance(cell, Handle) and not cell._roams]
-        self.unnamed = [cell for cell in self.tensors if id(cell) not in session.guards.nodes]
         self.passed_in = [cell for cell in self.tensors if session.guards.is_under(cell, roots)]
         self._overlaps = (
             _Overlaps(session, matcher.position, outcome.cells) if outcome.cells else None

@@ -124,6 +124,7 @@ class LateReads(Generic[_Staged]):
         session.inputs, session.varying = {}, varying
         session.root = Builder(propagate=session.root.propagate, block=session.root.block)
         session.guards.forget_reads()
+        session.journal.originals.clear()  # what forward wrote is real by now
 
         def finish(session: Session, roots: Any, _: None) -> tuple[Matcher, _Staged]:
             complete = stage(session)

@@ -7,12 +7,17 @@ model's own tensors, and both are collected together.
 
 from __future__ import annotations
 
+import gc
 import math
+import types
 import weakref
 from collections.abc import Iterable
+from typing import Any
 
 from dy2st.jit.entries.entry import Entry
 from dy2st.tensor.handle import Cell
+
+_MOST_OBJECTS = 100_000
 
 
 class Lease:
@@ -24,9 +29,9 @@ class Lease:
         self._release: weakref.finalize[..., Lease] | None = None
 
     def hand_to(self, cells: Iterable[Cell]) -> None:
-        """The Entry cannot apply again once `cells` are gone. The largest is the one to follow."""
+        """The Entry cannot apply again once `cells` are gone."""
         entry = self.entry()
-        owner = max(cells, key=lambda cell: math.prod(cell._value.shape), default=None)  # type: ignore[arg-type]
+        owner = max(cells, key=_weight, default=None)
         if owner is None or entry is None:
             return
         owner._dependents = [*owner._dependents, entry]
@@ -34,6 +39,28 @@ class Lease:
             self._release()
         self._release = weakref.finalize(self, _take_back, weakref.ref(owner), self.entry)
         self._release.atexit, self._held = False, None
+
+
+def _weight(cell: Cell) -> tuple[bool, int]:
+    """A model that is being trained is likelier to be dropped than a frozen one beside it."""
+    return cell._value.requires_grad, math.prod(size or 0 for size in cell._value.shape)
+
+
+def refers_to(function: Any, target: object) -> bool:
+    """Whether a function's receiver or closure may keep `target` alive. Globals do not count."""
+    frontier, seen = [function], {id(function)}
+    for thing in frontier:
+        if thing is target or len(frontier) > _MOST_OBJECTS:
+            return True
+        if isinstance(thing, types.FunctionType):
+            held = [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
+        else:
+            held = (
+                [] if isinstance(thing, (type, types.ModuleType, Cell)) else gc.get_referents(thing)
+            )
+        frontier += [each for each in held if gc.is_tracked(each) and id(each) not in seen]
+        seen.update(map(id, held))
+    return False
 
 
 def _take_back(owner: weakref.ref[Cell], entry: weakref.ref[Entry]) -> None:

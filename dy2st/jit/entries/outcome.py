@@ -12,7 +12,8 @@ from dy2st.jit.state.kinds import same
 from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Held, Input, Session
 from dy2st.jit.state.undecided import Conflict
-from dy2st.tensor.handle import GradSlot
+from dy2st.tensor.handle import FALSE, GradSlot, Handle
+from dy2st.tensor.number import require
 from dy2st_core.ir import StagingError, Value
 
 
@@ -51,6 +52,11 @@ class Outcome:
         for form in self._forms:
             if id(form.thing) in session.mixed:
                 session.mixed[id(form.thing)].require_true_shape()
+        for chosen, options, position, wanted in session.flags:
+            # A new leaf is one in its own right, so an outside tensor would miss its gradient.
+            if wanted and _has_or_awaits_gradient(chosen, self._forms):
+                own = position.value.equals(0 if options[0] is chosen else -1)
+                require(own, TypeError, "on the path taken, an outside tensor gets a gradient here")
         session.root.location = outer
         self.retained: list[GradSlot] = []
         self._keep_retained(session, describe)
@@ -69,7 +75,8 @@ class Outcome:
             return
         leaving = [form.thing for form in self._forms if form.kind in (Kind.TENSOR, Kind.LIST)]
         sources = session.aliases.sources(leaving)
-        for tensor in session.identities.candidates(sources).values():
+        found = (*leaving, *session.identities.candidates(sources).values())
+        for tensor in {id(thing): thing for thing in found}.values():
             if getattr(tensor, "_slot", None) is None:
                 continue
             if any(tensor._slot in slots for slots in inner):
@@ -102,6 +109,12 @@ class Outcome:
                 if form.value is not None and has_history(form.thing, form.value):
                     yield form.value
         yield from (value for held, value in self.cells.items() if has_history(held.cell, value))
+
+
+def _has_or_awaits_gradient(leaf: Handle, forms: Iterable[Form]) -> bool:
+    if leaf._slot is not None and leaf._slot.present._value is not FALSE:
+        return True
+    return any(form.thing is leaf for form in forms)
 
 
 def is_leaf(cell: Any, value: Value) -> bool:

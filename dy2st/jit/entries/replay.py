@@ -83,6 +83,10 @@ class Replay:
             source.lines.append(
                 self._write(where, session.guards.reads.get(place), outcome.writes[place])
             )
+        for chosen, options, which, wanted in session.flags:
+            tensors = "".join(f"{'None' if t is chosen else self._object(t)}, " for t in options)
+            source.lines.append(f"found = ({tensors})[int({self._array(which.value)})]")
+            source.lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")
         for mapping, ranks in outcome.reordered:
             source.lines.append(self._in_order(self._object(mapping), ranks))
         result = self._build(outcome.result)

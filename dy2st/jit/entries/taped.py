@@ -28,6 +28,7 @@ from dy2st_core.ir import (
     Block,
     Builder,
     ListType,
+    Location,
     Op,
     Primitive,
     Program,
@@ -197,6 +198,7 @@ class TapedProgram:
         done: Collection[Any] = (),
     ) -> None:
         """`done` are the `write`s of print ops that have had their run."""
+        self.refusal: tuple[str, str, Location | None] | None = None  # of any backward pass
         self.late: LateReads[_Recomputing] | None = None
         self._slots = first.slots
         self._root, self._params, self._count = root, list(params), len(results)
@@ -279,6 +281,8 @@ class TapedProgram:
         op: Op,
         cotangents: Sequence[Cotangent | None],
     ) -> Gradients:
+        if self.refusal is not None:
+            raise StagingError(*self.refusal)
         seeds: list[Array] = []
         start = 0
         for index, count in zip(self._tracked, counts, strict=True):

@@ -111,14 +111,19 @@ class _Writer:
     def programs(self, function: Any) -> dict[str, Any]:
         layers = self.layer.sublayers(include_self=True) if self.layer else []
         modes, programs = [layer.training for layer in layers], {}
+        frozen = [(tensor, tensor.stop_gradient) for tensor in self.tensors.values()]
         try:
             for mode in ("eval", "train") if layers else ("eval",):
                 for layer in layers:
-                    layer.training = mode == "train"
+                    layer.training = False
+                if mode == "train":
+                    layers[0].train()  # its own method, which may keep some layers frozen
                 programs[mode] = trace(function, self._arguments, {}, self.specs, (), self._program)
         finally:
             for layer, training in zip(layers, modes, strict=True):
                 layer.training = training
+            for tensor, stop_gradient in frozen:
+                tensor.stop_gradient = stop_gradient
         if programs.get("train") == programs["eval"]:
             del programs["train"]
         return programs

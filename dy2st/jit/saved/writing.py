@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
+from dy2st.tensor.history import Retain
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
@@ -30,7 +31,9 @@ class BlockWriter:
         numbers = {param: index for index, param in enumerate(params)}
         ops, unused = [], itertools.count(len(params))
         for op in _needed(block.ops, results):
-            if op.primitive in (reshard, align_gradient, first_copy) and not op.hooks:
+            hooks = (hook for each in (op.hooks or {}).values() for hook in each)
+            only_moves = op.primitive in (reshard, align_gradient, first_copy)
+            if only_moves and all(isinstance(hook, Retain) for hook in hooks):
                 numbers[op.outputs[0]] = numbers[op.inputs[0]]  # A layout never changes a value.
                 continue
             ops.append(self._op(op, numbers))

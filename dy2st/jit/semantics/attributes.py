@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks.carrying import is_inner_leaf
-from dy2st.jit.semantics.chosen import options_of, require_own
+from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.kinds import (
     CONTAINERS,
     is_constant,
@@ -102,6 +102,8 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
             return getattr(thing, name)
         return _bound(stager, found, owner, type(owner))
     if isinstance(thing, type):
+        if name == "__dict__":
+            session.drafts.publish(thing)
         found = class_lookup(session, thing, name)
         if found is UNSET or hasattr(type(type.__dict__.get(name)), "__set__"):
             return getattr(thing, name)
@@ -225,13 +227,12 @@ def set_attribute(
             stager.pick(position, options, lambda t: set_attribute(stager, t, name, value, True))
             return
         if name in _WITH_HISTORY:
-            wanted = value == _WITH_HISTORY[name]
-            require_own(
-                session, thing, lambda t: session.is_outside(t) and t._value.requires_grad != wanted
-            )
+            set_requires_grad(session, thing, value == _WITH_HISTORY[name])
     special = "__delattr__" if deleting else "__setattr__"
-    if not default_only and isinstance(getattr(type(thing), special), types.FunctionType):
-        stager.call(types.MethodType(getattr(type(thing), special), thing))(name, *arguments)
+    method = getattr(type(thing), special)
+    is_borrowed = isinstance(method, types.WrapperDescriptorType) and method.__name__ != special
+    if not default_only and (is_borrowed or isinstance(method, types.FunctionType)):
+        stager.call(method.__get__(thing))(name, *arguments)
         return
     found = class_lookup(session, type(thing), name)
     place: Place

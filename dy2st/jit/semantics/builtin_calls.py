@@ -253,6 +253,7 @@ _OBJECT_METHODS: dict[Any, _Handler] = {
 
 @_handles(vars)
 def _vars(stager: Stager, _: Any, thing: Any) -> Any:
+    stager.session.drafts.publish(thing)
     return vars(thing) if isinstance(thing, type) else stager.session.attributes(thing)
 
 

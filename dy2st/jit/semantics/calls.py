@@ -14,6 +14,7 @@ from dy2st.jit.semantics.builtin_calls import builtin_for
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
 from dy2st.jit.state.kinds import is_constant, is_library_module, is_own_module, is_user_class
+from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import not_staging
 from dy2st.tensor.number import Maybe, Number
@@ -120,7 +121,9 @@ def _instantiate(stager: Stager, kind: Any, /, *arguments: Any, **keywords: Any)
 
 def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A cache must never keep a staged value, so it is filled for real, or passed by."""
-    given = (*arguments, *keywords.values())
+    given, session = (*arguments, *keywords.values()), stager.session
+    if _is_made_inside(session, function.__wrapped__):  # then so is the cache
+        return function(*arguments, **keywords)
     if any(
         isinstance(thing, Handle)
         or not (is_constant(thing) or stager.session.journal.is_outside(thing))
@@ -130,8 +133,23 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
         if isinstance(function, types.MethodType):
             inner = types.MethodType(inner, function.__self__)
         return stager.call(inner)(*arguments, **keywords)
+    session.drafts.publish_all()
     result = _call_for_real(stager, function, *arguments, **keywords)
-    return stager.session.ask_again(function, arguments, keywords, result)
+    if not is_constant(result):
+        session.guards.adopt(result, f"{opaque.name_of(function)}()")
+
+    def cached(*arguments: Any, **keywords: Any) -> Any:
+        # A full cache has not just been cleared, and asking it could evict an entry.
+        _, _, most, size = function.cache_info()
+        return function(*arguments, **keywords) if most is None or size < most else result
+
+    cached.__name__ = opaque.name_of(function)
+    return session.ask_again(cached, arguments, keywords, result)
+
+
+def _is_made_inside(session: Session, function: Any) -> bool:
+    """Whether `function` closes over variables of the call that is being staged."""
+    return any(map(session.journal.knows, getattr(function, "__closure__", None) or ()))
 
 
 def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

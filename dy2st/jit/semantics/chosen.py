@@ -40,6 +40,20 @@ def require_own(session: Session, chosen: Any, matters: Callable[[Any], bool]) -
         require(position.value.equals(0 if options[0] is chosen else -1), TypeError, message)
 
 
+def set_requires_grad(session: Session, chosen: Handle, wanted: bool) -> None:
+    """An outside tensor that `chosen` turns out to be gets the flag too, after the run."""
+
+    def differs(tensor: Handle) -> bool:
+        return session.is_outside(tensor) and tensor._peek().requires_grad != wanted
+
+    if session.journal.depth:
+        require_own(session, chosen, differs)
+        return
+    position, options = options_of(session, chosen, differs)
+    if options[-1] is not chosen:
+        session.flags.append((chosen, options, position, wanted))
+
+
 def as_key(session: Session, thing: Any) -> Any:
     """`thing`, for a use of its identity."""
     if isinstance(thing, Handle):

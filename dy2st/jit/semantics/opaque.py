@@ -201,6 +201,8 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             frontier += [(part, depth) for part in parts]
         elif not depth or isinstance(thing, types.ModuleType):
             continue
+        elif hasattr(type(thing), "_inlined"):
+            continue  # A compiled function guards its own reads, and its cache is no state.
         elif isinstance(thing, types.FunctionType):
             guard_function(session, thing)
         elif isinstance(thing, type):

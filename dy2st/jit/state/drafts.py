@@ -51,6 +51,10 @@ class Drafts:
         for place in self._by_owner.pop(id(owner), ()):
             self.publish_place(place)
 
+    def publish_all(self) -> None:
+        for place in list(self.values):
+            self.publish_place(place)
+
     def publish_place(self, place: Place) -> None:
         self._published.add(place)
         if place in self.values:

@@ -102,6 +102,8 @@ class Session:
         self.key_orders = KeyOrders(self.journal)
         self.mixed: dict[int, Mixed] = {}  # by id, the values whose class the run decides
         self.has_mixed = False  # whether a value or a run-time list's item has a level
+        # (a chosen tensor, its options, which it is, the `requires_grad` that it was given)
+        self.flags: list[tuple[Handle, list[Any], Number, bool]] = []
         self.spent: dict[int, Any] = {}  # by id, the iterators whose position the run decides
         self.streams = Streams()
         self.generators: list[Any] = []  # the generator functions that have been called
@@ -241,6 +243,9 @@ class Session:
 
     def ask_again(self, function: Any, arguments: Any, keywords: Any, answer: Any) -> Any:
         """`answer`, which a library gave from state of its own, and must give before each run."""
+        for place, before in self.journal.originals.items():
+            if type(place) is not Held and not place.unchanged(before, place.load()):
+                return answer  # it may rest on the function's own write, which no guard comes after
         return self.as_input(self.guards.note(Answer(function, (arguments, keywords)), answer))
 
     def attributes(self, thing: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ THREADS = 256  # in every block
 MAX_BLOCKS = 4096  # beyond it, threads stride over the grid
 BUSY_BLOCKS = 256  # a reduction or a scatter is cut into parts until it fills about so many
 MIN_PART_TERMS = 16  # for each thread; fewer do not repay a second kernel
-MAX_PART_TERMS = 4096  # for each thread; more would lose float32 digits
+MAX_PART_TERMS = 4096  # for each thread; a longer sum is cut into parts
 
 
 @dataclass(eq=False)
