@@ -241,6 +241,8 @@ def check_replicas_that_differ_are_refused_where_they_are_made():
     before = shared.weight.tolist()
     with refused("set_state_dict"):
         shared.set_state_dict({"weight": own[:4], "bias": own[0]})
+    with refused("set_value"):
+        shared.weight.set_value(own[:4])
     assert shared.weight.tolist() == before
     layer.weight.set_value(own[:4])
     with refused("weight"):

@@ -11,6 +11,8 @@ import dy2st
 import dy2st.distributed as dist
 from dy2st import io
 
+pytestmark = pytest.mark.slow
+
 GRID, LINE = (
     dist.ProcessMesh([[0, 1], [2, 3]], ["dp", "tp"]),
     dist.ProcessMesh([0, 1, 2, 3], ["dp"]),
