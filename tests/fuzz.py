@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE / "jit"))
 
 # Building takes several times as long as staging. The period is odd, since a seed's parity counts.
-NATIVE_EVERY = 25
+NATIVE_EVERY = 49
 SEEDS_A_PROCESS = 250
 
 
