@@ -55,6 +55,9 @@ class Session(Protocol):
     def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
         """The gradient of `handle` is about to be taken, or hooked if there are no `roots`."""
 
+    def detached(self, twin: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+        """`twin` is a copy of `handle`, but would be `view()` where that turns out to be a leaf."""
+
     def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
         """Stands for `show(it)`, if `handle` is a Python number on some paths."""
 

@@ -185,11 +185,17 @@ class Tensor(Distributed, Methods):
         """Return the same values with no history. For a leaf, writes to either show in both."""
         root = self._root._peek()
         if root.op is None or root.sink is not None:
-            view = viewing(Tensor, self, untracked, lambda old, new: new)
-            view._detached = True
-            return view
+            return self._detached_view()
         # A view would keep the whole graph alive, which is what detach is called to avoid.
-        return Tensor._wrap(untracked(self._read()))
+        twin = Tensor._wrap(untracked(self._read()))
+        if staging.session is not None:
+            staging.session.detached(twin, self, self._detached_view)
+        return twin
+
+    def _detached_view(self) -> Tensor:
+        view = viewing(Tensor, self, untracked, lambda old, new: new)
+        view._detached = True
+        return view
 
     def _assign(self, value: Value) -> None:
         if not (self._detached and self._view):

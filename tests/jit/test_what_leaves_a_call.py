@@ -247,6 +247,24 @@ def views_from_an_arm_share_their_base(compile):
 
 
 @scenario
+def detach_shares_memory_on_the_paths_that_chose_a_leaf(compile):
+    weight = leaf([1.0, 2.0, 3.0])
+
+    @compile
+    def run(x):
+        chosen = weight if x.sum() > 0 else weight * x
+        return chosen.detach(), chosen
+
+    def look(x):
+        detached, chosen = run(x)
+        with dy2st.no_grad():
+            chosen.add_(x)
+        return detached.clone(), detached.stop_gradient
+
+    return on_each_path(look)
+
+
+@scenario
 def a_chosen_container_is_the_one_that_it_is(compile):
     up, down = types.SimpleNamespace(rate=1), types.SimpleNamespace(rate=2)
     state = types.SimpleNamespace(current=None)

@@ -7,10 +7,13 @@ update, as of a counter or of the random generator.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 from dy2st.jit.state.places import Place
+
+# A lock that is free once the call has ended, the call's thread, and the places that it updates
+_Turn: TypeAlias = "tuple[threading.Lock, int, frozenset[Hashable]]"
 
 
 class _Turns:
@@ -18,8 +21,7 @@ class _Turns:
 
     def __init__(self) -> None:
         self.finished = 0
-        self.lock = threading.Lock()
-        self.taken: list[tuple[int, Collection[Hashable], threading.Lock]] = []
+        self.queue: list[_Turn] = []
 
 
 turns = _Turns()
@@ -30,7 +32,7 @@ class Claim:
 
     def __init__(self, places: Iterable[tuple[Any, Any]], position: dict[int, int]) -> None:
         keys = [(id(owner), key) for owner, key in places]
-        self._fixed = frozenset(key for key in keys if key[0] not in position)
+        self._fixed: frozenset[Hashable] = frozenset(key for key in keys if key[0] not in position)
         self._floating = [(position[owner], key) for owner, key in keys if owner in position]
 
     @classmethod
@@ -44,25 +46,25 @@ class Claim:
         keys = self._fixed
         if self._floating:
             keys = keys.union([(id(floating[index]), key) for index, key in self._floating])
-        turn = thread, _, running = threading.get_ident(), keys, threading.Lock()
+        running, queue = threading.Lock(), turns.queue
+        turn = running, threading.get_ident(), keys
         with running:
+            queue.append(turn)
             try:
-                while (other := _take(turn)) is not None:
-                    with other:  # is free once that call has ended
-                        pass
+                if len(queue) > 1:
+                    _wait_for_earlier(turn)
                 return call()
             finally:
-                with turns.lock:
-                    turns.taken = [each for each in turns.taken if each is not turn]
-                    turns.finished += 1
+                turns.finished += 1
+                queue.remove(turn)
 
 
-def _take(turn: tuple[int, Collection[Hashable], threading.Lock]) -> threading.Lock | None:
-    """Take the turn; or give what to wait for. A thread never waits for its own calls."""
-    thread, keys, _ = turn
-    with turns.lock:
-        for other, taken, running in turns.taken:
-            if other != thread and running.locked() and not frozenset(keys).isdisjoint(taken):
-                return running
-        turns.taken.append(turn)
-    return None
+def _wait_for_earlier(turn: _Turn) -> None:
+    _, own_thread, own_keys = turn
+    for running, thread, keys in list(turns.queue):
+        # A call that is nested in another of this thread's goes before all that wait for that one.
+        if thread == own_thread and running.locked():
+            return
+        if not own_keys.isdisjoint(keys):
+            with running:
+                pass

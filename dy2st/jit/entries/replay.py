@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.facts import HISTORY, Rank, identity_in
+from dy2st.jit.blocks.facts import HISTORY, ROOT, Rank, identity_in
 from dy2st.jit.blocks.forms import Form, Kind, facts_in
 from dy2st.jit.entries.increments import increment, is_increment
 from dy2st.jit.entries.outcome import Outcome, has_history, is_leaf
@@ -90,7 +90,7 @@ class Replay:
         for mapping, ranks in outcome.reordered:
             source.lines.append(self._in_order(self._object(mapping), ranks))
         result = self._build(outcome.result)
-        if self._sharing.chosen:
+        if any(ROOT in form.facts for form in self._sharing.chosen):
             source.lines.append("resolver.link_views()")
         for form in watched:
             source.lines.append(f"floating.append({self._build(form)})")

@@ -128,24 +128,27 @@ class Resolver:
     def __init__(self, paths: dict[int, ViewPath], location: Location | None) -> None:
         self._paths, self._location = paths, location
         self.known: dict[int, Any] = {}  # what is in sight, and the results so far
-        self._views: defaultdict[int, list[_Linked]] = defaultdict(list)  # by their root's tag
+        self._views: dict[int, list[_Linked]] = {}  # by their root's tag
 
     def resolve(self, copy: Any, tag: int, root: int = 0, *indices: int) -> Any:
         if tag in self.known:
             return self.known[tag]
         if root and root != tag:
             path = self._paths.get(tag % NUMBERS)
-            self._views[root].append((copy, path, [literal(index, INT64) for index in indices]))
+            self._views.setdefault(root, []).append(
+                (copy, path, [literal(index, INT64) for index in indices])
+            )
             if path is None:
                 return copy
         return self.known.setdefault(tag, copy) if tag else copy
 
     def link_views(self) -> None:
         for root, views in self._views.items():
-            if root not in self.known:
+            if (base := self.known.get(root)) is None or not base.is_leaf:
+                views = [view for view in views if not (view[1] and view[1].needs_leaf)]
+            if base is None:
                 _link_siblings([(copy, path, indices) for copy, path, indices in views if path])
                 continue
-            base = self.known[root]
             for copy, path, indices in views:
                 if path is not None:
                     linked(copy, base, path, indices)

@@ -29,6 +29,7 @@ class Aliases:
         self._things: dict[int, Any] = {}
         self._sources: defaultdict[int, list[int]] = defaultdict(list)
         self._choices: defaultdict[int, list[int]] = defaultdict(list)
+        self._origins: dict[int, int] = {}
         self.stale: dict[int, Location | None] = {}
 
     def may_be(self, choice: Any, sources: Iterable[Any]) -> None:
@@ -38,9 +39,19 @@ class Aliases:
             self._sources[id(choice)].append(id(source))
             self._choices[id(source)].append(id(choice))
 
+    def may_follow(self, copy: Any, original: Any, leaves: Iterable[Any]) -> None:
+        """A `copy` that would share memory with one of `leaves`, were `original` that one."""
+        self._things[id(copy)], self._origins[id(copy)] = copy, id(_storage(original))
+        for leaf in map(_storage, leaves):
+            self._choices[id(leaf)].append(id(copy))
+
     def sources(self, things: Iterable[Any]) -> set[int]:
         """The ids of all that `things` may be, or be views of."""
-        return _reachable({id(_storage(thing)) for thing in things}, self._sources)
+        found, new = set[int](), {id(_storage(thing)) for thing in things}
+        while new:
+            found |= _reachable(new, self._sources)
+            new = {self._origins[key] for key in found & self._origins.keys()} - found
+        return found
 
     def related(self, thing: Any) -> set[int]:
         """The ids of the other objects that `thing` may be."""

@@ -18,6 +18,7 @@ from dy2st.jit.state.places import Answer, Attributes, Contents, Entry, Place, d
 from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
+from dy2st.jit.state.view_paths import root_of
 from dy2st.tensor import placing
 from dy2st.tensor.handle import Cell, Handle, standing_in
 from dy2st.tensor.journal_hooks import not_staging, replaced
@@ -213,6 +214,17 @@ class Session:
 
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         return self.texts.placeholder([value], show)
+
+    def detached(self, twin: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+        if self.identities.chosen(root_of(handle)) is None:
+            return
+        self.identities.choose(twin, self.identities.of(as_view := view()))
+        self.identities.paths[self.identities.number(as_view)].needs_leaf = True
+        options = self.identities.candidates(self.aliases.sources([handle])).values()
+        leaves = [
+            t for t in options if isinstance(t, Handle) and self.is_outside(t) and t._value.sink
+        ]
+        self.aliases.may_follow(twin, handle, leaves)
 
     def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
         if (mixed := self.mixed.get(id(handle))) is None or mixed.level is None:

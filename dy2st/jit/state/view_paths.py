@@ -58,6 +58,7 @@ class ViewPath:
         self._read: dict[Variable, int] = {}
         self._links: list[tuple[Any, Any, bool]] = []
         self.detached = self.is_watched = False
+        self.needs_leaf = False  # it is that of `detach`, which copies any other base
         self.base_type = base._type
         while view is not base:
             assert view._view is not None
