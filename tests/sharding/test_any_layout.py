@@ -18,3 +18,9 @@ def test_random_programs_give_one_processs_answer(launch, first):
 
     assert job.stdout.startswith("40 sharded programs")
     assert job.stdout.endswith("0 wrong, 0 crashed\n")
+
+
+def test_a_loop_whose_sharded_operands_all_prove_dead_runs_plain(launch):
+    job = launch(None, HERE / "job_random_programs.py", 500154, 1, "--native", 0)
+
+    assert job.stdout.startswith("1 sharded programs: 1 right")

@@ -158,7 +158,7 @@ class _Walk:
     def _visit(self, op: Op) -> list[Variable]:
         inputs = [self.value(variable) for variable in op.inputs]
         if op.blocks:
-            if not any(value.layout for value in inputs) and not _names_a_layout(op):
+            if not any(value.layout for value in inputs) and not _holds_a_layout(op):
                 return self._copy(op, inputs, [None] * len(op.outputs), op.blocks)
             return self._loop(op) if "carried" in op.attrs else self._conditional(op)
         outputs = self._straight(op, inputs)
@@ -406,6 +406,12 @@ def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool
     return op.primitive in (undefined, list_new)
 
 
-def _names_a_layout(op: Op) -> bool:
-    inner = (inner for block in op.blocks for nested in block.nested() for inner in nested.ops)
-    return any(other.attrs.get("layout") for other in inner)
+def _holds_a_layout(op: Op) -> bool:
+    """Whether its blocks name one, or have a tentative one from staging, which may not hold."""
+    blocks = [nested for block in op.blocks for nested in block.nested()]
+    ops = [inner for block in blocks for inner in block.ops]
+    variables = (
+        *(p for block in blocks for p in block.params),
+        *(v for o in ops for v in o.outputs),
+    )
+    return any(inner.attrs.get("layout") for inner in ops) or any(v.layout for v in variables)
