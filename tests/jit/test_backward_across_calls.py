@@ -8,6 +8,7 @@ from eager_twins import BACKENDS, Scenarios, assert_same_as_eager, leaf
 
 import dy2st
 from dy2st import nn
+from dy2st.distributed.fleet.utils import recompute
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 scenario = Scenarios()
@@ -323,7 +324,7 @@ def stop_gradient_reaches_the_argument_that_was_chosen(compile):
 @scenario
 def recompute_changes_running_statistics_once(compile):
     block = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.3))
-    run = compile(lambda x: dy2st.distributed.fleet.utils.recompute(block, x).exp().mean())
+    run = compile(lambda x: recompute(block, x).exp().mean())
     (run(dy2st.randn([4, 3])) + run(dy2st.randn([4, 3]))).backward()
     return block[1].weight.grad, block[1]._mean, dy2st.rand([])
 

@@ -147,6 +147,20 @@ def a_result_is_the_argument_or_the_parameter_that_it_is(compile):
 
 
 @scenario
+def a_parameter_takes_several_trips_to_reach_the_result(compile):
+    weight = leaf([1.0, 1.0, 1.0])
+
+    @compile
+    def shifted(x):
+        a, b, c = x * 1, x * 2, x * 3
+        for _ in range((x > 0).sum()):
+            a, b, c = b, c, weight
+        return a
+
+    return on_each_path(lambda x: shifted(x) is weight, leaf)
+
+
+@scenario
 def results_are_one_tensor_on_the_paths_where_they_are(compile):
     @compile
     def search(x):

@@ -79,7 +79,7 @@ class _Loop:
             }
             newly_stale = session.aliases.count_stale(self._predates) > stale
 
-        count, stable = len(self.forms), signature(self.forms)
+        count, stable = len(self.forms), self._signature(self.forms)
         for place, end in touched.items():
             if place in self.before:
                 continue
@@ -95,13 +95,20 @@ class _Loop:
         ]
         names = map(session.name_of, self.before)
         widened = [merger.join(*item) for item in zip(known, last, names, strict=True)]
-        if signature(widened) != stable or newly_stale:
+        if self._signature(widened) != stable or newly_stale:
             self.forms = widened
             return False
         self.carrier = Carrier(session, widened)
         with self.builder.body:
             self.builder.ends.update(zip(params, self.carrier.flatten(last), strict=True))
         return True
+
+    def _signature(self, forms: list[Form]) -> Any:
+        """What a value may be counts too, since `a, b = b, weight` takes two trips to show it."""
+        seen, aliases = set[Form](), self.session.aliases
+        carried = [part for form in forms for part in form.walk(seen) if not part.kept]
+        older = functools.partial(self.session.journal.surely_predates, self.began)
+        return signature(forms), [aliases.count_sources(f.sources + f.held, older) for f in carried]
 
     def _run_trip(self) -> Value:
         try:

@@ -53,6 +53,11 @@ class Aliases:
             new = {self._origins[key] for key in found & self._origins.keys()} - found
         return found
 
+    def count_sources(self, things: Iterable[Any], among: Callable[[Any], bool]) -> int:
+        given = {id(thing): thing for thing in map(_storage, things)}
+        found = _reachable(set(given), self._sources)
+        return sum(among(given[key] if key in given else self._things[key]) for key in found)
+
     def related(self, thing: Any) -> set[int]:
         """The ids of the other objects that `thing` may be."""
         if id(thing) not in self._things:
