@@ -20,6 +20,7 @@ Launch = Callable[..., subprocess.CompletedProcess[str]]
 OPEN_MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,sm",  # all ranks are on this host, which may have no network
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 
@@ -28,6 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
     """Start each run from an empty kernel cache, which its workers and subprocesses inherit."""
     if hasattr(config, "workerinput"):
         return
+    os.environ.update(OPEN_MPI_SETTINGS)
     folder = tempfile.mkdtemp(prefix="dy2st-kernels-")
     os.environ["DY2ST_CACHE_DIR"] = folder
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -52,7 +54,7 @@ def _launch(
         stderr=subprocess.PIPE,
         text=True,
         cwd=cwd,
-        env={**os.environ, **OPEN_MPI_SETTINGS, **(env or {})},
+        env={**os.environ, **(env or {})},
         start_new_session=True,
     ) as job:
         try:
@@ -86,3 +88,8 @@ def launch() -> Launch:
     finished process. The test fails if time runs out or, under `check`, if the job does.
     """
     return _launch
+
+
+@pytest.fixture(scope="session")
+def is_open_mpi() -> bool:
+    return (Path(sys.executable).parent / "ompi_info").exists()

@@ -35,9 +35,10 @@ def test_a_sound_installation_passes_without_a_gpu(doctor):
     assert {"GPU", "cache"} <= topics
 
 
-def test_each_problem_comes_with_its_fix(doctor, tmp_path):
+def test_each_problem_comes_with_its_fix(doctor, tmp_path, is_open_mpi):
     launcher = tmp_path / "mpirun"
-    launcher.write_text("#!/bin/sh\necho 'mpirun (Open MPI) 5.0.3'\n")
+    other = "HYDRA build details" if is_open_mpi else "mpirun (Open MPI) 5.0.3"
+    launcher.write_text(f"#!/bin/sh\necho '{other}'\n")
     launcher.chmod(0o700)
     (tmp_path / "file").touch()
 
