@@ -10,18 +10,18 @@ import numpy as np
 _shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def _storage(array: Any) -> Any:
+def storage_of(array: Any) -> Any:
     while isinstance(array.base, type(array)):
         array = array.base
     return array
 
 
 def note_shared(array: Any) -> None:
-    _shared[id(_storage(array))] = _storage(array)
+    _shared[id(storage_of(array))] = storage_of(array)
 
 
 def is_shared(array: Any) -> bool:
-    return bool(_shared) and array is not None and id(_storage(array)) in _shared
+    return bool(_shared) and array is not None and id(storage_of(array)) in _shared
 
 
 def can_be_bound(array: Any) -> bool:

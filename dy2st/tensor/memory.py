@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.borrowing import note_shared
+from dy2st.tensor.borrowing import note_shared, storage_of
 from dy2st.tensor.device import Device, check_device, to_device
 from dy2st.tensor.dtypes import as_dtype
 from dy2st.tensor.promotion import unaliased
@@ -87,10 +87,8 @@ def offset(x: Tensor) -> int:
     """The bytes from the start of the storage to this rank's first element."""
     if x._view is not None:
         x._root._block()  # type: ignore[attr-defined]
-    storage = block = x._block()
-    while isinstance(storage.base, type(block)):
-        storage = storage.base
-    return _address(block) - _address(storage)
+    block = x._block()
+    return _address(block) - _address(storage_of(block))
 
 
 def stride(x: Tensor, dim: int | None = None) -> Any:

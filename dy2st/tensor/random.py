@@ -7,11 +7,10 @@ Each rank has a generator of its own, but a draw for a distributed tensor takes 
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -30,7 +29,7 @@ from dy2st.tensor.child_seeds import restart_child_seeds
 from dy2st.tensor.creation import Options, as_shape, finished, float_by_default, shape_and_dtype
 from dy2st.tensor.device import Device, check_device
 from dy2st.tensor.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, DTypeLike
-from dy2st.tensor.journal_hooks import lasting
+from dy2st.tensor.journal_hooks import lasting, replaced
 from dy2st.tensor.logic import where
 from dy2st.tensor.moves import broadcast_shapes, positions
 from dy2st.tensor.placing import on_host
@@ -58,16 +57,11 @@ class _Audience(threading.local):
 _audience = _Audience()
 
 
-@contextlib.contextmanager
-def drawn_for(layout: Layout | None) -> Iterator[None]:
+def drawn_for(layout: Layout | None) -> replaced:
     """Within this, the ranks of `layout` draw alike, even if their generators have come apart."""
-    before = _audience.layout
-    if layout is not None and layout.mesh.size > 1:
-        _audience.layout = Layout.replicated(layout.mesh)
-    try:
-        yield
-    finally:
-        _audience.layout = before
+    if layout is None or layout.mesh.size == 1:
+        return replaced()
+    return replaced((_audience, "layout", Layout.replicated(layout.mesh)))
 
 
 def _hashed(seed: IntLike) -> Tensor:

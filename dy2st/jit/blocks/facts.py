@@ -14,7 +14,8 @@ from dy2st.jit.state.identities import Identity
 from dy2st.jit.state.mixed import EXACT, LEVEL
 from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import Handle
-from dy2st_core.ir import Value
+from dy2st_core.ir import FLOAT64, TensorType, Value
+from dy2st_core.ir.types import SIZE
 
 Facts: TypeAlias = dict[Hashable, Value]
 
@@ -33,6 +34,10 @@ class Rank(NamedTuple):
 
     key: Any
     of_key: bool = True  # so that no Index equals it
+
+
+def fact_type(name: Hashable) -> TensorType:
+    return TensorType(FLOAT64, ()) if name == EXACT else SIZE
 
 
 def facts_of(session: Session, thing: Any, value: Value) -> Facts:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from dy2st.jit.blocks.facts import HISTORY, TAG, Rank
+from dy2st.jit.blocks.facts import HISTORY, TAG, Rank, fact_type
 from dy2st.jit.blocks.forms import MERGED, Form, Kind, show
 from dy2st.jit.state.kinds import Attribute, same
 from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
@@ -20,7 +20,8 @@ from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.number import StagedList, widest
 from dy2st.tensor.size import Size
-from dy2st_core.ir import FLOAT64, INT64, ListType, TensorType, Type, join
+from dy2st_core.ir import ListType, TensorType, Type, join
+from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buif"
 _ABSENT = Form(Kind.OPAQUE, UNSET)
@@ -78,7 +79,7 @@ class Merger:
             return None
         unchanged = a.kind is Kind.CHOICE and a.thing is MERGED and not new
         conflict = a.blank if unchanged else self._conflict(name, show(a), show(b))
-        return Form(Kind.CHOICE, type=_INDEX, blank=conflict, options=known + new)
+        return Form(Kind.CHOICE, type=SIZE, blank=conflict, options=known + new)
 
     def _carried(self, form: Form, name: str) -> Form | None:
         """The form for a value that only one path has."""
@@ -112,11 +113,10 @@ class Merger:
 
 
 _IRRELEVANT = Form(Kind.IRRELEVANT)
-_INDEX = TensorType(INT64, ())
 
 
 def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, Form]:
-    types = {name: TensorType(FLOAT64, ()) if name == EXACT else _INDEX for name in names}
+    types = {name: fact_type(name) for name in names}
     return {n: Form(Kind.VALUE, type=ListType(t) if of_items else t) for n, t in types.items()}
 
 

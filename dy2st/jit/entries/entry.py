@@ -41,11 +41,7 @@ class Entry:
             session.guards.watched, session.guards.backward_calls_user = watched, False
             with writing_nothing_outside(session):
                 first = FirstOrder(root, tracked, outcome.retained)
-                changes_result = outcome.holding(
-                    place
-                    for place, value in session.journal.touched().items()
-                    if not place.unchanged(session.journal.before(place), value)
-                )
+                changes_result = outcome.holding(session.journal.changed())
             session.guards.watched = None
         matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
         device = session.device()

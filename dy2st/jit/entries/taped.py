@@ -130,10 +130,8 @@ def writing_nothing_outside(session: Session) -> Iterator[None]:
     """Stage a backward pass that runs after the call, when no write is replayed."""
     with session.journal.level():
         yield
-        for place, value in session.journal.touched().items():
-            if session.journal.is_outside(place.owner) and not place.unchanged(
-                session.journal.before(place), value
-            ):
+        for place in session.journal.changed():
+            if session.journal.is_outside(place.owner):
                 raise StagingError(
                     "A hook or a PyLayer's backward, made inside the compiled function, changes "
                     "state outside it, which a compiled backward pass cannot do.",

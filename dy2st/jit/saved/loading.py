@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dy2st.jit.blocks.facts import HISTORY, Facts, with_facts
+from dy2st.jit.blocks.facts import HISTORY, Facts, fact_type, with_facts
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.saved.attributes import expect, read_type
@@ -26,13 +26,10 @@ from dy2st.tensor.number import Maybe, Number, StagedList, python_type_of
 from dy2st.tensor.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (
-    FLOAT64,
     PREDICATE,
-    SIZE,
     Builder,
     ListType,
     Program,
-    TensorType,
     Value,
     fits,
     grad_mode,
@@ -154,7 +151,7 @@ def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
 
     def fact(position: Any, name: str = "") -> Value:
         value = results[expect(position, int, "a result")]
-        type = TensorType(FLOAT64, ()) if name == EXACT else SIZE
+        type = fact_type(name)
         if value.type != (ListType(type) if is_list else type):
             raise FormatError("the structure of its result is damaged")
         return value

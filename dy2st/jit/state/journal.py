@@ -83,6 +83,11 @@ class Journal:
         """The present value of each place that this level has recorded."""
         return {place: place.get() for place in self._levels[-1].before}
 
+    def changed(self) -> list[Place]:
+        """The touched places that no longer hold what they did when this level began."""
+        touched = self.touched().items()
+        return [place for place, now in touched if not place.unchanged(self.before(place), now)]
+
     def before(self, place: Place) -> Any:
         """What a touched place held when this level began."""
         return self._levels[-1].before[place]

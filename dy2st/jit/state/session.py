@@ -164,9 +164,9 @@ class Session:
         return held.as_leaf
 
     def held(self, cell: Cell) -> Held:
-        self.guards.watch(Held(cell))
+        self.guards.watch(place := Held(cell))
         if not self.journal.is_outside(cell):
-            return Held(cell)
+            return place
         if id(cell) not in self.inputs:
             with not_staging():  # a view may have to be taken again
                 seen = staged = cell._peek()

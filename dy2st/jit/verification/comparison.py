@@ -64,12 +64,12 @@ def _shown(value: Any) -> str:
     return "absent" if value is UNSET else repr(value)
 
 
-@np.errstate(all="ignore")
 def _same_class(eager: Parts, compiled: Parts) -> bool:
     """A shape that a branch merged with a plain list is a plain list."""
     return eager.kind is compiled.kind or (eager.kind, compiled.kind) == (Size, list)
 
 
+@np.errstate(all="ignore")
 def _tensors_differ(eager: Value, compiled: Value, nudged: Any, given: Tolerance) -> str | None:
     if eager.type != compiled.type:
         return _contrast(eager.type, compiled.type)
