@@ -37,6 +37,7 @@ def compile_first_call(launch, real_cupy, tmp_path):
         assert "\nDY_KERNEL " in source
         (tmp_path / "kernels.cu").write_text(source)
         launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)
+        return source
 
     return run
 
@@ -58,7 +59,9 @@ def compile_first_call(launch, real_cupy, tmp_path):
 def test_the_first_compiled_call(ranks, job, compile_first_call, monkeypatch):
     if "distilgpt2" in job:
         monkeypatch.setenv("BENCH_GPT2", "distilbert/distilgpt2")
-    compile_first_call(ranks, *job)
+    source = compile_first_call(ranks, *job)
+    if job[0].name == "train_gpt.py":
+        assert "DY_KERNEL scatter_" in source
 
 
 @pytest.mark.slow
