@@ -14,25 +14,25 @@ from dy2st.convert.listings import Listing, make_listing
 from dy2st.convert.pipeline import convert_functions
 from dy2st.convert.printing import to_text
 from dy2st.convert.scope import Unit
-from dy2st.convert.sources import Definition, all_code, future_flags
+from dy2st.convert.sources import FunctionSource, all_code, future_flags
 from dy2st.convert.templates import instantiate
 from dy2st.convert.tree import Node, parameters
 
 
-def converted_text(definition: Definition) -> str:
+def converted_text(definition: FunctionSource) -> str:
     """The converted function as source, without its decorators."""
     function, _ = _convert(definition)
     return to_text([_as_statement(function)])
 
 
-def converted_listing(definition: Definition, file: str) -> Listing:
+def converted_listing(definition: FunctionSource, file: str) -> Listing:
     """The converted function as source, beside the source that was written."""
     statement = _as_statement(_convert(definition)[0])
     tree = ast.Module([gast.gast_to_ast(statement)], [])
     return make_listing(file, definition, tree, to_text([statement]))
 
 
-def converted_code(definition: Definition, original: CodeType) -> CodeType:
+def converted_code(definition: FunctionSource, original: CodeType) -> CodeType:
     """Code to run in place of `original`. It has one more free variable: the operators."""
     function, unit = _convert(definition)
     # The header was evaluated when the function was defined, and may name what is out of reach now.
@@ -68,7 +68,7 @@ def converted_code(definition: Definition, original: CodeType) -> CodeType:
     return _requalify(code, code.co_qualname, original.co_qualname, generated)
 
 
-def _convert(definition: Definition) -> tuple[Node, Unit]:
+def _convert(definition: FunctionSource) -> tuple[Node, Unit]:
     function = gast.ast_to_gast(definition.node)
     if isinstance(function, gast.FunctionDef):
         function.decorator_list = []

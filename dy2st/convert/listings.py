@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from dy2st.convert.sources import Definition
+from dy2st.convert.sources import FunctionSource
 
 
 class Listing(NamedTuple):
@@ -17,7 +17,7 @@ class Listing(NamedTuple):
     converted: list[tuple[str, int]]
 
 
-def make_listing(file: str, definition: Definition, tree: ast.AST, text: str) -> Listing:
+def make_listing(file: str, definition: FunctionSource, tree: ast.AST, text: str) -> Listing:
     """`text` is how `tree` prints, and the tree's nodes have the user's lines."""
     first, last = definition.node.lineno, definition.node.end_lineno
     origins: dict[int, int] = {}

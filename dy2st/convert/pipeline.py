@@ -22,7 +22,7 @@ from dy2st.convert.passes.matches import ConvertMatches
 from dy2st.convert.passes.receivers import WrapReceivers
 from dy2st.convert.passes.super_calls import SpellOutSuper
 from dy2st.convert.passes.variables import ConvertVariables
-from dy2st.convert.scope import Scope, Unit
+from dy2st.convert.scope import FunctionScope, Unit
 from dy2st.convert.tree import (
     COMPREHENSIONS,
     SCOPES,
@@ -82,7 +82,7 @@ def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) ->
         body = [gast.copy_location(gast.Return(function.body), function.body)]
     else:
         docstring, body = split_docstring(function.body)
-    scope = Scope(function, body, unit, in_class, unguarded)
+    scope = FunctionScope(function, body, unit, in_class, unguarded)
     unit.finished.update(node for node in walk(body) if isinstance(node, SCOPES))
 
     for simplify in (SpellOutSuper,) if scope.is_lambda else SIMPLIFYING:

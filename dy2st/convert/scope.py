@@ -33,7 +33,7 @@ class Unit:
         return name
 
 
-class Scope:
+class FunctionScope:
     """One `def` or `lambda`, as it was before conversion."""
 
     def __init__(

@@ -29,7 +29,7 @@ class NoSource(Exception):
 
 
 @dataclass(frozen=True)
-class Definition:
+class FunctionSource:
     """A `def` or `lambda` in a file. The node is shared, and must not be changed."""
 
     node: _Function
@@ -50,7 +50,7 @@ class _File:
             return ast.parse(self.text, self.filename).body
         return []
 
-    def find(self, code: CodeType, *, rewritten: bool) -> Definition | None:
+    def find(self, code: CodeType, *, rewritten: bool) -> FunctionSource | None:
         """The definition that compiles to `code`, even if it has since moved to another line."""
         # A notebook compiles each statement alone, and gets slightly different bytecode.
         alone = [i for i, node in enumerate(self._statements) if _spans(node, code.co_firstlineno)]
@@ -90,9 +90,9 @@ class _File:
                 pairs += [(code, parent) for parent in all_code(module) for code in _nested(parent)]
         return self._compiled[flags, part]
 
-    def _definition(self, code: CodeType, parent: CodeType) -> Definition | None:
+    def _definition(self, code: CodeType, parent: CodeType) -> FunctionSource | None:
         found = [
-            Definition(node, class_name, self.text)
+            FunctionSource(node, class_name, self.text)
             for node, class_name in _functions(self._statements, code.co_firstlineno)
             if getattr(node, "name", "<lambda>") == code.co_name
         ]
@@ -122,7 +122,7 @@ def remember(code: CodeType, namespace: dict[str, Any]) -> None:
         versions[:] = [_File(filename, text, stamp), *versions[: _VERSIONS_KEPT - 1]]
 
 
-def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
+def find_definition(code: CodeType, namespace: dict[str, Any]) -> FunctionSource:
     """The definition of `code`, whose globals are `namespace`."""
     remember(code, namespace)
     versions = _versions[code.co_filename]

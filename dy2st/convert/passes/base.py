@@ -6,7 +6,7 @@ from typing import Any
 
 import gast
 
-from dy2st.convert.scope import Scope
+from dy2st.convert.scope import FunctionScope
 from dy2st.convert.templates import instantiate
 from dy2st.convert.tree import FUNCTIONS, LEAVES, SCOPES, Node
 
@@ -21,7 +21,7 @@ class Pass:
     only the header, since their bodies are converted on their own.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: FunctionScope) -> None:
         self.scope = scope
         self.unit = scope.unit
 

@@ -8,7 +8,7 @@ import gast
 
 from dy2st.convert.analysis import comprehension_variables
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.scope import Scope
+from dy2st.convert.scope import FunctionScope
 from dy2st.convert.tree import SCOPES, Node, children, walk
 
 
@@ -22,7 +22,7 @@ class ConvertVariables(Pass):
     UnboundLocalError, and `:=` binds in the user's function rather than in a lambda.
     """
 
-    def __init__(self, scope: Scope, safe_reads: set[Node]) -> None:
+    def __init__(self, scope: FunctionScope, safe_reads: set[Node]) -> None:
         super().__init__(scope)
         self.safe_reads = safe_reads
         self.captured: set[str] = set()
