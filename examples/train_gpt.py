@@ -8,7 +8,6 @@ The model is plain eager code with a Python `if` on a tensor. Parallelism comes 
 """
 
 import argparse
-import codecs
 import json
 import sys
 import time
@@ -134,10 +133,10 @@ def read_text(path):
 
         data = "\n".join(topics.values()).encode()
     else:
-        data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        try:
+            data = path.read_text(json.detect_encoding(path.read_bytes())).encode()
+        except UnicodeError as error:
+            fail(f"{path} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.")
     if len(data) <= CONTEXT:
         fail(f"{path} holds {len(data)} bytes of text, and training needs over {CONTEXT}.")
     return np.frombuffer(data, np.uint8)
@@ -217,13 +216,17 @@ def main():
     compiled = (lambda function: function) if options.eager else dy2st.to_static
     step_once = compiled(train_step)
     steps = range(done + 1, options.steps + 1)
-    bar = tqdm(steps, initial=done, total=options.steps, unit="step", disable=not is_first_rank)
+    quiet = not (is_first_rank and sys.stderr.isatty())  # a log, or mpirun, gets plain lines
+    bar = tqdm(steps, initial=done, total=options.steps, unit="step", disable=quiet)
     for step in bar:
         start = time.perf_counter()
         loss, blocks_run = step_once(model, optimizer, *batch_at(step, text, mesh, options))
         schedule.step()
         speed = options.batch * CONTEXT / (time.perf_counter() - start)
-        bar.set_postfix_str(f"loss {float(loss):.3f}, {speed:,.0f} tokens/s", refresh=False)
+        status = f"loss {float(loss):.3f}, {speed:,.0f} tokens/s"
+        bar.set_postfix_str(status, refresh=False)
+        if quiet and is_first_rank and (step % 100 == 0 or step == steps[-1]):
+            print(f"step {step}: {status}", file=sys.stderr)
         if metrics:
             line = {"step": step, "loss": float(loss), "blocks_run": int(blocks_run)}
             print(json.dumps(line), file=metrics, flush=True)

@@ -5,6 +5,7 @@ import collections
 import json
 import os
 import random
+import re
 import runpy
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def train(launch, tmp_path):
 def reference(launch, tmp_path_factory):
     """The metrics of one eager process."""
     path = tmp_path_factory.mktemp("reference") / "metrics.jsonl"
-    launch(None, SCRIPT, *SMALL, "--eager", "--metrics", path)
+    job = launch(None, SCRIPT, *SMALL, "--eager", "--metrics", path)
+    # There is no terminal, so no progress bar.
+    assert re.fullmatch(r"step 20: loss [\d.]+, [\d,]+ tokens/s\n", job.stderr)
     return read_metrics(path)
 
 
@@ -110,11 +113,13 @@ def test_a_killed_run_resumes_on_another_mesh(train, reference, tmp_path):
         ("--dp 2 --tp 2", "needs 4 ranks, but the job has 1"),
         ("--data absent.txt", "absent.txt: No such file"),
         ("--data short.txt", "holds 5 bytes"),
+        ("--data latin.txt", "latin.txt is not text in UTF-8 or UTF-16"),
         ("--heads 5", "does not divide"),
     ],
 )
 def test_bad_options_get_one_clear_line(options, message, tmp_path, monkeypatch):
     (tmp_path / "short.txt").write_text("short")
+    (tmp_path / "latin.txt").write_text("Grüße, world\n" * 9, "latin-1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(SCRIPT), *options.split()])
 
@@ -123,7 +128,14 @@ def test_bad_options_get_one_clear_line(options, message, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
+    ("mark", "encoding"),
+    [
+        (b"", "utf-8"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (b"", "utf-16-le"),
+    ],
 )
 def test_text_saved_on_windows_reads_the_same(mark, encoding, tmp_path):
     text = "Grüße, world\n" * 9
