@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 from dy2st_core.ir.context import context
 
 _Error = TypeVar("_Error", bound=BaseException)
-_OWN_PACKAGES = ("dy2st", "dy2st_core")
 _own_modules: dict[int, object] = {}  # their globals, by id
 
 
@@ -31,18 +30,23 @@ class Location(NamedTuple):
         return f"{heading}\n    {text}" if text else heading
 
 
-def is_user_frame(frame: FrameType) -> bool:
-    return _is_users(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+def is_own_module(module: str | None) -> bool:
+    return str(module).partition(".")[0] in ("dy2st", "dy2st_core")
 
 
 @functools.lru_cache(4096)
-def _is_users(module: str, file: str) -> bool:
+def is_library(module: str, file: str | None) -> bool:
+    """Whether a module is dy2st's, NumPy's or the standard library's, and so not the user's."""
     package = module.partition(".")[0]
-    if package in _OWN_PACKAGES or package == "numpy":
-        return False
+    if is_own_module(package) or package == "numpy":
+        return True
     # A user's module may share a name with a standard one, so the folder decides.
-    standard = file.startswith(("<frozen", os.path.dirname(os.__file__)))
-    return not (package in sys.stdlib_module_names and standard)
+    standard = file is None or file.startswith(("<frozen", os.path.dirname(os.__file__)))
+    return package in sys.stdlib_module_names and standard
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    return not is_library(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
 
 
 def location_of(frame: FrameType, line: int | None = None) -> Location:
@@ -65,7 +69,7 @@ def user_location() -> Location | None:
         if (module := id(frame.f_globals)) not in _own_modules:
             if is_user_frame(frame):
                 return location_of(frame)
-            if str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES:
+            if is_own_module(frame.f_globals.get("__name__")):
                 _own_modules[module] = frame.f_globals
         frame = frame.f_back
     return None

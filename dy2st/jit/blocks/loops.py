@@ -10,7 +10,7 @@ from dy2st.jit.blocks.branches import check_nesting, stage_failure, subject_of
 from dy2st.jit.blocks.carrying import Carrier, describe_place, write_place
 from dy2st.jit.blocks.forms import Describer, Form, signature
 from dy2st.jit.blocks.merging import Merger
-from dy2st.jit.state.kinds import is_library_module
+from dy2st.jit.policy import is_converted
 from dy2st.jit.state.places import Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
@@ -51,7 +51,7 @@ class _Loop:
 
     def _lasts(self, function: Any) -> bool:
         """Whether every pass will see this very function."""
-        return self.session.journal.is_outside(function) or is_library_module(
+        return self.session.journal.is_outside(function) or not is_converted(
             getattr(function, "__module__", None)
         )
 

@@ -10,11 +10,12 @@ from dy2st.jit.entries.entry import Entry
 from dy2st.jit.entries.lowering import Lowered
 from dy2st.jit.entries.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction, as_argument
-from dy2st.jit.state.kinds import is_library_module, is_own_module
+from dy2st.jit.policy import is_converted
 from dy2st.jit.state.session import Input, Session
 from dy2st.tensor import Parameter
 from dy2st.tensor.journal_hooks import staging
 from dy2st_core.ir import StagingError, Value
+from dy2st_core.ir.location import is_own_module
 from dy2st_core.runtime import mpi
 
 
@@ -39,7 +40,7 @@ class StagedCall:
         found = (thing for _, thing in self.reached if isinstance(thing, FunctionType))
         modules = ((function, function.__globals__.get("__name__")) for function in found)
         return [
-            f for f, module in modules if not (is_own_module(module) or is_library_module(module))
+            f for f, module in modules if not (is_own_module(module) or not is_converted(module))
         ]
 
     def lower(self) -> tuple[Lowered, Lowered | None]:

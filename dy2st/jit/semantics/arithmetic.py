@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dy2st.jit.blocks.sequences import has_staged_length, refuse_list_use
+from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import recipes
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.effects import value_of
 from dy2st.jit.semantics.widening import with_class
-from dy2st.jit.state.kinds import is_constant, is_user_class, sequence_class
+from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, is_undecided

@@ -9,14 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.blocks.carrying import is_inner_leaf
+from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
-from dy2st.jit.state.kinds import (
-    CONTAINERS,
-    is_constant,
-    is_library_module,
-    is_own_module,
-    is_user_class,
-)
+from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -25,6 +20,7 @@ from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Number
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import StagingError
+from dy2st_core.ir.location import is_own_module
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -59,7 +55,7 @@ def user_method(stager: Stager, thing: Any, name: str) -> Any:
     if not is_user_class(type(thing)):
         return None
     found = class_lookup(stager.session, type(thing), name)
-    if isinstance(found, types.FunctionType) and not is_library_module(found.__module__):
+    if isinstance(found, types.FunctionType) and is_converted(found.__module__):
         return stager.call(types.MethodType(found, thing))
     return None
 
@@ -180,7 +176,7 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
     if getter is None:
         return found
     if isinstance(found, property) and thing is not None and found.fget is not None:
-        if isinstance(thing, Handle) and is_library_module(found.fget.__module__):
+        if isinstance(thing, Handle) and not is_converted(found.fget.__module__):
             if found.fget.__name__ == "name":
                 stager.session.guards.pin(thing)
             if found.fget.__name__ in _WITH_HISTORY:

@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dy2st.jit.blocks import sequences
+from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import attributes, containers, effects, items, numbers, recipes, sorting
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.opaque import refuse_older_iterator
-from dy2st.jit.state.kinds import is_user_class
 from dy2st.jit.state.mixed import Broadcast
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session

@@ -8,17 +8,19 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.attributes import class_lookup, user_method
 from dy2st.jit.semantics.builtin_calls import builtin_for
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
-from dy2st.jit.state.kinds import is_constant, is_library_module, is_own_module, is_user_class
+from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.journal_hooks import not_staging
 from dy2st.tensor.number import Maybe, Number
 from dy2st_core.ir import StagingError
+from dy2st_core.ir.location import is_own_module
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -33,7 +35,7 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
     target = function.__func__ if isinstance(function, types.MethodType) else function
     if isinstance(target, types.FunctionType) and hasattr(target, "_outside_staging"):
         return functools.partial(_call_for_real, stager, function)
-    if isinstance(target, types.FunctionType) and not is_library_module(module_of(target)):
+    if isinstance(target, types.FunctionType) and is_converted(module_of(target)):
         converted = _converted(stager, target)
         return converted if target is function else types.MethodType(converted, function.__self__)
     if target is not function and not isinstance(target, types.FunctionType):

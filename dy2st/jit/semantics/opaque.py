@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.jit.blocks.sequences import refuse_list_use
+from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.variables import (
     adopt_function,
     module_of,
@@ -37,11 +38,8 @@ from dy2st.jit.state.kinds import (
     CONTAINERS,
     SEQUENCES,
     is_constant,
-    is_library_module,
-    is_own_module,
     is_plain_instance,
     is_record,
-    is_user_class,
     parts_of,
     slot_names,
     wrapped_by,
@@ -53,6 +51,7 @@ from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.handle import Handle
 from dy2st.tensor.number import Maybe, Number, StagedList
 from dy2st_core.ir import StagingError
+from dy2st_core.ir.location import is_own_module
 
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 _DEEP = (copy.deepcopy, pickle.dumps)
@@ -243,7 +242,7 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
 
 def guard_function(session: Session, function: types.FunctionType) -> None:
     """Guard what a function that runs as it is could read by name, and so for its callees."""
-    if function in session.guarding or is_library_module(module_of(function)):
+    if function in session.guarding or not is_converted(module_of(function)):
         return
     session.guarding.add(function)
     try:
@@ -272,7 +271,7 @@ def _named(session: Session, value: Any, function: types.FunctionType) -> list[A
         if isinstance(thing, types.ModuleType) and thing not in modules:
             modules.append(thing)
             for name in function.__code__.co_names:
-                if not is_library_module(thing.__name__) and name in vars(thing):
+                if is_converted(thing.__name__) and name in vars(thing):
                     found.append(_guarded(session, Entry(session.attributes(thing), name)))
                 elif isinstance(member := vars(thing).get(name), types.ModuleType) or callable(
                     member

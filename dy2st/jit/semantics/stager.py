@@ -17,6 +17,7 @@ import numpy as np
 from dy2st.jit.blocks import sequences
 from dy2st.jit.blocks.branches import branch
 from dy2st.jit.blocks.exits import Exit, Flag
+from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque, recipes
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.backward_code import in_backward
@@ -24,7 +25,7 @@ from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
 from dy2st.jit.semantics.chosen import before_gradient
 from dy2st.jit.semantics.proxy import Proxy
 from dy2st.jit.semantics.variables import touch_written, variable_place
-from dy2st.jit.state.kinds import CONTAINERS, is_constant, is_user_class
+from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Closure, Contents, Length, drafting
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session

@@ -7,9 +7,10 @@ import functools
 import types
 from typing import Any
 
-from dy2st.jit.state.kinds import is_constant, is_own_module
+from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.places import Closure, Definition, Entry, Place
 from dy2st.jit.state.session import Session
+from dy2st_core.ir.location import is_own_module
 
 
 def module_of(function: types.FunctionType) -> str | None:

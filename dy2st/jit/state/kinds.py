@@ -7,14 +7,13 @@ import dataclasses
 import enum
 import functools
 import gc
-import os
-import sys
 import types
 from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dy2st.jit.policy import is_user_class
 from dy2st.jit.state.places import UNSET, Contents, Slot, builtin_base
 from dy2st.tensor.size import Size
 from dy2st_core.ir import Layout, Zero
@@ -27,14 +26,6 @@ _CONSTANTS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset),
     *(np.dtype, np.generic, enum.Enum, Layout, Placement, ProcessMesh),
 )
-# Converted like the user's code, since they branch on tensors, keep state or call back.
-_CONVERTED_MODULES = (
-    "dy2st.nn.",
-    "dy2st.optimizer.",
-    "dy2st.jit.semantics.recipes.",
-    "contextlib.",
-)
-_NEVER_CONVERTED_MODULES = ("dy2st.nn.functional.", "dy2st.nn.initializer.")
 
 
 def is_constant(value: Any) -> bool:
@@ -68,28 +59,6 @@ def same(first: Any, second: Any) -> bool:
 def sequence_class(value: Any) -> type:
     """A value's class, but a tensor's shape counts as the list that it is."""
     return list if type(value) is Size else type(value)
-
-
-def is_own_module(module: str | None) -> bool:
-    return str(module).partition(".")[0] in ("dy2st", "dy2st_core")
-
-
-@functools.cache
-def is_library_module(module: str | None) -> bool:
-    """Whether a module's code runs as it is: the standard library, NumPy and most of dy2st."""
-    dotted, package = f"{module}.", str(module).partition(".")[0]
-    if dotted.startswith(_CONVERTED_MODULES) and not dotted.startswith(_NEVER_CONVERTED_MODULES):
-        return False
-    if is_own_module(module) or package == "numpy":
-        return True
-    # A user's module may share a name with a standard one, so the folder decides.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    standard = file is None or file.startswith(os.path.dirname(os.__file__))
-    return package in sys.stdlib_module_names and standard
-
-
-def is_user_class(kind: type) -> bool:
-    return not is_library_module(kind.__module__)
 
 
 def wrapped_by(value: Any) -> list[Any]:

@@ -1,0 +1,35 @@
+"""Which modules are converted when staged code calls into them, and which run as they are."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from dy2st_core.ir.location import is_library
+
+# The first row that names a module, or a package around it, decides. A converted module is treated
+# like the user's code: its `if` may test a tensor, and its objects' attributes are guarded.
+_CONVERTED = (
+    # These are functions of tensors alone, which stage faster unconverted.
+    ("dy2st.nn.functional", False),
+    ("dy2st.nn.initializer", False),
+    # These branch on tensors, keep state or call back.
+    ("dy2st.nn", True),
+    ("dy2st.optimizer", True),
+    ("dy2st.jit.semantics.recipes", True),
+    ("contextlib", True),
+)
+
+
+@functools.cache
+def is_converted(module: str | None) -> bool:
+    """Whether a module's functions are converted. Unless listed, only the user's are."""
+    for name, verdict in _CONVERTED:
+        if f"{module}.".startswith(f"{name}."):
+            return verdict
+    package = str(module).partition(".")[0]
+    return not is_library(package, getattr(sys.modules.get(package), "__file__", None))
+
+
+def is_user_class(kind: type) -> bool:
+    return is_converted(kind.__module__)
