@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.engine.journal_hooks import converted
 
 __all__ = ["GradScaler", "auto_cast", "decorate"]
 

@@ -1,6 +1,6 @@
 """Linear algebra, under the names of `paddle.linalg`."""
 
-from dy2st.tensor.decompositions import (
+from dy2st.tensor.functions.decompositions import (
     cholesky,
     cholesky_inverse,
     cholesky_solve,
@@ -21,11 +21,11 @@ from dy2st.tensor.decompositions import (
     svdvals,
     triangular_solve,
 )
-from dy2st.tensor.matrices import diagonal
-from dy2st.tensor.norms import cond, matrix_norm, norm, vector_norm
-from dy2st.tensor.products import cross, matmul, vecdot
-from dy2st.tensor.shapes import matrix_transpose
-from dy2st.tensor.statistics import corrcoef, cov
+from dy2st.tensor.functions.matrices import diagonal
+from dy2st.tensor.functions.norms import cond, matrix_norm, norm, vector_norm
+from dy2st.tensor.functions.products import cross, matmul, vecdot
+from dy2st.tensor.functions.shapes import matrix_transpose
+from dy2st.tensor.functions.statistics import corrcoef, cov
 
 __all__ = [
     "cholesky",

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, overload
 
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.engine.journal_hooks import converted
 from dy2st_core.ir import context, grad_mode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -19,9 +19,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dy2st.cli.errors import CommandError
-from dy2st_core.runtime import cache, settings
-from dy2st_core.runtime.compiler import BuildError, find_compiler
-from dy2st_core.runtime.gpu import devices
+from dy2st_core.runtime import settings
+from dy2st_core.runtime.cpu import cache
+from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
+from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.mpi import launcher
 
 SUMMARY = "check the compiler, BLAS, MPI, GPUs and the kernel cache, and say how to fix them"

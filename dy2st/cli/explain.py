@@ -24,14 +24,14 @@ from dy2st_core.runtime import mpi
 
 if TYPE_CHECKING:
     from dy2st.jit import StaticFunction
-    from dy2st.jit.explain.report import Report
+    from dy2st.tools.explain.report import Report
 
 SUMMARY = "run a script up to its first compiled call, and report on that call"
 
 
 def register(parser: argparse.ArgumentParser) -> None:
     """Describe the subcommand's arguments."""
-    from dy2st.jit.explain import STAGES
+    from dy2st.tools.explain import STAGES
 
     parser.description = SUMMARY
     add = parser.add_argument

@@ -22,15 +22,15 @@ from dy2st.distributed._entries import Data, Node, describe, key_of
 from dy2st.distributed._manifest import Entry, Manifest
 from dy2st.distributed._restoring import Commit, prepare_restore
 from dy2st.distributed._shards import checksum, whole, write_shard
+from dy2st.formats.atomic import SCRATCH_PREFIX, sync
+from dy2st.formats.document import check_replaceable
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
-from dy2st.tensor.files.atomic import SCRATCH_PREFIX, sync
-from dy2st.tensor.files.document import check_replaceable
-from dy2st.tensor.layouts import laid_out
+from dy2st.tensor.engine.layouts import laid_out
 from dy2st_core.ir import Array, StagingError, context, grad_mode
 from dy2st_core.ir.layout import Region
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.gpu.devices import to_host
+from dy2st_core.runtime.cuda.devices import to_host
 
 
 class _Held(NamedTuple):

@@ -10,17 +10,17 @@ import numpy as np
 
 from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
-from dy2st.tensor.fingerprints import ADVICE, fingerprint_of
-from dy2st.tensor.layouts import relocated
-from dy2st.tensor.placing import beside
-from dy2st.tensor.random import get_rng_state
+from dy2st.tensor.engine.fingerprints import ADVICE, fingerprint_of
+from dy2st.tensor.engine.layouts import relocated
+from dy2st.tensor.engine.placing import beside
+from dy2st.tensor.functions.random import get_rng_state
 from dy2st_core.ir import Array, Deferred, Layout, Value, Zero, bind, context
 from dy2st_core.ir.mesh import Shard
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.ops.layout import from_local, move
 from dy2st_core.passes import remove_dead_code
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.gpu.devices import to_host
+from dy2st_core.runtime.cuda.devices import to_host
 from dy2st_core.sharding.fingerprints import MODULUS, is_cut_apart, of_contents
 
 # Enough to tell one tensor from another, where nothing has to be equal.

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st.formats.tree import plain_node
 from dy2st.tensor import Tensor
-from dy2st.tensor.files.tree import plain_node
 
 # One key, which says what is there: "tensor" or "array" and the name of its data; "value" and a
 # state file's node; "dict" and the nodes of its keys; or "list" or "tuple" and its length.

@@ -10,8 +10,8 @@ from dy2st.distributed._copies import distributed_state
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
-from dy2st.tensor.agreeing import in_order_of_names
-from dy2st.tensor.layouts import check_in_use, lay_out_in_place
+from dy2st.tensor.engine.agreeing import in_order_of_names
+from dy2st.tensor.engine.layouts import check_in_use, lay_out_in_place
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
 from dy2st_core.ops.layout import move

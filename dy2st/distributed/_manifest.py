@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dy2st.distributed._entries import ROOT, Node
-from dy2st.tensor.files.archive import FormatError
-from dy2st.tensor.files.document import read_document, write_document
-from dy2st.tensor.files.tree import plain_node
+from dy2st.formats.archive import FormatError
+from dy2st.formats.document import read_document, write_document
+from dy2st.formats.tree import plain_node
 from dy2st_core.ir.layout import Region
 
 NAME = "manifest.json"

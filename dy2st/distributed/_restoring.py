@@ -11,17 +11,17 @@ import numpy as np
 from dy2st.distributed import _manifest
 from dy2st.distributed._entries import ROOT, Node, key_of, names_in, path_of
 from dy2st.distributed._shards import ShardReader, whole
+from dy2st.formats.archive import FormatError
+from dy2st.formats.tree import plain_value
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import SUPPORTED
-from dy2st.tensor.files.archive import FormatError
-from dy2st.tensor.files.casts import array_for
-from dy2st.tensor.files.tree import plain_value
-from dy2st.tensor.placing import loaded, where_is
+from dy2st.tensor.engine.dtypes import SUPPORTED
+from dy2st.tensor.engine.placing import loaded, where_is
+from dy2st.tensor.functions.casts import array_for
 from dy2st_core.ir import Array
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.gpu.devices import transfer
+from dy2st_core.runtime.cuda.devices import transfer
 
 # Makes the changes to one entry, and gives what its container must then hold.
 Commit = Callable[[], Any]

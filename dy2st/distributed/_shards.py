@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.distributed._manifest import Entry, Manifest, Piece, ShardFile
-from dy2st.tensor.files.archive import write_archive
+from dy2st.formats.archive import write_archive
 from dy2st_core.ir.layout import Region
 from dy2st_core.sharding.plan import overlap, relative
 

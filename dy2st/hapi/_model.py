@@ -12,15 +12,15 @@ import numpy as np
 from dy2st import jit
 from dy2st.autograd import no_grad
 from dy2st.convert.signatures import signature_of
+from dy2st.formats.state import load, save
 from dy2st.hapi._callbacks import Callback, LRScheduler, ModelCheckpoint, ProgBarLogger
 from dy2st.hapi._summary import summary
 from dy2st.io import DataLoader, Dataset, IterableDataset
+from dy2st.metric import Metric
 from dy2st.nn import Layer
 from dy2st.nn._checks import check_positive, refuse
-from dy2st.nn._metrics import Metric
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Parameter, Tensor, add_n, to_tensor
-from dy2st.tensor.files.state import load, save
 from dy2st_core.runtime import mpi
 
 _Path = str | os.PathLike[str]

@@ -13,7 +13,7 @@ from dy2st.io._samplers import BatchSampler, count_batches, in_batches
 from dy2st.io._workers import WorkerInfo, in_workers
 from dy2st.nn._checks import check_device, check_positive, refuse
 from dy2st.tensor import Tensor, get_rng_state, stack, to_tensor
-from dy2st.tensor.child_seeds import child_seeds
+from dy2st.tensor.engine.child_seeds import child_seeds
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:

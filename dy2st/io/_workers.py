@@ -25,8 +25,9 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.tensor import placing, seed
-from dy2st_core.runtime.gpu.devices import CPU
+from dy2st.tensor import seed
+from dy2st.tensor.engine import placing
+from dy2st_core.runtime.cuda.devices import CPU
 
 _POLL_SECONDS = 0.2
 _HEADER = struct.Struct("<BQ")  # A message's kind and length.

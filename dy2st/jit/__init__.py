@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dy2st.jit.function import FallbackWarning, RestagingWarning, StaticFunction
     from dy2st.jit.saved.loading import TranslatedLayer, load
     from dy2st.jit.saved.saving import save
-    from dy2st.jit.verification import VerificationError, verify
+    from dy2st.tools.verification import VerificationError, verify
 
 __all__ = [
     "FallbackWarning",
@@ -31,18 +31,18 @@ __all__ = [
 
 # Loaded on first use: a converted file needs only `operators`, and must not need gast.
 _MODULES = {
-    **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "decorators"),
-    **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "function"),
-    **dict.fromkeys(("TranslatedLayer", "load"), "saved.loading"),
-    "save": "saved.saving",
-    **dict.fromkeys(("VerificationError", "verify"), "verification"),
+    **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "jit.decorators"),
+    **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "jit.function"),
+    **dict.fromkeys(("TranslatedLayer", "load"), "jit.saved.loading"),
+    "save": "jit.saved.saving",
+    **dict.fromkeys(("VerificationError", "verify"), "tools.verification"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"dy2st.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

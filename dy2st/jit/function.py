@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2st.jit.entries.claims import turns
-from dy2st.jit.entries.entry import Entry, Miss
-from dy2st.jit.entries.lifetimes import Lease, refers_to
-from dy2st.jit.entries.lowering import Lowered, Lowerings
-from dy2st.jit.entries.tracing import definition_of, staging_lock, trace
+from dy2st.jit.cache.claims import turns
+from dy2st.jit.cache.entry import Entry, Miss
+from dy2st.jit.cache.lifetimes import Lease, refers_to
+from dy2st.jit.cache.lowering import Lowered, Lowerings
+from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_leaves
 from dy2st.jit.semantics.stager import Stager
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import printed, skipping_output
 from dy2st.tensor import to_tensor
-from dy2st.tensor.journal_hooks import interruptible, staging
+from dy2st.tensor.engine.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
@@ -32,7 +32,7 @@ from dy2st_core.runtime import mpi
 from dy2st_core.runtime.executor import collector_paused
 
 if TYPE_CHECKING:
-    from dy2st.jit.explain.report import Report
+    from dy2st.tools.explain.report import Report
 
 MOST_ENTRIES = 64
 _STAGINGS_TO_WARN_AT = 8
@@ -252,8 +252,8 @@ class StaticFunction:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """Report what this call would compute, send and allocate, without running it."""
-        from dy2st.jit.explain.call import stage_call
-        from dy2st.jit.explain.report import report_on
+        from dy2st.tools.explain.call import stage_call
+        from dy2st.tools.explain.report import report_on
 
         name = getattr(self._function, "__qualname__", type(self._function).__name__)
         try:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dy2st.convert.signatures import signature_of
 from dy2st.jit.state.session import Session
-from dy2st.tensor.dtypes import DTypeLike, as_dtype
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import TensorType, fits, show_shape
 

@@ -10,13 +10,17 @@ from dy2st_core.ir.location import is_library
 # The first row that names a module, or a package around it, decides. A converted module is treated
 # like the user's code: its `if` may test a tensor, and its objects' attributes are guarded.
 _CONVERTED = (
+    # CTC's loop runs to a length that is a tensor.
+    ("dy2st.nn.functional._ctc_forward", True),
     # These are functions of tensors alone, which stage faster unconverted.
     ("dy2st.nn.functional", False),
     ("dy2st.nn.initializer", False),
     # These branch on tensors, keep state or call back.
     ("dy2st.nn", True),
     ("dy2st.optimizer", True),
-    ("dy2st.jit.semantics.recipes", True),
+    ("dy2st.distribution", True),
+    ("dy2st.metric", True),
+    ("dy2st.jit.semantics.polyfills", True),
     ("contextlib", True),
 )
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dy2st.tensor import Tensor
-from dy2st.tensor.arguments import require
-from dy2st.tensor.device import is_current
-from dy2st.tensor.number import Number
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.device import is_current
 
 _T = TypeVar("_T")
 _INTEGERS = (int, np.integer)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from dy2st.tensor import Parameter, Tensor
-from dy2st.tensor.handle import Cell
-from dy2st.tensor.journal_hooks import outside_staging
+from dy2st.tensor.engine.handle import Cell
+from dy2st.tensor.engine.journal_hooks import outside_staging
 
 if TYPE_CHECKING:
     from dy2st.nn.layer._tree import LayerTree

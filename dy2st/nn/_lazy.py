@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor
-from dy2st.tensor.custom import deferred
-from dy2st.tensor.random import drawn_for
+from dy2st.tensor.engine.custom import deferred
+from dy2st.tensor.functions.random import drawn_for
 from dy2st_core.ir import Deferred
 
 

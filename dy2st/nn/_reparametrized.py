@@ -16,7 +16,7 @@ from dy2st.nn.layer.common import Linear
 from dy2st.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from dy2st.nn.parameters import ParamAttr, unique_name
 from dy2st.tensor import Parameter, Tensor
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 _Layer = TypeVar("_Layer", bound=Layer)
 _OUTPUTS_SECOND = (Linear, Conv1DTranspose, Conv2DTranspose, Conv3DTranspose)

@@ -13,8 +13,8 @@ from dy2st.nn._checks import refuse
 from dy2st.nn._lazy import LazyGuard, transform
 from dy2st.nn.initializer import Constant, Initializer, XavierUniform
 from dy2st.tensor import Parameter, Tensor, arange, where
-from dy2st.tensor.dtypes import DType, DTypeLike, as_dtype, default_float
-from dy2st.tensor.journal_hooks import building_by_hand, outside_staging
+from dy2st.tensor.engine.dtypes import DType, DTypeLike, as_dtype, default_float
+from dy2st.tensor.engine.journal_hooks import building_by_hand, outside_staging
 from dy2st_core.ir import TensorType, Zero
 
 __all__ = ["LazyGuard", "ParamAttr", "create_parameter"]

@@ -10,7 +10,7 @@ from dy2st.nn._checks import check_choice
 from dy2st.nn._reparametrized import remove_weight_norm, spectral_norm, weight_norm
 from dy2st.nn.functional._primitives import placed_grad
 from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
-from dy2st.tensor.agreeing import in_common_order
+from dy2st.tensor.engine.agreeing import in_common_order
 
 __all__ = [
     "clip_grad_norm_",

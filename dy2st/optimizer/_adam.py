@@ -14,7 +14,7 @@ from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor import Tensor, maximum, sqrt, where
-from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.engine.composites import composite
 
 _MOMENTS = ("step", "moment1", "moment2")
 
@@ -27,7 +27,7 @@ def next_moments(
     return step + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * (grad * grad)
 
 
-@by_recipe
+@composite
 def _advanced(
     grad: Tensor, state: State, rate: Tensor | float, beta1: float, beta2: float, epsilon: float
 ) -> tuple[Tensor, ...]:
@@ -49,7 +49,7 @@ def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -
     return move
 
 
-@by_recipe
+@composite
 def _decayed(parameter: Tensor, move: Tensor, rate: Tensor, decay: float) -> Tensor:
     kept: Tensor = 1 - rate * decay
     return parameter * kept.astype(move.dtype) - move

@@ -23,11 +23,21 @@ from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, ma
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.tensor import Parameter, Tensor, full, zeros
-from dy2st.tensor.agreeing import check_loads, check_update, in_common_order, in_order_of_names
-from dy2st.tensor.custom import deferred
-from dy2st.tensor.files.casts import stored_for
-from dy2st.tensor.journal_hooks import building_by_hand, lasting, outside_staging
-from dy2st.tensor.layouts import in_compiled_function, laid_out, lay_out_in_place, state_layout
+from dy2st.tensor.engine.agreeing import (
+    check_loads,
+    check_update,
+    in_common_order,
+    in_order_of_names,
+)
+from dy2st.tensor.engine.custom import deferred
+from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
+from dy2st.tensor.engine.layouts import (
+    in_compiled_function,
+    laid_out,
+    lay_out_in_place,
+    state_layout,
+)
+from dy2st.tensor.functions.casts import stored_for
 from dy2st_core.ir import Deferred, DType, Program
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.

@@ -14,8 +14,8 @@ from typing import Any
 
 from dy2st.nn._holders import paths_of
 from dy2st.tensor import Tensor
-from dy2st.tensor.agreeing import in_order_of_names
-from dy2st.tensor.journal_hooks import outside_staging
+from dy2st.tensor.engine.agreeing import in_order_of_names
+from dy2st.tensor.engine.journal_hooks import outside_staging
 from dy2st_core.ops.collectives import digest_of
 
 IDENTITY = "identity"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from dy2st.tensor import Tensor, zeros
-from dy2st.tensor.journal_hooks import lasting
+from dy2st.tensor.engine.journal_hooks import lasting
 
 
 class LRScheduler:

@@ -7,10 +7,10 @@ from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor import Tensor, sqrt
-from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.engine.composites import composite
 
 
-@by_recipe
+@composite
 def _descended(parameter: Tensor, direction: Tensor, rate: Tensor) -> Tensor:
     return parameter - rate.astype(direction.dtype) * direction
 

@@ -7,16 +7,17 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.jit.entries.lowering import Lowerings, extract
-from dy2st.jit.entries.replay import store
+from dy2st.jit.cache.lowering import Lowerings, extract
+from dy2st.jit.cache.replay import store
 from dy2st.jit.state.session import Input
 from dy2st.static.program import Program, default_main_program, program_guard
-from dy2st.tensor import Tensor, placing, to_tensor
-from dy2st.tensor.device import Device, is_current
-from dy2st.tensor.handle import untracked
-from dy2st.tensor.journal_hooks import not_staging
+from dy2st.tensor import Tensor, to_tensor
+from dy2st.tensor.engine import placing
+from dy2st.tensor.engine.handle import untracked
+from dy2st.tensor.engine.journal_hooks import not_staging
+from dy2st.tensor.functions.device import Device, is_current
 from dy2st_core.ir import Array, Value, Variable, Zero, fits
-from dy2st_core.runtime.gpu import devices
+from dy2st_core.runtime.cuda import devices
 
 
 class Executor:

@@ -9,9 +9,9 @@ from dy2st.autograd import grad
 from dy2st.jit.input_spec import InputSpec
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import DTypeLike, default_float
-from dy2st.tensor.journal_hooks import staging
-from dy2st.tensor.number import Maybe
+from dy2st.tensor.engine.dtypes import DTypeLike, default_float
+from dy2st.tensor.engine.journal_hooks import staging
+from dy2st.tensor.engine.number import Maybe
 from dy2st_core import ir
 
 

@@ -1,7 +1,8 @@
 """Tensors, and the functions on them."""
 
-from dy2st.tensor import methods as _methods
-from dy2st.tensor.arithmetic import (
+from dy2st.tensor.engine.dtypes import finfo, get_default_dtype, iinfo, set_default_dtype
+from dy2st.tensor.functions import methods as _methods
+from dy2st.tensor.functions.arithmetic import (
     add,
     add_n,
     atan2,
@@ -27,8 +28,8 @@ from dy2st.tensor.arithmetic import (
     subtract,
     true_divide,
 )
-from dy2st.tensor.contraction import einsum, tensordot
-from dy2st.tensor.creation import (
+from dy2st.tensor.functions.contraction import einsum, tensordot
+from dy2st.tensor.functions.creation import (
     arange,
     assign,
     cast,
@@ -53,10 +54,15 @@ from dy2st.tensor.creation import (
     zeros,
     zeros_like,
 )
-from dy2st.tensor.decompositions import cholesky, eigvalsh
-from dy2st.tensor.device import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
-from dy2st.tensor.dtypes import finfo, get_default_dtype, iinfo, set_default_dtype
-from dy2st.tensor.gathering import (
+from dy2st.tensor.functions.decompositions import cholesky, eigvalsh
+from dy2st.tensor.functions.device import (
+    CPUPlace,
+    CUDAPlace,
+    get_device,
+    is_compiled_with_cuda,
+    set_device,
+)
+from dy2st.tensor.functions.gathering import (
     as_strided,
     crop,
     gather,
@@ -73,7 +79,7 @@ from dy2st.tensor.gathering import (
     take_along_axis,
     unfold,
 )
-from dy2st.tensor.inplace import (
+from dy2st.tensor.functions.inplace import (
     bernoulli_,
     cauchy_,
     geometric_,
@@ -82,7 +88,7 @@ from dy2st.tensor.inplace import (
     normal_,
     where_,
 )
-from dy2st.tensor.joining import (
+from dy2st.tensor.functions.joining import (
     cartesian_prod,
     chunk,
     column_stack,
@@ -103,7 +109,7 @@ from dy2st.tensor.joining import (
     vsplit,
     vstack,
 )
-from dy2st.tensor.logic import (
+from dy2st.tensor.functions.logic import (
     allclose,
     bitwise_and,
     bitwise_left_shift,
@@ -133,7 +139,7 @@ from dy2st.tensor.logic import (
     signbit,
     where,
 )
-from dy2st.tensor.matrices import (
+from dy2st.tensor.functions.matrices import (
     block_diag,
     diag,
     diag_embed,
@@ -147,9 +153,9 @@ from dy2st.tensor.matrices import (
     triu_indices,
     vander,
 )
-from dy2st.tensor.memory import from_dlpack, from_numpy, to_dlpack
-from dy2st.tensor.norms import cdist, dist, norm, pdist, renorm
-from dy2st.tensor.pointwise import (
+from dy2st.tensor.functions.memory import from_dlpack, from_numpy, to_dlpack
+from dy2st.tensor.functions.norms import cdist, dist, norm, pdist, renorm
+from dy2st.tensor.functions.pointwise import (
     abs,
     acos,
     acosh,
@@ -192,8 +198,8 @@ from dy2st.tensor.pointwise import (
     tanh,
     trunc,
 )
-from dy2st.tensor.printing import set_printoptions
-from dy2st.tensor.products import (
+from dy2st.tensor.functions.printing import set_printoptions
+from dy2st.tensor.functions.products import (
     addmm,
     baddbmm,
     bmm,
@@ -207,7 +213,7 @@ from dy2st.tensor.products import (
     outer,
     vecdot,
 )
-from dy2st.tensor.random import (
+from dy2st.tensor.functions.random import (
     bernoulli,
     get_rng_state,
     log_normal,
@@ -224,7 +230,7 @@ from dy2st.tensor.random import (
     set_rng_state,
     uniform,
 )
-from dy2st.tensor.reductions import (
+from dy2st.tensor.functions.reductions import (
     all,
     amax,
     amin,
@@ -248,7 +254,7 @@ from dy2st.tensor.reductions import (
     reduce_as,
     sum,
 )
-from dy2st.tensor.scattering import (
+from dy2st.tensor.functions.scattering import (
     index_add,
     index_fill,
     index_put,
@@ -262,7 +268,7 @@ from dy2st.tensor.scattering import (
     select_scatter,
     slice_scatter,
 )
-from dy2st.tensor.search import (
+from dy2st.tensor.functions.search import (
     argsort,
     argwhere,
     bucketize,
@@ -278,7 +284,7 @@ from dy2st.tensor.search import (
     unique,
     unique_consecutive,
 )
-from dy2st.tensor.shapes import (
+from dy2st.tensor.functions.shapes import (
     atleast_1d,
     atleast_2d,
     atleast_3d,
@@ -303,8 +309,8 @@ from dy2st.tensor.shapes import (
     view,
     view_as,
 )
-from dy2st.tensor.special import digamma, erfinv, lgamma, multigammaln, polygamma
-from dy2st.tensor.statistics import (
+from dy2st.tensor.functions.special import digamma, erfinv, lgamma, multigammaln, polygamma
+from dy2st.tensor.functions.statistics import (
     bincount,
     cumulative_trapezoid,
     histogram,
@@ -317,7 +323,7 @@ from dy2st.tensor.statistics import (
     trapezoid,
     var,
 )
-from dy2st.tensor.synonyms import (
+from dy2st.tensor.functions.synonyms import (
     abs_,
     acos_,
     acosh_,

@@ -12,20 +12,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor import gradients, placing, printing, sharded
-from dy2st.tensor.borrowing import note_shared
-from dy2st.tensor.device import CUDAPlace, Device, Place, place_of
-from dy2st.tensor.handle import Handle, untracked
-from dy2st.tensor.journal_hooks import staging
-from dy2st.tensor.layouts import Distributed
-from dy2st.tensor.number import NeedsPythonValueError, Number
-from dy2st.tensor.size import Size
-from dy2st.tensor.views import viewing
+from dy2st.tensor.engine import gradients, placing, sharded
+from dy2st.tensor.engine.borrowing import note_shared
+from dy2st.tensor.engine.handle import Handle, untracked
+from dy2st.tensor.engine.journal_hooks import staging
+from dy2st.tensor.engine.layouts import Distributed
+from dy2st.tensor.engine.number import NeedsPythonValueError, Number
+from dy2st.tensor.engine.size import Size
+from dy2st.tensor.engine.views import viewing
+from dy2st.tensor.functions import printing
+from dy2st.tensor.functions.device import CUDAPlace, Device, Place, place_of
 from dy2st_core.ir import Array, DType, Primitive, Value, bind, context, grad_mode
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
-    from dy2st.tensor.methods import Methods
+    from dy2st.tensor.functions.methods import Methods
 else:
     # The functions on tensors need this class first, so methods.py copies them onto it.
     Methods = object
@@ -56,8 +57,8 @@ class Tensor(Distributed, Methods):
         stop_gradient: bool = True,
         name: str | None = None,
     ) -> None:
-        from dy2st.tensor.creation import to_tensor
-        from dy2st.tensor.dtypes import default_float
+        from dy2st.tensor.engine.dtypes import default_float
+        from dy2st.tensor.functions.creation import to_tensor
 
         if not isinstance(value, Value):
             if isinstance(value, int):
@@ -345,7 +346,7 @@ class Tensor(Distributed, Methods):
         return {key: item for key, item in vars(self).items() if key[0] != "_" or key == "_name"}
 
     def __copy__(self) -> Self:
-        from dy2st.tensor.promotion import copied
+        from dy2st.tensor.functions.promotion import copied
 
         value = self._peek()
         with grad_mode(False):

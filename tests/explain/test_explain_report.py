@@ -12,7 +12,7 @@ import dy2st
 import dy2st.distributed as dist
 from dy2st import nn
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.compiler import find_compiler
+from dy2st_core.runtime.cpu.compiler import find_compiler
 
 
 def line_of(function, text):

@@ -9,7 +9,7 @@ import pytest
 import dy2st
 from dy2st.profiler import Profiler
 from dy2st_core.runtime import timeline
-from dy2st_core.runtime.calls import NativeCall
+from dy2st_core.runtime.cpu.calls import NativeCall
 
 
 def repeat(x, trips):

@@ -16,8 +16,8 @@ from types import ModuleType
 import pytest
 
 import dy2st
-from dy2st.tensor import placing
-from dy2st_core.runtime.gpu import devices
+from dy2st.tensor.engine import placing
+from dy2st_core.runtime.cuda import devices
 
 HERE = Path(__file__).parent
 ON_DEVICE = bool(os.environ.get("DEVICE"))

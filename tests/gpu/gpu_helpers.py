@@ -15,9 +15,9 @@ from primitive_samples import SAMPLES, Sample, edges, smooth
 from random_graphs import random_program
 
 from dy2st_core.ir import REGISTRY, Program, Value, bind_all
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.cuda.executor import compile_for_gpu
 from dy2st_core.runtime.executor import Executable
-from dy2st_core.runtime.gpu import devices
-from dy2st_core.runtime.gpu.executor import compile_for_gpu
 from dy2st_core.runtime.interpreter import interpret
 
 __all__ = ["assert_same", "op", "random_program", "stage", "total"]

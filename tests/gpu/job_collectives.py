@@ -9,7 +9,7 @@ import pytest
 
 import dy2st
 import dy2st.distributed as dist
-from dy2st_core.runtime.gpu import collectives
+from dy2st_core.runtime.cuda import collectives
 
 events = cupy._arrays.events
 assert dy2st.set_device("gpu") == dy2st.CUDAPlace(dist.get_rank())

@@ -20,9 +20,9 @@ from gpu_helpers import (
 from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda import cuda_source, launches
 from dy2st_core.ir import REGISTRY
-from dy2st_core.runtime.gpu import devices
-from dy2st_core.runtime.gpu.executor import compile_for_gpu
-from dy2st_core.runtime.gpu.kernels import run_kernel
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.cuda.executor import compile_for_gpu
+from dy2st_core.runtime.cuda.kernels import run_kernel
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from gpu_helpers import NVRTC, op, stage
 
-from dy2st_core.codegen import cuda, lowering
+from dy2st_core.codegen import cuda
+from dy2st_core.codegen.lower import program as lowering
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = runpy.run_path(str(ROOT / "benchmarks" / "run.py"))

@@ -7,19 +7,19 @@ import dy2st_core
 from dy2st.jit.policy import is_converted
 
 CONVERTED = """
-dy2st.jit.semantics.recipes
-dy2st.nn._alignments
+dy2st.distribution.base
+dy2st.distribution.continuous
+dy2st.distribution.discrete
+dy2st.distribution.joint
+dy2st.jit.semantics.polyfills
+dy2st.metric
 dy2st.nn._checks
-dy2st.nn._distributions.base
-dy2st.nn._distributions.continuous
-dy2st.nn._distributions.discrete
-dy2st.nn._distributions.joint
 dy2st.nn._holders
 dy2st.nn._lazy
-dy2st.nn._metrics
 dy2st.nn._reparametrized
 dy2st.nn._replicated
 dy2st.nn.clip
+dy2st.nn.functional._ctc_forward
 dy2st.nn.init
 dy2st.nn.layer._members
 dy2st.nn.layer._tree

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 from native_helpers import check, stage
 
-from dy2st_core.runtime import cache, compiler, executor
-from dy2st_core.runtime.compiler import Compiler, find_compiler
+from dy2st_core.runtime import executor
+from dy2st_core.runtime.cpu import cache, compiler
+from dy2st_core.runtime.cpu.compiler import Compiler, find_compiler
 
 X = np.float32([1, 2, 3])
 

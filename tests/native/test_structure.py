@@ -10,7 +10,7 @@ import pytest
 from native_helpers import branch, check, loop, matmul, op, stage, total
 
 from dy2st_core.ir import INT64, literal
-from dy2st_core.runtime.compiler import find_compiler
+from dy2st_core.runtime.cpu.compiler import find_compiler
 
 ZERO = literal(0, INT64)
 

@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from primitive_samples import SAMPLES
 
-from dy2st.tensor import eager, sharded  # noqa: F401 - importing `eager` installs the evaluator
+from dy2st.tensor.engine import eager, sharded  # noqa: F401 - importing `eager` installs the evaluator
 from dy2st_core.ir import REGISTRY, Array, Layout, bind_all
 from dy2st_core.ir.mesh import Partial, ProcessMesh, Replicate, Shard
 from dy2st_core.runtime import mpi

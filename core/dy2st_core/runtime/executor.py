@@ -10,14 +10,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dy2st_core.codegen import generate, needs_code
+from dy2st_core.codegen.cpu import generate, needs_code
 from dy2st_core.ir import Program
 from dy2st_core.passes import optimize
 from dy2st_core.runtime import profile, settings
-from dy2st_core.runtime.calls import BoundCall, NativeCall
-from dy2st_core.runtime.compiler import BuildError, find_compiler
-from dy2st_core.runtime.frame import Code
-from dy2st_core.runtime.libraries import load_driver
+from dy2st_core.runtime.cpu.calls import BoundCall, NativeCall
+from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
+from dy2st_core.runtime.cpu.frame import Code
+from dy2st_core.runtime.cpu.libraries import load_driver
 
 __all__ = ["BoundCall", "Executable", "collector_paused", "compile_program"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from dy2st_core.codegen.steps import Kernel, Pack, Product
-from dy2st_core.runtime.frame import Code
+from dy2st_core.codegen.loops.steps import Kernel, Pack, Product
+from dy2st_core.runtime.cpu.frame import Code
 
 
 def report(code: Code) -> str:

@@ -18,16 +18,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2st_core.codegen.c_driver import Driver
-from dy2st_core.codegen.steps import Callback, Kernel
+from dy2st_core.codegen.cpu.driver import Driver
+from dy2st_core.codegen.loops.steps import Callback, Kernel
 from dy2st_core.ir import INT64, Location, Op
 from dy2st_core.ops.collectives import COLLECTIVES, check_schedule
 from dy2st_core.runtime import interpreter, mpi, profile, settings
-from dy2st_core.runtime.calls import BoundCall, NativeCall
-from dy2st_core.runtime.frame import Code, Frame
-from dy2st_core.runtime.gpu.frame import Frame as GpuFrame
-from dy2st_core.runtime.libraries import load_driver
-from dy2st_core.runtime.memory import address
+from dy2st_core.runtime.cpu.calls import BoundCall, NativeCall
+from dy2st_core.runtime.cpu.frame import Code, Frame
+from dy2st_core.runtime.cpu.libraries import load_driver
+from dy2st_core.runtime.cpu.memory import address
+from dy2st_core.runtime.cuda.frame import Frame as GpuFrame
 
 MOST_EVENTS = 500_000
 _LOG_ROWS = 4096

@@ -26,8 +26,8 @@ from dy2st_core.ops import layout as moves
 from dy2st_core.ops.collectives import COLLECTIVES, digest_of
 from dy2st_core.ops.elementwise import random_bits
 from dy2st_core.sharding.choice import union_mesh
-from dy2st_core.sharding.lowering import steps_of
 from dy2st_core.sharding.propagation import meshes_of
+from dy2st_core.sharding.resharding import steps_of
 
 MODULUS = 2**31 - 1
 # So few, as in an eager op, are quicker in Python than in NumPy.

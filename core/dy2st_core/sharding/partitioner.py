@@ -34,7 +34,9 @@ from dy2st_core.sharding.agreement import Agreement
 from dy2st_core.sharding.buckets import schedule, sole_step
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.lists import is_list_op
-from dy2st_core.sharding.lowering import (
+from dy2st_core.sharding.plan import plan_reshard
+from dy2st_core.sharding.propagation import meshes_of, signature_of
+from dy2st_core.sharding.resharding import (
     known,
     local_type,
     lower_bucket,
@@ -42,8 +44,6 @@ from dy2st_core.sharding.lowering import (
     placeholder,
     steps_of,
 )
-from dy2st_core.sharding.plan import plan_reshard
-from dy2st_core.sharding.propagation import meshes_of, signature_of
 
 _SHOWN_STEPS = 3
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from dy2st.autograd.derivatives import without_history
 from dy2st.tensor import Tensor
-from dy2st.tensor.gradients import gradients_of
-from dy2st.tensor.handle import Handle, untracked
-from dy2st.tensor.journal_hooks import converted, replaced, staging
-from dy2st.tensor.random import _state as generator_state
+from dy2st.tensor.engine.gradients import gradients_of
+from dy2st.tensor.engine.handle import Handle, untracked
+from dy2st.tensor.engine.journal_hooks import converted, replaced, staging
+from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.ir import Op, Value, bind_all, context, grad_mode
 from dy2st_core.ops.markers import custom
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dy2st.tensor.dtypes import SUPPORTED
-from dy2st.tensor.files.archive import FormatError
+from dy2st.formats.archive import FormatError
+from dy2st.tensor.engine.dtypes import SUPPORTED
 from dy2st_core.ir import ListType, TensorType, Type
 from dy2st_core.ops.effects import Failure
 

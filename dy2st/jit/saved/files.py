@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dy2st.tensor.files.archive import FormatError, read_archive, write_archive
-from dy2st.tensor.files.atomic import sync
-from dy2st.tensor.files.document import check_replaceable, read_document, write_document
+from dy2st.formats.archive import FormatError, read_archive, write_archive
+from dy2st.formats.atomic import sync
+from dy2st.formats.document import check_replaceable, read_document, write_document
 
 FORMAT, VERSION = "dy2st.program", 2
 

@@ -9,9 +9,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from dy2st.jit.blocks.facts import HISTORY, Facts, fact_type, with_facts
+from dy2st.formats.archive import FormatError
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
+from dy2st.jit.merging.facts import HISTORY, Facts, fact_type, with_facts
 from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.reading import BlockReader
@@ -19,11 +20,10 @@ from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
 from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor, to_tensor
-from dy2st.tensor.files.archive import FormatError
-from dy2st.tensor.handle import untracked
-from dy2st.tensor.journal_hooks import depend_on, not_staging, staging
-from dy2st.tensor.number import Maybe, Number, StagedList, python_type_of
-from dy2st.tensor.random import _state as generator_state
+from dy2st.tensor.engine.handle import untracked
+from dy2st.tensor.engine.journal_hooks import depend_on, not_staging, staging
+from dy2st.tensor.engine.number import Maybe, Number, StagedList, python_type_of
+from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (
     PREDICATE,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dy2st.formats.archive import FormatError
 from dy2st.jit.saved.attributes import expect, read_attribute, read_type
-from dy2st.tensor.files.archive import FormatError
 from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
 from dy2st_core.ir import (
     REGISTRY,

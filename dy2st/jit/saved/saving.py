@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.facts import HISTORY, Rank
-from dy2st.jit.blocks.forms import Form, Kind, facts_in
-from dy2st.jit.entries.outcome import Outcome
-from dy2st.jit.entries.tracing import staging_lock, trace
+from dy2st.jit.cache.outcome import Outcome
+from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_leaves
+from dy2st.jit.merging.facts import HISTORY, Rank
+from dy2st.jit.merging.forms import Form, Kind, facts_in
 from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
@@ -24,8 +24,8 @@ from dy2st.jit.state.session import Input, Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
-from dy2st.tensor.layouts import write_whole
-from dy2st.tensor.random import _state as generator_state
+from dy2st.tensor.engine.layouts import write_whole
+from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.ir import Array, StagingError, Value, Variable, context, grad_mode
 from dy2st_core.runtime import mpi
 

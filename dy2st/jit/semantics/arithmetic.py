@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2st.jit.blocks.sequences import has_staged_length, refuse_list_use
+from dy2st.jit.merging.sequences import has_staged_length, refuse_list_use
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import recipes
+from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.effects import value_of
 from dy2st.jit.semantics.widening import with_class
@@ -18,9 +18,9 @@ from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, is_undecided
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Maybe, Number
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value
 
@@ -69,11 +69,11 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
     refuse_staged_text(left, right)
     for items, count in ((left, right), (right, left)) if name == "mul" else ():
         if type(items) in (list, Size) and (isinstance(count, Number) or has_staged_length(items)):
-            return stager.call(recipes.repeated)(items, count)
+            return stager.call(polyfills.repeated)(items, count)
     if isinstance(left, (list, tuple)) and sequence_class(left) is sequence_class(right):
         if has_staged_length(left) or has_staged_length(right):
             if name in ("eq", "ne"):
-                equal = stager.call(recipes.equal)(left, right)
+                equal = stager.call(polyfills.equal)(left, right)
                 return equal if name == "eq" else stager.not_(equal)
             if name != "add":
                 refuse_list_use("This operator")
@@ -87,7 +87,7 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
             )
             return differ if name == "ne" else stager.not_(differ)
         if name in _ORDERINGS and any(isinstance(i, (Number, Handle)) for i in (*left, *right)):
-            return stager.call(recipes.compare)(left, right, native)
+            return stager.call(polyfills.compare)(left, right, native)
     if is_constant(left) and is_constant(right):
         return native(left, right)
     if name in ("eq", "ne"):

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks.carrying import is_inner_leaf
+from dy2st.jit.merging.carrying import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
@@ -16,8 +16,8 @@ from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module

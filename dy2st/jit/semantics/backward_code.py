@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.jit.blocks.branches import branch
-from dy2st.jit.blocks.carrying import write_place
+from dy2st.jit.merging.branches import branch
+from dy2st.jit.merging.carrying import write_place
 from dy2st.jit.state.session import Held, Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st_core.backward.residuals import GradBuilder

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dy2st.jit.blocks import sequences
+from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import attributes, containers, effects, items, numbers, recipes, sorting
+from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills, sorting
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.opaque import refuse_older_iterator
 from dy2st.jit.state.mixed import Broadcast
@@ -28,8 +28,8 @@ from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Choice, Unbound
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Maybe, Number
 from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _LAZY_RECIPES = {
-    map: recipes.mapped,
-    filter: recipes.filtered,
-    itertools.takewhile: recipes.takewhile,
+    map: polyfills.mapped,
+    filter: polyfills.filtered,
+    itertools.takewhile: polyfills.takewhile,
 }
 
 
@@ -281,7 +281,7 @@ def _range(stager: Stager, _: Any, *bounds: Any) -> Any:
 def _enumerate(stager: Stager, _: Any, iterable: Any, start: Any = 0) -> Any:
     if not sequences.has_staged_length(iterable):
         if stager.session.streams.pushing:
-            return stager.call(recipes.enumerated)(iterable, start)
+            return stager.call(polyfills.enumerated)(iterable, start)
         counted = zip(
             itertools.accumulate(itertools.repeat(1), initial=start),
             stager.iterate(iterable),
@@ -328,14 +328,14 @@ def _next(stager: Stager, _: Any, iterator: Any, *default: Any) -> Any:
 @_handles(any)
 def _any(stager: Stager, _: Any, iterable: Any) -> Any:
     if stager.needs_for(iterable := stager.source(iterable)):
-        return stager.call(recipes.any_of)(iterable)
+        return stager.call(polyfills.any_of)(iterable)
     return stager.any_of(stager.iterate(iterable))
 
 
 @_handles(all)
 def _all(stager: Stager, _: Any, iterable: Any) -> Any:
     if stager.needs_for(iterable := stager.source(iterable)):
-        return stager.call(recipes.all_of)(iterable)
+        return stager.call(polyfills.all_of)(iterable)
     return stager.not_(stager.any_of(map(stager.not_, stager.iterate(iterable))))
 
 
@@ -370,7 +370,7 @@ def _higher_order(stager: Stager, outer: Any, function: Any, /, *rest: Any, **na
     if "initial" in named:
         rest = (*rest, named.pop("initial"))
     if outer is functools.reduce and rest and stager.needs_for(rest[0]):
-        return stager.call(recipes.reduce)(function, stager.call(list)(rest[0]), *rest[1:])
+        return stager.call(polyfills.reduce)(function, stager.call(list)(rest[0]), *rest[1:])
     if outer in _LAZY_RECIPES and len(rest) == 1:
         may_push = stager.session.streams.pushing or sequences.has_staged_length(rest[0])
         if may_push or outer is not map:  # the others test what may be a tensor
@@ -387,7 +387,7 @@ def _higher_order(stager: Stager, outer: Any, function: Any, /, *rest: Any, **na
 @_handles(itertools.cycle, itertools.repeat, itertools.islice)
 def _long_iterator(stager: Stager, outer: Any, *arguments: Any, **keywords: Any) -> Any:
     if stager.session.streams.pushing and len(arguments) <= 2:
-        return stager.call(getattr(recipes, outer.__name__))(*arguments, **keywords)
+        return stager.call(getattr(polyfills, outer.__name__))(*arguments, **keywords)
     return stager.call_opaque(outer, *arguments, **keywords)
 
 

@@ -16,9 +16,9 @@ from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.journal_hooks import not_staging
-from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.journal_hooks import not_staging
+from dy2st.tensor.engine.number import Maybe, Number
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number, require
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Number, require
 from dy2st_core.backward import key_of, origin
 from dy2st_core.ir import INT64, Op, Value, literal
 

@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks import sequences
-from dy2st.jit.semantics import items, recipes
+from dy2st.jit.merging import sequences
+from dy2st.jit.semantics import items, polyfills
 from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
-from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.engine.number import Maybe, Number
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -61,7 +61,7 @@ def _append(stager: Stager, receiver: list[Any], item: Any) -> None:
 
 def _pop(stager: Stager, receiver: list[Any], index: Any = -1) -> Any:
     if not (isinstance(index, int) and index == -1):
-        return stager.call(recipes.pop)(receiver, index)
+        return stager.call(polyfills.pop)(receiver, index)
     stager.session.before_write(receiver, Contents(receiver))
     if len(receiver) > 1:
         return receiver.pop()
@@ -144,11 +144,11 @@ def _view(part: str, stager: Stager, receiver: dict[Any, Any]) -> Any:
     if stager.session.journal.is_outside(receiver):
         stager.session.guards.note_whole(receiver)
     has = functools.partial(items.contains, stager, receiver)
-    return stager.call(recipes.View)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
+    return stager.call(polyfills.View)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
 
 
 def has_optional_items(session: Session, source: Any) -> bool:
-    return isinstance(source, recipes.View) or has_optional_keys(session, source)
+    return isinstance(source, polyfills.View) or has_optional_keys(session, source)
 
 
 def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
@@ -183,20 +183,20 @@ _STAGED_LIST_METHODS = _LIST_METHODS | {
     **{
         function.__name__: _recipe(function)
         for function in (
-            recipes.insert,
-            recipes.remove,
-            recipes.reverse,
-            recipes.count,
-            recipes.index,
+            polyfills.insert,
+            polyfills.remove,
+            polyfills.reverse,
+            polyfills.count,
+            polyfills.index,
         )
     },
 }
 _STAGED_DEQUE_METHODS: dict[str, Any] = {
-    "append": _on_deque(recipes.deque_append),
-    "appendleft": _on_deque(recipes.deque_appendleft),
-    "extend": _on_deque(recipes.deque_extend),
-    "pop": _on_deque(recipes.deque_pop),
-    "popleft": _on_deque(recipes.deque_popleft),
+    "append": _on_deque(polyfills.deque_append),
+    "appendleft": _on_deque(polyfills.deque_appendleft),
+    "extend": _on_deque(polyfills.deque_extend),
+    "pop": _on_deque(polyfills.deque_pop),
+    "popleft": _on_deque(polyfills.deque_popleft),
     "clear": _clear,
 }
 _DICT_METHODS: dict[str, Any] = {

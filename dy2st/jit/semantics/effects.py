@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks.sequences import as_staged_list, refuse_list_use
+from dy2st.jit.merging.sequences import as_staged_list, refuse_list_use
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import LEVEL, as_found, as_number
 from dy2st.jit.state.text import printed
 from dy2st.jit.state.undecided import Choice
-from dy2st.tensor.handle import untracked
-from dy2st.tensor.number import Maybe, Number
+from dy2st.tensor.engine.handle import untracked
+from dy2st.tensor.engine.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, bind_all
 from dy2st_core.ops.effects import print_

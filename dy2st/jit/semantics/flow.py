@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks.exits import Exit, Flag, either
-from dy2st.jit.blocks.loops import stage_loop
-from dy2st.jit.blocks.sequences import (
+from dy2st.jit.merging.exits import Exit, Flag, either
+from dy2st.jit.merging.loops import stage_loop
+from dy2st.jit.merging.sequences import (
     StagedSequence,
     as_staged_sequence,
     has_staged_length,
@@ -20,8 +20,8 @@ from dy2st.jit.semantics.opaque import iterators_behind, refuse_older_iterator
 from dy2st.jit.semantics.variables import touch_written
 from dy2st.jit.state.places import Closure
 from dy2st.jit.state.undecided import Conflict
-from dy2st.tensor.number import Number, number_value
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.number import Number, number_value
+from dy2st.tensor.engine.size import Size
 from dy2st_core.control import current_builder
 from dy2st_core.ir import StagingError, Value, context
 

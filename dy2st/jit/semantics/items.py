@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dy2st.jit.blocks import sequences
-from dy2st.jit.blocks.exits import Flag
-from dy2st.jit.semantics import recipes
+from dy2st.jit.merging import sequences
+from dy2st.jit.merging.exits import Flag
+from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.attributes import store, user_method
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
@@ -20,9 +20,9 @@ from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, Entry
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound, is_undecided
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number, number_value, require
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Number, number_value, require
+from dy2st.tensor.engine.size import Size
 from dy2st_core.ir import INT64, literal
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> No
         if is_slice and key.step is not None:
             sequences.refuse_list_use("Assigning to a slice with a step")
         new = value if is_slice and value is not UNSET else [] if value is UNSET else [value]
-        stager.call(recipes.replace)(items, key, stager.new(new))
+        stager.call(polyfills.replace)(items, key, stager.new(new))
     elif _is_staged_index(key):
         write = functools.partial(_set_list_item, stager, items, value=value)
         stager.pick(_position(items, key), range(len(items)), write)

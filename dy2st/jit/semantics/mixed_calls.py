@@ -17,12 +17,12 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dy2st.jit.blocks.branches import branch
+from dy2st.jit.merging.branches import branch
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import FLOAT, LEVEL, TENSOR, Mixed, levels_of
 from dy2st.jit.state.session import Session
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Number, StagedList, require
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Number, StagedList, require
 from dy2st_core.control import current_builder
 from dy2st_core.ir import BOOL, FLOAT64, INT64, REGISTRY, Builder, Value, bind, context
 from dy2st_core.ops.lists import list_join

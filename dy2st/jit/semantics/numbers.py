@@ -6,14 +6,15 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks.sequences import scalar_of
-from dy2st.jit.semantics import recipes
+from dy2st.jit.merging.sequences import scalar_of
+from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.widening import with_class
 from dy2st.jit.state.mixed import FLOAT
-from dy2st.tensor.number import Number, number_value, require
+from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import FLOAT64, REGISTRY, Value, bind
+from dy2st_core.ir import REGISTRY, Value, bind
+from dy2st_core.ir.dtypes import FLOAT64
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -66,7 +67,7 @@ def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any
         return stager.call_opaque(function, *arguments, **keywords)
     numbers = [_as_number(argument) for argument in arguments]
     if name in ("isclose", "hypot"):
-        return stager.call(getattr(recipes, name))(*numbers, **keywords)
+        return stager.call(getattr(polyfills, name))(*numbers, **keywords)
     if name in _LOGARITHMS:
         return _logarithm(call_math(stager, math.log, numbers[0]), numbers[0], _LOGARITHMS[name])
     if name == "log" and len(numbers) == 2:

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.blocks.sequences import refuse_list_use
+from dy2st.jit.merging.sequences import refuse_list_use
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.variables import (
     adopt_function,
@@ -48,8 +48,8 @@ from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot, entries_
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, Unbound
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.number import Maybe, Number, StagedList
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Maybe, Number, StagedList
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from dy2st.jit.blocks import sequences
+from dy2st.jit.merging import sequences
 from dy2st.jit.semantics.items import get_item
 from dy2st.tensor import arange, argsort, stack
-from dy2st.tensor.number import Number, number_value, require
+from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, INT64, StagingError
 

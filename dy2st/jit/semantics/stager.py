@@ -14,11 +14,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from dy2st.jit.blocks import sequences
-from dy2st.jit.blocks.branches import branch
-from dy2st.jit.blocks.exits import Exit, Flag
+from dy2st.jit.merging import sequences
+from dy2st.jit.merging.branches import branch
+from dy2st.jit.merging.exits import Exit, Flag
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import arithmetic, calls, containers, effects, flow, items, opaque, recipes
+from dy2st.jit.semantics import (
+    arithmetic,
+    calls,
+    containers,
+    effects,
+    flow,
+    items,
+    opaque,
+    polyfills,
+)
 from dy2st.jit.semantics.attributes import get_attribute, user_method
 from dy2st.jit.semantics.backward_code import in_backward
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
@@ -31,10 +40,10 @@ from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import Field, may_be_empty, refuse_staged_text
 from dy2st.jit.state.undecided import Choice, Conflict
-from dy2st.tensor.handle import Handle
-from dy2st.tensor.journal_hooks import replaced, staging
-from dy2st.tensor.number import Maybe, Number
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.journal_hooks import replaced, staging
+from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted import operators
 from dy2st_core.converted.jumps import Return
@@ -388,7 +397,7 @@ class Stager:
     def unpacked(self, value: Any, before: int, after: int | None, /) -> Any:
         if not (isinstance(value, list) and sequences.has_staged_length(value)):
             return self.plain(value)
-        head, middle, tail = self.call(recipes.unpacked)(value, before, after)
+        head, middle, tail = self.call(polyfills.unpacked)(value, before, after)
         return [*head, *middle, *tail]
 
     def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from dy2st.jit.state import mixed
 from dy2st.jit.state.mixed import level_of, levels_of
 from dy2st.jit.state.session import Session
-from dy2st.tensor.number import Number, number_value
+from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, INT64, Value, bind, literal
 from dy2st_core.ops.elementwise import maximum, where

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dy2st.tensor.handle import Handle
+from dy2st.tensor.engine.handle import Handle
 from dy2st_core.ir import Location, StagingError, user_location
 
 _ADVICE = (

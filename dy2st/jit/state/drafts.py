@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.jit.state.places import UNSET, Closure, Contents, Entry, Place, Slot
-from dy2st.tensor.number import Maybe
+from dy2st.tensor.engine.number import Maybe
 
 
 class Drafts:

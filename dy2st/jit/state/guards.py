@@ -21,7 +21,7 @@ from dy2st.jit.state.places import (
     Place,
     entries_of,
 )
-from dy2st.tensor.number import Number
+from dy2st.tensor.engine.number import Number
 from dy2st_core.ir import StagingError
 
 _MOST_ITEMS_GUARDED_SINGLY = 64

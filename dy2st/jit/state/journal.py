@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dy2st.jit.state.places import Contents, Place
-from dy2st.tensor.handle import Cell
+from dy2st.tensor.engine.handle import Cell
 
 # One clock for all stagings, so that a tensor left over from an earlier one counts as outside.
 _clock = itertools.count(1)

@@ -15,7 +15,7 @@ import numpy as np
 
 from dy2st.jit.policy import is_user_class
 from dy2st.jit.state.places import UNSET, Contents, Slot, builtin_base
-from dy2st.tensor.size import Size
+from dy2st.tensor.engine.size import Size
 from dy2st_core.ir import Layout, Zero
 from dy2st_core.ir.mesh import Placement, ProcessMesh
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st.jit.state.text import Texts
-from dy2st.tensor.handle import untracked
-from dy2st.tensor.number import Number, require
+from dy2st.tensor.engine.handle import untracked
+from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import FLOAT64, INT64, Array, Value, literal
 

@@ -10,7 +10,7 @@ from typing import Any, Final, Protocol, TypeAlias
 
 import numpy as np
 
-from dy2st.tensor.journal_hooks import THREAD_STATES
+from dy2st.tensor.engine.journal_hooks import THREAD_STATES
 
 
 class _Unset(enum.Enum):

@@ -19,10 +19,10 @@ from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
 from dy2st.jit.state.view_paths import root_of
-from dy2st.tensor import placing
-from dy2st.tensor.handle import Cell, Handle, standing_in
-from dy2st.tensor.journal_hooks import not_staging, replaced
-from dy2st.tensor.number import Maybe, Number, StagedList, number_value
+from dy2st.tensor.engine import placing
+from dy2st.tensor.engine.handle import Cell, Handle, standing_in
+from dy2st.tensor.engine.journal_hooks import not_staging, replaced
+from dy2st.tensor.engine.number import Maybe, Number, StagedList, number_value
 from dy2st_core.backward import origin
 from dy2st_core.ir import (
     Builder,
@@ -37,7 +37,7 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ops.elementwise import bitwise_and, bitwise_not, bitwise_or
-from dy2st_core.runtime.gpu import devices
+from dy2st_core.runtime.cuda import devices
 from dy2st_core.sharding import propagate
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dy2st.tensor.handle import Handle, View
-from dy2st.tensor.views import Chain, Link
+from dy2st.tensor.engine.handle import Handle, View
+from dy2st.tensor.engine.views import Chain, Link
 from dy2st_core.ir import INT64, SIZE, Block, Builder, Value, Variable, bind_all, context
 
 

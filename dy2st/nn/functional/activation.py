@@ -11,10 +11,10 @@ from dy2st.nn.functional._arguments import also, takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import DTypeLike
-from dy2st.tensor.promotion import as_tensor
-from dy2st.tensor.recipes import by_recipe
-from dy2st.tensor.reductions import widened
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.functions.reductions import widened
 
 
 def written_to(target: Tensor | None, result: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ def written_to(target: Tensor | None, result: Tensor) -> Tensor:
     return target
 
 
-@by_recipe
+@composite
 @takes_arrays
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`, whose gradient at 0 is 0."""
@@ -42,7 +42,7 @@ def relu_(x: Tensor, name: str | None = None) -> Tensor:
     return written_to(x, relu(x))
 
 
-@by_recipe
+@composite
 @takes_arrays
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to `[min, max]`, with no gradient at the limits."""
@@ -55,14 +55,14 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
     return hardtanh(x, 0, 6)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return ops.where(x > 0, x, x * negative_slope)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` whose slope is `weight`: one value, or one for each channel."""
@@ -79,14 +79,14 @@ def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
     return ops.where(x > 0, x, height * ops.expm1(negative))
 
 
-@by_recipe
+@composite
 @takes_arrays
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential_linear(x, alpha)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
@@ -95,7 +95,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _exponential_linear(x, alpha, alpha)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def selu(
     x: Tensor,
@@ -107,7 +107,7 @@ def selu(
     return scale * _exponential_linear(x, alpha)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`, or its approximation by tanh."""
@@ -128,7 +128,7 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
     return written_to(out, ops.tanh(x))
 
 
-@by_recipe
+@composite
 @also(input="x")
 @takes_arrays
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
@@ -142,7 +142,7 @@ def swish(x: Tensor, name: str | None = None) -> Tensor:
     return silu(x)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is over `threshold`."""
@@ -150,7 +150,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     return ops.where(scaled > threshold, x, -log_sigmoid(-scaled) / beta)
 
 
-@by_recipe
+@composite
 @also(input="x")
 @takes_arrays
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
@@ -160,14 +160,14 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return ops.where(positive, 0.0, x) - ops.log1p(ops.exp(ops.where(positive, -x, x)))
 
 
-@by_recipe
+@composite
 @takes_arrays
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * ops.tanh(softplus(x))
 
 
-@by_recipe
+@composite
 @takes_arrays
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
@@ -176,7 +176,7 @@ def hardsigmoid(
     return hardtanh(x * slope + offset, 0, 1)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
@@ -201,7 +201,7 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     return x - ops.tanh(x)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
@@ -232,7 +232,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     return silu(x) * y
 
 
-@by_recipe
+@composite
 @also(input="x", dim="axis")
 @takes_arrays
 def softmax(
@@ -256,7 +256,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return shifted, as_tensor(ops.log(ops.exp(widened(shifted)).sum(axis, keepdim=True)), x.dtype)
 
 
-@by_recipe
+@composite
 @also(input="x", dim="axis")
 @takes_arrays
 def log_softmax(

@@ -12,16 +12,16 @@ from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
-from dy2st.tensor.arguments import require
-from dy2st.tensor.dtypes import FLOAT16, DTypeLike
-from dy2st.tensor.number import Number
-from dy2st.tensor.promotion import unaliased
-from dy2st.tensor.random import drawn_for
-from dy2st.tensor.recipes import by_recipe
-from dy2st.tensor.reductions import widened
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.dtypes import FLOAT16, DTypeLike
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.promotion import unaliased
+from dy2st.tensor.functions.random import drawn_for
+from dy2st.tensor.functions.reductions import widened
 
 
-@by_recipe
+@composite
 @takes_arrays
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
@@ -51,7 +51,7 @@ def _check_ids(owner: str, x: Tensor) -> Tensor:
     return x.astype("int64")
 
 
-@by_recipe
+@composite
 @also(input="x")
 @takes_arrays
 def embedding(
@@ -189,7 +189,7 @@ def dropout3d(
     return _drop_channels(3, x, p, training, data_format)
 
 
-@by_recipe
+@composite
 @also(dim="axis")
 @takes_arrays
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:

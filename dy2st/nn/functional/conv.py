@@ -28,7 +28,7 @@ from dy2st.nn.functional._windows import (
 )
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
-from dy2st.tensor.recipes import by_recipe
+from dy2st.tensor.engine.composites import composite
 
 
 def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
@@ -60,7 +60,7 @@ def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
     )
 
 
-@by_recipe
+@composite
 @takes_arrays
 def convolve(
     axes: int,
@@ -141,7 +141,7 @@ def _transposed_sweeps(
     return moves
 
 
-@by_recipe
+@composite
 @takes_arrays
 def convolve_transposed(
     axes: int,

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 
 import dy2st.tensor as ops
-from dy2st.nn._alignments import NEVER, reach_states
 from dy2st.nn._checks import check_choice, shown, sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
+from dy2st.nn.functional._ctc_forward import NEVER, reach_states
 from dy2st.nn.functional._primitives import in_range
 from dy2st.nn.functional.activation import log_softmax
 from dy2st.tensor import Tensor
-from dy2st.tensor.arguments import require
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.engine.journal_hooks import converted
+from dy2st.tensor.functions.arguments import require
 
 
 def _checked_lengths(name: str, lengths: Tensor, batch: int, most: int) -> Tensor:

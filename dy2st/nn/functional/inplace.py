@@ -5,7 +5,7 @@ from __future__ import annotations
 from dy2st.nn.functional import activation
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 
 def elu_(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:

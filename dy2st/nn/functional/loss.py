@@ -12,9 +12,9 @@ from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
-from dy2st.tensor.promotion import as_tensor
-from dy2st.tensor.recipes import by_recipe
-from dy2st.tensor.reductions import widened
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.functions.reductions import widened
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -84,7 +84,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
     return _reduced(ops.where(counted, losses, 0.0), reduction, weights)
 
 
-@by_recipe
+@composite
 @also(target="label")
 @takes_arrays
 def cross_entropy(
@@ -173,7 +173,7 @@ def softmax_with_cross_entropy(
     return (losses, softmax(logits, axis)) if return_softmax else losses
 
 
-@by_recipe
+@composite
 @takes_arrays
 def nll_loss(
     input: Tensor,
@@ -198,7 +198,7 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return error * error
 
 
-@by_recipe
+@composite
 @takes_arrays
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
@@ -207,7 +207,7 @@ def mse_loss(
     return _reduced(square_error_cost(input, label), reduction)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
@@ -216,7 +216,7 @@ def l1_loss(
     return _reduced(abs(input - label), reduction)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def smooth_l1_loss(
     input: Tensor,
@@ -237,7 +237,7 @@ def _floored_log(p: Tensor) -> Tensor:
     return ops.where(p == 0, -100.0, ops.log(ops.where(p == 0, 1.0, p)).clip(min=-100.0))
 
 
-@by_recipe
+@composite
 @takes_arrays
 def binary_cross_entropy(
     input: Tensor,
@@ -252,7 +252,7 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def binary_cross_entropy_with_logits(
     logit: Tensor,
@@ -287,7 +287,7 @@ def sigmoid_focal_loss(
     return _reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def kl_div(
     input: Tensor,

@@ -13,11 +13,11 @@ from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
-from dy2st.tensor.recipes import by_recipe
-from dy2st.tensor.reductions import widened
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.functions.reductions import widened
 
 
-@by_recipe
+@composite
 @also(input="x", dim="axis", eps="epsilon")
 @takes_arrays
 def normalize(
@@ -57,7 +57,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
     return parameter.reshape(shape)
 
 
-@by_recipe
+@composite
 @also(input="x", eps="epsilon")
 @takes_arrays
 def layer_norm(
@@ -129,7 +129,7 @@ def batch_norm(
     return out if is_lone is None else ops.where(is_lone, x, out)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def instance_norm(
     x: Tensor,
@@ -159,7 +159,7 @@ def instance_norm(
     return _per_channel(standardize(x, space, eps), axis, weight, bias)
 
 
-@by_recipe
+@composite
 @takes_arrays
 def group_norm(
     x: Tensor,

@@ -13,8 +13,8 @@ from dy2st.nn.functional.activation import log_sigmoid, relu
 from dy2st.nn.functional.common import one_hot, pairwise_distance
 from dy2st.nn.functional.loss import _check_same_shape, _reduced
 from dy2st.tensor import Tensor
-from dy2st.tensor.arguments import require
-from dy2st.tensor.journal_hooks import converted
+from dy2st.tensor.engine.journal_hooks import converted
+from dy2st.tensor.functions.arguments import require
 
 
 @takes_arrays

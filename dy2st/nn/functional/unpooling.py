@@ -11,7 +11,7 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
-from dy2st.tensor.arguments import as_size
+from dy2st.tensor.functions.arguments import as_size
 
 
 def _max_unpool(

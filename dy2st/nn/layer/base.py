@@ -13,8 +13,8 @@ from dy2st.nn.initializer import Initializer
 from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, unique_name
 from dy2st.tensor import Parameter, get_default_dtype
-from dy2st.tensor.device import move_in_place
-from dy2st.tensor.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.functions.device import move_in_place
 
 
 @dataclass(frozen=True, eq=False)

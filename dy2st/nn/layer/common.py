@@ -9,7 +9,7 @@ from dy2st.nn.initializer import Assign
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 
 class Linear(Layer):

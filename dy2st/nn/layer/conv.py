@@ -11,7 +11,7 @@ from dy2st.nn.initializer import Normal
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 
 def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:

@@ -13,7 +13,7 @@ from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, ParamAttr
 from dy2st.tensor import Parameter, Tensor
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 
 class _Norm(Layer):

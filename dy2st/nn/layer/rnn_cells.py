@@ -12,7 +12,7 @@ from dy2st.nn.initializer import Uniform
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, full, get_default_dtype
-from dy2st.tensor.dtypes import DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 
 
 def _filled(shape: Any, batch: int, value: float, dtype: DTypeLike) -> Any:

@@ -9,12 +9,21 @@ from typing import NamedTuple
 
 from dy2st_core.codegen.cuda.kernels import render
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
-from dy2st_core.codegen.cuda.lowering import CudaLowering
-from dy2st_core.codegen.fusion import fuse
-from dy2st_core.codegen.loops import Buffer, Step
-from dy2st_core.codegen.lowering import lower
-from dy2st_core.codegen.steps import Branch, Callback, Copy, Declare, Loop, Product, View, walk
-from dy2st_core.codegen.storage import plan_storage
+from dy2st_core.codegen.cuda.rules import CudaLowering
+from dy2st_core.codegen.loops.fusion import fuse
+from dy2st_core.codegen.loops.nests import Buffer, Step
+from dy2st_core.codegen.loops.steps import (
+    Branch,
+    Callback,
+    Copy,
+    Declare,
+    Loop,
+    Product,
+    View,
+    walk,
+)
+from dy2st_core.codegen.loops.storage import plan_storage
+from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
 from dy2st_core.passes import optimize
 
@@ -74,7 +83,7 @@ def cuda_source(program: Program) -> str:
 @functools.cache
 def _prelude() -> str:
     own = Path(__file__).parent / "include"
-    shared = (own.parents[1] / "include" / "arithmetic.h").read_text()
+    shared = (own.parents[1] / "cpu" / "include" / "arithmetic.h").read_text()
     return "\n".join(
         [
             f"#define DY_THREADS {THREADS}",

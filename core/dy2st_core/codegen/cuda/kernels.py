@@ -10,11 +10,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dy2st_core.codegen.c_loops import Expressions, braced, combiner, literal, memory_type
 from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
-from dy2st_core.codegen.loops import Buffer, Store, extents_of
-from dy2st_core.codegen.lower_tensors import identity
+from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal, memory_type
+from dy2st_core.codegen.loops.nests import Buffer, Store, extents_of
+from dy2st_core.codegen.lower.tensors import identity
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end

@@ -12,8 +12,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dy2st_core.codegen.loops import Buffer, Nest, Step, Store
-from dy2st_core.codegen.nodes import NestBuilder, Node, Scope
+from dy2st_core.codegen.loops.nests import Buffer, Nest, Step, Store
+from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.ir import Op, TensorType
 
 WARP = 32

@@ -1,0 +1,118 @@
+"""Renders a Program's steps as one C function, control flow included. See driver.h."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.cpu.kernels import Functions
+from dy2st_core.codegen.loops.nests import Buffer, Home, Step
+from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Kernel, ListStep, Loop
+
+_HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
+
+
+class Driver:
+    """The C source of a Program, and the tables that its caller must fill in."""
+
+    def __init__(self, steps: Sequence[Step], slots: int, profile: bool) -> None:
+        self.steps = steps
+        self.functions = Functions()
+        self.callbacks: list[Callback] = []
+        self.kernels: list[Kernel] = []
+        self.constants: list[Buffer] = []
+        self.slots = slots  # in the frame's table; the call's own arrays come first
+        self._profile = profile
+        self._labels = 0
+        self._most_buffers = 1
+        body = "\n".join(self._block(steps))
+        self._text = (
+            "DY_DRIVER i64 dy_main(dy_frame *f) {\n"
+            "  void *const arena = f->arena;\n"
+            "  void **const table = f->table, **const residents = f->residents;\n"
+            f"  void *buffers[{self._most_buffers}];\n"
+            f"  switch (f->resume) {{\n  case 0:\n{body}\n  }}\n  return DY_DONE;\n}}\n"
+        )
+
+    def units(self, most: int) -> list[str]:
+        """The source, in up to `most` pieces that can be compiled side by side."""
+        definitions = [
+            f"DY_KERNEL void {name}{text}\n" for text, name in self.functions.names.items()
+        ]
+        count = min(most, sum(text.count("\n") for text in definitions) // tuning.LINES_PER_UNIT)
+        if count < 2:
+            return ["\n".join([_HEADERS, *definitions, self._text])]
+        declarations = "".join(text.partition(" {\n")[0] + ";\n" for text in definitions)
+        units = [["#define DY_SEVERAL_UNITS", _HEADERS, declarations] for _ in range(count)]
+        units[0].append(self._text)
+        for index, text in enumerate(sorted(definitions, key=len, reverse=True)):
+            units[-1 - index % count].append(text)
+        return ["\n".join(unit) for unit in units]
+
+    def pointer(self, buffer: Buffer) -> str:
+        if buffer.home is Home.ARENA:
+            return f"arena + {buffer.place}"
+        if buffer.place < 0:
+            buffer.place, self.slots = self.slots, self.slots + 1
+            if buffer.home is Home.CONSTANT:
+                self.constants.append(buffer)
+        return f"{'residents' if buffer.home is Home.RESIDENT else 'table'}[{buffer.place}]"
+
+    def _block(self, steps: Sequence[Step]) -> list[str]:
+        return ["  " + line for step in steps for line in self._step(step)]
+
+    def _step(self, step: Step) -> list[str]:
+        if isinstance(step, Kernel):
+            return self._kernel(step)
+        if isinstance(step, Copy) and (size := step.target.buffer.nbytes):
+            target, source = self.pointer(step.target.buffer), self.pointer(step.source.buffer)
+            return [f"__builtin_memcpy({target}, {source}, {size});"]
+        if isinstance(step, Callback):
+            self.callbacks.append(step)
+            for view in step.inputs:
+                self.pointer(view.buffer)
+            return [self._yield(len(self.callbacks))]
+        if isinstance(step, ListStep):
+            return [self._list(step.action, *step.buffers)]
+        if isinstance(step, Branch):
+            heading = f"if (*(u8 *)({self.pointer(step.condition)})) {{"
+            return [heading, *self._block(step.then), "} else {", *self._block(step.otherwise), "}"]
+        if isinstance(step, Loop):
+            work = 1 + int(min(sum(inner.work for inner in step.body), tuning.WORK_BETWEEN_POLLS))
+            refill = f"f->budget = {tuning.WORK_BETWEEN_POLLS};"
+            return [
+                f"while (*(u8 *)({self.pointer(step.condition)})) {{",
+                *self._block(step.body),
+                f"  if ((f->budget -= {work}) < 0) {{ {refill} {self._yield('DY_POLL')} }}",
+                "}",
+            ]
+        if not isinstance(step, (Copy, Declare)):  # An empty copy needs no code either.
+            raise TypeError(f"lowering for the CPU gave a {type(step).__name__}, which it lacks")
+        return []
+
+    def _yield(self, request: object) -> str:
+        self._labels += 1
+        return f"DY_YIELD({self._labels}, {request});"
+
+    def _kernel(self, kernel: Kernel) -> list[str]:
+        if not kernel.tile:
+            lines = [self.functions.call(stage, None, self.pointer) for stage in kernel.stages]
+        else:
+            name, buffers = self.functions.task(kernel)
+            self._most_buffers = max(self._most_buffers, len(buffers))
+            lines = [
+                " ".join(f"buffers[{i}] = {self.pointer(b)};" for i, b in enumerate(buffers)),
+                f"dy2st_parallel({name}, buffers, {kernel.parts});",
+            ]
+        self.kernels.append(kernel)
+        return [f"DY_TIMED({len(self.kernels) - 1}, {' '.join(lines)})"] if self._profile else lines
+
+    def _list(self, action: str, *buffers: Buffer) -> str:
+        result, *operands = map(self.pointer, buffers)
+        arguments = ", ".join(operands)
+        if action == "push":
+            push = f"dy2st_push(f, {result}, {arguments}, {buffers[-1].nbytes})"
+            return f"while (!{push}) {{ {self._yield('DY_HEAP_FULL')} }}"
+        if action == "element":
+            return f"{result} = dy2st_element({arguments});"
+        return f"DY_{action.upper()}({result}, {arguments});"

@@ -1,0 +1,61 @@
+/* The state of one call, and what a driver does with it.
+ *
+ * A driver is a coroutine. To have Python run an op, grow the heap or notice Ctrl-C, it returns a
+ * request, and is called again to resume. It keeps nothing in C variables, so no Python frame is
+ * ever beneath a C one, and an exception simply leaves it unresumed.
+ */
+#pragma once
+#include "base.h"
+
+/* Requests. A positive one is the number of a callback. */
+enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_HEAP_FULL = -2, DY_POLL = -3 };
+
+typedef struct dy_frame dy_frame;
+typedef i64 dy_driver(dy_frame *frame);
+
+/* runtime/cpu/frame.py has the same fields. */
+struct dy_frame {
+  dy_driver *driver;
+  char *arena;
+  void **table; /* arguments, results, constants, and list elements */
+  void **residents;
+  const i64 *signature; /* see call.h */
+  i64 resume;           /* where the driver goes on */
+  char *heap, *heap_end, *heap_start;
+  i64 wanted;  /* bytes that did not fit in the heap */
+  i64 budget;  /* work left until the next poll */
+  i64 *timers; /* nanoseconds and calls of each kernel, when profiling */
+};
+
+#if defined(__clang__)
+#define DY_DRIVER __attribute__((optnone))
+#else
+#define DY_DRIVER __attribute__((optimize("O0"))) /* only calls: optimising them takes long */
+#endif
+
+#define DY_YIELD(label, request) \
+  f->resume = label;             \
+  return request;                \
+  case label:
+
+/* ---- Lists: the address of the top cell, or null. Cells are never changed once made. ---- */
+
+typedef struct dy_cell {
+  struct dy_cell *rest;
+  i64 length;
+  char element[] __attribute__((aligned(DY_CACHE_LINE)));
+} dy_cell;
+
+/* Defined in call.h. dy2st_push returns 0 if the heap is full. */
+int dy2st_push(dy_frame *f, dy_cell **result, dy_cell *const *list, const void *element, i64 bytes);
+void *dy2st_element(dy_cell *const *list, const i64 *depth, void *zeros);
+
+#define DY_CELL(list) (*(dy_cell **)(list))
+#define DY_POP(result, list) DY_CELL(result) = DY_CELL(list) ? DY_CELL(list)->rest : 0
+#define DY_LENGTH(result, list) *(i64 *)(result) = DY_CELL(list) ? DY_CELL(list)->length : 0
+
+i64 dy2st_nanoseconds(void);
+#define DY_TIMED(kernel, ...)                            \
+  f->timers[2 * kernel] -= dy2st_nanoseconds();          \
+  __VA_ARGS__ f->timers[2 * kernel] += dy2st_nanoseconds(); \
+  f->timers[2 * kernel + 1]++;

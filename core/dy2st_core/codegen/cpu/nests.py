@@ -1,0 +1,236 @@
+"""Renders a loop nest as a C function, in a shape that the compiler vectorises.
+
+Each expression is placed in the outermost loop that it can be. The text names no buffer and no
+op, and takes offsets and most floats as arguments. So the layers of a model, and the trips of an
+unrolled loop, share their functions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops.expressions import (
+    Expressions,
+    braced,
+    combiner,
+    indented,
+    literal,
+    memory_type,
+)
+from dy2st_core.codegen.loops.nests import (
+    Buffer,
+    Expr,
+    Load,
+    Nest,
+    Position,
+    Runs,
+    Store,
+    extents_of,
+)
+from dy2st_core.codegen.lower.tensors import identity
+from dy2st_core.ir import FLOAT64, INT64, DType
+from dy2st_core.ops.summation import MAX_SERIAL_TERMS
+
+_SIMD = "#pragma omp simd"
+_FEWEST_LANES = 4
+_BYTE_LANES = 64  # a loop that touches bytes takes this many at once, or gets narrow vectors
+
+
+class Function(NamedTuple):
+    """`text` is a definition without its type and name. It takes `buffers`, then `numbers`."""
+
+    text: str
+    buffers: list[Buffer]
+    numbers: Sequence[str] = ()
+
+
+def render_nest(nest: Nest, rows: int | None) -> Function:
+    """With `rows`, the function runs rows [begin, end), and starts its reductions if `first`."""
+    return _Renderer(nest, rows).function()
+
+
+class _Renderer(Expressions):
+    def __init__(self, nest: Nest, rows: int | None) -> None:
+        self.nest, self.tiled = nest, rows is not None
+        cuts, self.scale = set(nest.cuts), 1
+        if rows is not None:
+            self.scale = nest.rows // rows
+            if cuts or self.scale % tuning.LANES == 0:  # else one long loop vectorises better
+                cuts.add(nest.size // rows)
+                self.scale = 1
+        super().__init__(extents_of(nest.size, cuts))
+        # For each level: what comes after the next loop in.
+        self.after: list[list[str]] = [[] for _ in range(self.depth + 1)]
+        self.accumulators = 0
+        self.drains: list[str] = []  # what empties the lanes of long sums, now and then
+        self.numbers: dict[tuple[DType, str], str] = {}
+        inner = self.extents[-1] if self.depth else 1
+        touches_bytes = any(
+            b.dtype.itemsize == 1 and b.size >= inner for b in nest.reads | nest.writes
+        )
+        self.lanes = _BYTE_LANES if touches_bytes and inner >= _BYTE_LANES else tuning.LANES
+        while self.lanes >= 2 * inner and self.lanes > _FEWEST_LANES:
+            self.lanes //= 2
+        self.independent = True  # whether the innermost loop's trips may run side by side
+
+    @property
+    def is_vectorisable(self) -> bool:
+        return self.independent and self.nest.cost < tuning.LIBRARY_CYCLES
+
+    def function(self) -> Function:
+        for store in self.nest.stores:
+            value = self.stored[store.access.buffer] = self._term(store.value)
+            if store.access.buffer in self.nest.writes:
+                self._store(store, value.text)
+        params = ["i64 begin, i64 end, i64 first"] if self.tiled else []
+        for buffer, name in self.pointers.items():
+            const = "" if buffer in self.nest.writes else "const "
+            params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
+        params += [f"{memory_type(dtype)} {name}" for (dtype, _), name in self.numbers.items()]
+        body = "\n".join(indented(["u32 groups = 0;"] * bool(self.drains) + self._level(0)))
+        numbers = [text for _, text in self.numbers]
+        return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers), numbers)
+
+    def _number(self, dtype: DType, text: str) -> str:
+        return self.numbers.setdefault((dtype, text), f"n{len(self.numbers)}")
+
+    # ---- Stores and reductions ----
+
+    def _store(self, store: Store, value: str) -> None:
+        buffer, offset, runs = store.access
+        target = f"{self._pointer(buffer)}[{self._address(offset, runs, store.indirect).text}]"
+        if any(self._term(index).level == self.depth for index, _ in store.indirect):
+            self.independent = False
+        combine = combiner(store.combine or "", buffer.dtype)
+        if store.combine is None:
+            self.after[self.depth].append(f"{target} = {value};")
+        elif store.indirect:
+            self.after[self.depth].append(f"{target} = {combine}({target}, {value});")
+        else:
+            self._reduce(store, target, value, combine)
+
+    def _reduce(self, store: Store, target: str, value: str, combine: str) -> None:
+        """Reduced inner loops accumulate in lanes, and reduced outer loops in the buffer."""
+        dtype, strides = store.access.buffer.dtype, self._strides(store.access.runs)
+        start = literal(identity(store.combine or "", dtype), dtype)
+        level = max((axis + 1 for axis, stride in enumerate(strides) if stride), default=0)
+        outermost = strides.index(0)
+        if level < self.depth:
+            value = self._accumulate(level, _dtype_of(store.value), start, combine, value)
+        if outermost < level or (self.tiled and level == 0):
+            fill = [f"{target} = {start};"]
+            for axis in reversed(range(outermost, level)):
+                fill = self._loop(axis, fill) if strides[axis] else fill
+            self.before[outermost] += (
+                braced("if (first)", fill) if self.tiled and not outermost else fill
+            )
+            value = f"{combine}({target}, {value})"
+        if store.drains is None:
+            self.after[level].append(f"{target} = {value};")
+        else:
+            self._drain(store.drains, store.access.runs, target)
+
+    def _drain(self, buffer: Buffer, runs: Runs, total: str) -> None:
+        """After every few trips of the reduced loops, move the sums in `buffer` to their totals."""
+        recent = f"{self._pointer(buffer)}[{self._address(0, runs).text}]"
+        reduced = [axis for axis, stride in enumerate(self._strides(runs)) if not stride]
+        trip = f"i{reduced[0]}"
+        for axis in reduced[1:]:
+            trip = f"({trip} * {self.extents[axis]} + i{axis})"
+        lines = [f"{total} += {recent};", f"{recent} = 0;"]
+        for axis in reversed(range(reduced[-1] + 1, self.depth)):
+            lines = self._loop(axis, lines)
+        due = f"if (({trip} + 1) % {MAX_SERIAL_TERMS} == 0)"
+        self.after[reduced[-1] + 1] += braced(due, lines)
+
+    def _accumulate(self, level: int, dtype: DType, start: str, combine: str, value: str) -> str:
+        name, type = f"r{self.accumulators}", memory_type(dtype)
+        self.accumulators += 1
+        self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
+        self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
+        groups = math.prod(self.extents[level:-1]) * -(-self.extents[-1] // self.lanes)
+        if combine == "DY_SUM" and dtype.kind == "f" and groups > MAX_SERIAL_TERMS:
+            dtype = dtype if groups <= tuning.DRAIN_PERIOD * tuning.MAX_FLOAT32_DRAINS else FLOAT64
+            recent, name, type = name, f"{name}_drained", memory_type(dtype)
+            self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, 0);")
+            self.drains.append(f"DY_DRAIN({recent}, {name});")
+            self.after[level].append(self.drains[-1])
+        fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > _FEWEST_LANES else "DY_FOLD"
+        self.after[level].append(f"{type} {name}_total = {fold}({name}, {combine});")
+        return f"{name}_total"
+
+    # ---- Loops ----
+
+    def _level(self, level: int) -> list[str]:
+        if level == self.depth:
+            return self.before[level] + self.after[level]
+        body = self._level(level + 1)
+        loop = (self._inner_loop if level + 1 == self.depth else self._loop)(level, body)
+        return self.before[level] + loop + self.after[level]
+
+    def _bounds(self, axis: int) -> tuple[str, str]:
+        if axis or not self.tiled:
+            return "0", str(self.extents[axis])
+        return (
+            ("begin", "end")
+            if self.scale == 1
+            else (f"begin * {self.scale}", f"end * {self.scale}")
+        )
+
+    def _loop(self, axis: int, body: Sequence[str]) -> list[str]:
+        start, stop = self._bounds(axis)
+        loop = braced(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++)", body)
+        return [_SIMD, *loop] if axis + 1 == self.depth and self.independent else loop
+
+    def _prefetches(self, axis: int) -> list[str]:
+        """Ask early for buffers too large to be in cache, which the loops walk in order."""
+        if not self.is_vectorisable or self.extents[axis] < self.lanes:
+            return []
+        lines = []
+        uses: list[Load | Store] = [*self.nest.loads, *self.nest.stores]
+        for use in uses:
+            buffer, _, runs = use.access
+            is_far = buffer.nbytes >= tuning.MIN_PREFETCHED_BYTES and buffer in self.pointers
+            if is_far and use.access.is_whole and not use.indirect:
+                at = self._address(0, runs).text.replace(f"i{axis}", "at")
+                ahead = tuning.PREFETCH_BYTES // buffer.dtype.itemsize
+                place = f"{self._pointer(buffer)} + {at} + {ahead}"
+                lines.append(f"__builtin_prefetch({place}, {int(isinstance(use, Store))});")
+        return list(dict.fromkeys(lines))
+
+    def _inner_loop(self, axis: int, body: Sequence[str]) -> list[str]:
+        """Whole groups of lanes, then what is left over."""
+        start, stop = self._bounds(axis)
+        rest = self.extents[axis] % self.lanes
+        is_masked = self.is_vectorisable and rest & (rest - 1) != 0
+
+        def group(first: object, count: object, only: int = 0) -> list[str]:
+            lines = [f"i64 i{axis} = {first} + lane;", *body]
+            lines = braced(f"if ((i32)lane < {only})", lines) if only else lines
+            lines = [_SIMD, *braced(f"for (i64 lane = 0; lane < {count}; lane++)", lines)]
+            due = f"if (++groups % {tuning.DRAIN_PERIOD} == 0)"
+            return lines + braced(due, self.drains) if self.drains else lines
+
+        ahead = self._prefetches(axis) if start == "0" else []
+        if not (self.accumulators or ahead or (is_masked and start == "0")):
+            return self._loop(axis, body)
+        heading = f"for (i64 at = {start}; at + {self.lanes} <= {stop}; at += {self.lanes})"
+        whole = braced(heading, ahead + group("at", self.lanes))
+        if start != "0":
+            left = f"({stop} - {start}) % {self.lanes}"
+            return whole + group(f"{stop} - {left}", left)
+        done = self.extents[axis] - rest
+        # One vector with lanes masked off beats a narrower one followed by scalar code.
+        tail = group(done, 1 << rest.bit_length(), rest) if is_masked else group(done, rest)
+        return (whole if done else []) + (tail if rest else [])
+
+
+def _dtype_of(expr: Expr) -> DType:
+    if isinstance(expr, Load):
+        return expr.access.buffer.dtype
+    return INT64 if isinstance(expr, Position) else expr.dtype

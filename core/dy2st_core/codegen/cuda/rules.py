@@ -1,0 +1,53 @@
+"""Where lowering for the GPU differs from lowering for the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dy2st_core.codegen.cuda.launches import Scan
+from dy2st_core.codegen.loops.indices import Sizes
+from dy2st_core.codegen.loops.nests import Buffer
+from dy2st_core.codegen.loops.steps import Matrices, Product, Split
+from dy2st_core.codegen.lower.nodes import Node, Scope, store
+from dy2st_core.codegen.lower.products import lower_matmul_by
+from dy2st_core.codegen.lower.program import Lowering
+from dy2st_core.codegen.lower.tensors import is_computable
+from dy2st_core.ir import Op, Type
+
+_SCANS = {"cumsum": "sum", "cumprod": "prod"}
+
+
+class CudaLowering(Lowering):
+    """cuBLAS packs for itself, scans have kernels, and lists stay on the host."""
+
+    def is_native(self, type: Type) -> bool:
+        return type.is_static
+
+    def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
+        if all(v.type.is_static and is_computable(v.dtype) for v in op.inputs):
+            if op.type == "matmul" and op.outputs[0].dtype.kind == "f":
+                x, y = inputs
+                return [lower_matmul_by(_product, scope, op, x, y)]
+            if op.type in _SCANS:
+                return [_scan(scope, op, *inputs)]
+        return super()._op(op, scope, inputs)
+
+
+def _product(
+    scope: Scope, op: Op, a: Matrices, b: Matrices, _: Node, batch: Sizes, m: int, n: int, k: int
+) -> Buffer:
+    c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
+    reads, sizes = {a.buffer, b.buffer}, (batch, m, n, k)
+    scope.steps.append(Product(reads, {c}, a, b, c, *sizes, Split.BATCH, False, origins=[op]))
+    return c
+
+
+def _scan(scope: Scope, op: Op, x: Node) -> Node:
+    if x.size == 0:
+        return x
+    axis, source, target = op.attrs["axis"], store(x), Buffer(x.type.dtype, x.size)
+    sizes = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    how = _SCANS[op.type], op.attrs.get("reverse", False)
+    scope.steps.append(Scan({source}, {target}, target, source, *sizes, *how, op))
+    return Node(x.type, scope, target)

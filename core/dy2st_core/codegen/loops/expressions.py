@@ -1,0 +1,129 @@
+"""Renders the expressions of a loop nest as statements, in what C and CUDA C have in common."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2st_core.codegen.loops.nests import (
+    Buffer,
+    Compute,
+    Expr,
+    Indirect,
+    Literal,
+    Load,
+    Runs,
+    strides_on,
+)
+from dy2st_core.ir import BOOL, INT64, DType
+
+
+class Term(NamedTuple):
+    text: str
+    level: int  # how many loops it must be inside of
+
+
+@functools.cache
+def memory_type(dtype: DType) -> str:
+    return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
+
+
+def value_type(dtype: DType) -> str:
+    return "_Bool" if dtype == BOOL else memory_type(dtype)
+
+
+def literal(value: Any, dtype: DType) -> str:
+    """The exact value, in C."""
+    type = value_type(dtype)
+    if dtype.kind != "f":
+        number = int(value)
+        return f"(({type}){number if abs(number) < 2**31 else f'{number % 2**64}ull'})"
+    if not math.isfinite(value):
+        return f"(({type}){'DY_NAN' if math.isnan(value) else '-' * (value < 0) + 'DY_INFINITY'})"
+    return f"({float(dtype.type(value))!r}{'f' if dtype == np.float32 else ''})"
+
+
+class Expressions:
+    """Turns expressions into statements on the counters i0, i1, ... of loops with these extents.
+
+    `before` has, for each level, the statements that come before the next loop in.
+    """
+
+    def __init__(self, extents: tuple[int, ...]) -> None:
+        self.extents, self.depth = extents, len(extents)
+        self.before: list[list[str]] = [[] for _ in range(self.depth + 1)]
+        self.pointers: dict[Buffer, str] = {}
+        self.terms: dict[Expr, Term] = {}
+        self.named: dict[str, Term] = {}
+        self.stored: dict[Buffer, Term] = {}
+
+    def _term(self, expr: Expr) -> Term:
+        if expr not in self.terms:
+            self.terms[expr] = self._render(expr)
+        return self.terms[expr]
+
+    def _render(self, expr: Expr) -> Term:
+        if isinstance(expr, Literal):
+            text = literal(expr.value, expr.dtype)
+            varies = expr.dtype.kind == "f" and expr.value not in (0, 1)
+            return Term(self._number(expr.dtype, text) if varies else text, 0)
+        if isinstance(expr, Compute):
+            operands = [self._term(operand) for operand in expr.operands]
+            names = dict(zip("xyz", (operand.text for operand in operands), strict=False))
+            text = expr.template.format(T=value_type(expr.dtype), **names)
+            return self._name(expr.dtype, Term(text, max(term.level for term in operands)))
+        if not isinstance(expr, Load):
+            return self._name(INT64, self._address(expr.offset, expr.runs, expr.indirect))
+        buffer, offset, runs = expr.access
+        if buffer in self.stored:
+            return self.stored[buffer]
+        address, level = self._address(offset, runs, expr.indirect)
+        text = f"{self._pointer(buffer)}[{address}]{' != 0' if buffer.dtype == BOOL else ''}"
+        return self._name(buffer.dtype, Term(text, level))
+
+    def _name(self, dtype: DType, term: Term) -> Term:
+        definition = f"{value_type(dtype)} %s = {term.text.replace('%', '%%')};"
+        if definition not in self.named:
+            named = self.named[definition] = Term(f"v{len(self.named)}", term.level)
+            self.before[term.level].append(definition % named.text)
+        return self.named[definition]
+
+    def _number(self, dtype: DType, text: str) -> str:
+        """How to write a constant that code gains nothing by knowing."""
+        return text
+
+    def _pointer(self, buffer: Buffer) -> str:
+        return self.pointers.setdefault(buffer, f"p{len(self.pointers)}")
+
+    def _strides(self, runs: Runs) -> tuple[int, ...]:
+        strides = strides_on(runs, self.extents)
+        assert strides is not None  # the nest is cut wherever a run starts
+        return strides
+
+    def _address(self, offset: int, runs: Runs, indirect: Indirect = ()) -> Term:
+        parts = [(self._term(index), stride) for index, stride in indirect]
+        parts += [
+            (Term(f"i{axis}", axis + 1), n) for axis, n in enumerate(self._strides(runs)) if n
+        ]
+        texts = [term.text if stride == 1 else f"{term.text} * {stride}" for term, stride in parts]
+        level = max((term.level for term, _ in parts), default=0)
+        texts += [self._number(INT64, str(offset))] if offset else []
+        return Term(" + ".join(texts) or "0", level)
+
+
+def combiner(how: str, dtype: DType) -> str:
+    if dtype == BOOL:
+        return "DY_ANY" if how in ("sum", "max") else "DY_ALL"
+    return f"DY_{how.upper()}"
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return ["  " + line for line in lines]
+
+
+def braced(heading: str, body: Sequence[str]) -> list[str]:
+    return [heading + " {", *indented(body), "}"]

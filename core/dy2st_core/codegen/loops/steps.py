@@ -1,0 +1,255 @@
+"""What a driver does besides loop nests: products, copies, lists, callbacks and control flow."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops.nests import Access, Buffer, Stage, Step, collapse
+from dy2st_core.ir import Op, Type
+from dy2st_core.ops.collectives import COLLECTIVES, all_reduce
+
+PACKED_COLUMNS = 64  # a multiple of the panel width in matmul.h, on every CPU
+
+
+class View(NamedTuple):
+    """A value, as strides on a buffer."""
+
+    type: Type
+    buffer: Buffer
+    offset: int = 0
+    strides: tuple[int, ...] | None = None  # None: contiguous, or not a tensor
+
+
+class Matrices(NamedTuple):
+    """An operand of a product. It has a stride for each batch dimension, then two more."""
+
+    buffer: Buffer
+    offset: int
+    strides: tuple[int, ...]
+
+
+class Split(enum.Enum):
+    """The dimension of a product that serves as its rows, and so is shared among threads."""
+
+    BATCH = enum.auto()
+    ROWS = enum.auto()
+    COLUMNS = enum.auto()  # in groups of PACKED_COLUMNS
+    DEPTH = enum.auto()
+
+
+@dataclass(eq=False)
+class Product(Stage):
+    """c[batch, m, n] = a[batch, m, k] @ b[batch, k, n]"""
+
+    a: Matrices
+    b: Matrices
+    c: Buffer
+    batch: tuple[int, ...]
+    m: int
+    n: int
+    k: int
+    split: Split
+    packed: bool  # b is the result of a Pack
+
+    @property
+    def work(self) -> float:
+        row = self.n * self.c.dtype.itemsize
+        if self.n > tuning.DOT_MAX_ROWS:  # tiles compute whole vectors
+            row += -row % 64
+        each = row * self.k * tuning.product_cycles(self.m)
+        return math.prod(self.batch) * (30 + each)
+
+    @property
+    def rows(self) -> int:
+        columns = -(-self.n // PACKED_COLUMNS)
+        by_split = {Split.ROWS: self.m, Split.COLUMNS: columns, Split.DEPTH: self.k}
+        return by_split.get(self.split, math.prod(self.batch))
+
+    def rows_within(self, buffer: Buffer) -> int:
+        by_depth = self.split is Split.DEPTH
+        if self.split is Split.COLUMNS or (by_depth and buffer is self.c):
+            return 1
+        rows = self.rows
+        for operand, shape in ((self.a, (self.m, self.k)), (self.b, (self.k, self.n))):
+            if operand.buffer is not buffer:
+                continue
+            if operand is self.b and self.split is Split.ROWS:
+                return 1
+            dimensions = list(zip((*self.batch, *shape), operand.strides, strict=True))
+            runs = collapse(dimensions[::-1] if by_depth and operand is self.a else dimensions)
+            rows = math.gcd(rows, Access(buffer, operand.offset, runs).rows)
+        return rows
+
+    def accumulated(self) -> dict[Buffer, str]:
+        return {self.c: "sum"} if self.split is Split.DEPTH else {}
+
+
+@dataclass(eq=False)
+class Pack(Stage):
+    """Lay a [k, n] matrix out as the register tiles of a product read it."""
+
+    b: Matrices
+    packed: Buffer
+    n: int
+    k: int
+
+    @property
+    def work(self) -> float:
+        return self.packed.nbytes * tuning.CYCLES_PER_BYTE * 2
+
+    @property
+    def rows(self) -> int:
+        return -(-self.n // PACKED_COLUMNS)
+
+    def rows_within(self, buffer: Buffer) -> int:
+        return 1
+
+
+@dataclass(eq=False)
+class Kernel(Step):
+    """Stages that run one after another on each tile of rows, while it is in cache.
+
+    The rows are dealt out in `parts`. Each part has its own slab of the buffers in `private`: room
+    for one tile of a value that only this kernel sees, or for the part's share of a reduction.
+    """
+
+    stages: list[Stage]
+    rows: int
+    parts: int = 1
+    tile: int = 0  # 0: the stages simply run whole
+    private: dict[Buffer, Buffer] = field(default_factory=dict)
+
+    @property
+    def work(self) -> float:
+        return sum(stage.work for stage in self.stages)
+
+    def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
+        users = [stage for stage in self.stages if source in stage.reads or target in stage.writes]
+        return (
+            bool(users)
+            and target in users[-1].writes
+            and source in users[-1].reads
+            and users[-1].may_overwrite(target, source)
+            and all(stage.rows_within(source) % self.rows == 0 for stage in users)
+        )
+
+
+@dataclass(eq=False)
+class Declare(Step):
+    """Starts the life of a buffer whose content does not matter yet."""
+
+
+@dataclass(eq=False)
+class Copy(Step):
+    """Vanishes if both sides can be given the same memory."""
+
+    target: View
+    source: View
+
+    @property
+    def work(self) -> float:
+        return 10 + self.target.buffer.nbytes * tuning.CYCLES_PER_BYTE
+
+    def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Callback(Step):
+    """Has the interpreter run one op; or, with no op, hand its input on unchanged."""
+
+    op: Op | None
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    released: list[int] = field(default_factory=list)  # objects that are dead afterwards
+
+    @property
+    def may_fail(self) -> bool:
+        # A collective that fails ends the job, and leaves no state to keep whole.
+        return self.op is None or self.op.primitive not in COLLECTIVES
+
+    @functools.cached_property
+    def takes_outputs(self) -> bool:
+        """Whether the op's kernel writes into arrays that it is given, which may be its inputs."""
+        is_static = all(view.type.is_static for view in self.outputs)
+        return self.op is not None and self.op.primitive is all_reduce and is_static
+
+    def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
+        if not self.takes_outputs or target.size != source.size:
+            return False
+        pairs = zip(self.inputs, self.outputs, strict=True)
+        uses = [(read.strides, written.buffer) for read, written in pairs if read.buffer is source]
+        return uses == [(None, target)]
+
+
+@dataclass(eq=False)
+class ListStep(Step):
+    """`action` is push, pop, length or element. `buffers` are its result, then its operands."""
+
+    action: str
+    buffers: Sequence[Buffer]
+
+    @property
+    def may_fail(self) -> bool:
+        return self.action == "push"  # it may ask Python for memory
+
+    def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
+        return source is self.buffers[1] and self.action in ("push", "pop")
+
+
+@dataclass(eq=False)
+class Branch(Step):
+    condition: Buffer
+    then: list[Step]
+    otherwise: list[Step]
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return self.then, self.otherwise
+
+    @property
+    def may_fail(self) -> bool:
+        return any(step.may_fail for body in self.bodies for step in body)
+
+    @property
+    def work(self) -> float:
+        return max(sum(step.work for step in body) for body in self.bodies)
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """Runs `body` while `condition` holds. The body ends by writing it, and all else it carries."""
+
+    condition: Buffer
+    body: list[Step]
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return (self.body,)
+
+    @property
+    def may_fail(self) -> bool:
+        return True  # by Ctrl-C
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, nested ones too."""
+    for step in steps:
+        yield step
+        for body in step.bodies:
+            yield from walk(body)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The steps of a Program, and the buffers of its params and of its fresh results."""
+
+    steps: list[Step]
+    params: list[View]
+    results: list[View]

@@ -1,0 +1,1 @@
+"""From ops to steps on buffers, for every target."""

@@ -1,0 +1,79 @@
+"""Decides which elementwise results are stored, because inlining them would repeat work."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.lower.nodes import VIEWS
+from dy2st_core.ir import Block, Op, Variable
+
+_COMPARISONS = frozenset({"equal", "not_equal", "less_than", "less_equal"})
+_MANY = 2
+
+
+def worth_storing(block: Block) -> set[Variable]:
+    """The variables whose elements are asked for more than once, and are not free to repeat."""
+    repeatable = _repeatable(block)
+    demand = Counter(set(block.results))
+    for op in reversed(block.ops):
+        asked = demand[op.outputs[0]] if op in repeatable else _MANY if op.blocks else 1
+        for operand in set(op.inputs):
+            demand[operand] += _MANY if _stretches(op, operand) else asked
+    return {op.outputs[0] for op in block.ops if op.outputs and op not in repeatable} & {
+        variable for variable, count in demand.items() if count >= _MANY
+    }
+
+
+def widens(op: Op) -> bool:
+    """Whether `op` gathers far more than it reads, as for the windows of a convolution.
+
+    Gathering again from the small operand then costs less than a trip of the result to memory.
+    """
+    if op.type != "gather" or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
+        return False
+    read, made = (sum(map(_bytes, side)) for side in (op.inputs, op.outputs))
+    return made >= max(tuning.MIN_REGATHERED_BYTES, tuning.MIN_WIDENING * read)
+
+
+def _bytes(variable: Variable) -> int:
+    return math.prod(size or 0 for size in variable.shape) * variable.dtype.itemsize
+
+
+def _repeatable(block: Block) -> set[Op]:
+    """Views, short formulas of positions, comparisons of what is in memory, and wide gathers."""
+    users = Counter(operand for op in block.ops for operand in set(op.inputs))
+    lengths: dict[Variable, int] = {}  # of the formulas
+    inlined: set[Variable] = set()
+    found = set()
+    for op in block.ops:
+        name = op.primitive.name
+        if name in ("constant", "iota"):
+            lengths[op.outputs[0]] = 0
+            found.add(op)
+        elif widens(op):
+            found.add(op)
+        elif name in VIEWS or op.primitive.c:
+            output = op.outputs[0]
+            length = sum(lengths.get(v, tuning.MAX_RECOMPUTED) for v in op.inputs) + 1
+            if length <= tuning.MAX_RECOMPUTED and name not in tuning.LIBRARY_CALLS:
+                lengths[output] = length
+            else:
+                inlined.add(output)
+            compares_stored = name in _COMPARISONS and all(
+                v not in inlined or users[v] > 1 for v in op.inputs
+            )
+            if name in VIEWS or output in lengths or compares_stored:
+                found.add(op)
+    return found
+
+
+def _stretches(op: Op, operand: Variable) -> bool:
+    """Whether `op` reads elements of `operand` several times. A scalar is hoisted instead."""
+    if not (op.primitive.c or op.primitive.name in ("expand", "gather")):
+        return False
+    before, after = operand.shape, op.outputs[0].shape
+    if before == after or None in before or None in after:
+        return False
+    return 1 < math.prod(before) < math.prod(after)  # type: ignore[arg-type]

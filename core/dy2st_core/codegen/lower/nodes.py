@@ -1,0 +1,277 @@
+"""Values during lowering, and the loop nests that compute them.
+
+A node is *stored* in a buffer, or else it is a recipe that each user inlines. To build a nest, we
+ask the node for its element at an index. A view passes the question on with another index, an
+elementwise op asks its operands, and a stored node answers with a load. So views become strides,
+and chains of elementwise ops become one expression.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops import indices
+from dy2st_core.codegen.loops.indices import Affine, Index, Sizes
+from dy2st_core.codegen.loops.nests import (
+    Access,
+    Buffer,
+    Compute,
+    Expr,
+    Home,
+    Literal,
+    Load,
+    Nest,
+    Position,
+    Runs,
+    Step,
+    Store,
+    cuts_of,
+    strides_on,
+)
+from dy2st_core.codegen.loops.steps import Declare, View
+from dy2st_core.ir import INT64, REGISTRY, DType, Op, TensorType, Type
+from dy2st_core.ops.casting import truncated_type
+
+VIEWS = frozenset({"reshape", "expand", "transpose", "flip", "slice"})
+_CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
+
+
+@dataclass(eq=False)
+class Scope:
+    """The steps of one block."""
+
+    parent: Scope | None = None
+    is_loop: bool = False
+    steps: list[Step] = field(default_factory=list)
+    op: Op | None = None  # the one being lowered
+    packed: dict[Any, Buffer] = field(default_factory=dict)
+
+    def recipe(self, rule: str, type: Type, *inputs: Node, **attrs: Any) -> Node:
+        """`rule` names a primitive, or is "literal"."""
+        length = 1 + sum(node.length for node in inputs if node.buffer is None)
+        return Node(type, self, None, rule, inputs, attrs, length, self.op)
+
+    def literal(self, value: Any, dtype: DType, shape: Sizes = ()) -> Node:
+        return self.recipe("literal", TensorType(dtype, shape), value=value)
+
+    def apply(self, name: str, *operands: Node) -> Node:
+        """An elementwise primitive, applied."""
+        return self.recipe(name, REGISTRY[name].infer(*(node.type for node in operands)), *operands)
+
+    def constant(self, data: Any) -> Node:
+        buffer = Buffer(data.dtype, data.size, Home.CONSTANT, data=data)
+        return Node(TensorType(data.dtype, data.shape), self, buffer)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    type: Type
+    scope: Scope
+    buffer: Buffer | None = None
+    rule: str = ""
+    inputs: Sequence[Node] = ()
+    attrs: dict[str, Any] = field(default_factory=dict)
+    length: int = 1  # how many ops a user would inline
+    op: Op | None = None
+    repeats: bool = False  # each user computes it anew, even one that needs it stored
+
+    @property
+    def shape(self) -> Sizes:
+        return self.type.shape  # type: ignore[return-value]  # asked only of static tensors
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def base(self) -> Node:
+        """What this is a view of."""
+        node = self
+        while node.buffer is None and node.rule in VIEWS:
+            node = node.inputs[0]
+        return node
+
+    def for_one_user(self) -> Node:
+        """A twin that can be stored while this stays a recipe, if it is one that repeats."""
+        if not self.base.repeats or self.base.buffer is not None:
+            return self
+        inputs = self.inputs if self.repeats else [self.inputs[0].for_one_user()]
+        return replace(self, inputs=inputs)
+
+
+class NestBuilder:
+    """Collects one loop nest over the elements of `shape`, which is not empty."""
+
+    def __init__(self, shape: Sizes) -> None:
+        self.size = math.prod(shape)
+        self.index = indices.every(shape)
+        self._possible_cuts = set(indices.contiguous(shape))
+        self._cuts: set[int] = set()
+        self._known: dict[tuple[Node, Index], Expr] = {}
+        self._loads: list[Load] = []
+        self._origins: list[Op] = []
+        self._cost = 0.0
+
+    def element(self, node: Node, index: Index) -> Expr:
+        """The expression for `node[index]`."""
+        found = self._known.get((node, index))
+        if found is None:
+            found = self._known[node, index] = self._element(node, index)
+        return found
+
+    def selecting(self, positions: Node, index: Index, x: Sizes, axis: int, batch: int) -> Index:
+        """The index into a tensor of shape `x` that gather and scatter reach from `index`."""
+        stop = axis + len(positions.shape) - batch
+        position = self.element(positions, index[:batch] + index[axis:stop])
+        clamped = Compute(INT64, _CLAMP, (position, Literal(INT64, x[axis] - 1)))
+        return (*index[:axis], Affine(0, (), ((clamped, 1),)), *index[stop:])
+
+    def finish(
+        self, scope: Scope, target: Buffer, at: Affine, value: Expr, combine: str | None = None
+    ) -> Nest:
+        """Add the nest that stores `value` at each point to `scope`."""
+        store = Store(Access(target, at.offset, self._runs(at)), value, combine, at.indirect)
+        nest = Nest(
+            reads={load.access.buffer for load in self._loads},
+            writes={target},
+            size=self.size,
+            stores=[store],
+            loads=self._loads,
+            cuts=frozenset(self._cuts),
+            cost=self._cost + target.dtype.itemsize * tuning.CYCLES_PER_BYTE,
+            length=len(self._known),
+            origins=self._origins,
+        )
+        scope.steps.append(nest)
+        return nest
+
+    def _runs(self, position: Affine) -> Runs:
+        runs = indices.runs_of(position.terms, self.size)
+        self._cuts |= cuts_of(runs)
+        return runs
+
+    def _load(self, buffer: Buffer, position: Affine) -> Load:
+        load = Load(Access(buffer, position.offset, self._runs(position)), position.indirect)
+        self._loads.append(load)
+        step = load.access.runs[-1][1] if load.access.runs else 0
+        if abs(step) > 1:
+            self._cost += tuning.STRIDED_CYCLES
+        elif step:
+            self._cost += buffer.dtype.itemsize * tuning.CYCLES_PER_BYTE
+        return load
+
+    def _element(self, node: Node, index: Index) -> Expr:
+        rule, attrs = node.rule, node.attrs
+        if rule in ("literal", "undefined"):
+            return Literal(node.type.dtype, attrs.get("value", 0))
+        if node.buffer is not None:
+            return self._load(node.buffer, indices.flatten(index, node.shape))
+        if node.op is not None:
+            self._origins.append(node.op)
+        if rule == "iota":
+            axis = attrs["axis"]
+            position = indices.flatten(index, node.shape) if axis is None else index[axis]
+            return Position(position.offset, self._runs(position), position.indirect)
+        x = node.inputs[0]
+        if rule == "reshape":
+            position = indices.flatten(index, node.shape)
+            if x.buffer is None and x.size == 1:
+                return self.element(x, indices.every(x.shape))
+            if x.buffer is None:
+                inner = indices.unflatten(position, x.shape, self._possible_cuts)
+                if inner is not None:
+                    return self.element(x, inner)
+            return self._load(store(x), position)
+        if rule == "gather":
+            return self.element(x, self.selecting(node.inputs[1], index, x.shape, **attrs))
+        if rule in VIEWS:
+            return self.element(x, _through_view(node, index))
+        operands = [self.element(v, indices.broadcast(index, v.shape)) for v in node.inputs]
+        if node.size > 1:
+            self._cost += _cycles(rule, node.type.dtype)
+        whole = truncated_type(x.type.dtype, node.type.dtype) if rule == "cast" else None
+        if whole is not None:
+            template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
+            operands = [Compute(whole, template, operands)]
+        return Compute(node.type.dtype, REGISTRY[rule].c or "", operands)
+
+
+def _through_view(node: Node, index: Index) -> Index:
+    shape = node.inputs[0].shape
+    if node.rule == "expand":
+        return indices.broadcast(index, shape)
+    if node.rule == "transpose":
+        return tuple(index[node.attrs["perm"].index(axis)] for axis in range(len(index)))
+    if node.rule == "flip":
+        return tuple(
+            along.scaled(-1, shape[axis] - 1) if axis in node.attrs["axes"] else along
+            for axis, along in enumerate(index)
+        )
+    return within(index, node.attrs["bounds"])
+
+
+def within(index: Index, bounds: Sequence[tuple[int, int, int] | None]) -> Index:
+    """From an index into a slice to the index into the whole."""
+    pairs = zip(index, bounds, strict=True)
+    return tuple(along.scaled(bound[2], bound[0]) if bound else along for along, bound in pairs)
+
+
+def _cycles(name: str, dtype: DType) -> float:
+    if dtype == np.float32 and name in tuning.FLOAT32_CYCLES:
+        return tuning.FLOAT32_CYCLES[name]
+    if name in tuning.LIBRARY_CALLS:
+        return tuning.LIBRARY_CYCLES
+    return tuning.VECTOR_CYCLES.get(name, tuning.PLAIN_CYCLES)
+
+
+def compute(node: Node, scope: Scope) -> Buffer:
+    """A new buffer, filled with the node's elements by a step of `scope`."""
+    buffer = Buffer(node.type.dtype, node.size)
+    if buffer.size == 0:
+        scope.steps.append(Declare(set(), {buffer}))
+        return buffer
+    nest = NestBuilder(node.shape)
+    value = nest.element(node, nest.index)
+    made = nest.finish(scope, buffer, indices.flatten(nest.index, node.shape), value)
+    made.waits = node.base.repeats
+    return buffer
+
+
+def store(node: Node) -> Buffer:
+    """The buffer that holds the node's elements in row-major order, made if there is none."""
+    if node.buffer is not None:
+        return node.buffer
+    if node.rule == "literal" and node.size == 1:
+        data = np.asarray(node.attrs["value"], node.type.dtype)
+        node.buffer = Buffer(data.dtype, 1, Home.CONSTANT, data=data)
+    elif node.rule == "reshape":
+        node.buffer = store(node.inputs[0])
+    else:
+        access = _access(node)
+        node.buffer = access.buffer if access and access.is_whole else compute(node, node.scope)
+    return node.buffer
+
+
+def view(node: Node) -> View:
+    """The node as strides on a buffer, with no copy where that can be."""
+    if node.buffer is None and node.rule in VIEWS and node.size:
+        if node.base.size <= node.size:
+            store(node.base)
+        access = _access(node)
+        if access and not access.is_whole and (strides := strides_on(access.runs, node.shape)):
+            return View(node.type, access.buffer, access.offset, strides)
+    return View(node.type, store(node))
+
+
+def _access(node: Node) -> Access | None:
+    if node.base.buffer is None or node.size == 0:
+        return None
+    nest = NestBuilder(node.shape)
+    element = nest.element(node, nest.index)
+    return element.access if isinstance(element, Load) else None

@@ -1,0 +1,214 @@
+"""Turns a Program into steps on buffers.
+
+Nested blocks are lowered in line, so strides and constants reach into them. Every value gets a
+buffer of its own, and is copied wherever control flow or the caller needs it. Memory planning then
+removes the copies whose two sides can share memory.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from dy2st_core.codegen import tuning
+from dy2st_core.codegen.loops.nests import Buffer, Home, Step
+from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Loop, Lowered, View
+from dy2st_core.codegen.lower import lists, tensors
+from dy2st_core.codegen.lower.demand import worth_storing
+from dy2st_core.codegen.lower.nodes import VIEWS, Node, Scope, compute, store, view
+from dy2st_core.codegen.lower.products import lower_matmul
+from dy2st_core.codegen.lower.tensors import is_computable
+from dy2st_core.control import CONDITIONALS, LOOPS
+from dy2st_core.ir import INT64, PREDICATE, Block, ListType, Op, Program, Type
+
+_COPIES = VIEWS | {"constant", "concat", "update_slice", "size_of"}
+# Converting what they give costs no more than they do.
+_WHOLE_LISTS = {"undefined", "list_split_like"}
+
+
+def needs_code(program: Program) -> bool:
+    """Whether generated code would do more than copy and call back."""
+    if any(not program.block.params[param].type.is_static for param in program.updates.values()):
+        return False
+    return any(op.type not in _COPIES and _has_kernel(op) for op in program.all_ops())
+
+
+def _has_kernel(op: Op) -> bool:
+    name = op.primitive.name
+    if name == "matmul":
+        known = op.outputs[0].dtype.kind == "f"
+    else:
+        known = bool(op.primitive.c) or name in VIEWS or name in tensors.RULES
+    types = {value.type for value in (*op.inputs, *op.outputs)}
+    return (known or name == "iota") and all(map(_is_computable, types))
+
+
+@functools.lru_cache(1024)
+def _is_computable(type: Type) -> bool:
+    return type.is_static and is_computable(type.dtype)
+
+
+def lower(program: Program, arguments: int, lowering: Lowering | None = None) -> Lowered:
+    """The first `arguments` params are passed in each call; the others are resident."""
+    lowering, scope, block = lowering or Lowering(program), Scope(), program.block
+    params = [
+        lowering.place(param.type, Home.ARGUMENT if index < arguments else Home.RESIDENT)
+        for index, param in enumerate(block.params)
+    ]
+    for param in program.updates.values():
+        params[param].buffer.updated = True
+    fresh = [index for index in range(len(block.results)) if index not in program.updates]
+    results = [lowering.place(block.results[index].type, Home.RESULT) for index in fresh]
+    # A call passes its arguments and results in one table, and residents in another.
+    for table in ([*params[:arguments], *results], params[arguments:]):
+        for slot, given in enumerate(table):
+            given.buffer.place = slot
+    nodes = lowering.block(block, scope, [Node(p.type, scope, p.buffer) for p in params])
+    targets = [*results, *(params[param] for param in program.updates.values())]
+    _assign(scope, targets, [nodes[index] for index in (*fresh, *program.updates)])
+    return Lowered(scope.steps, params, results)
+
+
+class Lowering:
+    """The rules for the CPU. Another target overrides those that do not suit it."""
+
+    def __init__(self, program: Program) -> None:
+        # Lists that Python builds stay in Python; converting them in a loop would be quadratic.
+        self._python_lists = {
+            output.type
+            for op in program.all_ops()
+            if not op.blocks and op.type not in lists.RULES and op.type not in _WHOLE_LISTS
+            for output in op.outputs
+            if isinstance(output.type, ListType)
+        }
+
+    def is_native(self, type: Type) -> bool:
+        if isinstance(type, ListType):
+            return type not in self._python_lists and self.is_native(type.element)
+        return type.is_static
+
+    def place(self, type: Type, home: Home = Home.ARENA) -> View:
+        """A new buffer for a value of `type`."""
+        if not self.is_native(type):
+            return View(type, Buffer(INT64, 0, Home.OBJECT))
+        return View(type, lists.element_buffer(type, home))
+
+    def block(self, block: Block, scope: Scope, operands: Sequence[Node]) -> list[Node]:
+        nodes = dict(zip(block.params, operands, strict=True))
+        stored = worth_storing(block)
+        for op in block.ops:
+            scope.op = op
+            outputs = self._op(op, scope, [_operand(nodes[v], scope) for v in op.inputs])
+            for variable, node in zip(op.outputs, outputs, strict=True):
+                nodes[variable] = node
+                if node.buffer is None and (variable in stored or node.length > tuning.MAX_INLINED):
+                    if node.base.inputs or node.length > tuning.MAX_INLINED:
+                        store(node)
+        scope.op = None
+        return [nodes[variable] for variable in block.results]
+
+    def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
+        name = op.primitive.name
+        if _has_kernel(op):
+            if name == "matmul":
+                return [lower_matmul(scope, op, inputs[0], inputs[1])]
+            if name in tensors.RULES:
+                return [tensors.RULES[name](scope, op, *inputs)]
+            return [scope.recipe(name, op.outputs[0].type, *inputs, **op.attrs)]
+        if op.primitive in CONDITIONALS:
+            return self._conditional(op, scope, *inputs)
+        if op.primitive in LOOPS:
+            return self._loop(op, scope, *inputs)
+        if name == "check":
+            tensors.guard(scope, op, inputs[0], *inputs)
+            return []
+        if all(self.is_native(v.type) for v in (*op.inputs, *op.outputs)):
+            if name in lists.RULES and lists.is_uniform(op):
+                return lists.RULES[name](scope, op, *inputs)
+            if name == "constant":
+                return [scope.constant(op.attrs["value"])]
+            if name == "undefined" and isinstance(type := op.outputs[0].type, ListType):
+                return [lists.empty_list(scope, type)]
+            if name == "undefined" and is_computable(type.dtype):
+                return [scope.recipe(name, type)]
+        views = [view(node) for node in inputs]
+        outputs = [self.place(output.type) for output in op.outputs]
+        scope.steps.append(Callback(_buffers(views), _buffers(outputs), op, views, outputs))
+        return [Node(output.type, scope, output.buffer) for output in outputs]
+
+    def _conditional(self, op: Op, scope: Scope, holds: Node, *operands: Node) -> Sequence[Node]:
+        condition = store(holds)
+        outputs = [self.place(output.type) for output in op.outputs]
+        arms = []
+        for block in op.blocks:
+            arm = Scope(scope)
+            _assign(arm, outputs, self.block(block, arm, operands))
+            arms.append(arm.steps)
+        reads = {condition}.union(*map(_read_from_outside, arms))
+        scope.steps.append(Branch(reads, _buffers(outputs), condition, *arms))
+        return [Node(output.type, scope, output.buffer) for output in outputs]
+
+    def _loop(self, op: Op, scope: Scope, *operands: Node) -> Sequence[Node]:
+        count, [block] = op.attrs["carried"], op.blocks
+        state = [self.place(PREDICATE), *(self.place(v.type) for v in block.params[:count])]
+        body = Scope(scope, is_loop=True)
+        carried = [Node(carry.type, body, carry.buffer) for carry in state[1:]]
+        _assign(body, state, self.block(block, body, [*carried, *operands[count + 1 :]]))
+        _assign(scope, state, operands[: count + 1])
+        reads = _read_from_outside(body.steps) | _buffers(state)
+        scope.steps.append(Loop(reads, _buffers(state), state[0].buffer, body.steps))
+        return [Node(carry.type, scope, carry.buffer) for carry in state[1:]]
+
+
+def _operand(node: Node, scope: Scope) -> Node:
+    return node.for_one_user() if node.scope is scope else node
+
+
+def _buffers(views: Sequence[View]) -> set[Buffer]:
+    return {view.buffer for view in views}
+
+
+def _read_from_outside(steps: Sequence[Step]) -> set[Buffer]:
+    reads: set[Buffer] = set()
+    for step in reversed(steps):
+        reads -= step.writes
+        reads |= step.reads
+    return reads
+
+
+def _assign(scope: Scope, targets: Sequence[View], sources: Sequence[Node]) -> None:
+    """Copy each source to its target, as if all at once: a source may be another's target."""
+    overwritten = _buffers(targets)
+    pending: list[Step] = []
+    for target, node in zip(targets, sources, strict=True):
+        if node.rule == "undefined" and node.size > 1 and target.buffer.home is not Home.OBJECT:
+            pending.append(Declare(set(), {target.buffer}))
+            continue
+        # A fill or a strided view is made here, where it can be written straight to the target.
+        in_place = node.buffer is None and node.rule != "reshape" and node.size > 1
+        source = View(
+            node.type,
+            compute(node, scope) if in_place and _is_elsewhere(node, scope) else store(node),
+        )
+        if source.buffer is target.buffer:
+            continue
+        if source.buffer in overwritten:
+            home = Home.OBJECT if source.buffer.home is Home.OBJECT else Home.ARENA
+            aside = View(node.type, Buffer(source.buffer.dtype, source.buffer.size, home))
+            scope.steps.append(_copy(aside, source))
+            source = aside
+        pending.append(_copy(target, source))
+    # What may fail goes first, since the last copies may overwrite the Program's params.
+    scope.steps += sorted(pending, key=lambda step: not step.may_fail)
+
+
+def _is_elsewhere(node: Node, scope: Scope) -> bool:
+    """Whether storing the node would put it in an outer block, or share a fill that is free."""
+    return node.scope is not scope or not node.base.inputs and node.base.rule != ""
+
+
+def _copy(target: View, source: View) -> Step:
+    buffers = ({source.buffer}, {target.buffer})
+    if Home.OBJECT in (target.buffer.home, source.buffer.home):
+        return Callback(*buffers, None, [source], [target])
+    return Copy(*buffers, target, source)

@@ -1,0 +1,202 @@
+"""Lowers the primitives on tensors that are more than a recipe for each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.codegen.loops import indices
+from dy2st_core.codegen.loops.indices import Index, Sizes
+from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
+from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
+from dy2st_core.codegen.lower.demand import widens
+from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view, within
+from dy2st_core.ir import BOOL, INT64, DType, Op, TensorType
+from dy2st_core.ops.reductions import highest, lowest
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """What a reduction of no elements gives."""
+    if combine in ("sum", "prod"):
+        return combine == "prod"
+    return lowest(dtype) if combine == "max" else highest(dtype)
+
+
+def reduce(scope: Scope, x: Node, axes: Sizes, combine: str, shape: Sizes | None = None) -> Node:
+    """Reduce `x` over `axes`, which remain with size 1 unless another `shape` is given."""
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    type = TensorType(x.type.dtype, kept if shape is None else shape)
+    if x.size == 0:
+        return scope.recipe("literal", type, value=identity(combine, type.dtype))
+    if kept == x.shape:
+        return scope.recipe("reshape", type, x)
+    nest = NestBuilder(x.shape)
+    at = indices.flatten(indices.broadcast(nest.index, kept), kept)
+    buffer = Buffer(type.dtype, int(np.prod(kept)))
+    _credit(scope, nest.finish(scope, buffer, at, nest.element(x, nest.index), combine).origins)
+    return Node(type, scope, buffer)
+
+
+def _credit(scope: Scope, origins: list[Op]) -> None:
+    if scope.op is not None:
+        origins.append(scope.op)
+
+
+def _shape(op: Op) -> Sizes:
+    return op.outputs[0].shape  # type: ignore[no-any-return]
+
+
+def _reduction(scope: Scope, op: Op, x: Node) -> Node:
+    return reduce(scope, x, op.attrs["axes"], op.type.removeprefix("reduce_"), _shape(op))
+
+
+def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
+    """Two reductions that vectorise: the extreme, and the least position that holds it."""
+    axis = op.attrs["axis"]
+    store(x)
+    extreme = reduce(scope, x, (axis,), op.type.removeprefix("arg"))
+    is_nan = scope.apply("not_equal", x, x)
+    found = scope.apply("bitwise_or", scope.apply("equal", x, extreme), is_nan)
+    positions = scope.recipe("iota", TensorType(INT64, x.shape), axis=axis)
+    candidates = scope.apply("where", found, positions, scope.literal(x.shape[axis], INT64))
+    return reduce(scope, candidates, (axis,), "min", _shape(op))
+
+
+def _own_copy(scope: Scope, x: Node) -> Buffer:
+    """A buffer with the elements of `x` that may be patched."""
+    if x.buffer is None:
+        return compute(x, scope)
+    buffer = Buffer(x.type.dtype, x.size)
+    scope.steps.append(Copy({x.buffer}, {buffer}, View(x.type, buffer), View(x.type, x.buffer)))
+    return buffer
+
+
+def _patch(
+    scope: Scope,
+    x: Node,
+    update: Node,
+    locate: Callable[[NestBuilder], Index],
+    combine: str | None = None,
+    buffer: Buffer | None = None,
+) -> Node:
+    """Write `update` into a copy of `x`, or straight into `buffer`."""
+    if update.size == 0 or x.size == 0:
+        return x
+    base = x.base
+    if base.buffer is not None and _depends_on(update, base.buffer):
+        store(update)  # first, so that x is dead by the time it is patched
+    nest = NestBuilder(update.shape)
+    value: Expr = nest.element(update, nest.index)
+    at = indices.flatten(locate(nest), x.shape)
+    buffer = buffer or _own_copy(scope, x)
+    patch = nest.finish(scope, buffer, at, value, combine)
+    patch.reads.add(buffer)
+    _credit(scope, patch.origins)
+    return Node(x.type, scope, buffer)
+
+
+def _depends_on(node: Node, buffer: Buffer) -> bool:
+    if node.buffer is not None:
+        return node.buffer is buffer
+    return any(_depends_on(operand, buffer) for operand in node.inputs)
+
+
+def _update_slice(scope: Scope, op: Op, x: Node, update: Node) -> Node:
+    return _patch(scope, x, update, lambda nest: within(nest.index, op.attrs["bounds"]))
+
+
+def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> Node:
+    axis, batch = op.attrs["axis"], op.attrs["batch"]
+    return _patch(
+        scope,
+        x,
+        updates,
+        lambda nest: nest.selecting(positions, nest.index, x.shape, axis, batch),
+        "sum" if op.attrs["mode"] == "add" else None,
+    )
+
+
+def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
+    axis, type = op.attrs["axis"], op.outputs[0].type
+    buffer = Buffer(type.dtype, int(np.prod(type.shape)))
+    scope.steps.append(Declare(set(), {buffer}))
+    whole = Node(type, scope, buffer)
+    start = 0
+    for part in parts:
+        bounds = [(start, 0, 1) if i == axis else None for i in range(len(type.shape))]
+        _patch(scope, whole, part, lambda nest: within(nest.index, bounds), buffer=buffer)  # noqa: B023
+        start += part.shape[axis]
+    return whole
+
+
+def _gather(scope: Scope, op: Op, x: Node, positions: Node) -> Node:
+    if x.size == 0:
+        return scope.literal(0, x.type.dtype, _shape(op))
+    node = scope.recipe("gather", op.outputs[0].type, x, positions, **op.attrs)
+    node.repeats = widens(op)
+    return node
+
+
+def guard(scope: Scope, op: Op, holds: Node, *operands: Node) -> None:
+    """Unless `holds`, let the interpreter run `op`, which raises the op's own exception."""
+    condition = store(holds)
+    inputs = [view(operand) for operand in operands]
+    reads = {operand.buffer for operand in inputs}
+    failure: list[Step] = [Callback(reads, set(), op, inputs, ())]
+    scope.steps.append(Branch({condition, *reads}, set(), condition, [], failure))
+
+
+def _check_index(scope: Scope, op: Op, index: Node, size: Node) -> Node:
+    if index.size == 0:
+        return index
+    view(index)
+    zero = scope.literal(0, INT64)
+    if op.attrs["wrap"]:
+        negative = scope.apply("less_than", index, zero)
+        wrapped = scope.apply("where", negative, scope.apply("add", index, size), index)
+    else:
+        wrapped = index
+    above = scope.apply("less_equal", zero, wrapped)
+    inside = scope.apply("bitwise_and", above, scope.apply("less_than", wrapped, size))
+    holds = reduce(scope, inside, tuple(range(len(index.shape))), "min", ())
+    guard(scope, op, holds, index, size)
+    return wrapped
+
+
+def _constant(scope: Scope, op: Op) -> Node:
+    data = op.attrs["value"]
+    if data.size == 1:
+        return scope.literal(data.item(), data.dtype, data.shape)
+    return scope.constant(data)
+
+
+def _size_of(scope: Scope, op: Op, x: Node) -> Node:
+    return scope.literal(x.shape[op.attrs["axis"]], INT64)
+
+
+def _sum_like(scope: Scope, op: Op, x: Node, like: Node) -> Node:
+    padded = (1,) * (len(x.shape) - len(like.shape)) + like.shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+    return reduce(scope, x, axes, "sum", like.shape)
+
+
+def is_computable(dtype: DType) -> bool:
+    """Whether C has the type. Other tensors have buffers too, but only NumPy computes on them."""
+    return dtype == BOOL or dtype.kind in "iu" or dtype in (np.float32, np.float64)
+
+
+RULES: dict[str, Callable[..., Node]] = {
+    **{f"reduce_{name}": _reduction for name in ("sum", "prod", "max", "min")},
+    "argmax": _extreme_position,
+    "argmin": _extreme_position,
+    "update_slice": _update_slice,
+    "scatter": _scatter,
+    "concat": _concat,
+    "gather": _gather,
+    "check_index": _check_index,
+    "constant": _constant,
+    "size_of": _size_of,
+    "sum_like": _sum_like,
+}

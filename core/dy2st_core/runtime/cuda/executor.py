@@ -1,0 +1,126 @@
+"""Turns one rank's Program into something to call on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2st_core.codegen import cuda
+from dy2st_core.codegen.cuda.launches import Launch, Scan
+from dy2st_core.codegen.loops.steps import Kernel, Product, walk
+from dy2st_core.ir import ListType, Program, TensorType, fits
+from dy2st_core.ops.lists import Stack, stack_of
+from dy2st_core.passes import optimize
+from dy2st_core.runtime import profile, settings
+from dy2st_core.runtime.cpu.calls import BoundCall
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.cuda.frame import Code, Frame
+from dy2st_core.runtime.cuda.kernels import run_kernel
+from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.interpreter import interpret
+
+
+def compile_for_gpu(program: Program, arguments: int, device: int) -> Executable:
+    """Optimize `program`, and generate, build and load its kernels."""
+    if settings.profiling():
+        raise NotImplementedError("DY2ST_PROFILE times CPU kernels only. On a GPU, use nsys.")
+    params = program.block.params
+    if settings.backend() == "interpreter" or not all(
+        params[param].type.is_static for param in program.updates.values()
+    ):
+        return GpuExecutable(program, arguments, device, interpreted=True)
+    return GpuExecutable(optimize(program), arguments, device)
+
+
+class GpuExecutable(Executable):
+    """Its calls take arrays from anywhere, and give arrays on `device`."""
+
+    def __init__(
+        self, program: Program, arguments: int, device: int, interpreted: bool = False
+    ) -> None:
+        import cupy
+
+        super().__init__(program, arguments)
+        self.device = device
+        with cupy.cuda.Device(device):
+            self.code = None if interpreted else Code(cuda.generate(program, arguments))
+        self.idle: list[Frame] = []
+
+    def bind(self, residents: Sequence[Any]) -> BoundCall:
+        return _GpuCall(self, residents)
+
+    @property
+    def source(self) -> str | None:
+        return None if self.code is None else self.code.generated.source
+
+    @property
+    def kernels(self) -> list[str]:
+        described = []
+        for step in walk(self.code.generated.steps if self.code else ()):
+            if isinstance(step, Scan):
+                described.append(f"[{step.target.size}] {step.op.type}  @ {step.op.location}")
+            elif isinstance(step, (Launch, Product)):
+                stage = step.nest if isinstance(step, Launch) else step
+                described.append(profile.describe(Kernel(set(), set(), [stage], 1)))
+        return described
+
+    @property
+    def kernel_count(self) -> int:
+        return len(self.kernels)
+
+    @property
+    def arena_bytes(self) -> int:
+        return 0 if self.code is None else self.code.generated.arena_bytes
+
+
+class _GpuCall(BoundCall):
+    def __init__(self, executable: GpuExecutable, residents: Sequence[Any]) -> None:
+        self._executable, self._device = executable, executable.device
+        super().__init__(executable.program, executable.arguments, residents)
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        import cupy
+
+        if len(arguments) != self._count:
+            raise TypeError(f"the Program takes {self._count} arguments, not {len(arguments)}")
+        given = [self._accept(param, value) for param, value in enumerate(arguments)]
+        code, idle = self._executable.code, self._executable.idle
+        with cupy.cuda.Device(self._device):
+            if code is None:
+                return self._interpret([*given, *self._residents])
+            try:
+                frame = idle.pop()
+            except IndexError:
+                frame = Frame(code)
+            try:
+                results = frame.call(given, list(self._residents))
+            finally:
+                idle.append(frame)
+            pairs = zip(code.generated.results, results, strict=True)
+            return [value if view.type.is_static else _fresh(value) for view, value in pairs]
+
+    def _interpret(self, inputs: Sequence[Any]) -> list[Any]:
+        import cupy
+
+        results = [_fresh(result) for result in interpret(self._program, inputs, run_kernel)]
+        for result, param in self._program.updates.items():
+            cupy.copyto(inputs[param], results[result])
+        return [result for i, result in enumerate(results) if i not in self._program.updates]
+
+    def _accept(self, param: int, value: Any) -> Any:
+        type = self._types[param]
+        array = devices.as_operand(value, self._device)
+        if isinstance(type, ListType):
+            return array
+        given = TensorType(array.dtype, array.shape)
+        if given != type and not fits(given, type):
+            raise TypeError(f"input {param} of the Program must be {type}, not {given}")
+        if param in self._updated and (array is not value or not array.flags.c_contiguous):
+            raise ValueError(f"input {param} is updated, so it must be contiguous and on the GPU")
+        return array if array.flags.c_contiguous else devices.private_copy(array, self._device)
+
+
+def _fresh(value: Any) -> Any:
+    if isinstance(value, Stack):
+        return stack_of(map(_fresh, value.elements()))
+    return None if value is None else value.copy()

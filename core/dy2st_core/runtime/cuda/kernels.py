@@ -1,0 +1,116 @@
+"""Runs one primitive on CuPy arrays.
+
+Most kernels take CuPy for NumPy as they are. Those here use what CuPy lacks, or would go wrong on
+it in silence: it wraps bad indices, picks any winner among repeats, ignores LAPACK's failures, and
+rounds a quotient before it takes the floor.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st_core.codegen.lower.tensors import identity
+from dy2st_core.ir import Builder, Primitive, Program, Purity, TensorType
+from dy2st_core.ops import effects, indexing
+from dy2st_core.ops.collectives import COLLECTIVES
+from dy2st_core.runtime.cuda import collectives
+from dy2st_core.runtime.cuda.devices import to_host
+
+
+def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """What the primitive's kernel gives, for operands that are on the current GPU."""
+    import cupy
+    import cupyx
+
+    kernel = _OWN.get(primitive.name, primitive.kernel)
+    assert kernel is not None
+    if primitive in COLLECTIVES:
+        return collectives.run(primitive, operands, attrs)
+    if primitive in (effects.check, effects.print_):
+        return kernel(np, *map(to_host, operands), **attrs)
+    if primitive.purity is Purity.MAY_FAIL:
+        with cupyx.errstate(linalg="raise"):
+            return kernel(cupy, *operands, **attrs)
+    return kernel(cupy, *operands, **attrs)
+
+
+def _reduce(how: str, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
+    if not x.size:
+        sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
+        return xp.full(sizes, identity(how, x.dtype), x.dtype)
+    if x.dtype.kind == "b":
+        return (x.any if how in ("sum", "max") else x.all)(axes, keepdims=keepdim)
+    if how in ("sum", "prod"):
+        return (x.sum if how == "sum" else x.prod)(axes, x.dtype, keepdims=keepdim)
+    return (x.max if how == "max" else x.min)(axes, keepdims=keepdim)
+
+
+def _erf(xp: Any, x: Any) -> Any:
+    import cupyx.scipy.special
+
+    return cupyx.scipy.special.erf(x).astype(x.dtype, copy=False)
+
+
+def _divmod(part: int, xp: Any, x: Any, y: Any) -> Any:
+    """`x // y` or `x % y`. For floats CuPy has `floor(x / y)`, by which 1.0 // 0.1 is 10, not 9."""
+    if x.dtype.kind != "f":
+        return (xp.floor_divide, xp.remainder)[part](x, y)
+    if x.dtype == np.float16:
+        return _divmod(part, xp, x.astype(np.float32), y.astype(np.float32)).astype(x.dtype)
+    rest = xp.fmod(x, y)  # exact, but with the sign of x
+    wraps = (rest != 0) & ((rest < 0) != (y < 0))
+    if part:
+        return xp.copysign(xp.where(wraps, rest + y, rest), y)
+    whole, rough = xp.divide(x - rest, y) - wraps.astype(x.dtype), xp.divide(x, y)
+    below = xp.floor(whole)
+    nearest = xp.where(whole - below > 0.5, below + 1, below)
+    return xp.where(y == 0, rough, xp.copysign(nearest, rough))
+
+
+def _check_index(xp: Any, index: Any, size: Any, wrap: bool) -> Any:
+    if not index.size:
+        return index
+    found = xp.stack([index.min(), index.max(), size]).get()
+    assert indexing.check_index.kernel is not None
+    indexing.check_index.kernel(np, found[:2], found[2], wrap)  # raises as on the CPU
+    return xp.where(index < 0, index + size, index) if found[0] < 0 else index
+
+
+def _gather(xp: Any, x: Any, index: Any, axis: int, batch: int) -> Any:
+    if batch == 0 and x.shape[axis]:
+        return x.take(xp.clip(index, 0, x.shape[axis] - 1), axis)
+    assert indexing.gather.kernel is not None
+    return indexing.gather.kernel(xp, x, index, axis, batch)
+
+
+def _scatter(xp: Any, x: Any, index: Any, updates: Any, **attrs: Any) -> Any:
+    """By a generated kernel: CuPy's atomic sums vary, so replicas would drift apart."""
+    if x.dtype == np.float16:
+        wide = _scatter(xp, x.astype(np.float32), index, updates.astype(np.float32), **attrs)
+        return wide.astype(x.dtype)
+    types = [TensorType(array.dtype, array.shape) for array in (x, index, updates)]
+    return _compiled_scatter(x.device.id, *types, **attrs)(x, index, updates)[0]
+
+
+@functools.lru_cache(256)
+def _compiled_scatter(device: int, *types: TensorType, **attrs: Any) -> Callable[..., list[Any]]:
+    from dy2st_core.runtime.cuda.executor import GpuExecutable  # It needs this module first.
+
+    builder = Builder()
+    results = builder.emit(indexing.scatter, [builder.param(type) for type in types], attrs)
+    return GpuExecutable(Program(builder.close(results)), len(types), device).bind(())
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    **{f"reduce_{how}": functools.partial(_reduce, how) for how in ("sum", "prod", "max", "min")},
+    "erf": _erf,
+    "floor_divide": functools.partial(_divmod, 0),
+    "remainder": functools.partial(_divmod, 1),
+    "check_index": _check_index,
+    "gather": _gather,
+    "scatter": _scatter,
+}

@@ -1,0 +1,115 @@
+"""Outside tensors: bound to compiled code once, and looked at again only when they change."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from dy2st.jit.cache.matching import still_fits
+from dy2st.jit.state.kinds import same
+from dy2st.jit.state.session import Input
+from dy2st.tensor.engine.borrowing import can_be_bound
+from dy2st.tensor.engine.handle import Cell
+from dy2st.tensor.engine.placing import location
+from dy2st_core.ir import Array, Value, Variable, Zero
+from dy2st_core.runtime.cpu.memory import aligned_copy
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.executor import Executable
+
+
+class _Changes(set[int]):
+    """The ids of the cells that have changed. Cells hold this, and so keep nothing else alive."""
+
+    def cell_changed(self, cell: Cell) -> None:
+        self.add(id(cell))
+
+
+def _stop_watching(cells: list[weakref.ref[Cell]], changes: _Changes) -> None:
+    for reference in cells:
+        if (cell := reference()) is not None:
+            cell._watchers = [watcher for watcher in cell._watchers if watcher is not changes]
+
+
+class Resident:
+    """What a compiled call needs of a fixed cell. It holds on to none of the cell's old data."""
+
+    def __init__(self, held: Input, index: int | None, updated: bool, device: int) -> None:
+        self.cell, self.index, self.updated, self.device = held.cell, index, updated, device
+        self.seen = held.staged if index is None else Value(held.seen.type, held.seen.layout)
+        self.seen.requires_grad = held.seen.requires_grad
+
+    def fits(self) -> bool:
+        if self.index is None:
+            return same(self.cell._value, self.seen)
+        if devices.in_use and not self.cell._roams:
+            if location(self.cell._value) not in (None, self.device):
+                return False
+        return still_fits(self.cell, self.seen) and can_be_bound(
+            getattr(self.cell._value, "data", None)
+        )
+
+    def array(self) -> Any:
+        cell = self.cell
+        value = cell._value if isinstance(cell._value, Array) else cell._read()
+        assert isinstance(value, Array)
+        away = devices.in_use and devices.device_of(value.data) != self.device
+        if away and not self.updated and not value.shape:
+            return devices.as_operand(value.data, self.device)
+        if away or (self.updated and not cell._owned) or not value.data.flags.c_contiguous:
+            private = copy.copy(value)
+            if self.device == devices.CPU:
+                private.data = aligned_copy(devices.to_host(value.data))
+            else:
+                private.data = devices.private_copy(value.data, self.device)
+            cell._write(private)
+            cell._owned, value = True, private
+        return value.data
+
+
+def residents_of(
+    inputs: Sequence[Input], updated: Collection[Input], device: int
+) -> list[Resident]:
+    """A cell that held zeros with no buffer is no param, and only has to go on holding them."""
+    params = [held for held in inputs if isinstance(held.staged, Variable)]
+    zeros = [
+        Resident(held, None, False, device) for held in inputs if isinstance(held.staged, Zero)
+    ]
+    return [Resident(held, i, held in updated, device) for i, held in enumerate(params)] + zeros
+
+
+class Binding:
+    def __init__(self, residents: Sequence[Resident]) -> None:
+        self._residents = {id(resident.cell): resident for resident in residents}
+        self.changes = _Changes(self._residents)
+        self.run: Any = None
+        cells = [weakref.ref(resident.cell) for resident in residents]  # a cell may own the Entry
+        for cell in (resident.cell for resident in residents):
+            cell._watchers = [*cell._watchers, self.changes]
+        weakref.finalize(self, _stop_watching, cells, self.changes).atexit = False
+
+    def refresh(self, executable: Callable[[], Executable]) -> bool:
+        """Bind the cells that have changed, if they hold the kinds of value that were staged."""
+        while self.changes or self.run is None:
+            changed = [self._residents[key] for key in list(self.changes)]
+            if not all(resident.fits() for resident in changed):
+                return False
+            built = executable()
+            try:
+                # First, so that a write by another thread meanwhile is noticed.
+                self.changes.difference_update(id(resident.cell) for resident in changed)
+                self._bind(built, changed)
+            except BaseException:
+                self.changes.update(self._residents)
+                raise
+        return True
+
+    def _bind(self, executable: Executable, changed: Sequence[Resident]) -> None:
+        if self.run is None:
+            params = [r for r in self._residents.values() if r.index is not None]
+            self.run = executable.bind([resident.array() for resident in params])
+            return
+        for resident in changed:
+            if resident.index is not None:
+                self.run.rebind(resident.index, resident.array())

@@ -1,0 +1,70 @@
+"""How long a compiled function keeps an Entry.
+
+An Entry holds the tensors that it is bound to. If the function held the Entry in turn, a model that
+was only passed in would live as long as the function. So such an Entry belongs to one of the
+model's own tensors, and both are collected together.
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from dy2st.jit.cache.entry import Entry
+from dy2st.tensor.engine.handle import Cell
+
+_MOST_OBJECTS = 100_000
+
+
+class Lease:
+    """`lease.entry()` is the Entry, or None once it has been collected."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = weakref.ref(entry)
+        self._held: Entry | None = entry
+        self._release: weakref.finalize[..., Lease] | None = None
+
+    def hand_to(self, cells: Iterable[Cell]) -> None:
+        """The Entry cannot apply again once `cells` are gone."""
+        entry = self.entry()
+        owner = max(cells, key=_weight, default=None)
+        if owner is None or entry is None:
+            return
+        owner._dependents = [*owner._dependents, entry]
+        if self._release is not None:
+            self._release()
+        self._release = weakref.finalize(self, _take_back, weakref.ref(owner), self.entry)
+        self._release.atexit, self._held = False, None
+
+
+def _weight(cell: Cell) -> tuple[bool, int]:
+    """A model that is being trained is likelier to be dropped than a frozen one beside it."""
+    return cell._value.requires_grad, math.prod(size or 0 for size in cell._value.shape)
+
+
+def refers_to(function: Any, target: object) -> bool:
+    """Whether a function's receiver or closure may keep `target` alive. Globals do not count."""
+    frontier, seen = [function], {id(function)}
+    for thing in frontier:
+        if thing is target or len(frontier) > _MOST_OBJECTS:
+            return True
+        if isinstance(thing, types.FunctionType):
+            held = [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
+        else:
+            held = (
+                [] if isinstance(thing, (type, types.ModuleType, Cell)) else gc.get_referents(thing)
+            )
+        frontier += [each for each in held if gc.is_tracked(each) and id(each) not in seen]
+        seen.update(map(id, held))
+    return False
+
+
+def _take_back(owner: weakref.ref[Cell], entry: weakref.ref[Entry]) -> None:
+    if (cell := owner()) is not None and (held := entry()) is not None:
+        kept = list(cell._dependents)
+        kept.remove(held)
+        cell._dependents = kept

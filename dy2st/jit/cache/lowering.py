@@ -1,0 +1,132 @@
+"""From a staged Program on global values to something that this rank can run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2st.tensor.engine.fingerprints import Checker
+from dy2st.tensor.engine.sharded import known_type
+from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
+from dy2st_core.passes import optimize, remove_dead_code, specialize
+from dy2st_core.runtime import mpi
+from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.runtime.cuda.executor import compile_for_gpu
+from dy2st_core.runtime.executor import Executable, compile_program
+from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
+
+_MOST_SPECIALISATIONS = 64
+
+
+def extract(
+    block: Block,
+    params: Sequence[Variable],
+    results: Sequence[Variable],
+    updates: dict[int, int] | None = None,
+) -> Program:
+    """A Program of its own for part of a block that may still be growing."""
+    view = Block()
+    view.params, view.ops, view.results = list(params), block.ops, list(results)
+    return remove_dead_code(Program(view, updates))
+
+
+class Lowered:
+    """One Program for one set of input types and layouts. Each stage is made when first needed."""
+
+    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
+        self.program, self.arguments, self.device = program, arguments, device
+        self.is_sharded = is_sharded(program)
+
+    @functools.cached_property
+    def completed(self) -> Program:
+        # Branches on one predicate merge first, so that their collectives can share buckets.
+        if not self.is_sharded:
+            return self.program
+        return complete(optimize(keep_plain_scalars(self.program)))
+
+    @functools.cached_property
+    def partitioned(self) -> Program:
+        return partition(self.completed, mpi.rank()) if self.is_sharded else self.program
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        with mpi.busy():
+            if self.device != CPU:
+                return compile_for_gpu(self.partitioned, self.arguments, self.device)
+            return compile_program(self.partitioned, self.arguments)
+
+    @functools.cached_property
+    def _unbound(self) -> Any:
+        return self.executable.bind(())
+
+    def call(self, values: Sequence[Array]) -> list[Array]:
+        """Run a Program whose every param is given on each call."""
+        if self.is_sharded:
+            return self.call_sharded(self._unbound, values, ())
+        return self.wrap(self._unbound(*[value.data for value in values]))
+
+    @functools.cached_property
+    def _checker(self) -> Checker:
+        return Checker(self.completed, self.partitioned, self.program)
+
+    def call_sharded(
+        self, run: Callable[..., Any], values: Sequence[Array], residents: Sequence[Any]
+    ) -> list[Array]:
+        """Call `run`, to which `residents` are bound, once the ranks agree on all its inputs."""
+        inputs = [*values, *residents]
+        fingerprints = self._checker.admit(inputs)
+        results = self.wrap(run(*[value.data for value in values]))
+        self._checker.mark(inputs, results, fingerprints)
+        return results
+
+    @functools.cached_property
+    def results(self) -> list[tuple[Type, Layout | None]]:
+        """The type and layout of each result that is not an update."""
+        numbered = enumerate(self.completed.block.results)
+        return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
+
+    @functools.cached_property
+    def _wrapping(self) -> tuple[list[Type], list[Layout | None], list[int]]:
+        """The results' types and layouts, and which of them have sizes that only a run tells."""
+        types = [type for type, _ in self.results]
+        unknown = [i for i, t in enumerate(types) if not (isinstance(t, ListType) or t.is_static)]
+        return types, [layout for _, layout in self.results], unknown
+
+    def wrap(self, arrays: Sequence[Any]) -> list[Array]:
+        types, layouts, unknown = self._wrapping
+        values = list(map(Array, arrays, types, layouts))
+        for index in unknown:
+            values[index].type = known_type(types[index], arrays[index], layouts[index])
+        return values
+
+
+class Lowerings:
+    """A Program's specialisations for the types and layouts of its per-call params."""
+
+    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
+        self.program, self.arguments, self.device = program, arguments, device
+        self._made: dict[Any, Lowered] = {}
+        self.last: Lowered | None = None
+
+    def for_values(self, values: Sequence[Value]) -> Lowered:
+        return self.for_inputs([(value.type, value.layout) for value in values])
+
+    def for_inputs(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Lowered:
+        key = tuple(inputs)
+        if key not in self._made:
+            if len(self._made) >= _MOST_SPECIALISATIONS:
+                del self._made[next(iter(self._made))]
+            self._made[key] = Lowered(self._specialised(inputs), self.arguments, self.device)
+        self.last = self._made[key]
+        return self.last
+
+    def _specialised(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Program:
+        program, params = self.program, self.program.block.params
+        inputs = [*inputs, *((param.type, param.layout) for param in params[len(inputs) :])]
+        if any(param.layout != layout for param, (_, layout) in zip(params, inputs, strict=True)):
+            program = remove_dead_code(program)
+            for param, (_, layout) in zip(program.block.params, inputs, strict=True):
+                param.layout = layout
+        types = [type for type, _ in inputs]
+        return program if types == [param.type for param in params] else specialize(program, types)

@@ -1,0 +1,349 @@
+"""What Python does after a run: build the result, and replay writes to outside state."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st.jit.cache.increments import increment, is_increment
+from dy2st.jit.cache.outcome import Outcome, has_history, is_leaf
+from dy2st.jit.cache.sharing import Resolver, linked, taken_again
+from dy2st.jit.cache.source import Source
+from dy2st.jit.merging.facts import HISTORY, ROOT, Rank, identity_in
+from dy2st.jit.merging.forms import Form, Kind, facts_in
+from dy2st.jit.state.guards import Read
+from dy2st.jit.state.key_orders import put_in_order
+from dy2st.jit.state.kinds import Attribute, assemble, is_constant
+from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, as_found, as_number
+from dy2st.jit.state.places import Contents
+from dy2st.jit.state.rows import rows_of
+from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.text import is_staged_text
+from dy2st.jit.state.undecided import Conflict
+from dy2st.tensor.engine.gradients import write_grad
+from dy2st.tensor.engine.handle import Cell, Handle, as_leaf, untracked
+from dy2st.tensor.engine.size import Size
+from dy2st.tensor.functions.history import requires_grad_
+from dy2st.tensor.tensor import Parameter, Tensor
+from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, constant_of, grad_mode
+from dy2st_core.ops.layout import move
+from dy2st_core.ops.lists import stack_of
+from dy2st_core.ops.markers import IDENTITIES, detach
+from dy2st_core.runtime.cuda.devices import CPU
+
+_LISTS = (Kind.LIST, Kind.ROWS)
+
+
+def _data_of(value: Value) -> Value:
+    while (op := getattr(value, "producer", None)) is not None and op.primitive in IDENTITIES:
+        value = op.inputs[value.index]
+    return value
+
+
+class Replay:
+    """Writes `finish(results, floating objects)`, and lists what the Program must give for it.
+
+    `tracked` are the values that backward may still run through. What is made for the `watched`
+    forms is appended to the floating objects.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        outcome: Outcome,
+        position: dict[int, int],
+        tracked: set[Value],
+        resident: list[Input],
+        watched: Sequence[Form],
+    ) -> None:
+        self._session, self._position, self._tracked = session, position, tracked
+        self._source = source = Source()
+        self._sharing, self._retained = outcome.sharing, outcome.retained
+        if self._sharing.chosen:
+            resolver = functools.partial(Resolver, session.identities.paths, session.location)
+            source.lines.append(f"resolver = {source.name(resolver)}()")
+        self._built: dict[Form, str] = {}
+        self.results: list[Value] = []
+        self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
+        self.new_leaves: list[Value] = []
+        bound = set(resident)
+        for held, value in outcome.cells.items():
+            self._write_cell(held, value, held in bound)
+        for place, form in outcome.appends.items():
+            source.lines.append(f"list.extend({self._object(place.owner)}, {self._build(form)})")
+        for place in sorted(outcome.writes, key=lambda place: isinstance(place, Contents)):
+            where = (
+                f"{source.name(type(place))}({self._object(place.owner)}, {source.name(place.key)})"
+            )
+            source.lines.append(
+                self._write(where, session.guards.reads.get(place), outcome.writes[place])
+            )
+        for chosen, options, which, wanted in session.flags:
+            tensors = "".join(f"{'None' if t is chosen else self._object(t)}, " for t in options)
+            source.lines.append(f"found = ({tensors})[int({self._array(which.value)})]")
+            source.lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")
+        for mapping, ranks in outcome.reordered:
+            source.lines.append(self._in_order(self._object(mapping), ranks))
+        result = self._build(outcome.result)
+        if any(ROOT in form.facts for form in self._sharing.chosen):
+            source.lines.append("resolver.link_views()")
+        for form in watched:
+            source.lines.append(f"floating.append({self._build(form)})")
+        source.lines.append(f"return {result}")
+        self.finish = source.function("out, floating")
+
+    def _write(self, where: str, read: Read | None, form: Form) -> str:
+        start = read.number.value if read and read.number is not None else None
+        if start and form.kind is Kind.NUMBER and form.value and is_increment(form.value, start):
+            old = f"{self._array(start)}.item()"
+            return f"{self._source.name(increment)}({where}, {old}, {self._build(form)})"
+        return f"{where}.store({self._build(form)})"
+
+    def _object(self, thing: Any) -> str:
+        index = self._position.get(id(thing))
+        return self._source.name(thing) if index is None else f"floating[{index}]"
+
+    def _result(self, value: Value) -> str:
+        self.results.append(value if value in self._tracked else untracked(value))
+        found = f"out[{len(self.results) - 1}]"
+        if value.requires_grad and value not in self._tracked and value.sink is None:
+            return f"{self._source.name(_freed)}({found})"
+        return found
+
+    def _array(self, value: Value) -> str:
+        """A result that Python reads on every rank."""
+        if isinstance(value.type, ListType):
+            return f"{self._source.name(stack_of)}(item.data for item in {self._result(value)})"
+        return self._result(move(untracked(value), None) if value.layout else untracked(value)) + (
+            ".data" if self._session.device() == CPU else ".data.get()"
+        )
+
+    def _write_cell(self, held: Input, value: Value, resident: bool) -> None:
+        source, seen, cell = self._source, held.staged, self._object(held.cell)
+        leaf = is_leaf(held.cell, value)
+        plain = leaf or not value.requires_grad
+        if isinstance(value, Zero):
+            source.lines.append(f"{cell}._write({source.name(value)})")
+            return
+        if plain and value.requires_grad != seen.requires_grad:
+            source.lines.append(f"{cell}._set_requires_grad({leaf})")
+        if plain and _data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
+            return
+        if not isinstance(seen, Zero) and value.type == seen.type:
+            if value.layout != seen.layout and (resident or value.dtype.kind != "f"):
+                value = move(value, seen.layout)  # state leaves in the layout in which it entered
+            if resident and plain and value.requires_grad == seen.requires_grad:
+                self.updates[held] = untracked(value)
+                return
+        result = self._with_history(value, self._session.histories.bit_of(value))
+        source.lines.append(f"{source.name(store)}({cell}, {result}, {leaf})")
+
+    def _with_history(self, value: Value, bit: Value | None) -> str:
+        result = self._result(value)
+        return (
+            result if bit is None else f"({result} if {self._array(bit)} else {result}.untracked())"
+        )
+
+    def _build(self, form: Form) -> str:
+        if form not in self._built:
+            self._built[form] = self._source.assign(self._expression(form))
+        return self._built[form]
+
+    def _expression(self, form: Form) -> str:
+        name, thing, value = self._source.name, form.thing, form.value
+        if form.kind is Kind.CONFLICT:
+            thing.refuse_at_origin()
+        if form.kind is Kind.NODE:
+            ranks = {n.key: fact for n, fact in facts_in(form).items() if isinstance(n, Rank)}
+            made = self._in_order(self._node(form), ranks) if form.unordered else self._node(form)
+            return self._resolved(form, made)
+        if form.kind is Kind.ROWS:
+            columns = ", ".join(map(self._build, form.parts.values()))
+            return f"{name(rows_of)}({name(form.blank)}, {self._keys(form)}, [{columns}])"
+        if (view := self._sharing.views.get(form)) is not None:
+            indices = ", ".join(self._result(index) for index in view.path.indices)
+            how = f"{self._tensor_in_sight(view.base)}, {name(view.path)}, [{indices}]"
+            if view.is_computed:
+                return f"{name(linked)}({self._tensor(form)}, {how})"
+            return f"{name(taken_again)}({how})"
+        if value is None:
+            return self._opaque(thing)
+        if form.kind is Kind.CHOICE:
+            return f"[{', '.join(map(self._opaque, form.options))}][int({self._array(value)})]"
+        if form.kind is Kind.OPTIONAL:
+            return f"{self._build(form.parts[0])} if {self._array(value)} else {name(form.blank)}"
+        if form.kind is Kind.LIST:
+            return self._list(form)
+        level = facts_in(form).get(LEVEL)
+        if form.kind is Kind.NUMBER:
+            if level is None:
+                return f"{self._array(value)}.item()"
+            return f"{name(as_number)}({self._array(value)}, {self._array(level)})"
+        made = self._tensor(form)
+        if not (value.op and value.op.hooks):
+            made = self._resolved(form, made)
+        if level is None or value.sink is not None:
+            return made
+        exact = self._array(facts_in(form)[EXACT])
+        return f"{name(_tensor_or_number)}({made}, {self._array(level)}, {exact})"
+
+    def _resolved(self, form: Form, made: str) -> str:
+        if form not in self._sharing.chosen:
+            return made
+        tags = ", ".join(f"int({self._array(tag)})" for tag in self._tags(form))
+        return f"resolver.resolve({made}, {tags})"
+
+    def _tensor_in_sight(self, tensor: Any) -> str:
+        form = self._sharing.visible.get(id(tensor))
+        return self._object(tensor) if form is None else self._build(form)
+
+    def _tags(self, form: Form) -> list[Value]:
+        """The Resolver's arguments for a result, once it knows what that may be."""
+        for number, tensor in self._sharing.chosen[form].items():
+            self._source.lines.append(f"resolver.known[{number}] = {self._tensor_in_sight(tensor)}")
+        tag, root, indices = identity_in(facts_in(form))
+        return [tag] if root is None else [tag, root, *indices]
+
+    def _tensor(self, form: Form) -> str:
+        name, thing, value = self._source.name, form.thing, form.value
+        assert value is not None
+        if isinstance(thing, Parameter):
+            raise StagingError(
+                "A parameter is made inside the compiled function, and outlives the call.",
+                "Make it in __init__, or call the layer once eagerly first.",
+                value.producer.location if hasattr(value, "producer") and value.producer else None,
+            )
+        made = f"{name(Tensor._wrap)}({self._with_history(value, facts_in(form).get(HISTORY))})"
+        if is_leaf(thing, value):
+            self.new_leaves.append(value)
+            made = f"{name(requires_grad_)}({made})"
+        if (slot := thing._slot) is None:
+            return made
+        if slot in self._retained:
+            made = f"{name(_retaining)}({made}, {self._retained.index(slot)})"
+        present = constant_of(slot.present._read())
+        if present is not None and not present:
+            return made
+        gradient = self._result(untracked(slot.value._read()))
+        return f"{name(_with_gradient)}({made}, {gradient}, {self._array(slot.present._read())})"
+
+    def _list(self, form: Form) -> str:
+        """The items of a run-time list, each made as `_expression` would make it alone."""
+        name, facts, columns = self._source.name, facts_in(form), list[str]()
+
+        def item_of(items: Value) -> str:
+            columns.append(self._result(items))
+            return f"i{len(columns) - 1}"
+
+        assert form.value is not None
+        made = item_of(form.value)
+        level = f"{item_of(facts[LEVEL])}.data" if LEVEL in facts else None
+        if form.blank:
+            made = f"{name(as_number)}({made}.data, {level})" if level else f"{made}.data.item()"
+        else:
+            if HISTORY in facts:
+                made = f"{made} if int({item_of(facts[HISTORY])}.data) & 1 else {made}.untracked()"
+            made = f"{name(Tensor._wrap)}({made})"
+            if form in self._sharing.chosen:
+                tags = ", ".join(f"int({item_of(tag)}.data)" for tag in self._tags(form))
+                made = f"resolver.resolve({made}, {tags})"
+            if level:
+                made = f"{name(_tensor_or_number)}({made}, {level}, {item_of(facts[EXACT])}.data)"
+        targets = "".join(f"i{index}, " for index in range(len(columns)))
+        return f"[{made} for {targets} in zip({', '.join(columns)})]"
+
+    def _in_order(self, mapping: str, ranks: dict[Any, Value]) -> str:
+        keys, found = (
+            ", ".join(map(self._opaque, ranks)),
+            ", ".join(map(self._array, ranks.values())),
+        )
+        return f"{self._source.name(put_in_order)}({mapping}, [{keys}], [{found}])"
+
+    def _node(self, form: Form) -> str:
+        name = self._source.name
+        items = [
+            ("*" if part.kind in _LISTS else "") + self._build(part) for part in form.parts.values()
+        ]
+        listing = "".join(f"{item}, " for item in items)
+        if form.blank is tuple or form.blank is list:
+            return f"({listing})" if form.blank is tuple else f"[{listing}]"
+        if form.blank is Size:
+            return f"{name(Size)}([{listing}])"
+        if any(part.kind in _LISTS for part in form.parts.values()):
+            raise StagingError(
+                "Only a plain list can leave a compiled function with a run-time length."
+            )
+        return f"{name(assemble)}({name(form.blank)}, {self._keys(form)}, [{listing}])"
+
+    def _keys(self, form: Form) -> str:
+        name = self._source.name
+        keys = (name(k) if isinstance(k, Attribute) else self._opaque(k) for k in form.parts)
+        return f"[{', '.join(keys)}]"
+
+    def _opaque(self, thing: Any) -> str:
+        session, name = self._session, self._source.name
+        if is_staged_text(thing):
+            values, render = session.texts.template(thing)
+            return f"{name(render)}({', '.join(map(self._array, values))})"
+        if is_constant(thing) or session.journal.is_outside(thing):
+            return self._object(thing)
+        if isinstance(thing, (set, bytearray, np.ndarray)):
+            for item in thing if isinstance(thing, set) else ():
+                if isinstance(item, Conflict):
+                    item.refuse_at_origin()
+            return f"{name(copy.copy)}({name(copy.copy(thing))})"
+        if (
+            isinstance(thing, (Handle, Iterator, types.MethodType))
+            or getattr(thing, "__closure__", None)
+            or hasattr(thing, "__dict__")
+            and not callable(thing)
+        ):
+            raise StagingError(
+                f"This {type(thing).__name__}, made inside the compiled function, outlives the "
+                "call, but cannot be made again on each run.",
+                "Return or store tensors, numbers, strings, and containers or objects of them.",
+                session.location,
+            )
+        return name(thing)
+
+
+_FREED = Op(detach, (), [None], {})
+_FREED.released = True
+
+
+def _freed(value: Any) -> Any:
+    """Give a result the history that it would have in eager mode: one that backward has freed."""
+    for array in value if isinstance(value, list) else [value]:
+        array.requires_grad, array.op = True, _FREED
+    return value
+
+
+def _tensor_or_number(tensor: Tensor, level: int, number: Any) -> Any:
+    return tensor if level == TENSOR else as_found(tensor.numpy(), level, number)
+
+
+def _with_gradient(tensor: Tensor, gradient: Array, present: bool) -> Tensor:
+    write_grad(tensor, gradient if present else None)
+    return tensor
+
+
+def _retaining(tensor: Tensor, position: int) -> Tensor:
+    """Tell the call's node which `grad` its backward pass is to fill in."""
+    if (op := tensor._value.op) is not None and "slots" in op.attrs:
+        op.attrs["slots"][position] = tensor._grad_slot()
+    return tensor
+
+
+def store(cell: Cell, value: Array, leaf: bool) -> None:
+    if not isinstance(cell, Handle):
+        cell._write(value)
+    elif cell._view is not None or cell._mirrors is not None:
+        with grad_mode(value.requires_grad):
+            cell._assign(value)
+    else:
+        cell._write(as_leaf(value, cell._grad_slot()) if leaf else value)

@@ -1,0 +1,382 @@
+"""A compiled call as one node of the eager tape: a forward Program, and a backward one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dy2st.jit.cache.late_reads import LateReads
+from dy2st.jit.cache.lowering import Lowered, Lowerings, extract
+from dy2st.jit.cache.tracing import staging_lock
+from dy2st.jit.state.session import Session
+from dy2st.tensor.engine.eager import materialize
+from dy2st.tensor.engine.gradients import add_to_slot
+from dy2st.tensor.engine.handle import FALSE, TRUE, GradSlot
+from dy2st.tensor.engine.journal_hooks import interruptible, not_staging
+from dy2st.tensor.functions.history import Retain
+from dy2st_core.backward import Cotangent, Gradients, UserCode, walk
+from dy2st_core.backward.cotangent import accumulate
+from dy2st_core.backward.residuals import GradBuilder
+from dy2st_core.backward.walk import PULLBACKS
+from dy2st_core.ir import (
+    PREDICATE,
+    Array,
+    Block,
+    Builder,
+    ListType,
+    Location,
+    Op,
+    Primitive,
+    Program,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    Zero,
+    context,
+    grad_mode,
+)
+from dy2st_core.ops.effects import print_
+from dy2st_core.ops.layout import move
+from dy2st_core.ops.lists import stack_of
+from dy2st_core.runtime.cuda.devices import CPU, device_of
+
+
+def _never_staged(*_: object, **__: object) -> Any:
+    raise TypeError("a compiled call is only ever a node of the eager tape")
+
+
+compiled_call = Primitive("compiled_call", _never_staged, None, multiple=True)
+PULLBACKS[compiled_call] = lambda op, cotangents: op.attrs["pull_back"](op, cotangents)
+
+
+def _presence_type(output: Type, outputs: int) -> Type | None:
+    """Of what says whether an output has a gradient. None if backward would not run without."""
+    if isinstance(output, ListType):
+        return ListType(PREDICATE)
+    return PREDICATE if outputs > 1 else None
+
+
+class _Noting(UserCode):
+    """Stands in for the hook of `retain_grads`, whose tensor is made anew by each call."""
+
+    def __init__(self, found: list[Cotangent]) -> None:
+        self._found = found
+
+    def __call__(self, gradient: Value) -> None:
+        self._found.append(Cotangent(gradient, self.present))
+
+
+class Backward:
+    """The gradients of `outputs`, staged in `builder` from one cotangent param for each.
+
+    The results are a gradient for each of `inputs` and of `retained`, and then a bit for each.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        root: Builder,
+        outputs: Sequence[Variable],
+        slots: Sequence[GradSlot],
+    ) -> None:
+        self.params: list[Variable] = []
+        seeds: Gradients = []
+        for output in outputs:
+            value = builder.param(output.type, output.layout, context.grad_enabled)
+            presence = _presence_type(output.type, len(outputs))
+            bit = None if presence is None else builder.param(presence)
+            seeds.append((output, Cotangent(value, bit)))
+            self.params += [value] if bit is None else [value, bit]
+        for param in root.block.params:
+            param.sink = None  # the eager walk gathers the gradients, and runs the leaves' hooks
+        with builder, _noting(root.block, slots) as noted:
+            self.reached = dict(walk(seeds))
+            self.inputs = [param for param in root.block.params if param in self.reached]
+            self.retained = [index for index, found in enumerate(noted) if found]
+            gradients = [self.reached[param] for param in self.inputs]
+            gradients += [functools.reduce(accumulate, noted[index]) for index in self.retained]
+            self.results = [builder.lift(gradient.or_zeros()) for gradient in gradients]
+            bits = [gradient.bit() for gradient in gradients]
+            self.results += [builder.lift(move(bit, None) if bit.layout else bit) for bit in bits]
+
+
+def retaining(block: Block) -> Iterator[tuple[list[Any], int, Retain]]:
+    """The hooks of `retain_grads` on a block's ops, each with the list and position that it has."""
+    for op in block.ops:
+        for hooks in (op.hooks or {}).values():
+            yield from ((hooks, i, hook) for i, hook in enumerate(hooks) if type(hook) is Retain)
+
+
+@contextlib.contextmanager
+def _noting(block: Block, slots: Sequence[GradSlot]) -> Iterator[list[list[Cotangent]]]:
+    noted: dict[GradSlot, list[Cotangent]] = {slot: [] for slot in slots}
+    replaced = list(retaining(block))
+    for hooks, position, hook in replaced:
+        hooks[position] = _Noting(noted.get(hook.slot, []))
+    try:
+        yield list(noted.values())
+    finally:
+        for hooks, position, hook in replaced:
+            hooks[position] = hook
+
+
+@contextlib.contextmanager
+def writing_nothing_outside(session: Session) -> Iterator[None]:
+    """Stage a backward pass that runs after the call, when no write is replayed."""
+    with session.journal.level():
+        yield
+        for place in session.journal.changed():
+            if session.journal.is_outside(place.owner):
+                raise StagingError(
+                    "A hook or a PyLayer's backward, made inside the compiled function, changes "
+                    "state outside it, which a compiled backward pass cannot do.",
+                    "Register the hook outside, or call backward() inside the compiled function.",
+                    session.location,
+                )
+
+
+class FirstOrder:
+    """`Backward` in a block of its own, which reads `residuals` of the forward one."""
+
+    def __init__(
+        self, root: Builder, outputs: Sequence[Variable], slots: Sequence[GradSlot] = ()
+    ) -> None:
+        with root, grad_mode(False):
+            self.builder: GradBuilder = GradBuilder(root.block, self._param_for)
+            self.backward = Backward(self.builder, root, outputs, slots)
+        self.outputs, self.slots = outputs, slots
+
+    def _param_for(self, residual: Variable) -> Variable:
+        return self.builder.param(residual.type, residual.layout)
+
+
+class _Gradients(NamedTuple):
+    """What the results of a backward Program are the gradients of."""
+
+    inputs: list[int]
+    retained: list[int]
+
+    @classmethod
+    def of(cls, backward: Backward, params: Sequence[Variable]) -> _Gradients:
+        position = {param: index for index, param in enumerate(params)}
+        return cls([position[param] for param in backward.inputs], backward.retained)
+
+    def deliver(self, op: Op, results: Sequence[Array]) -> Gradients:
+        count = len(results) // 2
+        found = [
+            Cotangent(gradient) if present.data.all() else None
+            for gradient, present in zip(results[:count], results[count:], strict=True)
+        ]
+        for index, gradient in zip(self.retained, found[len(self.inputs) :], strict=True):
+            if gradient is not None and index in op.attrs["slots"]:
+                add_to_slot(op.attrs["slots"][index], gradient)
+        pairs = zip(self.inputs, found, strict=False)
+        return [(op.inputs[index], gradient) for index, gradient in pairs if gradient is not None]
+
+
+# Computes gradients from a call's inputs and seeds, by running forward again
+_Recomputing: TypeAlias = tuple[Callable[[Sequence[Array]], list[Any]], _Gradients]
+
+
+class TapedProgram:
+    """Runs on Values, and records a node through which backward reaches them."""
+
+    def __init__(
+        self,
+        root: Builder,
+        params: Sequence[Variable],
+        results: Sequence[Variable],
+        first: FirstOrder,
+        device: int,
+        done: Collection[Any] = (),
+    ) -> None:
+        """`done` are the `write`s of print ops that have had their run."""
+        self.refusal: tuple[str, str, Location | None] | None = None  # of any backward pass
+        self.late: LateReads[_Recomputing] | None = None
+        self._slots = first.slots
+        self._root, self._params, self._count = root, list(params), len(results)
+        self._outputs = list(first.outputs)
+        self._tracked = [results.index(output) for output in self._outputs]
+        position = {param: index for index, param in enumerate(params)}
+        fetched, backward = first.builder.fetched, first.backward
+        self._gradients = _Gradients.of(backward, params)
+        self._saved_inputs = [position[v] for v in fetched if v in position]
+        kept = [v for v in fetched if v not in position]
+        forward = _extract_once_more(root.block, params, [*results, *kept], done)
+        self.forward = Lowerings(forward, len(params), device)
+        reads = [fetched[v] for v in (*(v for v in fetched if v in position), *kept)]
+        program = extract(first.builder.block, [*reads, *backward.params], backward.results)
+        self.backward = Lowerings(program, len(program.block.params), device)
+        self._twins = {
+            index: results.index(v) for index, v in enumerate(results) if v.requires_grad
+        }
+
+    @functools.cached_property
+    def whole(self) -> Program:
+        """The forward Program followed by the backward one, to be looked at."""
+        forward, backward = self.forward.program.block, self.backward.program.block
+        builder = Builder()
+        inputs = [builder.param(p.type, p.layout, label=p.label) for p in forward.params]
+        results = _inline(builder, self.forward.program, inputs)
+        reads = [*(inputs[index] for index in self._saved_inputs), *results[self._count :]]
+        seeds = [
+            builder.param(p.type, p.layout, label="grad") for p in backward.params[len(reads) :]
+        ]
+        gradients = _inline(builder, self.backward.program, [*reads, *seeds])
+        return Program(builder.close([*results[: self._count], *gradients]))
+
+    def expected_backward(self, forward: Lowered, inputs: Sequence[Any]) -> Lowered:
+        """The backward Program, if each gradient comes in the layout of its result."""
+        kinds = [*(inputs[index] for index in self._saved_inputs), *forward.results[self._count :]]
+        for type, layout in map(forward.results.__getitem__, self._tracked):
+            kinds.append((type, layout and layout.reduced()))
+            if (presence := _presence_type(type, len(self._tracked))) is not None:
+                kinds.append((presence, None))
+        return self.backward.for_inputs(kinds)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Any]:
+        return self.run(inputs)[0]
+
+    def run(self, inputs: Sequence[Array]) -> tuple[list[Any], Op | None]:
+        """The results, an Array each or a list of them for a run-time list, and their node."""
+        lowered = self.forward.for_values(inputs)
+        arrays = lowered.call(inputs)
+        results = [unpacked(array) for array in arrays[: self._count]]
+        groups = [
+            r if isinstance(r, list) else [r] for r in map(results.__getitem__, self._tracked)
+        ]
+        outputs = [array for group in groups for array in group]
+        if not outputs:
+            return results, None
+        saved = [inputs[index] for index in self._saved_inputs]
+        kinds = [(value.type, value.layout) for value in saved] + lowered.results[self._count :]
+        saved += arrays[self._count :]
+        pull_back = functools.partial(
+            self._pull_back, lowered, saved, kinds, list(map(len, groups))
+        )
+        op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
+        op.attrs["slots"] = {}
+        op.attrs["inside"] = [[v for v, g in zip(self._outputs, groups, strict=True) for _ in g]]
+        for index, array in enumerate(outputs):
+            array.requires_grad, array.op, array.index = True, op, index
+        for index, first in self._twins.items():
+            if index != first:  # one value, given twice
+                results[index] = results[first]
+        return results, op
+
+    @interruptible
+    def _pull_back(
+        self,
+        forward: Lowered,
+        saved: list[Array],
+        kinds: list[Any],
+        counts: list[int],
+        op: Op,
+        cotangents: Sequence[Cotangent | None],
+    ) -> Gradients:
+        if self.refusal is not None:
+            raise StagingError(*self.refusal)
+        seeds: list[Array] = []
+        start = 0
+        for index, count in zip(self._tracked, counts, strict=True):
+            given = [c and materialize(c.value) for c in cotangents[start : start + count]]
+            type, _ = forward.results[index]
+            if isinstance(type, ListType):
+                if context.grad_enabled:
+                    raise NotImplementedError("create_graph through a returned run-time list")
+                layout = next((array.layout for array in given if array), None)
+                seed = Array(stack_of(array and array.data for array in given), type, layout)
+                marks = stack_of(np.asarray(array is not None) for array in given)
+                presence = [Array(marks, ListType(PREDICATE))]
+            else:
+                seed = given[0] or materialize(Zero(op.outputs[start].type))
+                presence = [TRUE if given[0] else FALSE] if len(counts) > 1 else []
+            seeds += [seed, *presence]
+            kinds = [*kinds, (type, seed.layout), *((each.type, None) for each in presence)]
+            start += count
+        recomputing, state = self._recomputing(op)
+        if recomputing is None:
+            results = self.backward.for_inputs(kinds).call([*saved, *seeds])
+            return self._gradients.deliver(op, results)
+        run, gradients = recomputing
+        return gradients.deliver(op, run([*op.inputs, *seeds, *state]))
+
+    def _recomputing(self, op: Op) -> tuple[_Recomputing | None, list[Array]]:
+        """What stands in for the backward Program, if that is outdated or must be recorded."""
+        if self.late is not None:
+            floating, seen = op.attrs["seen"]
+            if self.late.have_changed(floating, seen) or context.grad_enabled:
+                return self.late.staged(floating, self._stage_late)
+        return self._next_order if context.grad_enabled else None, []
+
+    @functools.cached_property
+    def _next_order(self) -> _Recomputing:
+        with staging_lock, not_staging():
+            return self._stage_again(self._root)([])
+
+    def _stage_late(self, session: Session) -> Callable[[list[Variable]], _Recomputing]:
+        with writing_nothing_outside(session):
+            return self._stage_again(session.root)
+
+    def _stage_again(self, root: Builder) -> Callable[[list[Variable]], _Recomputing]:
+        """The gradients as a function of the inputs, which is differentiable under create_graph."""
+        ops = (op for block in root.block.nested() for op in block.ops)
+        done = {op.attrs["write"] for op in ops if op.primitive is print_}
+        backward = Backward(root, root, self._outputs, self._slots)
+        outputs = list(dict.fromkeys(v for v in backward.results if v.requires_grad))
+        first = FirstOrder(root, outputs) if context.grad_enabled else None
+
+        def complete(state: list[Variable]) -> _Recomputing:
+            params, device = [*self._params, *backward.params, *state], self.forward.device
+            gradients = _Gradients.of(backward, params)
+            if first is not None:
+                return TapedProgram(root, params, backward.results, first, device, done), gradients
+            program = _extract_once_more(root.block, params, backward.results, done)
+            plain = Lowerings(program, len(params), device)
+            return lambda values: plain.for_values(values).call(values), gradients
+
+        return complete
+
+
+def _extract_once_more(
+    block: Block, params: Sequence[Variable], results: Sequence[Variable], done: Collection[Any]
+) -> Program:
+    """`extract`, from a block that may also hold other backward passes, on other params."""
+    own, defined = Block(), set(params)
+    for op in block.ops:
+        if defined.issuperset(op.inputs):
+            own.ops.append(op)
+            defined.update(op.outputs)
+    program = extract(own, params, results)
+    for each in program.blocks if done else ():
+        each.ops = [
+            op for op in each.ops if op.primitive is not print_ or op.attrs["write"] not in done
+        ]
+    return program
+
+
+def unpacked(array: Array) -> Any:
+    if not isinstance(array.type, ListType):
+        return array
+    element = array.type.element if array.type.element.is_static else None
+    return [Array(_copy(data), element, array.layout) for data in array.data.elements()]
+
+
+def _copy(data: Any) -> Any:
+    return np.array(data) if device_of(data) == CPU else data.copy()
+
+
+def _inline(builder: Builder, program: Program, inputs: Sequence[Value]) -> list[Variable]:
+    block = extract(program.block, program.block.params, program.block.results).block
+    given = dict(zip(block.params, inputs, strict=True))
+    for op in block.ops:
+        op.inputs = [given.get(value, value) for value in op.inputs]
+        for output in op.outputs:
+            output.block = builder.block
+    builder.block.ops += block.ops
+    return [builder.lift(given.get(result, result)) for result in block.results]

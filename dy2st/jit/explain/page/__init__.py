@@ -1,5 +1,0 @@
-"""A report as one HTML file, which loads nothing."""
-
-from dy2st.jit.explain.page.document import render_page
-
-__all__ = ["render_page"]

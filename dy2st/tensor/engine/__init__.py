@@ -1,0 +1,1 @@
+"""What a Tensor is made of: handles, eager evaluation, gradients, devices and layouts."""

@@ -1,0 +1,223 @@
+"""Shortens eager calls that keep recurring with the same shapes and options.
+
+On small tensors a composite such as layer norm spends most of its time in Python: it checks its
+arguments, and binds and records each primitive. All of that depends on the signature alone. So a
+frequent signature is staged once, with its gradient, and from then on runs as a *recipe*: the same
+NumPy kernels in the same order, with one node on the tape. No bit of a result or its gradient
+changes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.eager import quiet
+from dy2st.tensor.engine.size import Size
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.backward import Cotangent, walk
+from dy2st_core.ir import (
+    Array,
+    Builder,
+    Op,
+    Purity,
+    Value,
+    Variable,
+    bind_all,
+    context,
+    grad_mode,
+)
+from dy2st_core.ops.markers import custom
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.straight_line import needed_ops, straight_line
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_CALLS_BEFORE_STAGING = 32  # staging costs about what so many calls by recipe save
+_MOST_SIGNATURES = 1024  # of one function
+_PLAIN = frozenset({int, bool, str, type(None), type(...), type})
+
+
+def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Let frequent eager calls of `function` run as recipes.
+
+    It must read no state but its arguments and the default dtype, and return new tensors.
+    """
+    # For each signature: how often it was met, its recipe, or None if it cannot have one.
+    known: dict[Any, int | _Recipe | None] = {}
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if context.builder is not None or devices.in_use:
+            return function(*args, **kwargs)
+        parts: list[Any] = [context.grad_enabled, default_float(), *kwargs]
+        values: list[Array] = []
+        if not _describe((*args, *kwargs.values()) if kwargs else args, parts, values):
+            return function(*args, **kwargs)
+        found = known.get(signature := tuple(parts), 0)
+        if type(found) is _Recipe:
+            return found.run(values)
+        if isinstance(found, int):
+            if len(known) >= _MOST_SIGNATURES:
+                known.clear()
+            due = found >= _CALLS_BEFORE_STAGING
+            known[signature] = _staged(function, args, kwargs) if due else found + 1
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _describe(arguments: Iterable[Any], parts: list[Any], values: list[Any]) -> bool:
+    """Add the arguments' signature to `parts`, and their tensors to `values`, if they have one."""
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            value = argument._read()
+            if value.layout is not None:
+                return False
+            values.append(value)
+            parts += value.type, value.requires_grad
+        elif (kind := type(argument)) in _PLAIN or isinstance(argument, np.dtype):
+            parts += kind, argument
+        elif kind is float:
+            parts += kind, argument or repr(argument)  # since 0.0 == -0.0
+        elif kind in (tuple, list, Size, slice):
+            items = (argument.start, argument.stop, argument.step) if kind is slice else argument
+            parts += kind, len(items)
+            if not _describe(items, parts, values):
+                return False
+        else:
+            return False
+    return True
+
+
+class _Stager(Builder):
+    """Gives each use of an input a variable of its own, and so a gradient of its own.
+
+    The tape then adds them up in the order in which it would have without a recipe.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: dict[Tensor, Variable] = {}
+        self.uses: dict[Variable, Variable] = {}  # each use -> its input
+
+    def stand_in(self, argument: Any) -> Any:
+        if isinstance(argument, Tensor):
+            value = argument._read()
+            param = self.param(value.type, requires_grad=value.requires_grad)
+            self.inputs[tensor := Tensor._wrap(param)] = param
+            return tensor
+        if type(argument) is slice:
+            return slice(*map(self.stand_in, (argument.start, argument.stop, argument.step)))
+        if type(argument) in (tuple, list, Size):
+            return type(argument)(map(self.stand_in, argument))
+        return argument
+
+    def lift(self, value: Value) -> Variable:
+        variable = super().lift(value)
+        if not variable.requires_grad or variable not in self.inputs.values():
+            return variable
+        use = Variable(variable.type)
+        use.block, use.requires_grad = self.block, True
+        self.uses[use] = variable
+        return use
+
+
+def _staged(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> _Recipe | None:
+    refusals, context.refusals = context.refusals, None  # no business of a compiled caller
+    try:
+        with _Stager() as stager:
+            args = [stager.stand_in(argument) for argument in args]
+            result = function(*args, **{k: stager.stand_in(v) for k, v in kwargs.items()})
+            tensors = result if type(result) is tuple else (result,)
+            if any(type(t) is not Tensor or t._view or t in stager.inputs for t in tensors):
+                return None
+            recipe = _Recipe(stager, [stager.lift(t._read()) for t in tensors], tensors is result)
+    except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
+        return None
+    finally:
+        context.refusals = refusals
+    unchanged = all(tensor._value is param for tensor, param in stager.inputs.items())
+    return recipe if unchanged and all(map(_is_plain, stager.block.ops)) else None
+
+
+def _is_plain(op: Op) -> bool:
+    return op.purity != Purity.EFFECT and all(output.type.is_static for output in op.outputs)
+
+
+class _Recipe:
+    def __init__(self, stager: _Stager, results: list[Variable], is_tuple: bool) -> None:
+        self._types = [result.type for result in results]
+        self._is_tuple = is_tuple
+        self._inputs, self._uses, self._ops = (
+            [*stager.inputs.values()],
+            stager.uses,
+            stager.block.ops,
+        )
+        self._is_recorded = any(result.requires_grad for result in results)
+        if not self._is_recorded:
+            self._forward = straight_line(self._ops, self._inputs, results, self._uses)
+            return
+        (result,) = self._results = results
+        count = len(self._ops)
+        self._seed = stager.param(result.type, requires_grad=True)
+        found = walk([(result, Cotangent(self._seed))])
+        self._owners = [self._inputs.index(self._uses[use]) for use, _ in found]  # type: ignore[index]
+        self._gradients = [stager.lift(cotangent.value) for _, cotangent in found]
+        backward = needed_ops(self._ops[count:], self._gradients)
+        made = {self._seed, *(output for op in backward for output in op.outputs)}
+        read = [*(value for op in backward for value in op.inputs), *self._gradients]
+        saved = [value for value in dict.fromkeys(read) if value not in made]
+        self._forward = straight_line(self._ops[:count], self._inputs, [result, *saved], self._uses)
+        self._backward = straight_line(backward, [self._seed, *saved], self._gradients, {})
+
+    def run(self, values: list[Array]) -> Any:
+        arrays = quiet.run(self._forward, *[value.data for value in values])
+        if self._is_tuple:
+            return tuple(map(Tensor._wrap, map(Array, arrays, self._types)))
+        result = Array(arrays[0], self._types[0])
+        if self._is_recorded:
+            twin = Array(arrays[0], self._types[0])
+            vjp = functools.partial(self._pull_back, values, arrays[1:])
+            inputs = [twin, *[values[owner] for owner in self._owners]]
+            result.op = Op(custom, inputs, [twin], {"count": 1, "vjp": vjp})
+            result.requires_grad = True
+        return Tensor._wrap(result)
+
+    def _pull_back(
+        self,
+        values: list[Array],
+        saved: Sequence[Any],
+        grads: Sequence[Value],
+        outputs: Sequence[Value],
+        inputs: Sequence[Value],
+        wanted: Sequence[bool],
+    ) -> Iterable[Value | None]:
+        grad = grads[0]
+        ordinary = not (context.grad_enabled or context.builder or devices.in_use)
+        if not (ordinary and type(grad) is Array and grad.layout is None and all(wanted)):
+            return self._bound(values, outputs[0], grad, wanted)
+        arrays = quiet.run(self._backward, grad.data, *saved)
+        return [Array(array, value.type) for array, value in zip(arrays, inputs, strict=True)]
+
+    def _bound(
+        self, values: list[Array], output: Value, grad: Value, wanted: Sequence[bool]
+    ) -> Iterator[Value | None]:
+        """The gradients op by op, from the inputs on, so that they can be differentiated again."""
+        held: dict[Variable, Value] = dict(zip(self._inputs, values, strict=True))
+        held |= {use: held[variable] for use, variable in self._uses.items()}
+        held[self._results[0]], held[self._seed] = output, grad
+        results = [result for result, want in zip(self._gradients, wanted, strict=True) if want]
+        for op in needed_ops(self._ops, results, given=held):
+            recorded = context.grad_enabled and any(v.requires_grad for v in op.outputs)
+            with grad_mode(recorded):
+                outputs = bind_all(op.primitive, *[held[v] for v in op.inputs], **op.attrs)
+            held = dict(zip(op.outputs, outputs, strict=True)) | held
+        return (held[g] if want else None for g, want in zip(self._gradients, wanted, strict=True))

@@ -1,0 +1,145 @@
+"""The element types, which are NumPy's, and the rules by which two of them meet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2st.tensor.engine.journal_hooks import staging
+
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = DType | str | type
+
+BOOL: DType = np.dtype("bool")
+UINT8: DType = np.dtype("uint8")
+INT8: DType = np.dtype("int8")
+INT16: DType = np.dtype("int16")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+SUPPORTED = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
+
+_BY_SPEC: dict[Any, DType] = {
+    spec: dtype for dtype in SUPPORTED for spec in (dtype, dtype.name, dtype.type)
+}
+
+
+_BY_SPEC |= {float: FLOAT64, int: INT64, bool: BOOL}
+
+_default = FLOAT32
+
+
+class UnsupportedDType(NotImplementedError, TypeError):
+    """A real element type, such as bfloat16, that tensors cannot have."""
+
+
+def as_dtype(spec: DTypeLike) -> DType:
+    """Return the dtype that a name, a NumPy type or a dtype stands for."""
+    try:
+        return _BY_SPEC[spec]
+    except (KeyError, TypeError):
+        pass
+    name = "bfloat16" if isinstance(spec, str) and spec == "bfloat16" else _numpy_name(spec)
+    if name in _BY_SPEC:
+        return _BY_SPEC[name]
+    known = ", ".join(dtype.name for dtype in SUPPORTED)
+    raise UnsupportedDType(f"The dtype {name} is not supported. Use one of: {known}.")
+
+
+def _numpy_name(spec: Any) -> str:
+    if isinstance(spec, (str, type, np.dtype)):
+        try:
+            return str(np.dtype(spec).name)
+        except (TypeError, ValueError, SyntaxError):
+            pass
+    raise TypeError(f"{spec!r} is not a dtype. Give a name such as 'float32', or dy2st.float32.")
+
+
+def default_float() -> DType:
+    """Return the dtype that Python floats become."""
+    if staging.session is not None:
+        staging.session.depend_on(globals(), "_default")
+    return _default
+
+
+def get_default_dtype() -> str:
+    """Return the name of the dtype that Python floats become."""
+    return default_float().name
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Choose the floating-point dtype of Python floats, new tensors and new parameters."""
+    global _default
+    dtype = as_dtype(d)
+    if dtype.kind != "f":
+        raise TypeError(f"The default dtype must be a floating-point one, not {dtype}.")
+    _default = dtype
+
+
+def promote(a: DType, b: DType) -> DType:
+    """Return the dtype in which tensors of `a` and `b` are combined.
+
+    A float wins over any integer, whatever their widths, so float32 stays float32.
+    """
+    if a == b:
+        return a
+    if (a.kind == "f") != (b.kind == "f"):
+        return a if a.kind == "f" else b
+    return np.promote_types(a, b)
+
+
+def promote_weak(dtype: DType, kind: str) -> DType:
+    """Return the dtype in which a tensor meets a Python number of NumPy kind "b", "i" or "f"."""
+    if kind == "f":
+        return dtype if dtype.kind == "f" else default_float()
+    return INT64 if dtype.kind == "b" and kind != "b" else dtype
+
+
+@dataclass(frozen=True, init=False)
+class finfo:
+    """The limits of a floating-point dtype, as Python numbers."""
+
+    min: float
+    max: float
+    eps: float
+    tiny: float
+    smallest_normal: float
+    resolution: float
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        dtype = as_dtype(dtype)
+        if dtype.kind != "f":
+            raise ValueError(f"finfo describes floating-point dtypes, not {dtype}. Use iinfo.")
+        limits = np.finfo(dtype)
+        names = ("min", "max", "eps", "tiny", "smallest_normal", "resolution")
+        vars(self).update({name: float(getattr(limits, name)) for name in names})
+        vars(self).update(bits=limits.bits, dtype=dtype.name)
+
+
+@dataclass(frozen=True, init=False)
+class iinfo:
+    """The limits of an integer dtype, as Python numbers."""
+
+    min: int
+    max: int
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        dtype = as_dtype(dtype)
+        if dtype.kind not in "iu":
+            raise ValueError(f"iinfo describes integer dtypes, not {dtype}.")
+        limits = np.iinfo(dtype)
+        vars(self).update(min=limits.min, max=limits.max, bits=limits.bits, dtype=dtype.name)
+
+
+def from_bfloat16(bits: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The float32 values whose upper halves are `bits`."""
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)

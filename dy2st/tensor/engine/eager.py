@@ -1,0 +1,117 @@
+"""Runs each op as it is bound, and records the tape."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2st.tensor.engine import placing, sharded
+from dy2st_core.ir import (
+    Array,
+    Deferred,
+    Op,
+    Primitive,
+    Type,
+    Value,
+    Variable,
+    context,
+    result_types,
+)
+from dy2st_core.ir.builder import escaped
+from dy2st_core.ir.context import set_eager_evaluator
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.straight_line import numpy_kernel
+
+# An op's result types, its kernel, and the type of its only result if the data cannot change it
+_Plan: TypeAlias = tuple[Sequence[Type], Callable[..., Any], Type | None]
+
+_MOST_PLANS = 20_000
+_plans: dict[Any, _Plan] = {}
+
+
+def materialize(value: Value) -> Array:
+    """Run an initialiser. With a layout, only this rank's block is made."""
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, Variable):
+        raise escaped(value)
+    if value.layout is not None:
+        array = sharded.materialize(value)
+    elif isinstance(value, Deferred):
+        array = Array(sharded.run_initialiser(value.program), value.type)
+    else:
+        array = Array(np.zeros(value.shape, value.dtype), value.type)
+    if devices.in_use:
+        array = placing.fresh(array)
+    array.requires_grad, array.sink = value.requires_grad, value.sink
+    return array
+
+
+def _plan(key: Any, primitive: Primitive, types: Sequence[Type], attrs: dict[str, Any]) -> _Plan:
+    """Ops with no operand or several results have no `key`: an attribute may be an array."""
+    inferred = result_types(primitive, types, attrs)
+    is_known = not primitive.multiple and None not in inferred[0].shape
+    plan = inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
+    if key is not None:
+        if len(_plans) > _MOST_PLANS:
+            _plans.clear()
+        _plans[key] = plan
+    return plan
+
+
+class _Quiet(threading.local):
+    """Runs a kernel with NumPy's warnings off, at a twentieth of the cost of `np.errstate`."""
+
+    def __init__(self) -> None:
+        with np.errstate(all="ignore"):
+            self.run = contextvars.copy_context().run
+
+
+quiet = _Quiet()
+
+
+def evaluate(
+    primitive: Primitive, operands: Sequence[Any], attrs: dict[str, Any]
+) -> Sequence[Value]:
+    arrays, types = [], []
+    tracked, laid_out = False, "layout" in attrs
+    for operand in operands:
+        if type(operand) is not Array:
+            return evaluate(primitive, [materialize(value) for value in operands], attrs)
+        arrays.append(operand.data)
+        types.append(operand.type)
+        tracked = tracked or operand.requires_grad
+        laid_out = laid_out or operand.layout is not None
+    key = None if primitive.multiple or not types else (primitive, *types, *attrs, *attrs.values())
+    inferred, kernel, known = _plans.get(key) or _plan(key, primitive, types, attrs)
+    if devices.in_use:
+        operands, outputs = placing.evaluate(primitive, operands, attrs, inferred)
+    elif laid_out:
+        with np.errstate(all="ignore"):
+            outputs = sharded.evaluate(primitive, operands, attrs, inferred)
+    elif primitive.multiple:
+        outputs = [Array(np.asarray(data)) for data in quiet.run(kernel, *arrays)]
+    else:
+        outputs = [Array(np.asarray(quiet.run(kernel, *arrays)), known)]
+    if tracked and primitive.vjp is not None and context.grad_enabled:
+        record(primitive, operands, outputs, attrs)
+    return outputs
+
+
+def record(
+    primitive: Primitive, inputs: Sequence[Value], outputs: Sequence[Array], attrs: dict[str, Any]
+) -> None:
+    # The node keeps twins of its outputs: the outputs themselves would make a cycle.
+    twins: list[Array] = []
+    op = Op(primitive, inputs, twins, attrs)
+    for index, output in enumerate(outputs):
+        twins.append(output.untracked())
+        if output.type.dtype.kind == "f":
+            output.requires_grad, output.op, output.index = True, op, index
+
+
+set_eager_evaluator(evaluate)

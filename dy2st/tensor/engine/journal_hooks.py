@@ -1,0 +1,163 @@
+"""How tensors report to whoever is staging. `jit` supplies the other side."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+from dy2st_core.converted import operators
+from dy2st_core.ir import Value, context
+
+if TYPE_CHECKING:
+    from dy2st.tensor.engine.handle import Cell, Handle
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Session(Protocol):
+    """One staging of one function."""
+
+    by_hand: bool
+
+    @property
+    def birth(self) -> object:
+        """What is stamped on the cells made now."""
+
+    def device(self) -> int:
+        """Where the function runs, to judge by the tensors that it has read so far."""
+
+    def read(self, cell: Cell) -> Value: ...
+
+    def write(self, cell: Cell, value: Value) -> None: ...
+
+    def is_outside(self, cell: Cell) -> bool:
+        """Whether `cell` was there before this staging began."""
+
+    def is_local(self, cell: Cell) -> bool:
+        """Whether `cell` was made in the very arm, loop body or call that is being staged."""
+
+    def before_mutation(self, handle: Handle) -> None:
+        """The data of `handle` is about to change in place."""
+
+    def depend_on(self, container: Any, key: Any = None) -> None:
+        """Stage again when an entry of an outside dict changes; with no key, when anything does."""
+
+    def converted(self, function: _Function) -> _Function:
+        """A user's function, such that control flow in it stages."""
+
+    def in_backward(
+        self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
+    ) -> Any:
+        """Stage the user's code that backward calls, for a gradient that may be absent."""
+
+    def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
+        """The gradient of `handle` is about to be taken, or hooked if there are no `roots`."""
+
+    def detached(self, twin: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+        """`twin` is a copy of `handle`, but would be `view()` where that turns out to be a leaf."""
+
+    def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
+        """Stands for `show(it)`, if `handle` is a Python number on some paths."""
+
+    def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
+        """Stands in a string for `show(array)`, which only the run can know."""
+
+
+class _Staging(threading.local):
+    session: Session | None = None
+    # While `recompute` runs its function eagerly: told of each tensor before a write in place
+    before_write: Callable[[Handle], None] | None = None
+
+
+staging = _Staging()
+# All that says whether and how a thread is staging. `jit` adds its own.
+THREAD_STATES: list[threading.local] = [staging, context, operators.active]
+
+
+def converted(function: _Function) -> _Function:
+    """Call users' hooks and callbacks through this, from code that is not itself converted."""
+    session = staging.session
+    return function if session is None else session.converted(function)
+
+
+def in_backward(present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]) -> Any:
+    """`run()`, which calls a hook or the like; or `skipped()`, on runs where not `present`."""
+    session = staging.session
+    return run() if session is None else session.in_backward(present, run, skipped)
+
+
+def depend_on(container: Any, key: Any = None) -> None:
+    """Report that code which is not converted reads Python state: `depend_on(globals(), name)`."""
+    if staging.session is not None:
+        staging.session.depend_on(container, key)
+
+
+class replaced:
+    """Within this, each `(owner, attribute, value)` is set.
+
+    It is no generator: one that an interrupt leaves suspended would put back the state of a
+    staging long over, whenever it is collected.
+    """
+
+    def __init__(self, *settings: tuple[Any, str, Any]) -> None:
+        self._settings = settings
+        self._before = [getattr(owner, name) for owner, name, _ in settings]
+
+    def __enter__(self) -> None:
+        for owner, name, value in self._settings:
+            setattr(owner, name, value)
+
+    def __exit__(self, *exception: object) -> None:
+        for (owner, name, _), value in zip(self._settings, self._before, strict=True):
+            setattr(owner, name, value)
+
+
+def not_staging() -> replaced:
+    """Run for real, once, even while a function is being staged."""
+    return replaced((staging, "session", None), (context, "builder", None))
+
+
+def interruptible(function: _Function) -> _Function:
+    """Make a function that stages leave the thread as it found it, wherever an interrupt lands.
+
+    `with` is not enough, since one can also land in `__enter__` or `__exit__`.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        before = [(state, dict(vars(state))) for state in THREAD_STATES]
+        try:
+            return function(*args, **kwargs)
+        except BaseException:
+            for state, attributes in before:
+                vars(state).clear()
+                vars(state).update(attributes)
+            raise
+
+    return cast("_Function", wrapper)
+
+
+def building_by_hand() -> bool:
+    """Whether ops go to a `static.Program`, whose parameters are real and outlive its runs."""
+    return staging.session is not None and staging.session.by_hand
+
+
+def lasting(function: _Function) -> _Function:
+    """`function`, run for real under a hand-built Program: what it sets is no part of each run."""
+    return outside_staging(function) if building_by_hand() else function
+
+
+def outside_staging(function: _Function) -> _Function:
+    """Make a function run for real while its caller is staged. What it makes is outside state."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if staging.session is None and context.builder is None:
+            return function(*args, **kwargs)
+        with not_staging():
+            return function(*args, **kwargs)
+
+    wrapper._outside_staging = True  # type: ignore[attr-defined]
+    return cast("_Function", wrapper)

@@ -1,0 +1,172 @@
+"""Eager values that have a layout. Each op is a Program of one op, completed and partitioned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st.tensor.engine.fingerprints import Checker, fingerprint_of
+from dy2st_core.ir import (
+    Array,
+    Builder,
+    Deferred,
+    Layout,
+    Primitive,
+    Program,
+    TensorType,
+    Type,
+    Value,
+    grad_mode,
+)
+from dy2st_core.ir.mesh import ProcessMesh, Shard
+from dy2st_core.ops.collectives import check_schedule
+from dy2st_core.ops.layout import reshard
+from dy2st_core.ops.markers import IDENTITIES
+from dy2st_core.ops.shapes import size_of
+from dy2st_core.runtime import mpi
+from dy2st_core.runtime.cuda import devices
+from dy2st_core.runtime.interpreter import Kernels, interpret
+from dy2st_core.sharding import complete, partition
+from dy2st_core.sharding.choice import elements
+
+_MOST_REMEMBERED_PLANS = 20_000
+_SLAB_ELEMENTS = 1 << 17
+_plans: dict[Hashable, tuple[Program, list[Layout | None], Checker]] = {}
+
+
+def evaluate(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    attrs: dict[str, Any],
+    types: Sequence[Type],
+    kernels: Kernels = None,
+) -> list[Array]:
+    """Run one op of which an operand has a layout, or which has a `layout` attribute."""
+    if primitive in IDENTITIES:
+        return [operand.untracked() for operand in operands[: len(types)]]
+    if primitive is size_of:
+        return [Array(np.asarray(operands[0].shape[attrs["axis"]], types[0].dtype))]
+    program, layouts, checker = _plan(primitive, operands, attrs)
+    fingerprints = checker.admit(operands)
+    blocks = interpret(program, [operand.data for operand in operands], kernels)
+    if (
+        primitive is reshard
+        and blocks[0].base is not None
+        and blocks[0].size < operands[0].data.size
+    ):
+        blocks = [blocks[0].copy()]  # A view would keep the whole tensor alive.
+    results = [
+        Array(block if kernels else np.asarray(block), known_type(type, block, layout), layout)
+        for block, type, layout in zip(blocks, types, layouts, strict=True)
+    ]
+    checker.mark(operands, results, fingerprints)
+    return results
+
+
+def _plan(
+    primitive: Primitive, operands: Sequence[Array], attrs: dict[str, Any]
+) -> tuple[Program, list[Layout | None], Checker]:
+    layouts = [*(operand.layout for operand in operands), attrs.get("layout")]
+    # Meshes that differ only in their names are equal, but a result must keep its operand's.
+    names = [layout.mesh._names for layout in layouts if layout]
+    types = [operand.type for operand in operands]
+    key = (primitive, mpi.rank(), *types, *layouts, *names, *attrs.items())
+    if (plan := _plans.get(key)) is None:
+        builder = Builder()
+        params = [builder.param(operand.type, operand.layout) for operand in operands]
+        completed = complete(Program(builder.close(builder.emit(primitive, params, attrs))))
+        if len(_plans) > _MOST_REMEMBERED_PLANS:
+            _plans.clear()
+        results = [result.layout for result in completed.block.results]
+        program = partition(completed, mpi.rank())
+        for op in program.all_ops():
+            op.location = None  # The plan serves every line, and a traceback has the right one.
+        checker = Checker(completed, program)
+        # The checker's meeting compares the schedule too.
+        program.block.ops = [op for op in program.block.ops if op.primitive is not check_schedule]
+        plan = _plans[key] = program, results, checker
+    return plan
+
+
+def known_type(type: Type, block: Any, layout: Layout | None) -> Type:
+    """`type` with the sizes that only the run could tell. Such dims are never sharded."""
+    if type.is_static:
+        return type
+    shape = np.shape(block)
+    if layout is not None and layout.mesh.size < mpi.world_size():
+        root, world = layout.mesh.process_ids[0], tuple(range(mpi.world_size()))
+        mpi.meet(f"an op on rank {root} whose shape depends on the data")
+        sizes = np.array(shape, np.int64)
+        shape = tuple(mpi.transport.broadcast(sizes, world, root, [len(type.shape)]).tolist())
+    pairs = zip(type.shape, shape, strict=True)
+    return TensorType(type.dtype, tuple(own if size is None else size for size, own in pairs))
+
+
+def materialize(value: Value) -> Array:
+    """This rank's block of a Deferred or a Zero. No more than the block is ever made."""
+    layout = value.layout
+    assert layout is not None
+    if not isinstance(value, Deferred):
+        layout = layout.reduced()
+        shape: Any = layout.local_shape(value.shape, mpi.rank())
+        return Array(np.zeros(shape, value.dtype), value.type, layout)
+    made = Array(run_initialiser(_partitioned(value, mpi.rank())), value.type, layout)
+    made.fingerprint = fingerprint_of(value)
+    return made
+
+
+def run_initialiser(program: Program) -> Any:
+    """The result of a Program with no params, made a few rows at a time where that is possible.
+
+    Random numbers pass through several 64-bit temporaries, which would dwarf a large result. The
+    partitioner gives the slabs: each is the block of one rank of an imagined mesh.
+    """
+    result = program.block.results[0]
+    shape: Any = result.shape
+    count = min(math.prod(shape) // _SLAB_ELEMENTS, shape[0] if shape else 0)
+    if count > 1:
+        slabs = Deferred(program, Layout(ProcessMesh(list(range(count))), (Shard(0),)))
+        made = (out for op in _partitioned(slabs, 0).block.ops for out in op.outputs)
+        if all(elements(out.type) < math.prod(shape) for out in made):
+            array, rows = np.empty(shape, result.dtype), -(-shape[0] // count)
+            for index in range(count):
+                array[index * rows :][:rows] = interpret(_partitioned(slabs, index), ())[0]
+            return array
+    return np.asarray(interpret(program, ())[0])
+
+
+def _partitioned(value: Deferred, rank: int) -> Program:
+    with Builder() as builder, grad_mode(False):
+        program = Program(builder.close([builder.lift(value)]))
+    return partition(complete(program), rank)
+
+
+def global_array(value: Array) -> Any:
+    """The whole value, as a NumPy array. Collective unless it is replicated."""
+    layout = value.layout
+    if devices.in_use:
+        value = value.with_data(devices.to_host(value.data))
+    if layout is None:
+        return value.data
+    if not layout.mesh.contains(mpi.rank()):
+        raise RuntimeError(
+            f"Rank {mpi.rank()} holds no data of this tensor, which lives on the ranks "
+            f"{layout.mesh.process_ids}. First bring it to a mesh with this rank, by dist.reshard."
+        )
+    if layout.is_replicated:
+        return value.data
+    return _moved(value, Layout.replicated(layout.mesh)).data
+
+
+def from_global(array: Any, layout: Layout | None) -> Array:
+    """This rank's block of an array that every rank holds."""
+    if layout is None:
+        return Array(array)
+    return _moved(Array(array), layout)
+
+
+def _moved(value: Array, layout: Layout) -> Array:
+    return evaluate(reshard, [value], {"layout": layout}, [value.type])[0]

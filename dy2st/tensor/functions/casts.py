@@ -1,0 +1,57 @@
+"""Which stored values may go into a tensor of another dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st.tensor.engine.dtypes import from_bfloat16
+from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.tensor import Parameter, Tensor
+
+
+def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
+    """What the entry `name` of a state dict means for `target`, or an error if a cast would lie.
+
+    The result keeps its values if `value` is a tensor that is written later.
+    """
+    if isinstance(value, Tensor):
+        check_cast(target, name, value)
+        return Tensor._wrap(value._read())
+    return as_tensor(array_for(target, name, np.asarray(value)), target.dtype)
+
+
+def array_for(target: Tensor, name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """As `stored_for`, on the host."""
+    # Paddle gives bfloat16 to NumPy as uint16, and other libraries as the type of ml_dtypes.
+    if target.dtype.kind == "f" and array.dtype.name == "uint16":
+        array = from_bfloat16(array)
+    elif array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of real numbers.")
+    check_cast(target, name, array)
+    return array.astype(target.dtype, copy=False)
+
+
+def check_cast(target: Tensor, name: str, value: Tensor | NDArray[Any]) -> None:
+    """Raise if casting `value` for `target` would give other numbers than the ones meant."""
+    given, wanted = value.dtype, target.dtype
+    if given == wanted:
+        return
+    if wanted.kind != "f":
+        with np.errstate(invalid="ignore"):
+            if not np.can_cast(given, wanted) and (value.astype(wanted) != value).any():
+                raise ValueError(
+                    f"Cannot load {name!r}: its {given} values do not fit in {wanted}."
+                )
+    # Plain numbers come as int64, and masks as bytes. Other integers are a code for floats.
+    elif given.kind in "iu" and given.itemsize < 8:
+        if given.itemsize > 1 or isinstance(target, Parameter):
+            raise TypeError(
+                f"Cannot load {name!r}: it is {given} where {wanted} is needed, so it may hold "
+                "quantised weights or the bits of bfloat16. Pass such bits as a NumPy array of "
+                f"uint16, as `x.numpy().astype('uint16')`, and plain numbers as {wanted}."
+            )

@@ -1,0 +1,283 @@
+"""Linear systems, determinants and factorisations of stacks of matrices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from dy2st.tensor.engine.dtypes import FLOAT16, INT32, finfo
+from dy2st.tensor.functions.arguments import (
+    api,
+    as_int,
+    check_choice,
+    known_shape,
+    larger,
+    require,
+    shown,
+)
+from dy2st.tensor.functions.creation import eye, zeros
+from dy2st.tensor.functions.joining import stack
+from dy2st.tensor.functions.logic import where
+from dy2st.tensor.functions.matrices import tril, triu
+from dy2st.tensor.functions.moves import broadcast_shapes, expanded
+from dy2st.tensor.functions.products import matmul
+from dy2st.tensor.functions.promotion import (
+    apply,
+    apply_many,
+    as_tensor,
+    floating,
+    promoted,
+    unaliased,
+)
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ops import linalg as primitives
+
+
+def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
+    x = floating(x)
+    if x.ndim < 2 or (square and len({*known_shape(x)[-2:]} - {None}) > 1):
+        kind = "square matrices" if square else "matrices"
+        raise ValueError(f"{name} takes {kind}, not the shape {shown(x)}.")
+    if x.dtype == FLOAT16:
+        raise NotImplementedError(f"{name} is not supported in float16. Cast to float32.")
+    return x
+
+
+def _identity_like(x: Tensor) -> Tensor:
+    return expanded(eye(x.shape[-1], dtype=x.dtype), x.shape)
+
+
+@api
+def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
+    """Solve `x @ result = y`, or with `left=False`, `result @ x = y`. A singular `x` raises."""
+    x, y = promoted(_matrices("solve", x), floating(y))
+    if not left:
+        return solve(x.mT, y) if y.ndim == 1 else solve(x.mT, y.mT).mT
+    stacked_vectors = y.ndim == x.ndim - 1 and known_shape(y) == known_shape(x)[:-1]
+    if y.ndim == 1 or stacked_vectors:
+        return _solve_matrices(x, y.unsqueeze(-1)).squeeze(-1)
+    return _solve_matrices(x, y)
+
+
+def _solve_matrices(x: Tensor, y: Tensor) -> Tensor:
+    x, y = promoted(x, y)
+    if y.ndim < 2 or len({known_shape(x)[-1], known_shape(y)[-2]} - {None}) > 1:
+        raise ValueError(f"Cannot solve a system of shape {shown(x)} for the shape {shown(y)}.")
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    x, y = expanded(x, [*batch, *x.shape[-2:]]), expanded(y, [*batch, *y.shape[-2:]])
+    return apply(primitives.solve, x, y)
+
+
+@api
+def inv(x: Tensor, name: str | None = None) -> Tensor:
+    """Invert matrices. A singular one raises."""
+    x = _matrices("inv", x)
+    return apply(primitives.solve, x, _identity_like(x))
+
+
+@api
+def triangular_solve(
+    x: Tensor,
+    y: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Solve `x @ result = y`, reading only one triangle of `x`."""
+    x, skip = _matrices("triangular_solve", x), int(unitriangular)
+    x = triu(x, skip) if upper else tril(x, -skip)
+    if unitriangular:
+        x = x + _identity_like(x)
+    return _solve_matrices(x.mT if transpose else x, floating(y))
+
+
+@api
+def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """Factor symmetric positive definite matrices as `L @ L.mT`; return `L`, or `L.mT`."""
+    x = _matrices("cholesky", x)
+    return apply(primitives.cholesky, x.mT).mT if upper else apply(primitives.cholesky, x)
+
+
+@api
+def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """Solve `a @ result = x`, where `y` is the Cholesky factor of `a`."""
+    return triangular_solve(y, triangular_solve(y, x, upper, upper), upper, not upper)
+
+
+@api
+def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
+    """Invert the matrix whose Cholesky factor is `x`."""
+    return cholesky_solve(_identity_like(_matrices("cholesky_inverse", x)), x, upper)
+
+
+@api
+def slogdet(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the determinant's sign and the log of its magnitude, stacked along a new first dim."""
+    return stack(apply_many(primitives.slogdet, _matrices("slogdet", x)))
+
+
+@api
+def det(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the determinants of matrices."""
+    return apply(primitives.det, _matrices("det", x))
+
+
+@api
+def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Return the ascending eigenvalues and the eigenvectors (columns) of symmetric matrices."""
+    check_choice("UPLO", UPLO, ("L", "U"))
+    x = _matrices("eigh", x)
+    values, vectors = apply_many(primitives.eigh, x if UPLO == "L" else x.mT)
+    return values, vectors
+
+
+@api
+def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
+    """Return the ascending eigenvalues of symmetric matrices."""
+    return eigh(x, UPLO)[0]
+
+
+@api
+def svd(
+    x: Tensor, full_matrices: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `u`, `s` and `vh`, with `x = u @ diag(s) @ vh` and `s` descending."""
+    x = _matrices("svd", x, square=False)
+    u, s, vh = apply_many(primitives.svd, x, full=bool(full_matrices))
+    return u, s, vh
+
+
+@api
+def svdvals(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the singular values of matrices, descending."""
+    return svd(x)[1]
+
+
+@api
+def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tensor, Tensor] | Tensor:
+    """Factor matrices into an orthogonal `q` and an upper triangular `r`; mode "r" gives `r`."""
+    check_choice("mode", mode, ("reduced", "complete", "r"))
+    q, r = apply_many(primitives.qr, _matrices("qr", x, square=False), full=mode == "complete")
+    return r if mode == "r" else (q, r)
+
+
+@api
+def pinv(
+    x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False, name: str | None = None
+) -> Tensor:
+    """Return the pseudo-inverse, dropping singular values up to `rcond` times the largest."""
+    if hermitian:
+        s, u = eigh(x)
+        vh = u.mT
+    else:
+        u, s, vh = svd(x)
+    cutoff = abs(s).max(-1) * rcond
+    kept = abs(s) > cutoff.unsqueeze(-1)
+    inverse = where(kept, 1 / where(kept, s, 1.0), 0.0)
+    return matmul(vh * inverse.unsqueeze(-1), u, True, True)
+
+
+@api
+def matrix_rank(
+    x: Tensor,
+    tol: float | Tensor | None = None,
+    hermitian: bool = False,
+    atol: float | Tensor | None = None,
+    rtol: float | Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Count the singular values above `max(atol, rtol * largest)`. `tol` is the same as `atol`."""
+    if tol is not None and (atol is not None or rtol is not None):
+        raise ValueError("matrix_rank takes either tol, or atol and rtol.")
+    x = _matrices("matrix_rank", x, square=hermitian).detach()
+    s = abs(eigvalsh(x)) if hermitian else svdvals(x)
+    absolute = as_tensor(next((v for v in (tol, atol) if v is not None), 0.0)).astype(s.dtype)
+    if rtol is None:
+        rounding = as_tensor(larger(*x.shape[-2:])).astype(s.dtype) * finfo(s.dtype).eps
+        rtol = where(absolute > 0, 0.0, rounding)
+    return (s > (s.max(-1) * rtol).maximum(absolute).unsqueeze(-1)).sum(-1)
+
+
+@api
+def lstsq(
+    x: Tensor,
+    y: Tensor,
+    rcond: float | None = None,
+    driver: str | None = None,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Minimise `|x @ solution - y|`. Return solution, residuals, rank and singular values.
+
+    As in Paddle, the driver "gelsy" (the default) leaves the second and fourth empty, and "gels"
+    the last two. Every driver computes the solution from the singular values.
+    """
+    check_choice("driver", driver, (None, "gels", "gelsy", "gelsd", "gelss"))
+    x = _matrices("lstsq", x, square=False)
+    rows, columns = (as_int(size) for size in x.shape[-2:])
+    rcond = finfo(x.dtype).eps * max(rows, columns) if rcond is None else rcond
+    solution, empty = pinv(x, rcond) @ y, zeros([0], x.dtype)
+    tall = rows > columns and driver not in (None, "gelsy")
+    residuals = ((x @ solution - y) ** 2).sum(-2) if tall else empty
+    rank = (zeros([0]) if driver == "gels" else matrix_rank(x, rtol=rcond)).astype(INT32)
+    return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else empty.clone()
+
+
+@api
+def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
+    """Raise square matrices to an integer power."""
+    x, n = as_tensor(x), as_int(n)
+    _matrices("matrix_power", x)
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n < 2:
+        return unaliased(x if n else _identity_like(x))
+    half = matrix_power(x @ x, n // 2)
+    return half @ x if n % 2 else half
+
+
+@api
+def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the exponential of square matrices, by scaling, a Taylor series and squaring."""
+    x, most = _matrices("matrix_exp", x), 24
+    size = abs(x.detach()).sum(-2, keepdim=True).max(-1, keepdim=True)
+    require(~(size > 2.0**most).any(), ValueError, f"matrix_exp takes norms up to 2**{most}.")
+    squarings = size.log2().ceil().clip(0)
+    scaled, identity = x / 2.0**squarings, _identity_like(x)
+    result = identity
+    for term in range(18, 0, -1):  # With a norm of at most 1, the rest is below 1 / 19!.
+        result = identity + scaled @ result / term
+    for count in range(most):
+        active = squarings > count
+        result = result @ where(active, result, identity)
+    return result
+
+
+def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Multiply a chain of matrices in the cheapest order. The ends may be vectors."""
+    chain = [as_tensor(item) for item in x]
+    if len(chain) < 2 or any(m.ndim != 2 for m in chain[1:-1]):
+        raise ValueError(f"multi_dot takes two or more matrices, not {[*map(shown, chain)]}.")
+    shapes = [[size or 1 for size in known_shape(m)] for m in chain]
+    sizes = [math.prod(shapes[0][:-1]), *(s[-1] for s in shapes[:-1]), math.prod(shapes[-1][1:])]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """Return the cost of `chain[start:stop]`, and where to split it."""
+        options = (
+            (
+                cheapest(start, k)[0]
+                + cheapest(k, stop)[0]
+                + sizes[start] * sizes[k] * sizes[stop],
+                k,
+            )
+            for k in range(start + 1, stop)
+        )
+        return min(options, default=(0, start))
+
+    def product(start: int, stop: int) -> Tensor:
+        split = cheapest(start, stop)[1]
+        return chain[start] if split == start else product(start, split) @ product(split, stop)
+
+    return product(0, len(chain))

@@ -1,0 +1,157 @@
+"""Naming devices, choosing the current one, and moving tensors between them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from dy2st.tensor.engine import placing
+from dy2st.tensor.engine.handle import Handle, as_leaf
+from dy2st.tensor.engine.journal_hooks import depend_on, staging
+from dy2st_core.ir import Array, StagingError, grad_mode
+from dy2st_core.runtime.cuda import devices
+
+_Tensor = TypeVar("_Tensor", bound=Handle)
+_NAME = re.compile(r"(cpu)(?::0)?|(?:gpu|cuda)(?::([0-9]+))?")
+
+
+@dataclass(frozen=True)
+class CPUPlace:
+    """The host's memory."""
+
+    def __repr__(self) -> str:
+        return "Place(cpu)"
+
+    def is_cpu_place(self) -> bool:
+        return True
+
+    def is_gpu_place(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class CUDAPlace:
+    """The memory of the GPU with this index."""
+
+    index: int = 0
+
+    def __post_init__(self) -> None:
+        if type(self.index) is not int or self.index < 0:
+            raise ValueError(f"A GPU's index is an int from 0 up, not {self.index!r}.")
+
+    def __repr__(self) -> str:
+        return f"Place(gpu:{self.index})"
+
+    def is_cpu_place(self) -> bool:
+        return False
+
+    def is_gpu_place(self) -> bool:
+        return True
+
+    def gpu_device_id(self) -> int:
+        return self.index
+
+
+Place: TypeAlias = CPUPlace | CUDAPlace
+Device: TypeAlias = Place | str | None
+
+CPU = CPUPlace()
+
+
+def resolve(device: object) -> int:
+    """The index of the GPU that `device` names, which must exist; or -1 for the CPU."""
+    if isinstance(device, (CPUPlace, CUDAPlace)):
+        return devices.claim(device.index) if isinstance(device, CUDAPlace) else devices.CPU
+    match = _NAME.fullmatch(device) if isinstance(device, str) else None
+    if match is None:
+        raise ValueError(f"The device {device!r} is not supported. Use 'cpu', 'gpu' or 'gpu:N'.")
+    if match[1]:
+        return devices.CPU
+    if match[2] is None and placing.current != devices.CPU:
+        return placing.current
+    return devices.claim(None if match[2] is None else int(match[2]))
+
+
+def check_device(device: object, pin_memory: bool = False) -> None:
+    """Raise unless `device` exists, or is None for the default."""
+    if device is not None:
+        resolve(device)
+    if pin_memory:
+        raise NotImplementedError("Tensors in pinned memory are not supported.")
+
+
+def is_current(device: object) -> bool:
+    return resolve(device) == placing.current
+
+
+def place_of(x: Handle) -> Place:
+    value = x._peek()  # First, so that a function being staged counts `x` among its inputs.
+    index = placing.where_is(value)
+    return CPU if index == devices.CPU else CUDAPlace(index)
+
+
+def to_device(x: _Tensor, device: object) -> _Tensor:
+    """`x` itself if it is on `device`; or a copy there, through which gradients flow."""
+    index, value = resolve(device), x._read()
+    result = placing.moved(value, index)
+    return x if result is value else x._wrap(result)
+
+
+def move_in_place(tensors: Iterable[Handle], device: object) -> None:
+    """Bring these tensors and their gradients to `device`. A leaf stays a leaf."""
+    index = resolve(device)
+    with grad_mode(False):
+        for x in tensors if devices.in_use else ():
+            value = x._read()
+            if (result := placing.moved(value, index)) is not value:
+                x._write(result if value.sink is None else as_leaf(result, value.sink))
+            if x._slot is not None and staging.session is None:
+                x._slot.value._write(placing.moved(x._slot.value._peek(), index))
+                x._slot.present._write(placing.on_host(x._slot.present._peek()))
+
+
+def placed(x: _Tensor, device: object) -> _Tensor:
+    """A tensor that was just made, on `device`; or with None, on the current one if on none yet."""
+    if device is not None:
+        return to_device(x, device)
+    value = x._peek()
+    if type(value) is not Array or placing.location(value) is not None or value.requires_grad:
+        return x
+    return x._wrap(placing.fresh(value, scalars_too=True))
+
+
+def set_device(device: Place | str) -> Place:
+    """Choose the device of new tensors: "cpu", "gpu" or "gpu:N". Tensors that exist stay put.
+
+    Under a launcher, "gpu" gives the ranks of each host its GPUs in turn.
+    """
+    index = resolve(device)
+    if staging.session is not None:
+        raise StagingError(
+            "set_device cannot be called inside a compiled function.", "Call it beforehand."
+        )
+    placing.current = index
+    if index == devices.CPU:
+        return CPU
+    import cupy
+
+    cupy.cuda.Device(index).use()  # or whatever else uses CUDA would start a context on GPU 0
+    return CUDAPlace(index)
+
+
+def get_device(input: Handle | None = None) -> str | int:
+    """Return the current device's name, or for a tensor its device's index: -1 for the CPU."""
+    if input is not None:
+        return placing.where_is(input._peek())
+    depend_on(vars(placing), "current")
+    return devices.name_of(placing.current)
+
+
+def is_compiled_with_cuda() -> bool:
+    """Return whether a GPU can be used: whether CuPy, the driver and a device are all there."""
+    try:
+        return devices.count() > 0
+    except RuntimeError:
+        return False

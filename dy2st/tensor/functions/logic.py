@@ -1,0 +1,273 @@
+"""Comparisons, logic, bits and selection."""
+
+from __future__ import annotations
+
+import math
+from typing import overload
+
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.dtypes import BOOL
+from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
+from dy2st.tensor.functions.moves import expanded
+from dy2st.tensor.functions.promotion import (
+    apply,
+    as_tensor,
+    binary,
+    comparable,
+    constant,
+    floating,
+    promoted,
+)
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import Primitive
+from dy2st_core.ops import elementwise
+
+
+def _compare(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
+    result = binary(primitive, x, y)
+    return apply(primitive, *comparable(x, y)) if result is None else result
+
+
+@api
+def equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x == y`."""
+    return _compare(elementwise.equal, x, y)
+
+
+@api
+def not_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x != y`."""
+    return _compare(elementwise.not_equal, x, y)
+
+
+@api
+def less_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x < y`."""
+    return _compare(elementwise.less_than, x, y)
+
+
+@api
+def less_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x <= y`."""
+    return _compare(elementwise.less_equal, x, y)
+
+
+@api
+def greater_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x > y`."""
+    return _compare(elementwise.less_than, y, x)
+
+
+@api
+def greater_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x >= y`."""
+    return _compare(elementwise.less_equal, y, x)
+
+
+@api
+def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Return whether the shapes and all the elements are equal, as a 0-d tensor."""
+    x, y = as_tensor(x), as_tensor(y)
+    sizes = zip(known_shape(x), known_shape(y), strict=False)
+    if x.ndim != y.ndim or any(len({*pair} - {None}) > 1 for pair in sizes):
+        return constant(False, BOOL)
+    if None not in known_shape(x) + known_shape(y):
+        return equal(x, y).all()
+    # The shapes may turn out to differ, so only the corner that both have is compared.
+    same, corner = constant(True, BOOL), []
+    for a, b in zip(x.shape, y.shape, strict=True):
+        same = same & equal(a, b)
+        corner.append(slice(as_tensor(a).minimum(b)))
+    return same & equal(x[tuple(corner)], y[tuple(corner)]).all()
+
+
+@api
+def isclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return `|x - y| <= atol + rtol * |y|`. An infinity is close only to itself."""
+    x, y = (floating(side.detach()) for side in promoted(x, y))
+    gap = abs(x - y)
+    close = (x == y) | ((gap <= abs(y) * rtol + atol) & isfinite(gap))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
+
+
+@api
+def allclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return whether `isclose` holds everywhere, as a 0-d tensor."""
+    return isclose(x, y, rtol, atol, equal_nan).all()
+
+
+@api
+def isnan(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is NaN."""
+    return not_equal(x, x)
+
+
+@api
+def isinf(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is infinite."""
+    return abs(floating(x)) == math.inf
+
+
+@api
+def isfinite(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is neither infinite nor NaN."""
+    return abs(floating(x)) < math.inf
+
+
+@api
+def isposinf(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is positive infinity."""
+    return equal(x, math.inf)
+
+
+@api
+def isneginf(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is negative infinity."""
+    return equal(x, -math.inf)
+
+
+@api
+def isreal(x: Tensor, name: str | None = None) -> Tensor:
+    """Return True for each element, since there are no complex tensors."""
+    return expanded(constant(True, BOOL), as_tensor(x).shape)
+
+
+@api
+def signbit(x: Tensor, name: str | None = None) -> Tensor:
+    """Return where `x` is negative, or is -0.0."""
+    x = floating(x).detach()
+    return (x < 0) | (1 / x < 0)
+
+
+@api
+def logical_and(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return where both are nonzero."""
+    return apply(elementwise.bitwise_and, as_tensor(x, BOOL), as_tensor(y, BOOL))
+
+
+@api
+def logical_or(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return where either is nonzero."""
+    return apply(elementwise.bitwise_or, as_tensor(x, BOOL), as_tensor(y, BOOL))
+
+
+@api
+def logical_xor(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return where exactly one is nonzero."""
+    return apply(elementwise.bitwise_xor, as_tensor(x, BOOL), as_tensor(y, BOOL))
+
+
+@api
+def logical_not(x: Operand, name: str | None = None) -> Tensor:
+    """Return where `x` is zero."""
+    return apply(elementwise.bitwise_not, as_tensor(x, BOOL))
+
+
+@api
+def bitwise_and(
+    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """Return `x & y`, for integers or booleans."""
+    return into(out, apply(elementwise.bitwise_and, *promoted(x, y)))
+
+
+@api
+def bitwise_or(
+    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """Return `x | y`, for integers or booleans."""
+    return into(out, apply(elementwise.bitwise_or, *promoted(x, y)))
+
+
+@api
+def bitwise_xor(
+    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """Return `x ^ y`, for integers or booleans."""
+    return into(out, apply(elementwise.bitwise_xor, *promoted(x, y)))
+
+
+@api
+def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
+    """Return `~x`, for integers or booleans."""
+    return into(out, apply(elementwise.bitwise_not, as_tensor(x)))
+
+
+def _shift(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
+    return apply(primitive, *promoted(x, y))
+
+
+@api
+def bitwise_left_shift(
+    x: Operand,
+    y: Operand,
+    is_arithmetic: bool = True,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `x << y`. To the left, an arithmetic shift and a logical one are the same."""
+    return into(out, _shift(elementwise.shift_left, x, y))
+
+
+@api
+def bitwise_right_shift(
+    x: Operand,
+    y: Operand,
+    is_arithmetic: bool = True,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `x >> y`, filling with the sign bit, or with zeros if not `is_arithmetic`."""
+    x, y = promoted(x, y)
+    shifted = _shift(elementwise.shift_right, x, y)
+    if not is_arithmetic and x.dtype.kind == "i":
+        bits = 8 * x.dtype.itemsize
+        filled = _shift(elementwise.shift_left, constant(-1, x.dtype), bits - y)
+        shifted = where((y < 0) | (y >= bits), 0, shifted & ~filled)
+    return into(out, shifted)
+
+
+def as_mask(name: str, condition: Operand) -> Tensor:
+    mask = as_tensor(condition)
+    if mask.dtype != BOOL:
+        raise TypeError(f"{name} takes a bool condition, not one of dtype {mask.dtype}.")
+    return mask
+
+
+@overload
+def where(condition: Operand, x: Operand, y: Operand, name: str | None = None) -> Tensor: ...
+@overload
+def where(condition: Operand) -> tuple[Tensor, ...]: ...
+@composite
+@api
+def where(
+    condition: Operand, x: Operand | None = None, y: Operand | None = None, name: str | None = None
+) -> Tensor | tuple[Tensor, ...]:
+    """Take `x` where `condition` holds and `y` elsewhere; or with neither, find where it holds."""
+    if x is None and y is None:
+        return as_tensor(condition).nonzero(as_tuple=True)
+    if x is None or y is None:
+        raise ValueError("where takes both x and y, or neither.")
+    return apply(elementwise.where, as_mask("where", condition), *promoted(x, y))
+
+
+@composite
+@api
+def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
+    """Return `x` with `value` where `mask` is nonzero."""
+    x = as_tensor(x)
+    return apply(elementwise.where, as_tensor(mask, BOOL), as_tensor(value, x.dtype), x)

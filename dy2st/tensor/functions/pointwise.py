@@ -1,0 +1,326 @@
+"""Elementwise functions of one tensor. Those with real results take integers as floats."""
+
+from __future__ import annotations
+
+import math
+
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.dtypes import BOOL, FLOAT64, DTypeLike, finfo
+from dy2st.tensor.functions.arguments import api, as_int
+from dy2st.tensor.functions.logic import isfinite, isnan, where
+from dy2st.tensor.functions.promotion import apply, as_tensor, floating, unaliased, with_gradient
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import Primitive
+from dy2st_core.ops import elementwise
+
+
+@api
+def exp(x: Tensor, name: str | None = None) -> Tensor:
+    """Return e to the power `x`."""
+    return apply(elementwise.exp, floating(x))
+
+
+@api
+def expm1(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `exp(x) - 1`, precise near zero."""
+    return apply(elementwise.expm1, floating(x))
+
+
+@api
+def log(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the natural logarithm."""
+    return apply(elementwise.log, floating(x))
+
+
+@api
+def log1p(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `log(1 + x)`, precise near zero."""
+    return apply(elementwise.log1p, floating(x))
+
+
+@api
+def sqrt(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the square root."""
+    return apply(elementwise.sqrt, floating(x))
+
+
+@api
+def sin(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the sine."""
+    return apply(elementwise.sin, floating(x))
+
+
+@api
+def cos(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the cosine."""
+    return apply(elementwise.cos, floating(x))
+
+
+@api
+def tan(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the tangent."""
+    return apply(elementwise.tan, floating(x))
+
+
+@api
+def asin(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse sine."""
+    return apply(elementwise.asin, floating(x))
+
+
+@api
+def acos(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse cosine."""
+    return apply(elementwise.acos, floating(x))
+
+
+@api
+def atan(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse tangent."""
+    return apply(elementwise.atan, floating(x))
+
+
+@api
+def sinh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the hyperbolic sine."""
+    return apply(elementwise.sinh, floating(x))
+
+
+@api
+def cosh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the hyperbolic cosine."""
+    return apply(elementwise.cosh, floating(x))
+
+
+@composite
+@api
+def tanh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the hyperbolic tangent."""
+    return apply(elementwise.tanh, floating(x))
+
+
+@api
+def erf(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the error function."""
+    return apply(elementwise.erf, floating(x))
+
+
+@api
+def abs(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the absolute value."""
+    x = as_tensor(x)
+    return unaliased(x) if x.dtype == BOOL else apply(elementwise.abs_, x)
+
+
+@api
+def neg(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `-x`."""
+    return apply(elementwise.negative, as_tensor(x))
+
+
+@api
+def positive(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `+x`."""
+    return unaliased(as_tensor(x))
+
+
+@api
+def sign(x: Tensor, name: str | None = None) -> Tensor:
+    """Return -1, 0 or 1; NaN stays."""
+    return apply(elementwise.sign, as_tensor(x))
+
+
+def _whole(primitive: Primitive, x: Tensor) -> Tensor:
+    x = as_tensor(x)
+    return apply(primitive, x) if x.dtype.kind == "f" else unaliased(x)
+
+
+@api
+def floor(x: Tensor, name: str | None = None) -> Tensor:
+    """Round down."""
+    return _whole(elementwise.floor, x)
+
+
+@api
+def ceil(x: Tensor, name: str | None = None) -> Tensor:
+    """Round up."""
+    return _whole(elementwise.ceil, x)
+
+
+@api
+def trunc(input: Tensor, name: str | None = None) -> Tensor:
+    """Round towards zero."""
+    return _whole(elementwise.trunc, input)
+
+
+@api
+def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
+    """Round to `decimals` places. A half goes to the even neighbour."""
+    x, decimals = as_tensor(x), as_int(decimals)
+    if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
+        return _whole(elementwise.round_, x)
+    if decimals < 0:
+        unit = 10.0**-decimals
+        return as_tensor(round(as_tensor(x, FLOAT64) / unit) * unit, x.dtype)
+    scaled = x * 10.0**decimals
+    return where(isfinite(scaled), round(scaled) / 10.0**decimals, x)
+
+
+@api
+def frac(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the fractional part, which has the sign of `x`."""
+    return x - trunc(x)
+
+
+@api
+def square(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `x * x`."""
+    return as_tensor(x) * x
+
+
+@api
+def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `1 / x`."""
+    return 1 / floating(x)
+
+
+@composite
+@api
+def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `1 / sqrt(x)`."""
+    return 1 / sqrt(x)
+
+
+def _log_base(x: Tensor, base: int) -> Tensor:
+    # Dividing can miss a whole result by an ulp, which floor and ceil would then magnify.
+    result = log(x) / math.log(base)
+    whole = round(result.detach())
+    exact = (float(base) ** whole == x) & isfinite(whole)
+    return result + where(exact, whole - result.detach(), 0.0)
+
+
+@api
+def log2(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the logarithm to base 2."""
+    return _log_base(floating(x), 2)
+
+
+@api
+def log10(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the logarithm to base 10."""
+    return _log_base(floating(x), 10)
+
+
+@api
+def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Return `m` and `e`, both floats, with `x = m * 2**e` and `0.5 <= |m| < 1`."""
+    x = floating(x)
+    regular = isfinite(x) & (x != 0)
+    exponent = where(regular, floor(log2(abs(x.detach()))) + 1, 0.0)
+    size = abs(x.detach().ldexp(-exponent))  # The logarithm may have rounded across a power.
+    exponent = exponent + (regular & (size >= 1)) - (regular & (size < 0.5))
+    return x.ldexp(-exponent), exponent
+
+
+@composite
+@api
+def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `1 / (1 + exp(-x))`."""
+    # Where exp overflows the value is still right, but its gradient would be inf / inf.
+    return with_gradient(
+        floating(x), lambda x: 1 / (1 + exp(-x)), lambda grad, out, x: grad * out * (1 - out)
+    )
+
+
+@api
+def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
+    """Return `log(x / (1 - x))`, with `x` first limited to [eps, 1 - eps]."""
+    x = floating(x).clip(eps, 1 - eps) if eps else floating(x)
+    return log(x / (1 - x))
+
+
+@api
+def stanh(
+    x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
+) -> Tensor:
+    """Return `scale_b * tanh(scale_a * x)`."""
+    return tanh(floating(x) * scale_a) * scale_b
+
+
+_LARGE = 2.0**28  # Beyond this, x * x + 1 rounds to x * x.
+
+
+@api
+def asinh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic sine."""
+
+    def value(x: Tensor) -> Tensor:
+        size = abs(x)
+        near = log1p(size + size * size / (1 + sqrt(1 + size * size)))
+        return sign(x) * where(size > _LARGE, log(size) + math.log(2), near)
+
+    return with_gradient(floating(x), value, lambda grad, out, x: grad / cosh(out))
+
+
+@api
+def acosh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic cosine."""
+
+    def value(x: Tensor) -> Tensor:
+        return where(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+
+    return with_gradient(floating(x), value, lambda grad, out, x: grad / sinh(out))
+
+
+@api
+def atanh(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic tangent."""
+    x = floating(x)
+    return (log1p(x) - log1p(-x)) * 0.5
+
+
+@api
+def sinc(x: Tensor, name: str | None = None) -> Tensor:
+    """Return `sin(pi * x) / (pi * x)`, and 1 at zero."""
+    zero = floating(x) == 0
+    angle = where(zero, 1.0, x) * math.pi
+    return where(zero, 1.0, sin(angle) / angle)
+
+
+@api
+def deg2rad(x: Tensor, name: str | None = None) -> Tensor:
+    """Convert degrees to radians."""
+    return floating(x) * (math.pi / 180)
+
+
+@api
+def rad2deg(x: Tensor, name: str | None = None) -> Tensor:
+    """Convert radians to degrees."""
+    return floating(x) * (180 / math.pi)
+
+
+@api
+def nan_to_num(
+    x: Tensor,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Replace NaN and the infinities, the latter by default with the dtype's limits."""
+    x = as_tensor(x)
+    if x.dtype.kind != "f":
+        return unaliased(x)
+    limits = finfo(x.dtype)
+    result = where(x == math.inf, limits.max if posinf is None else posinf, x)
+    result = where(x == -math.inf, limits.min if neginf is None else neginf, result)
+    return where(isnan(x), nan, result)
+
+
+@api
+def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Normalise `exp(input)` along `dim`: by default 0 for 0, 1 or 3 dims, and else 1."""
+    x = floating(as_tensor(input, dtype))
+    axis = (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
+    weights = exp(x - x.detach().max(axis, True))
+    return weights / weights.sum(axis, keepdim=True)

@@ -1,0 +1,350 @@
+"""Changing a tensor's shape or the order of its dims. Most results are views of the operand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.views import viewing
+from dy2st.tensor.functions import moves
+from dy2st.tensor.functions.arguments import (
+    Axes,
+    ShapeLike,
+    Size,
+    api,
+    as_axes,
+    as_axis,
+    as_int,
+    as_sizes,
+    known_shape,
+    lowered,
+    product,
+    require,
+    shown,
+    spread,
+)
+from dy2st.tensor.functions.moves import expanded, permuted, static_part
+from dy2st.tensor.functions.promotion import apply, as_tensor, distinct, unaliased
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.backward import origin
+from dy2st_core.ir import Value, Variable, show_shape
+from dy2st_core.ops import shapes
+from dy2st_core.ops.shapes import reshape_to, sizes_of
+
+_Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
+
+_INT = frozenset({int})
+_MOST_PLANNED = 4096
+_planned: dict[tuple[Any, ...], _Steps] = {}  # by a static shape and the sizes asked for
+
+
+def view_of(
+    x: Tensor, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
+) -> Tensor:
+    if x._retired is None:
+        x._retired = []
+    retired = x._retired
+
+    def take_distinct(base: Value) -> Value:
+        base = retired[0] if retired else base
+        taken = take(base)
+        return distinct(base) if taken is base else taken
+
+    def put_back(base: Value, part: Value) -> Value:
+        if retired:
+            raise RuntimeError(
+                "This view cannot be written to, since its base has changed its shape or dtype in "
+                "place. Take the view again."
+            )
+        return put(base, part)
+
+    return viewing(Tensor, x, take_distinct, put_back)
+
+
+def _reshaping(sizes: Sequence[Size]) -> _Steps:
+    target = lowered(sizes)
+    return lambda base: reshape_to(base, target), lambda base, new: reshape_to(new, sizes_of(base))
+
+
+def _reshaped_view(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    return view_of(x, *_reshaping(sizes))
+
+
+def _transposed_view(x: Tensor, order: Sequence[int]) -> Tensor:
+    return view_of(
+        x,
+        lambda base: permuted(base, order),
+        lambda base, new: permuted(new, [order.index(axis) for axis in range(len(order))]),
+    )
+
+
+def _identity(size: Size) -> object:
+    """Return a key that is equal for sizes that are sure to be."""
+    if isinstance(size, int):
+        return size
+    value = origin(size.value)
+    op = value.producer if isinstance(value, Variable) else None
+    return (origin(op.inputs[0]), op.attrs["axis"]) if op and op.type == "size_of" else value
+
+
+def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:
+    """Replace a -1 among `wanted` by the size that makes their product that of `own`."""
+    sizes, known = list(wanted), static_part(wanted)
+
+    def mismatch() -> ValueError:
+        return ValueError(f"Cannot reshape {shown(x)} to {show_shape(known)}.")
+
+    if known.count(-1) > 1 or any(size is not None and size < -1 for size in known):
+        raise mismatch()
+    if -1 not in known:
+        if None not in known + static_part(own) and math.prod(own) != math.prod(sizes):
+            raise mismatch()
+        return sizes
+    if None not in known + static_part(own) and 0 not in known:
+        counts = [as_int(math.prod(side)) for side in (own, sizes)]
+        sizes[known.index(-1)], left_over = divmod(counts[0], -counts[1])
+        if left_over:
+            raise mismatch()
+        return sizes
+    # Sizes on both sides cancel, so [batch, -1] is known even if the batch is unknown or zero.
+    rest, divisors = list(own), []
+    for size in (size for size, n in zip(sizes, known, strict=True) if n != -1):
+        keys = [_identity(other) for other in rest]
+        if _identity(size) in keys:
+            del rest[keys.index(_identity(size))]
+        else:
+            divisors.append(size)
+    total, divisor = product(rest), product(divisors)
+    if isinstance(divisor, int) and (not divisor or (isinstance(total, int) and total % divisor)):
+        raise mismatch()
+    sizes[known.index(-1)] = (
+        total if isinstance(divisor, int) and divisor == 1 else total // divisor
+    )
+    return sizes
+
+
+@api
+def reshape(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
+    """Return a view with another shape. A -1 is inferred, and a 0 keeps the size of that dim."""
+    x = as_tensor(x)
+    sizes = shape if isinstance(shape, (list, tuple)) and not more else (shape, *more)
+    if not _INT.issuperset(map(type, sizes)) or None in (own := known_shape(x)):
+        return _reshaped_view(x, _target(x, spread(shape, more)))
+    if (steps := _planned.get(request := (own, *sizes))) is None:
+        if len(_planned) > _MOST_PLANNED:
+            _planned.clear()
+        steps = _planned[request] = _reshaping(_target(x, spread(shape, more)))
+    return view_of(x, *steps)
+
+
+def _target(x: Tensor, sizes: list[Size]) -> list[Size]:
+    own, known = x.shape, static_part(sizes)
+    if 0 in known:
+        kept = [own[i] if n == 0 and i < len(own) else sizes[i] for i, n in enumerate(known)]
+        if 0 not in known_shape(x) or 0 in static_part(kept) or -1 in known:
+            sizes = kept
+    return resolved(x, own, sizes)
+
+
+@api
+def view(
+    x: Tensor, shape_or_dtype: ShapeLike | DTypeLike, *more: Any, name: str | None = None
+) -> Tensor:
+    """Return a view with another shape, as `reshape` does."""
+    if not isinstance(shape_or_dtype, (str, type, np.dtype)):
+        return reshape(x, shape_or_dtype, *more)
+    if as_dtype(shape_or_dtype) != x.dtype:
+        raise NotImplementedError("Viewing the bits as another dtype is not supported. Use cast.")
+    return _reshaped_view(x, x.shape)
+
+
+@api
+def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
+    """Return a view with the shape of `other`."""
+    return reshape(x, other.shape)
+
+
+@api
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """Return a view in which the dims from `start_axis` to `stop_axis`, inclusive, are one."""
+    x = as_tensor(x)
+    start, stop, sizes = as_axis(start_axis, x), as_axis(stop_axis, x) + 1, x.shape
+    if start >= stop:
+        raise ValueError(f"Cannot flatten {shown(x)} from axis {start_axis} to {stop_axis}.")
+    return _reshaped_view(x, [*sizes[:start], product(sizes[start:stop]), *sizes[stop:]])
+
+
+def ravel(input: Tensor) -> Tensor:
+    """Return a view with one dim."""
+    return flatten(input)
+
+
+@api
+def unflatten(x: Tensor, axis: int, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """Return a view in which `axis` is split into `shape`."""
+    x = as_tensor(x)
+    axis, sizes = as_axis(axis, x), x.shape
+    parts = resolved(x, sizes[axis : axis + 1], as_sizes(shape))
+    return _reshaped_view(x, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
+
+
+@api
+def squeeze(x: Tensor, axis: Axes = None, name: str | None = None) -> Tensor:
+    """Return a view without the dims of size 1 among `axis`, by default among all."""
+    x = as_tensor(x)
+    axes, sizes, known = as_axes(axis, x), x.shape, known_shape(x)
+    named = axis is not None and bool(as_sizes(axis))
+    for unknown in (i for i in axes if known[i] is None):
+        # The rank is fixed while staging: a named axis is taken to be 1, and any other is not.
+        message = (
+            f"The size of axis {unknown} of {shown(x)} was unknown while staging, and squeeze "
+            "guessed wrongly whether it is 1. Name the axes that are sure to be 1, and no others."
+        )
+        require((sizes[unknown] == 1) == named, ValueError, message)
+    dropped = (1, None) if named else (1,)
+    kept = [n for i, n in enumerate(sizes) if i not in axes or known[i] not in dropped]
+    return _reshaped_view(x, kept)
+
+
+@api
+def unsqueeze(x: Tensor, axis: int | Sequence[int] | Tensor, name: str | None = None) -> Tensor:
+    """Return a view with a dim of size 1 put in at each of `axis`, one after another."""
+    x = as_tensor(x)
+    sizes = x.shape
+    for count, position in enumerate(as_sizes(axis), 1):
+        sizes.insert(as_axis(position, x, count), 1)
+    return _reshaped_view(x, sizes)
+
+
+@api
+def transpose(x: Tensor, perm: Sequence[int] | int, *other: Any, name: str | None = None) -> Tensor:
+    """Return a view with the dims in the order `perm`; or, given two axes, with those swapped."""
+    x = as_tensor(x)
+    if isinstance(perm, (list, tuple, range, np.ndarray)):
+        return permute(x, perm)
+    axes = [as_axis(axis, x) for axis in spread(perm, other)]
+    if len(axes) != 2:
+        raise TypeError("transpose takes a list of all the axes, or two axes to swap.")
+    swap = dict(zip(axes, axes[::-1], strict=True))
+    return _transposed_view(x, [swap.get(axis, axis) for axis in range(x.ndim)])
+
+
+def permute(input: Tensor, dims: ShapeLike, *more: int) -> Tensor:
+    """Return a view with the dims in the order `dims`."""
+    x = as_tensor(input)
+    order = [as_axis(axis, x) for axis in spread(dims, more)]
+    if sorted(order) != list(range(x.ndim)):
+        raise ValueError(f"{order} is not an order of the axes of the shape {shown(x)}.")
+    return _transposed_view(x, order)
+
+
+def t(input: Tensor, name: str | None = None) -> Tensor:
+    """Return the transpose of a matrix, as a view. Vectors and 0-d tensors stay as they are."""
+    if as_tensor(input).ndim > 2:
+        raise ValueError(f"t takes at most 2 dims, not the shape {shown(input)}. Use transpose.")
+    return reversed_dims(input)
+
+
+def reversed_dims(x: Tensor) -> Tensor:
+    """A view with the dims in reverse order."""
+    x = as_tensor(x)
+    return _transposed_view(x, range(x.ndim)[::-1])
+
+
+def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
+    """Return a view with the last two dims swapped."""
+    return transpose(x, -2, -1)
+
+
+@api
+def moveaxis(
+    x: Tensor,
+    source: int | Sequence[int],
+    destination: int | Sequence[int],
+    name: str | None = None,
+) -> Tensor:
+    """Return a view with the dims `source` at `destination`, and the others in their order."""
+    x = as_tensor(x)
+    moved, places = ([as_axis(i, x) for i in as_sizes(axes)] for axes in (source, destination))
+    if not len(set(moved)) == len(moved) == len(places) == len(set(places)):
+        raise ValueError(f"Cannot move the axes {source} of {shown(x)} to {destination}.")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return _transposed_view(x, order[: x.ndim])
+
+
+@api
+def expand(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
+    """Repeat the dims of size 1, and add leading ones, to reach `shape`. A -1 keeps a dim."""
+    x, sizes = as_tensor(x), spread(shape, more)
+    own, added = x.shape, len(sizes) - x.ndim
+    kept = static_part(sizes)
+    if added < 0 or -1 in kept[:added]:
+        raise ValueError(f"Cannot expand {shown(x)} to {show_shape(kept)}.")
+    return expanded(x, [own[i - added] if n == -1 else sizes[i] for i, n in enumerate(kept)])
+
+
+@api
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Expand `x` to the shape of `y`."""
+    return expand(x, as_tensor(y).shape)
+
+
+def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[Any]:
+    """Return the shape to which two shapes broadcast."""
+    return broadcast_shapes(x_shape, y_shape)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> list[Any]:
+    """Return the shape to which all the shapes broadcast."""
+    return moves.broadcast_shapes(*map(as_sizes, shapes))
+
+
+def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
+    """Expand tensors to their common shape."""
+    tensors = [as_tensor(x) for x in input]
+    sizes = moves.broadcast_shapes(*(x.shape for x in tensors))
+    return [expanded(x, sizes) for x in tensors]
+
+
+def _at_least(inputs: Sequence[Any], padded: Callable[[list[Size]], list[Size]]) -> Any:
+    results = [_reshaped_view(x, padded(x.shape)) for x in map(as_tensor, inputs)]
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*inputs: Any, name: str | None = None) -> Any:
+    """Return a view of each input with at least one dim; a list, for several."""
+    return _at_least(inputs, lambda sizes: sizes or [1])
+
+
+def atleast_2d(*inputs: Any, name: str | None = None) -> Any:
+    """Return a view of each input with at least two dims; a list, for several."""
+    return _at_least(inputs, lambda sizes: [1] * (2 - len(sizes)) + sizes)
+
+
+def atleast_3d(*inputs: Any, name: str | None = None) -> Any:
+    """Return a view of each input with at least three dims; a list, for several."""
+    return _at_least(inputs, lambda s: s if len(s) > 2 else [*[1] * (2 - len(s)), *s, 1])
+
+
+@api
+def flip(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along `axis`."""
+    x = as_tensor(x)
+    axes = as_axes(axis, x) if as_sizes(axis) else ()
+    return apply(shapes.flip, x, axes=axes) if axes else unaliased(x)
+
+
+@api
+def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
+    """Rotate by `k` quarter turns, from the first of `axes` towards the second."""
+    x, turns = as_tensor(x), as_int(k) % 4
+    if len(as_axes(axes, x)) != 2:
+        raise ValueError(f"rot90 needs two axes, but got {axes} of the shape {shown(x)}.")
+    flipped = flip(x, [[], [axes[1]], axes, [axes[0]]][turns])
+    return transpose(flipped, *axes) if turns % 2 else flipped

@@ -1,0 +1,1 @@
+"""Tools that look at a compiled call: `explain` and `verify`."""

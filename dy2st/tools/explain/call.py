@@ -1,0 +1,71 @@
+"""Stages one call for inspection: nothing is allocated, built, run or cached."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from dy2st.jit.cache.entry import Entry
+from dy2st.jit.cache.lowering import Lowered
+from dy2st.jit.cache.tracing import staging_lock, trace
+from dy2st.jit.function import StaticFunction, as_argument
+from dy2st.jit.policy import is_converted
+from dy2st.jit.state.session import Input, Session
+from dy2st.tensor import Parameter
+from dy2st.tensor.engine.journal_hooks import staging
+from dy2st_core.ir import StagingError, Value
+from dy2st_core.ir.location import is_own_module
+from dy2st_core.runtime import mpi
+
+
+class StagedCall:
+    """An Entry, with what only its session knew."""
+
+    def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
+        self._entry = Entry(session, roots, result)
+        self.location = session.location
+        inputs = session.inputs.values()
+        seen = {held.staged: held.seen for held in inputs}
+        # Under an InputSpec, the tensor that was given is more exact than the param.
+        given = [seen.get(param, param) for param in session.params]
+        self._kinds = [(value.type, value.layout) for value in given]
+        self.parameters: list[Value] = [h.staged for h in inputs if _is_parameter(session, h)]
+        self.cells = [held.cell for held in inputs]
+        self.reached = [(node.path, node.thing) for node in session.guards.nodes.values()]
+
+    @property
+    def functions(self) -> list[FunctionType]:
+        """The user's functions that staging met, in that order."""
+        found = (thing for _, thing in self.reached if isinstance(thing, FunctionType))
+        modules = ((function, function.__globals__.get("__name__")) for function in found)
+        return [
+            f for f, module in modules if not (is_own_module(module) or not is_converted(module))
+        ]
+
+    def lower(self) -> tuple[Lowered, Lowered | None]:
+        """The call's Program, and the one that a later backward() through its results runs."""
+        forward, taped = self._entry.lowerings.for_inputs(self._kinds), self._entry._taped
+        return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
+
+
+def _is_parameter(session: Session, held: Input) -> bool:
+    """A Parameter, or a tensor that serves as one: a leaf that wants a gradient and stays."""
+    stays = id(held.cell) not in session.floating
+    return isinstance(held.cell, Parameter) or (stays and held.seen.sink is not None)
+
+
+def stage_call(function: StaticFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> StagedCall:
+    """Stage as a call would, but leave the function's cache alone."""
+    if staging.session is not None:
+        raise StagingError(
+            "A compiled function cannot explain or verify a call.", "Do that outside it."
+        )
+    args = [as_argument(value) for value in args]
+    kwargs = {name: as_argument(value) for name, value in kwargs.items()}
+    varying = function._varying - function._constant
+    with staging_lock, mpi.busy():
+        staged: StagedCall = trace(
+            function._function, args, kwargs, function._input_spec, varying, StagedCall
+        )
+    return staged

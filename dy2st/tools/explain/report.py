@@ -1,0 +1,113 @@
+"""The report that `explain` gives."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import html
+from typing import Any
+
+from dy2st import convert
+from dy2st.jit.cache.lowering import Lowered
+from dy2st.tools.explain import STAGES, costs, sources
+from dy2st.tools.explain.call import StagedCall
+from dy2st.tools.explain.memory import plan_memory
+from dy2st.tools.explain.page import render_page
+from dy2st.tools.explain.summary import summarize
+from dy2st_core.codegen.cpu import generate, needs_code
+from dy2st_core.codegen.cuda import cuda_source
+from dy2st_core.ir import Program
+from dy2st_core.passes import optimize
+from dy2st_core.runtime import mpi, settings
+from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.sharding.propagation import meshes_of
+from dy2st_core.sharding.resharding import local_type
+
+_MOST_OPS_IN_A_NOTEBOOK = 5000  # the page is saved with the notebook
+
+
+class Report:
+    """What one call would do on this rank. A loop body counts once, and both arms count.
+
+    It has `collectives`, `python_ops`, `parameter_bytes`, `peak_bytes`, `flops` and `kernels`.
+    If `backward()` can be called on the call's results, `backward` is the report on that.
+    """
+
+    def __init__(
+        self, name: str, call: StagedCall, lowered: Lowered, backward: Report | None = None
+    ) -> None:
+        self.name, self.backward = name, backward
+        self.rank, self.ranks = mpi.rank(), mpi.world_size()
+        self._functions, self._on_gpu = call.functions, lowered.device != CPU
+        optimized = optimize(lowered.partitioned)
+        self._programs: dict[str, Program] = {
+            "staged": lowered.program,
+            "completed": lowered.completed,
+            "partitioned": lowered.partitioned,
+            "optimized": optimized,
+        }
+        self._generated = generate(optimized, lowered.arguments, settings.thread_count())
+        self._memory = plan_memory(self._generated)
+        self._meshes = meshes_of(lowered.program)
+        driver = self._generated.driver
+
+        self.collectives = costs.find_collectives(optimized, self.rank, call.location)
+        self.python_ops = costs.find_python_ops(driver.steps, call.location)
+        blocks = (local_type(value.type, value.layout, self.rank) for value in call.parameters)
+        self.parameter_bytes = sum(costs.size_in_bytes(type) or 0 for type in blocks)
+        self.peak_bytes = self._memory.peak
+        self.flops = costs.count_flops(optimized)
+        self.kernels = len(driver.kernels) if needs_code(optimized) else 0
+
+    def stage(self, name: str) -> str:
+        """The text of source (converted), staged, completed, partitioned, optimized, c or cuda."""
+        if name not in STAGES:
+            raise ValueError(f"There is no stage {name!r}; the stages are {', '.join(STAGES)}.")
+        if name == "source":
+            return sources.converted_text(self._listings)
+        if name == "c":
+            return sources.with_headers(self._generated.driver.units(1)[0], set())
+        if name == "cuda":
+            return cuda_source(self._programs["partitioned"])
+        return str(self._programs[name])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, as `dy2st explain --json` gives them."""
+        return {
+            "name": self.name,
+            "rank": self.rank,
+            "ranks": self.ranks,
+            "parameter_bytes": self.parameter_bytes,
+            "peak_bytes": self.peak_bytes,
+            "flops": self.flops,
+            "kernels": self.kernels,
+            "collectives": [dict(vars(collective)) for collective in self.collectives],
+            "python_ops": [dataclasses.asdict(op) for op in self.python_ops],
+            "backward": self.backward and self.backward.to_dict(),
+        }
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        return render_page(self)
+
+    def __repr__(self) -> str:
+        return summarize(self)
+
+    def _repr_html_(self) -> str:
+        if sum(1 for _ in self._programs["staged"].all_ops()) > _MOST_OPS_IN_A_NOTEBOOK:
+            return f"<pre>{html.escape(summarize(self))}</pre>"
+        # In a frame, so that the page's styles and the notebook's leave each other alone.
+        style = "width: 100%; height: 720px; border: 0"
+        page = html.escape(self.to_html())
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+    @functools.cached_property
+    def _listings(self) -> list[convert.Listing]:
+        return sources.listings_of(self._functions)
+
+
+def report_on(name: str, call: StagedCall) -> Report:
+    with mpi.busy():
+        forward, backward = call.lower()
+        later = Report(f"backward() through {name}", call, backward) if backward else None
+        return Report(name, call, forward, later)
