@@ -15,9 +15,9 @@ from dy2st._builds import (
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2st.formats.state import load, save
 from dy2st.tensor import *  # noqa: F403
-from dy2st.tensor.engine import dtypes as _dtypes
 from dy2st_core.ir import StagingError
 from dy2st_core.ir import context as _context
+from dy2st_core.ir import dtypes as _dtypes
 from dy2st_core.runtime import mpi as _mpi
 from dy2st_core.runtime import settings as _settings
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dy2st.formats.tree import plain_node
 from dy2st.tensor import Tensor
+from dy2st_core.ir.dtypes import is_real
 
 # One key, which says what is there: "tensor" or "array" and the name of its data; "value" and a
 # state file's node; "dict" and the nodes of its keys; or "list" or "tuple" and its length.
@@ -51,7 +52,7 @@ def describe(state: Mapping[Any, Any]) -> tuple[dict[str, Node], dict[str, Data]
     def visit(value: Any, path: str) -> None:
         if path in nodes or path in data:
             raise ValueError(f"Two entries of the state dict are both called {key_of(path)!r}.")
-        if isinstance(value, np.ndarray) and (value.dtype.kind not in "biuf" or value.itemsize > 8):
+        if isinstance(value, np.ndarray) and (not is_real(value.dtype) or value.itemsize > 8):
             raise TypeError(f"Cannot save {key_of(path)!r}: it is an array of {value.dtype}.")
         if isinstance(value, (Tensor, np.ndarray)):
             data[path] = value

@@ -9,6 +9,7 @@ import numpy as np
 
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
+from dy2st_core.ir.dtypes import is_float
 
 # A parameter or a point: a tensor, an array, a number or a list.
 Given = Tensor | np.ndarray | float | Sequence[Any]
@@ -17,7 +18,7 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Tensor])
 
 def as_parameters(*given: Given) -> list[Tensor]:
     """Float tensors of one shape and dtype. Python numbers take the dtype of the others."""
-    typed = [x for x in given if isinstance(x, (Tensor, np.ndarray)) and x.dtype.kind == "f"]
+    typed = [x for x in given if isinstance(x, (Tensor, np.ndarray)) and is_float(x.dtype)]
     dtype = np.result_type(*[x.dtype for x in typed]) if typed else ops.get_default_dtype()
     tensors = [as_point(x, dtype) for x in given]
     return list(ops.broadcast_tensors(tensors)) if len(tensors) > 1 else tensors

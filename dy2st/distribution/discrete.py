@@ -11,6 +11,7 @@ from dy2st.nn._checks import shown
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import require
+from dy2st_core.ir.dtypes import is_int
 
 
 class Categorical(Distribution):
@@ -34,7 +35,7 @@ class Categorical(Distribution):
         vector is looked up in every row.
         """
         ids = value if isinstance(value, Tensor) else ops.to_tensor(value)
-        if ids.dtype.kind not in "iu":
+        if not is_int(ids.dtype):
             raise TypeError(f"Categorical needs integer classes, not {ids.dtype}.")
         ids, table = in_range(ids.astype("int64"), self.logits.shape[-1]), self._log_table()
         if table.ndim == 1:

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError
+from dy2st_core.ir.dtypes import BOOL
 
 _LITERALS = re.compile(r"(SHORT_)?BIN(INT[12]?|FLOAT|UNICODE8?|BYTES8?)|LONG[14]|BYTEARRAY8")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -151,7 +152,7 @@ def _array(data: bytes, dtype: _Pending, shape: tuple[int, ...], order: Any = "C
     if math.prod(shape) * dtype.value.itemsize != len(data):
         raise ValueError("an array's shape does not match its data")
     array = np.frombuffer(data, dtype.value).reshape(shape, order=order)
-    if array.dtype.kind == "b":  # Kernels take a bool for 0 or 1.
+    if array.dtype == BOOL:  # Kernels take a bool for 0 or 1.
         return np.asarray(array.view(np.uint8) != 0)
     return np.asarray(array, array.dtype.newbyteorder("="))
 

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError, read_archive, write_archive
 from dy2st.formats.tree import flatten, unflatten
-from dy2st.tensor.engine.dtypes import SUPPORTED, from_bfloat16
+from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st.tensor.engine.layouts import write_whole
 from dy2st.tensor.engine.placing import loaded
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, StagingError, context
+from dy2st_core.ir.dtypes import SUPPORTED
 
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _WIDER: dict[Any, Any] = {

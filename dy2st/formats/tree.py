@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError
+from dy2st_core.ir.dtypes import is_real
 
 _KEY_TYPES = (str, int, float, type(None))
 
@@ -36,7 +37,7 @@ def flatten(obj: Any, tensor_type: type) -> tuple[Any, dict[str, Any]]:
     def leaf_node(value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, tensor_type):
             return {"tensor": name_for(value, path)}
-        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf":
+        if isinstance(value, (np.ndarray, np.generic)) and is_real(value.dtype):
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
             return {kind: name_for(np.asarray(value), path)}
         return None
@@ -58,9 +59,7 @@ def _described(obj: Any, name: str, leaf_node: Callable[[Any, tuple[Any, ...]], 
     def describe(value: Any, path: tuple[Any, ...]) -> Any:
         if node := leaf_node(value, path):
             return node
-        value = (
-            value.item() if isinstance(value, np.generic) and value.dtype.kind in "biuf" else value
-        )
+        value = value.item() if isinstance(value, np.generic) and is_real(value.dtype) else value
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": repr(value)}
         if isinstance(value, _KEY_TYPES):

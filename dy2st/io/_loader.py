@@ -14,6 +14,7 @@ from dy2st.io._workers import WorkerInfo, in_workers
 from dy2st.nn._checks import check_device, check_positive, refuse
 from dy2st.tensor import Tensor, get_rng_state, stack, to_tensor
 from dy2st.tensor.engine.child_seeds import child_seeds
+from dy2st_core.ir.dtypes import is_real
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
@@ -41,7 +42,7 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 
 def _with_tensors(batch: Any) -> Any:
-    if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
+    if isinstance(batch, np.ndarray) and is_real(batch.dtype):
         return to_tensor(batch)
     if isinstance(batch, Mapping):
         return {key: _with_tensors(field) for key, field in batch.items()}

@@ -11,8 +11,8 @@ import dy2st.tensor as ops
 from dy2st.nn._checks import check_choice, check_positive, refuse
 from dy2st.nn._lazy import initialise
 from dy2st.tensor import Tensor
-from dy2st.tensor.engine.dtypes import DType
 from dy2st.tensor.functions.random import drawn_for
+from dy2st_core.ir.dtypes import DType
 
 __all__ = [
     "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform",

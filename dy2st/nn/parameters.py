@@ -13,9 +13,10 @@ from dy2st.nn._checks import refuse
 from dy2st.nn._lazy import LazyGuard, transform
 from dy2st.nn.initializer import Constant, Initializer, XavierUniform
 from dy2st.tensor import Parameter, Tensor, arange, where
-from dy2st.tensor.engine.dtypes import DType, DTypeLike, as_dtype, default_float
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float
 from dy2st.tensor.engine.journal_hooks import building_by_hand, outside_staging
 from dy2st_core.ir import TensorType, Zero
+from dy2st_core.ir.dtypes import DType, is_float
 
 __all__ = ["LazyGuard", "ParamAttr", "create_parameter"]
 
@@ -90,7 +91,7 @@ def make_parameter(
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     fill = attr.initializer or initializers._global[bool(is_bias)] or default_initializer
     if fill is None:
-        fill = Constant(0) if is_bias or element.kind != "f" else XavierUniform()
+        fill = Constant(0) if is_bias or not is_float(element) else XavierUniform()
     fill(parameter)
     parameter.stop_gradient = not attr.trainable
     return parameter

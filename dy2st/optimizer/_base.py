@@ -38,7 +38,8 @@ from dy2st.tensor.engine.layouts import (
     state_layout,
 )
 from dy2st.tensor.functions.casts import stored_for
-from dy2st_core.ir import Deferred, DType, Program
+from dy2st_core.ir import Deferred, Program
+from dy2st_core.ir.dtypes import DType
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None

@@ -22,7 +22,8 @@ from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
 from dy2st.tensor.functions import printing
 from dy2st.tensor.functions.device import CUDAPlace, Device, Place, place_of
-from dy2st_core.ir import Array, DType, Primitive, Value, bind, context, grad_mode
+from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode
+from dy2st_core.ir.dtypes import DType, is_float
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
@@ -299,7 +300,7 @@ class Tensor(Distributed, Methods):
         return float(self._scalar("float()"))
 
     def __index__(self) -> int:
-        if self.dtype.kind == "f" or set(self._type.shape) - {1, None}:
+        if is_float(self.dtype) or set(self._type.shape) - {1, None}:
             raise TypeError(f"Only a tensor of one integer can be an index, not a {self._type}.")
         return int(self._scalar("An index into a Python object"))
 

@@ -11,7 +11,8 @@ import random
 import numpy as np
 from native_helpers import branch, loop, matmul, op, stage, total
 
-from dy2st_core.ir import BOOL, INT64, REGISTRY, Program, Value, bind_all, literal
+from dy2st_core.ir import REGISTRY, Program, Value, bind_all, literal
+from dy2st_core.ir.dtypes import BOOL, INT64
 
 SIZES = (1, 2, 3, 4, 6, 8, 17, 32, 70)
 MAX_ELEMENTS = 6000

@@ -92,7 +92,7 @@ def test_processes_may_build_one_entry_at_once(folder: Path) -> None:
     # No compiler starts until all three have been called.
     cc = wrapper(folder, 'until [ "$(wc -l < "$0.log")" -ge 3 ]; do sleep 0.02; done')
     script = (
-        "from dy2st_core.runtime import cache, compiler\n"
+        "from dy2st_core.runtime.cpu import cache, compiler\n"
         "print(cache.load_library(compiler.find_compiler(), ['int f(void) { return 5; }']).f())"
     )
     command, env = [sys.executable, "-c", script], {**os.environ, "CC": str(cc)}

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from native_helpers import assert_same, branch, check, loop, matmul, op, stage, total
 
-from dy2st_core.ir import INT64, REGISTRY, ListType, Program, TensorType, bind_all, literal, verify
+from dy2st_core.ir import REGISTRY, ListType, Program, TensorType, bind_all, literal, verify
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.shapes import full, reshape_to, sizes_of
 from dy2st_core.passes import optimize, specialize
 from dy2st_core.runtime.interpreter import interpret

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from native_helpers import branch, check, loop, matmul, op, stage, total
 
-from dy2st_core.ir import INT64, literal
+from dy2st_core.ir import literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.runtime.cpu.compiler import find_compiler
 
 ZERO = literal(0, INT64)

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dy2st_core.ir import BOOL, PREDICATE, ListType, Value, bind, literal
+from dy2st_core.ir import PREDICATE, ListType, Value, bind, literal
+from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ops.elementwise import masked
 from dy2st_core.ops.lists import list_add, list_full, list_len, list_new
 

@@ -13,7 +13,8 @@ from typing import Any
 
 from dy2st_core.backward.cotangent import Cotangent, no_marks
 from dy2st_core.backward.walk import PULLBACKS, Gradients
-from dy2st_core.ir import BOOL, Op, Primitive, Value, bind, bind_all, literal
+from dy2st_core.ir import Op, Primitive, Value, bind, bind_all, literal
+from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ops import lists
 
 _Presences = Sequence[Value | None]

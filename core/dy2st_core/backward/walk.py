@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias
 
 from dy2st_core.backward.cotangent import Cotangent, accumulate, either
 from dy2st_core.ir import Array, Op, Primitive, StagingError, TensorType, Value, Variable, context
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import align
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -195,7 +196,7 @@ def _attached(op: Op) -> Op:
         return op
     outputs = [output.untracked() for output in op.outputs]
     for index, output in enumerate(outputs):
-        if output.dtype.kind == "f":
+        if is_differentiable(output.dtype):
             output.op, output.index, output.requires_grad = op, index, True
     return Op(op.primitive, op.inputs, outputs, op.attrs)
 

@@ -17,7 +17,6 @@ from dy2st_core.backward.residuals import GradBuilder, add_output
 from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
 from dy2st_core.ir import (
-    BOOL,
     PREDICATE,
     Block,
     Builder,
@@ -31,6 +30,7 @@ from dy2st_core.ir import (
     join,
     literal,
 )
+from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import undefined
 

@@ -20,8 +20,6 @@ from dy2st_core.backward.residuals import GradBuilder, add_output
 from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
 from dy2st_core.ir import (
-    BOOL,
-    INT64,
     PREDICATE,
     SIZE,
     Block,
@@ -40,6 +38,7 @@ from dy2st_core.ir import (
     grad_mode,
     literal,
 )
+from dy2st_core.ir.dtypes import BOOL, INT64, is_differentiable
 from dy2st_core.ops.lists import list_new, list_pop, list_push, zeros_like
 from dy2st_core.ops.shapes import constant
 
@@ -70,7 +69,7 @@ class LoopBuilder:
         self.ends: dict[Variable, Value] = {}
 
     def carry(self, start: Value, type: Type, requires_grad: bool) -> Variable:
-        param = self.body.param(type, start.layout, requires_grad and type.dtype.kind == "f")
+        param = self.body.param(type, start.layout, requires_grad and is_differentiable(type.dtype))
         self.starts[param] = start
         return param
 

@@ -7,12 +7,8 @@ from dy2st_core.ir.location import Location, StagingError, locate, user_location
 from dy2st_core.ir.primitive import REGISTRY, Primitive, Purity, each
 from dy2st_core.ir.program import Block, Op, Program
 from dy2st_core.ir.types import (
-    BOOL,
-    FLOAT64,
-    INT64,
     PREDICATE,
     SIZE,
-    DType,
     ListType,
     Shape,
     TensorType,
@@ -26,16 +22,12 @@ from dy2st_core.ir.values import Array, Deferred, Value, Variable, Zero, literal
 from dy2st_core.ir.verifier import InvalidProgramError, verify
 
 __all__ = [
-    "BOOL",
-    "FLOAT64",
-    "INT64",
     "PREDICATE",
     "REGISTRY",
     "SIZE",
     "Array",
     "Block",
     "Builder",
-    "DType",
     "Deferred",
     "InvalidProgramError",
     "Layout",

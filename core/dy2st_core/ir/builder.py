@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dy2st_core.ir.context import context
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.location import Location, StagingError, user_location
 from dy2st_core.ir.primitive import REGISTRY, Primitive
 from dy2st_core.ir.program import Block, Op
@@ -124,7 +125,7 @@ class Builder:
                 self.propagate(op)
         if context.grad_enabled and primitive.vjp and any(v.requires_grad for v in inputs):
             for output in op.outputs:
-                if output.dtype.kind == "f":
+                if is_differentiable(output.dtype):
                     output.requires_grad, output.op = True, op
         return op.outputs
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dy2st_core.ir.dtypes import is_int
+
 
 def _alone() -> int:
     return 0
@@ -42,7 +44,7 @@ class ProcessMesh:
         elif shape is not None or process_ids is not None:
             raise ValueError("ProcessMesh takes `mesh`, or `shape` and `process_ids`, not both.")
         ranks = np.asarray(mesh)
-        if ranks.ndim == 0 or ranks.size == 0 or ranks.dtype.kind not in "iu":
+        if ranks.ndim == 0 or ranks.size == 0 or not is_int(ranks.dtype):
             raise ValueError(f"A mesh is a non-empty nested list of integer ranks, not {mesh!r}.")
         self._shape: tuple[int, ...] = ranks.shape
         self._ids: tuple[int, ...] = tuple(ranks.ravel().tolist())

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
+from dy2st_core.ir.dtypes import BOOL, INT64, DType
 
-DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int | None, ...]
-
-BOOL: DType = np.dtype("bool")
-INT64: DType = np.dtype("int64")
-FLOAT64: DType = np.dtype("float64")
 
 
 def show_shape(shape: Shape) -> str:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dy2st_core.ir.context import bind
+from dy2st_core.ir.dtypes import DType
 from dy2st_core.ir.layout import dist_attr_of
 from dy2st_core.ir.primitive import REGISTRY
-from dy2st_core.ir.types import DType, Shape, TensorType, Type
+from dy2st_core.ir.types import Shape, TensorType, Type
 
 if TYPE_CHECKING:
     from dy2st_core.ir.layout import DistAttr, Layout

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import INT64, DType
+from dy2st_core.ir.dtypes import INT64, DType, is_float, is_int
 
 _PROCESSOR_FOLLOWS_THE_RULE = platform.machine() == "x86_64"
 
@@ -21,7 +21,7 @@ _PROCESSOR_FOLLOWS_THE_RULE = platform.machine() == "x86_64"
 @functools.cache
 def truncated_type(source: DType, target: DType) -> DType | None:
     """The integer type that a cast passes through, if it is from a float to an integer."""
-    if source.kind != "f" or target.kind not in "iu":
+    if not is_float(source) or not is_int(target):
         return None
     return np.dtype("int32") if np.can_cast(target, np.int32) else INT64
 

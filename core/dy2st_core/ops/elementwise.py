@@ -8,17 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import (
-    BOOL,
-    DType,
-    Primitive,
-    TensorType,
-    Value,
-    bind,
-    broadcast_shapes,
-    each,
-    literal,
-)
+from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, literal
+from dy2st_core.ir.dtypes import BOOL, DType, is_float, is_signed_int, kind_of
 from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ops.casting import cast_kernel
 from dy2st_core.ops.erf import erf_kernel
@@ -49,7 +40,7 @@ def elementwise(
 
     def common_type(*operands: TensorType) -> TensorType:
         dtype = operands[0].dtype
-        if dtype.kind not in dtypes or any(operand.dtype != dtype for operand in operands):
+        if kind_of(dtype) not in dtypes or any(operand.dtype != dtype for operand in operands):
             raise TypeError(f"{name} does not take {' and '.join(map(str, operands))}")
         shape = broadcast_shapes(*(operand.shape for operand in operands))
         return TensorType(dtype if result is None else result, shape)
@@ -80,7 +71,7 @@ def _broadcasting(linear: Sequence[Sequence[int]], *operands: TensorType) -> Rul
 
 def _cast_sharding(x: TensorType, dtype: DType) -> Rule:
     # Terms that cancel would lose their sum if each were rounded first.
-    widens = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize
+    widens = is_float(x.dtype) and is_float(dtype) and dtype.itemsize >= x.dtype.itemsize
     return _broadcasting([[0]] if widens else (), x)
 
 
@@ -165,7 +156,7 @@ remainder = elementwise(
 
 
 def _power(xp: Any, x: Any, y: Any) -> Any:
-    if x.dtype.kind != "i":
+    if not is_signed_int(x.dtype):
         return xp.power(x, y)
     # An integer to a negative power truncates to zero, unless it is 1 or -1.
     return xp.power(x, xp.where(y < 0, y & 1, y)) * ((y >= 0) | (abs(x) == 1))

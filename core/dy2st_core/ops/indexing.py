@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from dy2st_core.ir import INT64, SIZE, Primitive, Purity, TensorType, Value, bind, each, literal
+from dy2st_core.ir import SIZE, Primitive, Purity, TensorType, Value, bind, each, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.rule import Rule, Site, axes_of
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
 from dy2st_core.ops.shapes import agree, concat, full, reshape_to, sizes_of, window

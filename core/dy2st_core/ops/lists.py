@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dy2st_core.ir import (
-    INT64,
     SIZE,
     ListType,
     Op,
@@ -25,6 +24,7 @@ from dy2st_core.ir import (
     each,
     join,
 )
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.shapes import full, sizes_of
 
 

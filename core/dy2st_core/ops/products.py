@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, show_shape
+from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ops.shapes import agree, unbroadcast
 from dy2st_core.ops.summation import accurate_sum
@@ -13,7 +14,7 @@ from dy2st_core.ops.summation import accurate_sum
 def _matmul_type(
     x: TensorType, y: TensorType, transpose_x: bool, transpose_y: bool, sum_batch: bool = False
 ) -> TensorType:
-    if x.dtype != y.dtype or x.dtype.kind == "b" or not len(x.shape) == len(y.shape) >= 2:
+    if x.dtype != y.dtype or x.dtype == BOOL or not len(x.shape) == len(y.shape) >= 2:
         raise TypeError(f"matmul does not take {x} and {y}")
     rows, inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
     depth, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import (
-    INT64,
-    DType,
-    Primitive,
-    TensorType,
-    Value,
-    bind,
-    each,
-    literal,
-    show_shape,
-)
+from dy2st_core.ir import Primitive, TensorType, Value, bind, each, literal, show_shape
+from dy2st_core.ir.dtypes import INT64, highest, is_float, lowest
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ir.rule import Rule, along, axes_of
 from dy2st_core.ops.elementwise import masked, where
@@ -53,16 +43,6 @@ def _reducing(reduce: ReduceType) -> Callable[..., Rule]:
         return Rule([axes_of(x)], [kept], [[0]] if reduce == ReduceType.kRedSum else (), reduce)
 
     return sharding
-
-
-@functools.cache
-def lowest(dtype: DType) -> Any:
-    return False if dtype.kind == "b" else -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
-
-
-@functools.cache
-def highest(dtype: DType) -> Any:
-    return True if dtype.kind == "b" else np.inf if dtype.kind == "f" else np.iinfo(dtype).max
 
 
 reduce_sum = Primitive(
@@ -152,7 +132,7 @@ def _scan(name: str, combine: np.ufunc) -> Callable[..., Any]:
     def kernel(xp: Any, x: Any, axis: int, reverse: bool = False) -> Any:
         if reverse:
             return xp.flip(kernel(xp, xp.flip(x, axis), axis), axis)
-        if xp is np and x.dtype.kind == "f":
+        if xp is np and is_float(x.dtype):
             return accurate_scan(combine, x, axis)
         return getattr(x, name)(axis, x.dtype)
 

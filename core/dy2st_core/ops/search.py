@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import INT64, Primitive, TensorType
+from dy2st_core.ir import Primitive, TensorType
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ops.shapes import agree
 

@@ -10,10 +10,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from dy2st_core.ir import (
-    INT64,
     REGISTRY,
     SIZE,
-    DType,
     Op,
     Primitive,
     Shape,
@@ -24,6 +22,7 @@ from dy2st_core.ir import (
     literal,
     show_shape,
 )
+from dy2st_core.ir.dtypes import INT64, DType
 from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
 from dy2st_core.ops.summation import accurate_sum
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import DType
+from dy2st_core.ir.dtypes import DType, is_float
 
 MAX_SERIAL_TERMS = 32  # that one float32 may take one after another
 _SLABS = 16  # that a fold adds
@@ -42,7 +42,7 @@ def _shortening(
     """What gives fewer terms with the same sum, if NumPy would add too many in a row."""
     pairwise = _innermost_run(shape, strides, dtype.itemsize, axes)
     serial = [axis for axis in axes if axis not in pairwise]
-    if dtype.kind != "f" or math.prod(shape[axis] for axis in serial) <= MAX_SERIAL_TERMS:
+    if not is_float(dtype) or math.prod(shape[axis] for axis in serial) <= MAX_SERIAL_TERMS:
         return None
     if math.prod(shape) <= _MAX_WIDENED_SIZE or dtype == np.float16:
         return lambda x: _reduce(x, axes, np.float64, None, True)

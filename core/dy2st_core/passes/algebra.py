@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Primitive, Type, Variable, broadcast_shapes, constant_of
+from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.passes.rewrite import Rewriter, made_by
 
 _MOST_SCATTERS = 8
@@ -110,7 +111,7 @@ def _is_scattered(x: Variable) -> bool:
 
 def _add(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
     for total, term in ((x, y), (y, x)):
-        if type.dtype.kind != "f" and _is_zeros(term):  # -0.0 + 0.0 is not -0.0
+        if not is_float(type.dtype) and _is_zeros(term):  # -0.0 + 0.0 is not -0.0
             return total
         if total.shape != term.shape or term.producer is None:
             continue
@@ -149,7 +150,7 @@ def _pow(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable |
         square = rewriter.make("multiply", x, x)
         other = x if exponent == 3 else square
         return square if exponent == 2 else rewriter.make("multiply", square, other)
-    if exponent == -1 and type.dtype.kind == "f":
+    if exponent == -1 and is_float(type.dtype):
         return rewriter.make("divide", rewriter.constant(1, type.dtype), x)
     return None
 
@@ -177,7 +178,7 @@ def _logical(absorbing: bool) -> Callable[..., Variable | None]:
             if isinstance(value := _number(known), bool):
                 return known if value is absorbing else other
             negation = made_by(known, "bitwise_not")
-            if negation and negation.inputs[0] is other and type.dtype.kind == "b":
+            if negation and negation.inputs[0] is other and type.dtype == BOOL:
                 return rewriter.constant(absorbing)
         return x if x is y else None
 

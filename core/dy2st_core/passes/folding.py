@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import INT64, Primitive, Purity, Type, Variable, constant_of
+from dy2st_core.ir import Primitive, Purity, Type, Variable, constant_of
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.passes.rewrite import Rewriter
 
 MAX_FOLDED_ELEMENTS = 4096

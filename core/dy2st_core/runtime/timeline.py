@@ -20,7 +20,8 @@ import numpy as np
 
 from dy2st_core.codegen.cpu.driver import Driver
 from dy2st_core.codegen.loops.steps import Callback, Kernel
-from dy2st_core.ir import INT64, Location, Op
+from dy2st_core.ir import Location, Op
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.collectives import COLLECTIVES, check_schedule
 from dy2st_core.runtime import interpreter, mpi, profile, settings
 from dy2st_core.runtime.cpu.calls import BoundCall, NativeCall

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from dy2st_core.ir import PREDICATE, Op, Program, Purity, Variable
+from dy2st_core.ir.dtypes import kind_of
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops.shapes import constant
 
@@ -44,7 +45,7 @@ class Agreement:
 
     def visit(self, op: Op) -> None:
         """Learn from an op that has no blocks. Only integers and bools are exact everywhere."""
-        exact = all(value.dtype.kind in "biu" for value in (*op.inputs, *op.outputs))
+        exact = all(kind_of(value.dtype) in "biu" for value in (*op.inputs, *op.outputs))
         if op.primitive is constant or (op.inputs and exact and op.purity != Purity.EFFECT):
             for output in op.outputs:
                 self.derive(output, op.inputs)

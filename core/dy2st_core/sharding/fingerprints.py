@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
+from dy2st_core.ir.dtypes import is_signed_int
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.collectives import COLLECTIVES, digest_of
@@ -189,7 +190,7 @@ class ProgramPrints:
         for result, index in program.updates.items():
             layout = params[index].layout
             # Unsharded Programs advance the generator's counter too, and leave no stamp.
-            trusted = settled[index] and (layout or params[index].dtype.kind != "i")
+            trusted = settled[index] and (layout or not is_signed_int(params[index].dtype))
             is_stamped = trusted or (layout and not layout.is_replicated)
             stamps.append((index, int(ends[result][-1]) if is_stamped else None))
         return stamps

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dy2st_core.ir import INT64, Block, Builder, Op, Variable, bind, grad_mode, literal
+from dy2st_core.ir import Block, Builder, Op, Variable, bind, grad_mode, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.reductions import argmax, argmin, reduce_max, reduce_min
 from dy2st_core.ops.shapes import iota_of, reshape_to

@@ -31,6 +31,7 @@ from dy2st.tensor.engine.size import Size
 from dy2st.tensor.functions.history import requires_grad_
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, constant_of, grad_mode
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
 from dy2st_core.ops.markers import IDENTITIES, detach
@@ -135,7 +136,7 @@ class Replay:
         if plain and _data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
             return
         if not isinstance(seen, Zero) and value.type == seen.type:
-            if value.layout != seen.layout and (resident or value.dtype.kind != "f"):
+            if value.layout != seen.layout and (resident or not is_float(value.dtype)):
                 value = move(value, seen.layout)  # state leaves in the layout in which it entered
             if resident and plain and value.requires_grad == seen.requires_grad:
                 self.updates[held] = untracked(value)

@@ -20,7 +20,8 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.handle import Handle, View
 from dy2st.tensor.engine.views import Chain
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import INT64, Location, StagingError, Value, Zero, literal
+from dy2st_core.ir import Location, StagingError, Value, Zero, literal
+from dy2st_core.ir.dtypes import INT64
 
 
 class ViewOf(NamedTuple):

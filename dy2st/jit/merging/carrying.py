@@ -21,8 +21,6 @@ from dy2st.tensor.engine.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
 from dy2st_core.ir import (
-    FLOAT64,
-    INT64,
     PREDICATE,
     ListType,
     StagingError,
@@ -33,6 +31,7 @@ from dy2st_core.ir import (
     grad_mode,
     literal,
 )
+from dy2st_core.ir.dtypes import FLOAT64, INT64
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_full, list_len, list_new, list_push
 from dy2st_core.ops.markers import undefined

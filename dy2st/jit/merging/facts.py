@@ -14,7 +14,8 @@ from dy2st.jit.state.identities import Identity
 from dy2st.jit.state.mixed import EXACT, LEVEL
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
-from dy2st_core.ir import FLOAT64, TensorType, Value
+from dy2st_core.ir import TensorType, Value
+from dy2st_core.ir.dtypes import FLOAT64
 from dy2st_core.ir.types import SIZE
 
 Facts: TypeAlias = dict[Hashable, Value]

@@ -21,6 +21,7 @@ from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.number import StagedList, widest
 from dy2st.tensor.engine.size import Size
 from dy2st_core.ir import ListType, TensorType, Type, join
+from dy2st_core.ir.dtypes import kind_of
 from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buif"
@@ -249,7 +250,7 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
     else:
         number, tensor = (a.type, b.type) if a.kind is Kind.NUMBER else (b.type, a.type)
         rank = _KIND_ORDER.index
-        joined = tensor if rank(number.dtype.kind) <= rank(tensor.dtype.kind) else None
+        joined = tensor if rank(kind_of(number.dtype)) <= rank(kind_of(tensor.dtype)) else None
     if joined is None:
         return None
     classes = a.classes | b.classes

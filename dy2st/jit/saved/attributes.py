@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dy2st.formats.archive import FormatError
-from dy2st.tensor.engine.dtypes import SUPPORTED
 from dy2st_core.ir import ListType, TensorType, Type
+from dy2st_core.ir.dtypes import SUPPORTED
 from dy2st_core.ops.effects import Failure
 
 _T = TypeVar("_T")

@@ -35,6 +35,7 @@ from dy2st_core.ir import (
     grad_mode,
     verify,
 )
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.lists import zeros_like
 
 # What a type rule or a lookup raises on a Program that makes no sense
@@ -98,7 +99,9 @@ class TranslatedLayer(Layer):
         """Stage it, forward and backward, so that no fault waits for the first call."""
         with not_staging(), grad_mode(True), Builder() as builder:
             state = [self._tensor(name)._value for name in program["reads"]]
-            params = [builder.param(type, None, type.dtype.kind == "f") for type in self._types]
+            params = [
+                builder.param(type, None, is_differentiable(type.dtype)) for type in self._types
+            ]
             params += [builder.param(value.type, None, value.requires_grad) for value in state]
             results = self._reader.stage(program["block"], params)
             _build(program["result"], results, Session(root=builder))

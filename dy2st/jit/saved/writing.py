@@ -10,6 +10,7 @@ from typing import Any
 from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
 from dy2st.tensor.functions.history import Retain
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
 from dy2st_core.ops.lists import zeros_like
@@ -82,7 +83,7 @@ class BlockWriter:
         with Builder() as builder, grad_mode(True):
             builder.location = op.location
             grads, results, operands = (
-                [builder.param(v.type, None, v.dtype.kind == "f") for v in group]
+                [builder.param(v.type, None, is_differentiable(v.dtype)) for v in group]
                 for group in (op.outputs, op.outputs, others)
             )
             wanted = [value.requires_grad for value in others]

@@ -10,7 +10,8 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, require
 from dy2st_core.backward import key_of, origin
-from dy2st_core.ir import INT64, Op, Value, literal
+from dy2st_core.ir import Op, Value, literal
+from dy2st_core.ir.dtypes import INT64
 
 
 def options_of(

@@ -23,7 +23,8 @@ from dy2st.jit.state.undecided import Unbound, is_undecided
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.engine.size import Size
-from dy2st_core.ir import INT64, literal
+from dy2st_core.ir import literal
+from dy2st_core.ir.dtypes import INT64
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager

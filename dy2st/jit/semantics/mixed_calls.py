@@ -24,7 +24,8 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, StagedList, require
 from dy2st_core.control import current_builder
-from dy2st_core.ir import BOOL, FLOAT64, INT64, REGISTRY, Builder, Value, bind, context
+from dy2st_core.ir import REGISTRY, Builder, Value, bind, context
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64
 from dy2st_core.ops.lists import list_join
 
 _DTYPES = (BOOL, INT64, FLOAT64)

@@ -10,7 +10,8 @@ from dy2st.jit.semantics.items import get_item
 from dy2st.tensor import arange, argsort, stack
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import FLOAT64, INT64, StagingError
+from dy2st_core.ir import StagingError
+from dy2st_core.ir.dtypes import FLOAT64, INT64, is_float
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager
@@ -45,7 +46,7 @@ def _column(keys: tuple[Any, ...]) -> Tensor | None:
         if value is None:
             return None
         scalars.append(value)
-    dtype = FLOAT64 if any(value.dtype.kind == "f" for value in scalars) else INT64
+    dtype = FLOAT64 if any(is_float(value.dtype) for value in scalars) else INT64
     return stack([Tensor._wrap(value.astype(dtype)) for value in scalars])
 
 

@@ -47,7 +47,8 @@ from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted import operators
 from dy2st_core.converted.jumps import Return
-from dy2st_core.ir import BOOL, StagingError, Value, constant_of
+from dy2st_core.ir import StagingError, Value, constant_of
+from dy2st_core.ir.dtypes import BOOL
 
 Thunk = Callable[[], Any]
 _MOST_NESTED_TESTS = 16

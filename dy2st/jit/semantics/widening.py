@@ -11,7 +11,8 @@ from dy2st.jit.state.mixed import level_of, levels_of
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import FLOAT64, INT64, Value, bind, literal
+from dy2st_core.ir import Value, bind, literal
+from dy2st_core.ir.dtypes import FLOAT64, INT64, kind_of
 from dy2st_core.ops.elementwise import maximum, where
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -77,4 +78,4 @@ def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) ->
 def _decides(operand: Tensor, result: Tensor, any_dtype: bool) -> bool:
     """Whether a tensor gives the result its type, whatever class the other operand has."""
     own, made = operand._type, result._type
-    return own.shape == made.shape and (any_dtype or own.dtype.kind == made.dtype.kind)
+    return own.shape == made.shape and (any_dtype or kind_of(own.dtype) == kind_of(made.dtype))

@@ -10,7 +10,8 @@ import functools
 import operator
 
 from dy2st_core.backward import origin
-from dy2st_core.ir import INT64, ListType, Value, bind_all, literal
+from dy2st_core.ir import ListType, Value, bind_all, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.lists import list_pop_like
 
 

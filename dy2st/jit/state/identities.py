@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.view_paths import ViewPath, root_of
 from dy2st.tensor.engine.handle import Handle
-from dy2st_core.ir import INT64, SIZE, Op, Value, bind, literal
+from dy2st_core.ir import SIZE, Op, Value, bind, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.markers import detach
 

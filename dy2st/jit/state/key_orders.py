@@ -14,7 +14,8 @@ from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.places import UNSET, Contents, Entry, builtin_base
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.engine.number import Number, number_value
-from dy2st_core.ir import INT64, Value, bind, literal
+from dy2st_core.ir import Value, bind, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.elementwise import maximum, where
 
 _HIGHEST = object()  # the key of the highest rank so far

@@ -15,7 +15,8 @@ from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import FLOAT64, INT64, Array, Value, literal
+from dy2st_core.ir import Array, Value, literal
+from dy2st_core.ir.dtypes import FLOAT64, INT64
 
 
 class Broadcast:

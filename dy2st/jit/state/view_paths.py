@@ -9,7 +9,8 @@ from typing import Any
 
 from dy2st.tensor.engine.handle import Handle, View
 from dy2st.tensor.engine.views import Chain, Link
-from dy2st_core.ir import INT64, SIZE, Block, Builder, Value, Variable, bind_all, context
+from dy2st_core.ir import SIZE, Block, Builder, Value, Variable, bind_all, context
+from dy2st_core.ir.dtypes import INT64
 
 
 def root_of(tensor: Handle) -> Handle:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dy2st.nn._checks import check_choice, shown, sizes_differ
 from dy2st.tensor import Tensor
+from dy2st_core.ir.dtypes import is_float
 
 _CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")
 _CHANNELS_LAST = ("NLC", "NWC", "NHWC", "NDHWC")
@@ -18,7 +19,7 @@ def check_float(owner: str, x: Tensor) -> None:
     """Raise unless `x` is a floating-point tensor."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{owner} needs a Tensor, not {type(x).__name__}. Use dy2st.to_tensor.")
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise TypeError(f"{owner} needs a floating-point tensor, not {x.dtype} {shown(x)}.")
 
 

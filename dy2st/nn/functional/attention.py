@@ -10,6 +10,7 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional.activation import softmax
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
+from dy2st_core.ir.dtypes import BOOL, is_float
 
 _SWAP_TIME_AND_HEADS = [0, 2, 1, 3]
 
@@ -37,7 +38,7 @@ def attend(
     scores = _scores(q, k, mask, None)
     if mask is not None:
         # Finite, as in Paddle, so that a query with no key to attend to gives no NaN.
-        bias = mask if mask.dtype.kind == "f" else ops.where(mask.astype("bool"), 0.0, -1e9)
+        bias = mask if is_float(mask.dtype) else ops.where(mask.astype("bool"), 0.0, -1e9)
         scores = scores + bias.astype(scores.dtype)
     weights = dropout(softmax(scores), p, training=training)
     return ops.matmul(weights, v), weights
@@ -96,9 +97,9 @@ def scaled_dot_product_attention(
 
 
 def _masked_softmax(scores: Tensor, mask: Tensor, causal: Tensor | None) -> Tensor:
-    if mask.dtype.kind == "f":
+    if is_float(mask.dtype):
         scores, allowed = scores + mask.astype(scores.dtype), mask != -math.inf
-    elif mask.dtype.kind == "b":
+    elif mask.dtype == BOOL:
         allowed = mask
     else:
         raise TypeError(f"An attention mask must be boolean or floating-point, not {mask.dtype}.")

@@ -13,12 +13,13 @@ from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import FLOAT16, DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.functions.arguments import require
 from dy2st.tensor.functions.promotion import unaliased
 from dy2st.tensor.functions.random import drawn_for
 from dy2st.tensor.functions.reductions import widened
+from dy2st_core.ir.dtypes import FLOAT16, is_int
 
 
 @composite
@@ -46,7 +47,7 @@ def bilinear(
 
 
 def _check_ids(owner: str, x: Tensor) -> Tensor:
-    if x.dtype.kind not in "iu":
+    if not is_int(x.dtype):
         raise TypeError(f"{owner} needs integer ids, not {x.dtype} {shown(x)}.")
     return x.astype("int64")
 

@@ -14,10 +14,11 @@ from dy2st.nn.functional.activation import log_softmax
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import require
+from dy2st_core.ir.dtypes import is_int
 
 
 def _checked_lengths(name: str, lengths: Tensor, batch: int, most: int) -> Tensor:
-    if lengths.dtype.kind not in "iu" or sizes_differ(lengths.shape, [batch]):
+    if not is_int(lengths.dtype) or sizes_differ(lengths.shape, [batch]):
         raise ValueError(
             f"ctc_loss needs an integer for each sequence in {name}, "
             f"not {lengths.dtype} {shown(lengths)}."
@@ -56,7 +57,7 @@ def ctc_loss(
             f"ctc_loss needs logits [time, batch, classes] and labels [batch, longest], "
             f"not {shown(log_probs)} and {shown(labels)}."
         )
-    if labels.dtype.kind not in "iu":
+    if not is_int(labels.dtype):
         raise TypeError(f"ctc_loss needs integer labels, not {labels.dtype}.")
     (times, batch, classes), longest = log_probs.shape, labels.shape[1]
     steps = _checked_lengths("input_lengths", input_lengths, batch, times)

@@ -15,6 +15,7 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
+from dy2st_core.ir.dtypes import is_float, is_int
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -55,7 +56,7 @@ def _class_ids(
     owner: str, input: Tensor, label: Tensor, axis: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
     """The labels, with size 1 on `axis` and 0 for an ignored one; and which ones count."""
-    if label.dtype.kind not in "iu":
+    if not is_int(label.dtype):
         raise TypeError(
             f"{owner} needs integer class labels, not {label.dtype}. "
             "cross_entropy takes probabilities with soft_label=True."
@@ -109,7 +110,7 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     scores, log_total = shifted_and_log_total(input, axis) if use_softmax else (input, None)
-    if soft_label or (label_smoothing and label.dtype.kind == "f"):
+    if soft_label or (label_smoothing and is_float(label.dtype)):
         if ignore_index != -100:
             raise ValueError("cross_entropy cannot use ignore_index with soft labels.")
         _check_same_shape("cross_entropy with soft labels", input, label)

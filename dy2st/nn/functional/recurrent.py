@@ -10,7 +10,8 @@ from dy2st.nn.functional.activation import relu
 from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.functions.arguments import Size, known_shape
-from dy2st_core.ir import INT64, context, literal
+from dy2st_core.ir import context, literal
+from dy2st_core.ir.dtypes import INT64
 
 _MOST_UNROLLED_STEPS = 16  # more would be slow to stage and to compile
 

@@ -12,6 +12,7 @@ from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import as_size
+from dy2st_core.ir.dtypes import is_int
 
 
 def _max_unpool(
@@ -27,7 +28,7 @@ def _max_unpool(
     owner = f"max_unpool{axes}d"
     check_choice("data_format", data_format, [("NCL", "NCHW", "NCDHW")[axes - 1]])
     first_spatial_axis(owner, x, axes, data_format)
-    if indices.dtype.kind not in "iu" or sizes_differ(indices.shape, x.shape):
+    if not is_int(indices.dtype) or sizes_differ(indices.shape, x.shape):
         raise ValueError(
             f"{owner} needs integer indices of shape {shown(x)}, "
             f"not {indices.dtype} {shown(indices)}."

@@ -13,6 +13,7 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, full, get_default_dtype
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st_core.ir.dtypes import is_float
 
 
 def _filled(shape: Any, batch: int, value: float, dtype: DTypeLike) -> Any:
@@ -36,7 +37,7 @@ class RNNCellBase(Layer):
     ) -> Any:
         """States filled with `init_value`, for a batch as large as that of `batch_ref`."""
         if dtype is None:
-            dtype = batch_ref.dtype if batch_ref.dtype.kind == "f" else get_default_dtype()
+            dtype = batch_ref.dtype if is_float(batch_ref.dtype) else get_default_dtype()
         shape = self.state_shape if shape is None else shape
         return _filled(shape, batch_ref.shape[batch_dim_idx], init_value, dtype)
 

@@ -1,4 +1,4 @@
-"""The element types, which are NumPy's, and the rules by which two of them meet."""
+"""Naming dtypes, the default one, and the rules by which two of them meet."""
 
 from __future__ import annotations
 
@@ -8,21 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st.tensor.engine.journal_hooks import staging
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    SUPPORTED,
+    DType,
+    float_limits,
+    is_float,
+    is_int,
+)
 
-DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = DType | str | type
-
-BOOL: DType = np.dtype("bool")
-UINT8: DType = np.dtype("uint8")
-INT8: DType = np.dtype("int8")
-INT16: DType = np.dtype("int16")
-INT32: DType = np.dtype("int32")
-INT64: DType = np.dtype("int64")
-FLOAT16: DType = np.dtype("float16")
-FLOAT32: DType = np.dtype("float32")
-FLOAT64: DType = np.dtype("float64")
-
-SUPPORTED = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
 
 _BY_SPEC: dict[Any, DType] = {
     spec: dtype for dtype in SUPPORTED for spec in (dtype, dtype.name, dtype.type)
@@ -76,7 +74,7 @@ def set_default_dtype(d: DTypeLike) -> None:
     """Choose the floating-point dtype of Python floats, new tensors and new parameters."""
     global _default
     dtype = as_dtype(d)
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise TypeError(f"The default dtype must be a floating-point one, not {dtype}.")
     _default = dtype
 
@@ -88,16 +86,16 @@ def promote(a: DType, b: DType) -> DType:
     """
     if a == b:
         return a
-    if (a.kind == "f") != (b.kind == "f"):
-        return a if a.kind == "f" else b
+    if is_float(a) != is_float(b):
+        return a if is_float(a) else b
     return np.promote_types(a, b)
 
 
 def promote_weak(dtype: DType, kind: str) -> DType:
     """Return the dtype in which a tensor meets a Python number of NumPy kind "b", "i" or "f"."""
     if kind == "f":
-        return dtype if dtype.kind == "f" else default_float()
-    return INT64 if dtype.kind == "b" and kind != "b" else dtype
+        return dtype if is_float(dtype) else default_float()
+    return INT64 if dtype == BOOL and kind != "b" else dtype
 
 
 @dataclass(frozen=True, init=False)
@@ -115,9 +113,9 @@ class finfo:
 
     def __init__(self, dtype: DTypeLike) -> None:
         dtype = as_dtype(dtype)
-        if dtype.kind != "f":
+        if not is_float(dtype):
             raise ValueError(f"finfo describes floating-point dtypes, not {dtype}. Use iinfo.")
-        limits = np.finfo(dtype)
+        limits = float_limits(dtype)
         names = ("min", "max", "eps", "tiny", "smallest_normal", "resolution")
         vars(self).update({name: float(getattr(limits, name)) for name in names})
         vars(self).update(bits=limits.bits, dtype=dtype.name)
@@ -134,7 +132,7 @@ class iinfo:
 
     def __init__(self, dtype: DTypeLike) -> None:
         dtype = as_dtype(dtype)
-        if dtype.kind not in "iu":
+        if not is_int(dtype):
             raise ValueError(f"iinfo describes integer dtypes, not {dtype}.")
         limits = np.iinfo(dtype)
         vars(self).update(min=limits.min, max=limits.max, bits=limits.bits, dtype=dtype.name)

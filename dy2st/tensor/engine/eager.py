@@ -23,6 +23,7 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.straight_line import numpy_kernel
 
@@ -110,7 +111,7 @@ def record(
     op = Op(primitive, inputs, twins, attrs)
     for index, output in enumerate(outputs):
         twins.append(output.untracked())
-        if output.type.dtype.kind == "f":
+        if is_differentiable(output.type.dtype):
             output.requires_grad, output.op, output.index = True, op, index
 
 

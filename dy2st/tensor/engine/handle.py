@@ -13,6 +13,7 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.placing import beside
 from dy2st_core.ir import Array, Layout, Type, Value, Zero, bind, bind_all, context, grad_mode
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.markers import custom, detach
 from dy2st_core.runtime.cuda import devices
@@ -201,7 +202,7 @@ class Handle(Cell):
 
     def _set_requires_grad(self, required: bool) -> None:
         value = self._peek()
-        if value.requires_grad == required or value.dtype.kind != "f":
+        if value.requires_grad == required or not is_differentiable(value.dtype):
             return
         if self._owned and staging.session is None:
             self._changed()

@@ -9,18 +9,8 @@ import numpy as np
 
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.functions import rounding
-from dy2st_core.ir import (
-    BOOL,
-    FLOAT64,
-    INT64,
-    DType,
-    StagingError,
-    Value,
-    bind,
-    bind_all,
-    constant_of,
-    literal,
-)
+from dy2st_core.ir import StagingError, Value, bind, bind_all, constant_of, literal
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind_of
 from dy2st_core.ops import elementwise as ops
 from dy2st_core.ops.effects import Failure, check
 
@@ -49,7 +39,7 @@ def number_value(number: Any) -> Value | None:
 
 
 def python_type_of(dtype: DType) -> type:
-    return _PYTHON_TYPES[dtype.kind]
+    return _PYTHON_TYPES[kind_of(dtype)]
 
 
 def widest(*dtypes: DType) -> DType:
@@ -127,7 +117,7 @@ class Number:
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to this class
 
     def __init__(self, value: Value) -> None:
-        self.value = value.astype(_DTYPES[value.dtype.kind])
+        self.value = value.astype(_DTYPES[kind_of(value.dtype)])
 
     @property
     def python_type(self) -> type:

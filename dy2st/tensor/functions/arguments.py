@@ -14,6 +14,7 @@ from dy2st.tensor.engine import number
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive, Purity, Shape, Value, Variable, bind, constant_of, show_shape
+from dy2st_core.ir.dtypes import is_int
 from dy2st_core.ops import elementwise
 
 Size: TypeAlias = int | Number  # A Number is known only at run time.
@@ -126,7 +127,7 @@ def as_size(size: Any) -> Size:
     if type(size) is int:
         return size
     if isinstance(size, Tensor):
-        if size.dtype.kind not in "iu" or set(known_shape(size)) - {1}:
+        if not is_int(size.dtype) or set(known_shape(size)) - {1}:
             raise TypeError(f"Expected an integer, not a tensor of type {size._type}.")
         size = size.item()
     if not isinstance(size, Number):

@@ -7,13 +7,13 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import BOOL
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.functions.arguments import Operand, Scalar, api, check_choice, into, require
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.logic import isnan, signbit, where
 from dy2st.tensor.functions.promotion import apply, as_tensor, binary, integers, promoted, unaliased
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ops import elementwise
 
 
@@ -51,14 +51,14 @@ def over(x: Operand, y: Operand) -> Tensor:
 @composite
 def power(x: Operand, y: Operand) -> Tensor:
     if isinstance(y, (int, float)) and isinstance(x, Tensor):
-        base = x if x.dtype.kind == "f" else promoted(x, y)[0]
+        base = x if is_float(x.dtype) else promoted(x, y)[0]
         if y == 2:
             return base * base
         if y == 3:
             return base * base * base
         if y == 1:
             return unaliased(base)
-        if base.dtype.kind == "f" and y in (0.5, -0.5, -1, -2):
+        if is_float(base.dtype) and y in (0.5, -0.5, -1, -2):
             root = apply(elementwise.sqrt, base) if abs(y) == 0.5 else power(base, -y)
             return root if y > 0 else 1 / root
     return apply(elementwise.pow_, *promoted(x, y))
@@ -67,7 +67,7 @@ def power(x: Operand, y: Operand) -> Tensor:
 def _divisible(x: Operand, y: Operand) -> Sequence[Tensor]:
     """Promote the operands of a division with remainder, and refuse an integer one by zero."""
     operands = promoted(x, y)
-    if operands[0].dtype.kind != "f":
+    if not is_float(operands[0].dtype):
         holds = y != 0 if isinstance(y, int) else (operands[1] != 0).all()
         require(holds, ZeroDivisionError, "integer division or modulo by zero")
     return operands
@@ -102,7 +102,7 @@ def divide(
     if rounding_mode == "floor":
         return floor_divide(x, y)
     x, y = promoted(x, y)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return (x / y).trunc()
     return x // y + ((x % y != 0) & ((x < 0) != (y < 0)))
 
@@ -184,7 +184,7 @@ def scale(
     """Return `scale * x + bias`, or `scale * (x + bias)`, in the dtype of `x`."""
     check_choice("act", act, (None, "tanh", "sigmoid", "relu", "softmax"))
     x = as_tensor(x)
-    if x.dtype.kind != "f":  # Whole factors keep the product exact.
+    if not is_float(x.dtype):  # Whole factors keep the product exact.
         scale, bias = (int(v) if isinstance(v, float) and v % 1 == 0 else v for v in (scale, bias))
     if _is(bias, 0):
         result = x * scale

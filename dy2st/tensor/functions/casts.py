@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.tensor import Parameter, Tensor
+from dy2st_core.ir.dtypes import is_float, is_int, is_real
 
 
 def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
@@ -26,11 +27,11 @@ def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
 def array_for(target: Tensor, name: str, array: NDArray[Any]) -> NDArray[Any]:
     """As `stored_for`, on the host."""
     # Paddle gives bfloat16 to NumPy as uint16, and other libraries as the type of ml_dtypes.
-    if target.dtype.kind == "f" and array.dtype.name == "uint16":
+    if is_float(target.dtype) and array.dtype.name == "uint16":
         array = from_bfloat16(array)
     elif array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
-    if array.dtype.kind not in "biuf":
+    if not is_real(array.dtype):
         raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of real numbers.")
     check_cast(target, name, array)
     return array.astype(target.dtype, copy=False)
@@ -41,14 +42,14 @@ def check_cast(target: Tensor, name: str, value: Tensor | NDArray[Any]) -> None:
     given, wanted = value.dtype, target.dtype
     if given == wanted:
         return
-    if wanted.kind != "f":
+    if not is_float(wanted):
         with np.errstate(invalid="ignore"):
             if not np.can_cast(given, wanted) and (value.astype(wanted) != value).any():
                 raise ValueError(
                     f"Cannot load {name!r}: its {given} values do not fit in {wanted}."
                 )
     # Plain numbers come as int64, and masks as bytes. Other integers are a code for floats.
-    elif given.kind in "iu" and given.itemsize < 8:
+    elif is_int(given) and given.itemsize < 8:
         if given.itemsize > 1 or isinstance(target, Parameter):
             raise TypeError(
                 f"Cannot load {name!r}: it is {given} where {wanted} is needed, so it may hold "

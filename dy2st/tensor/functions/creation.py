@@ -8,15 +8,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import (
-    BOOL,
-    FLOAT64,
-    INT64,
-    DType,
-    DTypeLike,
-    as_dtype,
-    default_float,
-)
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.placing import beside
 from dy2st.tensor.functions.arguments import (
@@ -37,6 +29,7 @@ from dy2st.tensor.functions.moves import expanded, positions, reshaped
 from dy2st.tensor.functions.promotion import as_tensor, constant, copied, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import grad_mode, show_shape
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_int, kind_of
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime.cuda import devices
 
@@ -205,7 +198,7 @@ def ones_like(
 def _bound(value: Operand) -> Any:
     """Return the end or step of a range as a Python number, staged or not."""
     if isinstance(value, (Tensor, np.ndarray, np.generic)):
-        whole = isinstance(value, Tensor) and value.dtype.kind in "iu"
+        whole = isinstance(value, Tensor) and is_int(value.dtype)
         return as_size(value) if whole else value.item()
     return value
 
@@ -335,17 +328,17 @@ def is_tensor(x: object) -> bool:
 
 def is_floating_point(x: Tensor) -> bool:
     """Return whether the dtype is a float."""
-    return x.dtype.kind == "f"
+    return is_float(x.dtype)
 
 
 def is_integer(x: Tensor) -> bool:
     """Return whether the dtype is an integer."""
-    return x.dtype.kind in "iu"
+    return is_int(x.dtype)
 
 
 def is_complex(x: Tensor) -> bool:
     """Return whether the dtype is complex, which none is."""
-    return x.dtype.kind == "c"
+    return kind_of(x.dtype) == "c"
 
 
 def tolist(x: Tensor) -> Any:

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from dy2st.tensor.engine.dtypes import FLOAT16, INT32, finfo
+from dy2st.tensor.engine.dtypes import finfo
 from dy2st.tensor.functions.arguments import (
     api,
     as_int,
@@ -31,6 +31,7 @@ from dy2st.tensor.functions.promotion import (
     unaliased,
 )
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import FLOAT16, INT32
 from dy2st_core.ops import linalg as primitives
 
 

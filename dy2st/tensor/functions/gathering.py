@@ -6,7 +6,6 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.dtypes import INT64
 from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
@@ -38,6 +37,7 @@ from dy2st.tensor.functions.moves import (
 from dy2st.tensor.functions.promotion import apply, as_tensor, integers
 from dy2st.tensor.functions.shapes import broadcast_tensors
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops import indexing
 
 

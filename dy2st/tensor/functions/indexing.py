@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import BOOL, INT64
 from dy2st.tensor.engine.number import Maybe, Number
 from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, shown
 from dy2st.tensor.functions.moves import checked_index, permuted
@@ -23,6 +22,7 @@ from dy2st.tensor.functions.promotion import as_tensor, distinct
 from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, bind, grad_mode, literal, show_shape
+from dy2st_core.ir.dtypes import BOOL, INT64, is_float
 from dy2st_core.ops import elementwise, indexing, reductions, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 
@@ -57,7 +57,7 @@ def _item(item: Any) -> Any:
         raise IndexError(f"{item!r} is not an index: use integers, slices, masks, None or '...'.")
     empty = isinstance(item, (list, tuple, range)) and not item
     index = as_tensor(item, INT64 if empty else None)
-    if index.dtype.kind == "f":
+    if is_float(index.dtype):
         raise IndexError(f"A tensor index holds integers or booleans, not {index.dtype}.")
     return index
 

@@ -19,6 +19,7 @@ from dy2st.tensor.functions.moves import expanded
 from dy2st.tensor.functions.promotion import as_tensor, copied
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops.shapes import agree, reshape_to, sizes_of
 
 _P = ParamSpec("_P")
@@ -29,7 +30,7 @@ def _fitted(x: Tensor, result: Tensor, name: str) -> Tensor:
         return result
     if not agree(known_shape(x), known_shape(result)):
         raise ValueError(f"{name} cannot store a result of shape {shown(result)} in {shown(x)}.")
-    if result.dtype.kind == "f" and x.dtype.kind != "f":
+    if is_float(result.dtype) and not is_float(x.dtype):
         raise TypeError(f"{name} cannot store a {result.dtype} result in a {x.dtype} tensor.")
     result = as_tensor(result, x.dtype)
     if None in known_shape(x) + known_shape(result):
@@ -81,7 +82,7 @@ def set_value(x: Tensor, value: Any) -> None:
     """Replace the values by those of a tensor or array of the same shape, unseen by backward."""
     with grad_mode(False):
         is_stored = isinstance(value, (Tensor, np.ndarray)) and value.dtype != x.dtype
-        if is_stored and isinstance(x, Parameter) and x.dtype.kind == "f":
+        if is_stored and isinstance(x, Parameter) and is_float(x.dtype):
             value = stored_for(x, x.name, value)
         source = value if isinstance(value, Tensor) else as_tensor(value, _dtype_for(x, value))
         source = _fitted(x, source, "set_value")
@@ -94,7 +95,7 @@ def set_value(x: Tensor, value: Any) -> None:
 
 def _dtype_for(x: Tensor, value: Any) -> Any:
     """Python floats go straight to the tensor's dtype, without rounding to the default first."""
-    return x.dtype if x.dtype.kind == "f" else None
+    return x.dtype if is_float(x.dtype) else None
 
 
 def copy_(x: Tensor, src: Operand, blocking: bool = True) -> Tensor:

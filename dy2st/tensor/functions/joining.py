@@ -39,6 +39,7 @@ from dy2st.tensor.functions.promotion import apply, as_tensor, integers, promote
 from dy2st.tensor.functions.shapes import atleast_1d, atleast_2d, atleast_3d, broadcast_tensors
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import bind, show_shape
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops import indexing, lists, search, shapes
 
 
@@ -53,7 +54,7 @@ def _joined_list(items: StagedList, axis: int, stack: bool) -> Tensor:
     element = Tensor._wrap(items.value)  # Only its type is read: a list has its elements' shape.
     axis = as_axis(axis, element, int(stack))
     joined = Tensor._wrap(bind(lists.list_join, items.value, axis=axis, stack=stack))
-    python_floats = items.holds_numbers and joined.dtype.kind == "f"
+    python_floats = items.holds_numbers and is_float(joined.dtype)
     return as_tensor(joined, default_float()) if python_floats else joined
 
 

@@ -6,7 +6,6 @@ import math
 from typing import overload
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import BOOL
 from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
 from dy2st.tensor.functions.moves import expanded
 from dy2st.tensor.functions.promotion import (
@@ -20,6 +19,7 @@ from dy2st.tensor.functions.promotion import (
 )
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
+from dy2st_core.ir.dtypes import BOOL, is_signed_int
 from dy2st_core.ops import elementwise
 
 
@@ -234,7 +234,7 @@ def bitwise_right_shift(
     """Return `x >> y`, filling with the sign bit, or with zeros if not `is_arithmetic`."""
     x, y = promoted(x, y)
     shifted = _shift(elementwise.shift_right, x, y)
-    if not is_arithmetic and x.dtype.kind == "i":
+    if not is_arithmetic and is_signed_int(x.dtype):
         bits = 8 * x.dtype.itemsize
         filled = _shift(elementwise.shift_left, constant(-1, x.dtype), bits - y)
         shifted = where((y < 0) | (y >= bits), 0, shifted & ~filled)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.dtypes import INT64
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.functions.arguments import Size, known_shape, lowered, product
 from dy2st.tensor.functions.promotion import as_tensor, distinct, integers
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, Value, bind
 from dy2st_core.ir import broadcast_shapes as broadcast_known
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops import elementwise, indexing, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 

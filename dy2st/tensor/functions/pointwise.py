@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import BOOL, FLOAT64, DTypeLike, finfo
+from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.functions.arguments import api, as_int
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.promotion import apply, as_tensor, floating, unaliased, with_gradient
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float
 from dy2st_core.ops import elementwise
 
 
@@ -132,7 +133,7 @@ def sign(x: Tensor, name: str | None = None) -> Tensor:
 
 def _whole(primitive: Primitive, x: Tensor) -> Tensor:
     x = as_tensor(x)
-    return apply(primitive, x) if x.dtype.kind == "f" else unaliased(x)
+    return apply(primitive, x) if is_float(x.dtype) else unaliased(x)
 
 
 @api
@@ -157,7 +158,7 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to `decimals` places. A half goes to the even neighbour."""
     x, decimals = as_tensor(x), as_int(decimals)
-    if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
+    if decimals == 0 or (decimals > 0 and not is_float(x.dtype)):
         return _whole(elementwise.round_, x)
     if decimals < 0:
         unit = 10.0**-decimals
@@ -309,7 +310,7 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities, the latter by default with the dtype's limits."""
     x = as_tensor(x)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return unaliased(x)
     limits = finfo(x.dtype)
     result = where(x == math.inf, limits.max if posinf is None else posinf, x)

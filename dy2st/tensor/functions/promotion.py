@@ -11,20 +11,12 @@ import numpy as np
 
 from dy2st.tensor.engine import placing
 from dy2st.tensor.engine.custom import custom_vjp
-from dy2st.tensor.engine.dtypes import (
-    FLOAT64,
-    INT64,
-    DType,
-    DTypeLike,
-    as_dtype,
-    default_float,
-    promote,
-    promote_weak,
-)
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
 from dy2st.tensor.engine.handle import _alias, untracked
 from dy2st.tensor.engine.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context, literal
+from dy2st_core.ir.dtypes import FLOAT64, INT64, DType, is_float, is_int, kind_of
 from dy2st_core.ops.casting import cast_kernel, truncated_type
 from dy2st_core.runtime.cuda import devices
 
@@ -78,10 +70,10 @@ def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
         dtype = _common_dtype(list(_leaves(data))) if dtype is None else dtype
         return _stacked([as_tensor(item, dtype) for item in data])
     array = np.asarray(data)
-    if array.dtype.kind not in "biufc":
+    if kind_of(array.dtype) not in "biufc":
         raise TypeError(f"Cannot make a tensor of {type(data).__name__} {data!r:.60}.")
-    if dtype is None or array.dtype.kind == "c":
-        python_floats = array.dtype.kind == "f" and isinstance(data, (float, list, tuple))
+    if dtype is None or kind_of(array.dtype) == "c":
+        python_floats = is_float(array.dtype) and isinstance(data, (float, list, tuple))
         weak = python_floats and not isinstance(data, np.generic)
         dtype = default_float() if weak else as_dtype(array.dtype)
     return constant(data if type(data) is int else array, dtype)
@@ -111,7 +103,7 @@ def _leaves(data: Any) -> Iterator[Any]:
 
 def _kind(scalar: Any) -> str:
     if isinstance(scalar, Number):
-        return scalar.value.dtype.kind
+        return kind_of(scalar.value.dtype)
     if isinstance(scalar, (bool, np.bool_)):
         return "b"
     return "i" if isinstance(scalar, (int, np.integer)) else "f"
@@ -136,13 +128,13 @@ def _common_dtype(operands: list[Any]) -> DType:
 
 
 def _rank(dtype: DType) -> int:
-    return {"b": 0, "f": 2}.get(dtype.kind, 1)
+    return {"b": 0, "f": 2}.get(kind_of(dtype), 1)
 
 
 def promoted(*operands: Any, at_least_float: bool = False) -> list[Tensor]:
     """Return the operands as tensors of their common dtype."""
     first = operands[0].dtype if isinstance(operands[0], Tensor) else None
-    if first is not None and (first.kind == "f" or not at_least_float):
+    if first is not None and (is_float(first) or not at_least_float):
         if all(isinstance(operand, Tensor) and operand.dtype == first for operand in operands):
             return list(operands)
     if len(operands) == 2 and (pair := _float_with_scalar(*operands)):
@@ -157,7 +149,7 @@ def promoted(*operands: Any, at_least_float: bool = False) -> list[Tensor]:
 
 def _float_with_scalar(x: Any, y: Any) -> list[Tensor] | None:
     tensor, scalar = (x, y) if isinstance(x, Tensor) else (y, x)
-    if isinstance(tensor, Tensor) and type(scalar) in (float, int) and tensor.dtype.kind == "f":
+    if isinstance(tensor, Tensor) and type(scalar) in (float, int) and is_float(tensor.dtype):
         if not _FITS_ANY_FLOAT < abs(scalar) < math.inf:
             made = Tensor._wrap(literal(scalar, tensor.dtype))
             return [tensor, made] if tensor is x else [made, tensor]
@@ -168,7 +160,7 @@ def comparable(x: Any, y: Any) -> list[Tensor]:
     """Promote for a comparison, in which no integer may be rounded or wrapped."""
     pair = [item if isinstance(item, _WEAK) else as_tensor(item) for item in (x, y)]
     tensors = [item.dtype for item in pair if isinstance(item, Tensor)]
-    if any(dtype.kind == "f" for dtype in tensors):
+    if any(is_float(dtype) for dtype in tensors):
         return promoted(*pair)
     kinds = {_kind(item) for item in pair if not isinstance(item, Tensor)}
     dtype = functools.reduce(promote, tensors, as_dtype(bool))
@@ -188,12 +180,12 @@ def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tenso
     first = a or b
     if first is None:
         return None
-    is_float = (dtype := first.type.dtype).kind == "f"
-    if not (is_float or (integral and dtype == INT64)):
+    are_floats = is_float(dtype := first.type.dtype)
+    if not (are_floats or (integral and dtype == INT64)):
         return None
     if a is None or b is None:
         scalar = x if a is None else y
-        is_weak = type(scalar) is int or (is_float and type(scalar) is float)
+        is_weak = type(scalar) is int or (are_floats and type(scalar) is float)
         if not (is_weak and abs(scalar) < (_FITS_ANY_FLOAT if dtype.itemsize == 2 else _FITS_WIDE)):
             return None
         made = _literal(scalar, dtype) if scalar else literal(scalar, dtype)
@@ -206,12 +198,12 @@ def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tenso
 def floating(x: Any) -> Tensor:
     """Return `x` as a tensor, cast to the default float if it is not a float."""
     tensor = x if isinstance(x, Tensor) else as_tensor(x)
-    return tensor if tensor.dtype.kind == "f" else as_tensor(tensor, default_float())
+    return tensor if is_float(tensor.dtype) else as_tensor(tensor, default_float())
 
 
 def integers(name: str, x: Any) -> Tensor:
     tensor = as_tensor(x, INT64 if isinstance(x, (list, tuple)) and not x else None)
-    if tensor.dtype.kind not in "iu":
+    if not is_int(tensor.dtype):
         raise TypeError(f"{name} takes integers, not a tensor of dtype {tensor.dtype}.")
     return tensor
 

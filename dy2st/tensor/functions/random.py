@@ -16,7 +16,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from dy2st.tensor.engine.child_seeds import restart_child_seeds
-from dy2st.tensor.engine.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.journal_hooks import lasting, replaced
 from dy2st.tensor.engine.placing import on_host
 from dy2st.tensor.functions.arguments import (
@@ -43,6 +43,7 @@ from dy2st.tensor.functions.promotion import apply, as_tensor, floating
 from dy2st.tensor.functions.search import argsort, searchsorted, topk
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Layout, bind, literal
+from dy2st_core.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, float_limits, is_float
 from dy2st_core.ops.elementwise import random_bits
 from dy2st_core.ops.layout import first_copy
 from dy2st_core.runtime.mpi import launcher
@@ -113,9 +114,9 @@ def _bits(sizes: Sequence[Size], seed: int = 0) -> Tensor:
 
 def _unit(bits: Tensor, dtype: DType) -> Tensor:
     """Turn the low bits into a float in [0, 1)."""
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise TypeError(f"Random real numbers need a floating-point dtype, not {dtype}.")
-    digits = np.finfo(dtype).nmant + 1
+    digits = float_limits(dtype).nmant + 1
     whole = bits & (2**digits - 1)
     # Vector units convert 32-bit integers much faster than 64-bit ones.
     return as_tensor(whole if dtype == FLOAT64 else as_tensor(whole, "int32"), dtype) * 2.0**-digits

@@ -5,16 +5,7 @@ from __future__ import annotations
 import builtins
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.dtypes import (
-    BOOL,
-    FLOAT16,
-    FLOAT32,
-    INT32,
-    INT64,
-    DType,
-    DTypeLike,
-    as_dtype,
-)
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.functions.arguments import (
     Axes,
     Size,
@@ -34,6 +25,7 @@ from dy2st.tensor.functions.moves import flattened, positions, reshaped, window
 from dy2st.tensor.functions.promotion import apply, as_tensor, floating, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
+from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
 from dy2st_core.ops import indexing, reductions, shapes
 
 
@@ -62,7 +54,7 @@ def _accumulated(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> 
 
 def _summand(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     x = as_tensor(x, dtype)
-    return x if dtype is not None or x.dtype.kind == "f" else as_tensor(x, INT64)
+    return x if dtype is not None or is_float(x.dtype) else as_tensor(x, INT64)
 
 
 def _check_filled(name: str, x: Tensor, axes: tuple[int, ...]) -> None:

@@ -6,7 +6,8 @@ rounds it to 267.5 first, and so the error of that product has to decide such ti
 
 from __future__ import annotations
 
-from dy2st_core.ir import FLOAT64, Value, bind, literal
+from dy2st_core.ir import Value, bind, literal
+from dy2st_core.ir.dtypes import FLOAT64
 from dy2st_core.ops import elementwise as ops
 
 MOST_DIGITS = 22  # ten to a higher power is not exact in float64

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.dtypes import INT64
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
@@ -33,6 +32,7 @@ from dy2st.tensor.functions.logic import as_mask, where
 from dy2st.tensor.functions.moves import expanded, flattened, positions, reshaped, with_rank
 from dy2st.tensor.functions.promotion import apply, as_tensor
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops import indexing
 
 
@@ -148,17 +148,17 @@ def _gather_rows(x: Tensor, index: Tensor) -> Tensor:
 
 
 def _divided(total: Tensor, count: Tensor) -> Tensor:
-    return total / count if total.dtype.kind == "f" else as_tensor(total // count, total.dtype)
+    return total / count if is_float(total.dtype) else as_tensor(total // count, total.dtype)
 
 
 def _extreme_rows(x: Tensor, index: Tensor, values: Tensor, largest: bool, own: Tensor) -> Tensor:
     """`own` says where the element of `x` takes part. Ties share the gradient."""
     # Written from the worst to the best, the best is what stays.
-    order = (values if largest or values.dtype.kind != "f" else -values).detach().argsort()
-    order = order.flip(-1) if not largest and values.dtype.kind != "f" else order
+    order = (values if largest or not is_float(values.dtype) else -values).detach().argsort()
+    order = order.flip(-1) if not largest and not is_float(values.dtype) else order
     best = _scatter_rows(x, _gather_rows(index, order), _gather_rows(values, order), "set").detach()
     best = where(own, best.maximum(x) if largest else best.minimum(x), best).detach()
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return best
     winners, kept = values == _gather_rows(best, index), own & (x == best)
     count = _scatter_rows(as_tensor(kept, INT64), index, as_tensor(winners, INT64), "add")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any, Literal, NamedTuple, overload
 
-from dy2st.tensor.engine.dtypes import BOOL, INT32, INT64, DTypeLike
+from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.functions.arguments import (
     IntLike,
     api,
@@ -23,6 +23,7 @@ from dy2st.tensor.functions.moves import flattened, positions, reshaped, window
 from dy2st.tensor.functions.promotion import apply, as_tensor, comparable
 from dy2st.tensor.functions.reductions import along, index_dtype
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import BOOL, INT32, INT64
 from dy2st_core.ops import elementwise, indexing, reductions, search
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.dtypes import FLOAT32, FLOAT64, INT64
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
@@ -30,6 +29,7 @@ from dy2st.tensor.functions.promotion import as_tensor, floating, integers
 from dy2st.tensor.functions.scattering import index_add
 from dy2st.tensor.functions.search import argsort, sort
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 
 
 @api
@@ -189,7 +189,7 @@ def bincount(
     require(as_size(minlength) >= 0, ValueError, "minlength must not be negative.")
     length = concat([as_tensor(minlength, INT64).flatten(), x.astype(INT64) + 1]).max()
     weights = ones(x.shape, INT64) if weights is None else as_tensor(weights)
-    weights = weights if weights.dtype.kind == "f" else weights.astype(INT64)
+    weights = weights if is_float(weights.dtype) else weights.astype(INT64)
     return index_add(zeros([length], weights.dtype), x, 0, weights)
 
 

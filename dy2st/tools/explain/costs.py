@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from dy2st_core.codegen.loops.nests import Step
 from dy2st_core.codegen.loops.steps import Callback, walk
 from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity, Type
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import collectives
 from dy2st_core.runtime.mpi.transport import messages
@@ -108,7 +109,7 @@ def count_flops(program: Program) -> int:
 
 
 def _flops(op: Op) -> int:
-    if op.blocks or not op.outputs or op.outputs[0].dtype.kind != "f":
+    if op.blocks or not op.outputs or not is_float(op.outputs[0].dtype):
         return 0
     if op.type == "matmul":
         depth = op.inputs[0].shape[-2 if op.attrs.get("transpose_x") else -1]

@@ -16,6 +16,7 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.size import Size
 from dy2st.tools.verification.snapshots import Known, Parts, part_name
 from dy2st_core.ir import Value
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.runtime import mpi
 
 Tolerance = tuple[float | None, float | None]  # relative and absolute; None for the default
@@ -82,7 +83,7 @@ def _tensors_differ(eager: Value, compiled: Value, nudged: Any, given: Tolerance
     if first is None or second is None:
         return None
     noise = 0.0
-    if third is not None and first.dtype.kind == "f":
+    if third is not None and is_float(first.dtype):
         noise = float(np.nan_to_num(np.abs(third - first)).max(initial=0))
     return _arrays_differ(first, second, noise if noise < _LARGEST_NOISE else 0, given)
 
@@ -100,7 +101,7 @@ def _arrays_differ(
     if (eager.dtype, eager.shape) != (compiled.dtype, compiled.shape):
         return _contrast(f"{eager.dtype}{eager.shape}", f"{compiled.dtype}{compiled.shape}")
     wrong = distance = np.asarray(eager != compiled)
-    if eager.dtype.kind == "f" and wrong.any():
+    if is_float(eager.dtype) and wrong.any():
         limits = zip(given, _DEFAULTS[min(eager.itemsize, 8)], strict=True)
         rtol, atol = (default if limit is None else limit for limit, default in limits)
         # A sum that cancels is as inexact as its terms, for whose size the median stands.

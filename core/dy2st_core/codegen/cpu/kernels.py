@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from dy2st_core.codegen.cpu.nests import Function, render_nest
-from dy2st_core.codegen.loops.expressions import memory_type
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage
 from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Kernel, Matrices, Pack, Product, Split
+from dy2st_core.ir.dtypes import c_type
 
 _RANGE = "i64 begin, i64 end, i64 first"
 
@@ -26,7 +26,7 @@ class Functions:
             kind, function = "loops", render_nest(stage, rows)
         elif isinstance(stage, Product):
             kind, function = "product", _product(stage, rows)
-            self.matmul_types.add(memory_type(stage.c.dtype))
+            self.matmul_types.add(c_type(stage.c.dtype))
         else:
             assert isinstance(stage, Pack)
             kind, function = "pack", _pack(stage, rows)
@@ -44,7 +44,7 @@ class Functions:
             base = f"buffers[{slots.setdefault(slabs or buffer, len(slots))}]"
             if slabs is None:
                 return base
-            slab = f"({memory_type(buffer.dtype)} *){base} + part * {slabs.size // kernel.parts}"
+            slab = f"({c_type(buffer.dtype)} *){base} + part * {slabs.size // kernel.parts}"
             # The stages index a whole buffer, of which the slab holds the rows from `begin` on.
             return (
                 slab if buffer in accumulated else f"{slab} - begin * {buffer.size // kernel.rows}"
@@ -70,7 +70,7 @@ class Functions:
 def _function(
     rows: int | None, operands: Sequence[Matrices], result: Buffer, lines: Sequence[str]
 ) -> Function:
-    type, buffers = memory_type(result.dtype), [*(operand.buffer for operand in operands), result]
+    type, buffers = c_type(result.dtype), [*(operand.buffer for operand in operands), result]
     names = ("a", "b", "c")[-len(buffers) :]
     params = ([] if rows is None else [_RANGE]) + [f"{type} *{name}" for name in names]
     params += [f"i64 {name}_offset" for name in names[:-1]]
@@ -91,7 +91,7 @@ def _span(stage: Stage, rows: int | None, unit: int, total: int) -> str:
 def _product(product: Product, rows: int | None) -> Function:
     a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
     (a_row, a_depth), (b_depth, b_column) = a.strides[-2:], b.strides[-2:]
-    call = f"dy2st_matmul_{memory_type(product.c.dtype)}(&strides, "
+    call = f"dy2st_matmul_{c_type(product.c.dtype)}(&strides, "
     at_a, at_b = "a + a_offset", "b + b_offset"
     if product.split is Split.BATCH:
         span = _span(product, rows, 1, product.rows)
@@ -126,7 +126,7 @@ def _item(operand: Matrices, batch: Sequence[int]) -> str:
 def _pack(pack: Pack, rows: int | None) -> Function:
     depth, column = pack.b.strides
     call = (
-        f"dy2st_pack_{memory_type(pack.packed.dtype)}(high - low, {pack.k}, "
+        f"dy2st_pack_{c_type(pack.packed.dtype)}(high - low, {pack.k}, "
         f"b + b_offset + low * {column}, {depth}, {column}, c + low * {pack.k});"
     )
     lines = [_span(pack, rows, PACKED_COLUMNS, pack.n), call]

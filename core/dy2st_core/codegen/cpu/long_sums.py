@@ -15,7 +15,8 @@ import numpy as np
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Literal, Nest, Step, Store
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
-from dy2st_core.ir import FLOAT64, TensorType
+from dy2st_core.ir import TensorType
+from dy2st_core.ir.dtypes import FLOAT64
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 

@@ -14,14 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.loops.expressions import (
-    Expressions,
-    braced,
-    combiner,
-    indented,
-    literal,
-    memory_type,
-)
+from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, indented, literal
 from dy2st_core.codegen.loops.nests import (
     Buffer,
     Expr,
@@ -33,7 +26,7 @@ from dy2st_core.codegen.loops.nests import (
     extents_of,
 )
 from dy2st_core.codegen.lower.tensors import identity
-from dy2st_core.ir import FLOAT64, INT64, DType
+from dy2st_core.ir.dtypes import FLOAT64, INT64, DType, c_type, is_float
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _SIMD = "#pragma omp simd"
@@ -90,8 +83,8 @@ class _Renderer(Expressions):
         params = ["i64 begin, i64 end, i64 first"] if self.tiled else []
         for buffer, name in self.pointers.items():
             const = "" if buffer in self.nest.writes else "const "
-            params.append(f"{const}{memory_type(buffer.dtype)} *{name}")
-        params += [f"{memory_type(dtype)} {name}" for (dtype, _), name in self.numbers.items()]
+            params.append(f"{const}{c_type(buffer.dtype)} *{name}")
+        params += [f"{c_type(dtype)} {name}" for (dtype, _), name in self.numbers.items()]
         body = "\n".join(indented(["u32 groups = 0;"] * bool(self.drains) + self._level(0)))
         numbers = [text for _, text in self.numbers]
         return Function(f"({', '.join(params)}) {{\n{body}\n}}", list(self.pointers), numbers)
@@ -149,14 +142,14 @@ class _Renderer(Expressions):
         self.after[reduced[-1] + 1] += braced(due, lines)
 
     def _accumulate(self, level: int, dtype: DType, start: str, combine: str, value: str) -> str:
-        name, type = f"r{self.accumulators}", memory_type(dtype)
+        name, type = f"r{self.accumulators}", c_type(dtype)
         self.accumulators += 1
         self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
         self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
         groups = math.prod(self.extents[level:-1]) * -(-self.extents[-1] // self.lanes)
-        if combine == "DY_SUM" and dtype.kind == "f" and groups > MAX_SERIAL_TERMS:
+        if combine == "DY_SUM" and is_float(dtype) and groups > MAX_SERIAL_TERMS:
             dtype = dtype if groups <= tuning.DRAIN_PERIOD * tuning.MAX_FLOAT32_DRAINS else FLOAT64
-            recent, name, type = name, f"{name}_drained", memory_type(dtype)
+            recent, name, type = name, f"{name}_drained", c_type(dtype)
             self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, 0);")
             self.drains.append(f"DY_DRAIN({recent}, {name});")
             self.after[level].append(self.drains[-1])

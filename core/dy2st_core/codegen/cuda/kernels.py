@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
-from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal, memory_type
+from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal
 from dy2st_core.codegen.loops.nests import Buffer, Store, extents_of
 from dy2st_core.codegen.lower.tensors import identity
+from dy2st_core.ir.dtypes import c_type
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end
@@ -55,7 +56,7 @@ class _Renderer(Expressions):
         else:
             kind, blocks, lines = "reduce", launch.groups * launch.parts, self._reduce()
         params = [
-            f"{'' if buffer in launch.writes else 'const '}{memory_type(buffer.dtype)} *{name}"
+            f"{'' if buffer in launch.writes else 'const '}{c_type(buffer.dtype)} *{name}"
             for buffer, name in self.pointers.items()
         ]
         return _kernel(kind, params, lines, list(self.pointers), blocks)
@@ -90,7 +91,7 @@ class _Renderer(Expressions):
         starts, totals, writes = [], [], []
         for number, store in enumerate(self.folded):
             buffer, how, name = store.access.buffer, store.combine or "", f"r{number}"
-            type, combine = memory_type(buffer.dtype), combiner(how, buffer.dtype)
+            type, combine = c_type(buffer.dtype), combiner(how, buffer.dtype)
             is_long = self.terms_each > launch.parts * team * MAX_SERIAL_TERMS
             type = "f64" if type == "f32" and how == "sum" and is_long else type
             starts.append(f"{type} {name} = {literal(identity(how, buffer.dtype), buffer.dtype)};")
@@ -142,7 +143,7 @@ class _Renderer(Expressions):
                 target = f"{self._pointer(buffer)}[{address}]"
                 if store.combine and store.indirect:
                     combine = combiner(store.combine, buffer.dtype)
-                    value = f"{combine}()({target}, ({memory_type(buffer.dtype)}){value})"
+                    value = f"{combine}()({target}, ({c_type(buffer.dtype)}){value})"
                 writes.append(f"{target} = {value};")
         return self._statements() + writes
 
@@ -156,7 +157,7 @@ class _Renderer(Expressions):
 
 def _scan(scan: Scan) -> Rendered:
     dtype, length, inner, team = scan.target.dtype, scan.length, scan.inner, scan.team
-    stored, counter = memory_type(dtype), _counter(scan.target.size)
+    stored, counter = c_type(dtype), _counter(scan.target.size)
     type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
     lines, start = scan.target.size // length, literal(identity(scan.combine, dtype), dtype)
     blocks = -(-lines * team // THREADS)

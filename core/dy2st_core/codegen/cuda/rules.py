@@ -12,8 +12,8 @@ from dy2st_core.codegen.loops.steps import Matrices, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.codegen.lower.tensors import is_computable
 from dy2st_core.ir import Op, Type
+from dy2st_core.ir.dtypes import has_c_type, is_float
 
 _SCANS = {"cumsum": "sum", "cumprod": "prod"}
 
@@ -25,8 +25,8 @@ class CudaLowering(Lowering):
         return type.is_static
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
-        if all(v.type.is_static and is_computable(v.dtype) for v in op.inputs):
-            if op.type == "matmul" and op.outputs[0].dtype.kind == "f":
+        if all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
+            if op.type == "matmul" and is_float(op.outputs[0].dtype):
                 x, y = inputs
                 return [lower_matmul_by(_product, scope, op, x, y)]
             if op.type in _SCANS:

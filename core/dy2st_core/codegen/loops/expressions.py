@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from dy2st_core.codegen.loops.nests import (
     Runs,
     strides_on,
 )
-from dy2st_core.ir import BOOL, INT64, DType
+from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, is_float
 
 
 class Term(NamedTuple):
@@ -27,19 +26,14 @@ class Term(NamedTuple):
     level: int  # how many loops it must be inside of
 
 
-@functools.cache
-def memory_type(dtype: DType) -> str:
-    return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
-
-
 def value_type(dtype: DType) -> str:
-    return "_Bool" if dtype == BOOL else memory_type(dtype)
+    return "_Bool" if dtype == BOOL else c_type(dtype)
 
 
 def literal(value: Any, dtype: DType) -> str:
     """The exact value, in C."""
     type = value_type(dtype)
-    if dtype.kind != "f":
+    if not is_float(dtype):
         number = int(value)
         return f"(({type}){number if abs(number) < 2**31 else f'{number % 2**64}ull'})"
     if not math.isfinite(value):
@@ -69,7 +63,7 @@ class Expressions:
     def _render(self, expr: Expr) -> Term:
         if isinstance(expr, Literal):
             text = literal(expr.value, expr.dtype)
-            varies = expr.dtype.kind == "f" and expr.value not in (0, 1)
+            varies = is_float(expr.dtype) and expr.value not in (0, 1)
             return Term(self._number(expr.dtype, text) if varies else text, 0)
         if isinstance(expr, Compute):
             operands = [self._term(operand) for operand in expr.operands]

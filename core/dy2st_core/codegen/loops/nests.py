@@ -15,7 +15,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from dy2st_core.ir import DType, Op
+from dy2st_core.ir import Op
+from dy2st_core.ir.dtypes import DType
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]  # (count, stride), outermost first
 

@@ -11,7 +11,8 @@ from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import ListStep
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.tensors import guard
-from dy2st_core.ir import INT64, SIZE, ListType, Op, Type
+from dy2st_core.ir import SIZE, ListType, Op, Type
+from dy2st_core.ir.dtypes import INT64
 
 
 def element_buffer(type: Type, home: Home = Home.ARENA) -> Buffer:

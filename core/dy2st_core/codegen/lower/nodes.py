@@ -35,7 +35,8 @@ from dy2st_core.codegen.loops.nests import (
     strides_on,
 )
 from dy2st_core.codegen.loops.steps import Declare, View
-from dy2st_core.ir import INT64, REGISTRY, DType, Op, TensorType, Type
+from dy2st_core.ir import REGISTRY, Op, TensorType, Type
+from dy2st_core.ir.dtypes import INT64, DType
 from dy2st_core.ops.casting import truncated_type
 
 VIEWS = frozenset({"reshape", "expand", "transpose", "flip", "slice"})

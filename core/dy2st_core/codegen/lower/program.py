@@ -17,9 +17,9 @@ from dy2st_core.codegen.lower import lists, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import VIEWS, Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
-from dy2st_core.codegen.lower.tensors import is_computable
 from dy2st_core.control import CONDITIONALS, LOOPS
-from dy2st_core.ir import INT64, PREDICATE, Block, ListType, Op, Program, Type
+from dy2st_core.ir import PREDICATE, Block, ListType, Op, Program, Type
+from dy2st_core.ir.dtypes import INT64, has_c_type, is_float
 
 _COPIES = VIEWS | {"constant", "concat", "update_slice", "size_of"}
 # Converting what they give costs no more than they do.
@@ -36,7 +36,7 @@ def needs_code(program: Program) -> bool:
 def _has_kernel(op: Op) -> bool:
     name = op.primitive.name
     if name == "matmul":
-        known = op.outputs[0].dtype.kind == "f"
+        known = is_float(op.outputs[0].dtype)
     else:
         known = bool(op.primitive.c) or name in VIEWS or name in tensors.RULES
     types = {value.type for value in (*op.inputs, *op.outputs)}
@@ -45,7 +45,7 @@ def _has_kernel(op: Op) -> bool:
 
 @functools.lru_cache(1024)
 def _is_computable(type: Type) -> bool:
-    return type.is_static and is_computable(type.dtype)
+    return type.is_static and has_c_type(type.dtype)
 
 
 def lower(program: Program, arguments: int, lowering: Lowering | None = None) -> Lowered:
@@ -129,7 +129,7 @@ class Lowering:
                 return [scope.constant(op.attrs["value"])]
             if name == "undefined" and isinstance(type := op.outputs[0].type, ListType):
                 return [lists.empty_list(scope, type)]
-            if name == "undefined" and is_computable(type.dtype):
+            if name == "undefined" and has_c_type(type.dtype):
                 return [scope.recipe(name, type)]
         views = [view(node) for node in inputs]
         outputs = [self.place(output.type) for output in op.outputs]

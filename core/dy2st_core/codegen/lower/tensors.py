@@ -13,8 +13,8 @@ from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
 from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view, within
-from dy2st_core.ir import BOOL, INT64, DType, Op, TensorType
-from dy2st_core.ops.reductions import highest, lowest
+from dy2st_core.ir import Op, TensorType
+from dy2st_core.ir.dtypes import INT64, DType, highest, lowest
 
 
 def identity(combine: str, dtype: DType) -> Any:
@@ -180,11 +180,6 @@ def _sum_like(scope: Scope, op: Op, x: Node, like: Node) -> Node:
     padded = (1,) * (len(x.shape) - len(like.shape)) + like.shape
     axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
     return reduce(scope, x, axes, "sum", like.shape)
-
-
-def is_computable(dtype: DType) -> bool:
-    """Whether C has the type. Other tensors have buffers too, but only NumPy computes on them."""
-    return dtype == BOOL or dtype.kind in "iu" or dtype in (np.float32, np.float64)
 
 
 RULES: dict[str, Callable[..., Node]] = {

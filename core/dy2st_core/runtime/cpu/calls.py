@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import View
-from dy2st_core.ir import INT64, ListType, Program, TensorType, Type, fits
+from dy2st_core.ir import ListType, Program, TensorType, Type, fits
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.lists import Stack, stack_of
 from dy2st_core.runtime.cpu.frame import UNUSUAL_ARGUMENT, Code, Frame
 from dy2st_core.runtime.cpu.libraries import data_of

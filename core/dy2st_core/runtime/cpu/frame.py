@@ -14,7 +14,8 @@ from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu import Generated
 from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import Callback, View
-from dy2st_core.ir import INT64, ListType, Location, Purity, locate, show_shape
+from dy2st_core.ir import ListType, Location, Purity, locate, show_shape
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.runtime.cpu.libraries import Entry
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.cpu.stacks import from_native, to_native

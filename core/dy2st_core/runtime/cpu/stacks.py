@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2st_core.ir import INT64, ListType, Type
+from dy2st_core.ir import ListType, Type
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.lists import EMPTY, Stack
 from dy2st_core.runtime.cpu.memory import CACHE_LINE, address, aligned_empty, bytes_at
 

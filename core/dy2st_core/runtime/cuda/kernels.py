@@ -15,6 +15,7 @@ import numpy as np
 
 from dy2st_core.codegen.lower.tensors import identity
 from dy2st_core.ir import Builder, Primitive, Program, Purity, TensorType
+from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ops import effects, indexing
 from dy2st_core.ops.collectives import COLLECTIVES
 from dy2st_core.runtime.cuda import collectives
@@ -42,7 +43,7 @@ def _reduce(how: str, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> 
     if not x.size:
         sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
         return xp.full(sizes, identity(how, x.dtype), x.dtype)
-    if x.dtype.kind == "b":
+    if x.dtype == BOOL:
         return (x.any if how in ("sum", "max") else x.all)(axes, keepdims=keepdim)
     if how in ("sum", "prod"):
         return (x.sum if how == "sum" else x.prod)(axes, x.dtype, keepdims=keepdim)
@@ -57,7 +58,7 @@ def _erf(xp: Any, x: Any) -> Any:
 
 def _divmod(part: int, xp: Any, x: Any, y: Any) -> Any:
     """`x // y` or `x % y`. For floats CuPy has `floor(x / y)`, by which 1.0 // 0.1 is 10, not 9."""
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return (xp.floor_divide, xp.remainder)[part](x, y)
     if x.dtype == np.float16:
         return _divmod(part, xp, x.astype(np.float32), y.astype(np.float32)).astype(x.dtype)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st_core.ir.dtypes import BOOL, is_float, is_int, kind_of
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
@@ -200,15 +201,15 @@ def _reduce(array: Data, group: Group, kind: ReduceType) -> Data:
 def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> None:
     """One array's reduction, for any dtype."""
     dtype, name = array.dtype, kind.name.removeprefix("kRed").upper()
-    if dtype.kind == "b" or name in ("ANY", "ALL"):
+    if dtype == BOOL or name in ("ANY", "ALL"):
         flags = np.array(array != 0, np.int8, order="C")
         _reduce_native(flags, flags, group, "MAX" if name in ("SUM", "MAX", "ANY") else "MIN")
         result[...] = flags
     elif not _is_native(dtype):
-        result[...] = _reduce(array.astype(_WIDER[dtype.kind]), group, kind)
+        result[...] = _reduce(array.astype(_WIDER[kind_of(dtype)]), group, kind)
     elif name == "AVG":
         result[...] = _average(array, group)
-    elif dtype.kind == "f" and name in ("MAX", "MIN"):
+    elif is_float(dtype) and name in ("MAX", "MIN"):
         # MPI may drop a NaN, and not alike on all ranks, so its presence is reduced beside it.
         both = np.empty((2, *array.shape), dtype)
         both[0], both[1] = array, np.isnan(array) * (1 if name == "MAX" else -1)
@@ -221,7 +222,7 @@ def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> N
 def _average(array: Data, group: Group) -> Data:
     """The sum may overflow where the average does not."""
     count = len(group)
-    if array.dtype.kind in "iu":
+    if is_int(array.dtype):
         parts = _reduce(np.stack(np.divmod(array, count)), group, ReduceType.kRedSum)
         return parts[0] + parts[1] // count  # type: ignore[no-any-return]
     total = _reduce(array, group, ReduceType.kRedSum)
@@ -262,7 +263,7 @@ def _job() -> jobs.Job:
 
 def _is_native(dtype: np.dtype[Any]) -> bool:
     """Whether every MPI reduces this dtype correctly. Open MPI saturates narrow integers."""
-    return dtype.kind in "iufc" and dtype.itemsize >= 4
+    return kind_of(dtype) in "iufc" and dtype.itemsize >= 4
 
 
 @cache
