@@ -4,7 +4,7 @@ import heapq
 import types
 
 import pytest
-from eager_twins import BACKENDS, Scenarios, assert_same_as_eager, leaf
+from against_eager import BACKENDS, Scenarios, assert_same_as_eager, leaf
 
 import dy2st
 from dy2st import nn

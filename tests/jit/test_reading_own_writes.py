@@ -6,7 +6,7 @@ import logging
 import types
 
 import pytest
-from eager_twins import Scenarios, assert_same_as_eager
+from against_eager import Scenarios, assert_same_as_eager
 
 import dy2st
 from dy2st import nn

@@ -31,7 +31,7 @@ def test_a_branch_and_a_loop_become_ops_with_grad_blocks():
     assert {"conditional_block", "conditional_block_grad"} <= set(op_types(program))
     assert len(program.blocks) == 7
     assert ".while_(" in grow.code
-    assert "test_programs.py:" in str(program)
+    assert "test_main_program.py:" in str(program)
 
 
 def test_a_whole_step_updates_its_parameters_inside_one_program():

@@ -243,7 +243,7 @@ def reorders_a_dict_in_one_arm(x):
     ],
 )
 def test_what_cannot_be_followed_is_refused(function):
-    with pytest.raises(dy2st.jit.StagingError, match="test_hidden_state.py"):
+    with pytest.raises(dy2st.jit.StagingError, match="test_guards.py"):
         dy2st.to_static(function)(dy2st.to_tensor(1.5))
 
     assert dy2st.is_grad_enabled()

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from eager_twins import BACKENDS, Scenarios, assert_same_as_eager, leaf, spelt_out
+from against_eager import BACKENDS, Scenarios, assert_same_as_eager, leaf, spelt_out
 
 import dy2st
 

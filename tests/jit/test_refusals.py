@@ -88,7 +88,7 @@ def test_a_refusal_gives_the_users_file_line_and_names(function, word):
         dy2st.to_static(function)(dy2st.to_tensor(POSITIVE))
 
     message = str(caught.value)
-    assert f'test_failures.py", line {marked_line(function)}' in message
+    assert f'test_refusals.py", line {marked_line(function)}' in message
     assert word in message.split("File")[0] + message.split("# here")[-1]
     assert "_jst" not in message
 
