@@ -19,6 +19,7 @@ import threading
 import types
 
 import pytest
+from against_eager import marked_line
 
 import dy2st
 
@@ -179,17 +180,17 @@ VARIABLE = contextvars.ContextVar("scale", default=1)
 
 
 def reads_a_context_variable(x):
-    return x * VARIABLE.get()
+    return x * VARIABLE.get()  # here
 
 
 def looks_for_a_file(x):
-    return x * pathlib.Path("flag").exists()
+    return x * pathlib.Path("flag").exists()  # here
 
 
 def draws_in_one_arm(x):
     generator = random.Random(0)
     if x > 0:
-        generator.random()
+        generator.random()  # here
     return x * generator.random()
 
 
@@ -198,12 +199,12 @@ def uses_what_a_loop_left(x):
     for _, step in enumerate(steps):
         if x > step:
             break
-    return x * sum(steps)
+    return x * sum(steps)  # here
 
 
 def grows_the_list_that_it_loops_over(x):
     steps = [1.0]
-    for step in steps:
+    for step in steps:  # here
         if step == 1.0 and x > 0:
             steps.append(2.0)
         x = x + step
@@ -212,12 +213,12 @@ def grows_the_list_that_it_loops_over(x):
 
 def asks_for_the_class_of_a_merged_value(x):
     total = x if x > 0 else 0
-    return x * 2 if isinstance(total, dy2st.Tensor) else x
+    return x * 2 if isinstance(total, dy2st.Tensor) else x  # here
 
 
 def switches_gradients_off_in_one_arm(x):
     with contextlib.ExitStack() as stack:
-        if x > 0:
+        if x > 0:  # here
             stack.enter_context(dy2st.no_grad())
         return x * 2
 
@@ -226,7 +227,7 @@ def reorders_a_dict_in_one_arm(x):
     table = collections.OrderedDict(a=x, b=-x)
     if x > 0:
         table.move_to_end("a")
-    return next(iter(table.values()))
+    return next(iter(table.values()))  # here
 
 
 @pytest.mark.parametrize(
@@ -243,7 +244,8 @@ def reorders_a_dict_in_one_arm(x):
     ],
 )
 def test_what_cannot_be_followed_is_refused(function):
-    with pytest.raises(dy2st.jit.StagingError, match="test_guards.py"):
+    where = f'test_guards.py", line {marked_line(function)}, in {function.__name__}'
+    with pytest.raises(dy2st.jit.StagingError, match=where):
         dy2st.to_static(function)(dy2st.to_tensor(1.5))
 
     assert dy2st.is_grad_enabled()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from against_eager import leaf
 
 import dy2st
 import dy2st.distributed as dist
@@ -11,10 +12,6 @@ from dy2st_core.ir import verify
 
 def op_types(program):
     return [op.type for block in program.blocks for op in block.ops]
-
-
-def leaf(values):
-    return dy2st.to_tensor(values, "float32", stop_gradient=False)
 
 
 def test_a_branch_and_a_loop_become_ops_with_grad_blocks():

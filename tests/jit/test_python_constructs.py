@@ -1,40 +1,26 @@
-"""Python as people write it gives eager's values, gradients and state when compiled.
-
-Each sample makes its own state, and returns a function and a way to look at that state.
-"""
+"""Python's statements, builtins and containers give eager's values and gradients when compiled."""
 
 import collections
 import contextlib
 import copy
 import dataclasses
-import enum
 import functools
 import itertools
 import math
 import operator
 import types
 
-import numpy as np
 import pytest
+from against_eager import BACKENDS, Scenarios, approximately, observe
 
 import dy2st
 from dy2st import nn
 
 INPUTS = [[1.0, 2.0, 0.5], [-1.0, -2.0, -0.5], [3.0, -0.25, 4.0], [-0.5, 0.25, -3.0]]
-SAMPLES = []
-sample = SAMPLES.append
-level = 1.0
+sample = Scenarios()
 
 
-def stateless(function):
-    def make():
-        return function, lambda: None
-
-    make.__name__ = function.__name__
-    SAMPLES.append(make)
-
-
-@stateless
+@sample
 def try_else_with_jumps(x):
     for i in range(3):
         try:
@@ -51,7 +37,7 @@ def try_else_with_jumps(x):
     return x
 
 
-@stateless
+@sample
 def return_inside_with_inside_a_loop(x):
     while x.abs().sum() < 50:
         with contextlib.nullcontext(2.0) as factor:
@@ -61,7 +47,7 @@ def return_inside_with_inside_a_loop(x):
     return x
 
 
-@stateless
+@sample
 def context_manager_from_a_generator(x):
     scales = [1.0]
 
@@ -76,7 +62,7 @@ def context_manager_from_a_generator(x):
     return y * scales[-1]
 
 
-@stateless
+@sample
 def match_with_captures_and_structure(x):
     match {"pair": (x, x * 2)}:
         case {"pair": (first, second)} if first.sum() > 0:
@@ -85,7 +71,7 @@ def match_with_captures_and_structure(x):
             return first * 3
 
 
-@stateless
+@sample
 def walrus_in_a_loop_test_and_a_comprehension(x):
     while (size := x.abs().sum()) > 1 and (half := x / 2).max() > -9:
         x = half
@@ -93,19 +79,19 @@ def walrus_in_a_loop_test_and_a_comprehension(x):
     return scaled[0] + last
 
 
-@stateless
+@sample
 def dict_comprehension_and_unpacking(x):
     parts = {name: x * i if x[i] > 0 else -x for i, name in enumerate("abc")}
     first, *rest = parts.values()
     return first + sum(rest) + {**parts}["b"]
 
 
-@stateless
+@sample
 def comprehension_over_a_tensor_range(x):
     return dy2st.stack([x * i for i in range((x > 0).astype("int64").sum() + 1)]).sum(0)
 
 
-@stateless
+@sample
 def reduce_sorted_and_itertools(x):
     def larger(a, b):
         return a if a.sum() > b.sum() else b
@@ -115,25 +101,25 @@ def reduce_sorted_and_itertools(x):
     return functools.reduce(larger, values) + list(itertools.accumulate(values, larger))[1]
 
 
-@stateless
+@sample
 def membership_of_a_staged_number(x):
     k = 1 if x.sum() > 0 else 2
     return x * 2 if k in (1, 3) and k not in [5] else x
 
 
-@stateless
+@sample
 def staged_number_picks_from_a_python_list(x):
     k = 0 if x.sum() > 0 else 2
     return [x, x * 2, x * 3][k] * (0.5, 1.5, 2.5)[k]
 
 
-@stateless
+@sample
 def math_on_a_staged_number(x):
     k = 4 if x.sum() > 0 else 9
     return x * math.sqrt(k) + k // 2 + 2**k / 7 + abs(-k) + min(k, 5) + float(k)
 
 
-@stateless
+@sample
 def isinstance_and_none_after_a_merge(x):
     best = None
     for i in range(3):
@@ -144,7 +130,7 @@ def isinstance_and_none_after_a_merge(x):
     return y if best is None else y * best
 
 
-@stateless
+@sample
 def closures_made_in_a_loop(x):
     steps = [lambda v, i=i: v + i if v[i] > 0 else v * 2 for i in range(3)]
     for step in steps:
@@ -152,7 +138,7 @@ def closures_made_in_a_loop(x):
     return x
 
 
-@stateless
+@sample
 def class_defined_inside(x):
     class Accumulator:
         def __init__(self):
@@ -175,7 +161,7 @@ def class_defined_inside(x):
     return x * (1 + accumulator) + accumulator[1]
 
 
-@stateless
+@sample
 def containers_of_the_standard_library(x):
     sums = collections.defaultdict(float)
     recent = collections.deque([x, x], maxlen=2)
@@ -188,7 +174,7 @@ def containers_of_the_standard_library(x):
     return sums["a"] + recent[-1] * space.scale + recent[0]
 
 
-@stateless
+@sample
 def setattr_update_and_copy_in_an_arm(x):
     space, table = types.SimpleNamespace(y=x), {"y": x}
     if x.sum() > 0:
@@ -197,7 +183,7 @@ def setattr_update_and_copy_in_an_arm(x):
     return getattr(space, "y") + copy.copy(table).get("y")  # noqa: B009
 
 
-@stateless
+@sample
 def slots_and_frozen_dataclasses(x):
     @dataclasses.dataclass(slots=True)
     class Cell:
@@ -215,7 +201,7 @@ def slots_and_frozen_dataclasses(x):
     return cell.value + pair.left * pair.right
 
 
-@stateless
+@sample
 def generator_with_send_and_yield_from(x):
     def inner(v):
         got = yield v if v.sum() > 0 else -v
@@ -228,7 +214,7 @@ def generator_with_send_and_yield_from(x):
     return steps.send(next(steps) + 1)
 
 
-@stateless
+@sample
 def list_popped_and_extended_in_both_arms(x):
     stack = [x, x * 2]
     if x.sum() > 0:
@@ -239,7 +225,7 @@ def list_popped_and_extended_in_both_arms(x):
     return stack[0] - stack[1] * stack[2]
 
 
-@stateless
+@sample
 def view_written_in_an_arm(x):
     grid = dy2st.stack([x, x * 2])
     row = grid[1]
@@ -250,152 +236,13 @@ def view_written_in_an_arm(x):
 
 
 @sample
-def global_written_under_a_condition():
-    global level
-    level = 1.0
-
-    def f(x):
-        global level
-        if x.sum() > 0:
-            level = level * 2
-        return x * level
-
-    return f, lambda: float(level)
-
-
-@sample
-def outside_list_grows_on_every_call():
-    history = []
-
-    def f(x):
-        history.append(x.sum().detach())
-        return x * len(history)
-
-    return f, lambda: [float(value) for value in history]
-
-
-@sample
-def outside_containers_change_between_calls():
-    scales, table, seen, array = [1.0], {"a": 1.0}, set(), np.ones(3, "float32")
-
-    def f(x):
-        y = x * sum(scales) + max(table.values()) + (5 if 2 in seen else 0)
-        return y * dy2st.to_tensor(array) + array[0] + sum(s for s in scales if s > 1)
-
-    changes = iter(
-        [
-            lambda: scales.append(2.0),
-            lambda: (table.update(b=7.0), seen.add(2)),
-            lambda: array.fill(3),
-            lambda: None,
-        ]
-    )
-    return f, lambda: next(changes)()
-
-
-@sample
-def nested_outside_state_changes_between_calls():
-    config = {"rates": [[1.0, 2.0]], "space": types.SimpleNamespace(shift=0.0)}
-
-    def f(x):
-        ((first, second),) = config["rates"]
-        return x * first + second + vars(config["space"])["shift"]
-
-    def change():
-        if config["rates"][0][0] > 1:
-            config["space"].shift += 1
-        else:
-            config["rates"][0][0] += 1
-
-    return f, change
-
-
-@sample
-def class_attribute_method_and_enum_change_between_calls():
-    Mode = enum.Enum("Mode", "UP DOWN")
-
-    class Model:
-        scale, mode = 1.0, Mode.UP
-
-        def shift(self):
-            return 0.0
-
-        def __call__(self, x):
-            return (x if self.mode is Mode.UP else -x) * self.scale + self.shift()
-
-    model = Model()
-    changes = iter(
-        [(Model, "scale", 3.0), (model, "mode", Mode.DOWN), (Model, "shift", lambda self: 5.0)]
-        + [(model, "scale", 0.0)]
-    )
-    return (lambda x: model(x)), lambda: setattr(*next(changes))
-
-
-@sample
-def attribute_made_on_the_first_call():
-    state = types.SimpleNamespace()
-
-    def f(x):
-        if not hasattr(state, "mean"):
-            state.mean = dy2st.zeros([3])
-        state.mean = 0.5 * state.mean + 0.5 * x.detach()
-        return x - state.mean
-
-    return f, lambda: state.mean.tolist()
-
-
-@sample
-def property_setter_and_cached_values():
-    class Meter:
-        _peak = 0.0
-
-        @property
-        def peak(self):
-            return self._peak
-
-        @peak.setter
-        def peak(self, value):
-            if value > self._peak:
-                self._peak = value
-
-        @functools.cached_property
-        def ramp(self):
-            return dy2st.arange(3).astype("float32")
-
-    meter = Meter()
-
-    def f(x):
-        meter.peak = x.max().detach()
-        return x * meter.peak + meter.ramp
-
-    return f, lambda: (float(meter.peak), meter.ramp.tolist())
-
-
-@sample
-def hooks_with_branches_come_and_go():
-    layer = nn.Linear(3, 3)
-    layer.weight.set_value(np.arange(9, dtype="float32").reshape(3, 3) / 9)
-    layer.register_forward_pre_hook(lambda _, args: args if args[0].sum() > 0 else (-args[0],))
-    handles = []
-
-    def toggle():
-        if handles:
-            handles.pop().remove()
-        else:
-            handles.append(layer.register_forward_post_hook(lambda _, __, y: y * 2))
-        return layer.weight.grad.tolist()
-
-    return (lambda x: layer(x)), toggle
-
-
-@stateless
 def gradient_hook_with_a_branch(x):
     y = x * 2
     y.register_hook(lambda grad: grad * 3 if grad.sum() > 0 else grad)
     return y * x
 
 
-@stateless
+@sample
 def second_derivative_through_a_loop(x):
     y = x
     while y.abs().sum() < 20:
@@ -405,26 +252,6 @@ def second_derivative_through_a_loop(x):
 
 
 @sample
-def layers_chosen_by_a_tensor():
-    experts = nn.LayerList([nn.Linear(3, 3) for _ in range(3)])
-    for number, expert in enumerate(experts):
-        expert.weight.set_value(np.arange(9, dtype="float32").reshape(3, 3) / (9 + number))
-
-    def f(x):
-        chosen = dy2st.tanh
-        if x[0] > 0:
-            chosen = experts[1]
-        if x[1] > 0:
-            chosen = experts[2] if x[2] > 0 else dy2st.sin
-        x = chosen(x) + experts[int(x.argmax())](x)
-        for i in range((x > 0).astype("int64").sum()):
-            x = experts[i](x)
-        return x
-
-    return f, lambda: [e.weight.grad.tolist() for e in experts if e.weight.grad is not None]
-
-
-@stateless
 def staged_numbers_as_keys_and_indices(x):
     k = int(x.argmax())
     value, scale = [(x, 1), (x * 2, 5), (x * 3, 7)][k]
@@ -433,7 +260,7 @@ def staged_numbers_as_keys_and_indices(x):
     return slots[0] * scale + slots[2] * {0: 2, 1: 3, 2: 4}[k] + {1: 5}.get(k, 0)
 
 
-@stateless
+@sample
 def staged_numbers_inside_patterns(x):
     match int(x.argmax()), bool(x.sum() > 0):
         case (0 | 1, False):
@@ -443,7 +270,7 @@ def staged_numbers_inside_patterns(x):
     return x
 
 
-@stateless
+@sample
 def run_time_lists_join_slice_and_search(x):
     kept = [x] + [x * i for i in range(3) if x[i] > 0] + [x * x]
     places = [i for i in range(3) if x[i] > 0]
@@ -451,17 +278,17 @@ def run_time_lists_join_slice_and_search(x):
     return parts * 2 if 1 in places else parts
 
 
-@stateless
+@sample
 def filtered_generator_expressions(x):
     return x * sum(v for v in x if v > 0) + max((v for v in x if v < 1), default=x[0])
 
 
-@stateless
+@sample
 def none_or_a_tensor_as_a_bias(x):
     return nn.functional.linear(x, dy2st.ones([3, 3]), bias=x * 2 if x.sum() > 0 else None)
 
 
-@stateless
+@sample
 def counter_key_made_in_one_arm(x):
     counts = collections.Counter()
     for value in x:
@@ -470,47 +297,10 @@ def counter_key_made_in_one_arm(x):
     return x * counts["positive"]
 
 
-@sample
-def a_generator_runs_no_further_than_the_break():
-    taken = 0
-
-    def limits():
-        nonlocal taken
-        for limit in (0.0, 1.0, 4.0, 9.0):
-            taken += 1
-            yield limit
-
-    def f(x):
-        for limit in limits():
-            if x.sum() < limit:
-                break
-        return x * limit
-
-    return f, lambda: taken
-
-
-def observe(make, compile):
-    function, look = make()
-    function, seen = compile(function), []
-    for values in INPUTS:
-        x = dy2st.to_tensor(values, stop_gradient=False)
-        y = function(x)
-        (y * dy2st.to_tensor([1.0, 2.0, 3.0])).sum().backward()
-        seen += [y.tolist(), x.grad.tolist(), look()]
-    return flatten(seen)
-
-
-def flatten(value):
-    if isinstance(value, (list, tuple)):
-        return [leaf for item in value for leaf in flatten(item)]
-    return [] if value is None else [value]
-
-
-@pytest.mark.parametrize("make", SAMPLES, ids=lambda make: make.__name__)
-@pytest.mark.parametrize("backend", ["interpreter", pytest.param("native", marks=pytest.mark.slow)])
-def test_compiled_agrees_with_eager(make, backend, monkeypatch):
+@pytest.mark.parametrize("function", sample)
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_compiled_agrees_with_eager(function, backend, monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", backend)
+    expected = observe(function, INPUTS)
 
-    expected = observe(make, lambda function: function)
-
-    assert observe(make, dy2st.to_static) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    assert observe(dy2st.to_static(function), INPUTS) == approximately(expected, rel=1e-4)

@@ -25,7 +25,7 @@ CALLS = [
 RATES = [0.25, 0.25, 0.0, 0.0]
 
 
-def observe(module, compile, whole_step):
+def train(module, compile, whole_step):
     """Train on each of CALLS, compiling the program or the whole step, and list what is seen."""
     dy2st.seed(0)
     box = module["Box"]()
@@ -69,9 +69,9 @@ def check(seed):
         path = Path(folder, "generated.py")
         path.write_text(PRELUDE + program_for(seed))
         module = runpy.run_path(str(path))
-        expected = observe(module, lambda function: function, seed % 2)
+        expected = train(module, lambda function: function, seed % 2)
         with warnings.catch_warnings(action="error", category=dy2st.jit.FallbackWarning):
-            got = observe(module, dy2st.jit.to_static, seed % 2)
+            got = train(module, dy2st.jit.to_static, seed % 2)
     for name, value in expected.items():
         assert np.shape(got[name]) == np.shape(value), name
         np.testing.assert_allclose(got[name], value, rtol=1e-7, atol=1e-9, err_msg=name)

@@ -12,17 +12,13 @@ import operator
 
 import numpy as np
 import pytest
+from against_eager import BACKENDS, Scenarios, approximately, marked_line, observe
 
 import dy2st
 from dy2st import nn
 
 INPUTS = [[1.0, 2.0, 0.5], [-1.0, -2.0, -0.5], [3.0, -0.25, 4.0], [30.0, 20.0, 70.0]]
-SAMPLES = []
-
-
-def sample(function):
-    SAMPLES.append(function)
-    return function
+sample = Scenarios()
 
 
 class Phase(enum.Enum):
@@ -471,40 +467,15 @@ def a_key_of_one_arm_is_popped(x):
     return losses.pop("extra", x.max()), losses, collections.OrderedDict().pop("a", default=1)
 
 
-def spelt_out(value, tensors):
-    if isinstance(value, dy2st.Tensor):
-        tensors.append(value)
-        return [str(value.dtype), str(value.shape), *value.flatten().tolist()]
-    if dataclasses.is_dataclass(value):
-        return spelt_out(vars(value), tensors)
-    if isinstance(value, dict):
-        return ["dict", *spelt_out(list(value.items()), tensors)]
-    if isinstance(value, (list, tuple)):
-        leaves = [leaf for item in value for leaf in spelt_out(item, tensors)]
-        return [type(value).__name__, len(value), *leaves]
-    return [type(value).__name__, value if isinstance(value, float) else repr(value)]
-
-
-def observe(function, capsys):
-    seen = []
-    for values in INPUTS:
-        x, tensors = dy2st.to_tensor(values, stop_gradient=False), []
-        seen += spelt_out(function(x), tensors)
-        sum(((t * t).sum() for t in tensors if not t.stop_gradient), x.sum()).backward()
-        seen += [*x.grad.tolist(), capsys.readouterr().out]
-    return seen
-
-
 @pytest.mark.filterwarnings("error::dy2st.jit.FallbackWarning")
-@pytest.mark.parametrize("function", SAMPLES, ids=lambda function: function.__name__)
-@pytest.mark.parametrize("backend", ["interpreter", pytest.param("native", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("function", sample)
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_compiled_agrees_with_eager(function, backend, monkeypatch, capsys):
     monkeypatch.setenv("DY2ST_BACKEND", backend)
     compiled = dy2st.to_static(function)
-    expected = observe(function, capsys)
+    expected = observe(function, INPUTS, capsys.readouterr)
 
-    close = [pytest.approx(e, rel=1e-4) if isinstance(e, float) else e for e in expected]
-    assert observe(compiled, capsys) == close
+    assert observe(compiled, INPUTS, capsys.readouterr) == approximately(expected, rel=1e-4)
     assert compiled.get_traced_count() == 1
 
 
@@ -520,29 +491,29 @@ def int_where_a_float_was_staged(x):
 
 
 @pytest.mark.parametrize("function", [smaller_than_staged, int_where_a_float_was_staged])
-def test_a_path_on_which_the_staged_type_is_wrong_runs_eagerly(function, monkeypatch, capsys):
+def test_a_path_on_which_the_staged_type_is_wrong_runs_eagerly(function, monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
 
     with pytest.warns(dy2st.jit.FallbackWarning, match="test_run_time_values.py"):
-        assert observe(dy2st.to_static(function), capsys) == observe(function, capsys)
+        assert observe(dy2st.to_static(function), INPUTS) == observe(function, INPUTS)
 
 
 def changes_a_row_that_the_list_still_holds(x):
     rows = [{"value": item} for item in doublings(x)]
     rows[0]["value"] = x * 5
-    return rows[0]["value"]
+    return rows[0]["value"]  # here
 
 
 def hands_a_run_time_number_to_a_library(x):
-    return json.dumps({"loss": float(x.sum())})
+    return json.dumps({"loss": float(x.sum())})  # here
 
 
 def hands_a_chosen_string_to_a_library(x):
-    return "-".join(("a", "up" if x.sum() > 0 else "down"))
+    return "-".join(("a", "up" if x.sum() > 0 else "down"))  # here
 
 
 def indexes_with_a_chosen_function(x):
-    return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]
+    return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]  # here
 
 
 def resumes_a_generator_that_a_tensor_stopped(x):
@@ -550,30 +521,30 @@ def resumes_a_generator_that_a_tensor_stopped(x):
     for item in items:
         if item.sum() > 9:
             break
-    return list(items)
+    return list(items)  # here
 
 
 def looks_at_the_order_of_keys_that_a_tensor_decides(x):
     losses = {"extra": x[0]} if x.sum() > 0 else {}
     losses["main"] = x[1]
     losses["extra"] = x[2]
-    return list(losses.values())
+    return list(losses.values())  # here
 
 
 def counts_what_may_be_none(x):
-    return [None if x.sum() > 0 else 1].count(None)
+    return [None if x.sum() > 0 else 1].count(None)  # here
 
 
 def compares_lists_of_run_time_text(x):
-    return [f"{int(x.argmax())}"] == ["1"]
+    return [f"{int(x.argmax())}"] == ["1"]  # here
 
 
 def loops_over_run_time_text(x):
-    return list(f"{int(x.argmax())}")
+    return list(f"{int(x.argmax())}")  # here
 
 
 def asks_if_run_time_text_is_empty(x):
-    return not f"{'' if x.sum() > 0 else 'down'}"
+    return not f"{'' if x.sum() > 0 else 'down'}"  # here
 
 
 @pytest.mark.parametrize(
@@ -592,5 +563,6 @@ def asks_if_run_time_text_is_empty(x):
     ],
 )
 def test_what_cannot_be_staged_is_refused_at_its_line(function):
-    with pytest.raises(dy2st.jit.StagingError, match=f"line \\d+, in {function.__name__}"):
+    where = f'test_run_time_values.py", line {marked_line(function)}, in {function.__name__}'
+    with pytest.raises(dy2st.jit.StagingError, match=where):
         dy2st.to_static(function)(dy2st.to_tensor(INPUTS[0], stop_gradient=False))

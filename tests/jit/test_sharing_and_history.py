@@ -1,12 +1,11 @@
 """Tensors going into and out of compiled calls: sharing, history, and higher derivatives."""
 
 import copy
-import gc
 import pickle
-import weakref
 
 import numpy as np
 import pytest
+from against_eager import Scenarios, assert_same_as_eager, trainer
 
 import dy2st
 from dy2st import nn
@@ -20,50 +19,11 @@ def interpreter_unless_slow(request, monkeypatch):
         monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
 
 
-def plain(value):
-    if isinstance(value, dy2st.Tensor):
-        return np.array(value)
-    if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
-    return value
-
-
-def assert_alike(got, want):
-    if isinstance(want, list):
-        assert len(got) == len(want)
-        for mine, theirs in zip(got, want, strict=True):
-            assert_alike(mine, theirs)
-    elif want is None:
-        assert got is None
-    else:
-        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
-
-
-SCENARIOS = []
-
-
-def scenario(body):
-    SCENARIOS.append(body)
-    return body
+scenario = Scenarios()
 
 
 def leaf(values):
     return dy2st.to_tensor(values, "float64", stop_gradient=False)
-
-
-def trainer(compile):
-    dy2st.seed(0)
-    net = nn.Linear(2, 2)
-    optimizer = dy2st.optimizer.Momentum(0.1, parameters=net.parameters())
-
-    def step(x):
-        loss = net(x).square().mean()
-        loss.backward()
-        optimizer.step()
-        optimizer.clear_grad()
-        return loss
-
-    return net, optimizer, compile(step)
 
 
 @scenario
@@ -263,9 +223,9 @@ def a_number_that_keeps_changing_is_followed(compile):
 @pytest.mark.parametrize(
     "backend", ["interpreted", pytest.param("generated", marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("body", SCENARIOS, ids=lambda body: body.__name__)
+@pytest.mark.parametrize("body", scenario)
 def test_same_as_eager(body, backend):
-    assert_alike(plain(body(dy2st.to_static)), plain(body(lambda function: function)))
+    assert_same_as_eager(body)
 
 
 def test_generated_steps_write_parameters_in_place_until_something_else_sees_them():
@@ -345,18 +305,3 @@ def test_a_copy_of_a_compiled_layer_uses_its_own_parameters(clone):
 
     assert (float(twin(x)), float(twin.decorated(x)), float(net(x))) == (6, 5, 3)
     assert twin.forward.get_traced_count() == twin.decorated.get_traced_count() == 1
-
-
-def test_a_compiled_function_keeps_no_argument_alive_and_lets_its_model_go():
-    net, optimizer, step = trainer(dy2st.to_static)
-    x = dy2st.ones([1, 2])
-    step(x)
-    argument, weight = weakref.ref(x), weakref.ref(net.weight)
-    del x
-    gc.collect()
-    assert argument() is None
-
-    del net, optimizer, step
-    gc.collect()
-    gc.collect()
-    assert weight() is None

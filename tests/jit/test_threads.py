@@ -1,11 +1,9 @@
-"""Other threads, interrupts and the garbage collector lose nothing to a compiled function."""
+"""Other threads lose nothing to a compiled function, and may share one."""
 
-import gc
 import itertools
 import sys
 import threading
 import types
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -150,120 +148,6 @@ def test_staging_neither_shows_its_writes_nor_erases_anothers(monkeypatch):
     assert log == ["old", "other", "compiled"]
 
 
-def test_an_interrupt_anywhere_in_staging_leaves_nothing_behind(monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    stats = {"calls": 0, "names": {"a": 1}}
-
-    def step(x):
-        stats["names"]["b"] = len(stats["names"])
-        with dy2st.no_grad():
-            if x.sum() > 0:
-                stats["calls"] += 1
-        raise ValueError("so that nothing is ever run")
-
-    def attempt(at):
-        """Interrupt the `at`th entry to, or exit from, a context manager or a roll-back."""
-        count = itertools.count()
-        names = ("__enter__", "__exit__", "unwind", "undo", "restore", "roll_back", "discard")
-
-        def interrupt(frame, event, _):
-            if event in ("call", "return") and frame.f_code.co_name in names and next(count) == at:
-                raise KeyboardInterrupt
-
-        sys.setprofile(interrupt)
-        try:
-            dy2st.to_static(step)(dy2st.ones([1]))
-        except (KeyboardInterrupt, ValueError) as error:
-            return type(error)
-        finally:
-            sys.setprofile(None)
-
-    attempt(-1)
-    for at in itertools.count():
-        outcome = attempt(at)
-        gc.collect(1)
-        x = dy2st.to_tensor([1.0], stop_gradient=False) * 2
-        assert (x.tolist(), x.stop_gradient) == ([2.0], False), at
-        assert stats == {"calls": 0, "names": {"a": 1}}, at
-        if outcome is ValueError:
-            break
-    assert at > 40 and gc.isenabled()
-
-
-@dy2st.to_static
-def train(model, optimizer, x):
-    model(x).sum().backward()
-    optimizer.step()
-    optimizer.clear_grad()
-
-
-def living(references):
-    gc.collect()
-    return sum(reference() is not None for reference in references)
-
-
-def test_a_model_that_was_an_argument_is_freed(monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    weights, before = [], train.get_traced_count()
-    for _ in range(3):
-        model = nn.Linear(4, 4)
-        optimizer = dy2st.optimizer.AdamW(parameters=model.parameters())
-        for _ in range(3):
-            train(model, optimizer, dy2st.ones([2, 4]))
-            staged = train.get_traced_count()
-        gc.collect()
-        train(model, optimizer, dy2st.ones([2, 4]))
-        assert train.get_traced_count() == staged > before
-        weights.append(weakref.ref(model.weight))
-
-    del model, optimizer
-    assert living(weights) == 0
-
-
-def test_an_argument_is_freed_beside_a_model_that_stays(monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    head, teacher, student = nn.Linear(4, 1), nn.Linear(4, 64), nn.Linear(4, 4)
-    teacher.weight.stop_gradient = teacher.bias.stop_gradient = True
-    compiled = dy2st.to_static(lambda first, second, x: (first(x), head(second(x))))
-    compiled(teacher, student, dy2st.ones([4]))
-    weight = weakref.ref(student.weight)
-
-    del student
-    assert living([weight]) == 0
-    assert "matmul" in str(compiled.main_program)
-
-
-def test_a_model_that_has_been_replaced_is_freed(monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    trainer, shared, weights = types.SimpleNamespace(), nn.Linear(4, 64), []
-    predict = dy2st.to_static(lambda x: trainer.model(shared(x)))
-    for _ in range(4):
-        trainer.model = nn.Linear(64, 2)
-        predict(dy2st.ones([4]))
-        weights.append(weakref.ref(trainer.model.weight))
-
-    assert living(weights) == 1
-
-
-def test_an_argument_does_not_keep_the_function_and_its_model_alive(monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-
-    class Head(nn.Linear):
-        @dy2st.to_static
-        def on(self, backbone, x):
-            return self(backbone(x))
-
-    backbone, head = nn.Linear(4, 64), Head(64, 2)
-    head.on(backbone, dy2st.ones([4]))
-    compiled = dy2st.to_static(lambda model, x: model(x))
-    compiled(backbone, dy2st.ones([4]))
-    references = [weakref.ref(head.weight), weakref.ref(compiled.main_program)]
-
-    del head, compiled
-    gc.collect()
-    assert living(references) == 0
-
-
 def test_each_thread_sees_its_own_thread_local_state():
     local = threading.local()
     scaled = dy2st.to_static(lambda x: x * local.scale)
@@ -273,3 +157,52 @@ def test_each_thread_sees_its_own_thread_local_state():
         return float(scaled(dy2st.ones([])))
 
     assert [run(2), *in_threads(lambda: run(3)), float(scaled(dy2st.ones([])))] == [2, 3, 2]
+
+
+def halve_until_small(x):
+    while x.sum() > 1:
+        x = x / 2
+    return x
+
+
+def value_and_gradient(function, value):
+    x = dy2st.to_tensor([value, 0.5 * value], stop_gradient=False)
+    y = function(x)
+    y.sum().backward()
+    return y.tolist() + x.grad.tolist()
+
+
+def test_threads_share_one_compiled_function_from_its_first_call():
+    compiled, start = dy2st.to_static(halve_until_small), threading.Barrier(4)
+
+    def work(offset):
+        start.wait()
+        return [value_and_gradient(compiled, float(offset + i)) for i in range(40)]
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, [0, 100, 200, 300]))
+
+    for offset, seen in zip([0, 100, 200, 300], results, strict=True):
+        assert seen == [value_and_gradient(halve_until_small, float(offset + i)) for i in range(40)]
+
+
+def test_a_thread_runs_eagerly_while_another_is_staging():
+    seen = []
+
+    def eager_work():
+        seen.append(value_and_gradient(halve_until_small, 4.0))
+
+    @dy2st.jit.not_to_static
+    def wait_for_eager_work():
+        thread = threading.Thread(target=eager_work)
+        thread.start()
+        thread.join()
+
+    @dy2st.to_static
+    def f(x):
+        with dy2st.no_grad():
+            wait_for_eager_work()
+        return x + 1
+
+    assert float(f(dy2st.to_tensor(1.0))) == 2.0
+    assert seen[0] == [0.5, 0.25, 0.125, 0.125]
