@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import dy2st.tensor as ops
 from dy2st.distribution.base import Distribution, Given, as_parameters, as_point, register_kl
 from dy2st.nn import functional as F
-from dy2st.nn._checks import shown
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import require, shown
 from dy2st_core.ir.dtypes import is_int
 
 

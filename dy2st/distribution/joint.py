@@ -15,8 +15,9 @@ from dy2st.distribution.base import (
     register_kl,
 )
 from dy2st.distribution.continuous import LOG_ROOT_TAU
-from dy2st.nn._checks import shown, sizes_differ
+from dy2st.nn._checks import sizes_differ
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import shown
 
 
 class Independent(Distribution):

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2st.nn._checks import check_choice, check_positive
+from dy2st.nn._checks import check_positive
 from dy2st.optimizer import lr
+from dy2st.tensor.functions.arguments import check_choice
 from dy2st_core.runtime import mpi
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import os
 import numpy as np
 
 from dy2st.hapi._callbacks import Callback, Logs
-from dy2st.nn._checks import check_choice
+from dy2st.tensor.functions.arguments import check_choice
 
 
 class _Monitor(Callback):

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import require, shown
 from dy2st.tensor.functions.device import is_current
 
-_T = TypeVar("_T")
 _INTEGERS = (int, np.integer)
 
 Sizes = int | Sequence[int]
-
-
-def check_choice(name: str, value: _T, choices: Sequence[_T]) -> _T:
-    """Return `value` if it is one of `choices`."""
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return value
 
 
 def check_positive(**values: float) -> None:
@@ -74,11 +66,6 @@ def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     for verdict in verdicts:
         require(verdict, ValueError, "Two sizes that must be equal differ at run time.")
     return False
-
-
-def shown(x: Tensor) -> str:
-    """A tensor's shape for an error message, with None for a run-time size."""
-    return str([size if isinstance(size, int) else None for size in x.shape])
 
 
 def static_size(owner: str, x: Tensor, axis: int) -> int:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
 from dy2st.nn import functional as F
-from dy2st.nn._checks import check_positive, shown, sizes_differ
+from dy2st.nn._checks import check_positive, sizes_differ
 from dy2st.nn.initializer import Normal
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.common import Linear
@@ -17,6 +17,7 @@ from dy2st.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspos
 from dy2st.nn.parameters import ParamAttr, unique_name
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import shown
 
 _Layer = TypeVar("_Layer", bound=Layer)
 _OUTPUTS_SECOND = (Linear, Conv1DTranspose, Conv2DTranspose, Conv3DTranspose)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, check_positive, refuse
+from dy2st.nn._checks import check_positive, refuse
 from dy2st.nn._lazy import initialise
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import check_choice
 from dy2st.tensor.functions.random import drawn_for
 from dy2st_core.ir.dtypes import DType
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from dy2st.autograd import no_grad
-from dy2st.nn._checks import check_choice
 from dy2st.nn._reparametrized import remove_weight_norm, spectral_norm, weight_norm
 from dy2st.nn.functional._primitives import placed_grad
 from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
 from dy2st.tensor.engine.agreeing import in_common_order
+from dy2st.tensor.functions.arguments import check_choice
 
 __all__ = [
     "clip_grad_norm_",

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dy2st.nn._checks import check_choice, check_positive
+from dy2st.nn._checks import check_positive
 from dy2st.optimizer._scheduler import LRScheduler
+from dy2st.tensor.functions.arguments import check_choice
 
 
 def cosine_between(start: float, end: float, progress: float) -> float:

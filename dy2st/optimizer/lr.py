@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from dy2st.nn._checks import check_choice, check_positive
+from dy2st.nn._checks import check_positive
 from dy2st.optimizer._cyclic import (
     CosineAnnealingWarmRestarts,
     CyclicLR,
@@ -15,6 +15,7 @@ from dy2st.optimizer._cyclic import (
 )
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import check_choice
 
 __all__ = [
     "CosineAnnealingDecay", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialDecay",

@@ -1,4 +1,4 @@
-"""What public functions take beyond their signatures: NumPy arrays, and second keyword names."""
+"""NumPy arrays as the arguments of public functions."""
 
 from __future__ import annotations
 
@@ -35,20 +35,3 @@ def takes_arrays(function: _Function) -> _Function:
         return function(*args, **kwargs)
 
     return cast("_Function", converting)
-
-
-def also(**aliases: str) -> Callable[[_Function], _Function]:
-    """Let a function take PyTorch's keywords where Paddle 3 does, as in `@also(dim="axis")`."""
-
-    def decorate(function: _Function) -> _Function:
-        @functools.wraps(function)
-        def renamed(*args: Any, **kwargs: Any) -> Any:
-            for alias in kwargs.keys() & aliases.keys():
-                if aliases[alias] in kwargs:
-                    raise TypeError(f"Give {aliases[alias]} or {alias}, not both.")
-                kwargs[aliases[alias]] = kwargs.pop(alias)
-            return function(*args, **kwargs)
-
-        return cast("_Function", renamed)
-
-    return decorate

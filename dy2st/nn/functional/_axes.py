@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dy2st.nn._checks import check_choice, shown, sizes_differ
+from dy2st.nn._checks import sizes_differ
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import check_choice, shown
 from dy2st_core.ir.dtypes import is_float
 
 _CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, per_axis
+from dy2st.nn._checks import per_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import check_choice, require
 
 # "SAME" or "VALID"; one size, or one for each spatial axis; a size before and after each spatial
 # axis; or a pair for every axis of the input.

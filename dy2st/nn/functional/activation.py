@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn._checks import check_positive, sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tanh_cdf
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import api, check_choice, shown
 from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 
@@ -129,7 +130,7 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
 
 
 @composite
-@also(input="x")
+@api
 @takes_arrays
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
@@ -151,7 +152,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
 
 
 @composite
-@also(input="x")
+@api
 @takes_arrays
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, which never overflows."""
@@ -216,7 +217,7 @@ def thresholded_relu(
     return ops.where(x <= threshold, value, x)
 
 
-@also(input="x", dim="axis")
+@api
 @takes_arrays
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
@@ -233,7 +234,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
 
 
 @composite
-@also(input="x", dim="axis")
+@api
 @takes_arrays
 def softmax(
     x: Tensor,
@@ -257,7 +258,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 
 @composite
-@also(input="x", dim="axis")
+@api
 @takes_arrays
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None

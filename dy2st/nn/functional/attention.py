@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import refuse, shown, sizes_differ
+from dy2st.nn._checks import refuse, sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional.activation import softmax
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import shown
 from dy2st_core.ir.dtypes import BOOL, is_float
 
 _SWAP_TIME_AND_HEADS = [0, 2, 1, 3]

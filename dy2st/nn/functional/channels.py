@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_choice, check_positive, shown, static_size
+from dy2st.nn._checks import Sizes, check_positive, static_size
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import check_choice, shown
 from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 

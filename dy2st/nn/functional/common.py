@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from numbers import Real
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_choice, refuse, shown, sizes_differ
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn._checks import Sizes, refuse, sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
@@ -15,7 +15,7 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import api, check_choice, require, shown
 from dy2st.tensor.functions.promotion import unaliased
 from dy2st.tensor.functions.random import drawn_for
 from dy2st.tensor.functions.reductions import widened
@@ -53,7 +53,7 @@ def _check_ids(owner: str, x: Tensor) -> Tensor:
 
 
 @composite
-@also(input="x")
+@api
 @takes_arrays
 def embedding(
     x: Tensor,
@@ -85,7 +85,7 @@ def embedding(
     return ops.where((ids == padding_idx % rows).unsqueeze(-1), 0.0, out)
 
 
-@also(input="x")
+@api
 @takes_arrays
 def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
     """A float32 row for each id, with a 1 at that id. By default, as wide as the ids need."""
@@ -114,7 +114,7 @@ def sequence_mask(
     return (ops.arange(x.max() if maxlen is None else maxlen) < x.unsqueeze(-1)).astype(dtype)
 
 
-@also(input="x")
+@api
 @takes_arrays
 def dropout(
     x: Tensor,
@@ -191,7 +191,7 @@ def dropout3d(
 
 
 @composite
-@also(dim="axis")
+@api
 @takes_arrays
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`; `eps` bounds the divisor."""
@@ -202,7 +202,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     return (x1 * x2).sum(axis) / ops.sqrt(squares.clip(min=eps * eps))
 
 
-@also(x1="x", x2="y", eps="epsilon")
+@api
 @takes_arrays
 def pairwise_distance(
     x: Tensor,

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_positive, per_axis, shown, sizes_differ, static_size
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn._checks import Sizes, check_positive, per_axis, sizes_differ, static_size
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import (
     along,
     channels_back,
@@ -29,6 +29,7 @@ from dy2st.nn.functional._windows import (
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.functions.arguments import api, shown
 
 
 def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
@@ -188,7 +189,7 @@ def convolve_transposed(
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
 
 
-@also(input="x")
+@api
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -204,7 +205,7 @@ def conv1d(
     return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@also(input="x")
+@api
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -220,7 +221,7 @@ def conv2d(
     return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@also(input="x")
+@api
 def conv3d(
     x: Tensor,
     weight: Tensor,

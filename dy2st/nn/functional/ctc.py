@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, shown, sizes_differ
+from dy2st.nn._checks import sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional._ctc_forward import NEVER, reach_states
@@ -13,7 +13,7 @@ from dy2st.nn.functional._primitives import in_range
 from dy2st.nn.functional.activation import log_softmax
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import check_choice, require, shown
 from dy2st_core.ir.dtypes import is_int
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn._checks import check_positive, sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along, check_float
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_total, softmax
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.functions.arguments import api, check_choice, shown
 from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import is_float, is_int
@@ -86,7 +87,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
 
 
 @composite
-@also(target="label")
+@api
 @takes_arrays
 def cross_entropy(
     input: Tensor,

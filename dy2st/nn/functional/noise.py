@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import shown
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import require, shown
 from dy2st.tensor.functions.promotion import unaliased
 from dy2st.tensor.functions.random import drawn_for
 

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
-from dy2st.nn._checks import Sizes, check_positive, refuse, shown, sizes_differ, static_size
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn._checks import Sizes, check_positive, refuse, sizes_differ, static_size
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.functions.arguments import api, shown
 from dy2st.tensor.functions.reductions import widened
 
 
 @composite
-@also(input="x", dim="axis", eps="epsilon")
+@api
 @takes_arrays
 def normalize(
     x: Tensor,
@@ -58,7 +59,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
 
 
 @composite
-@also(input="x", eps="epsilon")
+@api
 @takes_arrays
 def layer_norm(
     x: Tensor,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, shown
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import api, check_choice, shown
 
 
 def _is_zero(size: object) -> bool:
@@ -59,7 +59,7 @@ def padded(
     return x
 
 
-@also(input="x")
+@api
 @takes_arrays
 def pad(
     x: Tensor,

@@ -8,11 +8,12 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, per_axis, static_size
-from dy2st.nn.functional._arguments import also, takes_arrays
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.promotion import as_tensor, unaliased
 from dy2st.tensor.functions.reductions import widened
 
@@ -255,14 +256,14 @@ def avg_pool3d(
     )
 
 
-@also(input="x")
+@api
 @takes_arrays
 def adaptive_avg_pool1d(x: Tensor, output_size: Sizes, name: str | None = None) -> Tensor:
     """Cut signals into `output_size` bins, and take the mean of each."""
     return adaptive_average(1, x, output_size, None)
 
 
-@also(input="x")
+@api
 @takes_arrays
 def adaptive_avg_pool2d(
     x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
@@ -271,7 +272,7 @@ def adaptive_avg_pool2d(
     return adaptive_average(2, x, output_size, data_format)
 
 
-@also(input="x")
+@api
 @takes_arrays
 def adaptive_avg_pool3d(
     x: Tensor, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
@@ -280,7 +281,7 @@ def adaptive_avg_pool3d(
     return adaptive_average(3, x, output_size, data_format)
 
 
-@also(input="x", return_indices="return_mask")
+@api
 @takes_arrays
 def adaptive_max_pool1d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
@@ -289,7 +290,7 @@ def adaptive_max_pool1d(
     return _adaptive_max_pool(1, x, output_size, return_mask)
 
 
-@also(input="x", return_indices="return_mask")
+@api
 @takes_arrays
 def adaptive_max_pool2d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
@@ -298,7 +299,7 @@ def adaptive_max_pool2d(
     return _adaptive_max_pool(2, x, output_size, return_mask)
 
 
-@also(input="x", return_indices="return_mask")
+@api
 @takes_arrays
 def adaptive_max_pool3d(
     x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None

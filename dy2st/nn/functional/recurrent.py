@@ -5,11 +5,11 @@ A step takes its input already projected, so that a network can project all time
 
 from __future__ import annotations
 
-from dy2st.nn._checks import shown, sizes_differ
+from dy2st.nn._checks import sizes_differ
 from dy2st.nn.functional.activation import relu
 from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.functions.arguments import Size, known_shape
+from dy2st.tensor.functions.arguments import Size, known_shape, shown
 from dy2st_core.ir import context, literal
 from dy2st_core.ir.dtypes import INT64
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_choice, check_positive, refuse, shown, static_size
+from dy2st.nn._checks import Sizes, check_positive, refuse, static_size
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.pooling import adaptive_average
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import check_choice, shown
 
 # The number of spatial axes that each mode is for; None is any.
 _MODES = {"nearest": None, "area": None, "linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}

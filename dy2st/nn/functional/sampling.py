@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, shown, sizes_differ
+from dy2st.nn._checks import sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import as_size
+from dy2st.tensor.functions.arguments import as_size, check_choice, shown
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import gather
 

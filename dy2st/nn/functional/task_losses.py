@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import check_choice, check_positive, shown, sizes_differ
+from dy2st.nn._checks import check_positive, sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along
 from dy2st.nn.functional.activation import log_sigmoid, relu
@@ -14,7 +14,7 @@ from dy2st.nn.functional.common import one_hot, pairwise_distance
 from dy2st.nn.functional.loss import _check_same_shape, _reduced
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.functions.arguments import require
+from dy2st.tensor.functions.arguments import check_choice, require, shown
 
 
 @takes_arrays

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_choice, per_axis, shown, sizes_differ
+from dy2st.nn._checks import Sizes, per_axis, sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import as_size
+from dy2st.tensor.functions.arguments import as_size, check_choice, shown
 from dy2st_core.ir.dtypes import is_int
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dy2st.nn import functional as F
-from dy2st.nn.functional._arguments import also
 from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import api
 
 
 class ReLU(Layer):
@@ -277,7 +277,7 @@ class GLU(Layer):
 
     _nn_shown = ("_axis",)
 
-    @also(dim="axis")
+    @api
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self._axis = axis

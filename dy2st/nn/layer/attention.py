@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from dy2st.nn._checks import check_positive, shown
+from dy2st.nn._checks import check_positive
 from dy2st.nn.functional.attention import attend
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.common import Linear
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, concat, zeros
+from dy2st.tensor.functions.arguments import shown
 
 
 class Cache(NamedTuple):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dy2st.nn import functional as F
-from dy2st.nn._checks import shown
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import shown
 
 
 class LocalResponseNorm(Layer):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
-from dy2st.nn.functional._arguments import also
 from dy2st.nn.initializer import Assign
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import api
 
 
 class Linear(Layer):
@@ -162,7 +162,7 @@ class CosineSimilarity(Layer):
 
     _nn_shown = ("_axis", "_eps")
 
-    @also(dim="axis")
+    @api
     def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
         super().__init__()
         self._axis = axis
@@ -177,7 +177,7 @@ class PairwiseDistance(Layer):
 
     _nn_shown = ("_p", "_epsilon", "_keepdim")
 
-    @also(eps="epsilon")
+    @api
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
     ) -> None:

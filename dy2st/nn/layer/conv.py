@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dy2st.nn._checks import Sizes, check_choice, check_device, check_positive, per_axis
+from dy2st.nn._checks import Sizes, check_device, check_positive, per_axis
 from dy2st.nn.functional._windows import Padding
 from dy2st.nn.functional.conv import convolve, convolve_transposed
 from dy2st.nn.initializer import Normal
@@ -12,6 +12,7 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import check_choice
 
 
 def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 
 from dy2st.nn import functional as F
-from dy2st.nn._checks import Sizes, check_choice, check_device, check_positive, refuse, shown
-from dy2st.nn.functional._arguments import also
+from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
 from dy2st.nn.functional.activation import activation_named
 from dy2st.nn.initializer import Constant
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, ParamAttr
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import api, check_choice, shown
 
 
 class _Norm(Layer):
@@ -36,7 +36,7 @@ class LayerNorm(_Norm):
 
     _nn_shown = ("_normalized_shape", "_epsilon")
 
-    @also(eps="epsilon")
+    @api
     def __init__(
         self,
         normalized_shape: Sizes,
@@ -69,7 +69,7 @@ class GroupNorm(_Norm):
 
     _nn_shown = ("_num_groups", "_num_channels", "_epsilon")
 
-    @also(eps="epsilon")
+    @api
     def __init__(
         self,
         num_groups: int,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dy2st.nn import functional as F
-from dy2st.nn._checks import check_choice, check_positive, shown
+from dy2st.nn._checks import check_positive
 from dy2st.nn.functional.recurrent import (
     check_sequences,
     first_trip,
@@ -18,6 +18,7 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.rnn_cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, arange, concat, stack, where, zeros
+from dy2st.tensor.functions.arguments import check_choice, shown
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_ho")
 

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.nn._checks import check_choice, check_positive
+from dy2st.nn._checks import check_positive
 from dy2st.nn.functional.recurrent import gru_step, lstm_step, project, relu_step, tanh_step
 from dy2st.nn.initializer import Uniform
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, full, get_default_dtype
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.functions.arguments import check_choice
 from dy2st_core.ir.dtypes import is_float
 
 

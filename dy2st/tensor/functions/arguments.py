@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -40,6 +41,11 @@ _ALIASES = {
     "end_dim": "stop_axis",
     "steps": "num",
     "end": "stop",
+    "x1": "x",
+    "x2": "y",
+    "eps": "epsilon",
+    "target": "label",
+    "return_indices": "return_mask",
 }
 
 
@@ -48,7 +54,7 @@ def api(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     Functions such as `max` and `split`, whose namesakes in PyTorch mean something else, go without.
     """
-    code = function.__code__
+    code = inspect.unwrap(function).__code__
     own = frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
     @functools.wraps(function)
@@ -57,8 +63,10 @@ def api(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **kwargs)
         out = None if "out" in own else kwargs.pop("out", None)
         for alias in kwargs.keys() - own:
-            if _ALIASES.get(alias) in own and _ALIASES[alias] not in kwargs:
-                kwargs[_ALIASES[alias]] = kwargs.pop(alias)
+            if (name := _ALIASES.get(alias, alias)) in own:
+                if name in kwargs:
+                    raise TypeError(f"Give {name} or {alias}, not both.")
+                kwargs[name] = kwargs.pop(alias)
         return into(out, function(*args, **kwargs))
 
     return public
@@ -87,12 +95,15 @@ def known_shape(x: Tensor) -> Shape:
 
 
 def shown(x: Operand) -> str:
+    """Return the shape for an error message, with `?` for each size that only the run knows."""
     return show_shape(known_shape(x) if isinstance(x, Tensor) else np.shape(x))
 
 
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+def check_choice(name: str, value: _R, choices: Sequence[object]) -> _R:
+    """Return `value` if it is one of `choices`."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
 
 
 def require(holds: object, error: type[Exception], message: str) -> None:
