@@ -278,3 +278,24 @@ def test_layers_keep_a_sharded_batch_sharded_and_give_one_process_answer(launch)
 def test_a_wrong_shape_is_shown(call, message):
     with pytest.raises(ValueError, match=message):
         call(dy2st.ones([4, 5, 3]))
+
+
+def test_a_parameter_dict_registers_what_it_holds():
+    gains = nn.ParameterDict({"low": nn.Parameter(dy2st.ones([2]))})
+    gains["high"] = nn.Parameter(dy2st.full([2], 3.0))
+    (gains["low"] * gains["high"]).sum().backward()
+
+    assert weights(gains) == {"low": [1, 1], "high": [3, 3]}
+    assert [parameter.grad.tolist() for parameter in gains.parameters()] == [[3, 3], [1, 1]]
+
+
+def test_a_cell_of_ones_own_starts_from_zeros_of_its_state_shape():
+    class Summing(nn.RNNCellBase):
+        state_shape = (1,)
+
+        def forward(self, x, total):
+            return total + x, total + x
+
+    outputs, last = nn.RNN(Summing())(dy2st.to_tensor([[[1.0], [2.0], [4.0]]]))
+
+    assert (outputs.flatten().tolist(), last.tolist()) == ([1, 3, 7], [[7]])
