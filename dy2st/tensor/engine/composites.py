@@ -43,13 +43,19 @@ _MOST_SIGNATURES = 1024  # of one function
 _PLAIN = frozenset({int, bool, str, type(None), type(...), type})
 
 
+class _Usage:
+    """How often a signature was met, and its recipe if that is due and it can have one."""
+
+    calls = 0
+    recipe: _Recipe | None = None
+
+
 def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Let frequent eager calls of `function` run as recipes.
 
     It must read no state but its arguments and the default dtype, and return new tensors.
     """
-    # For each signature: how often it was met, its recipe, or None if it cannot have one.
-    known: dict[Any, int | _Recipe | None] = {}
+    usage_of = functools.lru_cache(_MOST_SIGNATURES)(lambda *signature: _Usage())
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -59,14 +65,12 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
         values: list[Array] = []
         if not _describe((*args, *kwargs.values()) if kwargs else args, parts, values):
             return function(*args, **kwargs)
-        found = known.get(signature := tuple(parts), 0)
-        if type(found) is _Recipe:
-            return found.run(values)
-        if isinstance(found, int):
-            if len(known) >= _MOST_SIGNATURES:
-                known.clear()
-            due = found >= _CALLS_BEFORE_STAGING
-            known[signature] = _staged(function, args, kwargs) if due else found + 1
+        usage = usage_of(*parts)
+        if usage.recipe is not None:
+            return usage.recipe.run(values)
+        if usage.calls == _CALLS_BEFORE_STAGING:
+            usage.recipe = _staged(function, args, kwargs)
+        usage.calls += 1
         return function(*args, **kwargs)
 
     return call

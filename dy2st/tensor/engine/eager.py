@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -30,9 +31,6 @@ from dy2st_core.runtime.straight_line import numpy_kernel
 # An op's result types, its kernel, and the type of its only result if the data cannot change it
 _Plan: TypeAlias = tuple[Sequence[Type], Callable[..., Any], Type | None]
 
-_MOST_PLANS = 20_000
-_plans: dict[Any, _Plan] = {}
-
 
 def materialize(value: Value) -> Array:
     """Run an initialiser. With a layout, only this rank's block is made."""
@@ -52,16 +50,13 @@ def materialize(value: Value) -> Array:
     return array
 
 
-def _plan(key: Any, primitive: Primitive, types: Sequence[Type], attrs: dict[str, Any]) -> _Plan:
-    """Ops with no operand or several results have no `key`: an attribute may be an array."""
+def _plan(primitive: Primitive, /, *types: Type, **attrs: Any) -> _Plan:
     inferred = result_types(primitive, types, attrs)
     is_known = not primitive.multiple and None not in inferred[0].shape
-    plan = inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
-    if key is not None:
-        if len(_plans) > _MOST_PLANS:
-            _plans.clear()
-        _plans[key] = plan
-    return plan
+    return inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
+
+
+_cached_plan = functools.lru_cache(20_000)(_plan)
 
 
 class _Quiet(threading.local):
@@ -87,8 +82,9 @@ def evaluate(
         types.append(operand.type)
         tracked = tracked or operand.requires_grad
         laid_out = laid_out or operand.layout is not None
-    key = None if primitive.multiple or not types else (primitive, *types, *attrs, *attrs.values())
-    inferred, kernel, known = _plans.get(key) or _plan(key, primitive, types, attrs)
+    # An attribute of an op with no operand or several results may be an array, which has no hash.
+    plan = _plan if primitive.multiple or not types else _cached_plan
+    inferred, kernel, known = plan(primitive, *types, **attrs)
     if devices.in_use:
         operands, outputs = placing.evaluate(primitive, operands, attrs, inferred)
     elif laid_out:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -32,9 +33,7 @@ from dy2st_core.runtime.interpreter import Kernels, interpret
 from dy2st_core.sharding import complete, partition
 from dy2st_core.sharding.choice import elements
 
-_MOST_REMEMBERED_PLANS = 20_000
 _SLAB_ELEMENTS = 1 << 17
-_plans: dict[Hashable, tuple[Program, list[Layout | None], Checker]] = {}
 
 
 def evaluate(
@@ -49,7 +48,11 @@ def evaluate(
         return [operand.untracked() for operand in operands[: len(types)]]
     if primitive is size_of:
         return [Array(np.asarray(operands[0].shape[attrs["axis"]], types[0].dtype))]
-    program, layouts, checker = _plan(primitive, operands, attrs)
+    params = tuple([(operand.type, operand.layout) for operand in operands])
+    # Meshes that differ only in their names are equal, but a result must keep its operand's.
+    given = (*[operand.layout for operand in operands], attrs.get("layout"))
+    names = tuple([layout.mesh._names for layout in given if layout])
+    program, layouts, checker = _plan(primitive, mpi.rank(), params, names, **attrs)
     fingerprints = checker.admit(operands)
     blocks = interpret(program, [operand.data for operand in operands], kernels)
     if (
@@ -66,29 +69,21 @@ def evaluate(
     return results
 
 
+@functools.lru_cache(20_000)
 def _plan(
-    primitive: Primitive, operands: Sequence[Array], attrs: dict[str, Any]
+    primitive: Primitive, rank: int, params: Sequence[Any], names: Hashable, /, **attrs: Any
 ) -> tuple[Program, list[Layout | None], Checker]:
-    layouts = [*(operand.layout for operand in operands), attrs.get("layout")]
-    # Meshes that differ only in their names are equal, but a result must keep its operand's.
-    names = [layout.mesh._names for layout in layouts if layout]
-    types = [operand.type for operand in operands]
-    key = (primitive, mpi.rank(), *types, *layouts, *names, *attrs.items())
-    if (plan := _plans.get(key)) is None:
-        builder = Builder()
-        params = [builder.param(operand.type, operand.layout) for operand in operands]
-        completed = complete(Program(builder.close(builder.emit(primitive, params, attrs))))
-        if len(_plans) > _MOST_REMEMBERED_PLANS:
-            _plans.clear()
-        results = [result.layout for result in completed.block.results]
-        program = partition(completed, mpi.rank())
-        for op in program.all_ops():
-            op.location = None  # The plan serves every line, and a traceback has the right one.
-        checker = Checker(completed, program)
-        # The checker's meeting compares the schedule too.
-        program.block.ops = [op for op in program.block.ops if op.primitive is not check_schedule]
-        plan = _plans[key] = program, results, checker
-    return plan
+    builder = Builder()
+    operands = [builder.param(type, layout) for type, layout in params]
+    completed = complete(Program(builder.close(builder.emit(primitive, operands, attrs))))
+    results = [result.layout for result in completed.block.results]
+    program = partition(completed, rank)
+    for op in program.all_ops():
+        op.location = None  # The plan serves every line, and a traceback has the right one.
+    checker = Checker(completed, program)
+    # The checker's meeting compares the schedule too.
+    program.block.ops = [op for op in program.block.ops if op.primitive is not check_schedule]
+    return program, results, checker
 
 
 def known_type(type: Type, block: Any, layout: Layout | None) -> Type:

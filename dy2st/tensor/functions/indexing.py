@@ -21,15 +21,13 @@ from dy2st.tensor.functions.moves import checked_index, permuted
 from dy2st.tensor.functions.promotion import as_tensor, distinct
 from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Value, bind, grad_mode, literal, show_shape
+from dy2st_core.ir import Shape, TensorType, Value, Zero, bind, grad_mode, literal, show_shape
 from dy2st_core.ir.dtypes import BOOL, INT64, is_float
 from dy2st_core.ops import elementwise, indexing, reductions, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 
 _ALL = slice(None)
 _PLAIN = frozenset({int, type(None), type(Ellipsis)})
-_MOST_PLANNED = 4096
-_planned: dict[Any, list[_Step]] = {}
 _FAR = 2**62  # A bound beyond this is as good as none, and cannot overflow.
 
 
@@ -268,14 +266,15 @@ def _static_steps(x: Tensor, key: Any) -> list[_Step] | None:
         if not _PLAIN.issuperset(map(type, part)):
             return None
         parts.append(part)
-    if None in shape:
-        return None
-    steps = _planned.get(entry := (shape, *parts))
-    if steps is None:
-        if len(_planned) > _MOST_PLANNED:
-            _planned.clear()
-        steps = _planned[entry] = _basic_steps(x, _parse(x, key).items)
-    return steps
+    return None if None in shape else _planned_steps(shape, *parts)
+
+
+@functools.lru_cache(4096)
+def _planned_steps(shape: Shape, *parts: tuple[Any, ...]) -> list[_Step]:
+    """Slices have no hash before Python 3.12, so each comes as its three fields."""
+    x = Tensor._wrap(Zero(TensorType(BOOL, shape), None))  # Only its shape is read.
+    key = tuple(slice(*part) if len(part) == 3 else part[0] for part in parts)
+    return _basic_steps(x, _parse(x, key).items)
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -31,15 +32,13 @@ from dy2st.tensor.functions.moves import expanded, permuted, static_part
 from dy2st.tensor.functions.promotion import apply, as_tensor, distinct, unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import origin
-from dy2st_core.ir import Value, Variable, show_shape
+from dy2st_core.ir import Shape, Value, Variable, show_shape
 from dy2st_core.ops import shapes
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 _Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
 
 _INT = frozenset({int})
-_MOST_PLANNED = 4096
-_planned: dict[tuple[Any, ...], _Steps] = {}  # by a static shape and the sizes asked for
 
 
 def view_of(
@@ -91,12 +90,15 @@ def _identity(size: Size) -> object:
     return (origin(op.inputs[0]), op.attrs["axis"]) if op and op.type == "size_of" else value
 
 
-def resolved(x: Tensor, own: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:
-    """Replace a -1 among `wanted` by the size that makes their product that of `own`."""
+def resolved(shape: Shape, own: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:
+    """Replace a -1 among `wanted` by the size that makes their product that of `own`.
+
+    `own` is all or part of a tensor's sizes, and errors show its whole `shape`.
+    """
     sizes, known = list(wanted), static_part(wanted)
 
     def mismatch() -> ValueError:
-        return ValueError(f"Cannot reshape {shown(x)} to {show_shape(known)}.")
+        return ValueError(f"Cannot reshape {show_shape(shape)} to {show_shape(known)}.")
 
     if known.count(-1) > 1 or any(size is not None and size < -1 for size in known):
         raise mismatch()
@@ -133,21 +135,22 @@ def reshape(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) ->
     x = as_tensor(x)
     sizes = shape if isinstance(shape, (list, tuple)) and not more else (shape, *more)
     if not _INT.issuperset(map(type, sizes)) or None in (own := known_shape(x)):
-        return _reshaped_view(x, _target(x, spread(shape, more)))
-    if (steps := _planned.get(request := (own, *sizes))) is None:
-        if len(_planned) > _MOST_PLANNED:
-            _planned.clear()
-        steps = _planned[request] = _reshaping(_target(x, spread(shape, more)))
-    return view_of(x, *steps)
+        return _reshaped_view(x, _target(x.shape, spread(shape, more)))
+    return view_of(x, *_static_reshaping(own, *sizes))
 
 
-def _target(x: Tensor, sizes: list[Size]) -> list[Size]:
-    own, known = x.shape, static_part(sizes)
+@functools.lru_cache(4096)
+def _static_reshaping(own: tuple[int, ...], *sizes: int) -> _Steps:
+    return _reshaping(_target(own, list(sizes)))
+
+
+def _target(own: Sequence[Size], sizes: list[Size]) -> list[Size]:
+    shape, known = static_part(own), static_part(sizes)
     if 0 in known:
         kept = [own[i] if n == 0 and i < len(own) else sizes[i] for i, n in enumerate(known)]
-        if 0 not in known_shape(x) or 0 in static_part(kept) or -1 in known:
+        if 0 not in shape or 0 in static_part(kept) or -1 in known:
             sizes = kept
-    return resolved(x, own, sizes)
+    return resolved(shape, own, sizes)
 
 
 @api
@@ -188,7 +191,7 @@ def unflatten(x: Tensor, axis: int, shape: ShapeLike, name: str | None = None) -
     """Return a view in which `axis` is split into `shape`."""
     x = as_tensor(x)
     axis, sizes = as_axis(axis, x), x.shape
-    parts = resolved(x, sizes[axis : axis + 1], as_sizes(shape))
+    parts = resolved(known_shape(x), sizes[axis : axis + 1], as_sizes(shape))
     return _reshaped_view(x, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
 
 
