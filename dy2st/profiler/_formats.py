@@ -23,7 +23,7 @@ class Track(NamedTuple):
     events: list[tuple[Activity, int, int]]
 
 
-class _Table(str):
+class _Printed(str):
     """Shows as it prints, so that a notebook needs no `print`."""
 
     __slots__ = ()
@@ -41,7 +41,7 @@ def table_by_line(timeline: Timeline, rank: int) -> str:
             line = location and location._replace(function="")
             by_line[line][activity.kind] += share * nanoseconds
     if not calls:
-        return _Table("No compiled call ran.")
+        return _Printed("No compiled call ran.")
     lines = [
         f"{calls:,} compiled call{'s' * (calls != 1)} on rank {rank}, {whole / 1e6:.3f} ms",
         f"{'share':>6}{'kernels ms':>13}{'collectives ms':>16}{'Python ms':>12}  line",
@@ -54,7 +54,7 @@ def table_by_line(timeline: Timeline, rank: int) -> str:
     lines.append(f"{rest:6.1%}{'':43}(copies, control flow and timing)")
     if (count := timeline.counts.total()) > len(timeline.events):
         lines.append(f"The trace keeps the first {len(timeline.events):,} of {count:,} events.")
-    return _Table("\n".join(lines))
+    return _Printed("\n".join(lines))
 
 
 def _cited(location: Location | None) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import platform
@@ -10,7 +9,7 @@ import threading
 from typing import Self
 
 from dy2st.profiler._formats import Track, chrome_trace, table_by_line
-from dy2st_core.runtime import mpi
+from dy2st_core.runtime import mpi, timeline
 from dy2st_core.runtime.timeline import Timeline, now
 
 _recording = threading.Lock()
@@ -24,7 +23,6 @@ class Profiler:
 
     def __init__(self) -> None:
         self._timeline: Timeline | None = None
-        self._running: contextlib.ExitStack | None = None
         self._tracks: list[Track] = []
 
     def __enter__(self) -> Self:
@@ -33,16 +31,14 @@ class Profiler:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # After an exception, the other ranks may not be coming.
-        if self._running is not None:
+        if self._is_recording:
             self._stop(gather=kind is None)
 
     def start(self) -> None:
         """Begin a new recording."""
         if not _recording.acquire(blocking=False):
             raise RuntimeError("A Profiler is recording already. Stop that one first.")
-        self._timeline, self._running = Timeline(), contextlib.ExitStack()
-        self._running.callback(_recording.release)
-        self._running.enter_context(self._timeline.recording())
+        self._timeline = timeline.recording = Timeline(timeline.MOST_EVENTS)
 
     def stop(self) -> None:
         """End the recording, and send this rank's events to rank 0."""
@@ -59,11 +55,16 @@ class Profiler:
             with open(path, "w", encoding="utf-8") as file:
                 json.dump(chrome_trace(self._tracks), file)
 
+    @property
+    def _is_recording(self) -> bool:
+        return self._timeline is not None and self._timeline is timeline.recording
+
     def _stop(self, gather: bool) -> None:
-        if self._running is None or self._timeline is None:
+        if self._timeline is None or not self._is_recording:
             raise RuntimeError("This Profiler is not recording.")
-        self._running.close()
-        self._running = None
+        timeline.recording = None
+        self._timeline.timed_copies.clear()  # Each has an arena.
+        _recording.release()
         job = mpi.current() if gather else None
         if job is not None:
             mpi.meet("the end of a Profiler")
@@ -71,6 +72,6 @@ class Profiler:
         self._tracks = [own] if job is None else job.world.gather(own) or []
 
     def _finished(self) -> Timeline:
-        if self._timeline is None or self._running is not None:
+        if self._timeline is None or self._is_recording:
             raise RuntimeError("There is no finished recording: ask after the `with` block.")
         return self._timeline

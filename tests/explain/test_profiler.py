@@ -9,7 +9,6 @@ import pytest
 import dy2st
 from dy2st.profiler import Profiler
 from dy2st_core.runtime import timeline
-from dy2st_core.runtime.cpu.calls import NativeCall
 
 
 def repeat(x, trips):
@@ -50,7 +49,7 @@ def test_every_run_of_every_kernel_is_an_event_at_its_line(backend, tmp_path, mo
 
 
 def test_profiled_steps_update_state_and_nothing_is_left_behind():
-    total, plain = dy2st.zeros([300]), NativeCall.__call__
+    total = dy2st.zeros([300])
     add = dy2st.to_static(lambda: total.add_(dy2st.to_tensor(np.arange(300, dtype="float32"))))
     add()
     with pytest.raises(KeyError), Profiler():
@@ -59,7 +58,7 @@ def test_profiled_steps_update_state_and_nothing_is_left_behind():
     add()
 
     assert total.tolist() == list(range(0, 900, 3))
-    assert NativeCall.__call__ is plain and add.get_traced_count() == 1
+    assert timeline.recording is None and add.get_traced_count() == 1
 
 
 def test_a_long_recording_keeps_its_totals_and_says_what_it_dropped(tmp_path, monkeypatch):
@@ -82,6 +81,26 @@ def test_misuse_is_an_error():
     with pytest.raises(RuntimeError, match="not recording"):
         profiler.stop()
     assert profiler.summary() == "No compiled call ran."
+
+
+LOOP = """
+import dy2st
+@dy2st.to_static
+def repeat(x, trips):
+    for _ in range(trips):
+        x = dy2st.tanh(x)
+    return x
+for _ in range(3):
+    repeat(dy2st.ones([8]), dy2st.to_tensor(100_000))
+"""
+
+
+def test_the_environment_variable_prints_every_kernels_total_at_exit(launch, tmp_path):
+    (tmp_path / "job.py").write_text(LOOP)
+    done = launch(None, "job.py", cwd=tmp_path, env={"DY2ST_PROFILE": "1"})
+
+    [row] = [line.split() for line in done.stderr.splitlines() if "tanh" in line]
+    assert row[1] == "300000" and "job.py:6" in row
 
 
 JOB = """

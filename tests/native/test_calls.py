@@ -247,10 +247,11 @@ def test_code_is_unloaded_with_its_last_user() -> None:
 
 def test_timers_are_compiled_in_only_when_asked_for(monkeypatch: pytest.MonkeyPatch) -> None:
     program = stage(lambda x: x * x, X)
-    assert "DY_TIMED" not in compile_program(program, 1).source
+    assert "DY_LOG" not in compile_program(program, 1).source
     monkeypatch.setenv("DY2ST_PROFILE", "1")
     monkeypatch.setattr("atexit.register", lambda report: None)
     executable = compile_program(program, 1)
+    assert "DY_LOG" in executable.source
     for _ in range(3):
         executable.bind([])(X)
     _, calls, _, _, *what = executable.profile().splitlines()[-1].split()

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import gc
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,11 +11,13 @@ from typing import Any
 from dy2st_core.codegen.cpu import generate, needs_code
 from dy2st_core.ir import Program
 from dy2st_core.passes import optimize
-from dy2st_core.runtime import profile, settings
-from dy2st_core.runtime.cpu.calls import BoundCall, NativeCall
+from dy2st_core.runtime import settings, timeline
+from dy2st_core.runtime.calls import BoundCall
+from dy2st_core.runtime.cpu.calls import NativeCall
 from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
 from dy2st_core.runtime.cpu.frame import Code
 from dy2st_core.runtime.cpu.libraries import load_driver
+from dy2st_core.runtime.cpu.timing import TimedCode, timed_until_exit
 
 __all__ = ["BoundCall", "Executable", "collector_paused", "compile_program"]
 
@@ -48,7 +48,7 @@ class Executable:
     def kernels(self) -> list[str]:
         """A description of each generated kernel, in the order of the source."""
         kernels = [] if self._code is None else self._code.generated.driver.kernels
-        return [profile.describe(kernel) for kernel in kernels]
+        return [timeline.describe(kernel) for kernel in kernels]
 
     @property
     def kernel_count(self) -> int:
@@ -61,7 +61,8 @@ class Executable:
 
     def profile(self) -> str:
         """The time of each kernel so far, if it was compiled with DY2ST_PROFILE=1."""
-        return "no generated code" if self._code is None else profile.report(self._code)
+        code = self._code
+        return code.timeline.table_by_kernel() if isinstance(code, TimedCode) else "no timed code"
 
 
 @contextlib.contextmanager
@@ -88,15 +89,14 @@ def compile_program(program: Program, arguments: int) -> Executable:
         return Executable(program, arguments)
     try:
         find_compiler()
-        generated = generate(program, arguments, threads, profiling)
+        generated = generate(program, arguments, threads)
+        if profiling:
+            return Executable(program, arguments, timed_until_exit(generated, arguments))
         code = Code(generated, load_driver(generated.driver, threads), arguments)
     except BuildError as error:
         _warn_once(str(error))
         return Executable(program, arguments)
-    executable = Executable(program, arguments, code)
-    if profiling:
-        atexit.register(lambda: print(executable.profile(), file=sys.stderr))
-    return executable
+    return Executable(program, arguments, code)
 
 
 def _warn_once(reason: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,20 +13,26 @@ from dy2st_core.ir import Block, Op, Primitive, Program, Variable, locate
 
 # Runs a primitive on another library's arrays. None stands for its own kernel, on NumPy.
 Kernels: TypeAlias = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any] | None
+# Is entered around each op that has no blocks.
+Timer: TypeAlias = Callable[[Op], AbstractContextManager[None]] | None
 
 
-def interpret(program: Program, arguments: Sequence[Any], kernels: Kernels = None) -> list[Any]:
+def interpret(
+    program: Program, arguments: Sequence[Any], kernels: Kernels = None, timer: Timer = None
+) -> list[Any]:
     """All the results of `program`, updates included. They may share memory with anything."""
     with np.errstate(all="ignore"):
-        return run_block(program.block, arguments, kernels)
+        return run_block(program.block, arguments, kernels, timer)
 
 
-def run_block(block: Block, arguments: Sequence[Any], kernels: Kernels = None) -> list[Any]:
+def run_block(
+    block: Block, arguments: Sequence[Any], kernels: Kernels = None, timer: Timer = None
+) -> list[Any]:
     values: dict[Variable, Any] = dict(zip(block.params, arguments, strict=True))
     last_reader: dict[Variable, Op | None] = {v: op for op in block.ops for v in op.inputs}
     last_reader.update(dict.fromkeys(block.results))
     for op in block.ops:
-        outputs = run_op(op, [values[v] for v in op.inputs], kernels)
+        outputs = run_op(op, [values[v] for v in op.inputs], kernels, timer)
         values.update(zip(op.outputs, outputs, strict=True))
         for variable in op.inputs:
             if last_reader[variable] is op:
@@ -33,15 +40,20 @@ def run_block(block: Block, arguments: Sequence[Any], kernels: Kernels = None) -
     return [values[result] for result in block.results]
 
 
-def run_op(op: Op, operands: Sequence[Any], kernels: Kernels = None) -> Sequence[Any]:
+def run_op(
+    op: Op, operands: Sequence[Any], kernels: Kernels = None, timer: Timer = None
+) -> Sequence[Any]:
     if op.primitive in CONDITIONALS:
-        return run_block(op.blocks[0 if operands[0] else 1], operands[1:], kernels)
+        return run_block(op.blocks[0 if operands[0] else 1], operands[1:], kernels, timer)
     if op.blocks:
         count = op.attrs["carried"]
         repeat, carried, invariants = operands[0], operands[1 : 1 + count], operands[1 + count :]
         while repeat:
-            repeat, *carried = run_block(op.blocks[0], [*carried, *invariants], kernels)
+            repeat, *carried = run_block(op.blocks[0], [*carried, *invariants], kernels, timer)
         return carried
+    if timer is not None:
+        with timer(op):
+            return run_op(op, operands, kernels)
     assert op.primitive.kernel is not None
     try:
         if kernels is None:

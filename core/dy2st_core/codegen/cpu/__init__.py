@@ -27,10 +27,10 @@ class Generated:
     object_slots: int
 
 
-def generate(program: Program, arguments: int, threads: int, profile: bool = False) -> Generated:
+def generate(program: Program, arguments: int, threads: int) -> Generated:
     """The first `arguments` params are passed in each call, and the others are resident."""
     lowered = lower(program, arguments)
     steps = tile(fuse(widen_long_sums(lowered.steps)), threads)
     arena_bytes, object_slots = plan_storage(lowered, steps)
-    driver = Driver(steps, arguments + len(lowered.results), profile)
+    driver = Driver(steps, arguments + len(lowered.results))
     return Generated(driver, lowered.params, lowered.results, arena_bytes, object_slots)

@@ -15,17 +15,16 @@ _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
 class Driver:
     """The C source of a Program, and the tables that its caller must fill in."""
 
-    def __init__(self, steps: Sequence[Step], slots: int, profile: bool) -> None:
+    def __init__(self, steps: Sequence[Step], slots: int) -> None:
         self.steps = steps
         self.functions = Functions()
         self.callbacks: list[Callback] = []
         self.kernels: list[Kernel] = []
         self.constants: list[Buffer] = []
         self.slots = slots  # in the frame's table; the call's own arrays come first
-        self._profile = profile
         self._labels = 0
         self._most_buffers = 1
-        body = "\n".join(self._block(steps))
+        body = "\n".join(self._body())
         self._text = (
             "DY_DRIVER i64 dy_main(dy_frame *f) {\n"
             "  void *const arena = f->arena;\n"
@@ -57,6 +56,9 @@ class Driver:
             if buffer.home is Home.CONSTANT:
                 self.constants.append(buffer)
         return f"{'residents' if buffer.home is Home.RESIDENT else 'table'}[{buffer.place}]"
+
+    def _body(self) -> list[str]:
+        return self._block(self.steps)
 
     def _block(self, steps: Sequence[Step]) -> list[str]:
         return ["  " + line for step in steps for line in self._step(step)]
@@ -105,7 +107,7 @@ class Driver:
                 f"dy2st_parallel({name}, buffers, {kernel.parts});",
             ]
         self.kernels.append(kernel)
-        return [f"DY_TIMED({len(self.kernels) - 1}, {' '.join(lines)})"] if self._profile else lines
+        return lines
 
     def _list(self, action: str, *buffers: Buffer) -> str:
         result, *operands = map(self.pointer, buffers)
@@ -116,3 +118,27 @@ class Driver:
         if action == "element":
             return f"{result} = dy2st_element({arguments});"
         return f"DY_{action.upper()}({result}, {arguments});"
+
+
+class TimedDriver(Driver):
+    """The same steps, with the start and the end of each kernel written to the frame's log."""
+
+    LOG_ROWS = 4096
+    LOG_FULL = Callback(set(), set(), None, (), ())
+
+    def __init__(self, plain: Driver) -> None:
+        super().__init__(plain.steps, plain.slots)
+        self.constants = plain.constants  # they have their slots already, so none was met anew
+
+    def _body(self) -> list[str]:
+        self.callbacks.append(self.LOG_FULL)
+        # The poll hands every call to Python at once, where it is timed as a whole.
+        return [self._yield("DY_POLL"), *super()._body()]
+
+    def _kernel(self, kernel: Kernel) -> list[str]:
+        lines = super()._kernel(kernel)
+        return [
+            f"DY_LOG_START({len(self.kernels) - 1});",
+            *lines,
+            f"if (DY_LOG_END() == {self.LOG_ROWS}) {{ {self._yield(1)} }}",
+        ]

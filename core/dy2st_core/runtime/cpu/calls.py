@@ -1,4 +1,4 @@
-"""A Program with its resident arrays bound, ready to call: in generated code, or interpreted."""
+"""Calls a Program's generated C. The usual call is one native call and little else."""
 
 from __future__ import annotations
 
@@ -12,79 +12,28 @@ from numpy.typing import NDArray
 
 from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import View
-from dy2st_core.ir import ListType, Program, TensorType, Type, fits
+from dy2st_core.ir import ListType, Program, Type
 from dy2st_core.ir.dtypes import INT64
-from dy2st_core.ops.lists import Stack, stack_of
+from dy2st_core.runtime import timeline
+from dy2st_core.runtime.calls import BoundCall, fresh
 from dy2st_core.runtime.cpu.frame import UNUSUAL_ARGUMENT, Code, Frame
 from dy2st_core.runtime.cpu.libraries import data_of
-from dy2st_core.runtime.cpu.stacks import NativeStack, to_native
-from dy2st_core.runtime.interpreter import interpret
+from dy2st_core.runtime.cpu.stacks import to_native
+from dy2st_core.runtime.cpu.timing import timed_copy
 
 
-class BoundCall:
-    """Calling it writes the updates in place, all or none, and returns the other results.
-
-    They are fresh arrays. It may be called from several threads, and from within itself.
-    """
-
-    def __init__(self, program: Program, arguments: int, residents: Sequence[Any]) -> None:
-        self._program, self._count = program, arguments
-        self._types = [param.type for param in program.block.params]
-        self._updated = set(program.updates.values())
-        _check_count("resident arrays", residents, len(self._types) - arguments)
-        self._residents = [self._accept(i, x) for i, x in enumerate(residents, arguments)]
-
-    def rebind(self, index: int, array: Any) -> None:
-        """Replace one resident array, leaving the others bound."""
-        self._residents[index] = self._accept(self._count + index, array)
-
-    def __call__(self, *arguments: Any) -> list[Any]:
-        _check_count("arguments", arguments, self._count)
-        inputs = [self._accept(i, x) for i, x in enumerate(arguments)] + self._residents
-        results = [_fresh(result) for result in interpret(self._program, inputs)]
-        for result, param in self._program.updates.items():
-            inputs[param][...] = results[result]
-        return [result for i, result in enumerate(results) if i not in self._program.updates]
-
-    def _accept(self, param: int, value: Any) -> Any:
-        type = self._types[param]
-        if isinstance(type, ListType):
-            return value
-        array = np.asarray(value)
-        given = TensorType(array.dtype, array.shape)
-        if given != type and not fits(given, type):
-            raise TypeError(f"input {param} of the Program must be {type}, not {given}")
-        if param in self._updated and not (array.flags.carray and isinstance(value, np.ndarray)):
-            raise ValueError(f"input {param} is updated, so it must be contiguous and writable")
-        return array
-
-
-def _check_count(what: str, given: Sequence[Any], count: int) -> None:
-    if len(given) != count:
-        raise TypeError(f"the Program takes {count} {what}, not {len(given)}")
-
-
-def _fresh(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if isinstance(value, Stack) and not isinstance(value, NativeStack):
-        # An element may be a resident array, which a later call will update.
-        return stack_of(map(_fresh, value.elements()))
-    return value
-
-
-class _Table(NamedTuple):
+class _ResidentTable(NamedTuple):
     """Replaced whole and never changed, so that a running call keeps what it points to."""
 
     address: int
     pointers: NDArray[Any]
     arrays: list[Any]
 
-    def replaced(self, changes: dict[int, NDArray[Any]]) -> _Table:
+    def replaced(self, changes: dict[int, NDArray[Any]]) -> _ResidentTable:
         pointers, arrays = self.pointers.copy(), self.arrays.copy()
         for index, array in changes.items():
             pointers[index], arrays[index] = data_of(array), array
-        return _Table(data_of(pointers), pointers, arrays)
+        return _ResidentTable(data_of(pointers), pointers, arrays)
 
 
 class NativeCall(BoundCall):
@@ -92,7 +41,7 @@ class NativeCall(BoundCall):
         self, program: Program, arguments: int, residents: Sequence[Any], code: Code
     ) -> None:
         super().__init__(program, arguments, residents)
-        self._code, self._idle, self._call = code, code.idle, code.entry.call
+        self._code, self._call = code, code.entry.call
         self._params, self._results = code.generated.params, code.generated.results
         self._layouts = [_layout(view) for view in self._results]
         self._resident_objects = [
@@ -103,7 +52,7 @@ class NativeCall(BoundCall):
         )
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
         pointers = np.array([data_of(array) for array in arrays], INT64)
-        self._table = _Table(data_of(pointers), pointers, arrays)
+        self._table = _ResidentTable(data_of(pointers), pointers, arrays)
         # An optimizer outside the Program replaces every parameter, and one new table serves all.
         self._changes: dict[int, NDArray[Any]] = {}
         self._changing = threading.Lock()
@@ -116,10 +65,12 @@ class NativeCall(BoundCall):
             self._changes[index] = native
 
     def __call__(self, *arguments: Any) -> list[Any]:
+        recording = timeline.recording
+        code = self._code if recording is None else timed_copy(self._code, self._count, recording)
         try:
-            frame = self._idle.pop()
+            frame = code.idle.pop()
         except IndexError:
-            frame = Frame(self._code)
+            frame = code.new_frame()
         if self._changes:
             with self._changing:
                 self._table, self._changes = self._table.replaced(self._changes), {}
@@ -135,7 +86,7 @@ class NativeCall(BoundCall):
                 arrays = (*[asarray(argument, order="C") for argument in arguments], *results)
                 request = self._call(frame.address, table.address, arrays)
             if not request:
-                self._idle.append(frame)
+                code.idle.append(frame)
                 return results
         try:
             if request == UNUSUAL_ARGUMENT:
@@ -146,14 +97,13 @@ class NativeCall(BoundCall):
             return results if self._is_plain else self._collect(frame, results)
         finally:
             frame.reset()
-            self._idle.append(frame)
+            code.idle.append(frame)
 
     def _prepare(
         self, frame: Frame, arguments: Sequence[Any], results: Sequence[Any]
-    ) -> tuple[tuple[Any, ...], _Table]:
+    ) -> tuple[tuple[Any, ...], _ResidentTable]:
         """Check the arguments, and bring them into the form that generated code reads."""
-        _check_count("arguments", arguments, self._count)
-        arrays = [self._native(i, self._accept(i, x), frame) for i, x in enumerate(arguments)]
+        arrays = [self._native(i, x, frame) for i, x in enumerate(self._accept_all(arguments))]
         objects = {
             index: self._native(self._count + index, self._residents[index], frame)
             for index in self._resident_objects
@@ -177,7 +127,7 @@ class NativeCall(BoundCall):
     def _collect(self, frame: Frame, results: list[Any]) -> list[Any]:
         for index, (type, buffer, *_) in enumerate(self._results):
             if buffer.home is Home.OBJECT:
-                results[index] = _fresh(frame.objects[buffer.place])
+                results[index] = fresh(frame.objects[buffer.place])
             elif isinstance(type, ListType):
                 results[index] = frame.exposed(int(results[index]), type)
         return results

@@ -1,11 +1,11 @@
-"""The memory of one call of generated code, and the Python that serves its requests."""
+"""The memory of one call of generated code, and the loop that answers its requests."""
 
 from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,47 +13,21 @@ from numpy.typing import NDArray
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu import Generated
 from dy2st_core.codegen.loops.nests import Buffer, Home
-from dy2st_core.codegen.loops.steps import Callback, View
-from dy2st_core.ir import ListType, Location, Purity, locate, show_shape
+from dy2st_core.codegen.loops.steps import View
+from dy2st_core.ir import ListType
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.runtime.callbacks import CallbackServer
 from dy2st_core.runtime.cpu.libraries import Entry
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.cpu.stacks import from_native, to_native
-from dy2st_core.runtime.interpreter import run_op
-from dy2st_core.runtime.straight_line import numpy_kernel
 
-UNUSUAL_ARGUMENT, HEAP_FULL, POLL = -1, -2, -3  # as in driver.h
+UNUSUAL_ARGUMENT, HEAP_FULL = -1, -2  # as in driver.h
 FIRST_HEAP_BYTES = 1 << 16
-_FIELDS = (
-    "driver arena table residents signature resume heap heap_end heap_start wanted budget timers"
-)
+_FIELDS = "driver arena table residents signature resume heap heap_end heap_start wanted budget log"
 
 
 class _State(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in _FIELDS.split())
-
-
-class _Direct(NamedTuple):
-    """A callback that gives one tensor of a run-time shape. A growing loop makes many a trip."""
-
-    kernel: Callable[..., Any]
-    inputs: Sequence[View | int]  # in generated code's memory, or the slot of an object
-    borrowed: Sequence[int]  # which inputs are the former
-    slot: int
-    released: Sequence[int]
-    location: Location | None
-
-    @classmethod
-    def of(cls, callback: Callback) -> _Direct | None:
-        op, views = callback.op, (*callback.inputs, *callback.outputs)
-        if op is None or op.blocks or op.primitive.multiple or op.purity is Purity.EFFECT:
-            return None
-        if _is_borrowed(views[-1]) or any(isinstance(view.type, ListType) for view in views):
-            return None
-        inputs = [view if _is_borrowed(view) else view.buffer.place for view in callback.inputs]
-        borrowed = [index for index, view in enumerate(callback.inputs) if _is_borrowed(view)]
-        kernel, slot = numpy_kernel(op.primitive, op.attrs), views[-1].buffer.place
-        return cls(kernel, inputs, borrowed, slot, callback.released, op.location)
 
 
 class Code:
@@ -64,8 +38,6 @@ class Code:
         # A process that meets ever new shapes would otherwise run out of memory mappings.
         weakref.finalize(self, entry.unload).atexit = False
         self.idle: list[Frame] = []  # each concurrent or nested call takes a frame of its own
-        self.direct = {step: _Direct.of(step) for step in generated.driver.callbacks}
-        self.timers = np.zeros((len(generated.driver.kernels), 2), INT64)
         self.constants = {b.place: _constant(b) for b in generated.driver.constants}
         signature = [id(np.ndarray), arguments + len(generated.results), arguments]
         for type, buffer, *_ in generated.params[:arguments]:
@@ -73,6 +45,9 @@ class Code:
             is_object = buffer.home is Home.OBJECT
             signature += [0, -1] if is_object else [id(buffer.dtype), len(shape), *shape]
         self.signature = np.array(signature, INT64)
+
+    def new_frame(self) -> Frame:
+        return Frame(self)
 
 
 def _constant(buffer: Buffer) -> NDArray[Any]:
@@ -85,14 +60,15 @@ def _constant(buffer: Buffer) -> NDArray[Any]:
     )
 
 
-class Frame:
+class Frame(CallbackServer):
     """An arena, a table of pointers, and a heap for lists. See dy_frame in driver.h."""
 
     def __init__(self, code: Code) -> None:
         generated = code.generated
+        super().__init__(generated.object_slots)
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = generated.driver.callbacks, code.entry.resume
-        self._constants, self._direct = code.constants, code.direct
+        self._constants = code.constants
         self._arena = aligned_empty((generated.arena_bytes,), np.uint8)
         self._table = np.zeros(generated.driver.slots, INT64)
         for slot, array in code.constants.items():
@@ -103,10 +79,8 @@ class Frame:
             table=address(self._table),
             signature=address(code.signature),
             budget=tuning.WORK_BETWEEN_POLLS,
-            timers=address(code.timers),
         )
         self.address = ctypes.addressof(self._state)
-        self.objects: list[Any] = [None] * generated.object_slots
         self.owners: list[Any] = []  # of the memory that this call's lists lie in
         self._chunk: NDArray[Any] | None = None  # the heap's latest and largest
         self._chunk_bytes = FIRST_HEAP_BYTES
@@ -148,65 +122,13 @@ class Frame:
         self._state.heap = self._state.heap_start = start
         self._state.heap_end = start + self._chunk_bytes
 
-    def _call_directly(self, direct: _Direct) -> None:
-        objects = self.objects
-        inputs = [self._array(x) if isinstance(x, View) else objects[x] for x in direct.inputs]
-        try:
-            value = np.asarray(direct.kernel(*inputs))
-        except Exception as error:
-            raise locate(error, direct.location)  # noqa: B904 - it is the same error
-        for index in direct.borrowed:
-            if np.may_share_memory(inputs[index], value):
-                value = value.copy()
-        objects[direct.slot] = value
-        for slot in direct.released:
-            objects[slot] = None
-
-    def _call_back(self, callback: Callback) -> None:
-        if (direct := self._direct[callback]) is not None:
-            self._call_directly(direct)
-            return
-        op, inputs = callback.op, [self._read(view) for view in callback.inputs]
-        if op is not None and callback.takes_outputs:
-            assert op.primitive.kernel is not None
-            op.primitive.kernel(np, *inputs, **op.attrs, out=[*map(self._array, callback.outputs)])
-        else:
-            if _may_keep_inputs(callback):
-                pairs = zip(callback.inputs, inputs, strict=True)
-                inputs = [x.copy() if _is_borrowed(view) else x for view, x in pairs]
-            outputs = inputs if op is None else run_op(op, inputs)
-            for view, value in zip(callback.outputs, outputs, strict=False):
-                self._write(callback, view, value, inputs)
-        for slot in callback.released:
-            self.objects[slot] = None
-
     def _read(self, view: View) -> Any:
-        if view.buffer.home is Home.OBJECT:
-            return self.objects[view.buffer.place]
-        array = self._array(view)
-        return self.exposed(int(array), view.type) if isinstance(view.type, ListType) else array
-
-    def _write(self, callback: Callback, view: View, value: Any, inputs: Sequence[Any]) -> None:
-        if view.buffer.home is Home.OBJECT:
-            if isinstance(value, np.ndarray):
-                for source, x in zip(callback.inputs, inputs, strict=True):
-                    if _is_borrowed(source) and np.may_share_memory(x, value):
-                        value = value.copy()
-            self.objects[view.buffer.place] = value
-        elif isinstance(view.type, ListType):
-            self._array(view)[...] = to_native(value, view.type, self.owners)
-        elif value.shape == view.type.shape:
-            self._array(view)[...] = value
-        else:  # a size that was known only at run time is not the one that it had to match
-            shapes = f"{show_shape(value.shape)} where {show_shape(view.type.shape)} is needed"
-            error = ValueError(f"the result has shape {shapes}")
-            raise locate(error, callback.op.location if callback.op else None)
-
-    def _array(self, view: View) -> NDArray[Any]:
         if (known := self._views.get(id(view))) is not None:
             return known
         type, buffer, offset, strides = view
-        shape: Any = () if isinstance(type, ListType) else type.shape
+        if isinstance(type, ListType):
+            return self.exposed(int(self._top_cell(view)), type)
+        shape: Any = type.shape
         if not buffer.size:
             return np.empty(shape, buffer.dtype)
         item = buffer.dtype.itemsize
@@ -218,6 +140,16 @@ class Frame:
             self._views[id(view)] = array
         return array
 
+    def _write(self, view: View, value: Any) -> None:
+        if isinstance(view.type, ListType):
+            self._top_cell(view)[...] = to_native(value, view.type, self.owners)
+        else:
+            self._read(view)[...] = value
+
+    def _top_cell(self, view: View) -> NDArray[Any]:
+        """The word that holds a native list."""
+        return np.ndarray((), INT64, self._memory(view.buffer), view.offset * INT64.itemsize)
+
     def _memory(self, buffer: Buffer) -> NDArray[Any]:
         if buffer.home is Home.ARENA:
             return self._arena[buffer.place : buffer.place + buffer.nbytes]
@@ -226,14 +158,3 @@ class Frame:
         if buffer.home is Home.CONSTANT:
             return self._constants[buffer.place]
         return self._given[buffer.home][buffer.place]  # type: ignore[no-any-return]
-
-
-def _is_borrowed(view: View) -> bool:
-    """Whether it is a tensor in memory that generated code may write again."""
-    return view.buffer.home is not Home.OBJECT and not isinstance(view.type, ListType)
-
-
-def _may_keep_inputs(callback: Callback) -> bool:
-    if callback.op is not None and callback.op.primitive.purity is Purity.EFFECT:
-        return callback.may_fail  # a print or an error may hold on to them; a collective does not
-    return any(isinstance(view.type, ListType) for view in callback.outputs)

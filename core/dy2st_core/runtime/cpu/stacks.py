@@ -16,7 +16,7 @@ from dy2st_core.runtime.cpu.memory import CACHE_LINE, address, aligned_empty, by
 _HEADER_BYTES = CACHE_LINE
 
 
-class _Cell(NamedTuple):
+class _NativeCell(NamedTuple):
     address: int
     type: ListType
     owners: list[Any]  # keeps the memory of this cell, and of all below it
@@ -28,7 +28,7 @@ class NativeStack(Stack):
     __slots__ = ()
 
     @property
-    def cell(self) -> _Cell:
+    def cell(self) -> _NativeCell:
         return self[0]  # type: ignore[no-any-return]
 
     @property
@@ -47,7 +47,7 @@ class NativeStack(Stack):
 def from_native(cell: int, type: ListType, owners: list[Any]) -> Stack:
     if not cell:
         return EMPTY
-    return NativeStack(_Cell(cell, type, owners), None, _word(cell + 8))
+    return NativeStack(_NativeCell(cell, type, owners), None, _word(cell + 8))
 
 
 def to_native(items: Stack, type: ListType, owners: list[Any]) -> int:

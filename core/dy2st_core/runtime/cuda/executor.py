@@ -8,16 +8,14 @@ from typing import Any
 from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda.launches import Launch, Scan
 from dy2st_core.codegen.loops.steps import Kernel, Product, walk
-from dy2st_core.ir import ListType, Program, TensorType, fits
-from dy2st_core.ops.lists import Stack, stack_of
+from dy2st_core.ir import ListType, Program
 from dy2st_core.passes import optimize
-from dy2st_core.runtime import profile, settings
-from dy2st_core.runtime.cpu.calls import BoundCall
+from dy2st_core.runtime import settings, timeline
+from dy2st_core.runtime.calls import BoundCall, fresh
 from dy2st_core.runtime.cuda import devices
-from dy2st_core.runtime.cuda.frame import Code, Frame
+from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 from dy2st_core.runtime.cuda.kernels import run_kernel
 from dy2st_core.runtime.executor import Executable
-from dy2st_core.runtime.interpreter import interpret
 
 
 def compile_for_gpu(program: Program, arguments: int, device: int) -> Executable:
@@ -43,8 +41,8 @@ class GpuExecutable(Executable):
         super().__init__(program, arguments)
         self.device = device
         with cupy.cuda.Device(device):
-            self.code = None if interpreted else Code(cuda.generate(program, arguments))
-        self.idle: list[Frame] = []
+            self.code = None if interpreted else GpuCode(cuda.generate(program, arguments))
+        self.idle: list[GpuFrame] = []
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return _GpuCall(self, residents)
@@ -61,7 +59,7 @@ class GpuExecutable(Executable):
                 described.append(f"[{step.target.size}] {step.op.type}  @ {step.op.location}")
             elif isinstance(step, (Launch, Product)):
                 stage = step.nest if isinstance(step, Launch) else step
-                described.append(profile.describe(Kernel(set(), set(), [stage], 1)))
+                described.append(timeline.describe(Kernel(set(), set(), [stage], 1)))
         return described
 
     @property
@@ -81,46 +79,29 @@ class _GpuCall(BoundCall):
     def __call__(self, *arguments: Any) -> list[Any]:
         import cupy
 
-        if len(arguments) != self._count:
-            raise TypeError(f"the Program takes {self._count} arguments, not {len(arguments)}")
-        given = [self._accept(param, value) for param, value in enumerate(arguments)]
+        if timeline.recording is not None:
+            raise NotImplementedError(
+                "The Profiler times calls on the CPU only. On a GPU, use nsys."
+            )
+        given = self._accept_all(arguments)
         code, idle = self._executable.code, self._executable.idle
         with cupy.cuda.Device(self._device):
             if code is None:
-                return self._interpret([*given, *self._residents])
+                return self._interpret(given, run_kernel)
             try:
                 frame = idle.pop()
             except IndexError:
-                frame = Frame(code)
+                frame = GpuFrame(code, run_kernel)
             try:
                 results = frame.call(given, list(self._residents))
             finally:
                 idle.append(frame)
             pairs = zip(code.generated.results, results, strict=True)
-            return [value if view.type.is_static else _fresh(value) for view, value in pairs]
-
-    def _interpret(self, inputs: Sequence[Any]) -> list[Any]:
-        import cupy
-
-        results = [_fresh(result) for result in interpret(self._program, inputs, run_kernel)]
-        for result, param in self._program.updates.items():
-            cupy.copyto(inputs[param], results[result])
-        return [result for i, result in enumerate(results) if i not in self._program.updates]
+            return [value if view.type.is_static else fresh(value) for view, value in pairs]
 
     def _accept(self, param: int, value: Any) -> Any:
-        type = self._types[param]
         array = devices.as_operand(value, self._device)
-        if isinstance(type, ListType):
+        if isinstance(self._types[param], ListType):
             return array
-        given = TensorType(array.dtype, array.shape)
-        if given != type and not fits(given, type):
-            raise TypeError(f"input {param} of the Program must be {type}, not {given}")
-        if param in self._updated and (array is not value or not array.flags.c_contiguous):
-            raise ValueError(f"input {param} is updated, so it must be contiguous and on the GPU")
+        self._check(param, array, array is value and array.flags.c_contiguous)
         return array if array.flags.c_contiguous else devices.private_copy(array, self._device)
-
-
-def _fresh(value: Any) -> Any:
-    if isinstance(value, Stack):
-        return stack_of(map(_fresh, value.elements()))
-    return None if value is None else value.copy()

@@ -24,12 +24,12 @@ from dy2st_core.codegen.loops.steps import (
     Product,
     View,
 )
-from dy2st_core.ir import ListType, TensorType, locate, show_shape
-from dy2st_core.runtime.cuda.kernels import run_kernel
-from dy2st_core.runtime.interpreter import run_op
+from dy2st_core.ir import TensorType
+from dy2st_core.runtime.callbacks import CallbackServer
+from dy2st_core.runtime.interpreter import Kernels
 
 
-class Code:
+class GpuCode:
     """A Program's kernels and constants on the current GPU, which all its calls share."""
 
     def __init__(self, generated: Generated) -> None:
@@ -45,18 +45,18 @@ class Code:
         }
 
 
-class Frame:
+class GpuFrame(CallbackServer):
     """Each concurrent or nested call takes a frame of its own."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: GpuCode, kernels: Kernels) -> None:
         import cupy
 
+        super().__init__(code.generated.object_slots, cupy, kernels)
         self._launches, self._constants = code.launches, code.constants
         self._generated = code.generated
         self._arena = cupy.empty(code.generated.arena_bytes, np.uint8)
         self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
         self._given: dict[Home, Sequence[Any]] = {}
-        self._objects: dict[int, Any] = {}
 
     def call(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
         """Run the steps on contiguous arrays, and return the results that are not updates."""
@@ -68,13 +68,13 @@ class Frame:
         self._given = {Home.ARGUMENT: table, Home.RESULT: table, Home.RESIDENT: residents}
         for view, value in zip(params, (*arguments, *residents), strict=True):
             if not _is_array(view):
-                self._objects[view.buffer.place] = value
+                self.objects[view.buffer.place] = value
         try:
             self._run(self._generated.steps)
             pairs = zip(views, results, strict=True)
             return [result if _is_array(view) else self._read(view) for view, result in pairs]
         finally:
-            self._given, self._objects = {}, {}
+            self._given, self.objects = {}, [None] * self._generated.object_slots
 
     def _run(self, steps: Sequence[Step]) -> None:
         for step in cast("Sequence[GpuStep]", steps):
@@ -112,36 +112,15 @@ class Frame:
         out = self._read(View(TensorType(step.c.dtype, (*step.batch, step.m, step.n)), step.c))
         cupy.matmul(matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n), out=out)
 
-    def _call_back(self, callback: Callback) -> None:
-        import cupy
-
-        op, inputs = callback.op, [self._read(view) for view in callback.inputs]
-        borrowed = [x for view, x in zip(callback.inputs, inputs, strict=True) if _is_array(view)]
-        if any(isinstance(view.type, ListType) for view in callback.outputs):  # it may keep them
-            pairs = zip(callback.inputs, inputs, strict=True)
-            inputs = [x.copy() if _is_array(view) else x for view, x in pairs]
-        outputs = inputs if op is None else run_op(op, inputs, run_kernel)
-        for view, value in zip(callback.outputs, outputs, strict=False):
-            if not _is_array(view):
-                is_tensor = not isinstance(view.type, ListType)
-                if is_tensor and any(cupy.may_share_memory(x, value) for x in borrowed):
-                    value = value.copy()
-                self._objects[view.buffer.place] = value
-            elif value.shape == view.type.shape:
-                cupy.copyto(self._read(view), value)
-            else:  # a size that was known only at run time is not the one that it had to match
-                shapes = f"{show_shape(value.shape)} where {show_shape(view.type.shape)} is needed"
-                error = ValueError(f"the result has shape {shapes}")
-                raise locate(error, op.location if op else None)
-        for slot in callback.released:
-            self._objects.pop(slot, None)
+    def _write(self, view: View, value: Any) -> None:
+        self._xp.copyto(self._read(view), value)
 
     def _read(self, view: View) -> Any:
         import cupy
 
         type, buffer, offset, strides = view
         if buffer.home is Home.OBJECT:
-            return self._objects[buffer.place]
+            return self.objects[buffer.place]
         if (array := self._lasting.get(view)) is None:
             item = buffer.dtype.itemsize
             in_bytes = tuple(stride * item for stride in strides) if strides else None

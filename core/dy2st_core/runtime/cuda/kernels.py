@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2st_core.codegen.cuda import generate
 from dy2st_core.codegen.lower.tensors import identity
 from dy2st_core.ir import Builder, Primitive, Program, Purity, TensorType
 from dy2st_core.ir.dtypes import BOOL, is_float
@@ -20,6 +21,7 @@ from dy2st_core.ops import effects, indexing
 from dy2st_core.ops.collectives import COLLECTIVES
 from dy2st_core.runtime.cuda import collectives
 from dy2st_core.runtime.cuda.devices import to_host
+from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 
 
 def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -93,17 +95,17 @@ def _scatter(xp: Any, x: Any, index: Any, updates: Any, **attrs: Any) -> Any:
     if x.dtype == np.float16:
         wide = _scatter(xp, x.astype(np.float32), index, updates.astype(np.float32), **attrs)
         return wide.astype(x.dtype)
-    types = [TensorType(array.dtype, array.shape) for array in (x, index, updates)]
-    return _compiled_scatter(x.device.id, *types, **attrs)(x, index, updates)[0]
+    arrays = [array if array.flags.c_contiguous else array.copy() for array in (x, index, updates)]
+    types = [TensorType(array.dtype, array.shape) for array in arrays]
+    return GpuFrame(_scatter_code(x.device.id, *types, **attrs), run_kernel).call(arrays, ())[0]
 
 
 @functools.lru_cache(256)
-def _compiled_scatter(device: int, *types: TensorType, **attrs: Any) -> Callable[..., list[Any]]:
-    from dy2st_core.runtime.cuda.executor import GpuExecutable  # It needs this module first.
-
+def _scatter_code(device: int, *types: TensorType, **attrs: Any) -> GpuCode:
+    """`device` is the current GPU, into which the code is loaded."""
     builder = Builder()
     results = builder.emit(indexing.scatter, [builder.param(type) for type in types], attrs)
-    return GpuExecutable(Program(builder.close(results)), len(types), device).bind(())
+    return GpuCode(generate(Program(builder.close(results)), len(types)))
 
 
 _OWN: dict[str, Callable[..., Any]] = {

@@ -22,9 +22,9 @@ struct dy_frame {
   const i64 *signature; /* see call.h */
   i64 resume;           /* where the driver goes on */
   char *heap, *heap_end, *heap_start;
-  i64 wanted;  /* bytes that did not fit in the heap */
-  i64 budget;  /* work left until the next poll */
-  i64 *timers; /* nanoseconds and calls of each kernel, when profiling */
+  i64 wanted; /* bytes that did not fit in the heap */
+  i64 budget; /* work left until the next poll */
+  i64 *log;   /* of a timed driver: a count, and then rows of kernel, start and end */
 };
 
 #if defined(__clang__)
@@ -55,7 +55,6 @@ void *dy2st_element(dy_cell *const *list, const i64 *depth, void *zeros);
 #define DY_LENGTH(result, list) *(i64 *)(result) = DY_CELL(list) ? DY_CELL(list)->length : 0
 
 i64 dy2st_nanoseconds(void);
-#define DY_TIMED(kernel, ...)                            \
-  f->timers[2 * kernel] -= dy2st_nanoseconds();          \
-  __VA_ARGS__ f->timers[2 * kernel] += dy2st_nanoseconds(); \
-  f->timers[2 * kernel + 1]++;
+#define DY_LOG_ROW (f->log + 1 + 3 * f->log[0])
+#define DY_LOG_START(kernel) (DY_LOG_ROW[0] = kernel, DY_LOG_ROW[1] = dy2st_nanoseconds())
+#define DY_LOG_END() (DY_LOG_ROW[2] = dy2st_nanoseconds(), ++f->log[0])
