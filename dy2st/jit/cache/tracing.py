@@ -13,10 +13,10 @@ from dy2st.convert.signatures import signature_of
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.merging.branches import stage_failure
 from dy2st.jit.semantics.stager import Stager
+from dy2st.jit.state.iterators import Streams, pushing_may_help
 from dy2st.jit.state.places import Contents, Item, Length
 from dy2st.jit.state.places import Entry as EntryPlace
 from dy2st.jit.state.session import Session, grad_mode_kept
-from dy2st.jit.state.streams import Streams, pushing_may_help
 from dy2st.tensor.engine.journal_hooks import interruptible, replaced
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at

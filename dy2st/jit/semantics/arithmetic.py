@@ -13,7 +13,7 @@ from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.effects import value_of
-from dy2st.jit.semantics.widening import with_class
+from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dy2st.jit.merging.sequences import scalar_of
 from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.attributes import user_method
-from dy2st.jit.semantics.widening import with_class
+from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.state.mixed import FLOAT
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor

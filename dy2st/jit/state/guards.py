@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.jit.state.drafts import Drafts
 from dy2st.jit.state.kinds import SEQUENCES, is_constant, wrapped_by
 from dy2st.jit.state.places import (
     Attributes,
@@ -21,6 +20,7 @@ from dy2st.jit.state.places import (
     Place,
     entries_of,
 )
+from dy2st.jit.state.write_buffer import Drafts
 from dy2st.tensor.engine.number import Number
 from dy2st_core.ir import StagingError
 

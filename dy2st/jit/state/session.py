@@ -11,11 +11,11 @@ from dy2st.jit.state.aliases import Aliases
 from dy2st.jit.state.guards import Guards, Read
 from dy2st.jit.state.histories import Histories
 from dy2st.jit.state.identities import Identities
+from dy2st.jit.state.iterators import Streams
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.key_orders import KeyOrders
 from dy2st.jit.state.mixed import Mixed, MixedNumber, as_found
 from dy2st.jit.state.places import Answer, Attributes, Contents, Entry, Place, drafting
-from dy2st.jit.state.streams import Streams
 from dy2st.jit.state.text import Texts
 from dy2st.jit.state.undecided import Choice, Conflict, Unbound
 from dy2st.jit.state.view_paths import root_of
