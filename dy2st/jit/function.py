@@ -9,7 +9,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from dy2st.jit.cache.lifetimes import Lease, refers_to
 from dy2st.jit.cache.lowering import Lowered, Lowerings
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_leaves
-from dy2st.jit.semantics.stager import Stager
+from dy2st.jit.semantics.stager import converting
+from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import printed, skipping_output
@@ -96,9 +97,8 @@ class StaticFunction:
         return self._function(*args, **kwargs)
 
     def _call_inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        stager: Any = operators.active.stager or Stager(staging.session)  # type: ignore[arg-type]
-        with stager.active():
-            return stager.call(self)(*args, **kwargs)
+        with converting(cast(TensorHooks, staging.session)):
+            return operators.call(self)(*args, **kwargs)
 
     def _inlined(self, session: Session) -> Callable[..., Any]:
         """While a caller is staged, this is just one of its callees."""

@@ -97,7 +97,7 @@ def _declare(session: Session, spec: Any, argument: Any) -> None:
             raise ValueError(
                 f"An argument of shape {show_shape(actual.shape)} does not fit {spec}."
             )
-        session.declared_types[id(argument)] = declared
+        session.inputs.declared_types[id(argument)] = declared
     elif isinstance(spec, Mapping) and isinstance(argument, Mapping):
         for key in spec.keys() & argument.keys():
             _declare(session, spec[key], argument[key])

@@ -9,7 +9,7 @@ from typing import Any
 
 from dy2st.jit.cache.lowering import Lowerings, extract
 from dy2st.jit.cache.replay import store
-from dy2st.jit.state.session import Input
+from dy2st.jit.state.inputs import Input
 from dy2st.static.program import Program, default_main_program, program_guard
 from dy2st.tensor import Tensor, to_tensor
 from dy2st.tensor.engine import placing
@@ -75,12 +75,16 @@ def _staged(program: Program, fetch: Tensor | str) -> Value:
 class _Plan:
     def __init__(self, program: Program, fetches: Sequence[Value]) -> None:
         session = program._session
-        changed = [held for held in session.inputs.values() if held.current is not held.staged]
+        changed = [
+            held for held in session.inputs.cells.values() if held.current is not held.staged
+        ]
         self.written: list[Input] = [held for held in changed if not isinstance(held.current, Zero)]
         self.leaves = [held.current.sink is not None for held in self.written]
         values = (*fetches, *(held.current for held in self.written))
         results = [session.root.lift(untracked(value)) for value in values]
-        self.state = [held for held in session.inputs.values() if isinstance(held.staged, Variable)]
+        self.state = [
+            held for held in session.inputs.cells.values() if isinstance(held.staged, Variable)
+        ]
         params = [*program._data.values(), *(held.staged for held in self.state)]
         whole = extract(program.block, params, results).block  # type: ignore[arg-type]
         used = {*whole.results, *(value for op in whole.ops for value in op.inputs)}

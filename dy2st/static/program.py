@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from dy2st.autograd import grad
 from dy2st.jit.input_spec import InputSpec
+from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike, default_float
-from dy2st.tensor.engine.journal_hooks import staging
+from dy2st.tensor.engine.journal_hooks import staging, thread_mode
 from dy2st.tensor.engine.number import Maybe
 from dy2st_core import ir
 
@@ -20,7 +21,7 @@ class Program(ir.Program):
 
     def __init__(self) -> None:
         self._session = Session()
-        self._session.by_hand = True
+        self._hooks = TensorHooks(self._session, by_hand=True)
         self._data: dict[str, ir.Variable] = {}
         super().__init__(self._session.root.block)
 
@@ -45,14 +46,12 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     """Within this, ops are added to `main_program`."""
     if not isinstance(main_program, Program) or not isinstance(startup_program, Program | None):
         raise TypeError("program_guard takes dy2st.static.Program objects.")
-    outer, staging.session = staging.session, main_program._session
     _main.append(main_program)
     _startup.append(startup_program or _startup[-1])
     try:
-        with main_program._session.root:
+        with thread_mode(main_program._session.root, main_program._hooks):
             yield
     finally:
-        staging.session = outer
         del _main[-1], _startup[-1]
 
 
@@ -64,7 +63,7 @@ def set_static_mode(enabled: bool) -> None:
 
 
 def _building(name: str) -> Program:
-    if staging.session is not _main[-1]._session:
+    if staging.session is not _main[-1]._hooks:
         raise RuntimeError(f"Call static.{name} under program_guard, or after enable_static().")
     return _main[-1]
 

@@ -27,7 +27,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
-class Stager(Protocol):
+class Overloads(Protocol):
     """Takes over the operators below while a function is being staged."""
 
     def if_(self, test: Any, then: Block, orelse: Block | None, /) -> Jump: ...
@@ -65,7 +65,7 @@ class Stager(Protocol):
 
 
 class _Active(threading.local):
-    stager: Stager | None = None
+    stager: Overloads | None = None
 
 
 active = _Active()

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from dy2st.jit.cache.matching import still_fits
+from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.kinds import same
-from dy2st.jit.state.session import Input
 from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.handle import Cell
 from dy2st.tensor.engine.placing import location

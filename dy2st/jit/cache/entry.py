@@ -43,17 +43,20 @@ class Entry:
                 first = FirstOrder(root, tracked, outcome.retained)
                 changes_result = outcome.holding(session.journal.changed())
             session.guards.watched = None
-        matcher = Matcher(session, roots, outcome.writes.keys(), session.varying)
+        matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)
         device = session.device()
         resident = matcher.finish(all_per_call=first is not None)
         left = outcome.holding(watched if session.guards.backward_calls_user else ())
         replay = Replay(session, outcome, matcher.position, live, resident, [f for f, _ in left])
         self.match, self.reasons, self._finish = matcher.match, matcher.reasons, replay.finish
         self.int_paths = {r.path for r in session.guards.reads.values() if type(r.value) is int}
-        self.written_paths = {session.name_of(place) for place in outcome.writes}
+        self.written_paths = {session.heap.name_of(place) for place in outcome.writes}
 
         params = [*matcher.params, *(h.staged for h in resident if isinstance(h.staged, Variable))]
-        session.params, session.floating = params, matcher.position
+        # Under an InputSpec, the tensor that was given is more exact than the param.
+        seen = {held.staged: held.seen for held in session.inputs.cells.values()}
+        self.first_kinds = [(v.type, v.layout) for v in map(seen.get, params, params)]
+        self.floating = matcher.position.keys()  # the ids of what each call gives anew
         results = [root.lift(value) for value in (*replay.results, *replay.updates.values())]
         self._taped: TapedProgram | None = None
         if first is not None:
@@ -85,14 +88,16 @@ class Entry:
         self._has_lists = any(isinstance(result.type, ListType) for result in results)
         self._is_static = all(param.type.is_static for param in params)
         self._residents = residents_of(resident, replay.updates, device)
-        self._names = {id(h.cell): session.name_of(session.held(h.cell)) for h in resident}
+        self._names = {
+            id(h.cell): session.heap.name_of(session.inputs.held(h.cell)) for h in resident
+        }
         self._bindings: weakref.WeakKeyDictionary[Lowered, Binding] = weakref.WeakKeyDictionary()
         self._only: tuple[Lowered, Binding] | None = None
         self._lock = threading.RLock()
         read = (p for p in outcome.writes if p in session.guards.reads or isinstance(p, Contents))
         self.claim = Claim.of((held.cell for held in outcome.cells), read, matcher.position)
         self.identity_reasons = matcher.identity_reasons
-        fixed = [h.cell for key, h in session.inputs.items() if key not in matcher.position]
+        fixed = [h.cell for key, h in session.inputs.cells.items() if key not in matcher.position]
         self.tensors = [cell for cell in fixed if isinstance(cell, Handle) and not cell._roams]
         self.passed_in = [cell for cell in self.tensors if session.guards.is_under(cell, roots)]
         self._overlaps = (
@@ -154,7 +159,7 @@ class _Overlaps:
         self, session: Session, position: dict[int, int], written: Collection[Any]
     ) -> None:
         self._location = session.location
-        handles = [held for held in session.inputs.values() if isinstance(held.cell, Handle)]
+        handles = [held for held in session.inputs.cells.values() if isinstance(held.cell, Handle)]
         self._floating = [
             (position[id(h.cell)], h in written) for h in handles if id(h.cell) in position
         ]

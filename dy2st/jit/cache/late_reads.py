@@ -6,7 +6,6 @@ what that state holds, and if backward finds it changed, backward is staged agai
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, TypeVar
@@ -14,11 +13,12 @@ from typing import Any, Generic, TypeVar
 from dy2st.jit.cache.matching import Matcher
 from dy2st.jit.cache.tracing import stage_in, staging_lock
 from dy2st.jit.merging.forms import Form
+from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.places import Place
-from dy2st.jit.state.session import Held, Session
+from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Cell, Handle
-from dy2st_core.ir import Array, Builder, StagingError, Variable
+from dy2st_core.ir import Array, StagingError, Variable
 
 _Staged = TypeVar("_Staged")
 _MOST_STAGINGS = 8
@@ -37,8 +37,7 @@ class LateReads(Generic[_Staged]):
         position: dict[int, int],
         left: Sequence[tuple[Form, Place]],
     ) -> None:
-        self._session = copy.copy(session)
-        self._session.inputs = {}  # they hold what the tensors held while staging
+        self._session = session.continued()  # the inputs hold what the tensors held while staging
         self._places = [
             (position.get(id(place.owner)), Held(place.owner) if type(place) is Held else place)
             for place in places
@@ -77,7 +76,9 @@ class LateReads(Generic[_Staged]):
             self._all_places()[len(self._places) :], changed[len(self._places) :]
         )
         if stuck:
-            name = self._session.name_of(stuck[0]) if type(stuck[0]) is not Held else "a result"
+            name = (
+                self._session.heap.name_of(stuck[0]) if type(stuck[0]) is not Held else "a result"
+            )
             raise StagingError(
                 f"A hook or a PyLayer's backward reads {name or 'a result'}, and what it reads has "
                 "changed since the compiled call.",
@@ -120,9 +121,7 @@ class LateReads(Generic[_Staged]):
         stage: Callable[[Session], Callable[[list[Variable]], _Staged]],
         varying: Collection[str],
     ) -> tuple[Matcher, _Staged]:
-        session = copy.copy(self._session)
-        session.inputs, session.varying = {}, varying
-        session.root = Builder(propagate=session.root.propagate, block=session.root.block)
+        session = self._session.continued(varying)
         session.guards.forget_reads()
         session.journal.originals.clear()  # what forward wrote is real by now
 

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from dy2st.jit.cache.source import Source
-from dy2st.jit.state.guards import Node, Read
+from dy2st.jit.state.guards import GuardNode, Read
+from dy2st.jit.state.inputs import Input, devices_of
 from dy2st.jit.state.kinds import is_constant, is_plain_instance, is_record, same
 from dy2st.jit.state.places import Attributes, Contents, Length, Place
-from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.session import Session
 from dy2st.tensor.engine import placing
 from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf
@@ -62,7 +63,7 @@ class Matcher:
     def finish(self, all_per_call: bool, read_only: bool = False) -> list[Input]:
         """Write `match`. Returns the inputs that are left to be bound once."""
         source, resident = self._source, []
-        for key, held in self._session.inputs.items():
+        for key, held in self._session.inputs.cells.items():
             cell = held.cell
             stays = not getattr(cell, "_view", None) and can_be_bound(
                 getattr(held.seen, "data", None)
@@ -74,7 +75,7 @@ class Matcher:
         self._check_device(resident)
         if self._distinct and not read_only:
             fixed = (
-                self._session.guards.nodes.keys() | self._session.inputs.keys()
+                self._session.guards.nodes.keys() | self._session.inputs.cells.keys()
             ) - self._floating.keys()
             ids = ", ".join(f"id({name})" for name in self._distinct)
             test = f"len({{{ids}}} - {source.name(fixed)}) != {len(self._distinct)}"
@@ -98,7 +99,7 @@ class Matcher:
     def _check_device(self, resident: Sequence[Input]) -> None:
         """Bound tensors are checked when they change; the others, once there is a GPU."""
         name, session = self._source.name, self._session
-        runs_there = functools.partial(_runs_on, session.device(), session.locations(resident))
+        runs_there = functools.partial(_runs_on, session.device(), devices_of(resident))
         test = f"{name(devices)}.in_use and not {name(runs_there)}([{', '.join(self._placed)}])"
         self._check(test, "the device of its tensors")
 
@@ -149,7 +150,7 @@ class Matcher:
                 continue
             for part in ("value", "present", "hooks"):
                 thing = getattr(handle._slot, part)
-                if id(thing) in self._session.inputs:
+                if id(thing) in self._session.inputs.cells:
                     self._floating[id(thing)] = self._source.assign(
                         f"{variable}._grad_slot().{part}"
                     )
@@ -159,7 +160,7 @@ class Matcher:
 
     def _check_cell(self, held: Input, cell: str) -> None:
         source, name, staged = self._source, self._source.name, held.staged
-        reason = self._session.name_of(self._session.held(held.cell))
+        reason = self._session.heap.name_of(self._session.inputs.held(held.cell))
         if not isinstance(staged, Variable):
             self._check(f"not {name(same)}({cell}._value, {name(staged)})", reason)
             return
@@ -195,7 +196,7 @@ def kind_of(tensor: str) -> str:
     return f"the shape, dtype, layout or stop_gradient of {tensor}"
 
 
-def _can_float(node: Node, varies: bool) -> bool:
+def _can_float(node: GuardNode, varies: bool) -> bool:
     thing = node.thing
     if node.pinned:
         return False
@@ -207,7 +208,7 @@ def _can_float(node: Node, varies: bool) -> bool:
 def _leaf_matters(session: Session, held: Input) -> bool:
     """Being a leaf decides where backward ends, and whether a write in place is allowed."""
     slot = getattr(held.cell, "_slot", None)
-    gathers = slot is not None and id(slot.value) in session.inputs
+    gathers = slot is not None and id(slot.value) in session.inputs.cells
     return held.seen.requires_grad and (gathers or held.current is not held.staged)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from dy2st.jit.cache.sharing import Sharing
 from dy2st.jit.cache.taped import retaining
 from dy2st.jit.merging.forms import Describer, Form, Kind
+from dy2st.jit.state.inputs import Held, Input
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.places import Contents, Place
-from dy2st.jit.state.session import Held, Input, Session
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE, GradSlot, Handle
 from dy2st.tensor.engine.number import require
@@ -34,11 +35,11 @@ class Outcome:
                 if not same(before, value):
                     self.cells[place.key] = value
             elif place.unchanged(before, value):
-                session.observe(place)  # it may have been given the value that it had
-            elif (added := session.appended(place)) is not None:
+                session.heap.observe(place)  # it may have been given the value that it had
+            elif (added := session.heap.appended(place)) is not None:
                 self.appends[place] = describe(added)
             elif isinstance(place, Contents):
-                self.writes[place] = describe(session.observe(place))
+                self.writes[place] = describe(session.heap.observe(place))
             else:
                 self.writes[place] = describe(value)
         self.reordered: list[tuple[Any, dict[Any, Value]]] = []
@@ -50,9 +51,9 @@ class Outcome:
         self._forms = [form for root in roots for form in root.walk(seen)]
         outer, session.root.location = session.root.location, session.location
         for form in self._forms:
-            if id(form.thing) in session.mixed:
-                session.mixed[id(form.thing)].require_true_shape()
-        for chosen, options, position, wanted in session.flags:
+            if mixed := session.mixed.of(form.thing):
+                mixed.require_true_shape()
+        for chosen, options, position, wanted in session.identities.flags:
             # A new leaf is one in its own right, so an outside tensor would miss its gradient.
             if wanted and _has_or_awaits_gradient(chosen, self._forms):
                 own = position.value.equals(0 if options[0] is chosen else -1)
@@ -62,7 +63,7 @@ class Outcome:
         self._keep_retained(session, describe)
         self.sharing = Sharing(session, self._forms)
         for view in self.sharing.views.values():
-            if not session.is_outside(view.base):
+            if not session.journal.is_outside(view.base):
                 self._forms += describe(view.base).walk(seen)
                 self.sharing.visible[id(view.base)] = describe(view.base)
 

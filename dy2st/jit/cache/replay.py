@@ -17,12 +17,13 @@ from dy2st.jit.cache.source import Source
 from dy2st.jit.merging.facts import HISTORY, ROOT, Rank, identity_in
 from dy2st.jit.merging.forms import Form, Kind, facts_in
 from dy2st.jit.state.guards import Read
+from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.key_orders import put_in_order
 from dy2st.jit.state.kinds import Attribute, assemble, is_constant
 from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, as_found, as_number
 from dy2st.jit.state.places import Contents
 from dy2st.jit.state.rows import rows_of
-from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.gradients import write_grad
@@ -84,7 +85,7 @@ class Replay:
             source.lines.append(
                 self._write(where, session.guards.reads.get(place), outcome.writes[place])
             )
-        for chosen, options, which, wanted in session.flags:
+        for chosen, options, which, wanted in session.identities.flags:
             tensors = "".join(f"{'None' if t is chosen else self._object(t)}, " for t in options)
             source.lines.append(f"found = ({tensors})[int({self._array(which.value)})]")
             source.lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from dy2st.convert.signatures import signature_of
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.merging.branches import stage_failure
-from dy2st.jit.semantics.stager import Stager
-from dy2st.jit.state.iterators import Streams, pushing_may_help
-from dy2st.jit.state.places import Contents, Item, Length
-from dy2st.jit.state.places import Entry as EntryPlace
+from dy2st.jit.semantics.stager import converting
+from dy2st.jit.semantics.tensor_hooks import TensorHooks
+from dy2st.jit.state.iterators import Iterators, pushing_may_help
+from dy2st.jit.state.places import Contents, DictEntry, Item, Length
 from dy2st.jit.state.session import Session, grad_mode_kept
 from dy2st.tensor.engine.journal_hooks import interruptible, replaced
+from dy2st_core.converted import operators
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
 
@@ -44,23 +45,22 @@ def trace(
 ) -> _Made:
     """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
 
-    def attempt(streams: Streams) -> _Made:
-        session = Session(varying)
-        session.streams, session.location = streams, definition_of(function)
+    def attempt(iterators: Iterators) -> _Made:
+        session = Session(varying, location=definition_of(function), iterators=iterators)
         return stage_in(session, function, arguments, keywords, input_spec, finish)
 
-    first = Streams(patience=_TRIPS_BEFORE_PUSHING)
+    first = Iterators(patience=_TRIPS_BEFORE_PUSHING)
     try:
         return attempt(first)
     except StagingError as error:
         if not first.ran_out and not pushing_may_help(error):
             raise
     try:
-        return attempt(Streams(pushing=True))
+        return attempt(Iterators(pushing=True))
     except StagingError:
         if not first.ran_out:
             raise
-    return attempt(Streams())
+    return attempt(Iterators())
 
 
 @interruptible
@@ -97,10 +97,9 @@ def _stage(
     input_spec: Sequence[Any] | None,
     finish: Callable[[Session, Any, Any], _Made],
 ) -> _Made:
-    stager = Stager(session)
     # Always new objects, since Python shares the empty tuple.
     roots = list(arguments), dict(keywords)
-    with session.root, stager.active():
+    with session.root, converting(TensorHooks(session)):
         try:
             given, named = enter_arguments(session, roots, parameter_names(function))
             if input_spec is not None:
@@ -108,7 +107,7 @@ def _stage(
             session.guards.adopt(function, _name_of(function))
             try:
                 with grad_mode_kept("a compiled function"):
-                    result = stager.call(function)(*given, **named)
+                    result = operators.call(function)(*given, **named)
             except Exception as error:
                 if not session.stages_failures:
                     raise
@@ -137,8 +136,10 @@ def enter_arguments(
         guards.note(Contents(keywords), list(keywords), "the order of the keyword arguments")
     paths = [*names, *(f"argument {index}" for index in range(len(names), len(arguments)))]
     given = [guards.note(Item(arguments, i), value, paths[i]) for i, value in enumerate(arguments)]
-    named = {key: guards.note(EntryPlace(keywords, key), v, key) for key, v in keywords.items()}
-    return list(map(session.as_input, given)), {k: session.as_input(r) for k, r in named.items()}
+    named = {key: guards.note(DictEntry(keywords, key), v, key) for key, v in keywords.items()}
+    return list(map(session.inputs.as_input, given)), {
+        k: session.inputs.as_input(r) for k, r in named.items()
+    }
 
 
 def _name_of(function: Any) -> str:

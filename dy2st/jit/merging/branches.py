@@ -12,7 +12,7 @@ from dy2st.jit.merging.carrying import Carrier, describe_place, write_place
 from dy2st.jit.merging.exits import Exit
 from dy2st.jit.merging.forms import Describer, Form, Kind
 from dy2st.jit.merging.merging import Merger
-from dy2st.jit.state.places import UNSET, Closure, Entry, Place
+from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import without_placeholders
 from dy2st.jit.state.undecided import Conflict
@@ -45,7 +45,7 @@ def branch(
     session: Session, predicate: Value, then: Callable[[], Any], orelse: Callable[[], Any]
 ) -> Any:
     """`then() if predicate else orelse()`, decided at run time."""
-    known = session.known(predicate)
+    known = session.path.known(predicate)
     if known is not None:
         return then() if known else orelse()
     check_nesting(session)
@@ -55,7 +55,7 @@ def branch(
         if arm.failed:  # the run goes on only through the other arm, which so needs no block
             builders = [arm.builder, Builder(current_builder())]
             emit_conditional(predicate, builders if holds else builders[::-1], [[], []])
-            session.assume(predicate, not holds)
+            session.path.assume(predicate, not holds)
             return other()
     return _merge(session, predicate, arms, began)
 
@@ -72,7 +72,7 @@ def check_nesting(session: Session) -> None:
 def _stage_arm(session: Session, predicate: Value, holds: bool, function: Callable[[], Any]) -> Arm:
     arm = Arm(Builder(current_builder()))
     with session.region(arm.builder):
-        session.assume(predicate, holds)
+        session.path.assume(predicate, holds)
         try:
             arm.result = function()
             arm.writes = session.journal.touched()
@@ -117,7 +117,7 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
         else:
             places.append(place)
     _compare_new_keys(session, before, arms)
-    names = [*map(session.name_of, places), "the result"]
+    names = [*map(session.heap.name_of, places), "the result"]
     described = []
     for arm in arms:
         with arm.builder, session.journal.showing(arm.writes):
@@ -148,7 +148,9 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
 
 def _compare_new_keys(session: Session, before: dict[Place, Any], arms: list[Arm]) -> None:
     """A dict gets the arms' new keys in the order of `before`, which may not be each arm's."""
-    new = [place for place, value in before.items() if isinstance(place, Entry) and value is UNSET]
+    new = [
+        place for place, value in before.items() if isinstance(place, DictEntry) and value is UNSET
+    ]
     positions: dict[Place, int] = {place: position for position, place in enumerate(new)}
     for arm in arms:
         last: dict[int, int] = {}

@@ -10,12 +10,13 @@ from dy2st.jit.merging.facts import HISTORY, ROOT, TAG, Facts, Rank, identity_in
 from dy2st.jit.merging.forms import Describer, Form, Kind
 from dy2st.jit.merging.merging import column, options_of, position_of, present_part
 from dy2st.jit.state.histories import as_item
+from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.mixed import EXACT, LEVEL, Mixed
 from dy2st.jit.state.places import UNSET, Contents, Place
 from dy2st.jit.state.rows import StagedRows
-from dy2st.jit.state.session import Held, Session
-from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
+from dy2st.jit.state.session import Session
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
 from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf, standing_in, untracked
 from dy2st.tensor.engine.number import Maybe, Number, StagedList
 from dy2st.tensor.tensor import Tensor
@@ -106,7 +107,7 @@ class Carrier:
         if form.kept or form.kind in (Kind.OPAQUE, Kind.CONFLICT):
             return form.thing
         if form.kind is Kind.CHOICE:
-            return Choice(form.blank, Number(value), form.options, self._session.texts)
+            return OneOf(form.blank, Number(value), form.options, self._session.texts)
         if form.kind is Kind.VALUE:
             return with_facts(self._session, value, value, facts, frozenset())
         if form.kind is Kind.OPTIONAL:
@@ -137,7 +138,7 @@ class Carrier:
             items = StagedRows(form.blank, columns)
         else:
             items = StagedList(value, form.blank, facts, form.classes if LEVEL in facts else _NONE)
-        self._session.has_mixed |= LEVEL in facts
+        self._session.mixed.has_levels |= LEVEL in facts
         if HISTORY in facts:
             self._session.histories.note(value, facts[HISTORY])
         self._session.journal.born(items)
@@ -240,12 +241,12 @@ def describe_place(session: Session, describe: Describer, place: Place, before: 
     """The form of what a place holds now. `before` is what it held before the branch or loop."""
     if isinstance(place, Contents) and not isinstance(place.owner, (list, deque)):
         # A set's items, or a dict's keys, must simply agree.
-        return Form(Kind.OPAQUE, session.observe(place))
-    if (added := session.appended(place)) is not None:
+        return Form(Kind.OPAQUE, session.heap.observe(place))
+    if (added := session.heap.appended(place)) is not None:
         session.guards.node(place.owner).only_appended = True
         return describe(added)
     if not isinstance(place, Held):
-        return describe(session.observe(place))
+        return describe(session.heap.observe(place))
     value = place.get()
     if (
         isinstance(value, Conflict)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
 
-from dy2st.jit.state.identities import Identity
+from dy2st.jit.state.identities import Provenance
 from dy2st.jit.state.mixed import EXACT, LEVEL
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
@@ -44,7 +44,7 @@ def fact_type(name: Hashable) -> TensorType:
 def facts_of(session: Session, thing: Any, value: Value) -> Facts:
     """Those of a tensor or a number that holds `value`, or of the value in a tensor cell."""
     facts: Facts = {}
-    if (mixed := session.mixed.get(id(thing))) is not None and mixed.level is not None:
+    if (mixed := session.mixed.of(thing)) is not None and mixed.level is not None:
         facts[LEVEL] = mixed.level
         if isinstance(thing, Handle):
             facts[EXACT] = mixed.number(value)
@@ -58,9 +58,9 @@ def facts_of(session: Session, thing: Any, value: Value) -> Facts:
     return facts
 
 
-def identity_in(facts: Facts) -> Identity:
+def identity_in(facts: Facts) -> Provenance:
     names = itertools.takewhile(facts.__contains__, map(Index, itertools.count()))
-    return Identity(facts[TAG], facts.get(ROOT), tuple(facts[name] for name in names))
+    return Provenance(facts[TAG], facts.get(ROOT), tuple(facts[name] for name in names))
 
 
 def with_facts(
@@ -72,7 +72,7 @@ def with_facts(
     if TAG in facts:
         session.identities.choose(thing, identity_in(facts))
     return (
-        session.mix(thing, classes, facts.get(LEVEL), facts.get(EXACT))
+        session.mixed.note(thing, classes, facts.get(LEVEL), facts.get(EXACT))
         if len(classes) > 1
         else thing
     )

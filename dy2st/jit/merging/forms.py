@@ -15,7 +15,7 @@ from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, p
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import IRRELEVANT, Choice, Conflict, Unbound
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Maybe, Number, StagedList, number_value, python_type_of
 from dy2st.tensor.tensor import Tensor
@@ -115,7 +115,7 @@ class Describer:
         if id(thing) not in self._forms:
             self._forms[id(thing)] = Form(Kind.OPAQUE, thing)  # what a cycle finds
             form = self._forms[id(thing)] = self._describe(thing)
-            mixed = self._session.mixed.get(id(thing))
+            mixed = self._session.mixed.of(thing)
             if mixed is not None and form.kind is not Kind.CONFLICT:
                 form.classes = mixed.classes
             if form.kind in (Kind.NUMBER, Kind.TENSOR, Kind.VALUE) and form.value is not None:
@@ -126,7 +126,7 @@ class Describer:
         session = self._session
         if thing is IRRELEVANT:
             return Form(Kind.IRRELEVANT)
-        if isinstance(thing, Choice):
+        if isinstance(thing, OneOf):
             index = thing.index.value
             return Form(Kind.CHOICE, thing, index, index.type, blank=thing, options=thing.options)
         if isinstance(thing, Conflict):
@@ -158,13 +158,13 @@ class Describer:
             return Form(Kind.CONFLICT, _put_off(error))
         if outside and not is_record(thing):
             return Form(Kind.OPAQUE, thing)
-        session.publish(thing)
+        session.heap.flush(thing)
         if (parts := parts_of(thing)) is None:
             return Form(Kind.OPAQUE, thing)
         if outside and isinstance(thing, CONTAINERS):
             session.guards.note_whole(thing)
         if outside and hasattr(thing, "__dict__"):
-            session.guards.note_whole(session.attributes(thing))
+            session.guards.note_whole(session.heap.attributes(thing))
         forms = {key: self(part) for key, part in parts.items()}
         sources = () if isinstance(thing, (tuple, slice)) else (thing,)
         node = Form(Kind.NODE, thing, parts=forms, blank=emptied(thing), sources=sources)

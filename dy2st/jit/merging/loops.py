@@ -93,7 +93,7 @@ class _Loop:
         last = [
             ends.get(place, start) for place, start in zip(self.before, self.starts, strict=True)
         ]
-        names = map(session.name_of, self.before)
+        names = map(session.heap.name_of, self.before)
         widened = [merger.join(*item) for item in zip(known, last, names, strict=True)]
         if self._signature(widened) != stable or newly_stale:
             self.forms = widened

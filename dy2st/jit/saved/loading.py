@@ -16,6 +16,7 @@ from dy2st.jit.merging.facts import HISTORY, Facts, fact_type, with_facts
 from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.reading import BlockReader
+from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
 from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
@@ -139,7 +140,7 @@ class TranslatedLayer(Layer):
         with grad_mode(False):
             for name, index in program["updates"]:
                 self._tensor(name)._assign(results[index])
-        return _build(program["result"], results, cast(Session, staging.session))
+        return _build(program["result"], results, cast(TensorHooks, staging.session).session)
 
 
 def _unused(home: Layer, name: str) -> str:
@@ -174,7 +175,7 @@ def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
     classes = frozenset(kind for kind in kinds if level_of(kind) <= widest)
     if not is_list:
         return with_facts(session, built, value, facts, classes)
-    session.has_mixed |= LEVEL in facts
+    session.mixed.has_levels |= LEVEL in facts
     return StagedList(value, holds_numbers, facts, classes)
 
 

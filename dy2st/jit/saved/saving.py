@@ -18,9 +18,10 @@ from dy2st.jit.merging.forms import Form, Kind, facts_in
 from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
+from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.kinds import Attribute
 from dy2st.jit.state.mixed import EXACT, LEVEL
-from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
@@ -142,8 +143,8 @@ class _Writer:
             self._name_of(session, held): len(results) + i for i, (held, _) in enumerate(updates)
         }
         lifted = [session.root.lift(value) for value in (*results, *(v for _, v in updates))]
-        arguments = [session.held(example).key for example in self._examples]
-        state = [held for held in session.inputs.values() if not self._is_argument(held)]
+        arguments = [session.inputs.held(example).key for example in self._examples]
+        state = [held for held in session.inputs.cells.values() if not self._is_argument(held)]
         state = [held for held in state if isinstance(held.staged, Variable)]
         params = [session.root.lift(held.staged) for held in (*arguments, *state)]
         block = self.blocks.write(session.root.block, params, lifted)
@@ -215,7 +216,7 @@ def _rebound_buffers(session: Session, outcome: Outcome) -> list[tuple[Input, Va
         if not isinstance(old, Tensor) or form.kind is not Kind.TENSOR or form.type != old._type:
             raise _changes_python_state(session)
         assert form.value is not None
-        updates.append((session.held(old).key, form.value))
+        updates.append((session.inputs.held(old).key, form.value))
     return updates
 
 

@@ -17,7 +17,7 @@ from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
-from dy2st.jit.state.undecided import Choice, is_undecided
+from dy2st.jit.state.undecided import OneOf, is_undecided
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Maybe, Number
 from dy2st.tensor.engine.size import Size
@@ -45,9 +45,9 @@ def binary(stager: Stager, name: str, left: Any, right: Any) -> Any:
         return stager.is_(left, right) if name == "eq" else stager.is_not(left, right)
     if name in ("eq", "ne"):
         for one, other in ((left, right), (right, left)):
-            if isinstance(stager.session.fetch(one), (Choice, Maybe)):
+            if isinstance(stager.session.path.fetch(one), (OneOf, Maybe)):
                 return stager.cases(one, functools.partial(binary, stager, name, other))
-    left, right = stager.session.use(left), stager.session.use(right)
+    left, right = stager.session.path.use(left), stager.session.path.use(right)
     if Size in (type(left), type(right)) and name in ("eq", "ne", "add"):
         if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
             return _on_sizes(stager, name, left, right)
@@ -114,7 +114,7 @@ def _percent_format(stager: Stager, form: str, shown: Any) -> Any:
     for index in staged:
         item = items[index]
         kind = item.python_type if isinstance(item, Number) else Tensor
-        mixed = stager.session.mixed.get(id(item)) or Mixed(frozenset([kind]), None)
+        mixed = stager.session.mixed.of(item) or Mixed(frozenset([kind]), None)
         values += mixed.parts(value_of(item))
     fixed = [None if index in staged else item for index, item in enumerate(items)]
 
@@ -138,7 +138,7 @@ def unary(stager: Stager, name: str, operand: Any) -> Any:
 
 def augmented(stager: Stager, name: str, target: Any, value: Any) -> Any:
     """The new value for `target op= value`."""
-    target = stager.session.use(target)
+    target = stager.session.path.use(target)
     if isinstance(target, list) and name == "add":
         stager.call(target.extend)(value)
         return target

@@ -12,7 +12,7 @@ from dy2st.jit.merging.carrying import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
-from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot
+from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound
@@ -43,9 +43,9 @@ def class_lookup(session: Session, kind: type, name: str, after: type | None = N
             is_data = not callable(found) and not hasattr(found, "__get__")
             for subclass in filter(is_user_class, classes[:index]):
                 if is_data or not (name.startswith("__") or is_own_module(owner.__module__)):
-                    session.observe(Slot(subclass, name))  # it may yet be set on a subclass
+                    session.heap.observe(Slot(subclass, name))  # it may yet be set on a subclass
             if is_user_class(owner) and not (is_own_module(owner.__module__) and callable(found)):
-                return session.observe(Slot(owner, name))
+                return session.heap.observe(Slot(owner, name))
             return found
     return UNSET
 
@@ -72,8 +72,8 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
             f"`.{name}` of a number that is decided at run time cannot be staged.",
             "Use operators, `math` or tensor functions on it.",
         )
-    if id(thing) in session.mixed and isinstance(thing, Handle):
-        session.mixed[id(thing)].require_tensor()
+    if (mixed := session.mixed.of(thing)) and isinstance(thing, Handle):
+        mixed.require_tensor()
     if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
         is_own = name in session.identities.attributes or not hasattr(Tensor, name)
         if is_own or name in (*_OF_THE_LEAF, "name"):
@@ -90,7 +90,7 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
             and name in _STREAMS
         ):
             return _from_library(session, getattr(thing, name), name)
-        return session.observe(Entry(session.attributes(thing), name))
+        return session.heap.observe(DictEntry(session.heap.attributes(thing), name))
     if isinstance(thing, super):
         owner = thing.__self__  # type: ignore[attr-defined]
         found = class_lookup(session, thing.__self_class__, name, thing.__thisclass__)  # type: ignore[attr-defined]
@@ -99,7 +99,7 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         return _bound(stager, found, owner, type(owner))
     if isinstance(thing, type):
         if name == "__dict__":
-            session.drafts.publish(thing)
+            session.heap.buffer.flush(thing)
         found = class_lookup(session, thing, name)
         if found is UNSET or hasattr(type(type.__dict__.get(name)), "__set__"):
             return getattr(thing, name)
@@ -130,7 +130,7 @@ def _owner_test(session: Session, name: str) -> Callable[[Any], bool]:
     if name in _OF_THE_LEAF:
         return _has_gradient
     if name == "name":
-        return lambda tensor: tensor._name is not None or session.is_outside(tensor)
+        return lambda tensor: tensor._name is not None or session.journal.is_outside(tensor)
     return lambda tensor: (
         name in vars(tensor) or name in vars(Parameter) and type(tensor) is Parameter
     )
@@ -145,7 +145,7 @@ def _from_library(session: Session, value: Any, name: str) -> Any:
 def _instance_attribute(stager: Stager, thing: Any, name: str) -> Any:
     session, kind = stager.session, type(thing)
     if name == "__dict__":
-        return session.attributes(thing)
+        return session.heap.attributes(thing)
     found = class_lookup(session, kind, name)
     is_data = hasattr(type(found), "__set__")
     if not is_data and type(getattr(thing, "__dict__", None)) is dict:
@@ -153,7 +153,7 @@ def _instance_attribute(stager: Stager, thing: Any, name: str) -> Any:
             return _bound(stager, found, thing, kind)
         if isinstance(thing, Handle):
             session.guards.pin(thing)
-        value = session.observe(Entry(session.attributes(thing), name))
+        value = session.heap.observe(DictEntry(session.heap.attributes(thing), name))
         if isinstance(held := value, Unbound) and found is not UNSET:  # the class's is the default
             default = functools.partial(_bound, stager, found, thing, kind)
             return stager.branch(Number(held.present), lambda: held.item, default)
@@ -163,10 +163,10 @@ def _instance_attribute(stager: Stager, thing: Any, name: str) -> Any:
         return object.__getattribute__(thing, name)  # raises as Python would
     if isinstance(found, functools.cached_property):
         value = stager.call(found.func)(thing)
-        store(session, thing, Entry(session.attributes(thing), name), value)
+        store(session, thing, DictEntry(session.heap.attributes(thing), name), value)
         return value
     if isinstance(found, types.MemberDescriptorType) and is_user_class(found.__objclass__):
-        value = session.observe(Slot(thing, name))
+        value = session.heap.observe(Slot(thing, name))
         return found.__get__(thing, kind) if value is UNSET else value
     return _bound(stager, found, thing, kind)
 
@@ -188,7 +188,7 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
         if is_constant(value) and not is_user_class(kind) and not is_own_module(kind.__module__):
             if stager.session.journal.is_outside(thing) and not is_constant(thing):
                 stager.session.guards.pin(thing)
-                return stager.session.ask_again(found.fget, (thing,), {}, value)
+                return stager.session.heap.ask_again(found.fget, (thing,), {}, value)
         return value
     if (method := user_method(stager, found, "__get__")) is not None:
         return method(thing, kind)
@@ -202,7 +202,7 @@ def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
             stager.session.guards.adopt(value, "an attribute")
         elif isinstance(found, _NATIVE_FIELDS) and not isinstance(thing, (Handle, type)):
             stager.session.guards.pin(thing)
-            return stager.session.ask_again(getattr, (thing, found.__name__), {}, value)
+            return stager.session.heap.ask_again(getattr, (thing, found.__name__), {}, value)
     return value
 
 
@@ -241,23 +241,23 @@ def set_attribute(
         stager.call(getattr(found, "__delete__" if deleting else "__set__"))(thing, *arguments)
         return
     elif type(getattr(thing, "__dict__", None)) is dict:
-        place = Entry(session.attributes(thing), name)
+        place = DictEntry(session.heap.attributes(thing), name)
     else:
         getattr(object, special)(thing, name, *arguments)  # raises as Python would
         return
-    if deleting and session.settle(session.observe(place)) is UNSET:
+    if deleting and session.path.settle(session.heap.observe(place)) is UNSET:
         raise AttributeError(f"{type(thing).__name__!r} object has no attribute {name!r}")
     store(session, thing, place, value)
 
 
 def store(session: Session, thing: Any, place: Place, value: Any) -> None:
     """Write to a place of `thing`, through the journal."""
-    session.before_write(thing, place)
-    if isinstance(place, Entry) and value is UNSET:
-        session.drafts.publish(place.owner)
+    session.heap.before_write(thing, place)
+    if isinstance(place, DictEntry) and value is UNSET:
+        session.heap.buffer.flush(place.owner)
         session.journal.record(Contents(place.owner))  # undoing must put the key back in order
     elif thing is place.owner and isinstance(thing, dict):
-        if isinstance(held := place.get(), Unbound) and not session.known(held.present):
+        if isinstance(held := place.get(), Unbound) and not session.path.known(held.present):
             if Contents(thing).get()[-1] != place.key:  # where it was absent, it goes last
                 session.key_orders.leave_to_run(thing)
         session.key_orders.before_setting(thing, place.key, held)

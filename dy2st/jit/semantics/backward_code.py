@@ -7,7 +7,8 @@ from typing import Any
 
 from dy2st.jit.merging.branches import branch
 from dy2st.jit.merging.carrying import write_place
-from dy2st.jit.state.session import Held, Session
+from dy2st.jit.state.inputs import Held
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st_core.backward.residuals import GradBuilder
 from dy2st_core.ir import Value, context, user_location
@@ -30,7 +31,7 @@ def in_backward(
         result, touched = staged(), session.journal.touched()
     for place, value in touched.items():
         if not place.unchanged(before := place.get(), value):
-            name = "a tensor or a grad" if isinstance(place, Held) else session.name_of(place)
+            name = "a tensor or a grad" if isinstance(place, Held) else session.heap.name_of(place)
             write_place(session, place, _changed_in_block(name), before)
     return result
 

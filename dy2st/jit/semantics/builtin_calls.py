@@ -27,7 +27,7 @@ from dy2st.jit.state.mixed import Broadcast
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import Choice, Unbound
+from dy2st.jit.state.undecided import OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Maybe, Number
 from dy2st_core.ir import StagingError
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
-_LAZY_RECIPES = {
+_LAZY_POLYFILLS = {
     map: polyfills.mapped,
     filter: polyfills.filtered,
     itertools.takewhile: polyfills.takewhile,
@@ -110,9 +110,9 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
         return effects.list_text(stager, arguments[0])
     if function is format and arguments and is_staged_text(arguments[0]):
         return format(stager.field(arguments[0], None), *arguments[1:])
-    if len(arguments) == 1 and isinstance(maybe := stager.session.fetch(arguments[0]), Maybe):
+    if len(arguments) == 1 and isinstance(maybe := stager.session.path.fetch(arguments[0]), Maybe):
         return effects.maybe_text(stager, maybe, _text(stager, function, maybe.item))
-    if arguments and isinstance(arguments[0], Choice):
+    if arguments and isinstance(arguments[0], OneOf):
         return function(*arguments)
     if arguments and function is not ascii:
         method = attributes.user_method(stager, arguments[0], f"__{function.__name__}__")
@@ -123,27 +123,27 @@ def _text(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -> An
 
 @_handles(isinstance)
 def _isinstance(stager: Stager, _: Any, value: Any, kinds: Any) -> Any:
-    kinds = stager.session.use(kinds)
-    if isinstance(stager.session.fetch(value), (Maybe, Choice)):
+    kinds = stager.session.path.use(kinds)
+    if isinstance(stager.session.path.fetch(value), (Maybe, OneOf)):
         return stager.cases(value, lambda each: _isinstance(stager, _, each, kinds))
     if isinstance(value, sequences.StagedSequence):
         return issubclass(range, kinds)
-    value = stager.session.settle(value)
-    if len({issubclass(kind, kinds) for kind in stager.session.classes_of(value)}) > 1:
+    value = stager.session.path.settle(value)
+    if len({issubclass(kind, kinds) for kind in stager.session.mixed.classes_of(value)}) > 1:
         refuse_class_test(stager.session, value)
     return isinstance(value.python_type() if isinstance(value, Number) else value, kinds)
 
 
 @_handles(type)
 def _type(stager: Stager, _: Any, value: Any, *rest: Any) -> Any:
-    value = stager.session.use(value)
-    if id(value) in stager.session.mixed:
+    value = stager.session.path.use(value)
+    if stager.session.mixed.of(value):
         refuse_class_test(stager.session, value)
     return value.python_type if isinstance(value, Number) else type(value, *rest)
 
 
 def refuse_class_test(session: Session, value: Any) -> NoReturn:
-    names = {kind.__name__ for kind in session.classes_of(value) if kind is not Broadcast}
+    names = {kind.__name__ for kind in session.mixed.classes_of(value) if kind is not Broadcast}
     classes = " or ".join(sorted(names))
     raise StagingError(
         f"The class of this value ({classes}) is decided at run time, but Python needs it here.",
@@ -184,13 +184,13 @@ def _harmless(stager: Stager, function: Any, *arguments: Any, **keywords: Any) -
 
 @_handles(id, hash)
 def _identity(stager: Stager, function: Any, value: Any) -> Any:
-    return function(as_key(stager.session, stager.session.use(value)))
+    return function(as_key(stager.session, stager.session.path.use(value)))
 
 
 @_handles(getattr)
 def _getattr(stager: Stager, _: Any, thing: Any, name: str, *default: Any) -> Any:
     try:
-        value = attributes.get_attribute(stager, stager.session.use(thing), name)
+        value = attributes.get_attribute(stager, stager.session.path.use(thing), name)
     except AttributeError:
         if not default:
             raise
@@ -217,7 +217,7 @@ def _hasattr(stager: Stager, _: Any, thing: Any, name: str) -> Any:
     if isinstance(thing, Number):
         return hasattr(thing.python_type, name)
     try:
-        value = attributes.get_attribute(stager, stager.session.use(thing), name)
+        value = attributes.get_attribute(stager, stager.session.path.use(thing), name)
     except AttributeError:
         return False
     return Number(value.present) if isinstance(value, Unbound) else True
@@ -225,7 +225,7 @@ def _hasattr(stager: Stager, _: Any, thing: Any, name: str) -> Any:
 
 @_handles(setattr, delattr)
 def _setattr(stager: Stager, _: Any, thing: Any, name: str, value: Any = UNSET) -> None:
-    attributes.set_attribute(stager, stager.session.use(thing), name, value)
+    attributes.set_attribute(stager, stager.session.path.use(thing), name, value)
 
 
 @_handles(object.__setattr__, object.__delattr__)
@@ -235,7 +235,9 @@ def _default_setattr(stager: Stager, _: Any, thing: Any, name: str, value: Any =
 
 @_handles(object.__getattribute__)
 def _default_getattr(stager: Stager, _: Any, thing: Any, name: str) -> Any:
-    return stager.session.settle(attributes.get_attribute(stager, thing, name, default_only=True))
+    return stager.session.path.settle(
+        attributes.get_attribute(stager, thing, name, default_only=True)
+    )
 
 
 def _default_setitem(stager: Stager, _: Any, thing: Any, key: Any, value: Any = UNSET) -> None:
@@ -253,13 +255,13 @@ _OBJECT_METHODS: dict[Any, _Handler] = {
 
 @_handles(vars)
 def _vars(stager: Stager, _: Any, thing: Any) -> Any:
-    stager.session.drafts.publish(thing)
-    return vars(thing) if isinstance(thing, type) else stager.session.attributes(thing)
+    stager.session.heap.buffer.flush(thing)
+    return vars(thing) if isinstance(thing, type) else stager.session.heap.attributes(thing)
 
 
 @_handles(len)
 def length(stager: Stager, _: Any, thing: Any) -> Any:
-    thing = stager.session.use(thing)
+    thing = stager.session.path.use(thing)
     if containers.has_optional_keys(stager.session, thing):
         thing = stager.call(thing.keys)()
     if (method := attributes.user_method(stager, thing, "__len__")) is not None:
@@ -271,7 +273,7 @@ def length(stager: Stager, _: Any, thing: Any) -> Any:
 
 @_handles(range)
 def _range(stager: Stager, _: Any, *bounds: Any) -> Any:
-    bounds = tuple(map(stager.session.use, bounds))
+    bounds = tuple(map(stager.session.path.use, bounds))
     if any(isinstance(bound, (Number, Handle)) for bound in bounds):
         return sequences.staged_range(*bounds)
     return range(*bounds)
@@ -280,7 +282,7 @@ def _range(stager: Stager, _: Any, *bounds: Any) -> Any:
 @_handles(enumerate)
 def _enumerate(stager: Stager, _: Any, iterable: Any, start: Any = 0) -> Any:
     if not sequences.has_staged_length(iterable):
-        if stager.session.streams.pushing:
+        if stager.session.iterators.pushing:
             return stager.call(polyfills.enumerated)(iterable, start)
         counted = zip(
             itertools.accumulate(itertools.repeat(1), initial=start),
@@ -322,7 +324,7 @@ def _iter(stager: Stager, _: Any, iterable: Any, *sentinel: Any) -> Any:
 def _next(stager: Stager, _: Any, iterator: Any, *default: Any) -> Any:
     refuse_older_iterator(stager.session, iterator)
     method = attributes.user_method(stager, iterator, "__next__")
-    return stager.session.settle(next(iter(method, UNSET) if method else iterator, *default))
+    return stager.session.path.settle(next(iter(method, UNSET) if method else iterator, *default))
 
 
 @_handles(any)
@@ -371,11 +373,11 @@ def _higher_order(stager: Stager, outer: Any, function: Any, /, *rest: Any, **na
         rest = (*rest, named.pop("initial"))
     if outer is functools.reduce and rest and stager.needs_for(rest[0]):
         return stager.call(polyfills.reduce)(function, stager.call(list)(rest[0]), *rest[1:])
-    if outer in _LAZY_RECIPES and len(rest) == 1:
-        may_push = stager.session.streams.pushing or sequences.has_staged_length(rest[0])
+    if outer in _LAZY_POLYFILLS and len(rest) == 1:
+        may_push = stager.session.iterators.pushing or sequences.has_staged_length(rest[0])
         if may_push or outer is not map:  # the others test what may be a tensor
             source = rest[0] if may_push else stager.iterate(rest[0])
-            return stager.call(_LAZY_RECIPES[outer])(function, source)
+            return stager.call(_LAZY_POLYFILLS[outer])(function, source)
     count = len(rest) if outer is map else 1
     iterators = [stager.iterate(iterable) for iterable in rest[:count]]
     function = function if function is None else stager.converted(function)
@@ -386,7 +388,7 @@ def _higher_order(stager: Stager, outer: Any, function: Any, /, *rest: Any, **na
 
 @_handles(itertools.cycle, itertools.repeat, itertools.islice)
 def _long_iterator(stager: Stager, outer: Any, *arguments: Any, **keywords: Any) -> Any:
-    if stager.session.streams.pushing and len(arguments) <= 2:
+    if stager.session.iterators.pushing and len(arguments) <= 2:
         return stager.call(getattr(polyfills, outer.__name__))(*arguments, **keywords)
     return stager.call_opaque(outer, *arguments, **keywords)
 

@@ -68,7 +68,7 @@ def resolve(stager: Stager, function: Any) -> Callable[..., Any]:
             opaque.refuse_unrepeatable(session, function)
         result = stager.call_opaque(function, *arguments, **keywords)
         if is_constant(result) and opaque.is_getter(session, function, arguments, keywords):
-            return session.ask_again(function, arguments, keywords, result)
+            return session.heap.ask_again(function, arguments, keywords, result)
         return result
 
     return call
@@ -88,7 +88,7 @@ def _converted(stager: Stager, function: types.FunctionType) -> Callable[..., An
         return _unconverted(stager, function, str(reason))
     touch_written(session, converted)
     if inspect.isgeneratorfunction(function):
-        session.generators.append(converted)
+        session.iterators.generators.append(converted)
         return lambda *arguments, **keywords: stager.new(converted(*arguments, **keywords))
     return converted
 
@@ -135,7 +135,7 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
         if isinstance(function, types.MethodType):
             inner = types.MethodType(inner, function.__self__)
         return stager.call(inner)(*arguments, **keywords)
-    session.drafts.publish_all()
+    session.heap.buffer.flush_all()
     result = _call_for_real(stager, function, *arguments, **keywords)
     if not is_constant(result):
         session.guards.adopt(result, f"{opaque.name_of(function)}()")
@@ -146,7 +146,7 @@ def _call_cached(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
         return function(*arguments, **keywords) if most is None or size < most else result
 
     cached.__name__ = opaque.name_of(function)
-    return session.ask_again(cached, arguments, keywords, result)
+    return session.heap.ask_again(cached, arguments, keywords, result)
 
 
 def _is_made_inside(session: Session, function: Any) -> bool:
@@ -158,8 +158,8 @@ def _call_for_real(stager: Stager, function: Any, /, *arguments: Any, **keywords
     """Call a function once, for real. Its result is outside state, tied to its arguments."""
     for thing in (getattr(function, "__self__", None), *arguments, *keywords.values()):
         stager.session.guards.pin(thing)
-        stager.session.publish(thing)
-    with not_staging(), stager.paused():
+        stager.session.heap.flush(thing)
+    with not_staging():
         return function(*arguments, **keywords)
 
 
@@ -167,11 +167,11 @@ def _call_tensor_code(stager: Stager, function: Any, /, *arguments: Any, **keywo
     """dy2st's own functions report to the session themselves, and change no container."""
     given = (*enumerate(arguments), *keywords.items())
     for thing in (getattr(function, "__self__", function), *arguments, *keywords.values()):
-        stager.session.publish(thing)
-    undecided = [pair for pair in given if isinstance(stager.session.settle(pair[1]), Maybe)]
+        stager.session.heap.flush(thing)
+    undecided = [pair for pair in given if isinstance(stager.session.path.settle(pair[1]), Maybe)]
     if not undecided:
         return _call_prepared(stager, function, arguments, keywords)
-    key, maybe = undecided[0][0], stager.session.settle(undecided[0][1])
+    key, maybe = undecided[0][0], stager.session.path.settle(undecided[0][1])
 
     def call_with(value: Any) -> Any:  # the function may accept None, as for a bias
         positional = [value if index == key else each for index, each in enumerate(arguments)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
+from dy2st.jit.state.view_paths import root_of
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, require
 from dy2st_core.backward import key_of, origin
@@ -28,7 +29,7 @@ def options_of(
             if matters(thing):
                 position += (Number(identity.tag) % NUMBERS == number) * len(options)
                 options.append(thing)
-        if len(options) > len(others) > 0 and id(chosen) not in session.mixed:
+        if len(options) > len(others) > 0 and session.mixed.of(chosen) is None:
             return position - 1, options[1:]  # it is never only itself
     return position, options
 
@@ -45,14 +46,14 @@ def set_requires_grad(session: Session, chosen: Handle, wanted: bool) -> None:
     """An outside tensor that `chosen` turns out to be gets the flag too, after the run."""
 
     def differs(tensor: Handle) -> bool:
-        return session.is_outside(tensor) and tensor._peek().requires_grad != wanted
+        return session.journal.is_outside(tensor) and tensor._peek().requires_grad != wanted
 
     if session.journal.depth:
         require_own(session, chosen, differs)
         return
     position, options = options_of(session, chosen, differs)
     if options[-1] is not chosen:
-        session.flags.append((chosen, options, position, wanted))
+        session.identities.flags.append((chosen, options, position, wanted))
 
 
 def as_key(session: Session, thing: Any) -> Any:
@@ -63,6 +64,18 @@ def as_key(session: Session, thing: Any) -> Any:
     return thing
 
 
+def detached(session: Session, copy: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+    """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
+    identities, is_outside = session.identities, session.journal.is_outside
+    if identities.chosen(root_of(handle)) is None:
+        return
+    identities.choose(copy, identities.of(as_view := view()))
+    identities.paths[identities.number(as_view)].needs_leaf = True
+    options = identities.candidates(session.aliases.sources([handle])).values()
+    leaves = [t for t in options if isinstance(t, Handle) and is_outside(t) and t._value.sink]
+    session.aliases.may_follow(copy, handle, leaves)
+
+
 def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | None) -> None:
     """The gradient of `chosen` is about to be taken, or hooked if there are no `roots`.
 
@@ -71,7 +84,9 @@ def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | N
     if not session.identities.chosen(chosen):
         return
     if roots is None:
-        require_own(session, chosen, lambda t: session.is_outside(t) and t._value.requires_grad)
+        require_own(
+            session, chosen, lambda t: session.journal.is_outside(t) and t._value.requires_grad
+        )
         return
     merge, frontier = origin(chosen._peek()).op, list(roots)
     seen: set[Op | None] = {merge, None}
@@ -84,5 +99,5 @@ def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | N
 
 
 def _is_among(session: Session, tensor: Handle, keys: set[Any]) -> bool:
-    value = session.held(tensor).get()
+    value = session.inputs.held(tensor).get()
     return isinstance(value, Value) and key_of(value) in keys

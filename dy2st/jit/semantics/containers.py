@@ -12,7 +12,7 @@ from dy2st.jit.semantics import items, polyfills
 from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import Choice, Conflict, Unbound
+from dy2st.jit.state.undecided import Conflict, OneOf, Unbound
 from dy2st.tensor.engine.number import Maybe, Number
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _extend(stager: Stager, receiver: list[Any], iterable: Any) -> None:
         stager.for_(iterable, functools.partial(_append, stager, receiver), None)
         return
     added = list(stager.iterate(iterable))
-    stager.session.before_write(receiver, contents := Contents(receiver))
+    stager.session.heap.before_write(receiver, contents := Contents(receiver))
     is_outside = stager.session.journal.is_outside(receiver)
     held = contents.get() if is_outside else receiver
     if len(held) == 1 and type(held[0]) is Conflict:
@@ -62,7 +62,7 @@ def _append(stager: Stager, receiver: list[Any], item: Any) -> None:
 def _pop(stager: Stager, receiver: list[Any], index: Any = -1) -> Any:
     if not (isinstance(index, int) and index == -1):
         return stager.call(polyfills.pop)(receiver, index)
-    stager.session.before_write(receiver, Contents(receiver))
+    stager.session.heap.before_write(receiver, Contents(receiver))
     if len(receiver) > 1:
         return receiver.pop()
     receiver[0], item = sequences.pop_item(stager.session, receiver[0])
@@ -70,7 +70,7 @@ def _pop(stager: Stager, receiver: list[Any], index: Any = -1) -> Any:
 
 
 def _clear(stager: Stager, receiver: list[Any]) -> None:
-    stager.session.before_write(receiver, Contents(receiver))
+    stager.session.heap.before_write(receiver, Contents(receiver))
     receiver.clear()
 
 
@@ -78,7 +78,7 @@ def _sort(stager: Stager, receiver: list[Any], **how: Any) -> None:
     items.set_item(stager, receiver, slice(None), stager.call(sorted)(receiver, **how), True)
 
 
-def _recipe(function: Callable[..., Any]) -> Callable[..., Any]:
+def _polyfilled(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda stager, *arguments: stager.call(function)(*arguments)
 
 
@@ -89,7 +89,7 @@ def _on_deque(edit: Callable[..., Any]) -> Callable[..., Any]:
         session, contents = stager.session, Contents(receiver)
         edited = stager.new(contents.get())
         result = stager.call(edit)(edited, receiver.maxlen, *arguments)
-        session.before_write(receiver, contents)
+        session.heap.before_write(receiver, contents)
         contents.set([sequences.as_staged_list(session, edited)])
         return result
 
@@ -100,7 +100,7 @@ def or_default(stager: Stager, value: Any, default: Any = UNSET) -> Any:
     """A stored value, or `default` on the paths where nothing is stored."""
     if isinstance(value, Unbound) and default is not UNSET:
         value = stager.branch(Number(value.present), lambda: value.item, lambda: default)
-    return stager.session.settle(default if value is UNSET else value)
+    return stager.session.path.settle(default if value is UNSET else value)
 
 
 def _get(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any = None) -> Any:
@@ -119,7 +119,7 @@ def _setdefault(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any
 
 def _pop_key(stager: Stager, receiver: dict[Any, Any], key: Any, default: Any = UNSET) -> Any:
     def take() -> Any:
-        value = stager.session.fetch(items.entry(stager, receiver, key))
+        value = stager.session.path.fetch(items.entry(stager, receiver, key))
         items.set_item(stager, receiver, key, UNSET, default_only=True)
         return value
 
@@ -144,11 +144,11 @@ def _view(part: str, stager: Stager, receiver: dict[Any, Any]) -> Any:
     if stager.session.journal.is_outside(receiver):
         stager.session.guards.note_whole(receiver)
     has = functools.partial(items.contains, stager, receiver)
-    return stager.call(polyfills.View)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
+    return stager.call(polyfills.DictView)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
 
 
 def has_optional_items(session: Session, source: Any) -> bool:
-    return isinstance(source, polyfills.View) or has_optional_keys(session, source)
+    return isinstance(source, polyfills.DictView) or has_optional_keys(session, source)
 
 
 def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
@@ -157,7 +157,7 @@ def _copy(stager: Stager, receiver: dict[Any, Any]) -> Any:
 
 def _format(stager: Stager, form: str, /, *arguments: Any, **keywords: Any) -> Any:
     def field(value: Any) -> Any:
-        is_shown_later = is_staged_text(value) or isinstance(value, (Choice, Maybe))
+        is_shown_later = is_staged_text(value) or isinstance(value, (OneOf, Maybe))
         return stager.field(value, None) if is_shown_later else value
 
     named = {name: field(value) for name, value in keywords.items()}
@@ -181,7 +181,7 @@ _STAGED_LIST_METHODS = _LIST_METHODS | {
     "clear": _clear,
     "copy": lambda stager, receiver: stager.new(list(receiver)),
     **{
-        function.__name__: _recipe(function)
+        function.__name__: _polyfilled(function)
         for function in (
             polyfills.insert,
             polyfills.remove,

@@ -11,7 +11,7 @@ from dy2st.jit.merging.sequences import as_staged_list, refuse_list_use
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import LEVEL, as_found, as_number
 from dy2st.jit.state.text import printed
-from dy2st.jit.state.undecided import Choice
+from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Maybe, Number
 from dy2st.tensor.tensor import Tensor
@@ -31,7 +31,7 @@ def call_later(stager: Stager, function: Any, /, *arguments: Any, **keywords: An
     """Call `function` at run time, on the arguments as they are at this point."""
     session = stager.session
     for index, argument in enumerate(arguments):
-        if isinstance(maybe := session.fetch(argument), Maybe):
+        if isinstance(maybe := session.path.fetch(argument), Maybe):
             _for_both(
                 stager,
                 maybe,
@@ -105,7 +105,9 @@ class MaybeField:
 
     def __format__(self, spec: str) -> str:
         stager, maybe = self._stager, self._maybe
-        shown = format(stager.field(stager.session.use(maybe) if spec else maybe.item, None), spec)
+        shown = format(
+            stager.field(stager.session.path.use(maybe) if spec else maybe.item, None), spec
+        )
         return shown if spec else maybe_text(stager, maybe, shown)
 
 
@@ -117,10 +119,10 @@ def _capture(
     stager: Stager, argument: Any, as_text: bool
 ) -> tuple[list[Value], Callable[..., Any]]:
     """The staged values in an argument, and a function from their arrays to the argument."""
-    if isinstance(argument, Choice):
+    if isinstance(argument, OneOf):
         return stager.session.texts.template(str(argument))
-    argument = stager.session.use(argument)
-    mixed = stager.session.mixed.get(id(argument))
+    argument = stager.session.path.use(argument)
+    mixed = stager.session.mixed.of(argument)
     if mixed is not None and mixed.level is not None:
         return mixed.parts(value_of(argument)), as_found
     if isinstance(argument, Number):

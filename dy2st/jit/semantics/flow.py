@@ -122,7 +122,7 @@ def _staged_trips(
         return goes_on(last.get())
 
     stage_loop(stager.session, goes_on(last.get()) if enter is None else _as_predicate(enter), trip)
-    exit: Exit = stager.session.settle(last.get())
+    exit: Exit = stager.session.path.settle(last.get())
     # `while True` ends only by a jump.
     return (exit.given_jumped() if all(each is True for each in tests) else exit).as_jump()
 
@@ -175,7 +175,7 @@ def _staged_for(
 
 def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: Step | None) -> Any:
     iterable = stager.source(iterable)
-    if stager.session.streams.can_push(iterable):
+    if stager.session.iterators.can_push(iterable):
         return _leave(stager, _pushed_trips(stager, iterable, body), orelse)
     if has_staged_length(iterable):
         items = as_staged_sequence(stager.session, iterable)
@@ -206,9 +206,9 @@ def for_loop(stager: Stager, iterable: Any, body: Callable[[Any], Any], orelse: 
                     raise
                 del (context.refusals or [])[mark:]
         advanced = iterators_behind(iterable)
-        patience = stager.session.streams.patience if advanced else None
+        patience = stager.session.iterators.patience if advanced else None
         jump = run_steps(stager, jump, _later_trips(stager, iterator, body, patience))
-        stager.session.spent |= advanced
+        stager.session.iterators.spent |= advanced
     return _leave(stager, jump, orelse)
 
 
@@ -222,11 +222,11 @@ def _pushed_trips(stager: Stager, generator: Iterator[Any], body: Callable[[Any]
         last.assign(exit := Exit.of(_trip_exit(body(item))))
         return exit.jumped()
 
-    session.streams.consumer = trip
+    session.iterators.consumer = trip
     next(generator, None)
-    jump = session.settle(last.get()).as_jump()
+    jump = session.path.settle(last.get()).as_jump()
     if jump is not None:
-        session.spent[id(generator)] = generator
+        session.iterators.spent[id(generator)] = generator
     return jump
 
 
@@ -251,7 +251,7 @@ def _later_trips(
 
     def trip() -> Any:
         nonlocal exhausted
-        for generator in stager.session.generators:
+        for generator in stager.session.iterators.generators:
             touch_written(stager.session, generator)
         for item in iterator:
             return _trip_exit(body(item))
@@ -261,7 +261,7 @@ def _later_trips(
     while not exhausted and operator.length_hint(iterator, 1):
         budget.count_trip()
         if budget.done == patience:
-            stager.session.streams.ran_out = True  # so the call is staged again, another way
+            stager.session.iterators.ran_out = True  # so the call is staged again, another way
             raise StagingError("This loop over an iterator is too long to unroll.")
         yield trip
 

@@ -17,7 +17,7 @@ from dy2st.jit.semantics.attributes import store, user_method
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
-from dy2st.jit.state.places import UNSET, Contents, Entry
+from dy2st.jit.state.places import UNSET, Contents, DictEntry
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound, is_undecided
 from dy2st.tensor.engine.handle import Handle
@@ -45,7 +45,7 @@ def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
     refuse_staged_text(key)
     if stager.session.identities.chosen(key):
         as_key(stager.session, key)
-    return stager.session.observe(Entry(mapping, key))
+    return stager.session.heap.observe(DictEntry(mapping, key))
 
 
 def get_item(stager: Stager, thing: Any, key: Any) -> Any:
@@ -53,8 +53,8 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
     if (method := user_method(stager, thing, "__getitem__")) is not None:
         return method(key)
     if isinstance(thing, Handle):
-        if id(thing) in session.mixed:
-            session.mixed[id(thing)].require_tensor()
+        if mixed := session.mixed.of(thing):
+            mixed.require_tensor()
         return call_on_mixed(session, thing.__getitem__, stager.for_tensor_code(key))  # type: ignore[index]
     if isinstance(thing, dict) and isinstance(key, Number):
         return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
@@ -63,7 +63,7 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
         if isinstance(held := value, Unbound) and hasattr(type(thing), "__missing__"):
             missing = functools.partial(_default_for, stager, thing, key)
             value = stager.branch(Number(held.present), lambda: held.item, missing)
-        return session.fetch(_default_for(stager, thing, key) if value is UNSET else value)
+        return session.path.fetch(_default_for(stager, thing, key) if value is UNSET else value)
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
     if isinstance(thing, deque) and sequences.has_staged_length(thing):
@@ -85,17 +85,17 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
             return _staged_slice(stager, list(thing), key)
     elif _is_staged_index(key):
         if not all(isinstance(item, Handle) for item in thing) and not are_like_numbers(thing):
-            return stager.pick(_position(thing, key), thing, session.fetch)
+            return stager.pick(_position(thing, key), thing, session.path.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
-    return stager.new(value) if isinstance(key, slice) else session.fetch(value)
+    return stager.new(value) if isinstance(key, slice) else session.path.fetch(value)
 
 
 def _default_for(stager: Stager, mapping: Any, key: Any) -> Any:
     """What a dict gives for a key that it does not have."""
     if getattr(mapping, "default_factory", None) is not None:
         value = stager.call(mapping.default_factory)()
-        store(stager.session, mapping, Entry(mapping, key), value)
+        store(stager.session, mapping, DictEntry(mapping, key), value)
         return value
     if hasattr(type(mapping), "__missing__"):
         return (user_method(stager, mapping, "__missing__") or mapping.__missing__)(key)
@@ -170,9 +170,9 @@ def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: boo
     elif isinstance(thing, dict):
         refuse_staged_text(key)
         as_key(session, key)
-        if deleting and session.settle(entry(stager, thing, key)) is UNSET:
+        if deleting and session.path.settle(entry(stager, thing, key)) is UNSET:
             raise KeyError(key)
-        store(session, thing, Entry(thing, key), value)
+        store(session, thing, DictEntry(thing, key), value)
     elif isinstance(thing, list):
         _set_list_item(stager, thing, key, value)
     else:
@@ -199,7 +199,7 @@ def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> No
         write = functools.partial(_set_list_item, stager, items, value=value)
         stager.pick(_position(items, key), range(len(items)), write)
     else:
-        session.before_write(items, Contents(items))
+        session.heap.before_write(items, Contents(items))
         if value is UNSET:
             list.__delitem__(items, key)
         else:

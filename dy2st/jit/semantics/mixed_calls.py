@@ -35,12 +35,14 @@ _FAILED = object()
 
 def call_on_mixed(session: Session, call: Callable[[Any], Any], arguments: Any) -> Any:
     """`call(arguments)`, which are in tuples, lists and dicts."""
-    if not session.has_mixed:
+    if not session.mixed.has_levels:
         return call(arguments)
     found = {id(each): each for each in _leaves(arguments)}
     for items in (each for each in found.values() if isinstance(each, StagedList)):
         _require_widest(items)
-    mixed = [(found[key], own) for key, own in session.mixed.items() if key in found and own.level]
+    mixed = [
+        (found[key], own) for key, own in session.mixed.by_id.items() if key in found and own.level
+    ]
     if not mixed:
         return call(arguments)
 
@@ -120,7 +122,9 @@ def _narrowed(session: Session, tree: Any, levels: dict[int, int]) -> Any:
 
 def _as_number(session: Session, thing: Any, level: int) -> Number:
     value = (
-        thing.value if isinstance(thing, Number) else session.mixed[id(thing)].number(thing._read())
+        thing.value
+        if isinstance(thing, Number)
+        else session.mixed.by_id[id(thing)].number(thing._read())
     )
     return Number(value.astype(_DTYPES[level]))
 

@@ -23,9 +23,9 @@ _CLASSES = (*mixed.CLASSES, Tensor)
 
 def with_class(session: Session, name: str, result: Any, *operands: Any) -> Any:
     """`result`, of the operator `name`, noted as mixed if its operands make it so."""
-    if not session.mixed:
+    if not session.mixed.by_id:
         return result
-    known = [session.mixed.get(id(operand)) for operand in operands]
+    known = [session.mixed.of(operand) for operand in operands]
     varying = [each for each in known if each is not None and each.level is not None]
     compares = name in _COMPARISONS
     if not varying or (compares and isinstance(result, Number)):
@@ -54,7 +54,7 @@ def with_class(session: Session, name: str, result: Any, *operands: Any) -> Any:
     if len(levels) == 1:
         return result
     classes = frozenset(_CLASSES[each] for each in levels)
-    return session.mix(result, classes, level, _exact(session, name, result, operands))
+    return session.mixed.note(result, classes, level, _exact(session, name, result, operands))
 
 
 def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) -> Value | None:
@@ -63,7 +63,7 @@ def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) ->
         return None
     numbers = []
     for operand in operands:
-        own = session.mixed.get(id(operand))
+        own = session.mixed.of(operand)
         number = (
             own.number(operand._read())
             if own and isinstance(operand, Tensor)

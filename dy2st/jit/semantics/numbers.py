@@ -40,12 +40,12 @@ def _real(number: Any) -> Value:
 
 
 def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    arguments = tuple(map(stager.session.use, arguments))
+    arguments = tuple(map(stager.session.path.use, arguments))
     first = arguments[0] if arguments else None
     if (method := user_method(stager, first, f"__{function.__name__}__")) is not None:
         return method(*arguments[1:], **keywords)
     if function in (int, float) and isinstance(first, (Number, Tensor)):
-        number, mixed = _as_number(first), stager.session.mixed.get(id(first))
+        number, mixed = _as_number(first), stager.session.mixed.of(first)
         if mixed is not None and mixed.exact is not None and number.python_type is float:
             is_number = mixed.staged_level() <= FLOAT
             number = Number(bind(REGISTRY["where"], is_number, mixed.exact, number.value))
@@ -53,7 +53,7 @@ def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
     if (
         function is divmod
         and len(arguments) == 2
-        and any(map(stager.session.classes_of, arguments))
+        and any(map(stager.session.mixed.classes_of, arguments))
     ):
         return stager.binary("floordiv", *arguments), stager.binary("mod", *arguments)
     result = stager.call_opaque(function, *arguments, **keywords)
@@ -62,7 +62,7 @@ def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: 
 
 
 def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    name, arguments = function.__name__, tuple(map(stager.session.use, arguments))
+    name, arguments = function.__name__, tuple(map(stager.session.path.use, arguments))
     if name == "prod" or not any(isinstance(x, (Number, Tensor)) for x in arguments):
         return stager.call_opaque(function, *arguments, **keywords)
     numbers = [_as_number(argument) for argument in arguments]
@@ -99,7 +99,7 @@ def _logarithm(natural: Number, number: Any, base: int) -> Number:
 
 def call_ufunc(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """NumPy's functions on run-time numbers are staged as their namesakes in `math`."""
-    arguments = tuple(map(stager.session.use, arguments))
+    arguments = tuple(map(stager.session.path.use, arguments))
     staged = [each for each in arguments if isinstance(each, Number)]
     if not staged:
         return stager.call_opaque(function, *arguments, **keywords)
@@ -128,7 +128,7 @@ def extreme(
                 stager.is_(best, None), lambda: stager.binary(beats, ranked[1], stager.at(best)[1])
             ),
             lambda: ranked,
-            lambda: stager.session.use(best),
+            lambda: stager.session.path.use(best),
         )
 
     if stager.needs_for(iterable := stager.source(iterable)):

@@ -44,7 +44,7 @@ from dy2st.jit.state.kinds import (
     slot_names,
     wrapped_by,
 )
-from dy2st.jit.state.places import UNSET, Contents, Entry, Place, Slot, entries_of
+from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot, entries_of
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, Unbound
@@ -114,7 +114,7 @@ def is_seeded_generator(function: Any, arguments: tuple[Any, ...]) -> bool:
 
 def refuse_older_iterator(session: Session, thing: Any) -> None:
     """An iterator's position cannot be rolled back, or carried."""
-    if id(thing) in session.spent:
+    if id(thing) in session.iterators.spent:
         raise StagingError(
             "A tensor decides where an earlier loop over this iterator stops, so what is left of "
             "it is not known.",
@@ -157,7 +157,7 @@ def iterators_behind(iterable: Any) -> dict[int, Any]:
 
 def refuse_undecided(session: Session, container: Any) -> None:
     """Python is about to take a container whole, so the run must have no say in what it holds."""
-    session.publish(container)
+    session.heap.flush(container)
     if session.key_orders.is_undecided(container):
         raise StagingError(
             "The order of this dict's keys is decided at run time, but Python needs it here.",
@@ -213,10 +213,10 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             is_foreign = not (is_user_class(type(thing)) or is_own_module(type(thing).__module__))
             inner = depth if is_foreign or is_record(thing) else depth - 1
             if type(getattr(thing, "__dict__", None)) is dict:
-                frontier.append((session.attributes(thing), inner))
+                frontier.append((session.heap.attributes(thing), inner))
             if is_plain_instance(thing):
-                session.drafts.publish(thing)
-                slots = (session.observe(Slot(thing, name)) for name in slot_names(thing))
+                session.heap.buffer.flush(thing)
+                slots = (session.heap.observe(Slot(thing, name)) for name in slot_names(thing))
                 frontier += [(part, inner) for part in slots]
     return list(found.values())
 
@@ -227,7 +227,7 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
     for owner in kind.__mro__:
         if not is_user_class(owner) or is_own_module(owner.__module__):
             continue
-        session.drafts.publish(owner)
+        session.heap.buffer.flush(owner)
         for name, member in list(vars(owner).items()):
             function = getattr(member, "fget", None) if type(member) is property else member
             if isinstance(function, types.FunctionType) and function.__name__ != "__annotate__":
@@ -236,15 +236,15 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
                 if special or depth > 1:
                     guard_function(session, function)
             elif not (name[0] == name[-1] == "_" or hasattr(type(member), "__get__")):
-                data.append(session.observe(Slot(owner, name)))
+                data.append(session.heap.observe(Slot(owner, name)))
     return data
 
 
 def guard_function(session: Session, function: types.FunctionType) -> None:
     """Guard what a function that runs as it is could read by name, and so for its callees."""
-    if function in session.guarding or not is_converted(module_of(function)):
+    if function in session.guards.in_progress or not is_converted(module_of(function)):
         return
-    session.guarding.add(function)
+    session.guards.in_progress.add(function)
     try:
         adopt_function(session, function)
         touch_written(session, function, nested=True)
@@ -253,11 +253,11 @@ def guard_function(session: Session, function: types.FunctionType) -> None:
             for container in reach(session, _named(session, value, function), ALL_THE_WAY):
                 touch_all(session, container)
     finally:
-        session.guarding.remove(function)
+        session.guards.in_progress.remove(function)
 
 
 def _guarded(session: Session, place: Place) -> Any:
-    session.drafts.publish_place(place)
+    session.heap.buffer.flush_place(place)
     value = place.get()
     if session.journal.is_outside(place.owner):
         session.guards.note(place, session.journal.originals.get(place, value))
@@ -272,7 +272,7 @@ def _named(session: Session, value: Any, function: types.FunctionType) -> list[A
             modules.append(thing)
             for name in function.__code__.co_names:
                 if is_converted(thing.__name__) and name in vars(thing):
-                    found.append(_guarded(session, Entry(session.attributes(thing), name)))
+                    found.append(_guarded(session, DictEntry(session.heap.attributes(thing), name)))
                 elif isinstance(member := vars(thing).get(name), types.ModuleType) or callable(
                     member
                 ):
@@ -349,7 +349,7 @@ def _journal_changes(session: Session, container: Any, before: Any) -> None:
     if isinstance(container, dict):
         for key in itertools.chain(before, container):
             if before.get(key, UNSET) is not dict.get(container, key, UNSET):
-                changes[Entry(container, key)] = before.get(key, UNSET)
+                changes[DictEntry(container, key)] = before.get(key, UNSET)
         before = list(before)
         grew = contents.unchanged(before, contents.get()[: len(before)])
     if not (isinstance(container, dict) and grew) and not contents.unchanged(
@@ -394,6 +394,6 @@ def touch_all(session: Session, container: Any) -> None:
     """Journal all of a container, ahead of writes that nothing will report."""
     if isinstance(container, dict):
         for key in container:
-            session.journal.record(Entry(container, key))
+            session.journal.record(DictEntry(container, key))
     if not isinstance(container, tuple):
         session.journal.record(Contents(container))

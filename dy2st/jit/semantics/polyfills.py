@@ -168,7 +168,7 @@ def islice(items: Iterable[Any], stop: int | None) -> Iterator[Any]:
             return
 
 
-class View:
+class DictView:
     """The keys, values or items of a dict that has some of `candidates()` on some paths only."""
 
     def __init__(

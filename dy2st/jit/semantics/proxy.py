@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dy2st.jit.semantics import arithmetic, attributes, items
 from dy2st.jit.state.places import UNSET
-from dy2st.jit.state.undecided import Choice
+from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.number import Maybe
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def _parts(proxy: Proxy) -> tuple[Stager, Any]:
 
 def _used(proxy: Proxy) -> tuple[Stager, Any]:
     stager, thing = _parts(proxy)
-    return stager, stager.session.use(thing)
+    return stager, stager.session.path.use(thing)
 
 
 class Proxy:
@@ -31,10 +31,10 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         stager, thing = _parts(self)
-        if isinstance(thing.item if isinstance(thing, Maybe) else thing, Choice):
+        if isinstance(thing.item if isinstance(thing, Maybe) else thing, OneOf):
             return stager.cases(thing, lambda option: getattr(Proxy(stager, option), name))
-        found = attributes.get_attribute(stager, stager.session.use(thing), name)
-        return stager.session.fetch(found)
+        found = attributes.get_attribute(stager, stager.session.path.use(thing), name)
+        return stager.session.path.fetch(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(*_used(self), name, value)

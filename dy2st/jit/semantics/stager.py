@@ -29,25 +29,23 @@ from dy2st.jit.semantics import (
     polyfills,
 )
 from dy2st.jit.semantics.attributes import get_attribute, user_method
-from dy2st.jit.semantics.backward_code import in_backward
 from dy2st.jit.semantics.builtin_calls import length, refuse_class_test
-from dy2st.jit.semantics.chosen import before_gradient
 from dy2st.jit.semantics.proxy import Proxy
+from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.semantics.variables import touch_written, variable_place
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
-from dy2st.jit.state.places import UNSET, Closure, Contents, Length, drafting
+from dy2st.jit.state.places import UNSET, Closure, Contents, Length
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import Field, may_be_empty, refuse_staged_text
-from dy2st.jit.state.undecided import Choice, Conflict
+from dy2st.jit.state.undecided import Conflict, OneOf
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.journal_hooks import replaced, staging
+from dy2st.tensor.engine.journal_hooks import replaced, thread_mode
 from dy2st.tensor.engine.number import Maybe, Number
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.converted import operators
 from dy2st_core.converted.jumps import Return
-from dy2st_core.ir import StagingError, Value, constant_of
+from dy2st_core.ir import StagingError, Value, constant_of, context
 from dy2st_core.ir.dtypes import BOOL
 
 Thunk = Callable[[], Any]
@@ -59,19 +57,6 @@ class Stager:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        session.converted = self.converted  # type: ignore[method-assign]
-        session.before_gradient = functools.partial(before_gradient, session)  # type: ignore[method-assign]
-        session.in_backward = functools.partial(in_backward, session)  # type: ignore[method-assign]
-
-    def active(self, stager: bool = True) -> contextlib.AbstractContextManager[None]:
-        return replaced(
-            (operators.active, "stager", self if stager else None),
-            (staging, "session", self.session if stager else None),
-            (drafting, "drafts", self.session.drafts if stager else None),
-        )
-
-    def paused(self) -> contextlib.AbstractContextManager[None]:
-        return self.active(stager=False)
 
     # Control flow
 
@@ -95,8 +80,8 @@ class Stager:
 
     def cases(self, value: Any, use: Callable[[Any], Any]) -> Any:
         """`use(value)`, once for each thing that the run may find `value` to be."""
-        value = self.session.fetch(value)
-        if isinstance(value, Choice):
+        value = self.session.path.fetch(value)
+        if isinstance(value, OneOf):
             return self.pick(value.index, value.options, use)
         if isinstance(value, Maybe):
             held = functools.partial(self.cases, value.item, use)
@@ -134,7 +119,7 @@ class Stager:
         return flow.run_steps(self, jump, iter([self._block(part)]))
 
     def pushed(self, twin: Callable[..., Any], /, *arguments: Any) -> bool:
-        streams = self.session.streams
+        streams = self.session.iterators
         consumer, streams.consumer = streams.consumer, None
         if consumer is not None:
             self.call(twin)(consumer, *arguments)
@@ -149,7 +134,7 @@ class Stager:
         """`functools.reduce` over a sequence whose length the run decides."""
         total = flow.HiddenVariable(self, "the result", start)
         self.for_(iterable, lambda item: total.assign(combine(total.get(), item)), None)
-        return self.session.settle(total.get())
+        return self.session.path.settle(total.get())
 
     def assert_(self, test: Any, message: Thunk | None, /) -> None:
         def fail() -> None:
@@ -166,8 +151,8 @@ class Stager:
             return value
         if isinstance(value, Conflict) and value.truth is not None:
             return value.truth
-        value = session.fetch(value)
-        if isinstance(value, (Maybe, Choice)):
+        value = session.path.fetch(value)
+        if isinstance(value, (Maybe, OneOf)):
             return self.truth_of(self.cases(value, self.truth_of))
         if isinstance(value, Number):
             return self._flag(value.value)
@@ -195,7 +180,7 @@ class Stager:
 
     def _flag(self, scalar: Value) -> Flag:
         predicate = scalar if scalar.dtype == BOOL else scalar.differs(0)
-        known = self.session.known(predicate)
+        known = self.session.path.known(predicate)
         return Number(predicate) if known is None else known
 
     def truth(self, value: Any, /) -> bool:
@@ -227,7 +212,7 @@ class Stager:
 
         def stop() -> tuple[Any, Any]:
             is_flag = isinstance(value, Number) and value.python_type is bool
-            return (stops_on if is_flag else self.session.fetch(value)), stops_on
+            return (stops_on if is_flag else self.session.path.fetch(value)), stops_on
 
         def go_on() -> tuple[Any, Any]:
             other = rest()
@@ -275,9 +260,9 @@ class Stager:
 
     def is_(self, left: Any, right: Any, /) -> Any:
         session = self.session
-        left, right = session.fetch(left), session.fetch(right)
+        left, right = session.path.fetch(left), session.path.fetch(right)
         for one, other in ((left, right), (right, left)):
-            if isinstance(one, Choice):
+            if isinstance(one, OneOf):
                 return self.cases(one, functools.partial(self.is_, other))
             if isinstance(one, Maybe):
                 if other is None:
@@ -285,7 +270,7 @@ class Stager:
                 return self.branch(
                     Number(one.present), functools.partial(self.is_, one.item, other), lambda: False
                 )
-            if isinstance(other, bool) and bool in session.classes_of(one):
+            if isinstance(other, bool) and bool in session.mixed.classes_of(one):
                 refuse_class_test(session, one)
             if isinstance(one, Number) and isinstance(other, (bool, Number)):
                 return one == other if one.python_type is bool else one is other
@@ -300,7 +285,7 @@ class Stager:
         return self.not_(self.is_(left, right))
 
     def in_(self, item: Any, container: Any, /) -> Any:
-        container = self.session.use(container)
+        container = self.session.path.use(container)
         return self.cases(item, functools.partial(items.contains, self, container))
 
     def not_in(self, item: Any, container: Any, /) -> Any:
@@ -315,7 +300,7 @@ class Stager:
     def load(self, value: Any, /) -> Any:
         if isinstance(value, Conflict) and value.truth is not None:
             return value
-        return self.session.fetch(value)
+        return self.session.path.fetch(value)
 
     def _variable(self, thunk: Thunk) -> Any:
         code = thunk.__code__
@@ -325,7 +310,7 @@ class Stager:
         place = self._variable(variable)
         if not isinstance(place, Closure) and place.get() is UNSET and hasattr(builtins, place.key):
             return variable()
-        value = self.session.observe(place)
+        value = self.session.heap.observe(place)
         return variable() if value is UNSET else self.load(value)
 
     def assign(self, variable: Thunk, value: Any, /) -> Any:
@@ -353,11 +338,11 @@ class Stager:
     # Objects
 
     def call(self, function: Any, /) -> Any:
-        if isinstance(function, (Choice, Maybe)):
+        if isinstance(function, (OneOf, Maybe)):
             return lambda *arguments, **keywords: self.cases(
                 function, lambda each: self.call(each)(*arguments, **keywords)
             )
-        return calls.resolve(self, self.session.use(function))
+        return calls.resolve(self, self.session.path.use(function))
 
     def converted(self, function: Any) -> Any:
         """For unconverted code to call back: `function` converts each time it is called."""
@@ -365,7 +350,7 @@ class Stager:
 
     def call_opaque(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(getattr(function, "__self__", None), CONTAINERS):
-            arguments = tuple(map(self.session.use, arguments))
+            arguments = tuple(map(self.session.path.use, arguments))
         return opaque.call_opaque(self.session, function, arguments, keywords)
 
     def at(self, receiver: Any, /) -> Any:
@@ -383,7 +368,7 @@ class Stager:
 
     def whole(self, value: Any) -> Any:
         """A value that Python is about to look all through."""
-        value = self.session.use(value)
+        value = self.session.path.use(value)
         if not is_constant(value) and not isinstance(value, (Handle, Number)):
             if isinstance(value, CONTAINERS) and not isinstance(value, np.ndarray):
                 opaque.refuse_undecided(self.session, value)
@@ -402,13 +387,13 @@ class Stager:
         return [*head, *middle, *tail]
 
     def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:
-        value = self.session.fetch(value)
+        value = self.session.path.fetch(value)
         if isinstance(value, Maybe) and conversion is None:
             return effects.MaybeField(self, value)
         is_whole = isinstance(value, list) and sequences.has_staged_length(value)
         if conversion is not None or is_whole:
             value = self.call(conversion or str)(value)
-        return Field(value if isinstance(value, Choice) else self.whole(value), self.session.texts)
+        return Field(value if isinstance(value, OneOf) else self.whole(value), self.session.texts)
 
     def extended(self, display: list[Any], iterable: Any, /) -> list[Any]:
         self.call(display.extend)(iterable)
@@ -416,21 +401,21 @@ class Stager:
 
     def source(self, iterable: Any) -> Any:
         """What a loop takes its items from: `iterable`, or the generator that stands for it."""
-        iterable = self.session.use(iterable)
+        iterable = self.session.path.use(iterable)
         if containers.has_optional_keys(self.session, iterable):
             iterable = self.call(iterable.keys)()
-        if self.session.streams.pushing and is_user_class(type(iterable)):
+        if self.session.iterators.pushing and is_user_class(type(iterable)):
             if inspect.isgeneratorfunction(getattr(type(iterable), "__iter__", None)):
                 return self.call(iterable.__iter__)()
         return iterable
 
     def needs_for(self, source: Any) -> bool:
         """Whether only `for_` can take the items of a `source`, since the run decides on them."""
-        return sequences.has_staged_length(source) or self.session.streams.can_push(source)
+        return sequences.has_staged_length(source) or self.session.iterators.can_push(source)
 
     def iterate(self, iterable: Any) -> Iterator[Any]:
         """`iter(iterable)`, for a loop that Python runs."""
-        iterable = self.session.use(iterable)
+        iterable = self.session.path.use(iterable)
         if (method := user_method(self, iterable, "__iter__")) is not None:
             iterable = method()
             if (step := user_method(self, iterable, "__next__")) is not None:
@@ -457,10 +442,10 @@ class Stager:
 
     def for_tensor_code(self, value: Any) -> Any:
         """An argument as dy2st's own functions take it."""
-        value = self.session.use(value)
+        value = self.session.path.use(value)
         if isinstance(value, Handle):
-            if id(value) in self.session.mixed:
-                self.session.mixed[id(value)].require_true_shape()
+            if mixed := self.session.mixed.of(value):
+                mixed.require_true_shape()
             return value
         if isinstance(value, CONTAINERS) and self.session.journal.is_outside(value):
             self.session.guards.note_whole(value)
@@ -477,3 +462,9 @@ class Stager:
             return self.whole(value)
         opaque.refuse_older_iterator(self.session, value)
         return value
+
+
+def converting(hooks: TensorHooks) -> replaced:
+    """Within this, converted code stages into the current builder, as tensor code does."""
+    session = hooks.session
+    return thread_mode(context.builder, hooks, Stager(session), session.heap.buffer)

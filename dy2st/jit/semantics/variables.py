@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from dy2st.jit.state.kinds import is_constant
-from dy2st.jit.state.places import Closure, Definition, Entry, Place
+from dy2st.jit.state.places import Closure, DictEntry, FunctionField, Place
 from dy2st.jit.state.session import Session
 from dy2st_core.ir.location import is_own_module
 
@@ -24,7 +24,7 @@ def adopt_function(session: Session, function: types.FunctionType) -> None:
         # A notebook's autoreload changes these in place.
         for part in ("__code__", "__defaults__"):
             if (value := getattr(function, part)) is not None:
-                session.guards.note(Definition(function, part), value)
+                session.guards.note(FunctionField(function, part), value)
     for cell in function.__closure__ or ():
         if not session.journal.knows(cell):
             session.guards.adopt(cell, "")
@@ -39,7 +39,7 @@ def variable_place(session: Session, function: Any, name: str) -> Place:
     if name in free:
         return Closure(function.__closure__[free.index(name)], name)
     session.guards.adopt(function.__globals__, "")
-    return Entry(function.__globals__, name)
+    return DictEntry(function.__globals__, name)
 
 
 @functools.cache
@@ -68,5 +68,5 @@ def names_used(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tu
 def touch_written(session: Session, function: Any, nested: bool = False) -> None:
     """Journal the variables that `function` may bind, since stores to names are not converted."""
     for name in names_used(function.__code__, ("STORE", "DELETE"), nested):
-        session.drafts.publish_place(place := variable_place(session, function, name))
+        session.heap.buffer.flush_place(place := variable_place(session, function, name))
         session.journal.record(place)

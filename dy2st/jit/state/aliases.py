@@ -19,7 +19,7 @@ _ADVICE = (
 )
 
 
-def _storage(thing: Any) -> Any:
+def storage_of(thing: Any) -> Any:
     return thing._root if isinstance(thing, Handle) else thing
 
 
@@ -34,27 +34,27 @@ class Aliases:
 
     def may_be(self, choice: Any, sources: Iterable[Any]) -> None:
         self._things[id(choice)] = choice
-        for source in map(_storage, sources):
+        for source in map(storage_of, sources):
             self._things[id(source)] = source
             self._sources[id(choice)].append(id(source))
             self._choices[id(source)].append(id(choice))
 
     def may_follow(self, copy: Any, original: Any, leaves: Iterable[Any]) -> None:
         """A `copy` that would share memory with one of `leaves`, were `original` that one."""
-        self._things[id(copy)], self._origins[id(copy)] = copy, id(_storage(original))
-        for leaf in map(_storage, leaves):
+        self._things[id(copy)], self._origins[id(copy)] = copy, id(storage_of(original))
+        for leaf in map(storage_of, leaves):
             self._choices[id(leaf)].append(id(copy))
 
     def sources(self, things: Iterable[Any]) -> set[int]:
         """The ids of all that `things` may be, or be views of."""
-        found, new = set[int](), {id(_storage(thing)) for thing in things}
+        found, new = set[int](), {id(storage_of(thing)) for thing in things}
         while new:
             found |= _reachable(new, self._sources)
             new = {self._origins[key] for key in found & self._origins.keys()} - found
         return found
 
     def count_sources(self, things: Iterable[Any], among: Callable[[Any], bool]) -> int:
-        given = {id(thing): thing for thing in map(_storage, things)}
+        given = {id(thing): thing for thing in map(storage_of, things)}
         found = _reachable(set(given), self._sources)
         return sum(among(given[key] if key in given else self._things[key]) for key in found)
 

@@ -13,14 +13,14 @@ from dy2st.jit.state.kinds import SEQUENCES, is_constant, wrapped_by
 from dy2st.jit.state.places import (
     Attributes,
     Contents,
-    Definition,
-    Entry,
+    DictEntry,
+    FunctionField,
     Item,
     Length,
     Place,
     entries_of,
 )
-from dy2st.jit.state.write_buffer import Drafts
+from dy2st.jit.state.write_buffer import WriteBuffer
 from dy2st.tensor.engine.number import Number
 from dy2st_core.ir import StagingError
 
@@ -28,7 +28,7 @@ _MOST_ITEMS_GUARDED_SINGLY = 64
 
 
 @dataclass(eq=False)
-class Node:
+class GuardNode:
     """An outside object that staging has reached."""
 
     thing: Any
@@ -42,7 +42,7 @@ class Node:
 
 @dataclass(eq=False)
 class Read:
-    parent: Node
+    parent: GuardNode
     place: Place
     value: Any
     path: str
@@ -51,30 +51,33 @@ class Read:
 
 class Guards:
     def __init__(self) -> None:
-        self.nodes: dict[int, Node] = {}
+        self.nodes: dict[int, GuardNode] = {}
         self.reads: dict[Place, Read] = {}
         # While a backward pass is staged for later: what it reads, guarded already or not.
         self.watched: dict[Place, None] | None = None
         self.backward_calls_user = False
-        self.drafts = Drafts(self.is_outside)
+        self.in_progress: set[Any] = set()  # unconverted functions whose reads are being guarded
+        self.buffer = WriteBuffer(self.is_outside)
 
     def watch(self, place: Place) -> None:
-        if self.watched is not None and not isinstance(place, (Attributes, Definition, Item)):
+        if self.watched is not None and not isinstance(place, (Attributes, FunctionField, Item)):
             self.watched[Contents(place.owner) if isinstance(place, Length) else place] = None
 
     def forget_reads(self) -> None:
         """Start on the guards of another Program, which sees the same objects."""
         self.reads = {}
-        self.nodes = {key: Node(n.thing, n.path, pinned=n.pinned) for key, n in self.nodes.items()}
+        self.nodes = {
+            key: GuardNode(n.thing, n.path, pinned=n.pinned) for key, n in self.nodes.items()
+        }
 
     def is_outside(self, thing: Any) -> bool:
         return id(thing) in self.nodes or isinstance(thing, (type, types.ModuleType))
 
-    def adopt(self, thing: Any, path: str, source: Read | None = None) -> Node:
+    def adopt(self, thing: Any, path: str, source: Read | None = None) -> GuardNode:
         """Note that `thing` is outside. Without a `source` it is held by identity."""
         node = self.nodes.get(id(thing))
         if node is None:
-            node = self.nodes[id(thing)] = Node(thing, path, source)
+            node = self.nodes[id(thing)] = GuardNode(thing, path, source)
             for part in wrapped_by(thing):
                 is_receiver = part is getattr(thing, "__self__", None)
                 self.adopt(part, (is_receiver and path.rpartition(".")[0]) or path)
@@ -83,13 +86,13 @@ class Guards:
         node.source = node.source or source
         return node
 
-    def node(self, thing: Any) -> Node:
+    def node(self, thing: Any) -> GuardNode:
         name = getattr(thing, "__name__", "") if isinstance(thing, (type, types.ModuleType)) else ""
         return self.nodes.get(id(thing)) or self.adopt(thing, name)
 
     def is_under(self, thing: Any, roots: Sequence[Any]) -> bool:
         """Whether staging first reached `thing` through one of `roots`."""
-        node, seen = self.nodes.get(id(thing)), set[Node]()
+        node, seen = self.nodes.get(id(thing)), set[GuardNode]()
         while node is not None and node.source is not None and node not in seen:
             seen.add(node)
             node = node.source.parent
@@ -109,7 +112,7 @@ class Guards:
             read = self.reads[place] = Read(parent, place, value, path)
             if not is_constant(value) and not isinstance(place, Contents):
                 self.adopt(value, path, read)
-            if isinstance(place, Entry):
+            if isinstance(place, DictEntry):
                 self.pin(place.key)
         return read
 
@@ -127,7 +130,7 @@ class Guards:
         if self.watched is not None:
             self.watch(Contents(container))
             for key in dict.keys(container) if isinstance(container, dict) else ():
-                self.watch(Entry(container, key))
+                self.watch(DictEntry(container, key))
         if node.guarded_whole:
             return
         original = self.keep_original(container)
@@ -138,13 +141,13 @@ class Guards:
                 "Gather the items in a list made inside the function.",
             )
         node.guarded_whole = True
-        self.drafts.publish(container)
+        self.buffer.flush(container)
         if isinstance(container, dict):
             self.note(Length(container), len(original))
             if original:
                 self.note(Contents(container), list(original))
             for key, item in original.items():
-                self.note(Entry(container, key), item)
+                self.note(DictEntry(container, key), item)
         elif isinstance(container, SEQUENCES) and not _is_table(original):
             self.note(Length(container), len(original))
             for index, item in enumerate(original):

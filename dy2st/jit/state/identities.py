@@ -13,9 +13,11 @@ import contextlib
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from dy2st.jit.state.aliases import storage_of
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.view_paths import ViewPath, root_of
 from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.number import Number
 from dy2st_core.ir import SIZE, Op, Value, bind, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.elementwise import where
@@ -27,7 +29,7 @@ _TRIPS_APART = 1_000_003
 _UNKNOWN_VIEW = NUMBERS - 1
 
 
-class Identity(NamedTuple):
+class Provenance(NamedTuple):
     """0 is the tag of no tensor."""
 
     tag: Value
@@ -47,14 +49,16 @@ class Identities:
         self.paths: dict[int, ViewPath] = {}  # by the number of a view
         self.attributes: set[str] = set()  # all that any of those tensors has of its own
         self._numbers: dict[int, int] = {}
-        self._chosen: dict[int, tuple[Any, Value | None, Identity]] = {}
+        self._chosen: dict[int, tuple[Any, Value | None, Provenance]] = {}
+        # (a chosen tensor, its options, which it is, the `requires_grad` that it was given)
+        self.flags: list[tuple[Handle, list[Any], Number, bool]] = []
         self._counting: list[Op] = []
         self._trips: list[tuple[int, Value]] = []  # for each loop being staged: since when, which
 
-    def choose(self, thing: Any, identity: Identity) -> None:
+    def choose(self, thing: Any, identity: Provenance) -> None:
         self._chosen[id(thing)] = thing, _value_in(thing), identity
 
-    def chosen(self, thing: Any) -> Identity | None:
+    def chosen(self, thing: Any) -> Provenance | None:
         """What `thing` stands for, unless it has been changed since."""
         _, value, identity = self._chosen.get(id(thing), (None, None, None))
         return identity if identity is not None and _value_in(thing) is value else None
@@ -67,20 +71,16 @@ class Identities:
 
     def candidates(self, sources: Collection[int]) -> dict[int, Any]:
         """By number, the objects among `sources`, which are ids, and the views of those."""
-        return {
-            n: t
-            for n, t in self._things.items()
-            if id(t._root if isinstance(t, Handle) else t) in sources
-        }
+        return {n: t for n, t in self._things.items() if id(storage_of(t)) in sources}
 
-    def of(self, tensor: Any) -> Identity:
+    def of(self, tensor: Any) -> Provenance:
         if (identity := self.chosen(tensor)) is not None:
             return identity
         number, birth = self.number(tensor), self._journal.birth(tensor)
         tag: Value = literal(number, INT64)
         trip = next((trip for since, trip in reversed(self._trips) if since <= birth), None)
         if not isinstance(tensor, Handle) or (root := root_of(tensor)) is tensor:
-            return Identity(tag if trip is None else trip + tag)
+            return Provenance(tag if trip is None else trip + tag)
         if number not in self.paths:
             self.paths[number] = ViewPath(tensor, root)
         base = self.of(root)
@@ -89,7 +89,7 @@ class Identities:
         indices = self.paths[number].indices
         if any(index.type != SIZE for index in indices):
             tag, indices = literal(_UNKNOWN_VIEW, INT64), ()
-        return Identity(tag if trip is None else trip + tag, base.root or base.tag, indices)
+        return Provenance(tag if trip is None else trip + tag, base.root or base.tag, indices)
 
     def first_trip(self) -> Value:
         """What tells the tensors of a new loop's first trip from those of other trips."""

@@ -12,33 +12,35 @@ import re
 import traceback
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-_TWIN = re.compile(r"_jst\d*_pushing_\d+")
+_PUSH_FORM = re.compile(r"_jst\d*_pushing_\d+")
 
 
 @dataclass
-class Streams:
+class Iterators:
     pushing: bool = False
     # How many trips after a tensor `break` to unroll before pushing is worth a try
     patience: int | None = None
     ran_out: bool = False
     consumer: Callable[[Any], Any] | None = None  # for the generator that is about to start
+    generators: list[Any] = field(default_factory=list)  # the generator functions called so far
+    spent: dict[int, Any] = field(default_factory=dict)  # by id: the run decides their position
 
     def can_push(self, value: Any) -> bool:
         return (
             self.pushing
             and isinstance(value, types.GeneratorType)
             and inspect.getgeneratorstate(value) == inspect.GEN_CREATED
-            and _has_twin(value.gi_code)
+            and _has_push_form(value.gi_code)
         )
 
 
-def _has_twin(code: types.CodeType) -> bool:
-    return any(map(_TWIN.fullmatch, code.co_varnames))
+def _has_push_form(code: types.CodeType) -> bool:
+    return any(map(_PUSH_FORM.fullmatch, code.co_varnames))
 
 
 def pushing_may_help(error: BaseException) -> bool:
     """Whether `error` was raised while a generator that can push was being pulled."""
-    return any(_has_twin(frame.f_code) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(_has_push_form(frame.f_code) for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dy2st.jit.state.journal import Journal
-from dy2st.jit.state.places import UNSET, Contents, Entry, builtin_base
+from dy2st.jit.state.places import UNSET, Contents, DictEntry, builtin_base
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st_core.ir import Value, bind, literal
@@ -62,8 +62,8 @@ class KeyOrders:
         rank = highest = table[_HIGHEST] + 1
         if unless is not None:
             rank = Number(bind(where, unless, self.ranks(mapping)[key], _as_value(highest, 0)))
-        self._journal.write(Entry(table, _HIGHEST), highest)
-        self._journal.write(Entry(table, key), rank)
+        self._journal.write(DictEntry(table, _HIGHEST), highest)
+        self._journal.write(DictEntry(table, key), rank)
 
     def ranks(self, mapping: Any) -> dict[Any, Value]:
         """Keys that were there before any was ranked come first, as they stand."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number, require
@@ -95,3 +96,30 @@ class MixedNumber(Number):
     def __format__(self, spec: str) -> str:
         shown = [self.value, self._level]
         return self._texts.placeholder(shown, lambda *arrays: format(as_number(*arrays), spec))
+
+
+class MixedValues:
+    """The numbers and tensors of one staging whose class the run decides."""
+
+    def __init__(self, journal: Journal, texts: Texts) -> None:
+        self._journal, self._texts = journal, texts
+        self.by_id: dict[int, Mixed] = {}
+        self.has_levels = False  # whether a value or a run-time list's item has a level
+
+    def note(
+        self, thing: Any, classes: frozenset[type], level: Value | None, exact: Value | None = None
+    ) -> Any:
+        """A new number or tensor, which in eager mode has one of `classes`."""
+        if level is not None and isinstance(thing, Number):
+            thing = MixedNumber(thing.value, level, self._texts)
+        self._journal.born(thing)
+        self.by_id[id(thing)] = Mixed(classes, level, exact)
+        self.has_levels |= level is not None
+        return thing
+
+    def of(self, thing: Any) -> Mixed | None:
+        return self.by_id.get(id(thing)) if self.by_id else None
+
+    def classes_of(self, thing: Any) -> frozenset[type]:
+        """The classes that `thing` may have, if the run decides that."""
+        return self.by_id[id(thing)].classes if id(thing) in self.by_id else frozenset()

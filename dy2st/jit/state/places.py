@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import threading
 from collections.abc import Callable
-from typing import Any, Final, Protocol, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from dy2st.tensor.engine.journal_hooks import THREAD_STATES
+from dy2st.tensor.engine.journal_hooks import staging
 
 
 class _Unset(enum.Enum):
@@ -21,20 +20,6 @@ UNSET: Final = _Unset.UNSET
 
 # Puts an object into generated code's namespace, and returns its name there.
 Namer: TypeAlias = Callable[[Any], str]
-
-
-class Drafting(Protocol):
-    values: dict[Place, Any]
-
-    def hold(self, place: Place, value: Any) -> bool: ...
-
-
-class _Drafting(threading.local):
-    drafts: Drafting | None = None
-
-
-drafting = _Drafting()
-THREAD_STATES.append(drafting)
 
 
 class Place:
@@ -53,13 +38,13 @@ class Place:
         return mine == (type(other), id(other.owner), other.key)
 
     def get(self) -> Any:
-        """What is there for this thread, which while it stages may be a draft."""
-        drafts = drafting.drafts
-        return drafts.values[self] if drafts and self in drafts.values else self.load()
+        """What is there for this thread, which while it stages may be a buffered write."""
+        buffer = staging.buffer
+        return buffer.values[self] if buffer and self in buffer.values else self.load()
 
     def set(self, value: Any) -> None:
-        drafts = drafting.drafts
-        if drafts is None or not drafts.hold(self, value):
+        buffer = staging.buffer
+        if buffer is None or not buffer.hold(self, value):
             self.store(value)
 
     def load(self) -> Any:
@@ -107,7 +92,7 @@ class Closure(Place):
         return str(self.key)
 
 
-class Entry(Place):
+class DictEntry(Place):
     """An entry of a dict."""
 
     def load(self) -> Any:
@@ -172,7 +157,7 @@ class Slot(Place):
         return f"{owner}.{self.key}"
 
 
-class Definition(Place):
+class FunctionField(Place):
     """A function's `__code__` or `__defaults__`. It is only ever guarded."""
 
     def code(self, owner: str, name: Namer, expected: Any) -> str:

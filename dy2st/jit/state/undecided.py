@@ -55,7 +55,7 @@ def is_undecided(value: Any) -> bool:
     return isinstance(value, (Number, Maybe, Conflict))
 
 
-class Choice(Conflict):
+class OneOf(Conflict):
     """One of several functions, layers, strings or enum members.
 
     It can be called, compared, shown, stored and asked for attributes. Any other use is an error.

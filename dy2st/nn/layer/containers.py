@@ -14,6 +14,11 @@ from dy2st.tensor import Parameter
 _Item = TypeVar("_Item")
 
 
+def as_subscripted(path: str) -> str:
+    """The way to an item as a user writes it: `blocks[0]` for `blocks._nn_items[0]`."""
+    return path.replace("._nn_items", "")
+
+
 class _Container(Layer, Generic[_Item]):
     """Items are kept apart from the attributes, so that one may be named "keys" or "0".
 

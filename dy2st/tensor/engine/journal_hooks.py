@@ -1,4 +1,16 @@
-"""How tensors report to whoever is staging. `jit` supplies the other side."""
+"""How tensors report to whoever is staging. `jit` supplies the other side.
+
+Each layer has its own answer to "is this thread staging?". These are the legal combinations:
+
+    context.builder   staging.session   operators.active.stager, staging.buffer
+    -                 -                 -       eager, or a function that runs for real
+    set               -                 -       IR alone: a composite, an initialiser
+    set               set               -       `static.program_guard`
+    set               set               set     `to_static`
+
+`thread_mode` switches them together. Entering a Builder only says which block gets the ops.
+While a staging's writes are undone, which runs no tensor code, only the buffer is set.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from dy2st_core.converted import operators
-from dy2st_core.ir import Value, context
+from dy2st_core.ir import Builder, Value, context
 
 if TYPE_CHECKING:
     from dy2st.tensor.engine.handle import Cell, Handle
@@ -16,8 +28,8 @@ if TYPE_CHECKING:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Session(Protocol):
-    """One staging of one function."""
+class Listener(Protocol):
+    """One staging of one function, as tensors see it."""
 
     by_hand: bool
 
@@ -44,9 +56,6 @@ class Session(Protocol):
     def depend_on(self, container: Any, key: Any = None) -> None:
         """Stage again when an entry of an outside dict changes; with no key, when anything does."""
 
-    def converted(self, function: _Function) -> _Function:
-        """A user's function, such that control flow in it stages."""
-
     def in_backward(
         self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
     ) -> Any:
@@ -55,8 +64,8 @@ class Session(Protocol):
     def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
         """The gradient of `handle` is about to be taken, or hooked if there are no `roots`."""
 
-    def detached(self, twin: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
-        """`twin` is a copy of `handle`, but would be `view()` where that turns out to be a leaf."""
+    def detached(self, copy: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+        """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
 
     def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
         """Stands for `show(it)`, if `handle` is a Python number on some paths."""
@@ -66,20 +75,20 @@ class Session(Protocol):
 
 
 class _Staging(threading.local):
-    session: Session | None = None
+    session: Listener | None = None
+    buffer: Any = None  # `jit` keeps in it the writes to Python objects that other threads can see
     # While `recompute` runs its function eagerly: told of each tensor before a write in place
     before_write: Callable[[Handle], None] | None = None
 
 
 staging = _Staging()
-# All that says whether and how a thread is staging. `jit` adds its own.
-THREAD_STATES: list[threading.local] = [staging, context, operators.active]
 
 
 def converted(function: _Function) -> _Function:
     """Call users' hooks and callbacks through this, from code that is not itself converted."""
-    session = staging.session
-    return function if session is None else session.converted(function)
+    if operators.active.stager is None:
+        return function
+    return cast("_Function", lambda *args, **kwargs: operators.call(function)(*args, **kwargs))
 
 
 def in_backward(present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]) -> Any:
@@ -114,9 +123,24 @@ class replaced:
             setattr(owner, name, value)
 
 
+def thread_mode(
+    builder: Builder | None = None,
+    session: Listener | None = None,
+    stager: operators.Overloads | None = None,
+    buffer: Any = None,
+) -> replaced:
+    """Within this, the thread is in one row of the table above."""
+    return replaced(
+        (context, "builder", builder),
+        (staging, "session", session),
+        (operators.active, "stager", stager),
+        (staging, "buffer", buffer),
+    )
+
+
 def not_staging() -> replaced:
     """Run for real, once, even while a function is being staged."""
-    return replaced((staging, "session", None), (context, "builder", None))
+    return thread_mode()
 
 
 def interruptible(function: _Function) -> _Function:
@@ -127,7 +151,7 @@ def interruptible(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        before = [(state, dict(vars(state))) for state in THREAD_STATES]
+        before = [(state, dict(vars(state))) for state in (staging, context, operators.active)]
         try:
             return function(*args, **kwargs)
         except BaseException:

@@ -11,7 +11,8 @@ from dy2st.jit.cache.lowering import Lowered
 from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction, as_argument
 from dy2st.jit.policy import is_converted
-from dy2st.jit.state.session import Input, Session
+from dy2st.jit.state.inputs import Input
+from dy2st.jit.state.session import Session
 from dy2st.tensor import Parameter
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st_core.ir import StagingError, Value
@@ -25,12 +26,9 @@ class StagedCall:
     def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
         self._entry = Entry(session, roots, result)
         self.location = session.location
-        inputs = session.inputs.values()
-        seen = {held.staged: held.seen for held in inputs}
-        # Under an InputSpec, the tensor that was given is more exact than the param.
-        given = [seen.get(param, param) for param in session.params]
-        self._kinds = [(value.type, value.layout) for value in given]
-        self.parameters: list[Value] = [h.staged for h in inputs if _is_parameter(session, h)]
+        inputs = session.inputs.cells.values()
+        self._kinds = self._entry.first_kinds
+        self.parameters: list[Value] = [h.staged for h in inputs if _is_parameter(self._entry, h)]
         self.cells = [held.cell for held in inputs]
         self.reached = [(node.path, node.thing) for node in session.guards.nodes.values()]
 
@@ -49,9 +47,9 @@ class StagedCall:
         return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
 
 
-def _is_parameter(session: Session, held: Input) -> bool:
+def _is_parameter(entry: Entry, held: Input) -> bool:
     """A Parameter, or a tensor that serves as one: a leaf that wants a gradient and stays."""
-    stays = id(held.cell) not in session.floating
+    stays = id(held.cell) not in entry.floating
     return isinstance(held.cell, Parameter) or (stays and held.seen.sink is not None)
 
 

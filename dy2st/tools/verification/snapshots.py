@@ -20,7 +20,7 @@ from dy2st.jit.state.kinds import (
     parts_of,
     slot_names,
 )
-from dy2st.jit.state.places import UNSET, Closure, Contents, Entry, Place, Slot
+from dy2st.jit.state.places import UNSET, Closure, Contents, DictEntry, Place, Slot
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor.engine.handle import Cell, Handle
@@ -53,7 +53,7 @@ class Snapshot:
             if isinstance(thing, types.CellType):
                 yield Closure(thing), name
             elif isinstance(thing, dict):
-                entries = (Entry(thing, key) for key in _users_keys(thing))
+                entries = (DictEntry(thing, key) for key in _users_keys(thing))
                 yield from ((entry, entry.describe(name)) for entry in entries)
             elif isinstance(thing, CONTAINERS) and not isinstance(thing, tuple):
                 yield Contents(thing), name
@@ -125,7 +125,7 @@ class Parts:
 def part_name(owner: str, key: Any) -> str:
     if isinstance(key, Attribute):
         return f"{owner}.{key.name}"
-    return Entry({}, key).describe(owner)
+    return DictEntry({}, key).describe(owner)
 
 
 def _users_keys(mapping: dict[Any, Any]) -> list[Any]:
@@ -157,7 +157,7 @@ def _children(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         yield name, Closure(thing).get()
     elif isinstance(thing, dict):
         if "__builtins__" not in thing:  # of a module's variables, staging finds those that matter
-            yield from ((part_name(name, k), Entry(thing, k).get()) for k in _users_keys(thing))
+            yield from ((part_name(name, k), DictEntry(thing, k).get()) for k in _users_keys(thing))
     elif isinstance(thing, SEQUENCES):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(Contents(thing).get()))
     elif is_plain_instance(thing):
