@@ -9,8 +9,8 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_positive, refuse, sizes_differ
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import check_choice, require, shown
-from dy2st.tensor.functions.promotion import as_tensor
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 

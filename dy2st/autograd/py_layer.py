@@ -9,7 +9,7 @@ from typing import Any
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import converted, in_backward
-from dy2st.tensor.functions.history import gradient_for
+from dy2st.tensor.functions.backward import gradient_for
 from dy2st_core.backward import UserCode
 from dy2st_core.ir import Value, bind_all, context, grad_mode
 from dy2st_core.ops.lists import zeros_like

@@ -26,7 +26,7 @@ from dy2st.formats.atomic import SCRATCH_PREFIX, sync
 from dy2st.formats.document import check_replaceable
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
-from dy2st.tensor.engine.layouts import laid_out
+from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st_core.ir import Array, StagingError, context, grad_mode
 from dy2st_core.ir.layout import Region
 from dy2st_core.runtime import mpi

@@ -11,7 +11,7 @@ from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.agreeing import in_order_of_names
-from dy2st.tensor.engine.layouts import check_in_use, lay_out_in_place
+from dy2st.tensor.engine.dist_tensor import check_in_use, lay_out_in_place
 from dy2st_core.ir import Layout
 from dy2st_core.ir.mesh import ProcessMesh, Shard, StoredShard
 from dy2st_core.ops.layout import move

@@ -15,8 +15,8 @@ from dy2st.formats.archive import FormatError
 from dy2st.formats.tree import plain_value
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
-from dy2st.tensor.engine.placing import loaded, where_is
-from dy2st.tensor.functions.casts import array_for
+from dy2st.tensor.engine.device_dispatch import loaded, where_is
+from dy2st.tensor.engine.stored_casts import array_for
 from dy2st_core.ir import Array
 from dy2st_core.ir.dtypes import SUPPORTED
 from dy2st_core.ops.layout import move

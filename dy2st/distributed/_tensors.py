@@ -11,8 +11,8 @@ from typing import Any
 from dy2st.distributed._copies import distributed_data, distributed_state, joined
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.engine.gradients import add_to_slot, hooks_of
-from dy2st.tensor.functions.device import to_device
-from dy2st.tensor.functions.history import Retain
+from dy2st.tensor.engine.places import to_device
+from dy2st.tensor.functions.backward import Retain
 from dy2st.tensor.functions.random import drawn_for
 from dy2st_core.backward import Cotangent
 from dy2st_core.backward.residuals import GradBuilder

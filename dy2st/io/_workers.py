@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.tensor import seed
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st_core.runtime.cuda.devices import CPU
 
 _POLL_SECONDS = 0.2
@@ -156,7 +156,9 @@ def _work(
 ) -> None:
     global _this_worker
     _this_worker = info
-    placing.current = CPU  # CUDA does not survive a fork; the parent uploads what it is sent
+    device_dispatch.current = (
+        CPU  # CUDA does not survive a fork; the parent uploads what it is sent
+    )
     # The trainer's handlers would act on stale copies, and might save them as a checkpoint.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -9,8 +9,8 @@ import numpy as np
 
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.places import is_current
 from dy2st.tensor.functions.arguments import require, shown
-from dy2st.tensor.functions.device import is_current
 
 _INTEGERS = (int, np.integer)
 

@@ -30,14 +30,14 @@ from dy2st.tensor.engine.agreeing import (
     in_order_of_names,
 )
 from dy2st.tensor.engine.custom import deferred
-from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
-from dy2st.tensor.engine.layouts import (
+from dy2st.tensor.engine.dist_tensor import (
     in_compiled_function,
     laid_out,
     lay_out_in_place,
     state_layout,
 )
-from dy2st.tensor.functions.casts import stored_for
+from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
+from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st_core.ir import Deferred, Program
 from dy2st_core.ir.dtypes import DType
 

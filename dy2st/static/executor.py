@@ -12,10 +12,10 @@ from dy2st.jit.cache.replay import store
 from dy2st.jit.state.inputs import Input
 from dy2st.static.program import Program, default_main_program, program_guard
 from dy2st.tensor import Tensor, to_tensor
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import not_staging
-from dy2st.tensor.functions.device import Device, is_current
+from dy2st.tensor.engine.places import Device, is_current
 from dy2st_core.ir import Array, Value, Variable, Zero, fits
 from dy2st_core.runtime.cuda import devices
 
@@ -99,14 +99,14 @@ class _Plan:
             raise ValueError(f"The feed lacks {sorted(missing)}.")
         inputs: list[Any] = [_fed(name, feed[name], param) for name, param in self.data.items()]
         inputs += [held.cell._read() for held in self.state]
-        device = placing.current
+        device = device_dispatch.current
         if devices.in_use:
             for index, held in enumerate(self.state, len(self.data)):
                 inputs[index] = (
-                    placing.on_host(inputs[index]) if held.cell._roams else inputs[index]
+                    device_dispatch.on_host(inputs[index]) if held.cell._roams else inputs[index]
                 )
-            if strays := placing.locations(inputs) - {device}:
-                raise RuntimeError(placing.mixing("The Executor", {device, *strays}))
+            if strays := device_dispatch.locations(inputs) - {device}:
+                raise RuntimeError(device_dispatch.mixing("The Executor", {device, *strays}))
         results = self.lowerings(device).for_values(inputs).call(inputs)
         fetched = len(results) - len(self.written)
         for held, leaf, value in zip(self.written, self.leaves, results[fetched:], strict=True):

@@ -1,6 +1,14 @@
 """Tensors, and the functions on them."""
 
 from dy2st.tensor.engine.dtypes import finfo, get_default_dtype, iinfo, set_default_dtype
+from dy2st.tensor.engine.places import (
+    CPUPlace,
+    CUDAPlace,
+    get_device,
+    is_compiled_with_cuda,
+    set_device,
+)
+from dy2st.tensor.engine.printing import set_printoptions
 from dy2st.tensor.functions import methods as _methods
 from dy2st.tensor.functions.arithmetic import (
     add,
@@ -55,13 +63,6 @@ from dy2st.tensor.functions.creation import (
     zeros_like,
 )
 from dy2st.tensor.functions.decompositions import cholesky, eigvalsh
-from dy2st.tensor.functions.device import (
-    CPUPlace,
-    CUDAPlace,
-    get_device,
-    is_compiled_with_cuda,
-    set_device,
-)
 from dy2st.tensor.functions.gathering import (
     as_strided,
     crop,
@@ -198,7 +199,6 @@ from dy2st.tensor.functions.pointwise import (
     tanh,
     trunc,
 )
-from dy2st.tensor.functions.printing import set_printoptions
 from dy2st.tensor.functions.products import (
     addmm,
     baddbmm,

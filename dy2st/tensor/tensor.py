@@ -12,16 +12,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine import gradients, placing, sharded
+from dy2st.tensor.engine import device_dispatch, gradients, printing, sharded
 from dy2st.tensor.engine.borrowing import note_shared
+from dy2st.tensor.engine.dist_tensor import Distributed
 from dy2st.tensor.engine.handle import Handle, untracked
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st.tensor.engine.layouts import Distributed
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
+from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
-from dy2st.tensor.functions import printing
-from dy2st.tensor.functions.device import CUDAPlace, Device, Place, place_of
 from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode
 from dy2st_core.ir.dtypes import DType, is_float
 from dy2st_core.ops.shapes import reshape_to, sizes_of
@@ -347,7 +346,7 @@ class Tensor(Distributed, Methods):
         return {key: item for key, item in vars(self).items() if key[0] != "_" or key == "_name"}
 
     def __copy__(self) -> Self:
-        from dy2st.tensor.functions.promotion import copied
+        from dy2st.tensor.engine.promotion import copied
 
         value = self._peek()
         with grad_mode(False):
@@ -372,7 +371,9 @@ class Tensor(Distributed, Methods):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Handle.__init__(self, placing.loaded(sharded.from_global(state["array"], state["layout"])))
+        Handle.__init__(
+            self, device_dispatch.loaded(sharded.from_global(state["array"], state["layout"]))
+        )
         vars(self).update(state["attributes"])
         self._set_requires_grad(not state["stop_gradient"])
 

@@ -16,7 +16,7 @@ from types import ModuleType
 import pytest
 
 import dy2st
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st_core.runtime.cuda import devices
 
 HERE = Path(__file__).parent
@@ -61,7 +61,7 @@ def cupy(request: pytest.FixtureRequest) -> Iterator[ModuleType]:
 
 
 def _forget_gpu() -> None:
-    placing.current = devices.CPU
+    device_dispatch.current = devices.CPU
     dy2st.seed(0)  # brings the generator back to the host
     devices.in_use = False
 

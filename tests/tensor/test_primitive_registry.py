@@ -5,7 +5,7 @@ import pytest
 from primitive_samples import SAMPLES, SYMMETRIC, edges, floats, smooth
 
 import dy2st
-from dy2st.tensor.functions.promotion import apply_many
+from dy2st.tensor.engine.promotion import apply_many
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import (

@@ -21,7 +21,7 @@ from dy2st.jit.state.inputs import Input, devices_of
 from dy2st.jit.state.kinds import is_constant, is_plain_instance, is_record, same
 from dy2st.jit.state.places import Attributes, Contents, Length, Place
 from dy2st.jit.state.session import Session
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf
 from dy2st.tensor.tensor import Tensor
@@ -177,7 +177,7 @@ class Matcher:
             tests.append(f"({value}.sink is None) is not {held.seen.sink is None}")
         self._check(" or ".join(tests), kind_of(reason))
         if held.cell._roams:
-            value = f"{name(placing.on_host)}({value})"
+            value = f"{name(device_dispatch.on_host)}({value})"
         else:
             self._placed.append(value)
         self._values.append(value)
@@ -189,7 +189,7 @@ class Matcher:
 
 
 def _runs_on(device: int, bound: set[int], values: Sequence[Value]) -> bool:
-    return (bound | placing.locations(values) or {placing.current}) == {device}
+    return (bound | device_dispatch.locations(values) or {device_dispatch.current}) == {device}
 
 
 def kind_of(tensor: str) -> str:

@@ -29,7 +29,7 @@ from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.gradients import write_grad
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf, untracked
 from dy2st.tensor.engine.size import Size
-from dy2st.tensor.functions.history import requires_grad_
+from dy2st.tensor.functions.backward import requires_grad_
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, constant_of, grad_mode
 from dy2st_core.ir.dtypes import is_float

@@ -17,7 +17,7 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.gradients import add_to_slot
 from dy2st.tensor.engine.handle import FALSE, TRUE, GradSlot
 from dy2st.tensor.engine.journal_hooks import interruptible, not_staging
-from dy2st.tensor.functions.history import Retain
+from dy2st.tensor.functions.backward import Retain
 from dy2st_core.backward import Cotangent, Gradients, UserCode, walk
 from dy2st_core.backward.cotangent import accumulate
 from dy2st_core.backward.residuals import GradBuilder

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
-from dy2st.tensor.functions.history import Retain
+from dy2st.tensor.functions.backward import Retain
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.effects import check

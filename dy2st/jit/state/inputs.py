@@ -10,7 +10,7 @@ from dy2st.jit.state.guards import Guards, Read
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.places import Place
 from dy2st.nn.layer.containers import as_subscripted
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import Cell, standing_in
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.engine.number import Number, number_value
@@ -106,4 +106,4 @@ class Inputs:
 
 
 def devices_of(inputs: Iterable[Input]) -> set[int]:
-    return placing.locations(held.seen for held in inputs if not held.cell._roams)
+    return device_dispatch.locations(held.seen for held in inputs if not held.cell._roams)

@@ -18,7 +18,7 @@ from dy2st.jit.state.key_orders import KeyOrders
 from dy2st.jit.state.mixed import MixedValues
 from dy2st.jit.state.path_condition import PathCondition
 from dy2st.jit.state.text import Texts
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.journal_hooks import thread_mode
 from dy2st_core.ir import (
     Builder,
@@ -89,8 +89,10 @@ class Session:
         """Where the function runs, to judge by the tensors that it has read so far."""
         found = devices_of(self.inputs.cells.values()) if devices.in_use else set()
         if len(found) > 1:
-            raise StagingError(placing.mixing("The compiled function", found), "", self.location)
-        return found.pop() if found else placing.current
+            raise StagingError(
+                device_dispatch.mixing("The compiled function", found), "", self.location
+            )
+        return found.pop() if found else device_dispatch.current
 
     def region(self, builder: Builder) -> contextlib.ExitStack:
         """Stage an arm or a loop body. Its writes are undone, and what it learnt is forgotten."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.engine.promotion import as_tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -13,7 +13,7 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.custom import custom_vjp
-from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715

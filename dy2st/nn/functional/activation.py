@@ -13,8 +13,8 @@ from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tan
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown
-from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 
 

@@ -8,8 +8,8 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import check_choice, shown
-from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 
 

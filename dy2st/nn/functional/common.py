@@ -15,8 +15,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.functions.arguments import api, check_choice, require, shown
-from dy2st.tensor.functions.promotion import unaliased
 from dy2st.tensor.functions.random import drawn_for
 from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import FLOAT16, is_int

@@ -13,8 +13,8 @@ from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_to
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown
-from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import is_float, is_int
 

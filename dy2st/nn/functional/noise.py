@@ -7,8 +7,8 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.functions.arguments import require, shown
-from dy2st.tensor.functions.promotion import unaliased
 from dy2st.tensor.functions.random import drawn_for
 
 _SELU_FLOOR = -1.7580993408473766  # its limit at minus infinity

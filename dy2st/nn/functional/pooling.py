@@ -13,8 +13,8 @@ from dy2st.nn.functional._axes import channels_back, channels_last, check_float,
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.promotion import as_tensor, unaliased
 from dy2st.tensor.functions.arguments import api
-from dy2st.tensor.functions.promotion import as_tensor, unaliased
 from dy2st.tensor.functions.reductions import widened
 
 # A tensor; with `return_mask`, that and the flat spatial position of each maximum.

@@ -16,7 +16,7 @@ from dy2st.nn.layer._members import Members
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.journal_hooks import outside_staging
-from dy2st.tensor.functions.casts import stored_for
+from dy2st.tensor.engine.stored_casts import stored_for
 
 if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer

@@ -14,7 +14,7 @@ from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, unique_name
 from dy2st.tensor import Parameter, get_default_dtype
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
-from dy2st.tensor.functions.device import move_in_place
+from dy2st.tensor.engine.places import move_in_place
 from dy2st_core.ir.dtypes import is_float
 
 

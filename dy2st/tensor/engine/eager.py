@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dy2st.tensor.engine import placing, sharded
+from dy2st.tensor.engine import device_dispatch, sharded
 from dy2st_core.ir import (
     Array,
     Deferred,
@@ -45,7 +45,7 @@ def materialize(value: Value) -> Array:
     else:
         array = Array(np.zeros(value.shape, value.dtype), value.type)
     if devices.in_use:
-        array = placing.fresh(array)
+        array = device_dispatch.fresh(array)
     array.requires_grad, array.sink = value.requires_grad, value.sink
     return array
 
@@ -86,7 +86,7 @@ def evaluate(
     plan = _plan if primitive.multiple or not types else _cached_plan
     inferred, kernel, known = plan(primitive, *types, **attrs)
     if devices.in_use:
-        operands, outputs = placing.evaluate(primitive, operands, attrs, inferred)
+        operands, outputs = device_dispatch.evaluate(primitive, operands, attrs, inferred)
     elif laid_out:
         with np.errstate(all="ignore"):
             outputs = sharded.evaluate(primitive, operands, attrs, inferred)

@@ -9,9 +9,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st.tensor.engine.placing import beside
 from dy2st_core.ir import Array, Layout, Type, Value, Zero, bind, bind_all, context, grad_mode
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import move

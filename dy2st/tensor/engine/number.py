@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dy2st.tensor.engine import rounding
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st.tensor.functions import rounding
 from dy2st_core.ir import StagingError, Value, bind, bind_all, constant_of, literal
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind_of
 from dy2st_core.ops import elementwise as ops

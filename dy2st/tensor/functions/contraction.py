@@ -7,12 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from dy2st.tensor.engine.promotion import as_tensor, promoted, unaliased
 from dy2st.tensor.functions.arguments import as_axis, known_shape, shown
 from dy2st.tensor.functions.matrices import diagonal
-from dy2st.tensor.functions.moves import reshaped, transposed
 from dy2st.tensor.functions.products import matmul
-from dy2st.tensor.functions.promotion import as_tensor, promoted, unaliased
 from dy2st.tensor.functions.reductions import sum as sum_over
+from dy2st.tensor.functions.shape_helpers import reshaped, transposed
 from dy2st.tensor.tensor import Tensor
 
 # A letter, or for a dim under the ellipsis its distance from the ellipsis's end.

@@ -8,9 +8,11 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.placing import beside
+from dy2st.tensor.engine.places import Device, check_device, placed
+from dy2st.tensor.engine.promotion import as_tensor, constant, copied, unaliased
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
@@ -24,9 +26,7 @@ from dy2st.tensor.functions.arguments import (
     require,
     shown,
 )
-from dy2st.tensor.functions.device import Device, check_device, placed
-from dy2st.tensor.functions.moves import expanded, positions, reshaped
-from dy2st.tensor.functions.promotion import as_tensor, constant, copied, unaliased
+from dy2st.tensor.functions.shape_helpers import expanded, positions, reshaped
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import grad_mode, show_shape
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_int, kind_of

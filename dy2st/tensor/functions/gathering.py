@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
+from dy2st.tensor.engine.promotion import apply, as_tensor, integers
 from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
@@ -23,7 +24,7 @@ from dy2st.tensor.functions.arguments import (
 )
 from dy2st.tensor.functions.joining import stack, unbind
 from dy2st.tensor.functions.logic import as_mask, where
-from dy2st.tensor.functions.moves import (
+from dy2st.tensor.functions.shape_helpers import (
     broadcast_shapes,
     checked_index,
     expanded,
@@ -34,7 +35,6 @@ from dy2st.tensor.functions.moves import (
     transposed,
     window,
 )
-from dy2st.tensor.functions.promotion import apply, as_tensor, integers
 from dy2st.tensor.functions.shapes import broadcast_tensors
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import INT64

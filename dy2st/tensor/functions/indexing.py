@@ -16,9 +16,9 @@ import numpy as np
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.promotion import as_tensor, distinct
 from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, shown
-from dy2st.tensor.functions.moves import checked_index, permuted
-from dy2st.tensor.functions.promotion import as_tensor, distinct
+from dy2st.tensor.functions.shape_helpers import checked_index, permuted
 from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, TensorType, Value, Zero, bind, grad_mode, literal, show_shape

@@ -9,14 +9,14 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 
 from dy2st.tensor.engine.agreeing import check_loads
-from dy2st.tensor.engine.layouts import laid_out
+from dy2st.tensor.engine.dist_tensor import laid_out
+from dy2st.tensor.engine.promotion import as_tensor, copied
+from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions import random
 from dy2st.tensor.functions.arguments import Operand, known_shape, require, shown
-from dy2st.tensor.functions.casts import stored_for
 from dy2st.tensor.functions.creation import full
 from dy2st.tensor.functions.memory import is_borrowed
-from dy2st.tensor.functions.moves import expanded
-from dy2st.tensor.functions.promotion import as_tensor, copied
+from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
 from dy2st_core.ir.dtypes import is_float

@@ -8,6 +8,7 @@ from typing import Any
 
 from dy2st.tensor.engine.dtypes import default_float
 from dy2st.tensor.engine.number import Number, StagedList
+from dy2st.tensor.engine.promotion import apply, as_tensor, integers, promoted, unaliased
 from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
@@ -26,7 +27,7 @@ from dy2st.tensor.functions.arguments import (
     smaller,
     spread,
 )
-from dy2st.tensor.functions.moves import (
+from dy2st.tensor.functions.shape_helpers import (
     expanded,
     flattened,
     positions,
@@ -35,7 +36,6 @@ from dy2st.tensor.functions.moves import (
     window,
     with_rank,
 )
-from dy2st.tensor.functions.promotion import apply, as_tensor, integers, promoted, unaliased
 from dy2st.tensor.functions.shapes import atleast_1d, atleast_2d, atleast_3d, broadcast_tensors
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import bind, show_shape

@@ -6,9 +6,7 @@ import math
 from typing import overload
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
-from dy2st.tensor.functions.moves import expanded
-from dy2st.tensor.functions.promotion import (
+from dy2st.tensor.engine.promotion import (
     apply,
     as_tensor,
     binary,
@@ -17,6 +15,8 @@ from dy2st.tensor.functions.promotion import (
     floating,
     promoted,
 )
+from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
+from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, is_signed_int

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Size,
@@ -19,9 +20,8 @@ from dy2st.tensor.functions.creation import as_shape, zeros
 from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.joining import concat
 from dy2st.tensor.functions.logic import where
-from dy2st.tensor.functions.moves import flattened, positions, reshaped
-from dy2st.tensor.functions.promotion import as_tensor, promoted
 from dy2st.tensor.functions.reductions import index_dtype
+from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped
 from dy2st.tensor.functions.shapes import atleast_2d, moveaxis, view_of
 from dy2st.tensor.tensor import Tensor
 

@@ -10,11 +10,11 @@ import numpy as np
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.places import CPUPlace, CUDAPlace, Device, to_device
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions import creation
 from dy2st.tensor.functions.arguments import Operand, ShapeLike, spread
 from dy2st.tensor.functions.creation import Options
-from dy2st.tensor.functions.device import CPUPlace, CUDAPlace, Device, to_device
-from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.runtime.cuda import devices
 

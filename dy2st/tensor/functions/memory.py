@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from dy2st.tensor.engine.borrowing import note_shared, storage_of
 from dy2st.tensor.engine.dtypes import as_dtype
-from dy2st.tensor.functions.device import Device, check_device, to_device
-from dy2st.tensor.functions.promotion import unaliased
+from dy2st.tensor.engine.places import Device, check_device, to_device
+from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from dy2st.tensor.engine import places as device
 from dy2st.tensor.functions import (
     arithmetic,
     contraction,
     creation,
     decompositions,
-    device,
     gathering,
-    history,
     indexing,
     inplace,
     joining,
@@ -29,6 +28,7 @@ from dy2st.tensor.functions import (
     statistics,
     synonyms,
 )
+from dy2st.tensor.functions import backward as history
 from dy2st.tensor.functions.members import operator, reflected
 from dy2st.tensor.tensor import Tensor
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import Axes, api, as_axes, as_axis, check_choice, into, shown
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
-from dy2st.tensor.functions.promotion import as_tensor, floating, promoted
 from dy2st.tensor.tensor import Tensor
 
 

@@ -6,6 +6,7 @@ import itertools
 from typing import Any, Literal, NamedTuple, overload
 
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.promotion import apply, as_tensor, comparable
 from dy2st.tensor.functions.arguments import (
     IntLike,
     api,
@@ -19,9 +20,8 @@ from dy2st.tensor.functions.creation import zeros
 from dy2st.tensor.functions.gathering import axis_back, axis_last, take_along_axis
 from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.joining import stack
-from dy2st.tensor.functions.moves import flattened, positions, reshaped, window
-from dy2st.tensor.functions.promotion import apply, as_tensor, comparable
 from dy2st.tensor.functions.reductions import along, index_dtype
+from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped, window
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64
 from dy2st_core.ops import elementwise, indexing, reductions, search

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.promotion import apply, as_tensor, distinct, unaliased
 from dy2st.tensor.engine.views import viewing
-from dy2st.tensor.functions import moves
+from dy2st.tensor.functions import shape_helpers
 from dy2st.tensor.functions.arguments import (
     Axes,
     ShapeLike,
@@ -28,8 +29,7 @@ from dy2st.tensor.functions.arguments import (
     shown,
     spread,
 )
-from dy2st.tensor.functions.moves import expanded, permuted, static_part
-from dy2st.tensor.functions.promotion import apply, as_tensor, distinct, unaliased
+from dy2st.tensor.functions.shape_helpers import expanded, permuted, static_part
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import origin
 from dy2st_core.ir import Shape, Value, Variable, show_shape
@@ -305,13 +305,13 @@ def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[Any]
 
 def broadcast_shapes(*shapes: Sequence[int]) -> list[Any]:
     """Return the shape to which all the shapes broadcast."""
-    return moves.broadcast_shapes(*map(as_sizes, shapes))
+    return shape_helpers.broadcast_shapes(*map(as_sizes, shapes))
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
     """Expand tensors to their common shape."""
     tensors = [as_tensor(x) for x in input]
-    sizes = moves.broadcast_shapes(*(x.shape for x in tensors))
+    sizes = shape_helpers.broadcast_shapes(*(x.shape for x in tensors))
     return [expanded(x, sizes) for x in tensors]
 
 

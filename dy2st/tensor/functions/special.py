@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from dy2st.tensor.engine.promotion import as_tensor, floating, with_gradient
 from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.logic import where
-from dy2st.tensor.functions.promotion import as_tensor, floating, with_gradient
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT64
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from dy2st.tensor.engine.promotion import as_tensor, floating, integers
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
@@ -24,10 +25,9 @@ from dy2st.tensor.functions.creation import linspace, ones, zeros
 from dy2st.tensor.functions.gathering import take_along_axis
 from dy2st.tensor.functions.joining import concat
 from dy2st.tensor.functions.logic import isnan, where
-from dy2st.tensor.functions.moves import reshaped, transposed
-from dy2st.tensor.functions.promotion import as_tensor, floating, integers
 from dy2st.tensor.functions.scattering import index_add
 from dy2st.tensor.functions.search import argsort, sort
+from dy2st.tensor.functions.shape_helpers import reshaped, transposed
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor.engine.dtypes import from_bfloat16
-from dy2st.tensor.functions.promotion import as_tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir.dtypes import is_float, is_int, is_real
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.custom import custom_vjp
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
 from dy2st.tensor.engine.handle import _alias, untracked
@@ -50,7 +50,7 @@ def constant(data: Any, dtype: DType) -> Tensor:
         if isinstance(data, np.ndarray) and truncated_type(data.dtype, dtype) is not None:
             data = cast_kernel(np, data, dtype)
         value = Array(np.array(data, dtype, order="C"))
-    return Tensor._wrap(placing.fresh(value) if devices.in_use else value)
+    return Tensor._wrap(device_dispatch.fresh(value) if devices.in_use else value)
 
 
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from dy2st.tensor.engine import placing
+from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import Handle, as_leaf
 from dy2st.tensor.engine.journal_hooks import depend_on, staging
 from dy2st_core.ir import Array, StagingError, grad_mode
@@ -69,8 +69,8 @@ def resolve(device: object) -> int:
         raise ValueError(f"The device {device!r} is not supported. Use 'cpu', 'gpu' or 'gpu:N'.")
     if match[1]:
         return devices.CPU
-    if match[2] is None and placing.current != devices.CPU:
-        return placing.current
+    if match[2] is None and device_dispatch.current != devices.CPU:
+        return device_dispatch.current
     return devices.claim(None if match[2] is None else int(match[2]))
 
 
@@ -83,19 +83,19 @@ def check_device(device: object, pin_memory: bool = False) -> None:
 
 
 def is_current(device: object) -> bool:
-    return resolve(device) == placing.current
+    return resolve(device) == device_dispatch.current
 
 
 def place_of(x: Handle) -> Place:
     value = x._peek()  # First, so that a function being staged counts `x` among its inputs.
-    index = placing.where_is(value)
+    index = device_dispatch.where_is(value)
     return CPU if index == devices.CPU else CUDAPlace(index)
 
 
 def to_device(x: _Tensor, device: object) -> _Tensor:
     """`x` itself if it is on `device`; or a copy there, through which gradients flow."""
     index, value = resolve(device), x._read()
-    result = placing.moved(value, index)
+    result = device_dispatch.moved(value, index)
     return x if result is value else x._wrap(result)
 
 
@@ -105,11 +105,11 @@ def move_in_place(tensors: Iterable[Handle], device: object) -> None:
     with grad_mode(False):
         for x in tensors if devices.in_use else ():
             value = x._read()
-            if (result := placing.moved(value, index)) is not value:
+            if (result := device_dispatch.moved(value, index)) is not value:
                 x._write(result if value.sink is None else as_leaf(result, value.sink))
             if x._slot is not None and staging.session is None:
-                x._slot.value._write(placing.moved(x._slot.value._peek(), index))
-                x._slot.present._write(placing.on_host(x._slot.present._peek()))
+                x._slot.value._write(device_dispatch.moved(x._slot.value._peek(), index))
+                x._slot.present._write(device_dispatch.on_host(x._slot.present._peek()))
 
 
 def placed(x: _Tensor, device: object) -> _Tensor:
@@ -117,9 +117,13 @@ def placed(x: _Tensor, device: object) -> _Tensor:
     if device is not None:
         return to_device(x, device)
     value = x._peek()
-    if type(value) is not Array or placing.location(value) is not None or value.requires_grad:
+    if (
+        type(value) is not Array
+        or device_dispatch.location(value) is not None
+        or value.requires_grad
+    ):
         return x
-    return x._wrap(placing.fresh(value, scalars_too=True))
+    return x._wrap(device_dispatch.fresh(value, scalars_too=True))
 
 
 def set_device(device: Place | str) -> Place:
@@ -132,7 +136,7 @@ def set_device(device: Place | str) -> Place:
         raise StagingError(
             "set_device cannot be called inside a compiled function.", "Call it beforehand."
         )
-    placing.current = index
+    device_dispatch.current = index
     if index == devices.CPU:
         return CPU
     import cupy
@@ -144,9 +148,9 @@ def set_device(device: Place | str) -> Place:
 def get_device(input: Handle | None = None) -> str | int:
     """Return the current device's name, or for a tensor its device's index: -1 for the CPU."""
     if input is not None:
-        return placing.where_is(input._peek())
-    depend_on(vars(placing), "current")
-    return devices.name_of(placing.current)
+        return device_dispatch.where_is(input._peek())
+    depend_on(vars(device_dispatch), "current")
+    return devices.name_of(device_dispatch.current)
 
 
 def is_compiled_with_cuda() -> bool:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dy2st.tensor.engine import gradients
 from dy2st.tensor.engine.handle import GradSlot
 from dy2st.tensor.engine.journal_hooks import converted, in_backward, staging
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import known_shape, shown
-from dy2st.tensor.functions.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, UserCode
 from dy2st_core.ir import Value
