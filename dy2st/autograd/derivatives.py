@@ -9,8 +9,9 @@ from typing import Any
 from dy2st.tensor import Tensor, stack, zeros_like
 from dy2st.tensor.engine import gradients
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st.tensor.engine.number import Maybe, require
+from dy2st.tensor.engine.number import require
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions.arguments import as_int, product, shown
 from dy2st.tensor.functions.backward import roots_and_seeds
 from dy2st_core.backward import origin

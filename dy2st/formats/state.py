@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError, read_archive, write_archive
+from dy2st.formats.ranks import write_whole
 from dy2st.formats.tree import flatten, unflatten
 from dy2st.tensor.engine.device_dispatch import loaded
-from dy2st.tensor.engine.dist_tensor import write_whole
 from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, StagingError, context

@@ -12,7 +12,7 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike, default_float
 from dy2st.tensor.engine.journal_hooks import staging, thread_mode
-from dy2st.tensor.engine.number import Maybe
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core import ir
 
 

@@ -18,7 +18,8 @@ from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
 from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf, standing_in, untracked
-from dy2st.tensor.engine.number import Maybe, Number, StagedList
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
 from dy2st_core.ir import (

@@ -17,7 +17,8 @@ from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Maybe, Number, StagedList, number_value, python_type_of
+from dy2st.tensor.engine.number import Number, number_value, python_type_of
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Type, Value, Zero, context
 

@@ -18,8 +18,9 @@ from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
-from dy2st.tensor.engine.number import StagedList, widest
+from dy2st.tensor.engine.number import widest
 from dy2st.tensor.engine.size import Size
+from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st_core.ir import ListType, TensorType, Type, join
 from dy2st_core.ir.dtypes import kind_of
 from dy2st_core.ir.types import SIZE

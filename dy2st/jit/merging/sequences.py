@@ -15,13 +15,8 @@ from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import untracked
-from dy2st.tensor.engine.number import (
-    NeedsPythonValueError,
-    Number,
-    StagedList,
-    number_value,
-    require,
-)
+from dy2st.tensor.engine.number import NeedsPythonValueError, Number, number_value, require
+from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, bind, bind_all, grad_mode, literal
 from dy2st_core.ir.dtypes import INT64, is_float

@@ -23,7 +23,8 @@ from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor, to_tensor
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import depend_on, not_staging, staging
-from dy2st.tensor.engine.number import Maybe, Number, StagedList, python_type_of
+from dy2st.tensor.engine.number import Number, python_type_of
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (

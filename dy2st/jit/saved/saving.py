@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.formats.ranks import write_whole
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
@@ -25,7 +26,6 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
-from dy2st.tensor.engine.dist_tensor import write_whole
 from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.ir import Array, StagingError, Value, Variable, context, grad_mode
 from dy2st_core.runtime import mpi

@@ -19,8 +19,9 @@ from dy2st.jit.state.mixed import Mixed, as_found
 from dy2st.jit.state.text import is_staged_text, refuse_staged_text
 from dy2st.jit.state.undecided import OneOf, is_undecided
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.size import Size
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value
 

@@ -29,7 +29,8 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:

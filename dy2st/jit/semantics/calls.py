@@ -18,7 +18,8 @@ from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import not_staging
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
 

@@ -13,7 +13,8 @@ from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict, OneOf, Unbound
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager

@@ -13,7 +13,8 @@ from dy2st.jit.state.mixed import LEVEL, as_found, as_number
 from dy2st.jit.state.text import printed
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.handle import untracked
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Value, bind_all
 from dy2st_core.ops.effects import print_

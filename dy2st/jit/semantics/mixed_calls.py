@@ -22,7 +22,8 @@ from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import FLOAT, LEVEL, TENSOR, Mixed, levels_of
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Number, StagedList, require
+from dy2st.tensor.engine.number import Number, require
+from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st_core.control import current_builder
 from dy2st_core.ir import REGISTRY, Builder, Value, bind, context
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64

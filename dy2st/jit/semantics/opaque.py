@@ -49,7 +49,8 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Maybe, Number, StagedList
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dy2st.jit.semantics import arithmetic, attributes, items
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.undecided import OneOf
-from dy2st.tensor.engine.number import Maybe
+from dy2st.tensor.engine.staged_containers import Maybe
 
 if TYPE_CHECKING:
     from dy2st.jit.semantics.stager import Stager

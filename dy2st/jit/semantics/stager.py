@@ -41,8 +41,9 @@ from dy2st.jit.state.text import Field, may_be_empty, refuse_staged_text
 from dy2st.jit.state.undecided import Conflict, OneOf
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import replaced, thread_mode
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.size import Size
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted.jumps import Return
 from dy2st_core.ir import StagingError, Value, constant_of, context

@@ -13,7 +13,7 @@ from dy2st.jit.state.aliases import Aliases
 from dy2st.jit.state.undecided import Conflict, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import replaced
-from dy2st.tensor.engine.number import Maybe, StagedList
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.backward import origin
 from dy2st_core.ir import (
     Value,

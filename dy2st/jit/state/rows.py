@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.jit.state.kinds import assemble
-from dy2st.tensor.engine.number import StagedList
+from dy2st.tensor.engine.staged_containers import StagedList
 
 
 class StagedRows(StagedList):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, Final, NoReturn
 
 from dy2st.jit.state.text import Texts
-from dy2st.tensor.engine.number import Maybe, Number, require
+from dy2st.tensor.engine.number import Number, require
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.ir import Location, StagingError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dist_tensor import check_in_use, laid_out, state_layout
-from dy2st.tensor.engine.number import Maybe
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import check_index, gather, scatter
 

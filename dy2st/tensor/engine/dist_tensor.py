@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping
-from string import digits
-from typing import Any, Self, TypeVar
-
-import numpy as np
+from collections.abc import Mapping
+from typing import Self, TypeVar
 
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf, standing_in
 from dy2st.tensor.engine.journal_hooks import staging
@@ -121,38 +118,6 @@ def laid_out(tensor: _Handle, layout: Layout | None) -> _Handle:
     if held == layout and (held is None or context.builder is None):
         return tensor
     return _plain_class(tensor)._wrap(move(tensor._read(), layout))
-
-
-def write_whole(
-    function: str, path: str, tensors: Mapping[str, Any], write: Callable[[dict[str, Any]], None]
-) -> None:
-    """Call `write` with each of `tensors` as one NumPy array.
-
-    If some are sharded, all ranks must call this, and the first that names each `path` writes it.
-    """
-    layouts = [x._layout for x in tensors.values() if isinstance(x, Handle) and x._layout]
-    whole = dict(tensors)
-
-    def write_arrays() -> None:
-        write({name: np.asarray(tensor) for name, tensor in whole.items()})
-
-    if all(to.is_replicated and to.mesh.size == mpi.world_size() for to in layouts):
-        with mpi.busy():
-            return write_arrays()
-    paths = mpi.share(f"{function} of sharded tensors", path)
-    writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
-    with grad_mode(False):
-        for name in sorted(tensors, key=lambda name: _common_name(name, tensors)):
-            if isinstance(tensor := tensors[name], Handle) and tensor._layout:
-                whole[name] = laid_out(tensor, Layout.replicated(writers))
-    mpi.together(function, lambda: write_arrays() if writers.contains(mpi.rank()) else None)
-
-
-def _common_name(name: str, tensors: Mapping[str, Any]) -> str:
-    """Ranks may number an optimizer's parameters differently, but agree on their identities."""
-    owner, _, entry = name.rpartition(".")
-    identity = tensors.get(f"{owner}.identity")
-    return name if identity is None else f"{owner.rstrip(digits)}{np.asarray(identity)}.{entry}"
 
 
 def relocated(cell: Cell, layout: Layout | None) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.handle import FALSE, TRUE, GradSlot, Handle, standing_in, untracked
 from dy2st.tensor.engine.journal_hooks import depend_on, staging
-from dy2st.tensor.engine.number import Maybe
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.backward import Cotangent, key_of, walk
 from dy2st_core.ir import StagingError, Value, Zero, constant_of, context, grad_mode
 from dy2st_core.runtime.cuda import devices

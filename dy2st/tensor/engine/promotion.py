@@ -13,7 +13,8 @@ from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.custom import custom_vjp
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
 from dy2st.tensor.engine.handle import _alias, untracked
-from dy2st.tensor.engine.number import Maybe, Number, StagedList
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Primitive, Value, bind, bind_all, context, literal
 from dy2st_core.ir.dtypes import FLOAT64, INT64, DType, is_float, is_int, kind_of

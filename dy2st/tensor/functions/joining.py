@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.tensor.engine.dtypes import default_float
-from dy2st.tensor.engine.number import Number, StagedList
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import apply, as_tensor, integers, promoted, unaliased
+from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,

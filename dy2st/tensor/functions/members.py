@@ -9,9 +9,10 @@ import numpy as np
 
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.engine.number import Maybe, Number
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.places import CPUPlace, CUDAPlace, Device, to_device
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions import creation
 from dy2st.tensor.functions.arguments import Operand, ShapeLike, spread
 from dy2st.tensor.functions.creation import Options
