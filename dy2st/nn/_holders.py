@@ -88,7 +88,7 @@ def paths_of(parameters: Sequence[Tensor]) -> list[str]:
 @outside_staging
 def names_of(tensor: Tensor) -> tuple[str, str] | None:
     """For a layer's parameter or its `grad`: the parameter's own name, and its longest path."""
-    cell = tensor._mirrors or tensor
+    cell = tensor._grad_cell or tensor
     if (cell is not tensor or isinstance(tensor, Parameter)) and id(cell) not in _named:
         _name(cell, None)
         for layer in _living(_layers):

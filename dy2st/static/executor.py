@@ -103,7 +103,9 @@ class _Plan:
         if devices.in_use:
             for index, held in enumerate(self.state, len(self.data)):
                 inputs[index] = (
-                    device_dispatch.on_host(inputs[index]) if held.cell._roams else inputs[index]
+                    device_dispatch.on_host(inputs[index])
+                    if held.cell._follows_device
+                    else inputs[index]
                 )
             if strays := device_dispatch.locations(inputs) - {device}:
                 raise RuntimeError(device_dispatch.mixing("The Executor", {device, *strays}))

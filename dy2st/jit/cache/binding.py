@@ -43,7 +43,7 @@ class Resident:
     def fits(self) -> bool:
         if self.index is None:
             return same(self.cell._value, self.seen)
-        if devices.in_use and not self.cell._roams:
+        if devices.in_use and not self.cell._follows_device:
             if location(self.cell._value) not in (None, self.device):
                 return False
         return still_fits(self.cell, self.seen) and can_be_bound(

@@ -98,7 +98,9 @@ class Entry:
         self.claim = Claim.of((held.cell for held in outcome.cells), read, matcher.position)
         self.identity_reasons = matcher.identity_reasons
         fixed = [h.cell for key, h in session.inputs.cells.items() if key not in matcher.position]
-        self.tensors = [cell for cell in fixed if isinstance(cell, Handle) and not cell._roams]
+        self.tensors = [
+            cell for cell in fixed if isinstance(cell, Handle) and not cell._follows_device
+        ]
         self.passed_in = [cell for cell in self.tensors if session.guards.is_under(cell, roots)]
         self._overlaps = (
             _Overlaps(session, matcher.position, outcome.cells) if outcome.cells else None

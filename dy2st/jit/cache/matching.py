@@ -176,7 +176,7 @@ class Matcher:
         if _leaf_matters(self._session, held):
             tests.append(f"({value}.sink is None) is not {held.seen.sink is None}")
         self._check(" or ".join(tests), kind_of(reason))
-        if held.cell._roams:
+        if held.cell._follows_device:
             value = f"{name(device_dispatch.on_host)}({value})"
         else:
             self._placed.append(value)

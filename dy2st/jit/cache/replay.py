@@ -344,7 +344,7 @@ def _retaining(tensor: Tensor, position: int) -> Tensor:
 def store(cell: Cell, value: Array, leaf: bool) -> None:
     if not isinstance(cell, Handle):
         cell._write(value)
-    elif cell._view is not None or cell._mirrors is not None:
+    elif cell._view is not None or cell._grad_cell is not None:
         with grad_mode(value.requires_grad):
             cell._assign(value)
     else:

@@ -17,7 +17,7 @@ from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.view_paths import ViewPath, root_of
 from dy2st.tensor.engine.eager import materialize
-from dy2st.tensor.engine.handle import Handle, View
+from dy2st.tensor.engine.handle import Handle, ViewOrigin
 from dy2st.tensor.engine.views import Chain
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Location, StagingError, Value, Zero, literal
@@ -96,7 +96,7 @@ def taken_again(base: Tensor, path: ViewPath, indices: Sequence[Value]) -> Tenso
 def linked(copy: Tensor, base: Tensor, path: ViewPath, indices: Sequence[Value]) -> Tensor:
     chain = path.chain(indices)
     copy._view, copy._detached = (
-        View(base, chain.take, chain.put, base._read(), True),
+        ViewOrigin(base, chain.take, chain.put, base._read(), True),
         path.detached,
     )
     return copy
@@ -120,7 +120,7 @@ def _link_siblings(views: Sequence[tuple[Tensor, ViewPath, Sequence[Value]]]) ->
         return chain.put(whole, new)
 
     for (copy, *_), (chain, _) in zip(views, parts, strict=True):
-        copy._view = View(base, chain.take, functools.partial(put_first, chain), unmade, True)
+        copy._view = ViewOrigin(base, chain.take, functools.partial(put_first, chain), unmade, True)
 
 
 class Resolver:
@@ -154,7 +154,7 @@ class Resolver:
                 if path is not None:
                     linked(copy, base, path, indices)
                 else:
-                    copy._view = View(base, self._refuse, self._refuse, base._read(), True)
+                    copy._view = ViewOrigin(base, self._refuse, self._refuse, base._read(), True)
 
     def _refuse(self, *_: object) -> NoReturn:
         raise StagingError(

@@ -106,4 +106,4 @@ class Inputs:
 
 
 def devices_of(inputs: Iterable[Input]) -> set[int]:
-    return device_dispatch.locations(held.seen for held in inputs if not held.cell._roams)
+    return device_dispatch.locations(held.seen for held in inputs if not held.cell._follows_device)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dy2st.tensor.engine.handle import Handle, View
+from dy2st.tensor.engine.handle import Handle, ViewOrigin
 from dy2st.tensor.engine.views import Chain, Link
 from dy2st_core.ir import SIZE, Block, Builder, Value, Variable, bind_all, context
 from dy2st_core.ir.dtypes import INT64
@@ -71,7 +71,7 @@ class ViewPath:
             view = view._view.base
         self.indices: tuple[Value, ...] = tuple(self._read)
 
-    def _link(self, view: View, part: Value) -> tuple[Any, Any, bool]:
+    def _link(self, view: ViewOrigin, part: Value) -> tuple[Any, Any, bool]:
         take = self._replayed(view.take, view.seen)
         if take is None:
             return view.take, view.put, view.grad_enabled

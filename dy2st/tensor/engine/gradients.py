@@ -86,7 +86,7 @@ def read_grad(handle: Handle, wrap: Callable[[Value], Handle]) -> Any:
         return None
     value = slot.value._peek()
     gradient = wrap(value if isinstance(value, Zero) else slot.value._read())
-    gradient._mirrors, gradient._was_zero = slot.value, isinstance(value, Zero)
+    gradient._grad_cell, gradient._grad_was_zero = slot.value, isinstance(value, Zero)
     return Maybe(present, gradient) if known is None else gradient
 
 

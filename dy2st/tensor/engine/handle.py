@@ -35,7 +35,7 @@ class Cell:
     _birth: object = None  # None unless made while staging
     _dependents: Sequence[object] = ()  # compiled code that is of no use once this cell is gone
     _owned = False
-    _roams = False  # it follows each compiled call to its device, and never decides which
+    _follows_device = False  # it goes to each compiled call's device, and never decides which
     _watchers: Sequence[Watcher] = ()
 
     def __init__(self, value: Value) -> None:
@@ -90,7 +90,7 @@ class GradSlot:
 
 
 @dataclass(slots=True)
-class View:
+class ViewOrigin:
     """How a tensor was taken from `base`, and how to put a new value back."""
 
     base: Handle
@@ -101,10 +101,10 @@ class View:
 
 
 class Handle(Cell):
-    _view: View | None = None
+    _view: ViewOrigin | None = None
     _slot: GradSlot | None = None
-    _mirrors: Cell | None = None  # for a `.grad`: the cell that changes with it, while they agree
-    _was_zero = False  # reading such a `.grad` gives it a buffer, and leaves the cell without
+    _grad_cell: Cell | None = None  # for a `.grad`: what changes with it, while they agree
+    _grad_was_zero = False  # reading such a `.grad` gives it a buffer, and leaves the cell without
 
     @classmethod
     def _wrap(cls, value: Value) -> Self:
@@ -122,7 +122,7 @@ class Handle(Cell):
         """`take(base)`, such that a write to either shows in the other."""
         seen = base._read()
         handle = cls._wrap(take(seen))
-        handle._view = View(base, take, put, seen, context.grad_enabled)
+        handle._view = ViewOrigin(base, take, put, seen, context.grad_enabled)
         return handle
 
     @property
@@ -178,7 +178,7 @@ class Handle(Cell):
             staging.before_write(self)
         if old.layout not in (None, value.layout) and not _is_partial(old.layout):
             value = move(value, old.layout)
-        if devices.in_use and not self._roams:
+        if devices.in_use and not self._follows_device:
             value = beside(value, old)
         if not context.grad_enabled:
             value = standing_in(untracked(value), old) if old.requires_grad else untracked(value)
@@ -189,9 +189,9 @@ class Handle(Cell):
             )
         elif value.sink is not None:  # another tensor's leaf value: follow it, do not become it
             value = _alias(value, value)
-        if (cell := self._mirrors) is not None:
+        if (cell := self._grad_cell) is not None:
             held = cell._peek()
-            if held is old or (isinstance(held, Zero) and self._was_zero):
+            if held is old or (isinstance(held, Zero) and self._grad_was_zero):
                 cell._write(value)
         self._write(value)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from dy2st.tensor.engine.handle import Handle, View
+from dy2st.tensor.engine.handle import Handle, ViewOrigin
 from dy2st_core.ir import Value, grad_mode
 
 _Handle = TypeVar("_Handle", bound=Handle)
@@ -50,7 +50,7 @@ def viewing(
     result = kind._viewing(base, take, put)
     if base._view is None:
         return result
-    path: list[View] = []
+    path: list[ViewOrigin] = []
     root: Handle = result
     detached = False
     while root._view is not None and root._follows_base():
@@ -63,6 +63,6 @@ def viewing(
             earlier = getattr(view.take, "__self__", None)
             link = Link(view.take, view.put, view.grad_enabled)
             chain += earlier if isinstance(earlier, Chain) else [link]
-        result._view = View(root, chain.take, chain.put, root._read(), path[0].grad_enabled)
+        result._view = ViewOrigin(root, chain.take, chain.put, root._read(), path[0].grad_enabled)
         vars(result)["_detached"] = detached
     return result

@@ -57,7 +57,7 @@ def gradient(x: Tensor) -> NDArray[Any] | None:
     return None if x.grad is None else as_tensor(x.grad).numpy()
 
 
-class HookHandle:
+class TensorHookRemoveHelper:
     """What `register_hook` returns."""
 
     def __init__(self, hooks: list[Any], hook: Callable[[Value], Value | None]) -> None:
@@ -78,11 +78,11 @@ def _hooks(x: Tensor) -> list[Any]:
     return gradients.hooks_of(x)
 
 
-def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> TensorHookRemoveHelper:
     """Call `hook(gradient)` in backward. If it returns a tensor, that becomes the gradient."""
     if staging.session is not None:
         staging.session.before_gradient(x, None)
-    return HookHandle(_hooks(x), _Hook(hook))
+    return TensorHookRemoveHelper(_hooks(x), _Hook(hook))
 
 
 class _Hook(UserCode):

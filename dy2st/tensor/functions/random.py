@@ -51,7 +51,7 @@ from dy2st_core.runtime.mpi import launcher
 # Ranks of one job must agree on what they draw, so there an unseeded generator starts at zero.
 _FIRST = 0 if launcher.detect() else int.from_bytes(os.urandom(7), "little")
 _state = Tensor._wrap(Array(np.asarray(_FIRST, INT64)))
-_state._roams = True
+_state._follows_device = True
 
 _SEEDING, _DRAWING = literal(1, INT64), literal(2, INT64)
 _ONE = literal(1, INT64)

@@ -42,7 +42,7 @@ class Snapshot:
                     self._things.append(thing)
                     pending += reversed(list(_children(name, thing)))
         self.cells = {thing: held(thing) for thing in self._things if isinstance(thing, Cell)}
-        self._links = {c: (c._view, c._mirrors) for c in self.cells if isinstance(c, Handle)}
+        self._links = {c: (c._view, c._grad_cell) for c in self.cells if isinstance(c, Handle)}
         self._places = dict(self._current_places())
         self._values = {place: place.get() for place in self._places}
 
@@ -74,8 +74,8 @@ class Snapshot:
     def restore(self) -> None:
         restore({place: self._values.get(place, UNSET) for place in self.changes()})
         for handle, links in self._links.items():
-            if (handle._view, handle._mirrors) != links:
-                handle._view, handle._mirrors = links
+            if (handle._view, handle._grad_cell) != links:
+                handle._view, handle._grad_cell = links
         for cell, value in self.cells.items():
             if cell._value is not value and getattr(cell, "_view", None) is None:
                 Cell._write(cell, value)
