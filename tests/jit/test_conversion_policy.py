@@ -21,6 +21,7 @@ dy2st.nn._replicated
 dy2st.nn.clip
 dy2st.nn.functional._ctc_forward
 dy2st.nn.init
+dy2st.nn.layer._forwarding
 dy2st.nn.layer._members
 dy2st.nn.layer._tree
 dy2st.nn.layer.activation

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
 from dy2st.nn.initializer import Assign
+from dy2st.nn.layer._forwarding import Forwarding, forwarded, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
-from dy2st.tensor.functions.arguments import api
 
 
 class Linear(Layer):
@@ -157,34 +157,21 @@ class Dropout3D(Layer):
         return F.dropout3d(input, p=self.p, data_format=self._data_format, training=self.training)
 
 
-class CosineSimilarity(Layer):
-    """`functional.cosine_similarity` as a layer."""
-
-    _nn_shown = ("_axis", "_eps")
-
-    @api
-    def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
-        super().__init__()
-        self._axis = axis
-        self._eps = eps
+@forwards_to(F.cosine_similarity)
+class CosineSimilarity(Forwarding):
+    axis: int = 1
+    eps: float = 1e-08
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return F.cosine_similarity(x1, x2, axis=self._axis, eps=self._eps)
+        return forwarded(self, x1, x2)
 
 
-class PairwiseDistance(Layer):
-    """`functional.pairwise_distance` as a layer."""
-
-    _nn_shown = ("_p", "_epsilon", "_keepdim")
-
-    @api
-    def __init__(
-        self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
-    ) -> None:
-        super().__init__()
-        self._p = p
-        self._epsilon = epsilon
-        self._keepdim = keepdim
+@forwards_to(F.pairwise_distance)
+class PairwiseDistance(Forwarding):
+    p: float = 2.0
+    epsilon: float = 1e-06
+    keepdim: bool = False
+    name: str | None = None
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return F.pairwise_distance(x, y, p=self._p, epsilon=self._epsilon, keepdim=self._keepdim)
+        return forwarded(self, x, y)

@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, per_axis
+from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
@@ -114,209 +115,76 @@ class ZeroPad2D(_Pad):
         super().__init__(2, padding, "constant", 0.0, data_format)
 
 
-class Upsample(Layer):
-    """`functional.interpolate` as a layer."""
-
-    _nn_shown = (
-        "_size",
-        "_scale_factor",
-        "_mode",
-        "_align_corners",
-        "_align_mode",
-        "_data_format",
-        "_recompute_scale_factor",
-    )
-
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        mode: str = "nearest",
-        align_corners: bool = False,
-        align_mode: int = 0,
-        data_format: str | None = None,
-        recompute_scale_factor: bool | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._size = size
-        self._scale_factor = scale_factor
-        self._mode = mode
-        self._align_corners = align_corners
-        self._align_mode = align_mode
-        self._data_format = data_format
-        self._recompute_scale_factor = recompute_scale_factor
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(
-            x,
-            size=self._size,
-            scale_factor=self._scale_factor,
-            mode=self._mode,
-            align_corners=self._align_corners,
-            align_mode=self._align_mode,
-            data_format=self._data_format,
-            recompute_scale_factor=self._recompute_scale_factor,
-        )
+@forwards_to(F.interpolate)
+class Upsample(Unary):
+    size: Sizes | None = None
+    scale_factor: float | Sequence[float] | None = None
+    mode: str = "nearest"
+    align_corners: bool = False
+    align_mode: int = 0
+    data_format: str | None = None
+    recompute_scale_factor: bool | None = None
+    name: str | None = None
 
 
-class UpsamplingNearest2D(Layer):
+@forwards_to(F.interpolate)
+class UpsamplingNearest2D(Unary):
     """Resize images by repeating pixels."""
 
-    _nn_shown = ("_size", "_scale_factor", "_data_format")
-
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._size = size
-        self._scale_factor = scale_factor
-        self._data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(
-            x, size=self._size, scale_factor=self._scale_factor, data_format=self._data_format
-        )
+    size: Sizes | None = None
+    scale_factor: float | Sequence[float] | None = None
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
-class UpsamplingBilinear2D(Layer):
+@forwards_to(F.interpolate)
+class UpsamplingBilinear2D(Forwarding):
     """Resize images bilinearly, with their corners aligned."""
 
-    _nn_shown = ("_size", "_scale_factor", "_data_format")
-
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._size = size
-        self._scale_factor = scale_factor
-        self._data_format = data_format
+    size: Sizes | None = None
+    scale_factor: float | Sequence[float] | None = None
+    data_format: str = "NCHW"
+    name: str | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(
-            x,
-            size=self._size,
-            scale_factor=self._scale_factor,
-            data_format=self._data_format,
-            mode="bilinear",
-            align_corners=True,
-        )
+        return forwarded(self, x, mode="bilinear", align_corners=True)
 
 
-class PixelShuffle(Layer):
-    """`functional.pixel_shuffle` as a layer."""
-
-    _nn_shown = ("_upscale_factor", "_data_format")
-
-    def __init__(
-        self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
-    ) -> None:
-        super().__init__()
-        self._upscale_factor = upscale_factor
-        self._data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(
-            x, upscale_factor=self._upscale_factor, data_format=self._data_format
-        )
+@forwards_to(F.pixel_shuffle)
+class PixelShuffle(Unary):
+    upscale_factor: int
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
-class PixelUnshuffle(Layer):
-    """`functional.pixel_unshuffle` as a layer."""
-
-    _nn_shown = ("_downscale_factor", "_data_format")
-
-    def __init__(
-        self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
-    ) -> None:
-        super().__init__()
-        self._downscale_factor = downscale_factor
-        self._data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_unshuffle(
-            x, downscale_factor=self._downscale_factor, data_format=self._data_format
-        )
+@forwards_to(F.pixel_unshuffle)
+class PixelUnshuffle(Unary):
+    downscale_factor: int
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
-class ChannelShuffle(Layer):
-    """`functional.channel_shuffle` as a layer."""
-
-    _nn_shown = ("_groups", "_data_format")
-
-    def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__()
-        self._groups = groups
-        self._data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.channel_shuffle(x, groups=self._groups, data_format=self._data_format)
+@forwards_to(F.channel_shuffle)
+class ChannelShuffle(Unary):
+    groups: int
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
-class Unfold(Layer):
-    """`functional.unfold` as a layer."""
-
-    _nn_shown = ("_kernel_sizes", "_dilations", "_paddings", "_strides")
-
-    def __init__(
-        self,
-        kernel_sizes: Sizes,
-        dilations: Sizes = 1,
-        paddings: Sizes = 0,
-        strides: Sizes = 1,
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._kernel_sizes = kernel_sizes
-        self._dilations = dilations
-        self._paddings = paddings
-        self._strides = strides
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.unfold(
-            x,
-            kernel_sizes=self._kernel_sizes,
-            dilations=self._dilations,
-            paddings=self._paddings,
-            strides=self._strides,
-        )
+@forwards_to(F.unfold)
+class Unfold(Unary):
+    kernel_sizes: Sizes
+    dilations: Sizes = 1
+    paddings: Sizes = 0
+    strides: Sizes = 1
+    name: str | None = None
 
 
-class Fold(Layer):
-    """`functional.fold` as a layer."""
-
-    _nn_shown = ("_output_sizes", "_kernel_sizes", "_dilations", "_paddings", "_strides")
-
-    def __init__(
-        self,
-        output_sizes: Sizes,
-        kernel_sizes: Sizes,
-        dilations: Sizes = 1,
-        paddings: Sizes = 0,
-        strides: Sizes = 1,
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._output_sizes = output_sizes
-        self._kernel_sizes = kernel_sizes
-        self._dilations = dilations
-        self._paddings = paddings
-        self._strides = strides
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.fold(
-            x,
-            output_sizes=self._output_sizes,
-            kernel_sizes=self._kernel_sizes,
-            dilations=self._dilations,
-            paddings=self._paddings,
-            strides=self._strides,
-        )
+@forwards_to(F.fold)
+class Fold(Unary):
+    output_sizes: Sizes
+    kernel_sizes: Sizes
+    dilations: Sizes = 1
+    paddings: Sizes = 0
+    strides: Sizes = 1
+    name: str | None = None

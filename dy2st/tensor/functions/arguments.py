@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -62,14 +62,19 @@ def api(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if not kwargs or own.issuperset(kwargs):
             return function(*args, **kwargs)
         out = None if "out" in own else kwargs.pop("out", None)
-        for alias in kwargs.keys() - own:
-            if (name := _ALIASES.get(alias, alias)) in own:
-                if name in kwargs:
-                    raise TypeError(f"Give {name} or {alias}, not both.")
-                kwargs[name] = kwargs.pop(alias)
-        return into(out, function(*args, **kwargs))
+        return into(out, function(*args, **without_aliases(kwargs, own)))
 
     return public
+
+
+def without_aliases(kwargs: dict[str, Any], own: Container[str]) -> dict[str, Any]:
+    """Rename, in place, PyTorch's keywords to the parameters in `own` that they stand for."""
+    for alias in list(kwargs):
+        if alias not in own and (name := _ALIASES.get(alias, alias)) in own:
+            if name in kwargs:
+                raise TypeError(f"Give {name} or {alias}, not both.")
+            kwargs[name] = kwargs.pop(alias)
+    return kwargs
 
 
 def into(out: Any, result: _R) -> _R:
