@@ -12,12 +12,13 @@ import itertools
 import pickle
 import random
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dy2st._nested import leaves
 from dy2st.distributed._copies import fingerprint_of_copy
 from dy2st.io import DataLoader, DistributedBatchSampler, Subset
 from dy2st.tensor import Tensor, get_rng_state, set_rng_state
@@ -77,7 +78,7 @@ def common_batches(loader: Any, readers: Readers, has_replicas: bool) -> Iterato
     batches = _drawn_alike(loader, readers) if order is None else order.batches()
     augments = False
     for number, batch in enumerate(itertools.chain(batches, [None])):
-        fields = list(_fields(batch))
+        fields = _fields(batch)
         shapes = digest_of(repr([str(field._type) for field in fields]))
         numbers = (batch is None, shapes, _contents(fields, sampled=not has_replicas))
         ends, unlike_shapes, unlike = readers.differences(f"batch {number}", *numbers)
@@ -98,14 +99,8 @@ def _digest(value: object) -> int:
     return zlib.crc32(pickle.dumps(value))
 
 
-def _fields(batch: Any) -> Iterator[Tensor]:
-    if isinstance(batch, Tensor) and not batch.is_dist():
-        yield batch
-    elif isinstance(batch, Mapping):
-        yield from _fields([batch[key] for key in sorted(batch, key=str)])
-    elif isinstance(batch, (list, tuple)):
-        for part in batch:
-            yield from _fields(part)
+def _fields(batch: Any) -> list[Tensor]:
+    return [x for x in leaves(batch, sort_keys=True) if isinstance(x, Tensor) and not x.is_dist()]
 
 
 def _contents(fields: Sequence[Tensor], sampled: bool = False) -> int:
@@ -184,7 +179,7 @@ class _Order:
         again = copy.copy(self._loader)
         repeats = 1 + -(-_SAMPLES_READ_AGAIN // len(self._first))
         again.batch_sampler = [self._first] * repeats  # type: ignore[assignment]
-        return len({_contents(list(_fields(batch))) for batch in again}) > 1
+        return len({_contents(_fields(batch)) for batch in again}) > 1
 
 
 def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from dy2st._nested import map_leaves
 from dy2st.distributed._batches import Readers, common_batches, count_common_batches
 from dy2st.distributed._tensors import dtensor_from_local, shard_tensor
 from dy2st.tensor import Tensor
@@ -79,13 +80,10 @@ class ShardDataloader:
         return results
 
     def _field(self, field: Any, mesh: ProcessMesh, placements: list[Placement]) -> Any:
-        if isinstance(field, Tensor):
-            return (dtensor_from_local if self._is_split else shard_tensor)(field, mesh, placements)
-        if isinstance(field, Mapping):
-            return {key: self._field(part, mesh, placements) for key, part in field.items()}
-        if isinstance(field, (list, tuple)):
-            return [self._field(part, mesh, placements) for part in field]
-        return field
+        place: Any = dtensor_from_local if self._is_split else shard_tensor
+        return map_leaves(
+            lambda x: place(x, mesh, placements) if isinstance(x, Tensor) else x, field, plain=True
+        )
 
 
 def _placements(mesh: ProcessMesh, dim: _Dim) -> list[Placement]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st._nested import leaves
 from dy2st.formats.tree import plain_node
 from dy2st.tensor import Tensor
 from dy2st_core.ir.dtypes import is_real
@@ -34,14 +35,10 @@ def names_in(value: Any) -> Iterable[Any] | None:
     """The keys or indices of a container that is saved item by item; None for anything else."""
     if isinstance(value, Mapping):
         return list(value)
-    return range(len(value)) if _holds_data(value) else None
-
-
-def _holds_data(value: object) -> bool:
-    if not isinstance(value, (Mapping, list, tuple)):
-        return False
-    items = value.values() if isinstance(value, Mapping) else value
-    return any(isinstance(item, (Tensor, np.ndarray)) or _holds_data(item) for item in items)
+    holds_data = isinstance(value, (list, tuple)) and any(
+        isinstance(leaf, (Tensor, np.ndarray)) for leaf in leaves(value)
+    )
+    return range(len(value)) if holds_data else None
 
 
 def describe(state: Mapping[Any, Any]) -> tuple[dict[str, Node], dict[str, Data]]:

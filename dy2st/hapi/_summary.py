@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dy2st._nested import leaves
 from dy2st.autograd import no_grad
 from dy2st.jit.input_spec import InputSpec
 from dy2st.nn import Layer
@@ -30,12 +31,7 @@ def _examples(input_size: Any, dtypes: Any) -> list[Tensor]:
 
 
 def _shapes(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return str(value.shape)
-    items = value.values() if isinstance(value, Mapping) else value
-    if not isinstance(value, (Mapping, list, tuple)):
-        return ""
-    return ", ".join(filter(None, map(_shapes, items)))
+    return ", ".join(str(leaf.shape) for leaf in leaves(value) if isinstance(leaf, Tensor))
 
 
 def _count(parameters: Iterable[Tensor]) -> int:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from dy2st._nested import map_leaves
 from dy2st.io._datasets import IterableDataset
 from dy2st.io._samplers import BatchSampler, count_batches, in_batches
 from dy2st.io._workers import WorkerInfo, in_workers
@@ -41,14 +43,11 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     raise TypeError(f"Samples of type {type(first).__name__} need a collate_fn.")
 
 
-def _with_tensors(batch: Any) -> Any:
-    if isinstance(batch, np.ndarray) and is_real(batch.dtype):
-        return to_tensor(batch)
-    if isinstance(batch, Mapping):
-        return {key: _with_tensors(field) for key, field in batch.items()}
-    if isinstance(batch, (list, tuple)):
-        return [_with_tensors(field) for field in batch]
-    return batch
+def _as_tensor(field: Any) -> Any:
+    return to_tensor(field) if isinstance(field, np.ndarray) and is_real(field.dtype) else field
+
+
+_with_tensors = functools.partial(map_leaves, _as_tensor, plain=True)
 
 
 class DataLoader:

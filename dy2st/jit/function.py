@@ -18,7 +18,7 @@ from dy2st.jit.cache.entry import Entry, Miss
 from dy2st.jit.cache.lifetimes import Lease, refers_to
 from dy2st.jit.cache.lowering import Lowered, Lowerings
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
-from dy2st.jit.input_spec import InputSpec, map_leaves
+from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.semantics.stager import converting
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.kinds import is_constant
@@ -199,7 +199,7 @@ class StaticFunction:
                 leases = [self._lease(entry, missed), *(lease for *_, lease in missed)]
                 self._leases = leases[:MOST_ENTRIES]
             self._stagings, self._newest = self._stagings + 1, entry.lowerings
-            self._last_signature = None if kwargs else map_leaves(_spec_or_class, args)
+            self._last_signature = None if kwargs else map_arguments(_spec_or_class, args)
             return entry, found
 
     def _lease(self, entry: Entry, missed: Sequence[tuple[int, str, Entry, Lease]]) -> Lease:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2st._nested import map_leaves
 from dy2st.convert.signatures import signature_of
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
@@ -67,12 +68,10 @@ class InputSpec:
         return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if type(tree) in (list, tuple, Size):
-        return type(tree)(map_leaves(function, item) for item in tree)
-    if type(tree) is dict:
-        return {key: map_leaves(function, tree[key]) for key in sorted(tree, key=repr)}
-    return function(tree)
+def map_arguments(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Visit what a saved Program takes, in its order. A container of the user's class is a leaf."""
+    builtin = (list, tuple, Size, dict)
+    return map_leaves(function, tree, is_leaf=lambda x: type(x) not in builtin, sort_keys=True)
 
 
 def declare_types(

@@ -296,3 +296,13 @@ def test_a_layer_that_train_keeps_frozen_stays_frozen(tmp_path):
 
     assert loaded(x).flatten().tolist() == pytest.approx(model(x).flatten().tolist())
     assert (model.training, model[0].training) == (True, False)
+
+
+def test_a_dict_argument_is_saved_with_its_keys_in_their_own_order(tmp_path):
+    def joined(parts):
+        return dy2st.concat(list(parts.values()))
+
+    parts = {"b": dy2st.zeros([2]), "a": dy2st.ones([2])}
+    dy2st.jit.save(dy2st.to_static(joined), tmp_path / "joined", input_spec=[parts])
+
+    assert dy2st.jit.load(tmp_path / "joined")(parts).tolist() == [0, 0, 1, 1]

@@ -1,5 +1,6 @@
 """Grad modes, `grad`, hooks, PyLayer and recompute."""
 
+import collections
 import gc
 import weakref
 
@@ -162,3 +163,17 @@ def test_recompute_lets_go_of_intermediates():
     (slope,) = dy2st.grad(y, x, create_graph=True)
     curvature = np.e * np.cos(np.e) - np.e**2 * np.sin(np.e)
     assert float(dy2st.grad(slope, x)[0]) == pytest.approx(curvature)
+
+
+def test_recompute_keeps_the_classes_of_containers():
+    Pair = collections.namedtuple("Pair", "square counts")
+
+    def squared(groups):
+        return Pair(groups["x"] ** 2, collections.OrderedDict(missing=groups["y"]))
+
+    x = dy2st.to_tensor(3.0, stop_gradient=False)
+    result = recompute(squared, collections.defaultdict(int, x=x))
+    result.square.backward()
+
+    assert type(result.counts) is collections.OrderedDict and result.counts == {"missing": 0}
+    assert float(x.grad) == 6

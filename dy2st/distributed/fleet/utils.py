@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dy2st._nested import leaves, map_leaves
 from dy2st.autograd.derivatives import without_history
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.gradients import gradients_of
@@ -18,22 +19,19 @@ from dy2st_core.ops.markers import custom
 __all__ = ["recompute"]
 
 
-def _mapped(function: Callable[[Tensor], Any], item: Any) -> Any:
-    """Apply `function` to each tensor in nested lists, tuples and dicts."""
-    if isinstance(item, Tensor):
-        return function(item)
-    if isinstance(item, dict):
-        return type(item)({key: _mapped(function, value) for key, value in item.items()})
-    if isinstance(item, (list, tuple)):
-        parts = [_mapped(function, part) for part in item]
-        return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
-    return item
+def _cannot_be_rebuilt(container: Any) -> bool:
+    return not isinstance(container, (list, tuple, dict))
 
 
-def _values(item: Any) -> list[Value]:
-    found: list[Value] = []
-    _mapped(lambda x: found.append(x._read()), item)
-    return found
+def _mapped(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    """Apply `function` to each tensor."""
+    return map_leaves(
+        lambda x: function(x) if isinstance(x, Tensor) else x, tree, is_leaf=_cannot_be_rebuilt
+    )
+
+
+def _values(tree: Any) -> list[Value]:
+    return [x._read() for x in leaves(tree, is_leaf=_cannot_be_rebuilt) if isinstance(x, Tensor)]
 
 
 def _now() -> int:

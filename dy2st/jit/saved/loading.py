@@ -11,7 +11,7 @@ import numpy as np
 
 from dy2st.formats.archive import FormatError
 from dy2st.jit.function import StaticFunction
-from dy2st.jit.input_spec import InputSpec, map_leaves
+from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.merging.facts import HISTORY, Facts, fact_type, with_facts
 from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
@@ -117,7 +117,7 @@ class TranslatedLayer(Layer):
     def forward(self, *inputs: Any) -> Any:
         """Takes the saved arguments. Those that were not tensors are fixed, and may be left out."""
         leaves: list[Any] = []
-        map_leaves(leaves.append, inputs)
+        map_arguments(leaves.append, inputs)
         leaves = [to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]

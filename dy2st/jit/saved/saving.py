@@ -13,7 +13,7 @@ from dy2st.formats.ranks import write_whole
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
-from dy2st.jit.input_spec import InputSpec, map_leaves
+from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.merging.facts import HISTORY, Rank
 from dy2st.jit.merging.forms import Form, Kind, facts_in
 from dy2st.jit.saved.attributes import write_type
@@ -66,7 +66,7 @@ def _specs(layer: Any, input_spec: Sequence[Any] | None) -> Sequence[Any]:
             "jit.save needs input_spec, a list with an InputSpec or an example for each argument, "
             "unless the compiled function has one or has been called with positional arguments."
         )
-    return [map_leaves(InputSpec._of, spec) for spec in input_spec]
+    return [map_arguments(InputSpec._of, spec) for spec in input_spec]
 
 
 class _Writer:
@@ -84,7 +84,7 @@ class _Writer:
             else:
                 self._aliases[name] = self._names[id(tensor)]
         self._examples: list[Tensor] = []
-        self._arguments = [map_leaves(self._example, spec) for spec in specs]
+        self._arguments = [map_arguments(self._example, spec) for spec in specs]
 
     def _example(self, spec: Any) -> Any:
         if not isinstance(spec, InputSpec):
