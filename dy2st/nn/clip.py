@@ -8,6 +8,8 @@ from typing import Any
 from dy2st.nn._checks import check_positive, refuse
 from dy2st.tensor import Tensor, sqrt, zeros
 
+__all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
+
 # Parameters, each with its gradient or None.
 Gradients = Sequence[tuple[Tensor, Any]]
 

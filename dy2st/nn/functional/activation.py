@@ -17,6 +17,13 @@ from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown
 from dy2st.tensor.functions.reductions import widened
 
+__all__ = [
+    "celu", "elu", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "leaky_relu", "log_sigmoid", "log_softmax", "mish", "prelu", "relu", "relu6",
+    "relu_", "selu", "sigmoid", "silu", "softmax", "softplus", "softshrink", "softsign", "swiglu",
+    "swish", "tanh", "tanhshrink", "thresholded_relu",
+]  # fmt: skip
+
 
 def written_to(target: Tensor | None, result: Tensor) -> Tensor:
     """Finish an in-place or `out=` form: `target` takes the value and history of `result`."""

@@ -13,6 +13,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import shown
 from dy2st_core.ir.dtypes import BOOL, is_float
 
+__all__ = ["scaled_dot_product_attention"]
+
 _SWAP_TIME_AND_HEADS = [0, 2, 1, 3]
 
 

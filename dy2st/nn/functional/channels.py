@@ -12,6 +12,8 @@ from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import check_choice, shown
 from dy2st.tensor.functions.reductions import widened
 
+__all__ = ["local_response_norm", "maxout", "rms_norm", "temporal_shift"]
+
 
 @takes_arrays
 def rms_norm(

@@ -21,6 +21,11 @@ from dy2st.tensor.functions.random import drawn_for
 from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import FLOAT16, is_int
 
+__all__ = [
+    "bilinear", "cosine_similarity", "dropout", "dropout2d", "dropout3d", "embedding",
+    "label_smooth", "linear", "one_hot", "pairwise_distance", "sequence_mask",
+]  # fmt: skip
+
 
 @composite
 @takes_arrays

@@ -31,6 +31,11 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.functions.arguments import api, shown
 
+__all__ = [
+    "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
+    "fold", "unfold",
+]  # fmt: skip
+
 
 def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
     """`[batch, windows, kernel, channels]` of an input whose channels come last."""

@@ -16,6 +16,8 @@ from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import check_choice, require, shown
 from dy2st_core.ir.dtypes import is_int
 
+__all__ = ["ctc_loss"]
+
 
 def _checked_lengths(name: str, lengths: Tensor, batch: int, most: int) -> Tensor:
     if not is_int(lengths.dtype) or sizes_differ(lengths.shape, [batch]):

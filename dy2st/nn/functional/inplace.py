@@ -7,6 +7,8 @@ from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
 
+__all__ = ["elu_", "hardtanh_", "leaky_relu_", "softmax_", "tanh_", "thresholded_relu_"]
+
 
 def elu_(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`elu` in place."""

@@ -18,6 +18,13 @@ from dy2st.tensor.functions.arguments import api, check_choice, shown
 from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import is_float, is_int
 
+__all__ = [
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss",
+    "cross_entropy", "hinge_embedding_loss", "kl_div", "l1_loss", "margin_ranking_loss", "mse_loss",
+    "nll_loss", "sigmoid_focal_loss", "smooth_l1_loss", "soft_margin_loss",
+    "softmax_with_cross_entropy", "square_error_cost", "triplet_margin_loss",
+]  # fmt: skip
+
 _REDUCTIONS = ("mean", "sum", "none")
 
 

@@ -11,6 +11,8 @@ from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.functions.arguments import require, shown
 from dy2st.tensor.functions.random import drawn_for
 
+__all__ = ["alpha_dropout", "dropout1d", "feature_alpha_dropout", "rrelu"]
+
 _SELU_FLOOR = -1.7580993408473766  # its limit at minus infinity
 
 

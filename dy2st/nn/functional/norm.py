@@ -17,6 +17,8 @@ from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.functions.arguments import api, shown
 from dy2st.tensor.functions.reductions import widened
 
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize"]
+
 
 @composite
 @api

@@ -11,6 +11,8 @@ from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown
 
+__all__ = ["pad", "zeropad2d"]
+
 
 def _is_zero(size: object) -> bool:
     return isinstance(size, int) and size == 0

@@ -17,6 +17,12 @@ from dy2st.tensor.engine.promotion import as_tensor, unaliased
 from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.reductions import widened
 
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
+    "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
+    "max_pool1d", "max_pool2d", "max_pool3d",
+]  # fmt: skip
+
 # A tensor; with `return_mask`, that and the flat spatial position of each maximum.
 Pooled = Any
 

@@ -15,6 +15,8 @@ from dy2st.nn.functional.pooling import adaptive_average
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import check_choice, shown
 
+__all__ = ["channel_shuffle", "interpolate", "pixel_shuffle", "pixel_unshuffle", "upsample"]
+
 # The number of spatial axes that each mode is for; None is any.
 _MODES = {"nearest": None, "area": None, "linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC = -0.75

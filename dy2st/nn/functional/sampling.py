@@ -16,6 +16,8 @@ from dy2st.tensor.functions.arguments import as_size, check_choice, shown
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import gather
 
+__all__ = ["affine_grid", "grid_sample"]
+
 
 @takes_arrays
 def affine_grid(

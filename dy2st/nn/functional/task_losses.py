@@ -16,6 +16,11 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import check_choice, require, shown
 
+__all__ = [
+    "dice_loss", "gaussian_nll_loss", "log_loss", "multi_label_soft_margin_loss",
+    "multi_margin_loss", "poisson_nll_loss", "triplet_margin_with_distance_loss",
+]  # fmt: skip
+
 
 @takes_arrays
 def dice_loss(

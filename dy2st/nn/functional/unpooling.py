@@ -14,6 +14,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import as_size, check_choice, shown
 from dy2st_core.ir.dtypes import is_int
 
+__all__ = ["max_unpool1d", "max_unpool2d", "max_unpool3d"]
+
 
 def _max_unpool(
     axes: int,

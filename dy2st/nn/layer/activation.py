@@ -9,6 +9,13 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
 
+__all__ = [
+    "CELU", "ELU", "GELU", "GLU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
+    "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SELU", "Sigmoid", "Silu",
+    "Softmax", "Softplus", "Softshrink", "Softsign", "Swish", "Tanh", "Tanhshrink",
+    "ThresholdedReLU",
+]  # fmt: skip
+
 
 @forwards_to(F.relu)
 class ReLU(Unary):

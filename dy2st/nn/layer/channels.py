@@ -8,6 +8,8 @@ from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import shown
 
+__all__ = ["LocalResponseNorm", "Maxout", "Softmax2D"]
+
 
 @forwards_to(F.local_response_norm)
 class LocalResponseNorm(Forwarding):

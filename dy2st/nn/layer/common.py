@@ -11,6 +11,11 @@ from dy2st.nn.parameters import Attr, zero_row
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
 
+__all__ = [
+    "Bilinear", "CosineSimilarity", "Dropout", "Dropout2D", "Dropout3D", "Embedding", "Linear",
+    "PairwiseDistance",
+]  # fmt: skip
+
 
 class Linear(Layer):
     """`x @ weight + bias`, with `weight` of shape `[in_features, out_features]`."""

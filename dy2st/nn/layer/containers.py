@@ -11,6 +11,8 @@ from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Parameter
 
+__all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
+
 _Item = TypeVar("_Item")
 
 

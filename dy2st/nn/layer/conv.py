@@ -14,6 +14,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.functions.arguments import check_choice
 
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
+
 
 def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
     check_positive(in_channels=in_channels, out_channels=out_channels, groups=groups)

@@ -6,6 +6,8 @@ from dy2st.nn import functional as F
 from dy2st.nn.layer._forwarding import Forwarding, forwarded, forwards_to
 from dy2st.tensor import Tensor
 
+__all__ = ["AlphaDropout", "FeatureAlphaDropout", "RReLU"]
+
 
 class _AlphaDropout(Forwarding):
     def forward(self, input: Tensor) -> Tensor:

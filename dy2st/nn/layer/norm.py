@@ -15,6 +15,11 @@ from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.functions.arguments import api, check_choice, shown
 
+__all__ = [
+    "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D",
+    "InstanceNorm2D", "InstanceNorm3D", "LayerNorm",
+]  # fmt: skip
+
 
 class _Norm(Layer):
     def _gain(self, shape: list[int], attr: Attr) -> Parameter:

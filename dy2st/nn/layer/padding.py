@@ -5,6 +5,12 @@ from __future__ import annotations
 from dy2st.nn._checks import Sizes
 from dy2st.nn.layer.reshaping import _Pad
 
+__all__ = [
+    "CircularPad1D", "CircularPad2D", "CircularPad3D", "ConstantPad1D", "ConstantPad2D",
+    "ConstantPad3D", "ReflectionPad1D", "ReflectionPad2D", "ReflectionPad3D", "ReplicationPad1D",
+    "ReplicationPad2D", "ReplicationPad3D", "ZeroPad1D", "ZeroPad3D",
+]  # fmt: skip
+
 _FORMATS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 
 

@@ -9,6 +9,12 @@ from dy2st.nn.functional.pooling import Pooled
 from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
 from dy2st.tensor import Tensor
 
+__all__ = [
+    "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "AvgPool1D", "AvgPool2D", "AvgPool3D", "MaxPool1D",
+    "MaxPool2D", "MaxPool3D",
+]  # fmt: skip
+
 
 class _MaxPool(Forwarding):
     def forward(self, x: Tensor) -> Pooled:

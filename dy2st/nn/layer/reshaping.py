@@ -11,6 +11,12 @@ from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
+__all__ = [
+    "ChannelShuffle", "Flatten", "Fold", "Identity", "Pad1D", "Pad2D", "Pad3D", "PixelShuffle",
+    "PixelUnshuffle", "Unflatten", "Unfold", "Upsample", "UpsamplingBilinear2D",
+    "UpsamplingNearest2D", "ZeroPad2D",
+]  # fmt: skip
+
 
 class Identity(Layer):
     """Returns its input. It takes any arguments, so that it can stand in for another layer."""

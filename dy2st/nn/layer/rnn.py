@@ -20,6 +20,8 @@ from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, arange, concat, stack, where, zeros
 from dy2st.tensor.functions.arguments import check_choice, shown
 
+__all__ = ["BiRNN", "GRU", "LSTM", "RNN", "SimpleRNN"]
+
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_ho")
 
 

@@ -16,6 +16,8 @@ from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.functions.arguments import check_choice
 from dy2st_core.ir.dtypes import is_float
 
+__all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
+
 
 def _filled(shape: Any, batch: int, value: float, dtype: DTypeLike) -> Any:
     if isinstance(shape[0], (list, tuple)):

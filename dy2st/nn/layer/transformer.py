@@ -16,6 +16,11 @@ from dy2st.nn.layer.norm import LayerNorm
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, full, triu
 
+__all__ = [
+    "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer",
+]  # fmt: skip
+
 # One attribute for all the blocks of a layer, or one for each.
 Attrs = Attr | Sequence[Attr]
 

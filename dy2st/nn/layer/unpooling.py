@@ -9,6 +9,8 @@ from dy2st.nn._checks import Sizes
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
+__all__ = ["MaxUnPool1D", "MaxUnPool2D", "MaxUnPool3D"]
+
 
 class _MaxUnPool(Layer):
     _format: str
