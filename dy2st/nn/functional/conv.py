@@ -109,17 +109,16 @@ def convolve(
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
 
 
+# Where a transposed convolution puts each input: stride, padding, output_padding, dilation and
+# output_size.
+Spread = tuple[Sizes, Padding, Sizes, Sizes, Sizes | None]
+
+
 def _transposed_sweeps(
-    counts: Sequence[int],
-    first_spatial: int,
-    kernel: Sequence[int],
-    stride: Sizes,
-    padding: Padding,
-    output_padding: Sizes,
-    dilation: Sizes,
-    output_size: Sizes | None,
+    counts: Sequence[int], first_spatial: int, kernel: Sequence[int], spread: Spread
 ) -> list[Sweep]:
     """The sweeps of the convolution whose output has the sizes `counts`."""
+    stride, padding, output_padding, dilation, output_size = spread
     axes = len(counts)
     strides, dilations = per_axis("stride", stride, axes), dilations_under(padding, dilation, axes)
     extras = per_axis("output_padding", output_padding, axes, minimum=0)
@@ -154,12 +153,8 @@ def convolve_transposed(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Sizes,
-    padding: Padding,
-    output_padding: Sizes,
-    dilation: Sizes,
+    spread: Spread,
     groups: int,
-    output_size: Sizes | None,
     data_format: str | None,
 ) -> Tensor:
     """A transposed convolution over `axes` spatial axes."""
@@ -175,16 +170,7 @@ def convolve_transposed(
     ):
         raise _mismatch(owner, x, weight, groups)
     inputs, outputs, *kernel = weight.shape
-    moves = _transposed_sweeps(
-        image.shape[1:-1],
-        first_spatial,
-        kernel,
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        output_size,
-    )
+    moves = _transposed_sweeps(image.shape[1:-1], first_spatial, kernel, spread)
     rows, taps = image.flatten(1, -2), math.prod(kernel)
     batch, count, _ = rows.shape
     rows = rows.reshape([batch, count, groups, inputs // groups]).transpose([0, 2, 1, 3])
@@ -256,19 +242,8 @@ def conv1d_transpose(
     name: str | None = None,
 ) -> Tensor:
     """The transpose of `conv1d`, with filters of shape `[in, out / groups, *kernel]`."""
-    return convolve_transposed(
-        1,
-        x,
-        weight,
-        bias,
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        output_size,
-        data_format,
-    )
+    spread = stride, padding, output_padding, dilation, output_size
+    return convolve_transposed(1, x, weight, bias, spread, groups, data_format)
 
 
 def conv2d_transpose(
@@ -285,19 +260,8 @@ def conv2d_transpose(
     name: str | None = None,
 ) -> Tensor:
     """The transpose of `conv2d`, with filters of shape `[in, out / groups, *kernel]`."""
-    return convolve_transposed(
-        2,
-        x,
-        weight,
-        bias,
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        output_size,
-        data_format,
-    )
+    spread = stride, padding, output_padding, dilation, output_size
+    return convolve_transposed(2, x, weight, bias, spread, groups, data_format)
 
 
 def conv3d_transpose(
@@ -314,19 +278,8 @@ def conv3d_transpose(
     name: str | None = None,
 ) -> Tensor:
     """The transpose of `conv3d`, with filters of shape `[in, out / groups, *kernel]`."""
-    return convolve_transposed(
-        3,
-        x,
-        weight,
-        bias,
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        output_size,
-        data_format,
-    )
+    spread = stride, padding, output_padding, dilation, output_size
+    return convolve_transposed(3, x, weight, bias, spread, groups, data_format)
 
 
 def _patch_sweeps(

@@ -134,18 +134,9 @@ class _ConvTranspose(Layer):
 
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
         output_padding = self.output_padding if output_size is None else 0
+        spread = self._stride, self._padding, output_padding, self._dilation, output_size
         return convolve_transposed(
-            self._axes,
-            x,
-            self.weight,
-            self.bias,
-            self._stride,
-            self._padding,
-            output_padding,
-            self._dilation,
-            self._groups,
-            output_size,
-            self._data_format,
+            self._axes, x, self.weight, self.bias, spread, self._groups, self._data_format
         )
 
 
