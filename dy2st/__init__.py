@@ -19,7 +19,6 @@ from dy2st_core.ir import StagingError
 from dy2st_core.ir import context as _context
 from dy2st_core.ir import dtypes as _dtypes
 from dy2st_core.runtime import mpi as _mpi
-from dy2st_core.runtime import settings as _settings
 
 if _typing.TYPE_CHECKING:
     from dy2st import (
@@ -46,7 +45,6 @@ __version__ = "0.1.0"
 # Under a launcher, join the job now. A rank that failed before joining would leave the others
 # waiting in MPI's start-up, where nothing can tell them why.
 _mpi.current()
-_settings.limit_blas()
 
 dtype = _np.dtype
 bool = _dtypes.BOOL

@@ -18,3 +18,8 @@ def files_with(pattern):
 def test_questions_about_a_dtype_have_one_home():
     asks = r'dtype\.kind\b|\.kind (==|!=|in|not in) "[biufcV]+"|np\.finfo\(|issubdtype'
     assert files_with(asks) == {"core/dy2st_core/ir/dtypes.py"}
+
+
+def test_a_launchers_variables_have_one_reader():
+    variable = r'"(OMPI_(?!MCA_osc")|PMIX?_|PRTE_|MPI_LOCAL|MV2_|SLURM_|PADDLE_TRAINER|LOCAL_RANK)'
+    assert files_with(variable) == {"core/dy2st_core/runtime/mpi/launcher.py"}

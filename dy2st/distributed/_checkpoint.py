@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from dy2st.distributed import _manifest
 from dy2st.distributed._entries import Data, Node, describe, key_of
-from dy2st.distributed._manifest import Entry, Manifest
+from dy2st.distributed._manifest import Manifest, SavedTensor
 from dy2st.distributed._restoring import Commit, prepare_restore
 from dy2st.distributed._shards import checksum, whole, write_shard
 from dy2st.formats.atomic import SCRATCH_PREFIX, sync
@@ -94,7 +94,7 @@ def save_state_dict(
 
     def commit() -> None:
         tensors = {
-            name: Entry(
+            name: SavedTensor(
                 held.dtype, held.shape, [p for *_, own in written for p in own.get(name, ())]
             )
             for (_, held), (name, _) in writers.items()

@@ -36,7 +36,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Entry:
+class SavedTensor:
     """One saved tensor."""
 
     dtype: str
@@ -57,7 +57,7 @@ class ShardFile:
 class Manifest:
     """`entries` has each path's node: one if all `ranks` saved the same, or else each rank's."""
 
-    tensors: dict[str, Entry]
+    tensors: dict[str, SavedTensor]
     files: dict[str, ShardFile]
     ranks: int | None  # Version 1 does not say.
     entries: dict[str, list[Node | None]]
@@ -78,7 +78,7 @@ def read_manifest(folder: Path) -> Manifest:
     document = read_document(folder / NAME, FORMAT, VERSION, foreign)
     try:
         files = {name: ShardFile(**fields) for name, fields in document["files"].items()}
-        tensors = {key: _entry(**fields) for key, fields in document["tensors"].items()}
+        tensors = {key: _saved_tensor(**fields) for key, fields in document["tensors"].items()}
         if "values" in document:
             manifest = Manifest(tensors, files, None, _from_version_1(tensors, document["values"]))
         else:
@@ -90,7 +90,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _from_version_1(
-    tensors: dict[str, Entry], values: dict[str, Any]
+    tensors: dict[str, SavedTensor], values: dict[str, Any]
 ) -> dict[str, list[Node | None]]:
     """Version 1 lists only leaves, so containers are told from their paths, whose keys are text."""
     nodes: dict[str, Node] = {f"/{key}": {"tensor": key} for key in tensors}
@@ -109,8 +109,8 @@ def _from_version_1(
     return {path: [node] for path, node in nodes.items()}
 
 
-def _entry(dtype: str, shape: list[int], pieces: list[dict[str, Any]]) -> Entry:
-    return Entry(dtype, tuple(shape), [_piece(**fields) for fields in pieces])
+def _saved_tensor(dtype: str, shape: list[int], pieces: list[dict[str, Any]]) -> SavedTensor:
+    return SavedTensor(dtype, tuple(shape), [_piece(**fields) for fields in pieces])
 
 
 def _piece(file: str, name: str, region: list[list[int]], checksum: int) -> Piece:

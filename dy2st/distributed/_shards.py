@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.distributed._manifest import Entry, Manifest, Piece, ShardFile
+from dy2st.distributed._manifest import Manifest, Piece, SavedTensor, ShardFile
 from dy2st.formats.archive import write_archive
 from dy2st_core.ir.layout import Region
 from dy2st_core.sharding.plan import overlap, relative
@@ -74,7 +74,7 @@ class ShardReader:
             raise self._damaged("manifest.json", f"it lists no data for a part of {key!r}")
         return block
 
-    def _piece(self, key: str, entry: Entry, piece: Piece) -> NDArray[Any]:
+    def _piece(self, key: str, entry: SavedTensor, piece: Piece) -> NDArray[Any]:
         import safetensors
 
         try:

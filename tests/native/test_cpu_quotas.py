@@ -56,14 +56,16 @@ def test_a_system_without_control_groups_has_no_quota(tmp_path):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="a quota of one core must be a limit")
-def test_blas_and_the_pool_get_the_same_share_of_a_quota(launch):
-    script = """
+@pytest.mark.parametrize(("quota", "tasks"), [(1, 1), (None, 1024)])
+def test_blas_and_the_pool_get_the_same_share_of_a_quota_or_a_host(quota, tasks, launch):
+    script = f"""
 import json, threadpoolctl
 from dy2st_core.runtime import cpu_quota
-cpu_quota.quota_cores = lambda: 1
+cpu_quota.quota_cores = lambda: {quota}
 import dy2st
 from dy2st_core.runtime import settings
 blas = [i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"]
 print(json.dumps([settings.thread_count(), *blas]))
 """
-    assert json.loads(launch(None, "-c", script).stdout) == [1, 1]
+    done = launch(None, "-c", script, env={"MPI_LOCALNRANKS": str(tasks)})
+    assert json.loads(done.stdout) == [1, 1]

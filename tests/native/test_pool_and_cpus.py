@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dy2st_core.runtime import settings
+from dy2st_core.runtime.mpi import launcher
 
 HERE = Path(__file__).parent
 PATH = {"PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
@@ -80,4 +81,5 @@ def test_ranks_share_the_cores(usable, variables, threads, monkeypatch: pytest.M
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
     monkeypatch.setattr(settings, "quota_cores", lambda: 64)
+    monkeypatch.setattr(settings, "_neighbours", (launcher.local_size(), launcher.rivals(usable)))
     assert settings.thread_count() == threads

@@ -9,9 +9,8 @@ from dy2st_core.runtime.cpu_quota import quota_cores
 
 MAX_THREADS = 256  # DY_MAX_THREADS in pool.h
 DEFAULT_CACHE_MEGABYTES = 512
-_LOCAL_RANK_COUNTS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
-_neighbours: tuple[int, int] | None = None  # Until the job is joined, the launcher's word must do.
+_neighbours = 1, 1  # as `share_host` was told
 
 
 def backend() -> str:
@@ -40,11 +39,7 @@ def share_host(ranks: int, rivals: int) -> None:
     """Note that this host runs `ranks`, of which `rivals` may use this one's cores, itself too."""
     global _neighbours
     _neighbours = ranks, rivals
-    limit_blas()
-
-
-def limit_blas() -> None:
-    """Hold NumPy's BLAS to the same share. It heeds affinity, but no quota and no other rank."""
+    # NumPy's BLAS heeds affinity, but no quota and no other rank.
     share = _share_of_cores()
     if share < len(usable_cores()) and "OPENBLAS_NUM_THREADS" not in os.environ:
         from threadpoolctl import ThreadpoolController
@@ -54,16 +49,8 @@ def limit_blas() -> None:
 
 
 def _share_of_cores() -> int:
-    usable = len(usable_cores())
-    if _neighbours is not None:
-        ranks, rivals = _neighbours
-        share = usable // rivals
-    else:
-        counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
-        ranks = next((int(count) for count in counts if count.isdecimal() and int(count)), 1)
-        # Open MPI may have bound this rank to its share already, and then says so.
-        bound = "OMPI_MCA_orte_bound_at_launch" in os.environ or "PRTE_LAUNCHED" in os.environ
-        share = min(usable, (os.cpu_count() or 1) // ranks) if bound else usable // ranks
+    ranks, rivals = _neighbours
+    share = len(usable_cores()) // rivals
     if (quota := quota_cores()) is not None:  # More threads would only be throttled.
         share = min(share, quota // ranks)
     return max(1, min(share, MAX_THREADS))

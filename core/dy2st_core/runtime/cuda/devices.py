@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
 from typing import Any
 
 import numpy as np
 
 from dy2st_core.ops.lists import Stack, stack_of
+from dy2st_core.runtime.mpi import launcher
 
 CPU = -1
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
-_LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 
 # Until a GPU has been asked for, every array is NumPy's, and nothing needs to look.
 in_use = False
@@ -61,8 +60,7 @@ def claim(index: int | None) -> int:
     global in_use
     found = count()
     if index is None:
-        ranks = (os.environ.get(name, "") for name in _LOCAL_RANKS)
-        index = next((int(rank) for rank in ranks if rank.isdecimal()), 0) % found
+        index = launcher.local_rank() % found
     if index >= found:
         raise ValueError(f"There is no gpu:{index}: the last GPU here is gpu:{found - 1}.")
     in_use = True

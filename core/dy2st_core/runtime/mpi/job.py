@@ -112,16 +112,16 @@ def _share_cores(world: MPI.Intracomm) -> frozenset[int]:
 @cache
 def current() -> Job | None:
     """The job, which is joined on the first call; None for a process that runs alone."""
-    launch = launcher.detect()
-    if launch is None or launch.size == 1:
-        return None
-    launcher.claim()
-    world = startup.start(launch, launcher.timeout())
-    if world.size == 1:
-        return None
-    job = Job(world, launcher.timeout())
-    _guard_exits(job)
-    return job
+    task = launcher.detect()
+    if task is not None and task.size != 1:
+        launcher.claim()
+        if (world := startup.start(task, launcher.timeout())).size > 1:
+            job = Job(world, launcher.timeout())
+            _guard_exits(job)
+            return job
+    # A rank's child, or an independent task, has neighbours all the same.
+    settings.share_host(launcher.local_size(), launcher.rivals(len(settings.usable_cores())))
+    return None
 
 
 def _guard_exits(job: Job) -> None:

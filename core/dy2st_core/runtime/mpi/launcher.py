@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 MPI_FAMILIES = ("Open MPI", "MPICH")
@@ -28,10 +30,15 @@ _LAUNCHERS = (
     ("paddle.distributed.launch", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
     ("torchrun", "RANK", "WORLD_SIZE"),
 )
+# A task's number among those of its host, and how many those are.
+_LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+# Open MPI may have bound each rank to some of the cores, and then says so.
+_BOUND = ("OMPI_MCA_orte_bound_at_launch", "PRTE_LAUNCHED")
 
 
 @dataclass(frozen=True)
-class Launch:
+class Task:
     """One process's place in a job, by the launcher's account."""
 
     family: str
@@ -43,7 +50,7 @@ class Launch:
         return self.size in (None, size) and self.rank < size
 
 
-def detect() -> Launch | None:
+def detect() -> Task | None:
     """How this process was launched; None if it runs alone."""
     env = os.environ
     if (independent := env.get(_INDEPENDENT) or "0") not in ("0", "1"):
@@ -53,10 +60,32 @@ def detect() -> Launch | None:
     for family, rank, size in _LAUNCHERS:
         if env.get(rank, "").isdecimal() and (size is None or size in env):
             count = env[size] if size else ""  # MPICH's port mode gives an address in its place
-            launch = Launch(family, int(env[rank]), int(count) if count.isdecimal() else None)
-            if launch.size != 1 or family in MPI_FAMILIES:
-                return launch
+            task = Task(family, int(env[rank]), int(count) if count.isdecimal() else None)
+            if task.size != 1 or family in MPI_FAMILIES:
+                return task
     return None
+
+
+def local_rank() -> int:
+    """This task's number on its host. Unlike `detect`, it also holds for a task that runs alone."""
+    return _first_number(_LOCAL_RANKS)
+
+
+def local_size() -> int:
+    """How many tasks this host runs."""
+    return _first_number(_LOCAL_SIZES) or 1
+
+
+def rivals(cores: int) -> int:
+    """How many of the host's tasks may use the `cores` that this one may, itself too."""
+    if any(name in os.environ for name in _BOUND):
+        return math.ceil(local_size() * cores / (os.cpu_count() or cores))
+    return local_size()
+
+
+def _first_number(names: Sequence[str]) -> int:
+    texts = (os.environ.get(name, "") for name in names)
+    return next((int(text) for text in texts if text.isdecimal()), 0)
 
 
 def claim() -> None:
@@ -64,17 +93,17 @@ def claim() -> None:
     os.environ[_OWNER] = str(os.getpid())
 
 
-def mismatch(launch: Launch, library: str) -> str:
+def mismatch(task: Task, library: str) -> str:
     """The message for a launcher whose job the loaded library cannot join."""
-    if launch.family in MPI_FAMILIES:
+    if task.family in MPI_FAMILIES:
         problem = (
-            f"the launcher ({launch.family}) belongs to another MPI than the library ({library}). "
+            f"the launcher ({task.family}) belongs to another MPI than the library ({library}). "
             "Start the job with the mpiexec that came with the library, or point MPI4PY_LIBMPI at "
             "the launcher's own libmpi."
         )
     else:
         problem = (
-            f"{launch.family} started it as one of several tasks, which the MPI library "
+            f"{task.family} started it as one of several tasks, which the MPI library "
             f"({library}) cannot reach, so each would run alone as rank 0. Start the job with the "
             "library's mpiexec, or with `srun --mpi=pmi2` or `--mpi=pmix`."
         )

@@ -21,31 +21,31 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 _LEAST_PATIENCE = 60.0
 
 
-def start(launch: launcher.Launch, timeout: float) -> MPI.Intracomm:
+def start(task: launcher.Task, timeout: float) -> MPI.Intracomm:
     """A copy of COMM_WORLD, so that the user's own MPI traffic cannot be mistaken for ours."""
     import mpi4py
 
     if "mpi4py.MPI" not in sys.modules:
         mpi4py.rc(initialize=False, finalize=True)
-        if launch.family == "Open MPI":  # Its UCX component only complains about shared windows.
+        if task.family == "Open MPI":  # Its UCX component only complains about shared windows.
             os.environ.setdefault("OMPI_MCA_osc", "^ucx")
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        problem = launcher.mismatch(launch, "none could be loaded")
-        raise RuntimeError(f"dy2st: rank {launch.rank} cannot start: {problem}") from error
+        problem = launcher.mismatch(task, "none could be loaded")
+        raise RuntimeError(f"dy2st: rank {task.rank} cannot start: {problem}") from error
 
     library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
     built_by = next((name for name in MPI_FAMILIES if library.startswith(name)), None)
-    problem = f"dy2st: rank {launch.rank} cannot start: {launcher.mismatch(launch, library)}"
-    if launch.family in MPI_FAMILIES and built_by not in (None, launch.family):
+    problem = f"dy2st: rank {task.rank} cannot start: {launcher.mismatch(task, library)}"
+    if task.family in MPI_FAMILIES and built_by not in (None, task.family):
         raise SystemExit(problem)
     started = threading.Event()
-    threading.Thread(target=_watch, args=(launch, started, timeout), daemon=True).start()
+    threading.Thread(target=_watch, args=(task, started, timeout), daemon=True).start()
     try:
         if not MPI.Is_initialized():
             _initialise()
-        if not launch.fits(MPI.COMM_WORLD.size):
+        if not task.fits(MPI.COMM_WORLD.size):
             raise SystemExit(problem)
         return MPI.COMM_WORLD.Dup()
     finally:
@@ -63,7 +63,7 @@ def _initialise() -> None:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
 
 
-def _watch(launch: launcher.Launch, started: threading.Event, timeout: float) -> None:
+def _watch(task: launcher.Task, started: threading.Event, timeout: float) -> None:
     deadline = time.monotonic() + max(timeout, _LEAST_PATIENCE)
     while not started.wait(_SECONDS_BETWEEN_LOOKS):
         if _neighbour_exited():
@@ -72,7 +72,7 @@ def _watch(launch: launcher.Launch, started: threading.Event, timeout: float) ->
             cause = "it timed out (DY2ST_TIMEOUT) waiting for the other ranks to import dy2st."
         else:
             continue
-        print(f"dy2st: rank {launch.rank} ends the job: {cause}", file=sys.stderr, flush=True)
+        print(f"dy2st: rank {task.rank} ends the job: {cause}", file=sys.stderr, flush=True)
         os._exit(1)
 
 
@@ -83,6 +83,6 @@ def _neighbour_exited() -> bool:
         if not (parent / "comm").read_text().startswith("hydra_pmi_proxy"):
             return False
         children = (parent / "task" / parent.name / "children").read_text().split()
-        return len(children) < int(os.environ["MPI_LOCALNRANKS"])
-    except (OSError, KeyError, ValueError):
+        return len(children) < launcher.local_size()
+    except (OSError, ValueError):
         return False
