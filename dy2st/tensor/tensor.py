@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 
 from dy2st.tensor.engine import device_dispatch, gradients, printing, sharded
 from dy2st.tensor.engine.borrowing import note_shared
+from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
-from dy2st.tensor.engine.handle import Handle, untracked
+from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.handle import Handle, copy_of, untracked
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
 from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
@@ -57,9 +59,6 @@ class Tensor(Distributed, Methods):
         stop_gradient: bool = True,
         name: str | None = None,
     ) -> None:
-        from dy2st.tensor.engine.dtypes import default_float
-        from dy2st.tensor.functions.creation import to_tensor
-
         if not isinstance(value, Value):
             if isinstance(value, int):
                 raise TypeError("Tensor takes data, not sizes. Use dy2st.empty or dy2st.to_tensor.")
@@ -69,7 +68,7 @@ class Tensor(Distributed, Methods):
             if lazy and dtype is None and staging.session is None:
                 value = value._peek()
             else:
-                value = to_tensor(value, dtype, place)._read()
+                value = fresh_value(value, dtype, place)
         super().__init__(untracked(value))
         self.stop_gradient = stop_gradient
         if name is not None:
@@ -188,10 +187,10 @@ class Tensor(Distributed, Methods):
         if root.op is None or root.sink is not None:
             return self._detached_view()
         # A view would keep the whole graph alive, which is what detach is called to avoid.
-        twin = Tensor._wrap(untracked(self._read()))
+        detached = Tensor._wrap(untracked(self._read()))
         if staging.session is not None:
-            staging.session.detached(twin, self, self._detached_view)
-        return twin
+            staging.session.detached(detached, self, self._detached_view)
+        return detached
 
     def _detached_view(self) -> Tensor:
         view = viewing(Tensor, self, untracked, lambda old, new: new)
@@ -346,21 +345,19 @@ class Tensor(Distributed, Methods):
         return {key: item for key, item in vars(self).items() if key[0] != "_" or key == "_name"}
 
     def __copy__(self) -> Self:
-        from dy2st.tensor.engine.promotion import copied
-
         value = self._peek()
         with grad_mode(False):
-            twin = self._wrap(copied(self)._read() if type(value) is Array else untracked(value))
-        vars(twin).update(self._attributes())
-        twin._set_requires_grad(value.requires_grad)
-        return twin
+            clone = self._wrap(copy_of(self._read()) if type(value) is Array else untracked(value))
+        vars(clone).update(self._attributes())
+        clone._set_requires_grad(value.requires_grad)
+        return clone
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo[id(self)] = twin = copy.copy(self)
-        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        memo[id(self)] = clone = copy.copy(self)
+        vars(clone).update(copy.deepcopy(self._attributes(), memo))
         if self._name is not None:  # Names are keys, as in a table of moving averages.
-            twin._name = f"{self._name}_deepcopy_{next(_serials)}"
-        return twin
+            clone._name = f"{self._name}_deepcopy_{next(_serials)}"
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
         return {

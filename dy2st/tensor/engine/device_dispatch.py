@@ -2,7 +2,7 @@
 
 An op runs where its operands are. A 0-d host array, such as a literal, goes with any device. What
 is made from nothing is made on the current device; but a composite function must work wherever its
-arguments are, so until the user's call that made such a *scratch* value returns, it follows them.
+arguments are, so until the user's call that made such a temporary returns, it follows them.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from dy2st_core.runtime.cuda.devices import CPU, device_of, name_of, transfer
 from dy2st_core.runtime.cuda.kernels import run_kernel
 
 current = CPU
-_scratch: dict[int, tuple[object, weakref.ref[Any]]] = {}  # by the id of the data
+_temporaries: dict[int, tuple[object, weakref.ref[Any]]] = {}  # by the id of the data
 
 
 def location(value: Value) -> int | None:
@@ -60,22 +60,22 @@ def _user_call() -> object:
     return frame and (id(frame), frame.f_code, frame.f_lasti)
 
 
-def _mark_scratch(data: Any) -> None:
-    key, forget = id(data), _scratch.pop
-    _scratch[key] = _user_call(), weakref.ref(data, lambda _: forget(key, None))
+def _mark_temporary(data: Any) -> None:
+    key, forget = id(data), _temporaries.pop
+    _temporaries[key] = _user_call(), weakref.ref(data, lambda _: forget(key, None))
 
 
-def _is_scratch(value: Array) -> bool:
-    made = None if value.requires_grad else _scratch.get(id(value.data))
+def _is_temporary(value: Array) -> bool:
+    made = None if value.requires_grad else _temporaries.get(id(value.data))
     return made is not None and made[0] == _user_call()
 
 
 def fresh(value: Array, scalars_too: bool = False) -> Array:
-    """Put host data that was just made on the current device, as scratch."""
+    """Put host data that was just made on the current device, as a temporary."""
     if context.builder is not None or value.data is None or not (value.type.shape or scalars_too):
         return value
     value = value.with_data(transfer(value.data, current))
-    _mark_scratch(value.data)
+    _mark_temporary(value.data)
     return value
 
 
@@ -123,7 +123,7 @@ def evaluate(
     """Run one op once a GPU is in use. Returns the operands for the tape, and the outputs."""
     if primitive in IDENTITIES:
         return operands, [operand.untracked() for operand in operands[: len(types)]]
-    fixed = locations(operand for operand in operands if not _is_scratch(operand))
+    fixed = locations(operand for operand in operands if not _is_temporary(operand))
     if len(fixed) > 1:
         raise RuntimeError(mixing(f"The op {primitive}", fixed))
     default = current if any(type.shape for type in types) else CPU
@@ -141,7 +141,7 @@ def evaluate(
         with cupy.cuda.Device(device):
             outputs = _run(primitive, operands, arrays, attrs, types, run_kernel)
     for output in () if fixed else outputs:
-        _mark_scratch(output.data)
+        _mark_temporary(output.data)
     return operands, outputs
 
 

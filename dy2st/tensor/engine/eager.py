@@ -102,11 +102,11 @@ def evaluate(
 def record(
     primitive: Primitive, inputs: Sequence[Value], outputs: Sequence[Array], attrs: dict[str, Any]
 ) -> None:
-    # The node keeps twins of its outputs: the outputs themselves would make a cycle.
-    twins: list[Array] = []
-    op = Op(primitive, inputs, twins, attrs)
+    # The node keeps copies of its outputs: the outputs themselves would make a cycle.
+    copies: list[Array] = []
+    op = Op(primitive, inputs, copies, attrs)
     for index, output in enumerate(outputs):
-        twins.append(output.untracked())
+        copies.append(output.untracked())
         if is_differentiable(output.type.dtype):
             output.requires_grad, output.op, output.index = True, op, index
 

@@ -1,4 +1,15 @@
-"""Mutable handles on immutable values: what a Tensor is underneath."""
+"""Mutable handles on immutable values: what a Tensor is underneath.
+
+All of dy2st goes between tensors and values through these, whose underscores hide them from users:
+
+    x._read()           the value, to compute with
+    x._peek()           the value, only for its type, layout and history; it computes nothing
+    Tensor._wrap(value) a new tensor, with no copy and no checks
+    x._assign(value)    an in-place op: bases and views see it, and a leaf stays a leaf
+    x._write(value)     rebind this handle alone, to exactly that value
+
+While a function is being staged, the session sees each read and write, and can undo the writes.
+"""
 
 from __future__ import annotations
 
@@ -28,11 +39,19 @@ class Watcher(Protocol):
 class Cell:
     """A place that holds a Value. Every read and write of tensor state goes through one.
 
-    Compiled code binds a cell's buffer once, and `_watchers` learn when that no longer holds. While
-    `_owned`, nothing else has seen the buffer, so compiled code may overwrite it.
+    Compiled code binds a cell's buffer once, and the cell's `_watchers` learn when it must bind
+    again: on each change of state below, and on each `_write`.
+
+        State    It holds                      It becomes
+        lazy     a Deferred or a Zero          shared, by a `_read` outside staging
+        shared   an Array that others may see  owned, when a compiled call that updates the cell
+                                               gives it a private copy
+        owned    an Array that only compiled   shared, by a `_read` or a `_write`, but not by a
+                 code sees, and overwrites     `_peek`
+        staged   a Variable                    whatever it held before, when staging ends
     """
 
-    _birth: object = None  # None unless made while staging
+    _birth: object = None  # the arm, loop body or call that was being staged when it was made
     _dependents: Sequence[object] = ()  # compiled code that is of no use once this cell is gone
     _owned = False
     _follows_device = False  # it goes to each compiled call's device, and never decides which
@@ -101,9 +120,18 @@ class ViewOrigin:
 
 
 class Handle(Cell):
+    """A cell that may also be a view of another, a leaf, or a leaf's `.grad`.
+
+    Role     Marked by     An in-place op                     The role ends
+    view     `_view`       goes to the base, and the view is  on a `_write`
+                           taken again when next read
+    leaf     `_slot`       leaves gradients gathering there   when its shape or dtype changes
+    `.grad`  `_grad_cell`  changes the leaf's gradient too    once that holds another value
+    """
+
     _view: ViewOrigin | None = None
     _slot: GradSlot | None = None
-    _grad_cell: Cell | None = None  # for a `.grad`: what changes with it, while they agree
+    _grad_cell: Cell | None = None
     _grad_was_zero = False  # reading such a `.grad` gives it a buffer, and leaves the cell without
 
     @classmethod
@@ -223,9 +251,9 @@ def _same_data(value: Value) -> Value:
         return bind(detach, value)
     if isinstance(value, Array):
         return value.untracked()
-    twin = copy.copy(value)
-    twin.requires_grad, twin.sink = False, None
-    return twin
+    duplicate = copy.copy(value)
+    duplicate.requires_grad, duplicate.sink = False, None
+    return duplicate
 
 
 def untracked(value: Value) -> Value:
@@ -246,6 +274,21 @@ def _pass_on(grads: Sequence[Value], *_: object) -> Sequence[Value]:
 def _alias(data: Value, history: Value) -> Value:
     with grad_mode(True):
         return bind_all(custom, untracked(data), history, count=1, vjp=_pass_on)[0]
+
+
+def distinct(value: Value) -> Value:
+    """The same data as the result of an op that changes nothing, with its own gradient."""
+    if not value.requires_grad:
+        return value
+    return _alias(value, value) if context.grad_enabled else untracked(value)
+
+
+def copy_of(value: Value) -> Value:
+    """`distinct(value)` in memory of its own, as other libraries may write to that of `value`."""
+    if context.builder is not None or not isinstance(value, Array):
+        return distinct(value)
+    copied = value.with_data(value.data if value.data is None else value.data.copy())
+    return _alias(copied, value) if value.requires_grad and context.grad_enabled else copied
 
 
 def standing_in(data: Value, old: Value) -> Value:

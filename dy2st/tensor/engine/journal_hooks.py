@@ -17,14 +17,14 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from dy2st_core.converted import operators
 from dy2st_core.ir import Builder, Value, context
 
-if TYPE_CHECKING:
-    from dy2st.tensor.engine.handle import Cell, Handle
-
+# The classes of handle.py, which is built on this module
+_Cell: TypeAlias = Any
+_Handle: TypeAlias = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -40,17 +40,17 @@ class Listener(Protocol):
     def device(self) -> int:
         """Where the function runs, to judge by the tensors that it has read so far."""
 
-    def read(self, cell: Cell) -> Value: ...
+    def read(self, cell: _Cell) -> Value: ...
 
-    def write(self, cell: Cell, value: Value) -> None: ...
+    def write(self, cell: _Cell, value: Value) -> None: ...
 
-    def is_outside(self, cell: Cell) -> bool:
+    def is_outside(self, cell: _Cell) -> bool:
         """Whether `cell` was there before this staging began."""
 
-    def is_local(self, cell: Cell) -> bool:
+    def is_local(self, cell: _Cell) -> bool:
         """Whether `cell` was made in the very arm, loop body or call that is being staged."""
 
-    def before_mutation(self, handle: Handle) -> None:
+    def before_mutation(self, handle: _Handle) -> None:
         """The data of `handle` is about to change in place."""
 
     def depend_on(self, container: Any, key: Any = None) -> None:
@@ -61,13 +61,13 @@ class Listener(Protocol):
     ) -> Any:
         """Stage the user's code that backward calls, for a gradient that may be absent."""
 
-    def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
+    def before_gradient(self, handle: _Handle, roots: Sequence[Value] | None) -> None:
         """The gradient of `handle` is about to be taken, or hooked if there are no `roots`."""
 
-    def detached(self, copy: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
+    def detached(self, copy: _Handle, handle: _Handle, view: Callable[[], _Handle]) -> None:
         """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
 
-    def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
+    def mixed_text(self, handle: _Handle, show: Callable[[Any], str]) -> str | None:
         """Stands for `show(it)`, if `handle` is a Python number on some paths."""
 
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
@@ -78,7 +78,7 @@ class _Staging(threading.local):
     session: Listener | None = None
     buffer: Any = None  # `jit` keeps in it the writes to Python objects that other threads can see
     # While `recompute` runs its function eagerly: told of each tensor before a write in place
-    before_write: Callable[[Handle], None] | None = None
+    before_write: Callable[[_Handle], None] | None = None
 
 
 staging = _Staging()

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import Handle, as_leaf
 from dy2st.tensor.engine.journal_hooks import depend_on, staging
-from dy2st_core.ir import Array, StagingError, grad_mode
+from dy2st_core.ir import Array, StagingError, Value, grad_mode
 from dy2st_core.runtime.cuda import devices
 
 _Tensor = TypeVar("_Tensor", bound=Handle)
@@ -112,18 +112,13 @@ def move_in_place(tensors: Iterable[Handle], device: object) -> None:
                 x._slot.present._write(device_dispatch.on_host(x._slot.present._peek()))
 
 
-def placed(x: _Tensor, device: object) -> _Tensor:
-    """A tensor that was just made, on `device`; or with None, on the current one if on none yet."""
+def placed(value: Value, device: object) -> Value:
+    """A value that was just made, on `device`; or with None, on the current one if on none yet."""
     if device is not None:
-        return to_device(x, device)
-    value = x._peek()
-    if (
-        type(value) is not Array
-        or device_dispatch.location(value) is not None
-        or value.requires_grad
-    ):
-        return x
-    return x._wrap(device_dispatch.fresh(value, scalars_too=True))
+        return device_dispatch.moved(value, resolve(device))
+    if type(value) is not Array or device_dispatch.location(value) is not None:
+        return value
+    return value if value.requires_grad else device_dispatch.fresh(value, scalars_too=True)
 
 
 def set_device(device: Place | str) -> Place:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float
 from dy2st.tensor.engine.number import Number
@@ -49,7 +50,9 @@ def finished(x: Tensor, options: Options) -> Tensor:
     for keyword in options.keys() - Options.__optional_keys__:
         raise TypeError(f"Got an unexpected keyword argument {keyword!r}.")
     check_device(options.get("device"), options.get("pin_memory", False))
-    x = into(options.get("out"), placed(x, options.get("device")) if devices.in_use else x)
+    if devices.in_use:
+        x = Tensor._wrap(placed(x._read(), options.get("device")))
+    x = into(options.get("out"), x)
     if options.get("requires_grad"):
         x.stop_gradient = False
     return x
@@ -87,13 +90,7 @@ def to_tensor(
 
     Python floats get the default dtype, Python ints int64, and arrays keep theirs.
     """
-    check_device(place)
-    with grad_mode(False):
-        result = as_tensor(data, dtype)
-        if result is data:
-            result = copied(result)
-        if devices.in_use:
-            result = placed(result, place)
+    result = Tensor._wrap(fresh_value(data, dtype, place))
     if not stop_gradient:
         result.stop_gradient = False
     return result

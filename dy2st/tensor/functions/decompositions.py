@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import finfo
 from dy2st.tensor.engine.promotion import (
-    apply,
     apply_many,
     as_tensor,
     floating,
@@ -30,7 +29,7 @@ from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import tril, triu
 from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, expanded
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import FLOAT16, INT32
 from dy2st_core.ops import linalg as primitives
 

@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.promotion import apply, as_tensor, integers
+from dy2st.tensor.engine.promotion import as_tensor, integers
 from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
@@ -36,7 +36,7 @@ from dy2st.tensor.functions.shape_helpers import (
     window,
 )
 from dy2st.tensor.functions.shapes import broadcast_tensors
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops import indexing
 

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.handle import distinct
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.promotion import as_tensor, distinct
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, shown
 from dy2st.tensor.functions.shape_helpers import checked_index, permuted

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.conversion import joined_list, stacked
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.promotion import apply, as_tensor, integers, promoted, unaliased
+from dy2st.tensor.engine.promotion import as_tensor, integers, promoted, unaliased
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.functions.arguments import (
     IntLike,
@@ -38,10 +38,9 @@ from dy2st.tensor.functions.shape_helpers import (
     with_rank,
 )
 from dy2st.tensor.functions.shapes import atleast_1d, atleast_2d, atleast_3d, broadcast_tensors
-from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import bind, show_shape
-from dy2st_core.ir.dtypes import is_float
-from dy2st_core.ops import indexing, lists, search, shapes
+from dy2st.tensor.tensor import Tensor, apply
+from dy2st_core.ir import show_shape
+from dy2st_core.ops import indexing, search, shapes
 
 
 def _parts(name: str, x: Sequence[Any] | Tensor) -> list[Tensor]:
@@ -53,10 +52,7 @@ def _parts(name: str, x: Sequence[Any] | Tensor) -> list[Tensor]:
 
 def _joined_list(items: StagedList, axis: int, stack: bool) -> Tensor:
     element = Tensor._wrap(items.value)  # Only its type is read: a list has its elements' shape.
-    axis = as_axis(axis, element, int(stack))
-    joined = Tensor._wrap(bind(lists.list_join, items.value, axis=axis, stack=stack))
-    python_floats = items.holds_numbers and is_float(joined.dtype)
-    return as_tensor(joined, default_float()) if python_floats else joined
+    return Tensor._wrap(joined_list(items, as_axis(axis, element, int(stack)), stack))
 
 
 @api
@@ -80,12 +76,7 @@ def stack(x: Sequence[Tensor] | StagedList, axis: int = 0, name: str | None = No
     if isinstance(x, StagedList):
         return _joined_list(x, axis, stack=True)
     parts = _parts("stack", x)
-    if not all(shapes.agree(known_shape(part), known_shape(parts[0])) for part in parts):
-        listed = ", ".join(dict.fromkeys(map(shown, parts)))
-        raise ValueError(f"stack needs tensors of one shape, but got {listed}.")
-    axis = as_axis(axis, parts[0], 1)
-    rows = [reshaped(part, [*(sizes := part.shape)[:axis], 1, *sizes[axis:]]) for part in parts]
-    return apply(shapes.concat, *rows, axis=axis) if len(rows) > 1 else rows[0]
+    return Tensor._wrap(stacked([part._read() for part in parts], as_axis(axis, parts[0], 1)))
 
 
 def hstack(x: Sequence[Tensor] | StagedList, name: str | None = None) -> Tensor:

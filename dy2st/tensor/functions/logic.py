@@ -7,7 +7,6 @@ from typing import overload
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.promotion import (
-    apply,
     as_tensor,
     binary,
     comparable,
@@ -17,7 +16,7 @@ from dy2st.tensor.engine.promotion import (
 )
 from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
 from dy2st.tensor.functions.shape_helpers import expanded
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, is_signed_int
 from dy2st_core.ops import elementwise

@@ -6,10 +6,10 @@ import math
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
-from dy2st.tensor.engine.promotion import apply, as_tensor, floating, unaliased, with_gradient
+from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased, with_gradient
 from dy2st.tensor.functions.arguments import api, as_int
 from dy2st.tensor.functions.logic import isfinite, isnan, where
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float
 from dy2st_core.ops import elementwise

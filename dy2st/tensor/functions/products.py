@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.engine.promotion import apply, as_tensor, promoted
+from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import api, as_axis, known_shape, shown
 from dy2st.tensor.functions.joining import stack, unbind
 from dy2st.tensor.functions.reductions import sum as sum_over
 from dy2st.tensor.functions.shape_helpers import reshaped, with_rank
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, INT64
 from dy2st_core.ops import products
 

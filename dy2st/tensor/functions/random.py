@@ -20,7 +20,7 @@ from dy2st.tensor.engine.device_dispatch import on_host
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.journal_hooks import lasting, replaced
 from dy2st.tensor.engine.places import Device, check_device
-from dy2st.tensor.engine.promotion import apply, as_tensor, floating
+from dy2st.tensor.engine.promotion import as_tensor, floating
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
@@ -41,7 +41,7 @@ from dy2st.tensor.functions.creation import (
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.search import argsort, searchsorted, topk
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, positions
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Layout, bind, literal
 from dy2st_core.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, float_limits, is_float
 from dy2st_core.ops.elementwise import random_bits

@@ -6,7 +6,7 @@ import builtins
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
-from dy2st.tensor.engine.promotion import apply, as_tensor, floating, unaliased
+from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased
 from dy2st.tensor.functions.arguments import (
     Axes,
     Size,
@@ -23,7 +23,7 @@ from dy2st.tensor.functions.arguments import (
 from dy2st.tensor.functions.joining import concat
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped, window
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
 from dy2st_core.ops import indexing, reductions, shapes

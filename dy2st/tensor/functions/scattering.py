@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.promotion import apply, as_tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
@@ -31,7 +31,7 @@ from dy2st.tensor.functions.gathering import (
 from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.logic import as_mask, where
 from dy2st.tensor.functions.shape_helpers import expanded, flattened, positions, reshaped, with_rank
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops import indexing
 

@@ -6,7 +6,7 @@ import itertools
 from typing import Any, Literal, NamedTuple, overload
 
 from dy2st.tensor.engine.dtypes import DTypeLike
-from dy2st.tensor.engine.promotion import apply, as_tensor, comparable
+from dy2st.tensor.engine.promotion import as_tensor, comparable
 from dy2st.tensor.functions.arguments import (
     IntLike,
     api,
@@ -22,7 +22,7 @@ from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.reductions import along, index_dtype
 from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped, window
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64
 from dy2st_core.ops import elementwise, indexing, reductions, search
 

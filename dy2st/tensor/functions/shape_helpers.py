@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dy2st.tensor.engine.handle import distinct
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.promotion import as_tensor, distinct, integers
+from dy2st.tensor.engine.promotion import as_tensor, integers
 from dy2st.tensor.functions.arguments import Size, known_shape, lowered, product
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, Value, bind

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
-from dy2st.tensor.engine.promotion import apply, as_tensor, distinct, unaliased
+from dy2st.tensor.engine.handle import distinct
+from dy2st.tensor.engine.promotion import as_tensor, unaliased
 from dy2st.tensor.engine.views import viewing
 from dy2st.tensor.functions import shape_helpers
 from dy2st.tensor.functions.arguments import (
@@ -30,7 +31,7 @@ from dy2st.tensor.functions.arguments import (
     spread,
 )
 from dy2st.tensor.functions.shape_helpers import expanded, permuted, static_part
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.backward import origin
 from dy2st_core.ir import Shape, Value, Variable, show_shape
 from dy2st_core.ops import shapes

@@ -1,0 +1,131 @@
+"""Turning numbers, arrays, tensors and nested lists of them into Values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2st.tensor.engine import device_dispatch
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
+from dy2st.tensor.engine.handle import Handle, copy_of
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.places import Device, placed, resolve
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
+from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
+from dy2st_core.ir.dtypes import BOOL, DType, is_float, kind_of
+from dy2st_core.ops import lists, shapes
+from dy2st_core.ops.casting import cast_kernel, truncated_type
+from dy2st_core.runtime.cuda import devices
+
+WEAK = (int, float, Number, np.number, np.bool_)  # scalars, which take on a tensor's dtype
+FITS_ANY_FLOAT = 65504.0
+
+
+def constant_value(data: Any, dtype: DType) -> Value:
+    """Return a copy of Python or NumPy data. Floats that are too large become inf."""
+    if type(data) is int and abs(data) < FITS_ANY_FLOAT:
+        return literal(data, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(data, np.ndarray) and truncated_type(data.dtype, dtype) is not None:
+            data = cast_kernel(np, data, dtype)
+        value = Array(np.array(data, dtype, order="C"))
+    return device_dispatch.fresh(value) if devices.in_use else value
+
+
+def as_value(data: Any, dtype: DType | None = None) -> Value:
+    """Return `data` in `dtype`, by default its own. A tensor's value is not copied."""
+    if isinstance(data, (Handle, Maybe, StagedList)):
+        if isinstance(data, Maybe):
+            return as_value(data.unwrap(), dtype)
+        value = data._read() if isinstance(data, Handle) else joined_list(data, 0, stack=True)
+        return value if dtype is None else value.astype(dtype)
+    if isinstance(data, Number):
+        return data.value.astype(promote_weak(BOOL, scalar_kind(data)) if dtype is None else dtype)
+    if isinstance(data, (list, tuple)) and _holds_tensors(data):
+        dtype = common_dtype(list(_leaves(data))) if dtype is None else dtype
+        return stacked([as_value(item, dtype) for item in data], 0)
+    array = np.asarray(data)
+    if (kind := kind_of(array.dtype)) not in "biufc":
+        raise TypeError(f"Cannot make a tensor of {type(data).__name__} {data!r:.60}.")
+    if dtype is None or kind == "c":
+        python_floats = kind == "f" and isinstance(data, (float, list, tuple))
+        weak = python_floats and not isinstance(data, np.generic)
+        dtype = default_float() if weak else as_dtype(array.dtype)
+    return constant_value(data if type(data) is int else array, dtype)
+
+
+def fresh_value(data: Any, dtype: DTypeLike | None, place: Device) -> Value:
+    """Return `data` with no history, in memory of its own on `place`."""
+    if place is not None:
+        resolve(place)
+    source = data.unwrap() if isinstance(data, Maybe) else data
+    with grad_mode(False):
+        value = as_value(source, None if dtype is None else as_dtype(dtype))
+        if isinstance(source, Handle) and value.dtype == source._type.dtype:
+            value = copy_of(value)
+        return placed(value, place) if devices.in_use else value
+
+
+def stacked(values: Sequence[Value], axis: int) -> Value:
+    """Join values of one dtype and shape along a new dim."""
+    if not all(shapes.agree(value.shape, values[0].shape) for value in values):
+        listed = ", ".join(dict.fromkeys(show_shape(value.shape) for value in values))
+        raise ValueError(f"stack needs tensors of one shape, but got {listed}.")
+    rows = [
+        shapes.reshape_to(value, [*(sizes := shapes.sizes_of(value))[:axis], 1, *sizes[axis:]])
+        for value in values
+    ]
+    return bind(shapes.concat, *rows, axis=axis) if len(rows) > 1 else rows[0]
+
+
+def joined_list(items: StagedList, axis: int, stack: bool) -> Value:
+    """Join the elements of a run-time list along `axis`, which with `stack` is a new one."""
+    joined: Value = bind(lists.list_join, items.value, axis=axis, stack=stack)
+    python_floats = items.holds_numbers and is_float(joined.dtype)
+    return joined.astype(default_float()) if python_floats else joined
+
+
+def _holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, (Handle, Number, Maybe)) for kind in kinds):
+        return True
+    nested = any(issubclass(kind, (list, tuple)) for kind in kinds)
+    return nested and any(isinstance(i, (list, tuple)) and _holds_tensors(i) for i in items)
+
+
+def _leaves(data: Any) -> Iterator[Any]:
+    if isinstance(data, (list, tuple)):
+        for item in data:
+            yield from _leaves(item)
+    else:
+        yield data if isinstance(data, (*WEAK, Handle)) else Handle._wrap(as_value(data))
+
+
+def scalar_kind(scalar: Any) -> str:
+    """Return "b", "i" or "f" for a bool, an integer or a float."""
+    if isinstance(scalar, Number):
+        return kind_of(scalar.value.dtype)
+    if isinstance(scalar, (bool, np.bool_)):
+        return "b"
+    return "i" if isinstance(scalar, (int, np.integer)) else "f"
+
+
+def common_dtype(operands: list[Any]) -> DType:
+    """Tensors with dims decide. Then 0-d tensors, and last scalars, may only raise the kind."""
+    types = [operand._type for operand in operands if isinstance(operand, Handle)]
+    deciding = [t.dtype for t in types if t.shape] or [t.dtype for t in types]
+    dtype = functools.reduce(promote, deciding, BOOL)
+    for other in types:
+        if _rank(other.dtype) > _rank(dtype):
+            dtype = other.dtype
+    for operand in operands:
+        if not isinstance(operand, Handle):
+            dtype = promote_weak(dtype, scalar_kind(operand))
+    return dtype
+
+
+def _rank(dtype: DType) -> int:
+    return {"b": 0, "f": 2}.get(kind_of(dtype), 1)
