@@ -6,10 +6,11 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dy2st.jit.merging.carrying import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
+from dy2st.jit.semantics.cases import branch_on, pick
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot
@@ -19,11 +20,9 @@ from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.tensor import Parameter, Tensor
+from dy2st_core.converted.operators import call
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
-
-if TYPE_CHECKING:
-    from dy2st.jit.semantics.stager import Stager
 
 _TEXT_METHODS = ("format", "join", "__class__")
 _STREAMS = ("stdin", "stdout", "stderr")  # callers redirect them, so each run looks them up
@@ -50,19 +49,18 @@ def class_lookup(session: Session, kind: type, name: str, after: type | None = N
     return UNSET
 
 
-def user_method(stager: Stager, thing: Any, name: str) -> Any:
+def user_method(session: Session, thing: Any, name: str) -> Any:
     """A special method, bound and converted; None unless it is written in code that converts."""
     if not is_user_class(type(thing)):
         return None
-    found = class_lookup(stager.session, type(thing), name)
+    found = class_lookup(session, type(thing), name)
     if isinstance(found, types.FunctionType) and is_converted(found.__module__):
-        return stager.call(types.MethodType(found, thing))
+        return call(types.MethodType(found, thing))
     return None
 
 
-def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = False) -> Any:
+def get_attribute(session: Session, thing: Any, name: str, default_only: bool = False) -> Any:
     """The attribute as it is stored: the caller settles it."""
-    session = stager.session
     if is_constant(thing) and not is_user_class(type(thing)):
         if name not in _TEXT_METHODS:
             refuse_staged_text(thing)
@@ -79,8 +77,8 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         if is_own or name in (*_OF_THE_LEAF, "name"):
             position, options = options_of(session, thing, _owner_test(session, name))
             if options[-1] is not thing:
-                return stager.pick(
-                    position, options, lambda t: get_attribute(stager, t, name, True)
+                return pick(
+                    session, position, options, lambda t: get_attribute(session, t, name, True)
                 )
     if isinstance(thing, types.ModuleType):
         if (
@@ -96,21 +94,21 @@ def get_attribute(stager: Stager, thing: Any, name: str, default_only: bool = Fa
         found = class_lookup(session, thing.__self_class__, name, thing.__thisclass__)  # type: ignore[attr-defined]
         if found is UNSET or isinstance(owner, type):
             return getattr(thing, name)
-        return _bound(stager, found, owner, type(owner))
+        return _bound(session, found, owner, type(owner))
     if isinstance(thing, type):
         if name == "__dict__":
             session.heap.buffer.flush(thing)
         found = class_lookup(session, thing, name)
         if found is UNSET or hasattr(type(type.__dict__.get(name)), "__set__"):
             return getattr(thing, name)
-        return _bound(stager, found, None, thing)
+        return _bound(session, found, None, thing)
     try:
-        method = None if default_only else user_method(stager, thing, "__getattribute__")
-        return method(name) if method else _instance_attribute(stager, thing, name)
+        method = None if default_only else user_method(session, thing, "__getattribute__")
+        return method(name) if method else _instance_attribute(session, thing, name)
     except AttributeError:
         if default_only or not hasattr(type(thing), "__getattr__"):
             raise
-    return stager.call(thing.__getattr__)(name)
+    return call(thing.__getattr__)(name)
 
 
 def _has_gradient(tensor: Handle) -> bool:
@@ -142,85 +140,85 @@ def _from_library(session: Session, value: Any, name: str) -> Any:
     return value
 
 
-def _instance_attribute(stager: Stager, thing: Any, name: str) -> Any:
-    session, kind = stager.session, type(thing)
+def _instance_attribute(session: Session, thing: Any, name: str) -> Any:
+    kind = type(thing)
     if name == "__dict__":
         return session.heap.attributes(thing)
     found = class_lookup(session, kind, name)
     is_data = hasattr(type(found), "__set__")
     if not is_data and type(getattr(thing, "__dict__", None)) is dict:
         if isinstance(thing, Handle) and name not in thing.__dict__ and callable(found):
-            return _bound(stager, found, thing, kind)
+            return _bound(session, found, thing, kind)
         if isinstance(thing, Handle):
             session.guards.pin(thing)
         value = session.heap.observe(DictEntry(session.heap.attributes(thing), name))
         if isinstance(held := value, Unbound) and found is not UNSET:  # the class's is the default
-            default = functools.partial(_bound, stager, found, thing, kind)
-            return stager.branch(Number(held.present), lambda: held.item, default)
+            default = functools.partial(_bound, session, found, thing, kind)
+            return branch_on(session, Number(held.present), lambda: held.item, default)
         if value is not UNSET:
             return value
     if found is UNSET:
         return object.__getattribute__(thing, name)  # raises as Python would
     if isinstance(found, functools.cached_property):
-        value = stager.call(found.func)(thing)
+        value = call(found.func)(thing)
         store(session, thing, DictEntry(session.heap.attributes(thing), name), value)
         return value
     if isinstance(found, types.MemberDescriptorType) and is_user_class(found.__objclass__):
         value = session.heap.observe(Slot(thing, name))
         return found.__get__(thing, kind) if value is UNSET else value
-    return _bound(stager, found, thing, kind)
+    return _bound(session, found, thing, kind)
 
 
-def _bound(stager: Stager, found: Any, thing: Any, kind: type) -> Any:
+def _bound(session: Session, found: Any, thing: Any, kind: type) -> Any:
     getter = getattr(type(found), "__get__", None)
     if getter is None:
         return found
     if isinstance(found, property) and thing is not None and found.fget is not None:
         if isinstance(thing, Handle) and not is_converted(found.fget.__module__):
             if found.fget.__name__ == "name":
-                stager.session.guards.pin(thing)
+                session.guards.pin(thing)
             if found.fget.__name__ in _WITH_HISTORY:
-                if (bit := stager.session.histories.bit_of(thing._peek())) is not None:
+                if (bit := session.histories.bit_of(thing._peek())) is not None:
                     return Number(bit.equals(int(_WITH_HISTORY[found.fget.__name__])))
             value = found.fget(thing)
-            return stager.new(value) if found.fget.__name__ == "shape" else value
-        value = stager.call(_of_class(stager, found.fget))(thing)
+            return session.heap.new(value) if found.fget.__name__ == "shape" else value
+        value = call(_of_class(session, found.fget))(thing)
         if is_constant(value) and not is_user_class(kind) and not is_own_module(kind.__module__):
-            if stager.session.journal.is_outside(thing) and not is_constant(thing):
-                stager.session.guards.pin(thing)
-                return stager.session.heap.ask_again(found.fget, (thing,), {}, value)
+            if session.journal.is_outside(thing) and not is_constant(thing):
+                session.guards.pin(thing)
+                return session.heap.ask_again(found.fget, (thing,), {}, value)
         return value
-    if (method := user_method(stager, found, "__get__")) is not None:
+    if (method := user_method(session, found, "__get__")) is not None:
         return method(thing, kind)
     value = getter(found, thing, kind)
     if isinstance(found, (staticmethod, classmethod)):
-        _of_class(stager, found.__func__)
-    elif not callable(found) and stager.session.journal.is_outside(thing):
+        _of_class(session, found.__func__)
+    elif not callable(found) and session.journal.is_outside(thing):
         if isinstance(thing, CONTAINERS):  # a field of a named tuple, or an array's shape
-            stager.session.guards.note_whole(thing)
+            session.guards.note_whole(thing)
         elif not is_constant(value):
-            stager.session.guards.adopt(value, "an attribute")
+            session.guards.adopt(value, "an attribute")
         elif isinstance(found, _NATIVE_FIELDS) and not isinstance(thing, (Handle, type)):
-            stager.session.guards.pin(thing)
-            return stager.session.heap.ask_again(getattr, (thing, found.__name__), {}, value)
+            session.guards.pin(thing)
+            return session.heap.ask_again(getattr, (thing, found.__name__), {}, value)
     return value
 
 
-def _of_class(stager: Stager, function: Any) -> Any:
-    stager.session.guards.adopt(function, "a method")
+def _of_class(session: Session, function: Any) -> Any:
+    session.guards.adopt(function, "a method")
     return function
 
 
 def set_attribute(
-    stager: Stager, thing: Any, name: str, value: Any, default_only: bool = False
+    session: Session, thing: Any, name: str, value: Any, default_only: bool = False
 ) -> None:
     """Store `value`, or delete the attribute if that is UNSET."""
-    session, deleting = stager.session, value is UNSET
+    deleting = value is UNSET
     arguments = () if deleting else (value,)
     if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
         if name == "grad":
             position, options = options_of(session, thing, _has_gradient)
-            stager.pick(position, options, lambda t: set_attribute(stager, t, name, value, True))
+            pick(session, position, options, lambda t: set_attribute(session, t, name, value, True))
             return
         if name in _WITH_HISTORY:
             set_requires_grad(session, thing, value == _WITH_HISTORY[name])
@@ -228,17 +226,17 @@ def set_attribute(
     method = getattr(type(thing), special)
     is_borrowed = isinstance(method, types.WrapperDescriptorType) and method.__name__ != special
     if not default_only and (is_borrowed or isinstance(method, types.FunctionType)):
-        stager.call(method.__get__(thing))(name, *arguments)
+        call(method.__get__(thing))(name, *arguments)
         return
     found = class_lookup(session, type(thing), name)
     place: Place
     if isinstance(thing, type) or isinstance(found, types.MemberDescriptorType):
         place = Slot(thing, name)
     elif isinstance(found, property) and (setter := found.fdel if deleting else found.fset):
-        stager.call(_of_class(stager, setter))(thing, *arguments)
+        call(_of_class(session, setter))(thing, *arguments)
         return
     elif hasattr(type(found), "__set__"):
-        stager.call(getattr(found, "__delete__" if deleting else "__set__"))(thing, *arguments)
+        call(getattr(found, "__delete__" if deleting else "__set__"))(thing, *arguments)
         return
     elif type(getattr(thing, "__dict__", None)) is dict:
         place = DictEntry(session.heap.attributes(thing), name)

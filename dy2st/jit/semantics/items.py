@@ -6,28 +6,33 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.merging.exits import Flag
 from dy2st.jit.semantics import polyfills
+from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
+from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.attributes import store, user_method
+from dy2st.jit.semantics.cases import branch_on, cases, pick
 from dy2st.jit.semantics.chosen import as_key
+from dy2st.jit.semantics.iteration import iterate
+from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
+from dy2st.jit.semantics.truth import any_of, not_, or_, truth_of
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, DictEntry
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound, is_undecided
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.engine.size import Size
+from dy2st_core.converted.operators import call
 from dy2st_core.ir import literal
 from dy2st_core.ir.dtypes import INT64
-
-if TYPE_CHECKING:
-    from dy2st.jit.semantics.stager import Stager
 
 
 def _is_staged_index(key: Any) -> bool:
@@ -40,30 +45,29 @@ def are_like_numbers(items: Sequence[Any]) -> bool:
     return len(classes) == 1 and classes <= {bool, int, float, np.float64}
 
 
-def entry(stager: Stager, mapping: dict[Any, Any], key: Any) -> Any:
+def entry(session: Session, mapping: dict[Any, Any], key: Any) -> Any:
     """What a dict has under `key`, as it is stored; or UNSET."""
     refuse_staged_text(key)
-    if stager.session.identities.chosen(key):
-        as_key(stager.session, key)
-    return stager.session.heap.observe(DictEntry(mapping, key))
+    if session.identities.chosen(key):
+        as_key(session, key)
+    return session.heap.observe(DictEntry(mapping, key))
 
 
-def get_item(stager: Stager, thing: Any, key: Any) -> Any:
-    session = stager.session
-    if (method := user_method(stager, thing, "__getitem__")) is not None:
+def get_item(session: Session, thing: Any, key: Any) -> Any:
+    if (method := user_method(session, thing, "__getitem__")) is not None:
         return method(key)
     if isinstance(thing, Handle):
         if mixed := session.mixed.of(thing):
             mixed.require_tensor()
-        return call_on_mixed(session, thing.__getitem__, stager.for_tensor_code(key))  # type: ignore[index]
+        return call_on_mixed(session, thing.__getitem__, for_tensor_code(session, key))  # type: ignore[index]
     if isinstance(thing, dict) and isinstance(key, Number):
-        return by_staged_key(stager, thing, key, lambda: _missing(thing, key))
+        return by_staged_key(session, thing, key, lambda: _missing(thing, key))
     if isinstance(thing, dict):
-        value = entry(stager, thing, key)
+        value = entry(session, thing, key)
         if isinstance(held := value, Unbound) and hasattr(type(thing), "__missing__"):
-            missing = functools.partial(_default_for, stager, thing, key)
-            value = stager.branch(Number(held.present), lambda: held.item, missing)
-        return session.path.fetch(_default_for(stager, thing, key) if value is UNSET else value)
+            missing = functools.partial(_default_for, session, thing, key)
+            value = branch_on(session, Number(held.present), lambda: held.item, missing)
+        return session.path.fetch(_default_for(session, thing, key) if value is UNSET else value)
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
     if isinstance(thing, deque) and sequences.has_staged_length(thing):
@@ -71,34 +75,34 @@ def get_item(stager: Stager, thing: Any, key: Any) -> Any:
     if not isinstance(thing, (list, tuple)):
         refuse_staged_text(thing)
         return (
-            thing[key] if is_constant(thing) else stager.call_opaque(operator.getitem, thing, key)
+            thing[key] if is_constant(thing) else call_opaque(session, operator.getitem, thing, key)
         )
     if session.journal.is_outside(thing):
         session.guards.note_whole(thing)
     if sequences.has_staged_length(thing):
         if isinstance(key, slice):
-            return _staged_slice(stager, list(thing), key)
+            return _staged_slice(session, list(thing), key)
         if not (isinstance(key, int) and -len(thing) < key < 0):
             return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     elif isinstance(key, slice) and any(map(_is_staged_index, (key.start, key.stop))):
         if sequence_class(thing) is list and thing:
-            return _staged_slice(stager, list(thing), key)
+            return _staged_slice(session, list(thing), key)
     elif _is_staged_index(key):
         if not all(isinstance(item, Handle) for item in thing) and not are_like_numbers(thing):
-            return stager.pick(_position(thing, key), thing, session.path.fetch)
+            return pick(session, _position(thing, key), thing, session.path.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
-    return stager.new(value) if isinstance(key, slice) else session.path.fetch(value)
+    return session.heap.new(value) if isinstance(key, slice) else session.path.fetch(value)
 
 
-def _default_for(stager: Stager, mapping: Any, key: Any) -> Any:
+def _default_for(session: Session, mapping: Any, key: Any) -> Any:
     """What a dict gives for a key that it does not have."""
     if getattr(mapping, "default_factory", None) is not None:
-        value = stager.call(mapping.default_factory)()
-        store(stager.session, mapping, DictEntry(mapping, key), value)
+        value = call(mapping.default_factory)()
+        store(session, mapping, DictEntry(mapping, key), value)
         return value
     if hasattr(type(mapping), "__missing__"):
-        return (user_method(stager, mapping, "__missing__") or mapping.__missing__)(key)
+        return (user_method(session, mapping, "__missing__") or mapping.__missing__)(key)
     raise KeyError(key)
 
 
@@ -111,9 +115,9 @@ def _position(sequence: Sequence[Any], key: Any) -> Number:
     return position
 
 
-def _staged_slice(stager: Stager, items: list[Any], key: slice) -> Any:
+def _staged_slice(session: Session, items: list[Any], key: slice) -> Any:
     """A slice of a list whose length the run decides."""
-    staged = sequences.as_staged_sequence(stager.session, items)
+    staged = sequences.as_staged_sequence(session, items)
     step = 1 if key.step is None else operator.index(key.step)
     low, high = (0, staged.length) if step > 0 else (-1, staged.length - 1)
 
@@ -121,29 +125,29 @@ def _staged_slice(stager: Stager, items: list[Any], key: slice) -> Any:
         if given is None:
             return default
         index = Number(sequences.as_index(given))
-        return stager.call(max)(low, stager.call(min)(high, index + (index < 0) * staged.length))
+        return call(max)(low, call(min)(high, index + (index < 0) * staged.length))
 
     first, last = (low, high) if step > 0 else (high, low)
     indices = sequences.staged_range(bound(key.start, first), bound(key.stop, last), step)
     chosen = sequences.StagedSequence(indices.length, lambda i: staged.item(indices.item(i)))
-    return stager.call(list)(chosen)
+    return call(list)(chosen)
 
 
 def by_staged_key(
-    stager: Stager,
+    session: Session,
     mapping: dict[Any, Any],
     key: Number,
     missing: Callable[[], Any],
     use: Callable[[Any], Any] | None = None,
 ) -> Any:
     """The entry whose key equals a staged number, or `use` of that key; or else `missing()`."""
-    use = use or functools.partial(get_item, stager, mapping)
-    keys = [each for each in stager.iterate(mapping) if number_value(each) is not None]
+    use = use or functools.partial(get_item, session, mapping)
+    keys = [each for each in iterate(session, mapping) if number_value(each) is not None]
     position = Number(literal(0, INT64))
     for index, each in enumerate(keys, 1):
         position += (key == each) * index
     options = [missing, *(functools.partial(use, each) for each in keys)]
-    return stager.pick(position, options, lambda option: option())
+    return pick(session, position, options, lambda option: option())
 
 
 def _missing(mapping: dict[Any, Any], key: Number) -> NoReturn:
@@ -152,39 +156,41 @@ def _missing(mapping: dict[Any, Any], key: Number) -> NoReturn:
     raise KeyError(format(key))
 
 
-def set_item(stager: Stager, thing: Any, key: Any, value: Any, default_only: bool = False) -> None:
+def set_item(
+    session: Session, thing: Any, key: Any, value: Any, default_only: bool = False
+) -> None:
     """Store `value`, or delete the item if that is UNSET."""
-    session, deleting = stager.session, value is UNSET
+    deleting = value is UNSET
     arguments = (key,) if deleting else (key, value)
     native: Any = operator.delitem if deleting else operator.setitem
-    method = user_method(stager, thing, "__delitem__" if deleting else "__setitem__")
+    method = user_method(session, thing, "__delitem__" if deleting else "__setitem__")
     if method is not None and not default_only:
         method(*arguments)
     elif isinstance(thing, Handle):
-        prepared = list(map(stager.for_tensor_code, arguments))
+        prepared = [for_tensor_code(session, each) for each in arguments]
         call_on_mixed(session, lambda given: native(thing, *given), prepared)
     elif type(thing) is dict and isinstance(key, Number) and thing:
         # A new key cannot be staged, so a run that needs one fails and is done eagerly.
-        write = functools.partial(set_item, stager, thing, value=value)
-        by_staged_key(stager, thing, key, lambda: _missing(thing, key), write)
+        write = functools.partial(set_item, session, thing, value=value)
+        by_staged_key(session, thing, key, lambda: _missing(thing, key), write)
     elif isinstance(thing, dict):
         refuse_staged_text(key)
         as_key(session, key)
-        if deleting and session.path.settle(entry(stager, thing, key)) is UNSET:
+        if deleting and session.path.settle(entry(session, thing, key)) is UNSET:
             raise KeyError(key)
         store(session, thing, DictEntry(thing, key), value)
     elif isinstance(thing, list):
-        _set_list_item(stager, thing, key, value)
+        _set_list_item(session, thing, key, value)
     else:
-        stager.call_opaque(native, thing, *arguments)
+        call_opaque(session, native, thing, *arguments)
 
 
-def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> None:
-    session, is_slice = stager.session, isinstance(key, slice)
+def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> None:
+    is_slice = isinstance(key, slice)
     if session.journal.is_outside(items):
         session.guards.note_whole(items)
     if is_slice and value is not UNSET:
-        value = stager.call(list)(value)
+        value = call(list)(value)
     is_whole = is_slice and key.start is key.stop is key.step is None
     is_in_tail = isinstance(key, int) and -len(items) < key < 0
     is_staged = sequences.has_staged_length(items) or (
@@ -194,10 +200,10 @@ def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> No
         if is_slice and key.step is not None:
             sequences.refuse_list_use("Assigning to a slice with a step")
         new = value if is_slice and value is not UNSET else [] if value is UNSET else [value]
-        stager.call(polyfills.replace)(items, key, stager.new(new))
+        call(polyfills.replace)(items, key, session.heap.new(new))
     elif _is_staged_index(key):
-        write = functools.partial(_set_list_item, stager, items, value=value)
-        stager.pick(_position(items, key), range(len(items)), write)
+        write = functools.partial(_set_list_item, session, items, value=value)
+        pick(session, _position(items, key), range(len(items)), write)
     else:
         session.heap.before_write(items, Contents(items))
         if value is UNSET:
@@ -206,12 +212,11 @@ def _set_list_item(stager: Stager, items: list[Any], key: Any, value: Any) -> No
             list.__setitem__(items, key, value)
 
 
-def contains(stager: Stager, container: Any, item: Any) -> Flag:
-    session = stager.session
-    if (method := user_method(stager, container, "__contains__")) is not None:
-        return stager.truth_of(method(item))
+def contains(session: Session, container: Any, item: Any) -> Flag:
+    if (method := user_method(session, container, "__contains__")) is not None:
+        return truth_of(session, method(item))
     if isinstance(container, dict) and not isinstance(item, Number):
-        value = entry(stager, container, item)
+        value = entry(session, container, item)
         return Number(value.present) if isinstance(value, Unbound) else value is not UNSET
     if isinstance(container, range) and isinstance(item, Number) and item.python_type is int:
         position = (item - container.start) // container.step
@@ -220,18 +225,31 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
     if sequences.has_staged_length(container) and not isinstance(container, Handle):
 
         def seen(found: Flag, each: Any) -> Any:
-            return stager.or_(found, lambda: stager.truth_of(stager.binary("eq", item, each)))
+            return or_(session, found, lambda: truth_of(session, binary(session, "eq", item, each)))
 
-        return stager.truth_of(stager.fold(container, False, seen))
+        return truth_of(session, fold(session, container, False, seen))
     compared = isinstance(container, (list, tuple)) and (
         isinstance(item, (Handle, Size)) or any(map(is_undecided, container))
     )
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)
-        return stager.any_of(
-            each is item or stager.binary("eq", item, each) for each in stager.iterate(container)
+        return any_of(
+            session,
+            (
+                each is item or binary(session, "eq", item, each)
+                for each in iterate(session, container)
+            ),
         )
     if isinstance(container, Handle):
-        return stager.truth_of((container == item).any())
+        return truth_of(session, (container == item).any())
     as_key(session, item)
-    return bool(stager.call_opaque(operator.contains, container, item))
+    return bool(call_opaque(session, operator.contains, container, item))
+
+
+def in_(session: Session, item: Any, container: Any, /) -> Any:
+    container = session.path.use(container)
+    return cases(session, item, functools.partial(contains, session, container))
+
+
+def not_in(session: Session, item: Any, container: Any, /) -> Any:
+    return not_(session, in_(session, item, container))

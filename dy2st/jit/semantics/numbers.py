@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dy2st.jit.merging.sequences import scalar_of
 from dy2st.jit.semantics import polyfills
+from dy2st.jit.semantics.arguments import call_opaque
+from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.semantics.items import get_item
+from dy2st.jit.semantics.iteration import iterate, needs_for, source
+from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.mixed_operators import with_class
+from dy2st.jit.semantics.truth import if_exp, is_, or_
 from dy2st.jit.state.mixed import FLOAT
+from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.converted.operators import call
 from dy2st_core.ir import REGISTRY, Value, bind
 from dy2st_core.ir.dtypes import FLOAT64
-
-if TYPE_CHECKING:
-    from dy2st.jit.semantics.stager import Stager
 
 # Those of `math` that are primitives of the same name
 _PRIMITIVES = (
@@ -39,39 +44,35 @@ def _real(number: Any) -> Value:
     return value.astype(FLOAT64)
 
 
-def call_builtin(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    arguments = tuple(map(stager.session.path.use, arguments))
+def call_builtin(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    arguments = tuple(map(session.path.use, arguments))
     first = arguments[0] if arguments else None
-    if (method := user_method(stager, first, f"__{function.__name__}__")) is not None:
+    if (method := user_method(session, first, f"__{function.__name__}__")) is not None:
         return method(*arguments[1:], **keywords)
     if function in (int, float) and isinstance(first, (Number, Tensor)):
-        number, mixed = _as_number(first), stager.session.mixed.of(first)
+        number, mixed = _as_number(first), session.mixed.of(first)
         if mixed is not None and mixed.exact is not None and number.python_type is float:
             is_number = mixed.staged_level() <= FLOAT
             number = Number(bind(REGISTRY["where"], is_number, mixed.exact, number.value))
         return math.trunc(number) if function is int else Number(_real(number))
-    if (
-        function is divmod
-        and len(arguments) == 2
-        and any(map(stager.session.mixed.classes_of, arguments))
-    ):
-        return stager.binary("floordiv", *arguments), stager.binary("mod", *arguments)
-    result = stager.call_opaque(function, *arguments, **keywords)
+    if function is divmod and len(arguments) == 2 and any(map(session.mixed.classes_of, arguments)):
+        return binary(session, "floordiv", *arguments), binary(session, "mod", *arguments)
+    result = call_opaque(session, function, *arguments, **keywords)
     keeps_class = function is abs or (function is round and len(arguments) == 2)
-    return with_class(stager.session, function.__name__, result, first) if keeps_class else result
+    return with_class(session, function.__name__, result, first) if keeps_class else result
 
 
-def call_math(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    name, arguments = function.__name__, tuple(map(stager.session.path.use, arguments))
+def call_math(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    name, arguments = function.__name__, tuple(map(session.path.use, arguments))
     if name == "prod" or not any(isinstance(x, (Number, Tensor)) for x in arguments):
-        return stager.call_opaque(function, *arguments, **keywords)
+        return call_opaque(session, function, *arguments, **keywords)
     numbers = [_as_number(argument) for argument in arguments]
     if name in ("isclose", "hypot"):
-        return stager.call(getattr(polyfills, name))(*numbers, **keywords)
+        return call(getattr(polyfills, name))(*numbers, **keywords)
     if name in _LOGARITHMS:
-        return _logarithm(call_math(stager, math.log, numbers[0]), numbers[0], _LOGARITHMS[name])
+        return _logarithm(call_math(session, math.log, numbers[0]), numbers[0], _LOGARITHMS[name])
     if name == "log" and len(numbers) == 2:
-        return call_math(stager, math.log, numbers[0]) / call_math(stager, math.log, numbers[1])
+        return call_math(session, math.log, numbers[0]) / call_math(session, math.log, numbers[1])
     if name in _PRIMITIVES:
         values = [_real(number) for number in numbers]
         result = bind(REGISTRY[name], *values)
@@ -97,15 +98,15 @@ def _logarithm(natural: Number, number: Any, base: int) -> Number:
     return Number(bind(REGISTRY["where"], is_power, whole, estimate))
 
 
-def call_ufunc(stager: Stager, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def call_ufunc(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """NumPy's functions on run-time numbers are staged as their namesakes in `math`."""
-    arguments = tuple(map(stager.session.path.use, arguments))
+    arguments = tuple(map(session.path.use, arguments))
     staged = [each for each in arguments if isinstance(each, Number)]
     if not staged:
-        return stager.call_opaque(function, *arguments, **keywords)
+        return call_opaque(session, function, *arguments, **keywords)
     if keywords or function.__name__ not in _UFUNCS or len(arguments) > 1:
         staged[0]._refuse()
-    return call_math(stager, getattr(math, function.__name__), *arguments)
+    return call_math(session, getattr(math, function.__name__), *arguments)
 
 
 def _is_finite(value: Value) -> Value:
@@ -113,26 +114,32 @@ def _is_finite(value: Value) -> Value:
 
 
 def extreme(
-    stager: Stager, function: Any, /, *arguments: Any, key: Any = None, **default: Any
+    session: Session, function: Any, /, *arguments: Any, key: Any = None, **default: Any
 ) -> Any:
     """`min` or `max`: the first item that no later one beats, gradient and all."""
     iterable = arguments[0] if len(arguments) == 1 else arguments
     beats = "lt" if function is min else "gt"
 
+    def part(ranked: Any, index: int) -> Any:
+        return get_item(session, session.path.use(ranked), index)
+
     def better(best: Any, item: Any) -> Any:
-        ranked = (item, item if key is None else stager.call(key)(item))
+        ranked = (item, item if key is None else call(key)(item))
         if best is None:
             return ranked
-        return stager.if_exp(
-            stager.or_(
-                stager.is_(best, None), lambda: stager.binary(beats, ranked[1], stager.at(best)[1])
+        return if_exp(
+            session,
+            or_(
+                session,
+                is_(session, best, None),
+                lambda: binary(session, beats, ranked[1], part(best, 1)),
             ),
             lambda: ranked,
-            lambda: stager.session.path.use(best),
+            lambda: session.path.use(best),
         )
 
-    if stager.needs_for(iterable := stager.source(iterable)):
-        best = stager.fold(iterable, None, better)
+    if needs_for(session, iterable := source(session, iterable)):
+        best = fold(session, iterable, None, better)
     else:
-        best = functools.reduce(better, stager.iterate(iterable), None)
-    return function((), **default) if best is None else stager.at(best)[0]
+        best = functools.reduce(better, iterate(session, iterable), None)
+    return function((), **default) if best is None else part(best, 0)

@@ -283,7 +283,7 @@ def _named(session: Session, value: Any, function: types.FunctionType) -> list[A
     return found
 
 
-def call_opaque(
+def call_watched(
     session: Session,
     function: Callable[..., Any],
     arguments: tuple[Any, ...],

@@ -1,40 +1,40 @@
-"""What `_jst.at(x)` gives while staging: it hands whatever Python does to it to the stager."""
+"""What `_jst.at(x)` gives while staging: whatever Python does to it is staged on `x`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dy2st.jit.semantics import arithmetic, attributes, items
+from dy2st.jit.semantics.cases import cases
 from dy2st.jit.state.places import UNSET
+from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.staged_containers import Maybe
-
-if TYPE_CHECKING:
-    from dy2st.jit.semantics.stager import Stager
+from dy2st_core.converted.operators import call
 
 
-def _parts(proxy: Proxy) -> tuple[Stager, Any]:
+def _parts(proxy: Proxy) -> tuple[Session, Any]:
     return object.__getattribute__(proxy, "_parts")  # type: ignore[no-any-return]
 
 
-def _used(proxy: Proxy) -> tuple[Stager, Any]:
-    stager, thing = _parts(proxy)
-    return stager, stager.session.path.use(thing)
+def _used(proxy: Proxy) -> tuple[Session, Any]:
+    session, thing = _parts(proxy)
+    return session, session.path.use(thing)
 
 
 class Proxy:
     __slots__ = ("_parts",)
 
-    def __init__(self, stager: Stager, thing: Any) -> None:
-        object.__setattr__(self, "_parts", (stager, thing))
+    def __init__(self, session: Session, thing: Any) -> None:
+        object.__setattr__(self, "_parts", (session, thing))
 
     def __getattribute__(self, name: str) -> Any:
-        stager, thing = _parts(self)
+        session, thing = _parts(self)
         if isinstance(thing.item if isinstance(thing, Maybe) else thing, OneOf):
-            return stager.cases(thing, lambda option: getattr(Proxy(stager, option), name))
-        found = attributes.get_attribute(stager, stager.session.path.use(thing), name)
-        return stager.session.path.fetch(found)
+            return cases(session, thing, lambda option: getattr(Proxy(session, option), name))
+        found = attributes.get_attribute(session, session.path.use(thing), name)
+        return session.path.fetch(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(*_used(self), name, value)
@@ -52,29 +52,29 @@ class Proxy:
         items.set_item(*_used(self), key, UNSET)
 
     def __enter__(self) -> Any:
-        stager, manager = _used(self)
+        session, manager = _used(self)
         if not hasattr(type(manager), "__enter__"):
             kind = type(manager).__name__
             raise TypeError(f"{kind!r} object does not support the context manager protocol")
-        return stager.call(manager.__enter__)()
+        return call(manager.__enter__)()
 
     def __exit__(self, *exception: object) -> Any:
-        stager, manager = _used(self)
-        return stager.call(manager.__exit__)(*exception)
+        session, manager = _used(self)
+        return call(manager.__exit__)(*exception)
 
 
 def _binary(name: str) -> Callable[[Proxy, Any], Any]:
     def method(self: Proxy, other: Any) -> Any:
-        stager, thing = _parts(self)
-        return arithmetic.binary(stager, name, thing, other)
+        session, thing = _parts(self)
+        return arithmetic.binary(session, name, thing, other)
 
     return method
 
 
 def _unary(name: str) -> Callable[[Proxy], Any]:
     def method(self: Proxy) -> Any:
-        stager, thing = _used(self)
-        return arithmetic.unary(stager, name, thing)
+        session, thing = _used(self)
+        return arithmetic.unary(session, name, thing)
 
     return method
 

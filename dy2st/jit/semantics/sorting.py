@@ -3,38 +3,39 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dy2st.jit.merging import sequences
+from dy2st.jit.semantics.arguments import whole
 from dy2st.jit.semantics.items import get_item
+from dy2st.jit.semantics.iteration import iterate
+from dy2st.jit.state.session import Session
 from dy2st.tensor import arange, argsort, stack
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.converted.operators import call
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.dtypes import FLOAT64, INT64, is_float
 
-if TYPE_CHECKING:
-    from dy2st.jit.semantics.stager import Stager
-
 
 def sorted_(
-    stager: Stager, _: Any, iterable: Any, /, *, key: Any = None, reverse: Any = False
+    session: Session, _: Any, iterable: Any, /, *, key: Any = None, reverse: Any = False
 ) -> Any:
     if sequences.has_staged_length(iterable):
         sequences.refuse_list_use("Sorting")
-    items = list(stager.iterate(iterable))
-    keys = [stager.whole(item if key is None else stager.call(key)(item)) for item in items]
+    items = list(iterate(session, iterable))
+    keys = [whole(session, item if key is None else call(key)(item)) for item in items]
     fields = [each if isinstance(each, tuple) else (each,) for each in keys]
     is_staged = any(isinstance(part, (Number, Tensor)) for own in fields for part in own[:1])
     if len(items) < 2 or not is_staged:
         order = sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)
-        return stager.new([items[index] for index in order])
+        return session.heap.new([items[index] for index in order])
     places = _order(fields, bool(reverse))
     has_numbers = any(number_value(item) is not None for item in items)
-    staged = None if has_numbers else sequences.joined(stager.session, items)
+    staged = None if has_numbers else sequences.joined(session, items)
     if staged is None:
-        return stager.new([get_item(stager, items, place) for place in places])
-    return stager.new([sequences.list_item(stager.session, staged, place) for place in places])
+        return session.heap.new([get_item(session, items, place) for place in places])
+    return session.heap.new([sequences.list_item(session, staged, place) for place in places])
 
 
 def _column(keys: tuple[Any, ...]) -> Tensor | None:

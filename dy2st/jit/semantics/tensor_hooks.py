@@ -11,9 +11,7 @@ from dy2st.jit.state.places import DictEntry
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import Cell, Handle
-from dy2st_core.ir import (
-    Value,
-)
+from dy2st_core.ir import Value
 
 
 class TensorHooks:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dy2st.jit.state.journal import Journal
-from dy2st.jit.state.places import UNSET, Contents, DictEntry, builtin_base
+from dy2st.jit.state.places import UNSET, Contents, DictEntry
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st_core.ir import Value, bind, literal
@@ -29,6 +29,12 @@ class KeyOrders:
 
     def is_undecided(self, mapping: Any) -> bool:
         return id(mapping) in self.undecided
+
+    def has_optional_keys(self, mapping: Any) -> bool:
+        """Whether the run decides which keys a dict has, but not their order."""
+        if not isinstance(mapping, dict) or self.is_undecided(mapping):
+            return False
+        return any(isinstance(value, Unbound) for value in dict.values(mapping))
 
     def leave_to_run(self, mapping: Any) -> None:
         self.undecided[id(mapping)] = mapping
@@ -90,8 +96,6 @@ def _as_value(rank: Any, default: int) -> Value:
 
 
 def put_in_order(mapping: Any, keys: Sequence[Any], ranks: Sequence[Any]) -> Any:
-    kind = builtin_base(mapping)
-    for _, position in sorted(zip(map(int, ranks), range(len(keys)), strict=True)):
-        if dict.__contains__(mapping, key := keys[position]):
-            kind.__setitem__(mapping, key, kind.pop(mapping, key))
+    ranked = sorted(zip(map(int, ranks), range(len(keys)), strict=True))
+    Contents(mapping).store([keys[position] for _, position in ranked])
     return mapping

@@ -20,6 +20,7 @@ from dy2st_core.ir import Layout, Zero
 from dy2st_core.ir.mesh import Placement, ProcessMesh
 
 SEQUENCES = (list, tuple, deque)
+PLAIN_SEQUENCES = (list, tuple, Size)  # for `type(x) in`: these are nothing but their items
 CONTAINERS = (*SEQUENCES, dict, set, np.ndarray)
 _VIEWS: Any = (*map(type, ({}.keys(), {}.values(), {}.items())), types.MappingProxyType)
 _CONSTANTS = (
@@ -43,7 +44,7 @@ def same(first: Any, second: Any) -> bool:
         return True
     if type(first) is not type(second):
         return False
-    if type(first) in (tuple, list, Size):
+    if type(first) in PLAIN_SEQUENCES:
         return len(first) == len(second) and all(map(same, first, second))
     if isinstance(first, (float, complex, np.inexact, slice)):
         return repr(first) == repr(second)  # NaN is itself, and -0.0 is not 0.0

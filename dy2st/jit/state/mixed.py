@@ -7,7 +7,7 @@ is. Dead code elimination drops the level unless the value is shown or leaves th
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array, Value, literal
+from dy2st_core.ir import Array, StagingError, Value, literal
 from dy2st_core.ir.dtypes import FLOAT64, INT64
 
 
@@ -123,3 +123,11 @@ class MixedValues:
     def classes_of(self, thing: Any) -> frozenset[type]:
         """The classes that `thing` may have, if the run decides that."""
         return self.by_id[id(thing)].classes if id(thing) in self.by_id else frozenset()
+
+    def refuse_class_test(self, thing: Any) -> NoReturn:
+        names = {kind.__name__ for kind in self.classes_of(thing) if kind is not Broadcast}
+        either = " or ".join(sorted(names))
+        raise StagingError(
+            f"The class of this value ({either}) is decided at run time, but Python needs it here.",
+            "Give it one class on every path: start a sum at `dy2st.zeros([])` rather than 0, say.",
+        )
