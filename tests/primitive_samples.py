@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st_core.ir import REGISTRY, TensorType
-from dy2st_core.ops.elementwise import ELEMENTWISE
 
 
 class Sample(NamedTuple):
@@ -146,7 +145,7 @@ _WIDENINGS = [((3,), (2, 3)), ((2, 1), (3, 2, 4)), ((), (2,)), ((1, 3), (0, 3)),
 SYMMETRIC = frozenset({"cholesky", "eigh"})
 
 SAMPLES: dict[str, list[Sample]] = {
-    **{name: _elementwise(name) for name in sorted(p.name for p in ELEMENTWISE)},
+    **{name: _elementwise(name) for name in sorted(p.name for p in REGISTRY.values() if p.c)},
     **{f"reduce_{kind}": _reductions() for kind in ("sum", "max", "min", "prod")},
     **{name: _along() for name in ("argmax", "argmin")},
     **{name: _along() + _along(reverse=True) for name in ("cumsum", "cumprod")},
@@ -219,7 +218,7 @@ def edges(name: str) -> list[Sample]:
         dtypes = [np.dtype(n) for n in ("bool", "uint8", "int32", "int64", "float32", "float64")]
         found += [of(abs(WHOLE[:8]).astype(a), dtype=b) for a in dtypes for b in dtypes]
         found += [of(SPECIAL, dtype=dtypes[0]), of(SPECIAL[3:], dtype=dtypes[3])]
-    elif REGISTRY[name] in ELEMENTWISE and name not in ("where", "random_bits"):
+    elif REGISTRY[name].c and name not in ("where", "random_bits"):
         grids = [SPECIAL, SPECIAL.astype("float32")]
         grids += [WHOLE.astype(dtype) for dtype in ("bool", "uint8", "int8", "int32", "int64")]
         found += [of(*(grid[:, None], grid)[: len(found[0].arrays)]) for grid in grids]

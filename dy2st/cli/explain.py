@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dy2st.cli.errors import CommandError
-from dy2st_core.ir import Primitive, TensorType, result_types
+from dy2st_core.ir import REGISTRY, Primitive, TensorType, result_types
 from dy2st_core.ir.location import is_user_frame, user_location
 from dy2st_core.ops import collectives
 from dy2st_core.runtime import mpi
@@ -101,7 +101,9 @@ def _report_on_script(script: Path, arguments: Sequence[str]) -> Report:
         raise _Reached
 
     Switch.intercept = intercept
-    talking = {op.name: functools.partial(_stand_in, op) for op in collectives.COLLECTIVES}
+    talking = {
+        op.name: functools.partial(_stand_in, op) for op in REGISTRY.values() if op.is_collective
+    }
     collectives.set_transport(**talking)
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))

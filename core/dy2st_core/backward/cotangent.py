@@ -10,6 +10,7 @@ bit: a list of bits, lined up with it from the top, in which what is missing is 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from dy2st_core.ir import PREDICATE, ListType, Value, bind, literal
 from dy2st_core.ir.dtypes import BOOL
@@ -41,6 +42,9 @@ class Cotangent:
         if self.is_marked:
             return self.bit()
         return bind(list_full, bind(list_len, self.value), self.bit())
+
+
+Gradients: TypeAlias = list[tuple[Value, Cotangent]]
 
 
 def no_marks() -> Value:

@@ -11,8 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st_core.backward.cotangent import Cotangent, no_marks
-from dy2st_core.backward.walk import PULLBACKS, Gradients
+from dy2st_core.backward.cotangent import Cotangent, Gradients, no_marks
 from dy2st_core.ir import Op, Primitive, Value, bind, bind_all, literal
 from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ops import lists
@@ -59,7 +58,7 @@ def _whole(op: Op, given: Cotangent) -> _Presences:
     return [None if given.is_marked else given.present]
 
 
-_RULES: dict[Primitive, Callable[..., _Presences]] = {
+MARK_RULES: dict[Primitive, Callable[..., _Presences]] = {
     lists.list_push: _push,
     lists.list_pop: _pop,
     lists.list_pop_like: _pop,
@@ -72,16 +71,13 @@ _RULES: dict[Primitive, Callable[..., _Presences]] = {
 }
 
 
-def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
+def pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
     assert op.primitive.vjp is not None
     grads = [given and given.or_zeros() for given in cotangents]
     values: Any = op.primitive.vjp(op, grads, [value.requires_grad for value in op.inputs])
-    presences = _RULES[op.primitive](op, *cotangents)
+    presences = MARK_RULES[op.primitive](op, *cotangents)
     return [
         (operand, Cotangent(value, present))
         for operand, value, present in zip(op.inputs, values, presences, strict=False)
         if value is not None
     ]
-
-
-PULLBACKS.update(dict.fromkeys(_RULES, _pull_back))

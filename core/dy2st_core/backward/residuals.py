@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dy2st_core.ir import Block, Builder, Op, Value, Variable, context, grad_mode
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.markers import detach
-from dy2st_core.ops.shapes import constant, expand, reshape, transpose
-
-# Cheaper to do again than to keep.
-_VIEWS = (constant, detach, expand, reshape, transpose)
+from dy2st_core.ops.shapes import constant
 
 
 class GradBuilder(Builder):
@@ -26,15 +24,21 @@ class GradBuilder(Builder):
             return super().capture(variable)
         op = variable.producer
         with grad_mode(variable.requires_grad and context.grad_enabled):
-            if op is not None and _is_view(op):
+            if op is not None and _is_cheaper_to_repeat(op):
                 return self.emit(op.primitive, op.inputs, op.attrs)[0]
         self.fetched[variable] = self.lift(self._fetch(variable))
         return self.fetched[variable]
 
 
-def _is_view(op: Op) -> bool:
+def _is_cheaper_to_repeat(op: Op) -> bool:
+    """Whether to run `op` again rather than keep its result. A slice would keep its whole base."""
+    primitive, result = op.primitive, op.outputs[0]
     # A detached value that requires a gradient is a new leaf, not a view of an old value.
-    return op.primitive in _VIEWS and op.outputs[0].sink is None and op.outputs[0].type.is_static
+    if result.sink is not None or not result.type.is_static:
+        return False
+    if primitive.is_view:
+        return count_elements(op.inputs[0].shape) <= count_elements(result.shape)
+    return primitive in (constant, detach)
 
 
 def add_output(op: Op, like: Variable) -> Variable:

@@ -7,21 +7,16 @@ import copy
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
-from dy2st_core.backward.cotangent import Cotangent, accumulate, either
-from dy2st_core.ir import Array, Op, Primitive, StagingError, TensorType, Value, Variable, context
+from dy2st_core.backward import lists
+from dy2st_core.backward.cotangent import Cotangent, Gradients, accumulate, either
+from dy2st_core.ir import Array, Op, StagingError, TensorType, Value, Variable, context
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import align
 from dy2st_core.ops.shapes import reshape_to, sizes_of
-
-Gradients: TypeAlias = list[tuple[Value, Cotangent]]
-Pullback: TypeAlias = Callable[[Op, Sequence[Cotangent | None]], Gradients]
-
-# Ops with blocks decide presence at run time, so their rules take and give whole cotangents.
-PULLBACKS: dict[Primitive, Pullback] = {}
 
 
 class UserCode:
@@ -163,8 +158,10 @@ def _history(
 
 
 def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[bool]) -> Gradients:
-    if op.primitive in PULLBACKS:
-        return PULLBACKS[op.primitive](op, cotangents)
+    if pullback := op.primitive.pullback:
+        return pullback(op, cotangents)  # type: ignore[no-any-return]
+    if op.primitive in lists.MARK_RULES:
+        return lists.pull_back(op, cotangents)
     vjp = op.primitive.vjp
     assert vjp is not None
     given = [*filter(None, cotangents)]

@@ -1,7 +1,7 @@
 """The sizes and thresholds that steer code generation. None of them changes what is computed.
 
-Work is counted in rough cycles of one core. The register tiles have their own, in matmul.h, and
-the pool in pool.h.
+Work is counted in rough cycles of one core. An op's own are on its Primitive. The register
+tiles have their thresholds in matmul.h, and the pool in pool.h.
 """
 
 # ---- The cost model ----
@@ -12,14 +12,6 @@ CYCLES_PER_STREAMED_BYTE = 1 / 12  # of b, when few rows share it
 # For a single row. It is set high: split, the matrix may stay in the cores' own caches.
 CYCLES_PER_MATVEC_BYTE = 1 / 4
 STRIDED_CYCLES = 0.7  # an element that is loaded by itself
-PLAIN_CYCLES = 1 / 32  # an element, for an op that is not listed below
-VECTOR_CYCLES = {"divide": 0.3, "sqrt": 0.3, "random_bits": 1.0}
-FLOAT32_CYCLES = {"exp": 0.6, "log": 0.8, "log1p": 1.2, "tanh": 0.8, "erf": 1.0}
-LIBRARY_CYCLES = 30.0  # an element, for a function that is not vectorised
-LIBRARY_CALLS = frozenset(FLOAT32_CYCLES) | {
-    *("expm1", "pow", "atan2", "floor_divide", "remainder"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"),
-}
 
 
 def product_cycles(rows: int) -> float:

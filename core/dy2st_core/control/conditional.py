@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from dy2st_core.backward import Cotangent, Gradients, walk
 from dy2st_core.backward.cotangent import no_marks
 from dy2st_core.backward.residuals import GradBuilder, add_output
-from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
 from dy2st_core.ir import (
     PREDICATE,
@@ -51,18 +50,11 @@ def _conditional_types(predicate: Type, *operands: Type, blocks: Sequence[Block]
     return types
 
 
-conditional_block = Primitive("conditional_block", _conditional_types, None, multiple=True)
-conditional_block_grad = Primitive(
-    "conditional_block_grad", _conditional_types, None, multiple=True
-)
-CONDITIONALS = (conditional_block, conditional_block_grad)
-
-
 def emit_conditional(
     predicate: Value,
     arms: Sequence[Builder],
     results: Sequence[Sequence[Value]],
-    primitive: Primitive = conditional_block,
+    primitive: Primitive | None = None,
 ) -> Sequence[Variable]:
     """Close two staged arms with their results, and add the op to the current block."""
     blocks = [arm.close(values) for arm, values in zip(arms, results, strict=True)]
@@ -72,7 +64,7 @@ def emit_conditional(
             arm.captures.get(outer) or arm.param(outer.type, outer.layout) for outer in operands
         ]
     builder = current_builder()
-    outputs = builder.emit(primitive, [predicate, *operands], {}, blocks)
+    outputs = builder.emit(primitive or conditional_block, [predicate, *operands], {}, blocks)
     for output, first, second in zip(outputs, blocks[0].results, blocks[1].results, strict=True):
         output.layout = first.layout or second.layout
         record(output, first.requires_grad or second.requires_grad)
@@ -138,4 +130,7 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
     return gradients
 
 
-PULLBACKS.update(dict.fromkeys(CONDITIONALS, _pull_back))
+CONDITIONALS = conditional_block, conditional_block_grad = tuple(
+    Primitive(name, _conditional_types, None, multiple=True, pullback=_pull_back)
+    for name in ("conditional_block", "conditional_block_grad")
+)

@@ -17,11 +17,11 @@ from typing import Any
 from dy2st_core.backward import Cotangent, Gradients, walk
 from dy2st_core.backward.cotangent import add_gradients, no_marks
 from dy2st_core.backward.residuals import GradBuilder, add_output
-from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.control.staging import current_builder, record
 from dy2st_core.ir import (
     PREDICATE,
     SIZE,
+    Attr,
     Block,
     Builder,
     ListType,
@@ -55,11 +55,6 @@ def _loop_types(
     return declared[:carried]
 
 
-while_ = Primitive("while", _loop_types, None, multiple=True)
-while_grad = Primitive("while_grad", _loop_types, None, multiple=True)
-LOOPS = (while_, while_grad)
-
-
 class LoopBuilder:
     """Collects what a loop carries while its body is staged in `body`."""
 
@@ -74,14 +69,14 @@ class LoopBuilder:
         return param
 
     def emit(
-        self, enter: Value, repeat: Value, primitive: Primitive = while_
+        self, enter: Value, repeat: Value, primitive: Primitive | None = None
     ) -> dict[Variable, Variable]:
         """Add the op to the current block. Returns each carried param's final value."""
         block = self.body.close([repeat, *(self.ends[param] for param in self.starts)])
         block.params = [*self.starts, *self.body.captures.values()]
         operands = [enter, *self.starts.values(), *self.body.captures]
         outputs = current_builder().emit(
-            primitive, operands, {"carried": len(self.starts)}, [block]
+            primitive or while_, operands, {"carried": len(self.starts)}, [block]
         )
         for output, param, result in zip(outputs, self.starts, block.results[1:], strict=True):
             output.layout = param.layout or result.layout
@@ -238,4 +233,14 @@ def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
         guess = revised
 
 
-PULLBACKS.update(dict.fromkeys(LOOPS, _pull_back))
+LOOPS = while_, while_grad = tuple(
+    Primitive(
+        name,
+        _loop_types,
+        None,
+        multiple=True,
+        pullback=_pull_back,
+        attributes={"carried": Attr.COUNT},
+    )
+    for name in ("while", "while_grad")
+)

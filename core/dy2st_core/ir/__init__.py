@@ -4,7 +4,7 @@ from dy2st_core.ir.builder import Builder, append_op, constant_of, result_types
 from dy2st_core.ir.context import bind, bind_all, context, grad_mode
 from dy2st_core.ir.layout import Layout
 from dy2st_core.ir.location import Location, StagingError, locate, user_location
-from dy2st_core.ir.primitive import REGISTRY, Primitive, Purity, each
+from dy2st_core.ir.primitive import REGISTRY, Attr, Fold, Primitive, Purity, each
 from dy2st_core.ir.program import Block, Op, Program
 from dy2st_core.ir.types import (
     PREDICATE,
@@ -26,9 +26,11 @@ __all__ = [
     "REGISTRY",
     "SIZE",
     "Array",
+    "Attr",
     "Block",
     "Builder",
     "Deferred",
+    "Fold",
     "InvalidProgramError",
     "Layout",
     "ListType",

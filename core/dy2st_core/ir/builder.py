@@ -50,7 +50,11 @@ def constant_of(value: Value) -> np.ndarray[Any, Any] | None:
     if isinstance(value, Array) and value.layout is None:
         on_gpu = hasattr(value.data, "get")
         return value.data.get() if on_gpu else value.data  # type: ignore[no-any-return]
-    if isinstance(value, Variable) and value.producer and value.producer.type == "constant":
+    if (
+        isinstance(value, Variable)
+        and value.producer
+        and value.producer.primitive is REGISTRY["constant"]
+    ):
         return value.producer.attrs["value"]  # type: ignore[no-any-return]
     return None
 

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from dy2st_core.ir.affine import Index
+from dy2st_core.ir.dtypes import BOOL, DType
+from dy2st_core.ir.rule import Rule
 
 if TYPE_CHECKING:
     from dy2st_core.ir.program import Op
-    from dy2st_core.ir.rule import Rule
     from dy2st_core.ir.values import Value
 
 # (op, a gradient or None for each output, whether each input wants one) -> one for each input
 Vjp: TypeAlias = Callable[["Op", Sequence[Any], Sequence[bool]], Sequence["Value | None"]]
+
+# Rough cycles of one core for each element.
+PLAIN_CYCLES = 1 / 32
+LIBRARY_CYCLES = 30.0  # for a function that is not vectorised
 
 
 class Purity(enum.IntEnum):
@@ -22,21 +29,84 @@ class Purity(enum.IntEnum):
     EFFECT = 2
 
 
+class Attr(enum.Enum):
+    """What an attribute may hold in a saved Program. A tuple of strings stands for one of them."""
+
+    FLAG = enum.auto()
+    COUNT = enum.auto()  # an int that is not negative
+    COUNTS = enum.auto()
+    AXIS = enum.auto()  # a count, or None
+    SHAPE = enum.auto()
+    BOUNDS = enum.auto()
+    DTYPE = enum.auto()
+    TYPE = enum.auto()
+    ERROR = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """An associative and commutative way to combine elements, for a reduction or a scan."""
+
+    name: str
+    identity: Callable[[DType], Any]
+    c: str  # of x, the result so far, and y
+    c_quads: str | None = None  # the same on vectors of four floats, which ends a row sooner
+    on_bools: Fold | None = None
+
+    def on(self, dtype: DType) -> Fold:
+        return self.on_bools or self if dtype == BOOL else self
+
+
 REGISTRY: dict[str, Primitive] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Primitive:
-    """Operands are positional, and static attributes go by keyword, in every rule."""
+    """Operands are positional, and static attributes go by keyword, in every rule.
+
+    Passes and back ends ask for these facts, and never for a name.
+    """
 
     name: str
     infer: Callable[..., Any]  # (*types, **attrs) -> type; raises on bad operands
     kernel: Callable[..., Any] | None  # (xp, *arrays, **attrs) -> array; None for ops with blocks
-    vjp: Vjp | None = None  # None: no gradient flows through
-    sharding: Callable[..., Rule] | None = None  # (*types, **attrs) -> Rule
-    c: str | None = None  # an element's C expression, of {x}, {y} and {z}; {T} is the result type
-    purity: Purity = Purity.PURE
+    _: KW_ONLY
     multiple: bool = False  # `infer` and `kernel` return sequences
+    purity: Purity = Purity.PURE
+    attributes: Mapping[str, Attr | tuple[str, ...]] = field(default_factory=dict)
+    numpy: Callable[..., Any] | None = None  # the function that `kernel` only calls
+
+    # ---- Gradients ----
+    vjp: Vjp | None = None  # None: no gradient flows through
+    # In place of `vjp`, for an op that decides at run time which gradients are present:
+    # (op, a Cotangent or None for each output) -> (input, Cotangent) pairs.
+    pullback: Callable[..., Any] | None = None
+
+    # ---- Sharding ----
+    sharding: Callable[..., Rule] | None = None  # (*types, **attrs) -> Rule
+    shape_only: tuple[int, ...] = ()  # the operands whose elements it does not read
+    keeps_zeros: bool = False  # it gives zeros if its first operand is zeros
+    # For the operands and the results of a list op: "e" a list or one of its elements, "j" the
+    # elements joined into one tensor, "n" a number.
+    list_roles: tuple[str, str] | None = None
+
+    # ---- Generated code ----
+    c: str | None = None  # an element's C expression, of {x}, {y} and {z}; {T} is the result type
+    # For a view: (an index into the result, the operand's shape, **attrs) -> the index read.
+    index: Callable[..., Index] | None = None
+    reduces: Fold | None = None  # over the attribute `axes`
+    scans: Fold | None = None  # along the attribute `axis`
+    cycles: float = PLAIN_CYCLES
+    float32_cycles: float | None = None  # if that has a quicker routine
+    flops: Callable[[Op], int] | None = None
+
+    # ---- Kinds ----
+    is_view: bool = False  # it gives elements of its first operand, which strides can reach
+    is_source: bool = False  # it makes its result from attributes and sizes alone
+    is_identity: bool = False  # it gives its leading operands, and goes once backward is built
+    is_collective: bool = False
+    is_comparison: bool = False
+    only_copies: bool = False  # NumPy runs it as fast as generated code would
 
     def __post_init__(self) -> None:
         if REGISTRY.setdefault(self.name, self) is not self:
@@ -44,6 +114,11 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def is_free(self) -> bool:
+        """Whether generated code does it for nothing, and so is better off seeing the op."""
+        return self.is_view or self.is_source
 
 
 def each(*rules: Callable[..., Value] | None) -> Vjp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, TypeAlias
 
 from dy2st_core.ir.dtypes import BOOL, INT64, DType
@@ -11,6 +12,11 @@ Shape: TypeAlias = tuple[int | None, ...]
 
 def show_shape(shape: Shape) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def count_elements(shape: Shape) -> int:
+    """With 1 for each size that only the run knows."""
+    return math.prod(1 if size is None else size for size in shape)
 
 
 class TensorType(NamedTuple):

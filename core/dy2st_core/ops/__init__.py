@@ -1,31 +1,7 @@
 """The primitives, one family a file. Importing the package registers them all."""
 
-from dy2st_core.ops import (
-    collectives,
-    effects,
-    elementwise,
-    indexing,
-    layout,
-    linalg,
-    lists,
-    markers,
-    products,
-    reductions,
-    search,
-    shapes,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "collectives",
-    "effects",
-    "elementwise",
-    "indexing",
-    "layout",
-    "linalg",
-    "lists",
-    "markers",
-    "products",
-    "reductions",
-    "search",
-    "shapes",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

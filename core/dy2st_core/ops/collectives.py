@@ -14,8 +14,6 @@ from dy2st_core.ir import Primitive, Purity, Shape, TensorType
 
 Ranks = tuple[int, ...]
 
-COLLECTIVES: set[Primitive] = set()
-
 _transport: dict[str, Callable[..., Any]] = {}
 
 
@@ -30,15 +28,14 @@ def digest_of(schedule: str) -> int:
 
 
 def _collective(name: str, infer: Callable[..., Any], multiple: bool = False) -> Primitive:
-    primitive = Primitive(
+    return Primitive(
         name,
         infer=infer,
         kernel=lambda xp, *blocks, **attrs: _transport[name](*blocks, **attrs),
         purity=Purity.EFFECT,
         multiple=multiple,
+        is_collective=True,
     )
-    COLLECTIVES.add(primitive)
-    return primitive
 
 
 def _resized(x: TensorType, axis: int, size: int) -> TensorType:

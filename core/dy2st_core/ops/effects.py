@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dy2st_core.ir import PREDICATE, Primitive, Purity, Type
+from dy2st_core.ir import PREDICATE, Attr, Primitive, Purity, Type
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,14 @@ def _check(xp: Any, holds: Any, *shown: Any, error: Callable[..., BaseException]
 
 
 # Raises `error(*other operands)` unless the first operand holds.
-check = Primitive("check", infer=_check_type, kernel=_check, purity=Purity.EFFECT, multiple=True)
+check = Primitive(
+    "check",
+    infer=_check_type,
+    kernel=_check,
+    purity=Purity.EFFECT,
+    multiple=True,
+    attributes={"error": Attr.ERROR},
+)
 
 
 def _print(xp: Any, *shown: Any, write: Callable[..., None]) -> tuple[()]:

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, literal
+from dy2st_core.ir import Attr, Primitive, TensorType, Value, bind, broadcast_shapes, each, literal
 from dy2st_core.ir.dtypes import BOOL, DType, is_float, is_signed_int, kind_of
+from dy2st_core.ir.primitive import LIBRARY_CYCLES
 from dy2st_core.ir.rule import Rule, broadcast_into
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.casting import cast_kernel
 from dy2st_core.ops.erf import erf_kernel
 from dy2st_core.ops.shapes import unbroadcast
 
 # NumPy's letters for kinds of dtype
 FLOATS, INTEGERS, NUMBERS, BITS, ALL = "f", "iu", "fiu", "biu", "bfiu"
-
-ELEMENTWISE: set[Primitive] = set()
-NUMPY_FUNCTIONS: dict[Primitive, Callable[..., Any]] = {}  # the kernels that are just one of those
 
 _Rule = Callable[..., Value]
 
@@ -35,8 +34,12 @@ def elementwise(
     infer: Callable[..., TensorType] | None = None,
     linear: Sequence[Sequence[int]] = (),
     sharding: Callable[..., Rule] | None = None,
+    **facts: Any,
 ) -> Primitive:
-    """`kernel` may name a NumPy function. `vjp` has a rule `(grad, out, *inputs)` an input."""
+    """`kernel` may name a NumPy function. `vjp` has a rule `(grad, out, *inputs)` an input.
+
+    `facts` are further fields of the Primitive.
+    """
 
     def common_type(*operands: TensorType) -> TensorType:
         dtype = operands[0].dtype
@@ -50,18 +53,17 @@ def elementwise(
 
     if isinstance(vjp, tuple):
         rules = [rule and functools.partial(summed, i, rule) for i, rule in enumerate(vjp)]
-    primitive = Primitive(
+    facts.setdefault("flops", lambda op: count_elements(op.outputs[0].shape))
+    return Primitive(
         name,
         infer=infer or common_type,
         kernel=_numpy_function(kernel) if isinstance(kernel, str) else kernel,
         vjp=each(vjp) if callable(vjp) else each(*rules) if rules else None,
         sharding=sharding or functools.partial(_broadcasting, linear),
         c=c,
+        numpy=getattr(np, kernel) if isinstance(kernel, str) else None,
+        **facts,
     )
-    ELEMENTWISE.add(primitive)
-    if isinstance(kernel, str):
-        NUMPY_FUNCTIONS[primitive] = getattr(np, kernel)
-    return primitive
 
 
 def _broadcasting(linear: Sequence[Sequence[int]], *operands: TensorType) -> Rule:
@@ -101,6 +103,7 @@ where: Primitive = elementwise(
     ),
     linear=[[1, 2]],
     c="({x} ? {y} : {z})",
+    flops=None,
 )
 
 cast = elementwise(
@@ -110,6 +113,9 @@ cast = elementwise(
     vjp=lambda grad, out, x, dtype: grad.astype(x.dtype),
     sharding=_cast_sharding,
     c="(({T}){x})",
+    attributes={"dtype": Attr.DTYPE},
+    keeps_zeros=True,
+    flops=None,
 )
 
 add = elementwise(
@@ -142,9 +148,14 @@ divide = elementwise(
     vjp=(lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y),
     linear=[[0]],
     c="({x} / {y})",
+    cycles=0.3,
 )
 floor_divide = elementwise(
-    "floor_divide", dtypes=NUMBERS, kernel="floor_divide", c="dy_floor_divide({x}, {y})"
+    "floor_divide",
+    dtypes=NUMBERS,
+    kernel="floor_divide",
+    c="dy_floor_divide({x}, {y})",
+    cycles=LIBRARY_CYCLES,
 )
 remainder = elementwise(
     "remainder",
@@ -152,6 +163,7 @@ remainder = elementwise(
     kernel="remainder",
     vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: -grad * (x // y)),
     c="dy_remainder({x}, {y})",
+    cycles=LIBRARY_CYCLES,
 )
 
 
@@ -172,6 +184,7 @@ pow_: Primitive = elementwise(
         lambda grad, out, x, y: grad * masked(x.differs(0), out * bind(log, x)),
     ),
     c="dy_pow({x}, {y})",
+    cycles=LIBRARY_CYCLES,
 )
 
 
@@ -207,11 +220,19 @@ atan2 = elementwise(
         lambda grad, out, x, y: -grad * x / (x * x + y * y),
     ),
     c="dy_atan2({x}, {y})",
+    cycles=LIBRARY_CYCLES,
 )
 
 
-def _function(name: str, vjp: _Rule, kernel: Any = None, dtypes: str = FLOATS) -> Primitive:
-    return elementwise(name, dtypes=dtypes, kernel=kernel or name, vjp=vjp, c=f"dy_{name}({{x}})")
+def _function(name: str, vjp: _Rule, kernel: Any = None, **facts: Any) -> Primitive:
+    return elementwise(name, kernel=kernel or name, vjp=vjp, c=f"dy_{name}({{x}})", **facts)
+
+
+def _transcendental(
+    name: str, vjp: _Rule, kernel: Any = None, float32_cycles: float | None = None
+) -> Primitive:
+    """A call of the C library for each element, unless elementary.h vectorises it for float32."""
+    return _function(name, vjp, kernel, cycles=LIBRARY_CYCLES, float32_cycles=float32_cycles)
 
 
 def _flat(grad: Value, out: Value, x: Value) -> Value:
@@ -233,25 +254,37 @@ ceil = _function("ceil", _flat)
 trunc = _function("trunc", _flat)
 round_ = _function("round", _flat, "rint")  # halves go to the even neighbour
 # Where they can, VJPs use the result, so that backward need not keep x alive.
-exp = _function("exp", lambda grad, out, x: grad * out)
-expm1 = _function("expm1", lambda grad, out, x: grad * (out + 1))
-log: Primitive = _function("log", lambda grad, out, x: grad / x)
-log1p = _function("log1p", lambda grad, out, x: grad / (x + 1))
-sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out)
-sin = _function("sin", lambda grad, out, x: grad * bind(cos, x))
-cos: Primitive = _function("cos", lambda grad, out, x: -grad * bind(sin, x))
-tan = _function("tan", lambda grad, out, x: grad * (1 + out * out))
-asin = _function("asin", lambda grad, out, x: grad / bind(sqrt, 1 - x * x), "arcsin")
-acos = _function("acos", lambda grad, out, x: -grad / bind(sqrt, 1 - x * x), "arccos")
-atan = _function("atan", lambda grad, out, x: grad / (1 + x * x), "arctan")
-sinh = _function("sinh", lambda grad, out, x: grad * bind(cosh, x))
-cosh: Primitive = _function("cosh", lambda grad, out, x: grad * bind(sinh, x))
-tanh = _function("tanh", lambda grad, out, x: grad * (1 - out * out))
-erf = _function("erf", lambda grad, out, x: grad * 2 / np.pi**0.5 * bind(exp, -x * x), erf_kernel)
+exp = _transcendental("exp", lambda grad, out, x: grad * out, float32_cycles=0.6)
+expm1 = _transcendental("expm1", lambda grad, out, x: grad * (out + 1))
+log: Primitive = _transcendental("log", lambda grad, out, x: grad / x, float32_cycles=0.8)
+log1p = _transcendental("log1p", lambda grad, out, x: grad / (x + 1), float32_cycles=1.2)
+sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out, cycles=0.3)
+sin = _transcendental("sin", lambda grad, out, x: grad * bind(cos, x))
+cos: Primitive = _transcendental("cos", lambda grad, out, x: -grad * bind(sin, x))
+tan = _transcendental("tan", lambda grad, out, x: grad * (1 + out * out))
+asin = _transcendental("asin", lambda grad, out, x: grad / bind(sqrt, 1 - x * x), "arcsin")
+acos = _transcendental("acos", lambda grad, out, x: -grad / bind(sqrt, 1 - x * x), "arccos")
+atan = _transcendental("atan", lambda grad, out, x: grad / (1 + x * x), "arctan")
+sinh = _transcendental("sinh", lambda grad, out, x: grad * bind(cosh, x))
+cosh: Primitive = _transcendental("cosh", lambda grad, out, x: grad * bind(sinh, x))
+tanh = _transcendental("tanh", lambda grad, out, x: grad * (1 - out * out), float32_cycles=0.8)
+erf = _transcendental(
+    "erf",
+    lambda grad, out, x: grad * 2 / np.pi**0.5 * bind(exp, -x * x),
+    erf_kernel,
+    float32_cycles=1.0,
+)
 
 
 def _comparison(name: str, kernel: str, symbol: str) -> Primitive:
-    return elementwise(name, dtypes=ALL, kernel=kernel, result=BOOL, c=f"({{x}} {symbol} {{y}})")
+    return elementwise(
+        name,
+        dtypes=ALL,
+        kernel=kernel,
+        result=BOOL,
+        c=f"({{x}} {symbol} {{y}})",
+        is_comparison=True,
+    )
 
 
 equal = _comparison("equal", "equal", "==")
@@ -283,5 +316,5 @@ def _split_mix(xp: Any, key: Any, index: Any) -> Any:
 # Output number `index` of the SplitMix64 generator seeded with `key`, both int64. A function of
 # the global index alone, so every mesh draws the same numbers.
 random_bits = elementwise(
-    "random_bits", dtypes="i", kernel=_split_mix, c="dy_random_bits({x}, {y})"
+    "random_bits", dtypes="i", kernel=_split_mix, c="dy_random_bits({x}, {y})", cycles=1.0
 )

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from dy2st_core.ir import SIZE, Primitive, Purity, TensorType, Value, bind, each, literal
+from dy2st_core.ir import SIZE, Attr, Primitive, Purity, TensorType, Value, bind, each, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.rule import Rule, Site, axes_of
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
@@ -40,6 +40,7 @@ check_index = Primitive(
     kernel=_check_index,
     sharding=lambda index, size, wrap: Rule([axes_of(index), ()], [axes_of(index)]),
     purity=Purity.MAY_FAIL,
+    attributes={"wrap": Attr.FLAG},
 )
 
 
@@ -127,6 +128,7 @@ gather = Primitive(
         lambda grad, out, x, index, **at: bind(scatter, _zeros(x), index, grad, **at, mode="add")
     ),
     sharding=_gather_sharding,
+    attributes={"axis": Attr.AXIS, "batch": Attr.COUNT},
 )
 
 
@@ -196,4 +198,5 @@ scatter: Primitive = Primitive(
         lambda grad, out, x, index, updates, mode, **at: bind(gather, grad, index, **at),
     ),
     sharding=_scatter_sharding,
+    attributes={"axis": Attr.AXIS, "batch": Attr.COUNT, "mode": ("set", "add")},
 )

@@ -26,6 +26,7 @@ reshard = Primitive(
     infer=lambda x, layout: x,
     kernel=lambda xp, x, layout: x,
     vjp=each(_reshard_vjp),
+    keeps_zeros=True,
 )
 
 # A reshard whose target is settled late, by `gradient_layout`, from its operand's final layout.
@@ -34,6 +35,7 @@ align_gradient = Primitive(
     infer=lambda x, layout: x,
     kernel=lambda xp, x, layout: x,
     vjp=each(lambda grad, out, x, layout: grad),
+    keeps_zeros=True,
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st_core.ir import Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
+from dy2st_core.ir import Attr, Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
 from dy2st_core.ir.rule import Rule
 from dy2st_core.ops.elementwise import masked, minimum, where
 from dy2st_core.ops.products import matmul
@@ -203,6 +203,7 @@ svd = Primitive(
     sharding=_by_matrix(2, 1, 2),
     purity=Purity.MAY_FAIL,
     multiple=True,
+    attributes={"full": Attr.FLAG},
 )
 
 
@@ -233,5 +234,11 @@ def _qr(xp: Any, x: Any, full: bool) -> tuple[Any, ...]:
 
 
 qr = Primitive(
-    "qr", infer=_qr_type, kernel=_qr, vjp=_qr_vjp, sharding=_by_matrix(2, 2), multiple=True
+    "qr",
+    infer=_qr_type,
+    kernel=_qr,
+    vjp=_qr_vjp,
+    sharding=_by_matrix(2, 2),
+    multiple=True,
+    attributes={"full": Attr.FLAG},
 )

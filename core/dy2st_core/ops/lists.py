@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from dy2st_core.ir import (
     SIZE,
+    Attr,
     ListType,
     Op,
     Primitive,
@@ -68,7 +69,11 @@ def _or_zeros(xp: Any, element: Any, like: Any) -> Any:
 
 
 list_new = Primitive(
-    "list_new", infer=lambda element: ListType(element), kernel=lambda xp, element: EMPTY
+    "list_new",
+    infer=lambda element: ListType(element),
+    kernel=lambda xp, element: EMPTY,
+    attributes={"element": Attr.TYPE},
+    is_source=True,
 )
 
 list_full = Primitive(
@@ -78,7 +83,10 @@ list_full = Primitive(
 )
 
 list_len = Primitive(
-    "list_len", infer=lambda items: SIZE, kernel=lambda xp, items: xp.asarray(items.size, INT64)
+    "list_len",
+    infer=lambda items: SIZE,
+    kernel=lambda xp, items: xp.asarray(items.size, INT64),
+    list_roles=("e", "n"),
 )
 
 
@@ -94,6 +102,7 @@ list_push = Primitive(
     infer=lambda items, x: ListType(_joined_type(items.element, x)),
     kernel=lambda xp, items, x: items.push(x),
     vjp=lambda op, grads, wanted: bind_all(list_pop_like, grads[0], op.inputs[1]),
+    list_roles=("ee", "e"),
 )
 
 
@@ -110,7 +119,12 @@ def _pop_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> l
 
 # (the rest, the top). Pure, so that an unused residual is dropped: callers check the length.
 list_pop = Primitive(
-    "list_pop", infer=lambda items: (items, items.element), kernel=_pop, vjp=_pop_vjp, multiple=True
+    "list_pop",
+    infer=lambda items: (items, items.element),
+    kernel=_pop,
+    vjp=_pop_vjp,
+    multiple=True,
+    list_roles=("e", "ee"),
 )
 
 list_pop_like: Primitive = Primitive(
@@ -119,6 +133,8 @@ list_pop_like: Primitive = Primitive(
     kernel=lambda xp, items, like: (items.rest or EMPTY, _or_zeros(xp, items.top, like)),
     vjp=_pop_vjp,
     multiple=True,
+    list_roles=("ee", "ee"),
+    shape_only=(1,),
 )
 
 
@@ -146,6 +162,7 @@ list_get = Primitive(
     kernel=_get,
     vjp=each(lambda grad, out, items, index: bind(list_single, grad, depth_of(items, index))),
     purity=Purity.MAY_FAIL,
+    list_roles=("en", "e"),
 )
 
 # A gradient list that is zero but for `x`, at `depth` below the top.
@@ -154,6 +171,7 @@ list_single: Primitive = Primitive(
     infer=lambda x, depth: ListType(x),
     kernel=lambda xp, x, depth: stack_of([x] + [None] * int(depth)),
     vjp=each(lambda grad, out, x, depth: bind(list_get_like, grad, depth, x)),
+    list_roles=("en", "e"),
 )
 
 list_get_like: Primitive = Primitive(
@@ -161,6 +179,8 @@ list_get_like: Primitive = Primitive(
     infer=lambda items, depth, like: like,
     kernel=lambda xp, items, depth, like: _or_zeros(xp, _at_depth(items, int(depth)), like),
     vjp=each(lambda grad, out, items, depth, like: bind(list_single, grad, depth)),
+    list_roles=("ene", "e"),
+    shape_only=(2,),
 )
 
 
@@ -177,8 +197,15 @@ def _add(xp: Any, first: Any, second: Any) -> Any:
 
 
 list_add = Primitive(
-    "list_add", infer=_joined_type, kernel=_add, vjp=lambda op, grads, wanted: [grads[0], grads[0]]
+    "list_add",
+    infer=_joined_type,
+    kernel=_add,
+    vjp=lambda op, grads, wanted: [grads[0], grads[0]],
+    list_roles=("ee", "e"),
 )
+
+
+_JOINING = {"axis": Attr.AXIS, "stack": Attr.FLAG}
 
 
 def _join_type(items: ListType, axis: int, stack: bool) -> TensorType:
@@ -201,6 +228,8 @@ list_join = Primitive(
     kernel=_join,
     vjp=each(lambda grad, out, items, **how: bind(list_split_like, grad, items, **how)),
     purity=Purity.MAY_FAIL,
+    list_roles=("e", "j"),
+    attributes=_JOINING,
 )
 
 
@@ -218,6 +247,8 @@ list_split_like: Primitive = Primitive(
     infer=lambda joined, like, axis, stack: like,
     kernel=_split_like,
     vjp=each(lambda grad, out, joined, like, **how: bind(list_join_like, grad, like, **how)),
+    list_roles=("je", "e"),
+    attributes=_JOINING,
 )
 
 
@@ -231,4 +262,6 @@ list_join_like: Primitive = Primitive(
     infer=lambda items, like, axis, stack: _join_type(like, axis, stack),
     kernel=_join_like,
     vjp=each(lambda grad, out, items, like, **how: bind(list_split_like, grad, like, **how)),
+    list_roles=("ee", "j"),
+    attributes=_JOINING,
 )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st_core.ir import ListType, Op, Primitive, Type, Value
+from dy2st_core.ir import Attr, ListType, Op, Primitive, Type, Value
 from dy2st_core.ops.lists import EMPTY
 
-detach = Primitive("detach", infer=lambda x: x, kernel=lambda xp, x: x)
+detach = Primitive("detach", infer=lambda x: x, kernel=lambda xp, x: x, is_identity=True)
 
 
 def _custom_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Any]:
@@ -25,10 +25,9 @@ custom = Primitive(
     kernel=lambda xp, *operands, count, vjp: operands[:count],
     vjp=_custom_vjp,
     multiple=True,
+    attributes={"count": Attr.COUNT},
+    is_identity=True,
 )
-
-# Each gives its leading operands unchanged, and is removed once backward is built.
-IDENTITIES = (detach, custom)
 
 
 def _undefined(xp: Any, type: Type) -> Any:
@@ -38,4 +37,10 @@ def _undefined(xp: Any, type: Type) -> Any:
 
 
 # A value that nothing depends on, such as the residual of an arm that was not taken.
-undefined = Primitive("undefined", infer=lambda type: type, kernel=_undefined)
+undefined = Primitive(
+    "undefined",
+    infer=lambda type: type,
+    kernel=_undefined,
+    attributes={"type": Attr.TYPE},
+    is_source=True,
+)

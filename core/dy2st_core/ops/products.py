@@ -4,9 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from dy2st_core.ir import Primitive, TensorType, Value, bind, broadcast_shapes, each, show_shape
+from dy2st_core.ir import (
+    Attr,
+    Op,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    broadcast_shapes,
+    each,
+    show_shape,
+)
 from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ir.rule import Rule, broadcast_into
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.shapes import agree, unbroadcast
 from dy2st_core.ops.summation import accurate_sum
 
@@ -79,6 +90,11 @@ def _matmul_sharding(
     return Rule([left, right], [[*leading, "m", "n"]], linear=[[0], [1]])
 
 
+def _matmul_flops(op: Op) -> int:
+    depth = op.inputs[0].shape[-2 if op.attrs["transpose_x"] else -1]
+    return 2 * count_elements((*op.outputs[0].shape, depth))
+
+
 # Operands have one rank, and their batch dimensions broadcast. With `sum_batch` the products are
 # added up and the batch dimensions become 1, so a shared weight's gradient is one product.
 matmul = Primitive(
@@ -87,4 +103,6 @@ matmul = Primitive(
     kernel=_matmul,
     vjp=each(_grad_x, _grad_y),
     sharding=_matmul_sharding,
+    attributes=dict.fromkeys(("transpose_x", "transpose_y", "sum_batch"), Attr.FLAG),
+    flops=_matmul_flops,
 )

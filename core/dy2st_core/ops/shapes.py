@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from dy2st_core.ir import (
     REGISTRY,
     SIZE,
+    Attr,
     Op,
     Primitive,
     Shape,
@@ -22,6 +23,7 @@ from dy2st_core.ir import (
     literal,
     show_shape,
 )
+from dy2st_core.ir.affine import Index, broadcast
 from dy2st_core.ir.dtypes import INT64, DType
 from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
 from dy2st_core.ops.summation import accurate_sum
@@ -78,13 +80,13 @@ def unbroadcast(grad: Value, x: Value) -> Value:
         return bind(sum_like, grad, x)
     if grad.type.shape == shape:
         return grad
-    axes = _broadcast_axes(grad.shape, x.shape)
+    axes = broadcast_axes(grad.shape, x.shape)
     if axes:
         grad = bind(REGISTRY["reduce_sum"], grad, axes=axes, keepdim=grad.ndim == x.ndim)
     return reshape_to(grad, sizes_of(x))
 
 
-def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[int, ...]:
+def broadcast_axes(wide: Shape, narrow: Shape) -> tuple[int, ...]:
     added = len(wide) - len(narrow)
     stretched = (i for i, size in enumerate(narrow, added) if size == 1 and wide[i] != 1)
     return (*range(added), *stretched)
@@ -105,10 +107,17 @@ def _filled(shape: Shape, sizes: Sequence[Any]) -> Any:
     return tuple(int(next(remaining)) if size is None else size for size in shape)
 
 
+def view(name: str, **fields: Any) -> Primitive:
+    """An op that only gives other strides to its operand. Its `index` is all its generated code."""
+    return Primitive(name, is_view=True, keeps_zeros=True, only_copies=True, **fields)
+
+
 constant = Primitive(
     "constant",
     infer=lambda value: TensorType(value.dtype, value.shape),
     kernel=lambda xp, value: xp.asarray(value),
+    is_source=True,
+    only_copies=True,
 )
 
 
@@ -122,6 +131,9 @@ size_of = Primitive(
     "size_of",
     infer=lambda x, axis: _with_axes(SIZE, x.shape, axis),
     kernel=lambda xp, x, axis: xp.asarray(x.shape[axis], INT64),
+    attributes={"axis": Attr.AXIS},
+    shape_only=(0,),
+    only_copies=True,
 )
 
 
@@ -163,6 +175,8 @@ iota = Primitive(
     ),
     kernel=_iota,
     sharding=_iota_sharding,
+    attributes={"shape": Attr.SHAPE, "axis": Attr.AXIS},
+    is_source=True,
 )
 
 
@@ -196,12 +210,14 @@ def _reshape_sharding(x: TensorType, *sizes: TensorType, shape: Shape) -> Rule:
     return Rule([before, *[()] * len(sizes)], [after], linear=[[0]])
 
 
-reshape = Primitive(
+# It has no `index`: whether that takes a division depends on the loops that read it.
+reshape = view(
     "reshape",
     infer=_reshape_type,
     kernel=lambda xp, x, *sizes, shape: x.reshape(_filled(shape, sizes) if sizes else shape),
     vjp=each(lambda grad, out, x, *sizes, shape: reshape_to(grad, sizes_of(x))),
     sharding=_reshape_sharding,
+    attributes={"shape": Attr.SHAPE},
 )
 
 
@@ -212,7 +228,7 @@ def _expand_type(x: TensorType, *sizes: TensorType, shape: Shape) -> TensorType:
     return TensorType(x.dtype, _checked(shape, sizes))
 
 
-expand = Primitive(
+expand = view(
     "expand",
     infer=_expand_type,
     kernel=lambda xp, x, *sizes, shape: xp.broadcast_to(x, _filled(shape, sizes)),
@@ -220,13 +236,15 @@ expand = Primitive(
     sharding=lambda x, *sizes, shape: Rule(
         [broadcast_into(x.shape, shape), *[()] * len(sizes)], [range(len(shape))], linear=[[0]]
     ),
+    index=lambda index, sizes, shape: broadcast(index, sizes),
+    attributes={"shape": Attr.SHAPE},
 )
 
 
 def _sum_like(xp: Any, x: Any, like: Any) -> Any:
     if x.shape == like.shape:
         return x
-    return accurate_sum(xp, x, _broadcast_axes(x.shape, like.shape), False).reshape(like.shape)
+    return accurate_sum(xp, x, broadcast_axes(x.shape, like.shape), False).reshape(like.shape)
 
 
 def _sum_like_sharding(x: TensorType, like: TensorType) -> Rule:
@@ -241,6 +259,7 @@ sum_like = Primitive(
     kernel=_sum_like,
     vjp=each(lambda grad, out, x, like: expand_to(grad, sizes_of(x))),
     sharding=_sum_like_sharding,
+    shape_only=(1,),
 )
 
 
@@ -250,7 +269,7 @@ def _transpose_type(x: TensorType, perm: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
 
 
-transpose: Primitive = Primitive(
+transpose: Primitive = view(
     "transpose",
     infer=_transpose_type,
     kernel=lambda xp, x, perm: x.transpose(perm),
@@ -260,14 +279,20 @@ transpose: Primitive = Primitive(
         )
     ),
     sharding=lambda x, perm: Rule([range(len(perm))], [perm], linear=[[0]]),
+    index=lambda index, sizes, perm: tuple(index[perm.index(i)] for i in range(len(perm))),
+    attributes={"perm": Attr.COUNTS},
 )
 
-flip: Primitive = Primitive(
+flip: Primitive = view(
     "flip",
     infer=lambda x, axes: _with_axes(x, x.shape, *axes),
     kernel=lambda xp, x, axes: xp.flip(x, axes),
     vjp=each(lambda grad, out, x, axes: bind(flip, grad, axes=axes)),
     sharding=lambda x, axes: along(axes, x),
+    index=lambda index, sizes, axes: tuple(
+        at.scaled(-1, sizes[axis] - 1) if axis in axes else at for axis, at in enumerate(index)
+    ),
+    attributes={"axes": Attr.COUNTS},
 )
 
 # For each axis (start, stop, step), in range and with a positive step; or None for all of it.
@@ -287,11 +312,17 @@ def _key(bounds: Bounds) -> tuple[slice, ...]:
     return tuple(slice(None) if bound is None else slice(*bound) for bound in bounds)
 
 
+def within(index: Index, bounds: Bounds) -> Index:
+    """From an index into a slice to the index into the whole."""
+    pairs = zip(index, bounds, strict=True)
+    return tuple(at.scaled(bound[2], bound[0]) if bound else at for at, bound in pairs)
+
+
 def _window_sharding(*operands: TensorType, bounds: Bounds) -> Rule:
     return along([axis for axis, bound in enumerate(bounds) if bound], *operands)
 
 
-slice_ = Primitive(
+slice_ = view(
     "slice",
     infer=_slice_type,
     kernel=lambda xp, x, bounds: x[_key(bounds)],
@@ -301,6 +332,8 @@ slice_ = Primitive(
         )
     ),
     sharding=_window_sharding,
+    index=lambda index, sizes, bounds: within(index, bounds),
+    attributes={"bounds": Attr.BOUNDS},
 )
 
 
@@ -334,6 +367,8 @@ update_slice: Primitive = Primitive(
         lambda grad, out, x, update, bounds: bind(slice_, grad, bounds=bounds),
     ),
     sharding=_window_sharding,
+    attributes={"bounds": Attr.BOUNDS},
+    only_copies=True,
 )
 
 
@@ -375,4 +410,6 @@ concat = Primitive(
     kernel=lambda xp, *parts, axis: xp.concatenate(parts, axis),
     vjp=_concat_vjp,
     sharding=lambda *parts, axis: along([axis], *parts),
+    attributes={"axis": Attr.AXIS},
+    only_copies=True,
 )

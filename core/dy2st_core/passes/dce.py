@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import Block, Op, Program, Purity, Variable
-from dy2st_core.ops.markers import IDENTITIES
 
 
 def remove_dead_code(program: Program) -> Program:
@@ -66,7 +65,7 @@ class _Liveness:
         if variable not in self._outputs:
             return []
         op, index = self._outputs[variable]
-        if op.primitive in IDENTITIES:
+        if op.primitive.is_identity:
             return [op.inputs[index]]
         if op.primitive in CONDITIONALS:
             return [op, *(block.results[index] for block in op.blocks)]
@@ -83,7 +82,7 @@ class _Liveness:
 
         new.params = [define(block.params[index]) for index in params]
         for op in block.ops:
-            if op.primitive in IDENTITIES:
+            if op.primitive.is_identity:
                 pairs = zip(op.outputs, op.inputs, strict=False)
                 copies.update((out, copies[source]) for out, source in pairs if out in self.live)
             elif op in self.live:

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Primitive, Purity, Type, Variable, constant_of
+from dy2st_core.ir import Primitive, Purity, Shape, Type, Variable, constant_of
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ops.effects import check
+from dy2st_core.ops.reductions import reduce_sum
+from dy2st_core.ops.shapes import broadcast_axes, reshape, size_of, sum_like
 from dy2st_core.passes.rewrite import Rewriter
 
 MAX_FOLDED_ELEMENTS = 4096
@@ -24,13 +27,13 @@ def fold(
     most: int = MAX_FOLDED_ELEMENTS,
 ) -> Sequence[Variable] | None:
     """The op's outputs, if they are known now and have at `most` so many elements."""
-    if primitive.name == "size_of" and (size := inputs[0].shape[attrs["axis"]]) is not None:
+    if primitive is size_of and (size := inputs[0].shape[attrs["axis"]]) is not None:
         return [rewriter.constant(size, INT64)]
-    if primitive.name == "sum_like" and inputs[0].type.is_static and inputs[1].type.is_static:
+    if primitive is sum_like and inputs[0].type.is_static and inputs[1].type.is_static:
         return _sum_to(rewriter, inputs[0], inputs[1].shape)
     if not inputs or (first := constant_of(inputs[0])) is None:
         return None
-    if primitive.name == "check":
+    if primitive is check:
         return [] if first else None
     values = [constant_of(variable) for variable in inputs]
     if (
@@ -53,9 +56,8 @@ def fold(
     return [rewriter.constant(each) for each in (result if primitive.multiple else [result])]
 
 
-def _sum_to(rewriter: Rewriter, x: Variable, shape: Sequence[int | None]) -> list[Variable] | None:
-    padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
-    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+def _sum_to(rewriter: Rewriter, x: Variable, shape: Shape) -> list[Variable] | None:
+    axes = tuple(axis for axis in broadcast_axes(x.shape, shape) if x.shape[axis] != 1)
     if axes:
-        x = rewriter.make("reduce_sum", x, axes=axes, keepdim=True)
-    return [x if x.shape == shape else rewriter.make("reshape", x, shape=shape)]
+        x = rewriter.make(reduce_sum, x, axes=axes, keepdim=True)
+    return [x if x.shape == shape else rewriter.make(reshape, x, shape=shape)]

@@ -14,7 +14,6 @@ import numpy as np
 
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import (
-    REGISTRY,
     Block,
     ListType,
     Location,
@@ -27,19 +26,16 @@ from dy2st_core.ir import (
     join,
     result_types,
 )
-from dy2st_core.ops.effects import Failure
-from dy2st_core.ops.markers import IDENTITIES
-
-# They cost nothing in generated code, which is better off seeing them than their results.
-FREE = frozenset({"constant", "iota", "undefined", "list_new"}) | {
-    *("reshape", "expand", "transpose", "flip", "slice")
-}
+from dy2st_core.ops.effects import Failure, check
+from dy2st_core.ops.lists import list_new, list_push
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant
 
 
-def made_by(variable: Variable, name: str) -> Op | None:
-    """The op that gave `variable`, if it is of this type."""
+def made_by(variable: Variable, primitive: Primitive) -> Op | None:
+    """The op that gave `variable`, if it is of this primitive."""
     op = variable.producer
-    return op if op is not None and op.primitive.name == name else None
+    return op if op is not None and op.primitive is primitive else None
 
 
 class Scope:
@@ -65,7 +61,7 @@ class Scope:
         if variable.block is self.block:
             return variable
         op = variable.producer
-        if op is not None and op.primitive.name in FREE and _is_plain(op):
+        if op is not None and op.primitive.is_free and _is_plain(op):
             if variable not in self._repeated:
                 copy = self.append(op.primitive, op.inputs, op.attrs, [variable.type], op.location)
                 self._repeated[variable] = copy.outputs[0]
@@ -120,7 +116,7 @@ class Rewriter:
                 outputs = self._conditional(op, *inputs)
             elif op.blocks:
                 outputs = self._loop(op, *inputs)
-            elif op.primitive in IDENTITIES:
+            elif op.primitive.is_identity:
                 outputs = inputs
             else:
                 outputs = self._plain(op, inputs)
@@ -156,19 +152,18 @@ class Rewriter:
 
     # ---- For rules ----
 
-    def make(self, name: str, *inputs: Variable, **attrs: Any) -> Variable:
-        primitive = REGISTRY[name]
+    def make(self, primitive: Primitive, *inputs: Variable, **attrs: Any) -> Variable:
         types = result_types(primitive, [variable.type for variable in inputs], attrs)
         return self.emit(primitive, inputs, attrs, types)[0]
 
     def constant(self, value: Any, dtype: Any = None) -> Variable:
-        return self.make("constant", value=np.asarray(value, dtype))
+        return self.make(constant, value=np.asarray(value, dtype))
 
     # ---- Ops ----
 
     def _plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
         attrs, types = op.attrs, [output.type for output in op.outputs]
-        if op.primitive.name in ("reshape", "expand", "iota") and None in attrs["shape"]:
+        if None in attrs.get("shape", ()) and op.primitive.is_free:
             inputs, attrs = _with_known_sizes(inputs, attrs)
         given = [variable.type for variable in inputs]
         if given != [variable.type for variable in op.inputs]:
@@ -177,8 +172,8 @@ class Rewriter:
             except ValueError as error:
                 # The shapes that are now known do not agree. That matters only if this op is run.
                 failure = {"error": Failure(ValueError, str(error))}
-                self.emit(REGISTRY["check"], [self.constant(False)], failure, ())
-                return [self.make("undefined", type=type) for type in types]
+                self.emit(check, [self.constant(False)], failure, ())
+                return [self.make(undefined, type=type) for type in types]
         outputs = self.emit(op.primitive, inputs, attrs, types)
         self.annotate(outputs, op.outputs)
         return outputs
@@ -215,10 +210,10 @@ class Rewriter:
 
     def _alike(self, first: Variable, second: Variable) -> tuple[Variable, Variable]:
         """An undefined result takes the other arm's type, which may have narrowed."""
-        if first.type != second.type and made_by(first, "undefined"):
-            return self.make("undefined", type=second.type), second
-        if first.type != second.type and made_by(second, "undefined"):
-            return first, self.make("undefined", type=first.type)
+        if first.type != second.type and made_by(first, undefined):
+            return self.make(undefined, type=second.type), second
+        if first.type != second.type and made_by(second, undefined):
+            return first, self.make(undefined, type=first.type)
         return first, second
 
     def _loop(self, op: Op, enter: Variable, *operands: Variable) -> Sequence[Variable]:
@@ -260,12 +255,12 @@ class Rewriter:
 
     def _retyped(self, start: Variable, param: Variable, end: Variable) -> Variable:
         """A start that holds nothing need not have a wider type than what the loop puts there."""
-        push = made_by(end, "list_push")
-        if made_by(start, "list_new") and push and push.inputs[0] is param:
+        push = made_by(end, list_push)
+        if made_by(start, list_new) and push and push.inputs[0] is param:
             if ListType(element := push.inputs[1].type) != start.type:
-                return self.make("list_new", element=element)
-        if made_by(start, "undefined") and end.type != start.type:
-            return self.make("undefined", type=end.type)
+                return self.make(list_new, element=element)
+        if made_by(start, undefined) and end.type != start.type:
+            return self.make(undefined, type=end.type)
         return start
 
 
@@ -297,12 +292,12 @@ _Pair = tuple[Variable, Variable]
 
 def _distinct(pairs: Sequence[_Pair]) -> dict[_Pair, _Pair]:
     """For each pair of results, one that can serve for it: an undefined side matches anything."""
-    full = [pair for pair in pairs if not any(made_by(side, "undefined") for side in pair)]
+    full = [pair for pair in pairs if not any(made_by(side, undefined) for side in pair)]
     firsts, seconds = ({pair[side]: pair for pair in full} for side in (0, 1))
     serving = {}
     for pair in pairs:
-        other = firsts.get(pair[0]) if made_by(pair[1], "undefined") else None
-        other = seconds.get(pair[1]) if made_by(pair[0], "undefined") else other
+        other = firsts.get(pair[0]) if made_by(pair[1], undefined) else None
+        other = seconds.get(pair[1]) if made_by(pair[0], undefined) else other
         is_alike = other is not None and other[0].type == other[1].type
         serving[pair] = other if other is not None and is_alike else pair
     return serving

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st_core.ir import Primitive, Program, Type, Variable, fits
+from dy2st_core.ops.shapes import constant
 from dy2st_core.passes.dce import remove_dead_code
 from dy2st_core.passes.folding import fold
 from dy2st_core.passes.rewrite import Rewriter
@@ -36,5 +37,9 @@ class _Specializer(Rewriter):
     def annotate(self, new: Sequence[Variable], old: Sequence[Variable]) -> None:
         latest = self.scope.block.ops[-1] if self.scope.block.ops else None
         for variable, original in zip(new, old, strict=True):
-            if latest is not None and variable.producer is latest and latest.type != "constant":
+            if (
+                latest is not None
+                and variable.producer is latest
+                and latest.primitive is not constant
+            ):
                 variable.layout = variable.layout or original.layout

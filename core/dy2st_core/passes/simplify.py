@@ -6,9 +6,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Block, Primitive, Program, Purity, Type, Variable, constant_of
+from dy2st_core.ops.elementwise import bitwise_not
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant
 from dy2st_core.passes import algebra
 from dy2st_core.passes.folding import MAX_FOLDED_ELEMENTS, fold
-from dy2st_core.passes.rewrite import FREE, Rewriter, Scope, made_by
+from dy2st_core.passes.rewrite import Rewriter, Scope, made_by
 
 
 def simplify(program: Program) -> Program:
@@ -38,7 +41,7 @@ class _Simplifier(Rewriter):
                 return [simpler]
         home = self.scope
         if home.parent and primitive.purity is Purity.PURE and (is_static or not inputs):
-            home = self._outermost(inputs, leave_arms=primitive.name in FREE)
+            home = self._outermost(inputs, leave_arms=primitive.is_free)
         outputs = home.append(primitive, inputs, attrs, types, self.location).outputs
         if key is not None:
             home.known[key] = outputs
@@ -64,18 +67,18 @@ class _Simplifier(Rewriter):
         facts = self.scope.facts
         facts.update(self.scope.parent.facts if self.scope.parent else {})
         facts[predicate] = self.constant(holds)
-        if negation := made_by(predicate, "bitwise_not"):
+        if negation := made_by(predicate, bitwise_not):
             facts[negation.inputs[0]] = self.constant(not holds)
 
     def without_branching(
         self, predicate: Variable, first: Variable, second: Variable
     ) -> Variable | None:
         for value, other in ((first, second), (second, first)):
-            if (value is other or made_by(other, "undefined")) and self._is_visible(value.block):
+            if (value is other or made_by(other, undefined)) and self._is_visible(value.block):
                 return value
         bits = [constant_of(side) for side in (first, second)]
         if first.type == predicate.type and bits[0] is not None and bits[1] is not None:
-            return predicate if bits[0] else self.make("bitwise_not", predicate)
+            return predicate if bits[0] else self.make(bitwise_not, predicate)
         return None
 
     def _is_visible(self, block: Block | None) -> bool:
@@ -110,7 +113,7 @@ def _step(param: Variable, end: Variable) -> Hashable:
 
 def _key(primitive: Primitive, inputs: Sequence[Any], attrs: dict[str, Any]) -> Hashable:
     """Equal for ops that give equal results; None if that cannot be told."""
-    if primitive.name == "constant":
+    if primitive is constant:
         data = attrs["value"]
         content = data.tobytes() if data.size <= MAX_FOLDED_ELEMENTS else id(data)
         return data.dtype, data.shape, content

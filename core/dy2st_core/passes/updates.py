@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dy2st_core.control import LOOPS
 from dy2st_core.ir import Op, Program, Purity, Variable
-from dy2st_core.ops.collectives import COLLECTIVES
 
 
 def delay_updates(program: Program) -> None:
@@ -35,4 +34,4 @@ def _may_fail(op: Op) -> bool:
         return True
     if op.blocks:
         return any(_may_fail(inner) for block in op.blocks for inner in block.ops)
-    return op.primitive.purity is not Purity.PURE and op.primitive not in COLLECTIVES
+    return op.primitive.purity is not Purity.PURE and not op.primitive.is_collective

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.ir import Op, Primitive, Purity, Variable
-from dy2st_core.ops.elementwise import NUMPY_FUNCTIONS
-from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import constant
 
 
 def numpy_kernel(primitive: Primitive, attrs: Mapping[str, Any]) -> Callable[..., Any]:
     """The kernel as a function of NumPy arrays alone."""
     assert primitive.kernel is not None
-    return NUMPY_FUNCTIONS.get(primitive) or functools.partial(primitive.kernel, np, **attrs)
+    return primitive.numpy or functools.partial(primitive.kernel, np, **attrs)
 
 
 def needed_ops(
@@ -46,7 +44,7 @@ def straight_line(
     steps: list[tuple[str, list[str]]] = []
     for index, op in enumerate(needed_ops(ops, results)):
         operands = [names[value] for value in op.inputs]
-        if op.primitive in IDENTITIES:
+        if op.primitive.is_identity:
             names.update(zip(op.outputs, operands, strict=False))
         elif op.primitive is constant:
             names[op.outputs[0]] = name = f"c{index}"

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from dy2st_core.codegen.loops.nests import Stage
 from dy2st_core.codegen.loops.steps import Kernel, Pack, Product
 from dy2st_core.ir import Location, Op
-from dy2st_core.ops.collectives import COLLECTIVES
 
 MOST_EVENTS = 500_000
 
@@ -81,7 +80,7 @@ class Timeline:
             self.add(activity, start, now())
 
     def timing_op(self, op: Op) -> contextlib.AbstractContextManager[None]:
-        kind = "collective" if op.primitive in COLLECTIVES else "python"
+        kind = "collective" if op.primitive.is_collective else "python"
         return self.timing(Activity(kind, op.type, ((op.location, 1.0),)))
 
     def table_by_kernel(self) -> str:

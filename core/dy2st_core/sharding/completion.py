@@ -17,9 +17,11 @@ from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable, consta
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Placement, Shard, StoredShard
 from dy2st_core.ops import layout as moves
+from dy2st_core.ops.elementwise import divide, multiply
 from dy2st_core.ops.lists import list_new
-from dy2st_core.ops.markers import IDENTITIES, undefined
-from dy2st_core.ops.shapes import constant, size_of, sum_like
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.reductions import reduce_sum
+from dy2st_core.ops.shapes import constant, reshape, size_of, sum_like, transpose
 from dy2st_core.sharding.choice import Choice, choose, common_mesh, elements
 from dy2st_core.sharding.emitter import Emitter
 from dy2st_core.sharding.lists import (
@@ -28,16 +30,12 @@ from dy2st_core.sharding.lists import (
     fit,
     is_list,
     is_list_op,
-    shape_only,
 )
 from dy2st_core.sharding.positions import as_reductions
 from dy2st_core.sharding.propagation import for_user, signature_of
 
 _LARGE_BYTES = 1 << 20
 _MAX_PASSES = 4
-# Ops whose result is zero if their first operand is.
-_KEEP_ZEROS = {"expand", "reshape", "cast", "transpose", "slice", "reshard"}
-_TURNS = {"reshape", "transpose"}
 
 _warned: set[tuple[str, Location | None]] = set()
 
@@ -102,7 +100,7 @@ class _Walk:
         # Values whose layouts the user chose. They leave in them, even if a use reduced them.
         self.pinned = dict(self._values)
         for op in block.ops:
-            if op.primitive not in IDENTITIES:
+            if not op.primitive.is_identity:
                 self.out.location = op.location
                 self._values.update(zip(op.outputs, self._visit(op), strict=True))
 
@@ -118,11 +116,11 @@ class _Walk:
 
     def _find_users(self) -> None:
         for op in self._block.ops:
-            if op.primitive in IDENTITIES:
+            if op.primitive.is_identity:
                 self._origins.update(zip(op.outputs, map(self.origin, op.inputs), strict=False))
                 continue
             for index, variable in enumerate(op.inputs):
-                if index not in _shape_only(op):
+                if index not in op.primitive.shape_only:
                     self._users.setdefault(self.origin(variable), []).append(op)
         for result in self._block.results:
             self._users.setdefault(self.origin(result), []).append(None)
@@ -207,13 +205,13 @@ class _Walk:
     def _operands(self, op: Op, layouts: Sequence[Layout | None]) -> list[Variable]:
         return [
             self.out.blank(variable.type, layout)
-            if index in _shape_only(op) and (variable.type.is_static or is_list(variable))
+            if index in op.primitive.shape_only and (variable.type.is_static or is_list(variable))
             else self._move(variable, layout, exact=False)
             for index, (variable, layout) in enumerate(zip(op.inputs, layouts, strict=True))
         ]
 
     def _tensor_op(self, op: Op, inputs: list[Variable]) -> list[Variable]:
-        free = [i for i in _shape_only(op) if inputs[i].type.is_static]
+        free = [i for i in op.primitive.shape_only if inputs[i].type.is_static]
         layouts = [value.layout for value in inputs]
         if any(layout for i, layout in enumerate(layouts) if i not in free):
             layouts = [None if i in free else layout for i, layout in enumerate(layouts)]
@@ -250,14 +248,18 @@ class _Walk:
         users = self._users.get(op.outputs[0], [])
         if self._is_shared(source):
             target = target.reduced()
-        elif held and held.mesh == target.mesh and all(u and u.type in _TURNS for u in users):
+        elif (
+            held
+            and held.mesh == target.mesh
+            and all(u and u.primitive in (reshape, transpose) for u in users)
+        ):
             # This is a stored weight's gradient only once it is turned back, and has met that of
             # the weight's other uses. Then one reduction serves them all.
             for dim, (own, to) in enumerate(zip(held.placements, target.placements, strict=True)):
                 if own.is_partial() and isinstance(to, StoredShard):
                     target = target.with_placement(dim, own)
         # The gradient of a broadcast value is about to be summed: its blocks can be summed first.
-        summed = all(user and user.type in ("reduce_sum", "sum_like") for user in users)
+        summed = all(user and user.primitive in (reduce_sum, sum_like) for user in users)
         if summed and held and held.mesh == target.mesh:
             pairs = zip(held.placements, target.placements, strict=True)
             kept = (own if own.is_shard() and to.is_replicated() else to for own, to in pairs)
@@ -382,26 +384,19 @@ def _first_shard(*placements: Placement) -> Placement:
     return next((placement for placement in placements if placement.is_shard()), REPLICATE)
 
 
-def _shape_only(op: Op) -> Sequence[int]:
-    """The positions of the operands whose elements the op does not read."""
-    if op.primitive is size_of:
-        return [0]
-    return [1] if op.primitive is sum_like else shape_only(op)
-
-
 def _shrinks(op: Op, position: int, operand: Variable) -> bool:
     """Whether `op` is known to scale by this operand without making anything larger, if at all."""
-    if position in _shape_only(op):
+    if position in op.primitive.shape_only:
         return True
-    if op.type not in ("multiply", "divide") or (factor := constant_of(operand)) is None:
+    if op.primitive not in (multiply, divide) or (factor := constant_of(operand)) is None:
         return False
-    return bool((abs(factor) <= 1 if op.type == "multiply" else abs(factor) >= 1).all())
+    return bool((abs(factor) <= 1 if op.primitive is multiply else abs(factor) >= 1).all())
 
 
 def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool:
     if op.primitive is constant:
         return not op.attrs["value"].tobytes().strip(b"\0")
-    if op.type in _KEEP_ZEROS or op.primitive is moves.align_gradient:
+    if op.primitive.keeps_zeros:
         return inputs[0] in blanks
     return op.primitive in (undefined, list_new)
 

@@ -24,8 +24,9 @@ from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
 from dy2st_core.ir.dtypes import is_signed_int
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import layout as moves
-from dy2st_core.ops.collectives import COLLECTIVES, digest_of
+from dy2st_core.ops.collectives import digest_of
 from dy2st_core.ops.elementwise import random_bits
+from dy2st_core.ops.shapes import constant
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.propagation import meshes_of
 from dy2st_core.sharding.resharding import steps_of
@@ -45,7 +46,7 @@ def of_contents(array: Any) -> int:
 
 def of_op(op: Op) -> int:
     """A digest of what an op does, without its operands."""
-    if op.type == "constant":
+    if op.primitive is constant:
         return of_contents(op.attrs["value"])
     # Other attributes hold text or Python objects, whose spelling may differ between processes.
     numeric = sorted((key, item) for key, item in op.attrs.items() if _is_numeric(item))
@@ -79,7 +80,7 @@ def ignores_contents(op: Op) -> bool:
     if op.primitive in (moves.reshard, random_bits):
         plain = op.primitive is random_bits or op.inputs[0].layout is None
         return plain and is_cut_apart(op.outputs[0].layout)
-    return op.primitive in COLLECTIVES or op.primitive is moves.first_copy
+    return op.primitive.is_collective or op.primitive is moves.first_copy
 
 
 def communicates(op: Op, team: ProcessMesh) -> bool:

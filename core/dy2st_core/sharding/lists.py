@@ -15,22 +15,6 @@ from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
 
 Layouts = list[Layout | None]
 
-# For each op, what its operands and results are: "e" a list or one of its elements, "j" the
-# elements joined into one tensor, "n" a number. A capital marks an operand read only for its shape.
-_ROLES = {
-    "list_len": ("e", "n"),
-    "list_push": ("ee", "e"),
-    "list_pop": ("e", "ee"),
-    "list_pop_like": ("eE", "ee"),
-    "list_get": ("en", "e"),
-    "list_single": ("en", "e"),
-    "list_get_like": ("enE", "e"),
-    "list_add": ("ee", "e"),
-    "list_join": ("e", "j"),
-    "list_split_like": ("je", "e"),
-    "list_join_like": ("ee", "j"),
-}
-
 
 class ListConflictError(NotImplementedError):
     """A list that holds something would have to change its layout."""
@@ -44,11 +28,6 @@ def is_list(value: Value) -> bool:
 def is_list_op(op: Op) -> bool:
     """Whether `op` reads or makes a list."""
     return any(map(is_list, (*op.inputs, *op.outputs)))
-
-
-def shape_only(op: Op) -> list[int]:
-    """The positions of the operands of which a list op reads only the shape."""
-    return [index for index, role in enumerate(_ROLES.get(op.type, ("",))[0]) if role.isupper()]
 
 
 def fit(layout: Layout | None, type: Type) -> Layout | None:
@@ -66,10 +45,10 @@ def choose_for_list(
     op: Op, layouts: Sequence[Layout | None], empty: Collection[int] = (), plain: bool = False
 ) -> tuple[Layouts, Layouts]:
     """The layouts of a list op's operands and results. With `plain`, new lists have no layout."""
-    if op.type not in _ROLES:
+    if op.primitive.list_roles is None:
         return [None] * len(op.inputs), [None] * len(op.outputs)
-    operand_roles, result_roles = _ROLES[op.type]
-    members = [index for index, role in enumerate(operand_roles) if role in "eE"]
+    operand_roles, result_roles = op.primitive.list_roles
+    members = [index for index, role in enumerate(operand_roles) if role == "e"]
     filled = [i for i in members if is_list(op.inputs[i]) and i not in empty]
     if filled:
         element = layouts[filled[0]]
@@ -78,7 +57,7 @@ def choose_for_list(
     by_role = {"e": element, "n": element and Layout.replicated(element.mesh)}
     if "j" in operand_roles + result_roles:
         by_role["j"] = element and _joined(element, op.attrs["axis"], op.attrs["stack"])
-    operands = [by_role[role] for role in operand_roles.lower()]
+    operands = [by_role[role] for role in operand_roles]
     return operands, [by_role[role] for role in result_roles]
 
 

@@ -27,6 +27,7 @@ from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ir.rule import Site
 from dy2st_core.ops import collectives
 from dy2st_core.ops import layout as moves
+from dy2st_core.ops.elementwise import add
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import concat, full, reshape_to
@@ -166,7 +167,7 @@ class _Partitioner:
         mesh, start, count = op.attrs["layout"].mesh, op.inputs[0], 0
         if not mesh.contains(self.rank):
             return values[start]
-        while (adding := start.producer) and adding.type == "add":
+        while (adding := start.producer) and adding.primitive is add:
             if (step := constant_of(adding.inputs[1])) is None:
                 break
             start, count = adding.inputs[0], count + int(step)

@@ -8,7 +8,6 @@ from dy2st_core.ir import Block, Layout, Op, Program, TensorType, Type, append_o
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, ProcessMesh
 from dy2st_core.ops import layout as moves
-from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.sharding.choice import Signature, choose
 from dy2st_core.sharding.lists import ListConflictError, choose_for_list, is_list_op
@@ -27,7 +26,7 @@ def _result_layouts(op: Op) -> list[Layout | None]:
         return [op.attrs["layout"]]
     if op.primitive is moves.align_gradient:
         return [moves.gradient_layout(layouts[0], op.attrs["layout"])]
-    if op.primitive in IDENTITIES:
+    if op.primitive.is_identity:
         return layouts
     if op.primitive in (moves.to_local, size_of) or not op.outputs or not any(layouts):
         return []

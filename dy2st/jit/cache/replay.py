@@ -35,14 +35,14 @@ from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, consta
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
-from dy2st_core.ops.markers import IDENTITIES, detach
+from dy2st_core.ops.markers import detach
 from dy2st_core.runtime.cuda.devices import CPU
 
 _LISTS = (Kind.LIST, Kind.ROWS)
 
 
 def _data_of(value: Value) -> Value:
-    while (op := getattr(value, "producer", None)) is not None and op.primitive in IDENTITIES:
+    while (op := getattr(value, "producer", None)) is not None and op.primitive.is_identity:
         value = op.inputs[value.index]
     return value
 

@@ -21,7 +21,6 @@ from dy2st.tensor.functions.backward import Retain
 from dy2st_core.backward import Cotangent, Gradients, UserCode, walk
 from dy2st_core.backward.cotangent import accumulate
 from dy2st_core.backward.residuals import GradBuilder
-from dy2st_core.backward.walk import PULLBACKS
 from dy2st_core.ir import (
     PREDICATE,
     Array,
@@ -50,8 +49,13 @@ def _never_staged(*_: object, **__: object) -> Any:
     raise TypeError("a compiled call is only ever a node of the eager tape")
 
 
-compiled_call = Primitive("compiled_call", _never_staged, None, multiple=True)
-PULLBACKS[compiled_call] = lambda op, cotangents: op.attrs["pull_back"](op, cotangents)
+compiled_call = Primitive(
+    "compiled_call",
+    _never_staged,
+    None,
+    multiple=True,
+    pullback=lambda op, cotangents: op.attrs["pull_back"](op, cotangents),
+)
 
 
 def _presence_type(output: Type, outputs: int) -> Type | None:

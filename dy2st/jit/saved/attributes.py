@@ -1,19 +1,19 @@
 """Types and op attributes as JSON.
 
-Attributes reach generated code, so a file can give only what each name allows: ints in range,
-bools, and members of fixed tables. No text of a file gets through.
+Attributes reach generated code, so a file can give only what each primitive declares: ints in
+range, bools, and members of fixed tables. No text of a file gets through.
 """
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dy2st.formats.archive import FormatError
-from dy2st_core.ir import ListType, TensorType, Type
+from dy2st_core.ir import Attr, ListType, Primitive, TensorType, Type
 from dy2st_core.ir.dtypes import SUPPORTED
 from dy2st_core.ops.effects import Failure
 
@@ -48,7 +48,7 @@ def _each(read: Callable[[Any], _T]) -> Callable[[Any], tuple[_T, ...]]:
     return read_all
 
 
-def _one_of(table: dict[str, _T]) -> Callable[[Any], _T]:
+def _one_of(table: Mapping[str, _T]) -> Callable[[Any], _T]:
     def read(name: Any) -> _T:
         if expect(name, str, "a name") not in table:
             raise FormatError(f"{name[:40]!r} is not one of {', '.join(table)}"[:200])
@@ -92,41 +92,33 @@ def _flag(value: Any) -> bool:
     return expect(value, bool, "a flag")
 
 
-_FLAGS = (
-    *("keepdim", "reverse", "descending", "stack", "wrap", "full", "right"),
-    *("transpose_x", "transpose_y", "sum_batch"),
-)
-_READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(_FLAGS, _flag),
-    **dict.fromkeys(("batch", "carried", "count"), _count),
-    **dict.fromkeys(("axes", "perm"), _each(_count)),
-    **dict.fromkeys(("type", "element"), read_type),
-    "axis": _optional(_count),
-    "shape": _shape,
-    "bounds": _each(_optional(_each(_count))),
-    "dtype": _one_of(_DTYPES),
-    "mode": _one_of({"set": "set", "add": "add"}),
-    "error": _failure,
+_READERS: dict[Attr, Callable[[Any], Any]] = {
+    Attr.FLAG: _flag,
+    Attr.COUNT: _count,
+    Attr.COUNTS: _each(_count),
+    Attr.AXIS: _optional(_count),
+    Attr.SHAPE: _shape,
+    Attr.BOUNDS: _each(_optional(_each(_count))),
+    Attr.DTYPE: _one_of(_DTYPES),
+    Attr.TYPE: read_type,
+    Attr.ERROR: _failure,
 }
 
 
-def read_attribute(name: str, data: Any) -> Any:
-    return _one_of(_READERS)(name)(data)
+def read_attribute(primitive: Primitive, name: str, data: Any) -> Any:
+    kind = _one_of(primitive.attributes)(name)
+    return (_READERS[kind] if isinstance(kind, Attr) else _one_of({c: c for c in kind}))(data)
 
 
-def is_storable(name: str) -> bool:
-    return name in _READERS
-
-
-def write_attribute(name: str, value: Any) -> Any:
-    if name in ("type", "element"):
+def write_attribute(kind: Attr | tuple[str, ...], value: Any) -> Any:
+    if kind is Attr.TYPE:
         return write_type(value)
-    if name == "error":
+    if kind is Attr.ERROR:
         failure: Failure = getattr(value, "failure", value)
-        kind = next((k for k in failure.kind.__mro__ if _ERRORS.get(k.__name__) is k), RuntimeError)
-        return {"kind": kind.__name__, "message": failure.message}
+        base = next((k for k in failure.kind.__mro__ if _ERRORS.get(k.__name__) is k), RuntimeError)
+        return {"kind": base.__name__, "message": failure.message}
     if isinstance(value, (tuple, list)):
-        return [write_attribute(name, item) for item in value]
+        return [write_attribute(kind, item) for item in value]
     if isinstance(value, np.generic):
         return value.item()
     return value.name if isinstance(value, np.dtype) else value

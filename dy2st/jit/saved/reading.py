@@ -52,13 +52,13 @@ class BlockReader:
         if primitive is constant:
             return [Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])]
         stored = expect(op["attrs"], dict, "an op's attributes")
-        attrs = {name: read_attribute(name, value) for name, value in stored.items()}
+        attrs = {name: read_attribute(primitive, name, value) for name, value in stored.items()}
         blocks = expect(op["blocks"], list, "an op's blocks")
         if primitive in CONDITIONALS:
             return self._conditional(primitive, inputs, blocks)
         if primitive in LOOPS:
             return self._loop(primitive, inputs, attrs["carried"], *blocks)
-        if primitive.kernel is None or primitive.kernel.__module__.endswith("collectives"):
+        if primitive.kernel is None or primitive.is_collective:
             raise FormatError(f"the op {primitive.name} cannot be stored")
         if primitive is custom:
             attrs["vjp"] = self._vjp(*blocks)

@@ -7,11 +7,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.jit.saved.attributes import is_storable, write_attribute, write_type
+from dy2st.jit.saved.attributes import write_attribute, write_type
 from dy2st.tensor.functions.backward import Retain
 from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
 from dy2st_core.ir.dtypes import is_differentiable
-from dy2st_core.ops.effects import check
+from dy2st_core.ops.effects import check, print_
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
@@ -53,8 +53,8 @@ class BlockWriter:
                 attrs[name] = self._constant(value)
             elif op.primitive is custom and name == "vjp":
                 blocks = self._vjp(op)
-            elif is_storable(name) and not op.hooks:
-                attrs[name] = write_attribute(name, value)
+            elif name in op.primitive.attributes and not op.hooks:
+                attrs[name] = write_attribute(op.primitive.attributes[name], value)
             else:
                 raise _unsaveable(op)
         if op.hooks:
@@ -110,7 +110,7 @@ def _unsaveable(op: Op) -> StagingError:
     if op.hooks:
         what = "A hook"
     else:
-        what = "Printing" if op.type == "print" else "What differs from rank to rank"
+        what = "Printing" if op.primitive is print_ else "What differs from rank to rank"
     return StagingError(
         f"{what} cannot be stored in a saved Program.",
         "Take it out of the code that is saved.",

@@ -19,7 +19,7 @@ from dy2st.tensor.engine import sharded
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st_core.ir import Array, Primitive, StagingError, Type, Value, bind_all, context
 from dy2st_core.ir.location import is_user_frame
-from dy2st_core.ops.markers import IDENTITIES, custom
+from dy2st_core.ops.markers import custom
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.cuda.devices import CPU, device_of, name_of, transfer
 from dy2st_core.runtime.cuda.kernels import run_kernel
@@ -121,7 +121,7 @@ def evaluate(
     primitive: Primitive, operands: Sequence[Array], attrs: dict[str, Any], types: Sequence[Type]
 ) -> tuple[Sequence[Array], list[Array]]:
     """Run one op once a GPU is in use. Returns the operands for the tape, and the outputs."""
-    if primitive in IDENTITIES:
+    if primitive.is_identity:
         return operands, [operand.untracked() for operand in operands[: len(types)]]
     fixed = locations(operand for operand in operands if not _is_temporary(operand))
     if len(fixed) > 1:

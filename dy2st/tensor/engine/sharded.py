@@ -25,7 +25,6 @@ from dy2st_core.ir import (
 from dy2st_core.ir.mesh import ProcessMesh, Shard
 from dy2st_core.ops.collectives import check_schedule
 from dy2st_core.ops.layout import reshard
-from dy2st_core.ops.markers import IDENTITIES
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.cuda import devices
@@ -44,7 +43,7 @@ def evaluate(
     kernels: Kernels = None,
 ) -> list[Array]:
     """Run one op of which an operand has a layout, or which has a `layout` attribute."""
-    if primitive in IDENTITIES:
+    if primitive.is_identity:
         return [operand.untracked() for operand in operands[: len(types)]]
     if primitive is size_of:
         return [Array(np.asarray(operands[0].shape[attrs["axis"]], types[0].dtype))]

@@ -25,7 +25,7 @@ from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, TensorType, Value, Zero, bind, grad_mode, literal, show_shape
 from dy2st_core.ir.dtypes import BOOL, INT64, is_float
-from dy2st_core.ops import elementwise, indexing, reductions, shapes
+from dy2st_core.ops import elementwise, indexing, search, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 
 _ALL = slice(None)
@@ -225,7 +225,7 @@ def _array_steps(x: Tensor, value: Value, items: Sequence[Any], mode: str) -> li
         covered = [sizes[axis] for axis in dims]
         if _is_mask(array):
             _check_mask(array, covered, x)
-            index = bind(reductions.nonzero, array._read())
+            index = bind(search.nonzero, array._read())
         else:
             index = checked_index("An index", array, covered[0])._read()
         try:

@@ -26,7 +26,7 @@ from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped,
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
-from dy2st_core.ops import indexing, reductions, shapes
+from dy2st_core.ops import indexing, reductions, scans, shapes
 
 
 def count(x: Tensor, axes: tuple[int, ...]) -> Size:
@@ -269,7 +269,7 @@ def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return the running sum along `axis`, by default of the flattened tensor."""
-    return _scan(reductions.cumsum, _summand(x, dtype), axis)
+    return _scan(scans.cumsum, _summand(x, dtype), axis)
 
 
 @api
@@ -277,7 +277,7 @@ def cumprod(
     x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return the running product along `dim`, by default of the flattened tensor."""
-    return _scan(reductions.cumprod, as_tensor(x, dtype), dim)
+    return _scan(scans.cumprod, as_tensor(x, dtype), dim)
 
 
 def _doubling_steps(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:

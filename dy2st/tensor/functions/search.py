@@ -24,7 +24,7 @@ from dy2st.tensor.functions.reductions import along, index_dtype
 from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped, window
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64
-from dy2st_core.ops import elementwise, indexing, reductions, search
+from dy2st_core.ops import elementwise, indexing, search
 
 
 class Selection(NamedTuple):
@@ -55,7 +55,7 @@ def argsort(
 ) -> Tensor:
     """Return the indices that sort `x` along `axis`."""
     line, axis = along(x, axis)
-    return _shaped_as(apply(reductions.argsort, line, axis=axis, descending=bool(descending)), x)
+    return _shaped_as(apply(search.argsort, line, axis=axis, descending=bool(descending)), x)
 
 
 def sort(
@@ -181,7 +181,7 @@ def nonzero(x: Tensor, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(x: Tensor, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """Return the coordinates of the nonzero elements: as rows, or as a vector for each dim."""
     x = as_tensor(x, BOOL)
-    rest, coordinates = apply(reductions.nonzero, x), []
+    rest, coordinates = apply(search.nonzero, x), []
     for size in x.shape[:0:-1]:
         divisor = as_tensor(size, INT64).clip(1)
         coordinates.append(apply(elementwise.remainder, rest, divisor))
@@ -209,7 +209,7 @@ def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     place = positions([count], 0)
     previous = apply(indexing.gather, rows, place - 1, axis=0, batch=0)
     starts = (rows != previous).any(1) | (place == 0)
-    first, run = apply(reductions.nonzero, starts), starts.cumsum() - 1
+    first, run = apply(search.nonzero, starts), starts.cumsum() - 1
     return first, run, updated(zeros(first.shape, INT64), run, 1, "add")
 
 

@@ -35,7 +35,7 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.backward import origin
 from dy2st_core.ir import Shape, Value, Variable, show_shape
 from dy2st_core.ops import shapes
-from dy2st_core.ops.shapes import reshape_to, sizes_of
+from dy2st_core.ops.shapes import reshape_to, size_of, sizes_of
 
 _Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
 
@@ -88,7 +88,7 @@ def _identity(size: Size) -> object:
         return size
     value = origin(size.value)
     op = value.producer if isinstance(value, Variable) else None
-    return (origin(op.inputs[0]), op.attrs["axis"]) if op and op.type == "size_of" else value
+    return (origin(op.inputs[0]), op.attrs["axis"]) if op and op.primitive is size_of else value
 
 
 def resolved(shape: Shape, own: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:

@@ -12,11 +12,10 @@ from dy2st_core.codegen.loops.steps import Callback, walk
 from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity, Type
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops import collectives
+from dy2st_core.ops.effects import print_
 from dy2st_core.runtime.mpi.transport import messages
-
-_SCANS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "cumsum", "cumprod")
-_NOT_ARITHMETIC = ("cast", "where")
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,7 @@ class PythonOp:
 def size_in_bytes(type: Type) -> int | None:
     if not type.is_static:
         return None
-    return _elements(type) * int(type.dtype.itemsize)
-
-
-def _elements(type: Type) -> int:
-    """With 1 for each size that only the run knows."""
-    return math.prod(1 if size is None else size for size in type.shape)
+    return count_elements(type.shape) * int(type.dtype.itemsize)
 
 
 def _in_order(block: Block) -> Iterator[Op]:
@@ -67,8 +61,7 @@ def find_collectives(program: Program, rank: int, default: Location | None) -> l
     return [
         Collective(op.type, payload, _group(op, rank), *_place(op.location or default))
         for op in _in_order(program.block)
-        if op.primitive in collectives.COLLECTIVES
-        and op.primitive is not collectives.check_schedule
+        if op.primitive.is_collective and op.primitive is not collectives.check_schedule
         for payload in _payloads(op, rank)
     ]
 
@@ -105,19 +98,8 @@ def describe_group(ranks: Sequence[int], meshes: Sequence[ProcessMesh], rank: in
 
 def count_flops(program: Program) -> int:
     """Two for each term of a product, and one for each element of other floating-point work."""
-    return sum(map(_flops, program.all_ops()))
-
-
-def _flops(op: Op) -> int:
-    if op.blocks or not op.outputs or not is_float(op.outputs[0].dtype):
-        return 0
-    if op.type == "matmul":
-        depth = op.inputs[0].shape[-2 if op.attrs.get("transpose_x") else -1]
-        return 2 * _elements(op.outputs[0].type) * int(1 if depth is None else depth)
-    if op.type in _SCANS:
-        return _elements(op.inputs[0].type)
-    is_arithmetic = op.primitive.c and op.type not in _NOT_ARITHMETIC
-    return _elements(op.outputs[0].type) if is_arithmetic else 0
+    counted = ((op, op.primitive.flops) for op in program.all_ops())
+    return sum(flops(op) for op, flops in counted if flops and is_float(op.outputs[0].dtype))
 
 
 def find_python_ops(steps: Sequence[Step], default: Location | None) -> list[PythonOp]:
@@ -127,8 +109,8 @@ def find_python_ops(steps: Sequence[Step], default: Location | None) -> list[Pyt
         PythonOp(op.type, _reason(op), *_place(op.location or default))
         for step in callbacks
         if (op := step.op) is not None
-        and op.primitive not in collectives.COLLECTIVES
-        and (step.outputs or op.type == "print")
+        and not op.primitive.is_collective
+        and (step.outputs or op.primitive is print_)
     ]
 
 

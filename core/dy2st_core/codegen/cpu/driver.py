@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu.kernels import Functions
+from dy2st_core.codegen.cpu.nests import fold_macros
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Kernel, ListStep, Loop
 
@@ -39,10 +40,11 @@ class Driver:
             f"DY_KERNEL void {name}{text}\n" for text, name in self.functions.names.items()
         ]
         count = min(most, sum(text.count("\n") for text in definitions) // tuning.LINES_PER_UNIT)
+        headers = _HEADERS + fold_macros()
         if count < 2:
-            return ["\n".join([_HEADERS, *definitions, self._text])]
+            return ["\n".join([headers, *definitions, self._text])]
         declarations = "".join(text.partition(" {\n")[0] + ";\n" for text in definitions)
-        units = [["#define DY_SEVERAL_UNITS", _HEADERS, declarations] for _ in range(count)]
+        units = [["#define DY_SEVERAL_UNITS", headers, declarations] for _ in range(count)]
         units[0].append(self._text)
         for index, text in enumerate(sorted(definitions, key=len, reverse=True)):
             units[-1 - index % count].append(text)

@@ -17,6 +17,8 @@ from dy2st_core.codegen.loops.nests import Buffer, Literal, Nest, Step, Store
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.ir import TensorType
 from dy2st_core.ir.dtypes import FLOAT64
+from dy2st_core.ops.elementwise import add, cast
+from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 
@@ -34,7 +36,7 @@ def widen_long_sums(steps: Sequence[Step]) -> list[Step]:
 
 def _is_long_sum(store: Store) -> bool:
     buffer, _, runs = store.access
-    if store.combine != "sum" or store.indirect or buffer.dtype != np.float32:
+    if store.combine is not SUM or store.indirect or buffer.dtype != np.float32:
         return False
     if buffer.size == 1:
         return math.prod(count for count, _ in runs) > tuning.LANES * MAX_SERIAL_TERMS
@@ -52,13 +54,11 @@ def _widen(scope: Scope, nest: Nest) -> None:
         recent = Buffer(result.dtype, result.size)
         store.access = access._replace(buffer=recent)
         nothing = Literal(FLOAT64, 0)
-        nest.stores.append(Store(access._replace(buffer=wide), nothing, "sum", drains=recent))
-        total = scope.apply(
-            "add", total, scope.recipe("cast", total.type, Node(type, scope, recent))
-        )
+        nest.stores.append(Store(access._replace(buffer=wide), nothing, SUM, drains=recent))
+        total = scope.apply(add, total, scope.lazy(cast, total.type, Node(type, scope, recent)))
     else:
         store.access = access._replace(buffer=wide)
     nest.writes = {each.access.buffer for each in nest.stores}
     rounding = NestBuilder(total.shape)
-    value = rounding.element(scope.recipe("cast", type, total), rounding.index)
+    value = rounding.element(scope.lazy(cast, type, total), rounding.index)
     rounding.finish(scope, result, rounding.index[0], value).origins += nest.origins[-1:]

@@ -8,13 +8,21 @@ unrolled loop, share their functions.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, indented, literal
+from dy2st_core.codegen.loops.expressions import (
+    Expressions,
+    braced,
+    combiner,
+    indented,
+    known_folds,
+    literal,
+)
 from dy2st_core.codegen.loops.nests import (
     Buffer,
     Expr,
@@ -25,8 +33,10 @@ from dy2st_core.codegen.loops.nests import (
     Store,
     extents_of,
 )
-from dy2st_core.codegen.lower.tensors import identity
+from dy2st_core.ir import Fold
 from dy2st_core.ir.dtypes import FLOAT64, INT64, DType, c_type, is_float
+from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _SIMD = "#pragma omp simd"
@@ -40,6 +50,17 @@ class Function(NamedTuple):
     text: str
     buffers: list[Buffer]
     numbers: Sequence[str] = ()
+
+
+def fold_macros() -> str:
+    """The definitions that reduce.h combines elements by."""
+    lines = []
+    for name, fold in known_folds().items():
+        for suffix, text in (("", fold.c), ("_QUADS", fold.c_quads)):
+            if text is not None:
+                guarded = re.sub(r"\b[xy]\b", r"(\g<0>)", text)
+                lines.append(f"#define {name}{suffix}(x, y) ({guarded})\n")
+    return "".join(lines)
 
 
 def render_nest(nest: Nest, rows: int | None) -> Function:
@@ -73,7 +94,7 @@ class _Renderer(Expressions):
 
     @property
     def is_vectorisable(self) -> bool:
-        return self.independent and self.nest.cost < tuning.LIBRARY_CYCLES
+        return self.independent and self.nest.cost < LIBRARY_CYCLES
 
     def function(self) -> Function:
         for store in self.nest.stores:
@@ -99,22 +120,22 @@ class _Renderer(Expressions):
         target = f"{self._pointer(buffer)}[{self._address(offset, runs, store.indirect).text}]"
         if any(self._term(index).level == self.depth for index, _ in store.indirect):
             self.independent = False
-        combine = combiner(store.combine or "", buffer.dtype)
         if store.combine is None:
             self.after[self.depth].append(f"{target} = {value};")
         elif store.indirect:
+            combine = combiner(store.combine, buffer.dtype)
             self.after[self.depth].append(f"{target} = {combine}({target}, {value});")
         else:
-            self._reduce(store, target, value, combine)
+            self._reduce(store, target, value, store.combine)
 
-    def _reduce(self, store: Store, target: str, value: str, combine: str) -> None:
+    def _reduce(self, store: Store, target: str, value: str, fold: Fold) -> None:
         """Reduced inner loops accumulate in lanes, and reduced outer loops in the buffer."""
         dtype, strides = store.access.buffer.dtype, self._strides(store.access.runs)
-        start = literal(identity(store.combine or "", dtype), dtype)
+        start = literal(fold.identity(dtype), dtype)
         level = max((axis + 1 for axis, stride in enumerate(strides) if stride), default=0)
         outermost = strides.index(0)
         if level < self.depth:
-            value = self._accumulate(level, _dtype_of(store.value), start, combine, value)
+            value = self._accumulate(level, _dtype_of(store.value), start, fold, value)
         if outermost < level or (self.tiled and level == 0):
             fill = [f"{target} = {start};"]
             for axis in reversed(range(outermost, level)):
@@ -122,7 +143,7 @@ class _Renderer(Expressions):
             self.before[outermost] += (
                 braced("if (first)", fill) if self.tiled and not outermost else fill
             )
-            value = f"{combine}({target}, {value})"
+            value = f"{combiner(fold, dtype)}({target}, {value})"
         if store.drains is None:
             self.after[level].append(f"{target} = {value};")
         else:
@@ -141,20 +162,21 @@ class _Renderer(Expressions):
         due = f"if (({trip} + 1) % {MAX_SERIAL_TERMS} == 0)"
         self.after[reduced[-1] + 1] += braced(due, lines)
 
-    def _accumulate(self, level: int, dtype: DType, start: str, combine: str, value: str) -> str:
-        name, type = f"r{self.accumulators}", c_type(dtype)
+    def _accumulate(self, level: int, dtype: DType, start: str, fold: Fold, value: str) -> str:
+        name, type, combine = f"r{self.accumulators}", c_type(dtype), combiner(fold, dtype)
         self.accumulators += 1
         self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
         self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
         groups = math.prod(self.extents[level:-1]) * -(-self.extents[-1] // self.lanes)
-        if combine == "DY_SUM" and is_float(dtype) and groups > MAX_SERIAL_TERMS:
+        if fold is SUM and is_float(dtype) and groups > MAX_SERIAL_TERMS:
             dtype = dtype if groups <= tuning.DRAIN_PERIOD * tuning.MAX_FLOAT32_DRAINS else FLOAT64
             recent, name, type = name, f"{name}_drained", c_type(dtype)
             self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, 0);")
             self.drains.append(f"DY_DRAIN({recent}, {name});")
             self.after[level].append(self.drains[-1])
-        fold = "DY_FOLD_F32" if dtype == np.float32 and self.lanes > _FEWEST_LANES else "DY_FOLD"
-        self.after[level].append(f"{type} {name}_total = {fold}({name}, {combine});")
+        by_quads = fold.c_quads and dtype == np.float32 and self.lanes > _FEWEST_LANES
+        total = "DY_FOLD_F32" if by_quads else "DY_FOLD"
+        self.after[level].append(f"{type} {name}_total = {total}({name}, {combine});")
         return f"{name}_total"
 
     # ---- Loops ----

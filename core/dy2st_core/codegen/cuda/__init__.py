@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dy2st_core.codegen.cuda.kernels import render
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
 from dy2st_core.codegen.cuda.rules import CudaLowering
+from dy2st_core.codegen.loops.expressions import known_folds
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer, Step
 from dy2st_core.codegen.loops.steps import (
@@ -71,7 +72,8 @@ def generate(program: Program, arguments: int) -> Generated:
             kind, text, buffers, blocks = render(step)
             calls[step] = Call(names.setdefault(text, f"{kind}_{len(names)}"), buffers, blocks)
     kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
-    source = "\n".join([_prelude(), *kernels])
+    folds = (f"DY_COMBINER({name}, {fold.c})" for name, fold in known_folds().items())
+    source = "\n".join([_prelude(), *folds, *kernels])
     return Generated(source, steps, calls, lowered.params, lowered.results, *sizes)
 
 

@@ -14,8 +14,8 @@ from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
 from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal
 from dy2st_core.codegen.loops.nests import Buffer, Store, extents_of
-from dy2st_core.codegen.lower.tensors import identity
 from dy2st_core.ir.dtypes import c_type
+from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
 _MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end
@@ -90,11 +90,12 @@ class _Renderer(Expressions):
         point += self._point([store for store in self.stores if store not in self.folded])
         starts, totals, writes = [], [], []
         for number, store in enumerate(self.folded):
-            buffer, how, name = store.access.buffer, store.combine or "", f"r{number}"
+            buffer, how, name = store.access.buffer, store.combine, f"r{number}"
+            assert how is not None
             type, combine = c_type(buffer.dtype), combiner(how, buffer.dtype)
             is_long = self.terms_each > launch.parts * team * MAX_SERIAL_TERMS
-            type = "f64" if type == "f32" and how == "sum" and is_long else type
-            starts.append(f"{type} {name} = {literal(identity(how, buffer.dtype), buffer.dtype)};")
+            type = "f64" if type == "f32" and how is SUM and is_long else type
+            starts.append(f"{type} {name} = {literal(how.identity(buffer.dtype), buffer.dtype)};")
             point.append(f"{name} = {combine}()({name}, ({type}){self.stored[buffer].text});")
             totals.append(f"{name} = dy_reduce<{stride}, {team}>({name}, {combine}());")
             address = self._address(store.access.offset, store.access.runs).text
@@ -159,7 +160,7 @@ def _scan(scan: Scan) -> Rendered:
     dtype, length, inner, team = scan.target.dtype, scan.length, scan.inner, scan.team
     stored, counter = c_type(dtype), _counter(scan.target.size)
     type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
-    lines, start = scan.target.size // length, literal(identity(scan.combine, dtype), dtype)
+    lines, start = scan.target.size // length, literal(scan.combine.identity(dtype), dtype)
     blocks = -(-lines * team // THREADS)
     along = f"{length - 1} - term" if scan.reverse else "term"
     piece = [

@@ -6,16 +6,15 @@ import math
 from collections.abc import Sequence
 
 from dy2st_core.codegen.cuda.launches import Scan
-from dy2st_core.codegen.loops.indices import Sizes
 from dy2st_core.codegen.loops.nests import Buffer
 from dy2st_core.codegen.loops.steps import Matrices, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.ir import Op, Type
+from dy2st_core.ir import Fold, Op, Type
+from dy2st_core.ir.affine import Sizes
 from dy2st_core.ir.dtypes import has_c_type, is_float
-
-_SCANS = {"cumsum": "sum", "cumprod": "prod"}
+from dy2st_core.ops.products import matmul
 
 
 class CudaLowering(Lowering):
@@ -26,11 +25,11 @@ class CudaLowering(Lowering):
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         if all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
-            if op.type == "matmul" and is_float(op.outputs[0].dtype):
+            if op.primitive is matmul and is_float(op.outputs[0].dtype):
                 x, y = inputs
                 return [lower_matmul_by(_product, scope, op, x, y)]
-            if op.type in _SCANS:
-                return [_scan(scope, op, *inputs)]
+            if op.primitive.scans:
+                return [_scan(scope, op, op.primitive.scans, *inputs)]
         return super()._op(op, scope, inputs)
 
 
@@ -43,11 +42,11 @@ def _product(
     return c
 
 
-def _scan(scope: Scope, op: Op, x: Node) -> Node:
+def _scan(scope: Scope, op: Op, fold: Fold, x: Node) -> Node:
     if x.size == 0:
         return x
     axis, source, target = op.attrs["axis"], store(x), Buffer(x.type.dtype, x.size)
     sizes = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    how = _SCANS[op.type], op.attrs.get("reverse", False)
+    how = fold, op.attrs.get("reverse", False)
     scope.steps.append(Scan({source}, {target}, target, source, *sizes, *how, op))
     return Node(x.type, scope, target)

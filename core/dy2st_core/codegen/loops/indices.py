@@ -1,36 +1,13 @@
-"""Which element of a tensor each point of a loop nest means, and how views change that."""
+"""Between the indices of a tensor, positions in its memory, and the runs of a loop nest."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
 
-from dy2st_core.codegen.loops.nests import Indirect, Runs, collapse, nestable
-
-# (cut, count, step): a loop of `count` trips, each `cut` points long, that adds `step` a trip.
-Term: TypeAlias = tuple[int, int, int]
-Sizes: TypeAlias = tuple[int, ...]
-
-
-class Affine(NamedTuple):
-    """The index along one dimension."""
-
-    offset: int = 0
-    terms: tuple[Term, ...] = ()
-    indirect: Indirect = ()
-
-    def scaled(self, factor: int, shift: int = 0) -> Affine:
-        return Affine(
-            self.offset * factor + shift,
-            tuple((cut, count, step * factor) for cut, count, step in self.terms),
-            tuple((index, step * factor) for index, step in self.indirect),
-        )
-
-
-Index: TypeAlias = tuple[Affine, ...]
-ZERO = Affine()
+from dy2st_core.codegen.loops.nests import Runs, collapse, nestable
+from dy2st_core.ir.affine import ZERO, Affine, Index, Sizes, Term, total
 
 
 @functools.lru_cache(1024)
@@ -46,23 +23,10 @@ def every(shape: Sizes) -> Index:
     return tuple(Affine(0, ((cut, count, 1),)) if count > 1 else ZERO for cut, count in pairs)
 
 
-def broadcast(index: Index, shape: Sizes) -> Index:
-    """The index into an operand of `shape` that was broadcast."""
-    own = index[len(index) - len(shape) :]
-    if 1 not in shape:
-        return own
-    return tuple(ZERO if size == 1 else along for along, size in zip(own, shape, strict=True))
-
-
 @functools.lru_cache(4096)
 def flatten(index: Index, shape: Sizes) -> Affine:
     """The row-major position."""
-    parts = [along.scaled(stride) for along, stride in zip(index, contiguous(shape), strict=True)]
-    return Affine(
-        sum(part.offset for part in parts),
-        tuple(term for part in parts for term in part.terms),
-        tuple(pair for part in parts for pair in part.indirect),
-    )
+    return total(*map(Affine.scaled, index, contiguous(shape)))
 
 
 def unflatten(position: Affine, shape: Sizes, cuts: set[int]) -> Index | None:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from dy2st_core.ir import Op
+from dy2st_core.ir import Fold, Op
 from dy2st_core.ir.dtypes import DType
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]  # (count, stride), outermost first
@@ -67,7 +67,8 @@ class Access(NamedTuple):
     def rows(self) -> int:
         """Into how many slabs points and buffer can be cut, so that slab i stays in slab i.
 
-        A computed index cannot leave its slab, or it could leave the buffer from the last one.
+        Computed indices need no check here: they stay within the buffer in the last slab, so they
+        stay within every slab.
         """
         if not self.runs:
             return 1
@@ -115,7 +116,7 @@ Expr: TypeAlias = Literal | Position | Load | Compute
 
 @dataclass(eq=False, slots=True)
 class Store:
-    """With `combine` (sum, prod, max or min), points that share an element are reduced into it.
+    """With `combine`, points that share an element are reduced into it.
 
     The buffer of a sum may be wider than its value. One that `drains` an earlier sum of the nest
     has no terms of its own: it takes over what that has gathered, before it grows long.
@@ -123,7 +124,7 @@ class Store:
 
     access: Access
     value: Expr
-    combine: str | None = None
+    combine: Fold | None = None
     indirect: Indirect = ()
     drains: Buffer | None = None
 
@@ -169,7 +170,7 @@ class Stage(Step):
         """`Access.rows`, for all that it does to `buffer`."""
         raise NotImplementedError
 
-    def accumulated(self) -> dict[Buffer, str]:
+    def accumulated(self) -> dict[Buffer, Fold]:
         """The buffers to which every row contributes, and how contributions combine."""
         return {}
 
@@ -208,7 +209,7 @@ class Nest(Stage):
         scattered = any(use.access.rows == 1 for use in uses if use.access.buffer is buffer)
         return 1 if scattered else self.rows
 
-    def accumulated(self) -> dict[Buffer, str]:
+    def accumulated(self) -> dict[Buffer, Fold]:
         return {
             store.access.buffer: store.combine
             for store in self.stores

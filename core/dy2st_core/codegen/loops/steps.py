@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Access, Buffer, Stage, Step, collapse
-from dy2st_core.ir import Op, Type
-from dy2st_core.ops.collectives import COLLECTIVES, all_reduce
+from dy2st_core.ir import Fold, Op, Type
+from dy2st_core.ops.collectives import all_reduce
+from dy2st_core.ops.reductions import SUM
 
 PACKED_COLUMNS = 64  # a multiple of the panel width in matmul.h, on every CPU
 
@@ -86,8 +87,8 @@ class Product(Stage):
             rows = math.gcd(rows, Access(buffer, operand.offset, runs).rows)
         return rows
 
-    def accumulated(self) -> dict[Buffer, str]:
-        return {self.c: "sum"} if self.split is Split.DEPTH else {}
+    def accumulated(self) -> dict[Buffer, Fold]:
+        return {self.c: SUM} if self.split is Split.DEPTH else {}
 
 
 @dataclass(eq=False)
@@ -172,7 +173,7 @@ class Callback(Step):
     @property
     def may_fail(self) -> bool:
         # A collective that fails ends the job, and leaves no state to keep whole.
-        return self.op is None or self.op.primitive not in COLLECTIVES
+        return self.op is None or not self.op.primitive.is_collective
 
     @functools.cached_property
     def takes_outputs(self) -> bool:

@@ -6,10 +6,11 @@ import math
 from collections import Counter
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.lower.nodes import VIEWS
 from dy2st_core.ir import Block, Op, Variable
+from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ops.indexing import gather
+from dy2st_core.ops.shapes import constant, iota
 
-_COMPARISONS = frozenset({"equal", "not_equal", "less_than", "less_equal"})
 _MANY = 2
 
 
@@ -31,7 +32,7 @@ def widens(op: Op) -> bool:
 
     Gathering again from the small operand then costs less than a trip of the result to memory.
     """
-    if op.type != "gather" or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
+    if op.primitive is not gather or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
         return False
     read, made = (sum(map(_bytes, side)) for side in (op.inputs, op.outputs))
     return made >= max(tuning.MIN_REGATHERED_BYTES, tuning.MIN_WIDENING * read)
@@ -48,30 +49,30 @@ def _repeatable(block: Block) -> set[Op]:
     inlined: set[Variable] = set()
     found = set()
     for op in block.ops:
-        name = op.primitive.name
-        if name in ("constant", "iota"):
+        primitive = op.primitive
+        if primitive in (constant, iota):
             lengths[op.outputs[0]] = 0
             found.add(op)
         elif widens(op):
             found.add(op)
-        elif name in VIEWS or op.primitive.c:
+        elif primitive.is_view or primitive.c:
             output = op.outputs[0]
             length = sum(lengths.get(v, tuning.MAX_RECOMPUTED) for v in op.inputs) + 1
-            if length <= tuning.MAX_RECOMPUTED and name not in tuning.LIBRARY_CALLS:
+            if length <= tuning.MAX_RECOMPUTED and primitive.cycles < LIBRARY_CYCLES:
                 lengths[output] = length
             else:
                 inlined.add(output)
-            compares_stored = name in _COMPARISONS and all(
+            compares_stored = primitive.is_comparison and all(
                 v not in inlined or users[v] > 1 for v in op.inputs
             )
-            if name in VIEWS or output in lengths or compares_stored:
+            if primitive.is_view or output in lengths or compares_stored:
                 found.add(op)
     return found
 
 
 def _stretches(op: Op, operand: Variable) -> bool:
     """Whether `op` reads elements of `operand` several times. A scalar is hoisted instead."""
-    if not (op.primitive.c or op.primitive.name in ("expand", "gather")):
+    if not (op.primitive.c or op.primitive.is_view or op.primitive is gather):
         return False
     before, after = operand.shape, op.outputs[0].shape
     if before == after or None in before or None in after:

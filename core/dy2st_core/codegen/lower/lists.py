@@ -11,8 +11,18 @@ from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import ListStep
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.tensors import guard
-from dy2st_core.ir import SIZE, ListType, Op, Type
+from dy2st_core.ir import SIZE, ListType, Op, Primitive, Type
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ops.elementwise import add, bitwise_and, less_equal, less_than, subtract, where
+from dy2st_core.ops.lists import (
+    list_get,
+    list_get_like,
+    list_len,
+    list_new,
+    list_pop,
+    list_pop_like,
+    list_push,
+)
 
 
 def element_buffer(type: Type, home: Home = Home.ARENA) -> Buffer:
@@ -28,7 +38,7 @@ def empty_list(scope: Scope, type: Type) -> Node:
 
 def is_uniform(op: Op) -> bool:
     """Whether the element that `op` gives, if any, has the type of the list's own."""
-    gives_element = op.type.startswith(("list_pop", "list_get"))
+    gives_element = op.primitive in (list_pop, list_pop_like, list_get, list_get_like)
     return not gives_element or op.inputs[0].type == ListType(op.outputs[-1].type)
 
 
@@ -66,11 +76,11 @@ def _length(scope: Scope, op: Op, items: Node) -> Sequence[Node]:
 def _get(scope: Scope, op: Op, items: Node, index: Node) -> Sequence[Node]:
     [length] = _length(scope, op, items)
     zero, last = scope.literal(0, INT64), scope.literal(-1, INT64)
-    top = scope.apply("add", length, last)
-    counted_from = scope.apply("where", scope.apply("less_than", index, zero), last, top)
-    depth = scope.apply("subtract", counted_from, index)
-    inside = [scope.apply("less_equal", zero, depth), scope.apply("less_equal", depth, top)]
-    guard(scope, op, scope.apply("bitwise_and", *inside), items, index)
+    top = scope.apply(add, length, last)
+    counted_from = scope.apply(where, scope.apply(less_than, index, zero), last, top)
+    depth = scope.apply(subtract, counted_from, index)
+    inside = [scope.apply(less_equal, zero, depth), scope.apply(less_equal, depth, top)]
+    guard(scope, op, scope.apply(bitwise_and, *inside), items, index)
     return [_element(scope, op.outputs[0].type, items, depth)]
 
 
@@ -78,12 +88,12 @@ def _get_like(scope: Scope, op: Op, items: Node, depth: Node, like: Node) -> Seq
     return [_element(scope, op.outputs[0].type, items, depth)]
 
 
-RULES: dict[str, Callable[..., Sequence[Node]]] = {
-    "list_new": _new,
-    "list_push": _push,
-    "list_pop": _pop,
-    "list_pop_like": _pop,
-    "list_len": _length,
-    "list_get": _get,
-    "list_get_like": _get_like,
+RULES: dict[Primitive, Callable[..., Sequence[Node]]] = {
+    list_new: _new,
+    list_push: _push,
+    list_pop: _pop,
+    list_pop_like: _pop,
+    list_len: _length,
+    list_get: _get,
+    list_get_like: _get_like,
 }

@@ -1,6 +1,6 @@
 """Values during lowering, and the loop nests that compute them.
 
-A node is *stored* in a buffer, or else it is a recipe that each user inlines. To build a nest, we
+A node is *stored* in a buffer, or else it is *lazy*, and each user inlines it. To build a nest, we
 ask the node for its element at an index. A view passes the question on with another index, an
 elementwise op asks its operands, and a stored node answers with a load. So views become strides,
 and chains of elementwise ops become one expression.
@@ -17,7 +17,6 @@ import numpy as np
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops import indices
-from dy2st_core.codegen.loops.indices import Affine, Index, Sizes
 from dy2st_core.codegen.loops.nests import (
     Access,
     Buffer,
@@ -35,11 +34,15 @@ from dy2st_core.codegen.loops.nests import (
     strides_on,
 )
 from dy2st_core.codegen.loops.steps import Declare, View
-from dy2st_core.ir import REGISTRY, Op, TensorType, Type
-from dy2st_core.ir.dtypes import INT64, DType
+from dy2st_core.ir import Fold, Op, Primitive, TensorType, Type
+from dy2st_core.ir.affine import Affine, Index, Sizes, broadcast
+from dy2st_core.ir.dtypes import FLOAT32, INT64, DType
 from dy2st_core.ops.casting import truncated_type
+from dy2st_core.ops.elementwise import cast
+from dy2st_core.ops.indexing import gather
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant, iota, reshape
 
-VIEWS = frozenset({"reshape", "expand", "transpose", "flip", "slice"})
 _CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
 
 
@@ -53,17 +56,17 @@ class Scope:
     op: Op | None = None  # the one being lowered
     packed: dict[Any, Buffer] = field(default_factory=dict)
 
-    def recipe(self, rule: str, type: Type, *inputs: Node, **attrs: Any) -> Node:
-        """`rule` names a primitive, or is "literal"."""
+    def lazy(self, primitive: Primitive, type: Type, *inputs: Node, **attrs: Any) -> Node:
+        """A node that is not stored. A lazy `constant` fills its shape with one value."""
         length = 1 + sum(node.length for node in inputs if node.buffer is None)
-        return Node(type, self, None, rule, inputs, attrs, length, self.op)
+        return Node(type, self, None, primitive, inputs, attrs, length, self.op)
 
     def literal(self, value: Any, dtype: DType, shape: Sizes = ()) -> Node:
-        return self.recipe("literal", TensorType(dtype, shape), value=value)
+        return self.lazy(constant, TensorType(dtype, shape), value=value)
 
-    def apply(self, name: str, *operands: Node) -> Node:
+    def apply(self, primitive: Primitive, *operands: Node) -> Node:
         """An elementwise primitive, applied."""
-        return self.recipe(name, REGISTRY[name].infer(*(node.type for node in operands)), *operands)
+        return self.lazy(primitive, primitive.infer(*(node.type for node in operands)), *operands)
 
     def constant(self, data: Any) -> Node:
         buffer = Buffer(data.dtype, data.size, Home.CONSTANT, data=data)
@@ -75,7 +78,7 @@ class Node:
     type: Type
     scope: Scope
     buffer: Buffer | None = None
-    rule: str = ""
+    primitive: Primitive | None = None
     inputs: Sequence[Node] = ()
     attrs: dict[str, Any] = field(default_factory=dict)
     length: int = 1  # how many ops a user would inline
@@ -91,15 +94,19 @@ class Node:
         return math.prod(self.shape)
 
     @property
+    def is_view(self) -> bool:
+        return self.buffer is None and self.primitive is not None and self.primitive.is_view
+
+    @property
     def base(self) -> Node:
         """What this is a view of."""
         node = self
-        while node.buffer is None and node.rule in VIEWS:
+        while node.is_view:
             node = node.inputs[0]
         return node
 
     def for_one_user(self) -> Node:
-        """A twin that can be stored while this stays a recipe, if it is one that repeats."""
+        """A copy that can be stored while this stays lazy, if it is one that repeats."""
         if not self.base.repeats or self.base.buffer is not None:
             return self
         inputs = self.inputs if self.repeats else [self.inputs[0].for_one_user()]
@@ -134,7 +141,7 @@ class NestBuilder:
         return (*index[:axis], Affine(0, (), ((clamped, 1),)), *index[stop:])
 
     def finish(
-        self, scope: Scope, target: Buffer, at: Affine, value: Expr, combine: str | None = None
+        self, scope: Scope, target: Buffer, at: Affine, value: Expr, combine: Fold | None = None
     ) -> Nest:
         """Add the nest that stores `value` at each point to `scope`."""
         store = Store(Access(target, at.offset, self._runs(at)), value, combine, at.indirect)
@@ -168,19 +175,20 @@ class NestBuilder:
         return load
 
     def _element(self, node: Node, index: Index) -> Expr:
-        rule, attrs = node.rule, node.attrs
-        if rule in ("literal", "undefined"):
+        primitive, attrs = node.primitive, node.attrs
+        if primitive in (constant, undefined):
             return Literal(node.type.dtype, attrs.get("value", 0))
         if node.buffer is not None:
             return self._load(node.buffer, indices.flatten(index, node.shape))
+        assert primitive is not None
         if node.op is not None:
             self._origins.append(node.op)
-        if rule == "iota":
+        if primitive is iota:
             axis = attrs["axis"]
             position = indices.flatten(index, node.shape) if axis is None else index[axis]
             return Position(position.offset, self._runs(position), position.indirect)
         x = node.inputs[0]
-        if rule == "reshape":
+        if primitive is reshape:
             position = indices.flatten(index, node.shape)
             if x.buffer is None and x.size == 1:
                 return self.element(x, indices.every(x.shape))
@@ -189,46 +197,19 @@ class NestBuilder:
                 if inner is not None:
                     return self.element(x, inner)
             return self._load(store(x), position)
-        if rule == "gather":
+        if primitive is gather:
             return self.element(x, self.selecting(node.inputs[1], index, x.shape, **attrs))
-        if rule in VIEWS:
-            return self.element(x, _through_view(node, index))
-        operands = [self.element(v, indices.broadcast(index, v.shape)) for v in node.inputs]
+        if primitive.index is not None:
+            return self.element(x, primitive.index(index, x.shape, **attrs))
+        operands = [self.element(v, broadcast(index, v.shape)) for v in node.inputs]
         if node.size > 1:
-            self._cost += _cycles(rule, node.type.dtype)
-        whole = truncated_type(x.type.dtype, node.type.dtype) if rule == "cast" else None
+            quicker = primitive.float32_cycles if node.type.dtype == FLOAT32 else None
+            self._cost += quicker or primitive.cycles
+        whole = truncated_type(x.type.dtype, node.type.dtype) if primitive is cast else None
         if whole is not None:
             template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
             operands = [Compute(whole, template, operands)]
-        return Compute(node.type.dtype, REGISTRY[rule].c or "", operands)
-
-
-def _through_view(node: Node, index: Index) -> Index:
-    shape = node.inputs[0].shape
-    if node.rule == "expand":
-        return indices.broadcast(index, shape)
-    if node.rule == "transpose":
-        return tuple(index[node.attrs["perm"].index(axis)] for axis in range(len(index)))
-    if node.rule == "flip":
-        return tuple(
-            along.scaled(-1, shape[axis] - 1) if axis in node.attrs["axes"] else along
-            for axis, along in enumerate(index)
-        )
-    return within(index, node.attrs["bounds"])
-
-
-def within(index: Index, bounds: Sequence[tuple[int, int, int] | None]) -> Index:
-    """From an index into a slice to the index into the whole."""
-    pairs = zip(index, bounds, strict=True)
-    return tuple(along.scaled(bound[2], bound[0]) if bound else along for along, bound in pairs)
-
-
-def _cycles(name: str, dtype: DType) -> float:
-    if dtype == np.float32 and name in tuning.FLOAT32_CYCLES:
-        return tuning.FLOAT32_CYCLES[name]
-    if name in tuning.LIBRARY_CALLS:
-        return tuning.LIBRARY_CYCLES
-    return tuning.VECTOR_CYCLES.get(name, tuning.PLAIN_CYCLES)
+        return Compute(node.type.dtype, primitive.c or "", operands)
 
 
 def compute(node: Node, scope: Scope) -> Buffer:
@@ -248,10 +229,10 @@ def store(node: Node) -> Buffer:
     """The buffer that holds the node's elements in row-major order, made if there is none."""
     if node.buffer is not None:
         return node.buffer
-    if node.rule == "literal" and node.size == 1:
+    if node.primitive is constant and node.size == 1:
         data = np.asarray(node.attrs["value"], node.type.dtype)
         node.buffer = Buffer(data.dtype, 1, Home.CONSTANT, data=data)
-    elif node.rule == "reshape":
+    elif node.primitive is reshape:
         node.buffer = store(node.inputs[0])
     else:
         access = _access(node)
@@ -261,7 +242,7 @@ def store(node: Node) -> Buffer:
 
 def view(node: Node) -> View:
     """The node as strides on a buffer, with no copy where that can be."""
-    if node.buffer is None and node.rule in VIEWS and node.size:
+    if node.is_view and node.size:
         if node.base.size <= node.size:
             store(node.base)
         access = _access(node)

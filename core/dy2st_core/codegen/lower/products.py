@@ -7,12 +7,15 @@ from collections.abc import Callable
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops import indices
-from dy2st_core.codegen.loops.indices import Sizes
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Runs, Step, collapse
 from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Matrices, Pack, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import reduce
 from dy2st_core.ir import Op, TensorType
+from dy2st_core.ir.affine import Sizes
+from dy2st_core.ops import elementwise
+from dy2st_core.ops.reductions import SUM
+from dy2st_core.ops.shapes import transpose
 
 _CACHE_LINE = 64
 _LAST_STEPS = 4  # among which are those that store a product's operands
@@ -38,7 +41,7 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
     summed = tuple(range(len(batch))) if op.attrs.get("sum_batch") else ()
     if k == 1:  # an outer product, which can fuse with its users
         view(x), view(y)
-        return reduce(scope, scope.apply("multiply", x, y), summed, "sum")
+        return reduce(scope, scope.apply(elementwise.multiply, x, y), summed, SUM)
     a, b = _matrices(x), _matrices(y)
     if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums
         if math.prod(batch) * m * n > x.size + y.size:  # copies are then smaller than the products
@@ -57,16 +60,16 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
         batch = ()
     products = multiply(scope, op, a, b, y, batch, m, n, k)
     node = Node(TensorType(type.dtype, shape), scope, products)
-    return reduce(scope, node, summed, "sum") if summed else node
+    return reduce(scope, node, summed, SUM) if summed else node
 
 
 def _transposed(scope: Scope, x: Node) -> Node:
     rank = len(x.shape)
     perm = (*range(rank - 2), rank - 1, rank - 2)
     type = TensorType(x.type.dtype, tuple(x.shape[axis] for axis in perm))
-    if x.rule != "transpose":
+    if x.primitive is not transpose:
         view(x)  # or it would be stored in transposed order, which is slower to write
-    return scope.recipe("transpose", type, x, perm=perm)
+    return scope.lazy(transpose, type, x, perm=perm)
 
 
 def _depths(operand: Matrices, shape: Sizes, axis: int) -> Runs:

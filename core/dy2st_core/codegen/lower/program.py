@@ -9,38 +9,42 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Loop, Lowered, View
 from dy2st_core.codegen.lower import lists, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
-from dy2st_core.codegen.lower.nodes import VIEWS, Node, Scope, compute, store, view
+from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import PREDICATE, Block, ListType, Op, Program, Type
 from dy2st_core.ir.dtypes import INT64, has_c_type, is_float
+from dy2st_core.ops.effects import check
+from dy2st_core.ops.lists import list_split_like
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.products import matmul
+from dy2st_core.ops.shapes import constant, reshape
 
-_COPIES = VIEWS | {"constant", "concat", "update_slice", "size_of"}
-# Converting what they give costs no more than they do.
-_WHOLE_LISTS = {"undefined", "list_split_like"}
+# These build a whole list at once, so converting it to native cells is not quadratic.
+_WHOLE_LISTS = (undefined, list_split_like)
 
 
 def needs_code(program: Program) -> bool:
     """Whether generated code would do more than copy and call back."""
     if any(not program.block.params[param].type.is_static for param in program.updates.values()):
         return False
-    return any(op.type not in _COPIES and _has_kernel(op) for op in program.all_ops())
+    return any(not op.primitive.only_copies and _has_kernel(op) for op in program.all_ops())
 
 
 def _has_kernel(op: Op) -> bool:
-    name = op.primitive.name
-    if name == "matmul":
+    if op.primitive is matmul:
         known = is_float(op.outputs[0].dtype)
     else:
-        known = bool(op.primitive.c) or name in VIEWS or name in tensors.RULES
+        known = tensors.rule_for(op.primitive) is not None
     types = {value.type for value in (*op.inputs, *op.outputs)}
-    return (known or name == "iota") and all(map(_is_computable, types))
+    return known and all(map(_is_computable, types))
 
 
 @functools.lru_cache(1024)
@@ -77,7 +81,9 @@ class Lowering:
         self._python_lists = {
             output.type
             for op in program.all_ops()
-            if not op.blocks and op.type not in lists.RULES and op.type not in _WHOLE_LISTS
+            if not op.blocks
+            and op.primitive not in lists.RULES
+            and op.primitive not in _WHOLE_LISTS
             for output in op.outputs
             if isinstance(output.type, ListType)
         }
@@ -108,29 +114,26 @@ class Lowering:
         return [nodes[variable] for variable in block.results]
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
-        name = op.primitive.name
+        primitive = op.primitive
         if _has_kernel(op):
-            if name == "matmul":
-                return [lower_matmul(scope, op, inputs[0], inputs[1])]
-            if name in tensors.RULES:
-                return [tensors.RULES[name](scope, op, *inputs)]
-            return [scope.recipe(name, op.outputs[0].type, *inputs, **op.attrs)]
+            rule: Any = lower_matmul if primitive is matmul else tensors.rule_for(primitive)
+            return [rule(scope, op, *inputs)]
         if op.primitive in CONDITIONALS:
             return self._conditional(op, scope, *inputs)
         if op.primitive in LOOPS:
             return self._loop(op, scope, *inputs)
-        if name == "check":
+        if primitive is check:
             tensors.guard(scope, op, inputs[0], *inputs)
             return []
         if all(self.is_native(v.type) for v in (*op.inputs, *op.outputs)):
-            if name in lists.RULES and lists.is_uniform(op):
-                return lists.RULES[name](scope, op, *inputs)
-            if name == "constant":
+            if primitive in lists.RULES and lists.is_uniform(op):
+                return lists.RULES[primitive](scope, op, *inputs)
+            if primitive is constant:
                 return [scope.constant(op.attrs["value"])]
-            if name == "undefined" and isinstance(type := op.outputs[0].type, ListType):
+            if primitive is undefined and isinstance(type := op.outputs[0].type, ListType):
                 return [lists.empty_list(scope, type)]
-            if name == "undefined" and has_c_type(type.dtype):
-                return [scope.recipe(name, type)]
+            if primitive is undefined and has_c_type(type.dtype):
+                return [scope.lazy(undefined, type)]
         views = [view(node) for node in inputs]
         outputs = [self.place(output.type) for output in op.outputs]
         scope.steps.append(Callback(_buffers(views), _buffers(outputs), op, views, outputs))
@@ -181,11 +184,11 @@ def _assign(scope: Scope, targets: Sequence[View], sources: Sequence[Node]) -> N
     overwritten = _buffers(targets)
     pending: list[Step] = []
     for target, node in zip(targets, sources, strict=True):
-        if node.rule == "undefined" and node.size > 1 and target.buffer.home is not Home.OBJECT:
+        if node.primitive is undefined and node.size > 1 and target.buffer.home is not Home.OBJECT:
             pending.append(Declare(set(), {target.buffer}))
             continue
         # A fill or a strided view is made here, where it can be written straight to the target.
-        in_place = node.buffer is None and node.rule != "reshape" and node.size > 1
+        in_place = node.buffer is None and node.primitive is not reshape and node.size > 1
         source = View(
             node.type,
             compute(node, scope) if in_place and _is_elsewhere(node, scope) else store(node),
@@ -204,7 +207,7 @@ def _assign(scope: Scope, targets: Sequence[View], sources: Sequence[Node]) -> N
 
 def _is_elsewhere(node: Node, scope: Scope) -> bool:
     """Whether storing the node would put it in an outer block, or share a fill that is free."""
-    return node.scope is not scope or not node.base.inputs and node.base.rule != ""
+    return node.scope is not scope or not node.base.inputs and node.base.primitive is not None
 
 
 def _copy(target: View, source: View) -> Step:

@@ -1,39 +1,54 @@
-"""Lowers the primitives on tensors that are more than a recipe for each element."""
+"""Lowers the primitives on tensors that are more than a formula for each element."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from dy2st_core.codegen.loops import indices
-from dy2st_core.codegen.loops.indices import Index, Sizes
 from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
 from dy2st_core.codegen.lower.demand import widens
-from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view, within
-from dy2st_core.ir import Op, TensorType
-from dy2st_core.ir.dtypes import INT64, DType, highest, lowest
+from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
+from dy2st_core.ir import Fold, Op, Primitive, TensorType
+from dy2st_core.ir.affine import Index, Sizes, broadcast
+from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ops.elementwise import (
+    add,
+    bitwise_and,
+    bitwise_or,
+    equal,
+    less_equal,
+    less_than,
+    not_equal,
+    where,
+)
+from dy2st_core.ops.indexing import check_index, gather, scatter
+from dy2st_core.ops.reductions import MAX, MIN, SUM, argmax, argmin
+from dy2st_core.ops.shapes import (
+    broadcast_axes,
+    concat,
+    constant,
+    iota,
+    reshape,
+    size_of,
+    sum_like,
+    update_slice,
+    within,
+)
 
 
-def identity(combine: str, dtype: DType) -> Any:
-    """What a reduction of no elements gives."""
-    if combine in ("sum", "prod"):
-        return combine == "prod"
-    return lowest(dtype) if combine == "max" else highest(dtype)
-
-
-def reduce(scope: Scope, x: Node, axes: Sizes, combine: str, shape: Sizes | None = None) -> Node:
+def reduce(scope: Scope, x: Node, axes: Sizes, combine: Fold, shape: Sizes | None = None) -> Node:
     """Reduce `x` over `axes`, which remain with size 1 unless another `shape` is given."""
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     type = TensorType(x.type.dtype, kept if shape is None else shape)
     if x.size == 0:
-        return scope.recipe("literal", type, value=identity(combine, type.dtype))
+        return scope.lazy(constant, type, value=combine.identity(type.dtype))
     if kept == x.shape:
-        return scope.recipe("reshape", type, x)
+        return scope.lazy(reshape, type, x)
     nest = NestBuilder(x.shape)
-    at = indices.flatten(indices.broadcast(nest.index, kept), kept)
+    at = indices.flatten(broadcast(nest.index, kept), kept)
     buffer = Buffer(type.dtype, int(np.prod(kept)))
     _credit(scope, nest.finish(scope, buffer, at, nest.element(x, nest.index), combine).origins)
     return Node(type, scope, buffer)
@@ -49,19 +64,24 @@ def _shape(op: Op) -> Sizes:
 
 
 def _reduction(scope: Scope, op: Op, x: Node) -> Node:
-    return reduce(scope, x, op.attrs["axes"], op.type.removeprefix("reduce_"), _shape(op))
+    assert op.primitive.reduces is not None
+    return reduce(scope, x, op.attrs["axes"], op.primitive.reduces, _shape(op))
+
+
+def _lazy(scope: Scope, op: Op, *inputs: Node) -> Node:
+    return scope.lazy(op.primitive, op.outputs[0].type, *inputs, **op.attrs)
 
 
 def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
     """Two reductions that vectorise: the extreme, and the least position that holds it."""
     axis = op.attrs["axis"]
     store(x)
-    extreme = reduce(scope, x, (axis,), op.type.removeprefix("arg"))
-    is_nan = scope.apply("not_equal", x, x)
-    found = scope.apply("bitwise_or", scope.apply("equal", x, extreme), is_nan)
-    positions = scope.recipe("iota", TensorType(INT64, x.shape), axis=axis)
-    candidates = scope.apply("where", found, positions, scope.literal(x.shape[axis], INT64))
-    return reduce(scope, candidates, (axis,), "min", _shape(op))
+    extreme = reduce(scope, x, (axis,), MAX if op.primitive is argmax else MIN)
+    is_nan = scope.apply(not_equal, x, x)
+    found = scope.apply(bitwise_or, scope.apply(equal, x, extreme), is_nan)
+    positions = scope.lazy(iota, TensorType(INT64, x.shape), axis=axis)
+    candidates = scope.apply(where, found, positions, scope.literal(x.shape[axis], INT64))
+    return reduce(scope, candidates, (axis,), MIN, _shape(op))
 
 
 def _own_copy(scope: Scope, x: Node) -> Buffer:
@@ -78,7 +98,7 @@ def _patch(
     x: Node,
     update: Node,
     locate: Callable[[NestBuilder], Index],
-    combine: str | None = None,
+    combine: Fold | None = None,
     buffer: Buffer | None = None,
 ) -> Node:
     """Write `update` into a copy of `x`, or straight into `buffer`."""
@@ -114,7 +134,7 @@ def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> N
         x,
         updates,
         lambda nest: nest.selecting(positions, nest.index, x.shape, axis, batch),
-        "sum" if op.attrs["mode"] == "add" else None,
+        SUM if op.attrs["mode"] == "add" else None,
     )
 
 
@@ -125,7 +145,7 @@ def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
     whole = Node(type, scope, buffer)
     start = 0
     for part in parts:
-        bounds = [(start, 0, 1) if i == axis else None for i in range(len(type.shape))]
+        bounds = tuple((start, 0, 1) if i == axis else None for i in range(len(type.shape)))
         _patch(scope, whole, part, lambda nest: within(nest.index, bounds), buffer=buffer)  # noqa: B023
         start += part.shape[axis]
     return whole
@@ -134,7 +154,7 @@ def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
 def _gather(scope: Scope, op: Op, x: Node, positions: Node) -> Node:
     if x.size == 0:
         return scope.literal(0, x.type.dtype, _shape(op))
-    node = scope.recipe("gather", op.outputs[0].type, x, positions, **op.attrs)
+    node = scope.lazy(gather, op.outputs[0].type, x, positions, **op.attrs)
     node.repeats = widens(op)
     return node
 
@@ -154,13 +174,13 @@ def _check_index(scope: Scope, op: Op, index: Node, size: Node) -> Node:
     view(index)
     zero = scope.literal(0, INT64)
     if op.attrs["wrap"]:
-        negative = scope.apply("less_than", index, zero)
-        wrapped = scope.apply("where", negative, scope.apply("add", index, size), index)
+        negative = scope.apply(less_than, index, zero)
+        wrapped = scope.apply(where, negative, scope.apply(add, index, size), index)
     else:
         wrapped = index
-    above = scope.apply("less_equal", zero, wrapped)
-    inside = scope.apply("bitwise_and", above, scope.apply("less_than", wrapped, size))
-    holds = reduce(scope, inside, tuple(range(len(index.shape))), "min", ())
+    above = scope.apply(less_equal, zero, wrapped)
+    inside = scope.apply(bitwise_and, above, scope.apply(less_than, wrapped, size))
+    holds = reduce(scope, inside, tuple(range(len(index.shape))), MIN, ())
     guard(scope, op, holds, index, size)
     return wrapped
 
@@ -177,21 +197,26 @@ def _size_of(scope: Scope, op: Op, x: Node) -> Node:
 
 
 def _sum_like(scope: Scope, op: Op, x: Node, like: Node) -> Node:
-    padded = (1,) * (len(x.shape) - len(like.shape)) + like.shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
-    return reduce(scope, x, axes, "sum", like.shape)
+    return reduce(scope, x, broadcast_axes(x.shape, like.shape), SUM, like.shape)
 
 
-RULES: dict[str, Callable[..., Node]] = {
-    **{f"reduce_{name}": _reduction for name in ("sum", "prod", "max", "min")},
-    "argmax": _extreme_position,
-    "argmin": _extreme_position,
-    "update_slice": _update_slice,
-    "scatter": _scatter,
-    "concat": _concat,
-    "gather": _gather,
-    "check_index": _check_index,
-    "constant": _constant,
-    "size_of": _size_of,
-    "sum_like": _sum_like,
+def rule_for(primitive: Primitive) -> Callable[..., Node] | None:
+    """Formulas, views and reductions say on their Primitive all that lowering needs."""
+    if primitive.c or primitive.is_view:
+        return _lazy
+    return _reduction if primitive.reduces else _RULES.get(primitive)
+
+
+_RULES: dict[Primitive, Callable[..., Node]] = {
+    iota: _lazy,
+    argmax: _extreme_position,
+    argmin: _extreme_position,
+    update_slice: _update_slice,
+    scatter: _scatter,
+    concat: _concat,
+    gather: _gather,
+    check_index: _check_index,
+    constant: _constant,
+    size_of: _size_of,
+    sum_like: _sum_like,
 }

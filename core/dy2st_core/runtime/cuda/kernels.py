@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.codegen.cuda import generate
-from dy2st_core.codegen.lower.tensors import identity
-from dy2st_core.ir import Builder, Primitive, Program, Purity, TensorType
+from dy2st_core.ir import Builder, Fold, Primitive, Program, Purity, TensorType
 from dy2st_core.ir.dtypes import BOOL, is_float
-from dy2st_core.ops import effects, indexing
-from dy2st_core.ops.collectives import COLLECTIVES
+from dy2st_core.ops import effects, elementwise, indexing
+from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import collectives
 from dy2st_core.runtime.cuda.devices import to_host
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
@@ -29,9 +28,9 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
     import cupy
     import cupyx
 
-    kernel = _OWN.get(primitive.name, primitive.kernel)
+    kernel = _OWN.get(primitive, primitive.kernel)
     assert kernel is not None
-    if primitive in COLLECTIVES:
+    if primitive.is_collective:
         return collectives.run(primitive, operands, attrs)
     if primitive in (effects.check, effects.print_):
         return kernel(np, *map(to_host, operands), **attrs)
@@ -41,15 +40,15 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
     return kernel(cupy, *operands, **attrs)
 
 
-def _reduce(how: str, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
+def _reduce(fold: Fold, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
     if not x.size:
         sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
-        return xp.full(sizes, identity(how, x.dtype), x.dtype)
-    if x.dtype == BOOL:
-        return (x.any if how in ("sum", "max") else x.all)(axes, keepdims=keepdim)
-    if how in ("sum", "prod"):
-        return (x.sum if how == "sum" else x.prod)(axes, x.dtype, keepdims=keepdim)
-    return (x.max if how == "max" else x.min)(axes, keepdims=keepdim)
+        return xp.full(sizes, fold.identity(x.dtype), x.dtype)
+    method = getattr(x, fold.on(x.dtype).name)
+    keeps_dtype = fold in (SUM, PROD) and x.dtype != BOOL
+    return (
+        method(axes, x.dtype, keepdims=keepdim) if keeps_dtype else method(axes, keepdims=keepdim)
+    )
 
 
 def _erf(xp: Any, x: Any) -> Any:
@@ -108,12 +107,13 @@ def _scatter_code(device: int, *types: TensorType, **attrs: Any) -> GpuCode:
     return GpuCode(generate(Program(builder.close(results)), len(types)))
 
 
-_OWN: dict[str, Callable[..., Any]] = {
-    **{f"reduce_{how}": functools.partial(_reduce, how) for how in ("sum", "prod", "max", "min")},
-    "erf": _erf,
-    "floor_divide": functools.partial(_divmod, 0),
-    "remainder": functools.partial(_divmod, 1),
-    "check_index": _check_index,
-    "gather": _gather,
-    "scatter": _scatter,
+_REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min)
+_OWN: dict[Primitive, Callable[..., Any]] = {
+    **{each: functools.partial(_reduce, each.reduces) for each in _REDUCTIONS if each.reduces},
+    elementwise.erf: _erf,
+    elementwise.floor_divide: functools.partial(_divmod, 0),
+    elementwise.remainder: functools.partial(_divmod, 1),
+    indexing.check_index: _check_index,
+    indexing.gather: _gather,
+    indexing.scatter: _scatter,
 }

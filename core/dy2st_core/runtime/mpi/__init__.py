@@ -1,6 +1,7 @@
 """MPI: the job that this process belongs to, and the collectives between its ranks."""
 
-from dy2st_core.ops.collectives import COLLECTIVES, set_transport
+from dy2st_core.ir import REGISTRY
+from dy2st_core.ops.collectives import set_transport
 from dy2st_core.runtime.mpi import transport
 from dy2st_core.runtime.mpi.agreement import attend, confer, invite, meet, share, together
 from dy2st_core.runtime.mpi.job import (
@@ -13,7 +14,9 @@ from dy2st_core.runtime.mpi.job import (
 )
 from dy2st_core.runtime.mpi.meetings import call_site
 
-set_transport(**{op.name: getattr(transport, op.name) for op in COLLECTIVES})
+set_transport(
+    **{op.name: getattr(transport, op.name) for op in REGISTRY.values() if op.is_collective}
+)
 
 __all__ = [
     "attend",

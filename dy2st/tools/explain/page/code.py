@@ -13,7 +13,6 @@ from dy2st.tools.explain.summary import place
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import Block, Op, Program
 from dy2st_core.ir.printer import Printer
-from dy2st_core.ops.collectives import COLLECTIVES
 
 _MOST_CHARACTERS = 400  # a branch may have thousands of operands
 _MOST_OPS_SHOWN_OPEN = 200
@@ -61,7 +60,7 @@ def _block(block: Block, printer: Printer, at: Anchors) -> Iterator[Markup]:
         anchor = at(file, number)
         heading = _statement(op, printer, number)
         if not op.blocks:
-            kind = "line sends" if op.primitive in COLLECTIVES else "line"
+            kind = "line sends" if op.primitive.is_collective else "line"
             yield tag("div", heading, class_=kind, data_at=anchor)
             continue
         is_grad = op.type.endswith("_grad")

@@ -2,13 +2,6 @@
 #pragma once
 #include "scalar.h"
 
-#define DY_SUM(x, y) ((x) + (y))
-#define DY_PROD(x, y) ((x) * (y))
-#define DY_MAX(x, y) dy_maximum(y, x) /* testing the new element for NaN keeps the chain short */
-#define DY_MIN(x, y) dy_minimum(y, x)
-#define DY_ANY(x, y) ((x) | (y))
-#define DY_ALL(x, y) ((x) & (y))
-
 #define DY_COUNT(lanes) ((int)(sizeof(lanes) / sizeof(lanes[0])))
 #define DY_LANES(T, name, count, start) \
   T name[count];                        \
@@ -36,11 +29,6 @@ typedef i32 dy_quad_mask __attribute__((vector_size(16)));
 DY_INLINE dy_quad dy_quad_select(dy_quad_mask mask, dy_quad x, dy_quad y) {
   return (dy_quad)(((dy_quad_mask)x & mask) | ((dy_quad_mask)y & ~mask));
 }
-
-#define DY_SUM_QUADS DY_SUM
-#define DY_PROD_QUADS DY_PROD
-#define DY_MAX_QUADS(x, y) dy_quad_select(((x) > (y)) | ((x) != (x)), x, y)
-#define DY_MIN_QUADS(x, y) dy_quad_select(((x) < (y)) | ((x) != (x)), x, y)
 
 #define DY_FOLD_F32(lanes, COMBINE)                                            \
   ({                                                                           \

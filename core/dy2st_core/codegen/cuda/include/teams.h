@@ -9,12 +9,6 @@
 
 #define DY_COMBINER(name, result) \
   struct name { DY_GENERIC T operator()(T x, T y) const { return result; } };
-DY_COMBINER(DY_SUM, x + y)
-DY_COMBINER(DY_PROD, x * y)
-DY_COMBINER(DY_MAX, dy_maximum(x, y))
-DY_COMBINER(DY_MIN, dy_minimum(x, y))
-DY_COMBINER(DY_ANY, x | y)
-DY_COMBINER(DY_ALL, x & y)
 
 /* The team's total, in its first thread. A unary plus widens what is too narrow to shuffle. */
 template <int STRIDE, int TEAM, class T, class Combine>
