@@ -1,6 +1,8 @@
 """Ranks whose Python state differs get one process's result, or all get an error."""
 
+import cProfile
 import itertools
+import pstats
 import threading
 
 import numpy as np
@@ -53,6 +55,18 @@ def stepper(model, optimizer, compile, scale=1.0, clipped=None):
 
 def adam(parameters, rate=0.05, **settings):
     return dy2st.optimizer.Adam(rate, parameters=parameters, **settings)
+
+
+def check_a_compiled_step_holds_one_meeting():
+    model = dist.shard_layer(layers(), LINE)
+    step, x = stepper(model, adam(model.parameters()), dy2st.to_static), rows()
+    for _ in range(3):
+        step(x)
+    with cProfile.Profile() as profile:
+        step(x)
+    calls = pstats.Stats(profile).stats
+    [meetings] = [n for (*_, name), (n, *_) in calls.items() if name == "_enter"]
+    assert meetings == 1
 
 
 def check_parameters_may_be_listed_in_any_order():

@@ -32,6 +32,9 @@ class BoundCall:
         """Replace one resident array, leaving the others bound."""
         self._residents[index] = self._accept(self._count + index, array)
 
+    def build_timed(self, recording: timeline.Timeline) -> None:
+        """Do the slow part of the first call that `recording` times."""
+
     def __call__(self, *arguments: Any) -> list[Any]:
         if (recording := timeline.recording) is None:
             return self._interpret(self._accept_all(arguments))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.fingerprints import Checker
+from dy2st.tensor.engine.fingerprints import Checker, without_schedule_check
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
 from dy2st_core.passes import optimize, remove_dead_code, specialize
-from dy2st_core.runtime import mpi
+from dy2st_core.runtime import mpi, timeline
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.cuda.executor import compile_for_gpu
-from dy2st_core.runtime.executor import Executable, compile_program
+from dy2st_core.runtime.executor import BoundCall, Executable, compile_program
 from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
 
 _MOST_SPECIALISATIONS = 64
@@ -51,10 +51,11 @@ class Lowered:
 
     @functools.cached_property
     def executable(self) -> Executable:
+        program = without_schedule_check(self.partitioned) if self.is_sharded else self.partitioned
         with mpi.busy():
             if self.device != CPU:
-                return compile_for_gpu(self.partitioned, self.arguments, self.device)
-            return compile_program(self.partitioned, self.arguments)
+                return compile_for_gpu(program, self.arguments, self.device)
+            return compile_program(program, self.arguments)
 
     @functools.cached_property
     def _unbound(self) -> Any:
@@ -71,9 +72,11 @@ class Lowered:
         return Checker(self.completed, self.partitioned, self.program)
 
     def call_sharded(
-        self, run: Callable[..., Any], values: Sequence[Array], residents: Sequence[Any]
+        self, run: BoundCall, values: Sequence[Array], residents: Sequence[Any]
     ) -> list[Array]:
         """Call `run`, to which `residents` are bound, once the ranks agree on all its inputs."""
+        if timeline.recording is not None:  # Built after the meeting, it would count as waiting.
+            run.build_timed(timeline.recording)
         inputs = [*values, *residents]
         fingerprints = self._checker.admit(inputs)
         results = self.wrap(run(*[value.data for value in values]))

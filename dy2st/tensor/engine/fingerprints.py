@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -63,6 +64,16 @@ def disagreement(problem: str, causes: Sequence[str]) -> RuntimeError:
     return RuntimeError(f"The ranks disagree about {problem}. They differ in {shown}. {ADVICE}")
 
 
+def without_schedule_check(partitioned: Program) -> Program:
+    """What to run after `Checker.admit`, whose meeting has compared the schedule already.
+
+    A check with operands stays, since only the run computes them.
+    """
+    block = copy.copy(partitioned.block)
+    block.ops = [op for op in block.ops if op.primitive is not check_schedule or op.inputs]
+    return Program(block, partitioned.updates)
+
+
 class Checker:
     """The check of one completed Program, of which this rank runs `partitioned`."""
 
@@ -78,7 +89,11 @@ class Checker:
         self._what: str | None = None
         self._digest: int | None = None  # None if a rank may make the call alone
         if (check := next(checks, None)) is not None and list(check.attrs["ranks"]) == self._ranks:
-            self._digest, self._what = check.attrs["digest"], check.attrs["what"]
+            # The ranks must also agree on whether they meet again, in a check with operands.
+            self._digest, self._what = (
+                check.attrs["digest"] + len(check.inputs),
+                check.attrs["what"],
+            )
         elif prints.makes_replicas:
             self._what = "a compiled call"
         self._alone = mpi.world_size() == 1

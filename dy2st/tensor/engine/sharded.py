@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.tensor.engine.fingerprints import Checker, fingerprint_of
+from dy2st.tensor.engine.fingerprints import Checker, fingerprint_of, without_schedule_check
 from dy2st_core.ir import (
     Array,
     Builder,
@@ -23,7 +23,6 @@ from dy2st_core.ir import (
     grad_mode,
 )
 from dy2st_core.ir.mesh import ProcessMesh, Shard
-from dy2st_core.ops.collectives import check_schedule
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.runtime import mpi
@@ -79,10 +78,7 @@ def _plan(
     program = partition(completed, rank)
     for op in program.all_ops():
         op.location = None  # The plan serves every line, and a traceback has the right one.
-    checker = Checker(completed, program)
-    # The checker's meeting compares the schedule too.
-    program.block.ops = [op for op in program.block.ops if op.primitive is not check_schedule]
-    return program, results, checker
+    return without_schedule_check(program), results, Checker(completed, program)
 
 
 def known_type(type: Type, block: Any, layout: Layout | None) -> Type:

@@ -64,6 +64,9 @@ class NativeCall(BoundCall):
         with self._changing:
             self._changes[index] = native
 
+    def build_timed(self, recording: timeline.Timeline) -> None:
+        timed_copy(self._code, self._count, recording)
+
     def __call__(self, *arguments: Any) -> list[Any]:
         recording = timeline.recording
         code = self._code if recording is None else timed_copy(self._code, self._count, recording)

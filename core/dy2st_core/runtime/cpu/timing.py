@@ -14,12 +14,11 @@ from dy2st_core.codegen.cpu import Generated
 from dy2st_core.codegen.cpu.driver import TimedDriver
 from dy2st_core.codegen.loops.steps import Callback
 from dy2st_core.ir.dtypes import INT64
-from dy2st_core.ops.collectives import check_schedule
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.cpu.frame import Code, Frame
 from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address
-from dy2st_core.runtime.timeline import CALL, Timeline, activity_of, now
+from dy2st_core.runtime.timeline import CALL, Timeline, activity_of
 
 
 def timed_copy(code: Code, arguments: int, timeline: Timeline) -> Code:
@@ -57,16 +56,13 @@ class _TimedFrame(Frame):
         self._timeline, self._activities = code.timeline, code.activities
         self._log = np.zeros(1 + 3 * TimedDriver.LOG_ROWS, INT64)
         self._state.log = address(self._log)
-        self._began, self._is_new = 0, True
 
     def serve(self, request: int, arrays: Sequence[Any], residents: Sequence[Any]) -> None:
-        self._began = now()
         try:
-            super().serve(request, arrays, residents)
+            with self._timeline.timing(CALL):
+                super().serve(request, arrays, residents)
         finally:
-            self._timeline.add(CALL, self._began, now())
             self._drain()
-            self._is_new = False
 
     def _drain(self) -> None:
         self._timeline.add_log(self._activities, self._log[1:].reshape(-1, 3)[: self._log[0]])
@@ -75,10 +71,6 @@ class _TimedFrame(Frame):
     def _call_back(self, callback: Callback) -> None:
         if callback is TimedDriver.LOG_FULL:
             self._drain()
-        elif self._is_new and callback.op and callback.op.primitive is check_schedule:
-            # Other ranks may still be building their copies, so the first call starts after this.
-            super()._call_back(callback)
-            self._began, self._is_new, self._log[0] = now(), False, 0
         elif callback.op is None:
             super()._call_back(callback)
         else:
