@@ -24,7 +24,7 @@ from dy2st_core.runtime import mpi
 
 if TYPE_CHECKING:
     from dy2st.jit import StaticFunction
-    from dy2st.tools.explain.report import Report
+    from dy2st.tools.explain.display import DisplayedReport
 
 SUMMARY = "run a script up to its first compiled call, and report on that call"
 
@@ -86,10 +86,10 @@ class _Reached(SystemExit):
     """Unwinds the script from its first compiled call, past its `except Exception`."""
 
 
-def _report_on_script(script: Path, arguments: Sequence[str]) -> Report:
+def _report_on_script(script: Path, arguments: Sequence[str]) -> DisplayedReport:
     from dy2st.jit.function import Switch
 
-    outcomes: list[Report | Exception] = []
+    outcomes: list[DisplayedReport | Exception] = []
 
     def intercept(function: StaticFunction, args: Sequence[Any], kwargs: Any) -> NoReturn:
         if not outcomes:

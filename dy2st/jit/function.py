@@ -33,7 +33,7 @@ from dy2st_core.runtime import mpi
 from dy2st_core.runtime.executor import collector_paused
 
 if TYPE_CHECKING:
-    from dy2st.tools.explain.report import Report
+    from dy2st.tools.explain.display import DisplayedReport
 
 MOST_ENTRIES = 64
 _STAGINGS_TO_WARN_AT = 8
@@ -250,16 +250,30 @@ class StaticFunction:
 
     # What users can look at
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+    def explain(self, /, *args: Any, **kwargs: Any) -> DisplayedReport:
         """Report what this call would compute, send and allocate, without running it."""
-        from dy2st.tools.explain.call import stage_call
-        from dy2st.tools.explain.report import report_on
+        from dy2st.tools.explain.call import StagedCall
+        from dy2st.tools.explain.display import report_on
 
         name = getattr(self._function, "__qualname__", type(self._function).__name__)
         try:
-            return report_on(name, stage_call(self, args, kwargs))
+            return report_on(name, self._inspect(args, kwargs, StagedCall))
         except StagingError as error:
             raise _without_compiler_frames(error) from error.__cause__
+
+    def _inspect(
+        self, args: Sequence[Any], kwargs: dict[str, Any], keep: Callable[..., Any]
+    ) -> Any:
+        """Stage as a call would, with `keep` in the place of Entry, and leave the cache alone."""
+        if staging.session is not None:
+            raise StagingError(
+                "A compiled function cannot explain or verify a call.", "Do that outside it."
+            )
+        args = [as_argument(value) for value in args]
+        kwargs = {name: as_argument(value) for name, value in kwargs.items()}
+        varying = self._varying - self._constant
+        with staging_lock, mpi.busy():
+            return trace(self._function, args, kwargs, self._input_spec, varying, keep)
 
     @property
     def code(self) -> str:

@@ -1,4 +1,4 @@
-"""Stages one call for inspection: nothing is allocated, built, run or cached."""
+"""One call, staged for inspection: nothing is allocated, built, run or cached."""
 
 from __future__ import annotations
 
@@ -8,16 +8,12 @@ from typing import Any
 
 from dy2st.jit.cache.entry import Entry
 from dy2st.jit.cache.lowering import Lowered
-from dy2st.jit.cache.tracing import staging_lock, trace
-from dy2st.jit.function import StaticFunction, as_argument
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Parameter
-from dy2st.tensor.engine.journal_hooks import staging
-from dy2st_core.ir import StagingError, Value
+from dy2st_core.ir import Value
 from dy2st_core.ir.location import is_own_module
-from dy2st_core.runtime import mpi
 
 
 class StagedCall:
@@ -51,19 +47,3 @@ def _is_parameter(entry: Entry, held: Input) -> bool:
     """A Parameter, or a tensor that serves as one: a leaf that wants a gradient and stays."""
     stays = id(held.cell) not in entry.floating
     return isinstance(held.cell, Parameter) or (stays and held.seen.sink is not None)
-
-
-def stage_call(function: StaticFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> StagedCall:
-    """Stage as a call would, but leave the function's cache alone."""
-    if staging.session is not None:
-        raise StagingError(
-            "A compiled function cannot explain or verify a call.", "Do that outside it."
-        )
-    args = [as_argument(value) for value in args]
-    kwargs = {name: as_argument(value) for name, value in kwargs.items()}
-    varying = function._varying - function._constant
-    with staging_lock, mpi.busy():
-        staged: StagedCall = trace(
-            function._function, args, kwargs, function._input_spec, varying, StagedCall
-        )
-    return staged

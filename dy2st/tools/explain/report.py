@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import html
 from typing import Any
 
 from dy2st import convert
@@ -12,8 +11,6 @@ from dy2st.jit.cache.lowering import Lowered
 from dy2st.tools.explain import STAGES, costs, sources
 from dy2st.tools.explain.call import StagedCall
 from dy2st.tools.explain.memory import plan_memory
-from dy2st.tools.explain.page import render_page
-from dy2st.tools.explain.summary import summarize
 from dy2st_core.codegen.cpu import generate, needs_code
 from dy2st_core.codegen.cuda import cuda_source
 from dy2st_core.ir import Program
@@ -22,8 +19,6 @@ from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.sharding.propagation import meshes_of
 from dy2st_core.sharding.resharding import local_type
-
-_MOST_OPS_IN_A_NOTEBOOK = 5000  # the page is saved with the notebook
 
 
 class Report:
@@ -86,28 +81,6 @@ class Report:
             "backward": self.backward and self.backward.to_dict(),
         }
 
-    def to_html(self) -> str:
-        """One self-contained page."""
-        return render_page(self)
-
-    def __repr__(self) -> str:
-        return summarize(self)
-
-    def _repr_html_(self) -> str:
-        if sum(1 for _ in self._programs["staged"].all_ops()) > _MOST_OPS_IN_A_NOTEBOOK:
-            return f"<pre>{html.escape(summarize(self))}</pre>"
-        # In a frame, so that the page's styles and the notebook's leave each other alone.
-        style = "width: 100%; height: 720px; border: 0"
-        page = html.escape(self.to_html())
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
-
     @functools.cached_property
     def _listings(self) -> list[convert.Listing]:
         return sources.listings_of(self._functions)
-
-
-def report_on(name: str, call: StagedCall) -> Report:
-    with mpi.busy():
-        forward, backward = call.lower()
-        later = Report(f"backward() through {name}", call, backward) if backward else None
-        return Report(name, call, forward, later)

@@ -5,12 +5,10 @@ from __future__ import annotations
 import linecache
 import os
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from dy2st.tools.explain.costs import describe_group
-
-if TYPE_CHECKING:
-    from dy2st.tools.explain.report import Report
+from dy2st.tools.explain.report import Report
 
 _MOST_ROWS = 5
 _MOST_CHARACTERS_OF_CODE = 60

@@ -7,15 +7,12 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from typing import TYPE_CHECKING
 
 from dy2st.tools.explain.memory import arena_over_time
 from dy2st.tools.explain.page import code, pictures
 from dy2st.tools.explain.page.markup import Anchors, Markup, tag
+from dy2st.tools.explain.report import Report
 from dy2st.tools.explain.summary import figures_of, place, scaled, traffic_of
-
-if TYPE_CHECKING:
-    from dy2st.tools.explain.report import Report
 
 
 def render_page(report: Report) -> str:
