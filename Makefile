@@ -10,7 +10,7 @@ QUICK := $(PYTEST) --dist loadfile -m "not slow and not download"
 # Python 3.14, clang and Open MPI, which micromamba installs from conda-forge.
 PY314 ?= .venv-py314
 
-.PHONY: demo test test-py314 conformance fuzz test-gpu lint bench
+.PHONY: demo test test-py314 conformance fuzz test-gpu lint generated bench
 
 # Train a small GPT on two ranks.
 demo: $(VENV)/installed
@@ -101,6 +101,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The typing stubs and docs/api/, after a public function, signature or docstring has changed.
+generated: $(VENV)/installed
+	$(BIN)/python scripts/generate.py
 
 # Time dy2st beside JAX and PyTorch, as in `make bench ARGS="mlp gated"`. Run nothing else meanwhile.
 bench: $(VENV)/installed $(PEERS)/installed

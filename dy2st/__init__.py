@@ -97,7 +97,7 @@ if not _typing.TYPE_CHECKING:
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__} - {"formats"})  # an internal package
 
 
 def in_dynamic_mode() -> _typing.Any:
@@ -129,4 +129,4 @@ __all__ = [
     "utils",
 ]
 # fmt: on
-__all__ += tensor.__all__
+__all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

@@ -1,7 +1,10 @@
 """Rules about the source that neither ruff nor import-linter can state."""
 
+import graphlib
 import re
 from pathlib import Path
+
+import grimp
 
 ROOT = Path(__file__).parents[1]
 SOURCES = {
@@ -23,3 +26,13 @@ def test_questions_about_a_dtype_have_one_home():
 def test_a_launchers_variables_have_one_reader():
     variable = r'"(OMPI_(?!MCA_osc")|PMIX?_|PRTE_|MPI_LOCAL|MV2_|SLURM_|PADDLE_TRAINER|LOCAL_RANK)'
     assert files_with(variable) == {"core/dy2st_core/runtime/mpi/launcher.py"}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count. The generated stubs do not."""
+    graph = grimp.build_graph("dy2st", cache_dir=None)
+    tangled = ("dy2st.hapi", "dy2st.nn", "dy2st.jit", "dy2st.tools")
+    modules = {module for module in graph.modules if not module.startswith(tangled)}
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
+
+    assert set(graphlib.TopologicalSorter(imports).static_order()) >= modules  # or CycleError

@@ -28,9 +28,9 @@ from dy2st_core.ir.dtypes import DType, is_float
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
-    from dy2st.tensor.functions.methods import Methods
+    from dy2st.tensor.methods import Methods  # a stub
 else:
-    # The functions on tensors need this class first, so methods.py copies them onto it.
+    # The functions on tensors need this class first, so namespace.py copies them onto it.
     Methods = object
 
 _serials = itertools.count()

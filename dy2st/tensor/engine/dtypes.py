@@ -20,6 +20,8 @@ from dy2st_core.ir.dtypes import (
     is_int,
 )
 
+FUNCTIONS = "finfo get_default_dtype iinfo set_default_dtype"
+
 DTypeLike: TypeAlias = DType | str | type
 
 _BY_SPEC: dict[Any, DType] = {

@@ -1,4 +1,4 @@
-"""Naming devices, choosing the current one, and moving tensors between them."""
+"""The names of devices, and moving tensors between them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import TypeAlias, TypeVar
 
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import Handle, as_leaf
-from dy2st.tensor.engine.journal_hooks import depend_on, staging
-from dy2st_core.ir import Array, StagingError, Value, grad_mode
+from dy2st.tensor.engine.journal_hooks import staging
+from dy2st_core.ir import Array, Value, grad_mode
 from dy2st_core.runtime.cuda import devices
+
+FUNCTIONS = "CPUPlace CUDAPlace"
 
 _Tensor = TypeVar("_Tensor", bound=Handle)
 _NAME = re.compile(r"(cpu)(?::0)?|(?:gpu|cuda)(?::([0-9]+))?")
@@ -119,38 +121,3 @@ def placed(value: Value, device: object) -> Value:
     if type(value) is not Array or device_dispatch.location(value) is not None:
         return value
     return value if value.requires_grad else device_dispatch.fresh(value, scalars_too=True)
-
-
-def set_device(device: Place | str) -> Place:
-    """Choose the device of new tensors: "cpu", "gpu" or "gpu:N". Tensors that exist stay put.
-
-    Under a launcher, "gpu" gives the ranks of each host its GPUs in turn.
-    """
-    index = resolve(device)
-    if staging.session is not None:
-        raise StagingError(
-            "set_device cannot be called inside a compiled function.", "Call it beforehand."
-        )
-    device_dispatch.current = index
-    if index == devices.CPU:
-        return CPU
-    import cupy
-
-    cupy.cuda.Device(index).use()  # or whatever else uses CUDA would start a context on GPU 0
-    return CUDAPlace(index)
-
-
-def get_device(input: Handle | None = None) -> str | int:
-    """Return the current device's name, or for a tensor its device's index: -1 for the CPU."""
-    if input is not None:
-        return device_dispatch.where_is(input._peek())
-    depend_on(vars(device_dispatch), "current")
-    return devices.name_of(device_dispatch.current)
-
-
-def is_compiled_with_cuda() -> bool:
-    """Return whether a GPU can be used: whether CuPy, the driver and a device are all there."""
-    try:
-        return devices.count() > 0
-    except RuntimeError:
-        return False

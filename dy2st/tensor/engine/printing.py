@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+FUNCTIONS = "set_printoptions"
+
 _INDENT = " " * len("Tensor(")
 _options: dict[str, Any] = {
     "precision": 8,

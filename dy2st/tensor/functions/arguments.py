@@ -77,6 +77,13 @@ def without_aliases(kwargs: dict[str, Any], own: Container[str]) -> dict[str, An
     return kwargs
 
 
+def named(function: _R, name: str, doc: str) -> _R:
+    """Give a function that a family's constructor has made its public name and docstring."""
+    function.__name__ = function.__qualname__ = name  # type: ignore[attr-defined]
+    function.__doc__ = doc
+    return function
+
+
 def into(out: Any, result: _R) -> _R:
     """Return `result`; or, given `out`, a tensor or a tuple of them, store it there instead."""
     if out is None:

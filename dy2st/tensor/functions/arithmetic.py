@@ -16,6 +16,16 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ops import elementwise
 
+FUNCTIONS_AND_METHODS = """
+    add atan2 clamp=clip clip copysign copysign_ div=divide div_=divide_ divide divide_ floor_divide
+    floor_divide_ floor_mod=remainder floor_mod_=remainder_ fmax fmin gcd gcd_ heaviside hypot
+    hypot_ lcm lcm_ ldexp ldexp_ lerp logaddexp maximum minimum mod=remainder mod_=remainder_
+    mul=multiply multiply multiply_ pow pow_ remainder remainder_ scale sub=subtract sub_=subtract_
+    subtract subtract_ true_divide
+"""
+FUNCTIONS = "add_n"
+METHODS = "add_ clamp_=clip_ clip_ lerp_ mul_=multiply_ scale_"
+
 
 def _is(value: object, number: float) -> bool:
     """Whether `value` is a Python number, known while staging, that equals `number`."""

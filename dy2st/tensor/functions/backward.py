@@ -18,6 +18,11 @@ from dy2st_core.backward import Cotangent, UserCode
 from dy2st_core.ir import Value
 from dy2st_core.ops.shapes import agree, full, sizes_of
 
+METHODS = """
+    backward clear_grad=clear_gradient clear_gradient detach_ gradient register_hook requires_grad_
+    retain_grads
+"""
+
 
 def gradient_for(x: Value, given: Any, source: str) -> Value:
     """Check that `given` can be the gradient of `x`, and return it in the dtype of `x`."""

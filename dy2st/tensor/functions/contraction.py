@@ -15,6 +15,9 @@ from dy2st.tensor.functions.reductions import sum as sum_over
 from dy2st.tensor.functions.shape_helpers import reshaped, transposed
 from dy2st.tensor.tensor import Tensor
 
+FUNCTIONS_AND_METHODS = "tensordot"
+FUNCTIONS = "einsum"
+
 # A letter, or for a dim under the ellipsis its distance from the ellipsis's end.
 Label = str | int
 Term = tuple[Tensor, list[Label]]

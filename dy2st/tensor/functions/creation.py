@@ -26,6 +26,7 @@ from dy2st.tensor.functions.arguments import (
     larger,
     require,
     shown,
+    spread,
 )
 from dy2st.tensor.functions.shape_helpers import expanded, positions, reshaped
 from dy2st.tensor.tensor import Tensor
@@ -33,6 +34,16 @@ from dy2st_core.ir import grad_mode, show_shape
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_int, kind_of
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime.cuda import devices
+
+FUNCTIONS_AND_METHODS = "cast clone is_complex is_empty is_floating_point is_integer numel rank"
+FUNCTIONS = """
+    arange as_tensor=new_leaf assign empty=zeros empty_like=zeros_like eye full full_like is_tensor
+    linspace logspace ones ones_like shape to_tensor tolist zeros zeros_like
+"""
+METHODS = """
+    astype=cast dim element_size ndimension=dim new_empty=new_zeros new_full new_ones new_zeros
+    type_as
+"""
 
 
 class Options(TypedDict, total=False):
@@ -192,6 +203,42 @@ def ones_like(
     return full_like(x, 1, dtype, **options)
 
 
+def new_full(
+    x: Tensor,
+    size: ShapeLike,
+    fill_value: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return a tensor of the same dtype, filled with one value."""
+    if devices.in_use:
+        options.setdefault("device", x.place)
+    return full(size, fill_value, dtype or x.dtype, **options)
+
+
+def new_zeros(
+    x: Tensor,
+    size: ShapeLike,
+    *more: int,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return zeros of the same dtype."""
+    return new_full(x, spread(size, more), 0, dtype=dtype, **options)
+
+
+def new_ones(
+    x: Tensor,
+    size: ShapeLike,
+    *more: int,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return ones of the same dtype."""
+    return new_full(x, spread(size, more), 1, dtype=dtype, **options)
+
+
 def _bound(value: Operand) -> Any:
     """Return the end or step of a range as a Python number, staged or not."""
     if isinstance(value, (Tensor, np.ndarray, np.generic)):
@@ -281,6 +328,11 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     return unaliased(result) if result is x else result
 
 
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """Return the tensor with the dtype of `other`."""
+    return as_tensor(x, other.dtype)
+
+
 @api
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """Return a copy, through which the gradient flows back to `x`."""
@@ -316,6 +368,16 @@ def rank(input: Tensor) -> Tensor:
 def is_empty(x: Tensor, name: str | None = None) -> Tensor:
     """Return whether `x` has no elements, as a 0-d tensor."""
     return as_tensor(as_tensor(x).size == 0)
+
+
+def dim(x: Tensor) -> int:
+    """Return the number of dims."""
+    return x.ndim
+
+
+def element_size(x: Tensor) -> int:
+    """Return the bytes in one element."""
+    return x.itemsize
 
 
 def is_tensor(x: object) -> bool:

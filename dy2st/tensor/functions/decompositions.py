@@ -33,6 +33,13 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import FLOAT16, INT32
 from dy2st_core.ops import linalg as primitives
 
+FUNCTIONS_AND_METHODS = "cholesky eigvalsh inverse=inv"
+METHODS = "cholesky_inverse cholesky_solve lstsq matrix_power pinv qr slogdet solve"
+LINALG = """
+    cholesky cholesky_inverse cholesky_solve det eigh eigvalsh inv lstsq matrix_exp matrix_power
+    matrix_rank multi_dot pinv qr slogdet solve svd svdvals triangular_solve
+"""
+
 
 def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
     x = floating(x)

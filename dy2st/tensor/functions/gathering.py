@@ -40,6 +40,12 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops import indexing
 
+FUNCTIONS_AND_METHODS = """
+    as_strided gather gather_nd index_sample index_select masked_select narrow shard_index slice
+    strided_slice take take_along_axis take_along_dim=take_along_axis unfold
+"""
+FUNCTIONS = "crop multiplex"
+
 
 def index_list(name: str, index: Any) -> Tensor:
     """Read an index that is a scalar, a vector or a column."""

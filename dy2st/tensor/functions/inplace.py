@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st.tensor.engine.promotion import as_tensor, copied
 from dy2st.tensor.engine.stored_casts import stored_for
-from dy2st.tensor.functions import random
-from dy2st.tensor.functions.arguments import Operand, known_shape, require, shown
-from dy2st.tensor.functions.creation import full
+from dy2st.tensor.functions import creation, random, shapes
+from dy2st.tensor.functions.arguments import Operand, known_shape, named, require, shown
 from dy2st.tensor.functions.memory import is_borrowed
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
@@ -22,7 +21,14 @@ from dy2st_core.ir import context, grad_mode
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops.shapes import agree, reshape_to, sizes_of
 
+FUNCTIONS_AND_METHODS = """
+    bernoulli_ cast_ cauchy_ flatten_ geometric_ increment log_normal_ normal_ reshape_ squeeze_ t_
+    transpose_ unsqueeze_ where_
+"""
+METHODS = "copy_ exponential_ fill_ set_value uniform_ zero_"
+
 _P = ParamSpec("_P")
+_Function = TypeVar("_Function")
 
 
 def _fitted(x: Tensor, result: Tensor, name: str) -> Tensor:
@@ -38,10 +44,10 @@ def _fitted(x: Tensor, result: Tensor, name: str) -> Tensor:
     return result
 
 
-def _named(form: Any, function: Callable[..., Any]) -> None:
-    form.__name__ = form.__qualname__ = function.__name__ + "_"
-    form.__doc__ = f"Do `{function.__name__}` in place, and return the tensor."
-    form.__wrapped__ = function
+def _named(form: _Function, function: Callable[..., Any]) -> _Function:
+    vars(form)["__wrapped__"] = function
+    name = function.__name__
+    return named(form, f"{name}_", f"Do `{name}` in place, and return the tensor.")
 
 
 def in_place(
@@ -53,8 +59,7 @@ def in_place(
         x._assign(_fitted(x, function(x, *args, **kwargs), form.__name__)._read())
         return x
 
-    _named(form, function)
-    return form
+    return _named(form, function)
 
 
 def retyping(
@@ -74,8 +79,16 @@ def retyping(
             x.stop_gradient = False
         return x
 
-    _named(form, function)
-    return form
+    return _named(form, function)
+
+
+cast_ = retyping(creation.cast)
+flatten_ = retyping(shapes.flatten)
+reshape_ = retyping(shapes.reshape)
+squeeze_ = retyping(shapes.squeeze)
+t_ = retyping(shapes.t)
+transpose_ = retyping(shapes.transpose)
+unsqueeze_ = retyping(shapes.unsqueeze)
 
 
 def set_value(x: Tensor, value: Any) -> None:
@@ -113,7 +126,7 @@ def _filled(x: Tensor, source: Tensor) -> Tensor:
 
 def fill_(x: Tensor, value: Operand) -> Tensor:
     """Set every element to `value`."""
-    return _filled(x, full(x.shape, value, x.dtype))
+    return _filled(x, creation.full(x.shape, value, x.dtype))
 
 
 def zero_(x: Tensor) -> Tensor:

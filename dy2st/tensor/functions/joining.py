@@ -42,6 +42,15 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import show_shape
 from dy2st_core.ops import indexing, search, shapes
 
+FUNCTIONS_AND_METHODS = """
+    chunk dsplit hsplit repeat_interleave roll split tensor_split tile unbind unstack vsplit
+"""
+FUNCTIONS = """
+    cartesian_prod cat=concat column_stack concat concatenate=concat dstack hstack meshgrid
+    row_stack=vstack stack vstack
+"""
+METHODS = "repeat"
+
 
 def _parts(name: str, x: Sequence[Any] | Tensor) -> list[Tensor]:
     parts = list(x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import overload
+from typing import Protocol, overload
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.promotion import (
@@ -14,53 +14,46 @@ from dy2st.tensor.engine.promotion import (
     floating,
     promoted,
 )
-from dy2st.tensor.functions.arguments import Operand, api, into, known_shape
+from dy2st.tensor.functions.arguments import Operand, api, into, known_shape, named
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, is_signed_int
 from dy2st_core.ops import elementwise
 
-
-def _compare(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
-    result = binary(primitive, x, y)
-    return apply(primitive, *comparable(x, y)) if result is None else result
-
-
-@api
-def equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x == y`."""
-    return _compare(elementwise.equal, x, y)
-
-
-@api
-def not_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x != y`."""
-    return _compare(elementwise.not_equal, x, y)
+FUNCTIONS_AND_METHODS = """
+    allclose bitwise_and bitwise_and_ bitwise_invert=bitwise_not bitwise_invert_=bitwise_not_
+    bitwise_left_shift bitwise_left_shift_ bitwise_not bitwise_not_ bitwise_or bitwise_or_
+    bitwise_right_shift bitwise_right_shift_ bitwise_xor bitwise_xor_ eq=equal equal equal_
+    equal_all ge=greater_equal greater=greater_than greater_equal greater_equal_ greater_than
+    greater_than_ gt=greater_than isclose isfinite isinf isnan isneginf isposinf isreal
+    le=less_equal less=less_than less_=less_than_ less_equal less_equal_ less_than less_than_
+    logical_and logical_and_ logical_not logical_not_ logical_or logical_or_ logical_xor
+    logical_xor_ lt=less_than masked_fill masked_fill_ ne=not_equal not_equal not_equal_ signbit
+    where
+"""
 
 
-@api
-def less_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x < y`."""
-    return _compare(elementwise.less_than, x, y)
+class _Binary(Protocol):
+    def __call__(self, x: Operand, y: Operand, name: str | None = None) -> Tensor: ...
 
 
-@api
-def less_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x <= y`."""
-    return _compare(elementwise.less_equal, x, y)
+def _comparison(name: str, symbol: str, primitive: Primitive, swapped: bool = False) -> _Binary:
+    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+        if swapped:
+            x, y = y, x
+        result = binary(primitive, x, y)
+        return apply(primitive, *comparable(x, y)) if result is None else result
+
+    return named(function, name, f"Return `x {symbol} y`.")
 
 
-@api
-def greater_than(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x > y`."""
-    return _compare(elementwise.less_than, y, x)
-
-
-@api
-def greater_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x >= y`."""
-    return _compare(elementwise.less_equal, y, x)
+equal = api(_comparison("equal", "==", elementwise.equal))
+not_equal = api(_comparison("not_equal", "!=", elementwise.not_equal))
+less_than = api(_comparison("less_than", "<", elementwise.less_than))
+less_equal = api(_comparison("less_equal", "<=", elementwise.less_equal))
+greater_than = api(_comparison("greater_than", ">", elementwise.less_than, swapped=True))
+greater_equal = api(_comparison("greater_equal", ">=", elementwise.less_equal, swapped=True))
 
 
 @api
@@ -152,22 +145,16 @@ def signbit(x: Tensor, name: str | None = None) -> Tensor:
     return (x < 0) | (1 / x < 0)
 
 
-@api
-def logical_and(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return where both are nonzero."""
-    return apply(elementwise.bitwise_and, as_tensor(x, BOOL), as_tensor(y, BOOL))
+def _logical(name: str, primitive: Primitive, true_where: str) -> _Binary:
+    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+        return apply(primitive, as_tensor(x, BOOL), as_tensor(y, BOOL))
+
+    return named(function, name, f"Return where {true_where} nonzero.")
 
 
-@api
-def logical_or(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return where either is nonzero."""
-    return apply(elementwise.bitwise_or, as_tensor(x, BOOL), as_tensor(y, BOOL))
-
-
-@api
-def logical_xor(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return where exactly one is nonzero."""
-    return apply(elementwise.bitwise_xor, as_tensor(x, BOOL), as_tensor(y, BOOL))
+logical_and = api(_logical("logical_and", elementwise.bitwise_and, "both are"))
+logical_or = api(_logical("logical_or", elementwise.bitwise_or, "either is"))
+logical_xor = api(_logical("logical_xor", elementwise.bitwise_xor, "exactly one is"))
 
 
 @api
@@ -206,10 +193,6 @@ def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -
     return into(out, apply(elementwise.bitwise_not, as_tensor(x)))
 
 
-def _shift(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
-    return apply(primitive, *promoted(x, y))
-
-
 @api
 def bitwise_left_shift(
     x: Operand,
@@ -219,7 +202,7 @@ def bitwise_left_shift(
     name: str | None = None,
 ) -> Tensor:
     """Return `x << y`. To the left, an arithmetic shift and a logical one are the same."""
-    return into(out, _shift(elementwise.shift_left, x, y))
+    return into(out, apply(elementwise.shift_left, *promoted(x, y)))
 
 
 @api
@@ -232,10 +215,10 @@ def bitwise_right_shift(
 ) -> Tensor:
     """Return `x >> y`, filling with the sign bit, or with zeros if not `is_arithmetic`."""
     x, y = promoted(x, y)
-    shifted = _shift(elementwise.shift_right, x, y)
+    shifted = apply(elementwise.shift_right, x, y)
     if not is_arithmetic and is_signed_int(x.dtype):
         bits = 8 * x.dtype.itemsize
-        filled = _shift(elementwise.shift_left, constant(-1, x.dtype), bits - y)
+        filled = apply(elementwise.shift_left, *promoted(constant(-1, x.dtype), bits - y))
         shifted = where((y < 0) | (y >= bits), 0, shifted & ~filled)
     return into(out, shifted)
 

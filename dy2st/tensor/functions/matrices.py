@@ -25,6 +25,13 @@ from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped
 from dy2st.tensor.functions.shapes import atleast_2d, moveaxis, view_of
 from dy2st.tensor.tensor import Tensor
 
+FUNCTIONS_AND_METHODS = """
+    diag diag_embed diagflat diagonal diagonal_scatter trace tril tril_ triu triu_ vander
+"""
+FUNCTIONS = "block_diag tril_indices triu_indices"
+METHODS = "fill_diagonal_"
+LINALG = "diagonal"
+
 
 def _heights(sizes: Sequence[Size]) -> Tensor:
     """For each element of a matrix, how far above the diagonal it lies."""

@@ -14,6 +14,11 @@ from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
 
+FUNCTIONS = "from_dlpack from_numpy to_dlpack"
+METHODS = """
+    _grad_value _reset_grad_inplace_version _use_gpudnn contiguous data_ptr is_contiguous stride
+"""
+
 _DLPACK_CUDA = 2
 
 
@@ -112,15 +117,15 @@ def contiguous(x: Tensor) -> Tensor:
     return x if is_contiguous(x) else x.clone()
 
 
-def use_gpudnn(x: Tensor, use_gpudnn: bool = True) -> Tensor:
+def _use_gpudnn(x: Tensor, use_gpudnn: bool = True) -> Tensor:
     """Return a new tensor with the same memory, layout and history. There is no cuDNN to use."""
     return Tensor._wrap(x._read())
 
 
-def grad_value(x: Tensor) -> Any:
+def _grad_value(x: Tensor) -> Any:
     """Return the gradient's storage, or None before backward."""
     return x.grad
 
 
-def reset_grad_inplace_version(x: Tensor, set_to_zero: bool = True) -> None:
+def _reset_grad_inplace_version(x: Tensor, set_to_zero: bool = True) -> None:
     """Do nothing: values are immutable, so no counter has to catch an in-place change."""

@@ -14,6 +14,11 @@ from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
 from dy2st.tensor.tensor import Tensor
 
+FUNCTIONS_AND_METHODS = "cdist dist norm renorm renorm_"
+FUNCTIONS = "pdist"
+METHODS = "cond"
+LINALG = "cond matrix_norm norm vector_norm"
+
 
 @api
 def vector_norm(

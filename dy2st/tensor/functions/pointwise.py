@@ -3,107 +3,55 @@
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased, with_gradient
-from dy2st.tensor.functions.arguments import api, as_int
+from dy2st.tensor.functions.arguments import api, as_int, named
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float
 from dy2st_core.ops import elementwise
 
-
-@api
-def exp(x: Tensor, name: str | None = None) -> Tensor:
-    """Return e to the power `x`."""
-    return apply(elementwise.exp, floating(x))
-
-
-@api
-def expm1(x: Tensor, name: str | None = None) -> Tensor:
-    """Return `exp(x) - 1`, precise near zero."""
-    return apply(elementwise.expm1, floating(x))
+FUNCTIONS_AND_METHODS = """
+    abs abs_ acos acos_ acosh acosh_ asin asin_ asinh asinh_ atan atan_ atanh atanh_ ceil
+    conj=positive cos cos_ cosh cosh_ deg2rad erf erf_ exp expm1 expm1_ floor frac frac_ frexp log
+    log10 log10_ log1p log1p_ log2 log2_ log_ logit logit_ nan_to_num nan_to_num_ neg neg_
+    negative=neg rad2deg real=positive reciprocal round rsqrt sgn=sign sigmoid sign sin sin_ sinc
+    sinc_ sinh sinh_ softmax sqrt square square_ stanh tan tan_ tanh tanh_ trunc trunc_
+"""
+FUNCTIONS = "positive"
+METHODS = "ceil_ exp_ floor_ reciprocal_ round_ rsqrt_ sigmoid_ sqrt_"
 
 
-@api
-def log(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the natural logarithm."""
-    return apply(elementwise.log, floating(x))
+class _Unary(Protocol):
+    def __call__(self, x: Tensor, name: str | None = None) -> Tensor: ...
 
 
-@api
-def log1p(x: Tensor, name: str | None = None) -> Tensor:
-    """Return `log(1 + x)`, precise near zero."""
-    return apply(elementwise.log1p, floating(x))
+def _of_floats(primitive: Primitive, doc: str) -> _Unary:
+    def function(x: Tensor, name: str | None = None) -> Tensor:
+        return apply(primitive, floating(x))
+
+    return named(function, primitive.name, doc)
 
 
-@api
-def sqrt(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the square root."""
-    return apply(elementwise.sqrt, floating(x))
-
-
-@api
-def sin(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the sine."""
-    return apply(elementwise.sin, floating(x))
-
-
-@api
-def cos(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the cosine."""
-    return apply(elementwise.cos, floating(x))
-
-
-@api
-def tan(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the tangent."""
-    return apply(elementwise.tan, floating(x))
-
-
-@api
-def asin(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the inverse sine."""
-    return apply(elementwise.asin, floating(x))
-
-
-@api
-def acos(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the inverse cosine."""
-    return apply(elementwise.acos, floating(x))
-
-
-@api
-def atan(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the inverse tangent."""
-    return apply(elementwise.atan, floating(x))
-
-
-@api
-def sinh(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the hyperbolic sine."""
-    return apply(elementwise.sinh, floating(x))
-
-
-@api
-def cosh(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the hyperbolic cosine."""
-    return apply(elementwise.cosh, floating(x))
-
-
-@composite
-@api
-def tanh(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the hyperbolic tangent."""
-    return apply(elementwise.tanh, floating(x))
-
-
-@api
-def erf(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the error function."""
-    return apply(elementwise.erf, floating(x))
+exp = api(_of_floats(elementwise.exp, "Return e to the power `x`."))
+expm1 = api(_of_floats(elementwise.expm1, "Return `exp(x) - 1`, precise near zero."))
+log = api(_of_floats(elementwise.log, "Return the natural logarithm."))
+log1p = api(_of_floats(elementwise.log1p, "Return `log(1 + x)`, precise near zero."))
+sqrt = api(_of_floats(elementwise.sqrt, "Return the square root."))
+sin = api(_of_floats(elementwise.sin, "Return the sine."))
+cos = api(_of_floats(elementwise.cos, "Return the cosine."))
+tan = api(_of_floats(elementwise.tan, "Return the tangent."))
+asin = api(_of_floats(elementwise.asin, "Return the inverse sine."))
+acos = api(_of_floats(elementwise.acos, "Return the inverse cosine."))
+atan = api(_of_floats(elementwise.atan, "Return the inverse tangent."))
+sinh = api(_of_floats(elementwise.sinh, "Return the hyperbolic sine."))
+cosh = api(_of_floats(elementwise.cosh, "Return the hyperbolic cosine."))
+tanh = composite(api(_of_floats(elementwise.tanh, "Return the hyperbolic tangent.")))
+erf = api(_of_floats(elementwise.erf, "Return the error function."))
 
 
 @api

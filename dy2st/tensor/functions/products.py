@@ -14,6 +14,10 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, INT64
 from dy2st_core.ops import products
 
+FUNCTIONS_AND_METHODS = "addmm addmm_ baddbmm baddbmm_ bmm cross dot inner kron matmul mm mv outer"
+FUNCTIONS = "ger=outer vecdot"
+LINALG = "cross matmul vecdot"
+
 
 @api
 def matmul(

@@ -48,6 +48,12 @@ from dy2st_core.ops.elementwise import random_bits
 from dy2st_core.ops.layout import first_copy
 from dy2st_core.runtime.mpi import launcher
 
+FUNCTIONS_AND_METHODS = "multinomial"
+FUNCTIONS = """
+    bernoulli get_rng_state log_normal manual_seed=seed normal rand rand_like randint randint_like
+    randn randn_like randperm seed set_rng_state standard_normal=randn uniform
+"""
+
 # Ranks of one job must agree on what they draw, so there an unseeded generator starts at zero.
 _FIRST = 0 if launcher.detect() else int.from_bytes(os.urandom(7), "little")
 _state = Tensor._wrap(Array(np.asarray(_FIRST, INT64)))

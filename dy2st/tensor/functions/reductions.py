@@ -28,6 +28,11 @@ from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
 from dy2st_core.ops import indexing, reductions, scans, shapes
 
+FUNCTIONS_AND_METHODS = """
+    all amax amin any argmax argmin count_nonzero cummax cummin cumprod cumprod_ cumsum cumsum_ diff
+    logcumsumexp logsumexp max mean min nanmean nansum prod reduce_as sum
+"""
+
 
 def count(x: Tensor, axes: tuple[int, ...]) -> Size:
     """Return the number of elements that a reduction over `axes` combines."""

@@ -35,6 +35,14 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops import indexing
 
+FUNCTIONS_AND_METHODS = """
+    index_add index_add_ index_fill index_fill_ index_put index_put_ masked_scatter masked_scatter_
+    put_along_axis scatter scatter_ scatter_add scatter_add_ scatter_nd_add scatter_reduce
+    select_scatter slice_scatter
+"""
+FUNCTIONS = "scatter_nd"
+METHODS = "put_along_axis_"
+
 
 def _key_along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * as_axis(axis, x), item)

@@ -26,6 +26,12 @@ from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64
 from dy2st_core.ops import elementwise, indexing, search
 
+FUNCTIONS_AND_METHODS = """
+    argsort argwhere bucketize combinations isin kthvalue mode msort nonzero sort topk unique
+    unique_consecutive
+"""
+FUNCTIONS = "searchsorted"
+
 
 class Selection(NamedTuple):
     """Elements chosen along an axis, and where they were."""

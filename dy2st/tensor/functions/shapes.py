@@ -37,6 +37,14 @@ from dy2st_core.ir import Shape, Value, Variable, show_shape
 from dy2st_core.ops import shapes
 from dy2st_core.ops.shapes import reshape_to, size_of, sizes_of
 
+FUNCTIONS_AND_METHODS = """
+    atleast_1d atleast_2d atleast_3d broadcast_to=expand expand expand_as flatten flip
+    matrix_transpose moveaxis permute ravel reshape reverse=flip rot90 squeeze swapaxes=transpose
+    swapdims=transpose t transpose unflatten unsqueeze view view_as
+"""
+FUNCTIONS = "broadcast_shape broadcast_shapes broadcast_tensors"
+LINALG = "matrix_transpose"
+
 _Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
 
 _INT = frozenset({int})

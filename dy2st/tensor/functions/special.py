@@ -10,6 +10,12 @@ from dy2st.tensor.functions.logic import where
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT64
 
+FUNCTIONS_AND_METHODS = """
+    digamma digamma_ erfinv gammaln=lgamma gammaln_=lgamma_ lgamma lgamma_ multigammaln
+    multigammaln_ polygamma polygamma_
+"""
+METHODS = "erfinv_"
+
 # The asymptotic series below reach float64's precision from about this argument on.
 _SHIFT = 12
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}

@@ -31,6 +31,13 @@ from dy2st.tensor.functions.shape_helpers import reshaped, transposed
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 
+FUNCTIONS_AND_METHODS = """
+    bincount cumulative_trapezoid histogram histogram_bin_edges median nanmedian nanquantile
+    quantile std trapezoid var
+"""
+METHODS = "corrcoef cov"
+LINALG = "corrcoef cov"
+
 
 @api
 def var(

@@ -1,0 +1,64 @@
+"""Gathers the public functions from the modules that define them.
+
+A module lists each of its public names once, in one of these strings:
+
+    FUNCTIONS_AND_METHODS   as `dy2st.abs(x)` and as `x.abs()`
+    FUNCTIONS               in `dy2st` alone
+    METHODS                 on Tensor alone
+
+LINALG lists those that are in `dy2st.linalg`. `cat=concat` is a second name. `abs_`, unless the
+module defines it, is `abs` done in place. Type checkers read stubs, which `make generated` writes.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from dy2st.tensor.engine import dtypes, places, printing
+from dy2st.tensor.functions.inplace import in_place
+from dy2st.tensor.functions.operators import Operators
+from dy2st.tensor.tensor import Tensor
+
+_FAMILIES = """
+    arithmetic backward contraction creation decompositions devices gathering inplace joining logic
+    matrices memory norms operators pointwise products random reductions scattering search shapes
+    special statistics
+"""
+_MODULES = [
+    *(importlib.import_module(f"dy2st.tensor.functions.{name}") for name in _FAMILIES.split()),
+    *(dtypes, places, printing),
+]
+FUNCTIONS = ("FUNCTIONS_AND_METHODS", "FUNCTIONS")
+METHODS = ("FUNCTIONS_AND_METHODS", "METHODS")
+LINALG = ("LINALG",)
+
+
+def entries(lists: tuple[str, ...]) -> Iterator[tuple[str, ModuleType, str]]:
+    """Yield each name in these lists, its module, and what it is called there."""
+    for module in _MODULES:
+        for entry in " ".join(vars(module).get(listed, "") for listed in lists).split():
+            name, _, original = entry.partition("=")
+            yield name, module, original or name
+
+
+@functools.cache
+def _function(module: ModuleType, name: str) -> Any:
+    if name.endswith("_") and name not in vars(module):
+        return in_place(getattr(module, name[:-1]))
+    return getattr(module, name)
+
+
+def gathered(lists: tuple[str, ...]) -> dict[str, Any]:
+    """Return the functions in these lists, by name."""
+    return {name: _function(module, original) for name, module, original in entries(lists)}
+
+
+def install_methods() -> None:
+    """Give Tensor its methods. They need the class first, so it cannot inherit them."""
+    for name, member in {**vars(Operators), **gathered(METHODS)}.items():
+        if callable(member) or isinstance(member, property):
+            setattr(Tensor, name, member)

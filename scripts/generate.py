@@ -1,0 +1,25 @@
+"""Write the files that follow from the source: typing stubs and the API reference.
+
+With `--check`, write nothing, and fail if any is out of date.
+"""
+
+import sys
+from pathlib import Path
+
+import stubs
+
+ROOT = Path(__file__).parents[1]
+
+
+def main(check):
+    files = {ROOT / path: text for path, text in (*stubs.files(),)}
+    stale = [path for path in files if not path.exists() or path.read_text("utf-8") != files[path]]
+    if check and stale:
+        sys.exit(f"Run `make generated`. Out of date: {', '.join(map(str, stale))}")
+    for path in stale:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(files[path], "utf-8")
+
+
+if __name__ == "__main__":
+    main(check="--check" in sys.argv)
