@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
+Tolerance = tuple[float, float]  # relative and absolute
+USUAL, OF_FLOAT64 = (2e-4, 2e-5), (1e-8, 1e-10)
+# One call gathers little rounding. But Paddle keeps options as float32, also for float64 tensors.
+OF_ONE_CALL = (2e-5, 1e-6)
 
-def difference(got: Any, want: Any, where: str = "result") -> str | None:
+
+def difference(
+    got: Any, want: Any, where: str = "result", tolerance: Tolerance | None = None
+) -> str | None:
     """Describe the first place at which two snapshots differ."""
     if _is_numeric(got) and _is_numeric(want):
         if isinstance(got, dict) and isinstance(want, dict) and got["dtype"] != want["dtype"]:
@@ -17,10 +24,10 @@ def difference(got: Any, want: Any, where: str = "result") -> str | None:
             return f"{where}: shape {a.shape}, expected {b.shape}"
         if a.dtype.kind in "bi" and b.dtype.kind in "bi":
             same = np.array_equal(a, b)
-        elif isinstance(want, dict) and want["dtype"] == "float64":
-            same = np.allclose(a, b, rtol=1e-8, atol=1e-10, equal_nan=True)
         else:
-            same = np.allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=True)
+            is_double = isinstance(want, dict) and want["dtype"] == "float64"
+            limits = tolerance or (OF_FLOAT64 if is_double else USUAL)
+            same = np.allclose(a, b, *limits, equal_nan=True)
         return None if same else f"{where}: {a.ravel()[:6]}, expected {b.ravel()[:6]}"
     if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
         pairs = [(got[key], want[key], f"{where}.{key}") for key in want]
@@ -28,7 +35,7 @@ def difference(got: Any, want: Any, where: str = "result") -> str | None:
         pairs = [(a, b, f"{where}[{i}]") for i, (a, b) in enumerate(zip(got, want, strict=True))]
     else:
         return None if got == want else f"{where}: {str(got)[:70]}, expected {str(want)[:70]}"
-    return next(filter(None, (difference(*pair) for pair in pairs)), None)
+    return next(filter(None, (difference(*pair, tolerance) for pair in pairs)), None)
 
 
 def _is_numeric(value: Any) -> bool:

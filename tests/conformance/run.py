@@ -24,7 +24,6 @@ from comparison import difference
 
 MODES = ("eager", "static")
 PASSING = ("ok", "refused")
-REFUSABLE = json.loads(Path(__file__).with_name("refusable.json").read_text())
 
 Run = tuple[Any, str]  # a case and a mode
 
@@ -37,6 +36,11 @@ def load(path: Path) -> list[Any]:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return list(harness.CASES)
+
+
+def answers(path: Path) -> dict[str, Any]:
+    """What was recorded for each case of a file."""
+    return json.loads(path.with_suffix(".json").read_text())
 
 
 def attempt(case: Any, mode: str, path: Path) -> dict[str, Any]:
@@ -153,17 +157,19 @@ def rank_job(path: Path, seconds: int, folder: str, *labels: str) -> None:
 
 
 def ends_job(case: Any, report: dict[str, Any]) -> bool:
-    return "error" in report and not (case.refusable and report["located"])
+    return "error" in report and not (case.refused and report["located"])
 
 
 def verdict(case: Any, mode: str, report: dict[str, Any], want: Any) -> tuple[str, str]:
     if "crash" in report:
         return "crash", report["crash"]
     if "error" in report:
-        refused = mode == "static" and case.refusable and report["located"]
+        refused = mode == "static" and case.refused and report["located"]
         return "refused" if refused else "error", report["error"]
-    if problem := difference(report["value"], want):
+    if problem := difference(report["value"], want, tolerance=case.tolerance):
         return "WRONG", problem
+    if mode == "static" and case.refused:
+        return "gained", "the answer is right: remove `refused=True`, so that it stays so"
     if mode == "static" and case.traces is not None and not 1 <= report["traces"] <= case.traces:
         return "traces", f"{report['traces']} traces, expected 1 to {case.traces}"
     return "ok", ""
@@ -176,13 +182,14 @@ def record(path: Path, seconds: int) -> None:
     ).items():
         if "value" not in report:
             sys.exit(f"{path.name}::{case.name} cannot be recorded: {report}")
-        lines.append(f'"{case.name}": {json.dumps(report["value"], separators=(",", ":"))}')
+        answer = json.dumps(report["value"], separators=(",", ":"))
+        lines.append(f"{json.dumps(case.name)}: {answer}")
     path.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def check(path: Path, options: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
     """The name, the outcome and a detail for each chosen case of a file."""
-    expected = json.loads(path.with_suffix(".json").read_text())
+    expected = answers(path)
     chosen = [name for name in expected if options.k in name and name in (options.only or expected)]
     try:
         cases = [case for case in load(path) if case.name in chosen]
@@ -234,8 +241,6 @@ def main() -> int:
     for path in paths:
         for name, outcome, detail in check(path, options):
             label = f"{path.parent.name}/{path.name}::{name}"
-            if outcome == "refused" and REFUSABLE.get(label) != "refused":
-                outcome = "slipped"
             outcomes[label] = outcome, detail
             if outcome not in PASSING:
                 print(f"{outcome:7} {label} {detail}", flush=True)

@@ -1,25 +1,56 @@
-"""Each recorded case as one test. A file's cases run together, in processes of their own."""
+"""Each recorded case as a test."""
 
 import functools
 import json
 from pathlib import Path
 
 import pytest
+from run import MODES, PASSING, answers, attempt, load, verdict
 
 HERE = Path(__file__).parent
-REFUSABLE = json.loads((HERE / "refusable.json").read_text())
-CASES = [
-    pytest.param(file, name, id=f"{file}::{name}", marks=pytest.mark.xdist_group(file))
-    for answers in sorted(HERE.glob("*/*.json"))
-    for file in [answers.with_suffix(".py").relative_to(HERE).as_posix()]
-    for name in json.loads(answers.read_text())
-]
+FILES = [path.relative_to(HERE).as_posix() for path in sorted(HERE.glob("*/*.py"))]
+RECORDED = {file: answers(HERE / file) for file in FILES}
+QUICK = [file for file in FILES if file.startswith("calls/")]
+# A run of the C compiler for each call would take minutes, so `test_expressions.py` shares them.
+SLOW = [file for file in FILES if file not in QUICK or file == "calls/optimizers.py"]
+
+
+def cases_of(files):
+    return [
+        pytest.param(file, name, id=f"{file}::{name}", marks=pytest.mark.xdist_group(file))
+        for file in files
+        for name in RECORDED[file]
+    ]
+
+
+@functools.cache
+def declared(file):
+    return {case.name: case for case in load(HERE / file)}
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_case_has_a_recorded_answer(file):
+    assert list(declared(file)) == list(RECORDED[file])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("file", "name"), cases_of(QUICK))
+def test_call_gives_the_recorded_answer(file, name, mode, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    case = declared(file)[name]
+
+    assert verdict(case, mode, attempt(case, mode, HERE / file), RECORDED[file][name]) == ("ok", "")
 
 
 @pytest.fixture(scope="module")
 def outcomes(request, launch, tmp_path_factory):
-    """`outcomes(file, backend)` runs those cases of `file` that pytest selected, once."""
-    selected = [item.callspec.params for item in request.session.items if item.path.parent == HERE]
+    """`outcomes(file, backend)` runs the selected cases of `file` once, each in its own process."""
+    selected = [
+        item.callspec.params
+        for item in request.session.items
+        if item.path == request.path and "outcomes" in item.fixturenames
+    ]
 
     @functools.cache
     def run(file, backend):
@@ -35,10 +66,8 @@ def outcomes(request, launch, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("file", "name"), CASES)
+@pytest.mark.parametrize(("file", "name"), cases_of(SLOW))
 def test_case_gives_the_recorded_answer(file, name, outcomes):
-    label = f"{file}::{name}"
     for backend in (None, "interpreter") if file.startswith("convert/") else (None,):
-        outcome, detail = outcomes(file, backend)[label]
-        # An answer where a refusal is recorded fails too, so that the record holds on to the gain.
-        assert outcome == REFUSABLE.get(label, "ok"), f"on {backend or 'generated code'}: {detail}"
+        outcome, detail = outcomes(file, backend)[f"{file}::{name}"]
+        assert outcome in PASSING, f"on {backend or 'generated code'}: {detail}"

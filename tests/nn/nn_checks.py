@@ -1,4 +1,6 @@
-"""What the tests of distributions, sampling, losses and the like share."""
+"""What the tests of this folder share."""
+
+import zlib
 
 import numpy as np
 
@@ -17,6 +19,17 @@ def normal(*shape, seed=0):
 
 def unit(*shape, seed=0):
     return np.random.default_rng(seed).uniform(0.1, 0.9, shape)
+
+
+def rand(*shape, seed=0):
+    return np.random.RandomState(seed).uniform(-1, 1, shape).astype("float32")
+
+
+def seeded(layer):
+    for name, parameter in layer.named_parameters():
+        if not parameter.stop_gradient:
+            parameter.set_value(rand(*parameter.shape, seed=zlib.crc32(name.encode())) / 2)
+    return layer
 
 
 def check(function, expected, *arrays):

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from paddle_answers import leaves, rand, seeded
+from nn_checks import rand, seeded
 
 import dy2st
 import dy2st.distributed as dist
@@ -24,6 +24,12 @@ MODELS = [
     (lambda: nn.Conv2D(2, 4, 3, groups=2), rand(3, 2, 4, 4)),
     (lambda: nn.TransformerEncoderLayer(4, 2, 6, dropout=0.2), rand(3, 5, 4)),
 ]
+
+
+def leaves(nested):
+    if isinstance(nested, (list, tuple)):
+        return [leaf for item in nested for leaf in leaves(item)]
+    return [nested]
 
 
 def observe(model, run, x):

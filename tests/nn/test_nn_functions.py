@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from paddle_answers import rand
+from nn_checks import rand
 
 import dy2st
 import dy2st.nn.functional as F

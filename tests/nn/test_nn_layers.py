@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paddle_answers import rand
+from nn_checks import rand
 
 import dy2st
 from dy2st import nn

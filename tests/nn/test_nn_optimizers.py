@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from paddle_answers import rand, seeded
+from nn_checks import rand, seeded
 
 import dy2st
 from dy2st import nn

@@ -1,16 +1,9 @@
-"""Calls of the tensor API, whose answers in data/paddle_answers.json come from PaddlePaddle 3.3.1.
+"""Single calls of the tensor API, each the text of an expression in which `p` is the package."""
 
-To record them again, run this file with a Python that has Paddle.
-"""
-
-from __future__ import annotations
-
-import json
-from pathlib import Path
+import linecache
 
 import numpy as np
-
-ANSWERS = Path(__file__).parent / "data" / "paddle_answers.json"
+from harness import fw, observe, row
 
 _random = np.random.RandomState(0)
 
@@ -153,45 +146,25 @@ OWN_GRADIENTS = {
 }
 
 
-def operands_of(p, expression):
-    """New tensors for the operands that `expression` names. The floats collect gradients."""
-    code = compile(expression, "<expression>", "eval")
-    used = [name for name in OPERANDS if name in code.co_names]
-    return {n: p.to_tensor(OPERANDS[n], stop_gradient=OPERANDS[n].dtype.kind != "f") for n in used}
+def operands_of(expression):
+    """The arrays that `expression` names, by name."""
+    names = compile(expression, "<expression>", "eval").co_names
+    return {name: array for name, array in OPERANDS.items() if name in names}
 
 
-def observe(p, result, operands):
-    """The tensors in `result`, and the operands' gradients under fixed weights, as JSON data."""
-    outputs = list(result) if isinstance(result, (list, tuple)) else [result]
-    seen = {"out": [_plain(x.numpy()) for x in outputs]}
-    terms = [
-        (x * p.to_tensor(np.cos(np.arange(x.numpy().size)).reshape(x.shape), x.dtype)).sum()
-        for x in outputs
-        if not x.stop_gradient and x.numpy().dtype.kind == "f"
-    ]
-    if terms:
-        sum(terms[1:], terms[0]).backward()
-        seen["grads"] = {
-            name: _plain(np.zeros(x.shape) if x.grad is None else x.grad.numpy())
-            for name, x in operands.items()
-            if not x.stop_gradient
-        }
-    return seen
+def function_of(expression):
+    """A function from those operands to `expression`, with a source that conversion can read."""
+    source = f"def evaluate({', '.join(operands_of(expression))}):\n    return {expression}\n"
+    file, namespace = f"<expression {expression}>", {"__name__": __name__, "p": fw}
+    linecache.cache[file] = len(source), None, source.splitlines(True), file
+    exec(compile(source, file, "exec"), namespace)
+    return namespace["evaluate"]
 
 
-def _plain(array):
-    values = array.ravel().tolist()
-    if array.dtype.kind == "f":
-        values = [float(f"{value:.7g}") for value in values]
-    return [array.dtype.name, list(array.shape), values]
+def evaluated(compile, expression):
+    seen = observe(compile(function_of(expression)), None, (*operands_of(expression).values(),))
+    return {"out": seen["out"]} if expression in OWN_GRADIENTS else seen
 
 
-if __name__ == "__main__":
-    import paddle
-
-    lines = []
-    for text in EXPRESSIONS:
-        given = operands_of(paddle, text)
-        answer = observe(paddle, eval(text, {"p": paddle, **given}), given)
-        lines.append(f"{json.dumps(text)}:{json.dumps(answer, separators=(',', ':'))}")
-    ANSWERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+for text in EXPRESSIONS:
+    row(text, evaluated, text)
