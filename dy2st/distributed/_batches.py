@@ -43,8 +43,7 @@ class Readers:
     def differences(self, what: str, *numbers: int) -> list[bool]:
         """For each of `numbers`, whether the ranks differ in it."""
         what = f"{what} of shard_dataloader {digest_of(self.origin) % 10**6}"
-        brought = mpi.invite(self.ranks, what, numbers, expected=True) or {}
-        return [len({own[i] for own in brought.values()}) > 1 for i in range(len(numbers))]
+        return mpi.differences(self.ranks, what, numbers, expected=True) or [False] * len(numbers)
 
     def everyones(self, value: Any) -> list[Any]:
         """Each rank's `value`, the first rank's first."""

@@ -21,7 +21,7 @@ from dy2st.distributed import _manifest
 from dy2st.distributed._entries import Data, Node, describe, key_of
 from dy2st.distributed._manifest import Manifest, SavedTensor
 from dy2st.distributed._restoring import Commit, prepare_restore
-from dy2st.distributed._shards import checksum, whole, write_shard
+from dy2st.distributed._shards import whole, write_shard
 from dy2st.formats.atomic import SCRATCH_PREFIX, sync
 from dy2st.formats.document import check_replaceable
 from dy2st.optimizer._identities import is_identity, matched_keys
@@ -31,6 +31,7 @@ from dy2st_core.ir import Array, StagingError, context, grad_mode
 from dy2st_core.ir.layout import Region
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.cuda.devices import to_host
+from dy2st_core.sharding.fingerprints import checksum
 
 
 class _Held(NamedTuple):

@@ -94,9 +94,9 @@ def _meet(group: Group | None, what: str, tensor: Tensor | None = None) -> tuple
 
 def _check_same_parameter(names: tuple[str, str], ranks: tuple[int, ...], what: str) -> None:
     """Ranks' plain tensors are meant to differ, but a parameter or its gradient has names."""
-    brought = mpi.invite(ranks, what, list(map(collectives.digest_of, names)))
+    unlike = mpi.differences(ranks, what, list(map(collectives.digest_of, names)))
     # Either may differ by chance, as when one rank has built a second model.
-    if brought and all(len({own[i] for own in brought.values()}) > 1 for i in (0, 1)):
+    if unlike == [True, True]:
         raise ValueError(
             f"The ranks differ in the parameter whose data they give to {what}: here it is "
             f"`{names[1]}`. Go through them in one order on all ranks, which a set does not have."

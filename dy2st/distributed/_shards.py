@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from dy2st.distributed._manifest import Manifest, Piece, SavedTensor, ShardFile
 from dy2st.formats.archive import write_archive
 from dy2st_core.ir.layout import Region
-from dy2st_core.sharding.plan import overlap, relative
+from dy2st_core.sharding.fingerprints import checksum
+from dy2st_core.sharding.plan import index_of, overlap, relative
 
 # Blocks are stored in pieces of about this size, so that a reader can check just what it needs.
 _PIECE_BYTES = 4 << 20
@@ -67,9 +68,9 @@ class ShardReader:
         filled = np.zeros(block.shape, bool)
         for piece in entry.pieces:
             if (common := overlap(piece.region, region)) is not None:
-                source = self._piece(key, entry, piece)[_index(relative(common, piece.region))]
-                block[_index(relative(common, region))] = source
-                filled[_index(relative(common, region))] = True
+                source = self._piece(key, entry, piece)[index_of(relative(common, piece.region))]
+                block[index_of(relative(common, region))] = source
+                filled[index_of(relative(common, region))] = True
         if not filled.all():
             raise self._damaged("manifest.json", f"it lists no data for a part of {key!r}")
         return block
@@ -82,11 +83,8 @@ class ShardReader:
         except (safetensors.SafetensorError, TypeError) as error:
             raise self._damaged(piece.file, f"it is damaged ({error})") from None
         shape = tuple(stop - start for start, stop in piece.region)
-        if (array.dtype.name, array.shape, checksum(array)) != (
-            entry.dtype,
-            shape,
-            piece.checksum,
-        ):
+        found = array.dtype.name, array.shape, checksum(array)
+        if found != (entry.dtype, shape, piece.checksum):
             raise self._damaged(piece.file, f"{key!r} was altered: its checksum does not match")
         return array
 
@@ -105,15 +103,6 @@ class ShardReader:
         return ValueError(f"Cannot load {self._folder / name}: {cause}.")
 
 
-def checksum(array: NDArray[Any]) -> int:
-    """The CRC-32 of the elements, in row-major order."""
-    return zlib.crc32(np.ravel(array).view(np.uint8).data)
-
-
 def whole(shape: Sequence[Any]) -> Region:
     """The region that covers a tensor."""
     return tuple((0, size) for size in shape)
-
-
-def _index(region: Region) -> tuple[Any, ...]:
-    return (*(slice(start, stop) for start, stop in region), ...)

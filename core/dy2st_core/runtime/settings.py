@@ -1,4 +1,4 @@
-"""The environment variables that steer execution. Each is read when a Program is compiled."""
+"""The environment variables that steer execution. Each is read when it is needed."""
 
 from __future__ import annotations
 
@@ -19,8 +19,13 @@ def backend() -> str:
 
 
 def profiling() -> bool:
-    """Whether to compile a timer around each kernel."""
-    return _choice("DY2ST_PROFILE", "0", "1") == "1"
+    """Whether to time each kernel."""
+    return switch("DY2ST_PROFILE")
+
+
+def switch(name: str) -> bool:
+    """A variable that is 0 by default, or else 1."""
+    return _choice(name, "0", "1") == "1"
 
 
 def thread_count() -> int:

@@ -39,9 +39,14 @@ _FEW_TERMS = 64
 _Form: TypeAlias = NDArray[np.uint64]
 
 
+def checksum(array: Any) -> int:
+    """The CRC-32 of a NumPy array's elements, in row-major order. Checkpoints store it."""
+    return zlib.crc32(np.ascontiguousarray(array).data)
+
+
 def of_contents(array: Any) -> int:
     """The fingerprint of a NumPy array's elements."""
-    return zlib.crc32(np.ascontiguousarray(array).data) % MODULUS
+    return checksum(array) % MODULUS
 
 
 def of_op(op: Op) -> int:

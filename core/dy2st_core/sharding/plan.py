@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from dy2st_core.ir.layout import REPLICATE, Layout, Region
 from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
@@ -157,6 +157,11 @@ def overlap(first: Region, second: Region) -> Region | None:
     """The elements that two regions share; None if there are none."""
     common = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
     return common if all(start < stop for start, stop in common) else None
+
+
+def index_of(region: Region) -> tuple[Any, ...]:
+    """The index that takes `region` out of an array, as a view even if it has no dims."""
+    return (*(slice(start, stop) for start, stop in region), ...)
 
 
 def relative(region: Region, block: Region) -> Region:

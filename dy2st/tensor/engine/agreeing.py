@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -97,10 +98,10 @@ def _settled_order(
     order = sorted(given, key=keys.__getitem__)
     by_name = sorted(given, key=lambda index: (names[index], keys[index]))
     orders = [hash(tuple(order)), hash(tuple(by_name))]
-    brought = mpi.invite(team.process_ids, f"an order of {len(given)}", orders, expected=True)
-    if brought is None:
+    unlike = mpi.differences(team.process_ids, f"an order of {len(given)}", orders, expected=True)
+    if not unlike:
         return None
-    return given if any(len({own[i] for own in brought.values()}) == 1 for i in (0, 1)) else order
+    return order if all(unlike) else given
 
 
 def check_update(
@@ -146,9 +147,8 @@ def _difference(mesh: ProcessMesh, updates: Sequence[_Update]) -> str | None:
         weight, *others = map(fingerprint_of, state)
         for index, term in enumerate((1, fingerprint_of(gradient), hash(tuple(others)), settings)):
             sums[index] += (weight + 1) * term
-    brought = mpi.invite(mesh.process_ids, _STEP, [x % MODULUS for x in sums])
-    columns = zip(_CAUSES, *(brought or {}).values(), strict=False)
-    return next((cause for cause, *numbers in columns if len(set(numbers)) > 1), None)
+    unlike = mpi.differences(mesh.process_ids, _STEP, [x % MODULUS for x in sums])
+    return next(itertools.compress(_CAUSES, unlike), None)
 
 
 def check_loads(function: str, loads: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -54,7 +54,7 @@ def load_library(
         ready()
         return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL if export else ctypes.RTLD_LOCAL)
 
-    entry = _Entry(name, load, lambda scratch: compiler.build(units, flags, scratch))
+    entry = _CachedLibrary(name, load, lambda scratch: compiler.build(units, flags, scratch))
     wanted = settings.cache_directory()
     try:
         return entry.cached(wanted) or entry.built(_stand_ins.get(wanted, wanted))
@@ -66,7 +66,7 @@ def load_library(
         raise BuildError(f"no folder can hold the built kernels: {error}") from error
 
 
-class _Entry(NamedTuple):
+class _CachedLibrary(NamedTuple):
     name: str
     load: Callable[[Path], ctypes.CDLL]
     build: Callable[[Path], Path]

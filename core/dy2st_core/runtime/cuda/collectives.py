@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ops.collectives import all_reduce, digest_of
-from dy2st_core.runtime import mpi
+from dy2st_core.runtime import mpi, settings
 
 _MOST_DIRECT_ELEMENTS = 2**31 - 1
 
@@ -46,15 +45,13 @@ def _start_download(block: Any) -> Any:
 
 
 def _is_cuda_aware() -> bool:
-    asked = os.environ.get("DY2ST_CUDA_AWARE_MPI") or "0"
-    if asked not in ("0", "1"):
-        raise ValueError(f"DY2ST_CUDA_AWARE_MPI is {asked!r}, but must be '0' or '1'.")
-    if asked == "1" and not reports_cuda_support():
+    asked = settings.switch("DY2ST_CUDA_AWARE_MPI")
+    if asked and not reports_cuda_support():
         raise RuntimeError(
             "DY2ST_CUDA_AWARE_MPI is 1, but this MPI library reports no CUDA support, and would "
             "crash on a device pointer. Unset it, or point MPI4PY_LIBMPI at a CUDA-aware build."
         )
-    return asked == "1"
+    return asked
 
 
 @functools.cache

@@ -3,7 +3,15 @@
 from dy2st_core.ir import REGISTRY
 from dy2st_core.ops.collectives import set_transport
 from dy2st_core.runtime.mpi import transport
-from dy2st_core.runtime.mpi.agreement import attend, confer, invite, meet, share, together
+from dy2st_core.runtime.mpi.agreement import (
+    attend,
+    confer,
+    differences,
+    invite,
+    meet,
+    share,
+    together,
+)
 from dy2st_core.runtime.mpi.job import (
     busy,
     current,
@@ -24,6 +32,7 @@ __all__ = [
     "call_site",
     "confer",
     "current",
+    "differences",
     "invite",
     "meet",
     "planning",

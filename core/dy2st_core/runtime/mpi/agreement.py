@@ -41,6 +41,14 @@ def invite(
     return job.meetings.invite(ranks, what, numbers, expected, patient)
 
 
+def differences(
+    ranks: Sequence[int], what: str, numbers: Sequence[int], expected: bool = False
+) -> list[bool]:
+    """For each of `numbers`, whether the members differ in it. Empty unless all come for `what`."""
+    brought = invite(ranks, what, numbers, expected) or {}
+    return [len(set(column)) > 1 for column in zip(*brought.values(), strict=True)][: len(numbers)]
+
+
 def confer(ranks: Sequence[int], what: str, value: _Value) -> dict[int, _Value]:
     """Each member's Python value."""
     job = jobs.current()

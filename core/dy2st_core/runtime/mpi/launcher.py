@@ -7,6 +7,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dy2st_core.runtime import settings
+
 MPI_FAMILIES = ("Open MPI", "MPICH")
 
 # A rank's children inherit the launcher's variables, but they are not ranks.
@@ -53,9 +55,7 @@ class Task:
 def detect() -> Task | None:
     """How this process was launched; None if it runs alone."""
     env = os.environ
-    if (independent := env.get(_INDEPENDENT) or "0") not in ("0", "1"):
-        raise ValueError(f"{_INDEPENDENT} is {independent!r}, but must be '0' or '1'.")
-    if independent == "1" or env.get(_OWNER, str(os.getpid())) != str(os.getpid()):
+    if settings.switch(_INDEPENDENT) or env.get(_OWNER, str(os.getpid())) != str(os.getpid()):
         return None
     for family, rank, size in _LAUNCHERS:
         if env.get(rank, "").isdecimal() and (size is None or size in env):

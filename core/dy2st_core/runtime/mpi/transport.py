@@ -21,6 +21,7 @@ from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
 from dy2st_core.runtime.mpi import window
 from dy2st_core.runtime.mpi.watch import Group
+from dy2st_core.sharding.plan import index_of
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -150,14 +151,14 @@ def broadcast(array: Data, ranks: Group, root: int, shape: Sequence[int | None])
 
 def exchange(array: Data, sends: Transfers, receives: Transfers, shape: Sequence[int]) -> Data:
     """Send regions of `array` to some ranks, and fill a new block with regions from others."""
-    outgoing = {peer: array[_index(region)] for peer, region in sends}
+    outgoing = {peer: array[index_of(region)] for peer, region in sends}
     shapes = {peer: tuple(stop - start for start, stop in region) for peer, region in receives}
     incoming = _send_and_receive(outgoing, shapes, array.dtype)
     if len(receives) == 1 and shapes[receives[0][0]] == tuple(shape):
         return np.array(incoming[receives[0][0]], order="C")
     block = np.empty(shape, array.dtype)
     for peer, region in receives:
-        block[_index(region)] = incoming[peer]
+        block[index_of(region)] = incoming[peer]
     return block
 
 
@@ -284,7 +285,3 @@ def _pieces(flat: Data) -> list[Data]:
 
 def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
     return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def _index(region: Region) -> tuple[Any, ...]:
-    return (*(slice(start, stop) for start, stop in region), ...)
