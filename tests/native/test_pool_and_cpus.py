@@ -8,9 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from dy2st_core.runtime import settings
-from dy2st_core.runtime.mpi import launcher
-
 HERE = Path(__file__).parent
 PATH = {"PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
 
@@ -62,24 +59,3 @@ def test_narrower_vectors_give_the_same(launch, target: str) -> None:
         launch(None, "-W", "error", "-c", ELSEWHERE, env={**PATH, "CC": f"cc {target}"}).returncode
         == 0
     )
-
-
-@pytest.mark.parametrize(
-    ("usable", "variables", "threads"),
-    [
-        (8, {}, 8),
-        (8, {"MPI_LOCALNRANKS": "2"}, 4),
-        (8, {"MPI_LOCALNRANKS": "16"}, 1),
-        (4, {"MPI_LOCALNRANKS": "2"}, 2),
-        (8, {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, 2),
-        (4, {"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "PRTE_LAUNCHED": "1"}, 4),
-        (8, {"MPI_LOCALNRANKS": "2", "DY2ST_NUM_THREADS": "7"}, 7),
-    ],
-)
-def test_ranks_share_the_cores(usable, variables, threads, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(os, "environ", variables)
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
-    monkeypatch.setattr(settings, "quota_cores", lambda: 64)
-    monkeypatch.setattr(settings, "_neighbours", (launcher.local_size(), launcher.rivals(usable)))
-    assert settings.thread_count() == threads

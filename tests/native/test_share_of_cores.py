@@ -1,11 +1,13 @@
-"""Threads follow the tightest CPU quota of the control groups, in the pool and in BLAS alike."""
+"""The pool and BLAS alike follow the tightest CPU quota, and leave the host's other tasks room."""
 
 import json
 import os
 
 import pytest
 
+from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu_quota import quota_cores
+from dy2st_core.runtime.mpi import launcher
 
 VERSION_1 = "cgroup cgroup rw,cpu,cpuacct"
 VERSION_2 = "cgroup2 cgroup2 rw,nsdelegate"
@@ -69,3 +71,24 @@ print(json.dumps([settings.thread_count(), *blas]))
 """
     done = launch(None, "-c", script, env={"MPI_LOCALNRANKS": str(tasks)})
     assert json.loads(done.stdout) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("usable", "variables", "threads"),
+    [
+        (8, {}, 8),
+        (8, {"MPI_LOCALNRANKS": "2"}, 4),
+        (8, {"MPI_LOCALNRANKS": "16"}, 1),
+        (4, {"MPI_LOCALNRANKS": "2"}, 2),
+        (8, {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, 2),
+        (4, {"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "PRTE_LAUNCHED": "1"}, 4),
+        (8, {"MPI_LOCALNRANKS": "2", "DY2ST_NUM_THREADS": "7"}, 7),
+    ],
+)
+def test_ranks_share_the_cores(usable, variables, threads, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
+    monkeypatch.setattr(settings, "quota_cores", lambda: 64)
+    monkeypatch.setattr(settings, "_neighbours", (launcher.local_size(), launcher.rivals(usable)))
+    assert settings.thread_count() == threads
