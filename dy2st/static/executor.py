@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.jit.cache.lowering import Lowerings, extract
+from dy2st.jit.cache.lowering import Lowerings
 from dy2st.jit.cache.replay import store
 from dy2st.jit.state.inputs import Input
 from dy2st.static.program import Program, default_main_program, program_guard
@@ -17,6 +17,7 @@ from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.engine.places import Device, is_current
 from dy2st_core.ir import Array, Value, Variable, Zero, fits
+from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda import devices
 
 

@@ -25,9 +25,7 @@ def not_freed(values: set[Value]) -> set[Value]:
                 given.update(
                     (p, [start]) for p, start in zip(block.params, op.inputs[1:], strict=True)
                 )
-                for param, end in zip(
-                    block.params[: op.attrs.get("carried", 0)], ends, strict=False
-                ):
+                for param, end in zip(block.params[: op.carried], ends, strict=False):
                     given[param].append(end)
         for each in earlier:
             if each.requires_grad and each.sink is None:

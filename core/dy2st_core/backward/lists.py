@@ -27,34 +27,34 @@ def _bit(element: Cotangent | None) -> Value:
     return element.bit()
 
 
-def _push(op: Op, given: Cotangent) -> _Presences:
+def _push(op: Op[Value], given: Cotangent) -> _Presences:
     if not given.is_marked:
         return [given.present] * 2
     return bind_all(lists.list_pop_like, given.marks(), _ABSENT)
 
 
-def _pop(op: Op, rest: Cotangent | None, top: Cotangent | None) -> _Presences:
+def _pop(op: Op[Value], rest: Cotangent | None, top: Cotangent | None) -> _Presences:
     if rest is not None and top is not None and rest.present is top.present:
         return [rest.present]
     below = no_marks() if rest is None else rest.marks()
     return [bind(lists.list_push, below, _bit(top))]
 
 
-def _get(op: Op, given: Cotangent) -> _Presences:
+def _get(op: Op[Value], given: Cotangent) -> _Presences:
     return [bind(lists.list_single, _bit(given), lists.depth_of(*op.inputs))]
 
 
-def _get_like(op: Op, given: Cotangent) -> _Presences:
+def _get_like(op: Op[Value], given: Cotangent) -> _Presences:
     return [bind(lists.list_single, _bit(given), op.inputs[1])]
 
 
-def _single(op: Op, given: Cotangent) -> _Presences:
+def _single(op: Op[Value], given: Cotangent) -> _Presences:
     if not given.is_marked:
         return [given.present]
     return [bind(lists.list_get_like, given.marks(), op.inputs[1], _ABSENT)]
 
 
-def _whole(op: Op, given: Cotangent) -> _Presences:
+def _whole(op: Op[Value], given: Cotangent) -> _Presences:
     return [None if given.is_marked else given.present]
 
 
@@ -71,7 +71,7 @@ MARK_RULES: dict[Primitive, Callable[..., _Presences]] = {
 }
 
 
-def pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
+def pull_back(op: Op[Value], cotangents: Sequence[Cotangent | None]) -> Gradients:
     assert op.primitive.vjp is not None
     grads = [given and given.or_zeros() for given in cotangents]
     values: Any = op.primitive.vjp(op, grads, [value.requires_grad for value in op.inputs])

@@ -68,7 +68,7 @@ def walk(
                     cotangent = accumulate(pending[key][1], cotangent)
                 pending[key] = value, cotangent
 
-    def visit(op: Op) -> None:
+    def visit(op: Op[Value]) -> None:
         cotangents: list[Cotangent | None] = [None] * len(op.outputs)
         for index in range(len(cotangents)):
             if (entry := pending.pop((op, index), None)) is not None:
@@ -113,12 +113,14 @@ def _depends_on(value: Value, other: Value) -> bool:
     return key_of(other) in {key_of(value), *(key_of(v) for op in ops for v in op.inputs)}
 
 
-def _inner_results(op: Op) -> Sequence[Sequence[Value]]:
+def _inner_results(op: Op[Value]) -> Sequence[Sequence[Value]]:
     """What an op's outputs are within it: for each block, or within a compiled call."""
     return [block.results[-len(op.outputs) :] for block in op.blocks] or op.attrs.get("inside", ())
 
 
-def _check_whole(op: Op, cotangents: Sequence[Cotangent | None], wanted: set[Hashable]) -> None:
+def _check_whole(
+    op: Op[Value], cotangents: Sequence[Cotangent | None], wanted: set[Hashable]
+) -> None:
     """An output's gradient is only part of the truth if another output was computed from it."""
     watched = [i for i in range(len(cotangents)) if (op, i) in wanted or (op.hooks or {}).get(i)]
     for results, index in itertools.product(_inner_results(op), watched):
@@ -133,9 +135,9 @@ def _check_whole(op: Op, cotangents: Sequence[Cotangent | None], wanted: set[Has
 
 def _history(
     roots: Sequence[Value], wanted: set[Hashable] | None
-) -> tuple[list[Op], set[Hashable] | None]:
+) -> tuple[list[Op[Value]], set[Hashable] | None]:
     """The ops behind `roots`, oldest first; and, given `wanted`, the values that depend on it."""
-    seen: set[Op] = set()
+    seen: set[Op[Value]] = set()
     frontier = list(roots)
     while frontier:
         op = origin(frontier.pop()).op
@@ -157,7 +159,9 @@ def _history(
     return kept, live
 
 
-def _pull_back(op: Op, cotangents: Sequence[Cotangent | None], needs: Sequence[bool]) -> Gradients:
+def _pull_back(
+    op: Op[Value], cotangents: Sequence[Cotangent | None], needs: Sequence[bool]
+) -> Gradients:
     if pullback := op.primitive.pullback:
         return pullback(op, cotangents)  # type: ignore[no-any-return]
     if op.primitive in lists.MARK_RULES:
@@ -187,7 +191,7 @@ def _under(present: Value | None, cotangent: Cotangent) -> Value:
     return cotangent.value if cotangent.present is present else cotangent.or_zeros()
 
 
-def _attached(op: Op) -> Op:
+def _attached(op: Op[Any]) -> Op[Value]:
     """A tape node whose outputs lead back to it; those it stores do not, to avoid a cycle."""
     if not isinstance(op.outputs[0], Array):
         return op
@@ -220,7 +224,7 @@ def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotan
     return cotangent
 
 
-def _release(op: Op) -> None:
+def _release(op: Op[Any]) -> None:
     if isinstance(op.outputs[0], Array) and op.outputs[0].sink is not None:
         return  # It made a leaf of a leaf, as shard_tensor does, and every pass may come this way.
     op.released = True
@@ -229,7 +233,7 @@ def _release(op: Op) -> None:
 
 
 @contextlib.contextmanager
-def _located_like(op: Op) -> Iterator[None]:
+def _located_like(op: Op[Value]) -> Iterator[None]:
     """Give staged gradient ops the line of the op that they differentiate."""
     builder = context.builder
     assert builder is not None

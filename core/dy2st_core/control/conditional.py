@@ -3,7 +3,11 @@
     outputs = conditional_block(predicate, *operands)
 
 Each block has a param for every operand. `conditional_block_grad` means the same; its blocks are
-the gradients of the forward op's arms.
+the gradients of the forward op's arms. What they read of an arm becomes a further output:
+
+    Before:  y = conditional_block(p):  (t = tanh(x); t * 2)  else  (-x)
+    After:   y, t = conditional_block(p):  (t = tanh(x); t * 2, t)  else  (-x, undefined)
+             dx = conditional_block_grad(p):  (dy * 2 * (1 - t * t))  else  (-dy)
 """
 
 from __future__ import annotations

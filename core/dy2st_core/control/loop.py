@@ -4,7 +4,11 @@
 
 The block's params are `(*carried, *invariants)`, and its results `(predicate, *carried)`.
 `while_grad` means the same. It makes the forward op's trips backwards, and pops the values that
-the forward op is made to push for it.
+the forward op is made to push for it:
+
+    Before:  x = while(...):  x = tanh(x)
+    After:   x, saved, trips = while(...):  x = tanh(x); saved = push(saved, x); trips += 1
+             g = while_grad(trips > 0, ...):  saved, x = pop(saved); g *= 1 - x * x; trips -= 1
 """
 
 from __future__ import annotations
@@ -89,7 +93,8 @@ def _saved(op: Op, variable: Variable | None) -> Variable:
     op.residuals = op.residuals or {}
     if variable in op.residuals:
         return op.residuals[variable]
-    body, outer, count = op.blocks[0], op.outputs[0].block, op.attrs["carried"]
+    body, outer, count = op.blocks[0], op.outputs[0].block, op.carried
+    assert outer is not None
     if variable is None:
         first = append_op(outer, constant, (), {"value": literal(0, INT64).data})
     else:
@@ -106,7 +111,7 @@ def _saved(op: Op, variable: Variable | None) -> Variable:
     result.layout = param.layout
     body.params.insert(count, param)
     body.results.append(result)
-    op.inputs = [*op.inputs[: 1 + count], first.outputs[0], *op.inputs[1 + count :]]
+    op.inputs = [op.inputs[0], *op.starts, first.outputs[0], *op.invariants]
     op.attrs = {"carried": count + 1}
     op.residuals[variable] = add_output(op, param)
     return op.residuals[variable]
@@ -149,10 +154,7 @@ class _ReverseLoop:
 
     def __init__(self, op: Op, guess: dict[int, _Presence]) -> None:
         self.op, self.forward, self.guess = op, op.blocks[0], guess
-        count = op.attrs["carried"]
-        self.invariants = dict(
-            zip(self.forward.params[count:], op.inputs[1 + count :], strict=True)
-        )
+        self.invariants = dict(zip(self.forward.params[op.carried :], op.invariants, strict=True))
         self.body = GradBuilder(self.forward, self._fetch)
         self.stacks: dict[Variable, tuple[Variable, Value]] = {}
         self.incoming: dict[int, Cotangent] = {}
@@ -175,7 +177,7 @@ class _ReverseLoop:
 
     def _fetch(self, variable: Variable) -> Value:
         if variable in self.invariants:
-            return self.invariants[variable]  # type: ignore[no-any-return]
+            return self.invariants[variable]
         tracked = variable.requires_grad and context.grad_enabled
         stack = self.body.param(ListType(variable.type), variable.layout, tracked)
         with self.body:
@@ -200,7 +202,7 @@ class _ReverseLoop:
             start = zeros_like(self.op.outputs[index]) if given is None else given.or_zeros()
             carry(incoming.value, start, end_value)
             carry(incoming.present, presence.of_gradient(given), end_present)
-            carried.append((self.op.inputs[1 + index], incoming))
+            carried.append((self.op.starts[index], incoming))
         for primal, operand in self.invariants.items():
             if (term := self.reached.get(primal)) is not None:
                 total = self.body.param(primal.type, term.value.layout, context.grad_enabled)
@@ -223,7 +225,7 @@ class _ReverseLoop:
 
 
 def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
-    params = op.blocks[0].params[: op.attrs["carried"]]
+    params = op.blocks[0].params[: op.carried]
     guess = {i: _Presence.of(cotangents[i]) for i, p in enumerate(params) if p.requires_grad}
     while True:  # a guess only ever widens, so this ends
         attempt = _ReverseLoop(op, guess)

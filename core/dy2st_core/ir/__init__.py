@@ -1,11 +1,11 @@
 """The intermediate representation: types, values, primitives, Programs, and how to build them."""
 
-from dy2st_core.ir.builder import Builder, append_op, constant_of, result_types
+from dy2st_core.ir.builder import Builder, append_op, append_param, constant_of, result_types
 from dy2st_core.ir.context import bind, bind_all, context, grad_mode
 from dy2st_core.ir.layout import Layout
 from dy2st_core.ir.location import Location, StagingError, locate, user_location
 from dy2st_core.ir.primitive import REGISTRY, Attr, Fold, Primitive, Purity, each
-from dy2st_core.ir.program import Block, Op, Program
+from dy2st_core.ir.program import Block, Op, Program, needed_ops
 from dy2st_core.ir.types import (
     PREDICATE,
     SIZE,
@@ -47,6 +47,7 @@ __all__ = [
     "Variable",
     "Zero",
     "append_op",
+    "append_param",
     "bind",
     "bind_all",
     "broadcast_shapes",
@@ -58,6 +59,7 @@ __all__ = [
     "join",
     "literal",
     "locate",
+    "needed_ops",
     "result_types",
     "show_shape",
     "user_location",

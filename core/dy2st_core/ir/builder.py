@@ -35,14 +35,25 @@ def append_op(
     attrs: dict[str, Any],
     blocks: Sequence[Block] = (),
     location: Location | None = None,
+    types: Sequence[Type] | None = None,
 ) -> Op:
-    """Add an op whose inputs are already variables of `block`."""
-    types = result_types(primitive, [value.type for value in inputs], attrs, blocks)
-    op = Op(primitive, list(inputs), [Variable(type) for type in types], attrs, blocks, location)
+    """Add an op whose inputs are already variables of `block`. Its `types` may be known."""
+    if types is None:
+        types = result_types(primitive, [value.type for value in inputs], attrs, blocks)
+    op: Op = Op(primitive, list(inputs), [*map(Variable, types)], attrs, blocks, location)
     for index, output in enumerate(op.outputs):
         output.block, output.producer, output.index = block, op, index
     block.ops.append(op)
     return op
+
+
+def append_param(
+    block: Block, type: Type, layout: Layout | None = None, label: str | None = None
+) -> Variable:
+    param = Variable(type, layout, label)
+    param.block = block
+    block.params.append(param)
+    return param
 
 
 def constant_of(value: Value) -> np.ndarray[Any, Any] | None:
@@ -97,9 +108,8 @@ class Builder:
         requires_grad: bool = False,
         label: str | None = None,
     ) -> Variable:
-        param = Variable(type, layout, label)
-        param.block, param.requires_grad = self.block, requires_grad
-        self.block.params.append(param)
+        param = append_param(self.block, type, layout, label)
+        param.requires_grad = requires_grad
         return param
 
     def lift(self, value: Value) -> Variable:
@@ -133,6 +143,19 @@ class Builder:
                     output.requires_grad, output.op = True, op
         return op.outputs
 
+    def inline(self, block: Block, operands: Sequence[Value]) -> list[Variable]:
+        """Add the ops of a closed block, and return its results. Blocks within it are shared."""
+
+        def repeat(op: Op, inputs: list[Variable]) -> Sequence[Variable]:
+            outer, self.location = self.location, self.location or op.location
+            outputs = self.emit(op.primitive, inputs, op.attrs, op.blocks)
+            self.location = outer
+            for output, original in zip(outputs, op.outputs, strict=True):
+                output.layout = output.layout or original.layout
+            return outputs
+
+        return block.evaluate(map(self.lift, operands), repeat)
+
     def close(self, results: Sequence[Value]) -> Block:
         """Set the block's results. From here on, its params stand for themselves."""
         self.block.results = [self.lift(result) for result in results]
@@ -160,20 +183,13 @@ class Builder:
                 "Pass it as an argument.",
             )
         if isinstance(value, Deferred):
-            made = self._inline(value.program.block)
+            (made,) = self.inline(value.program.block, ())
         else:
             zero = literal(0, value.dtype)
             made = self.emit(REGISTRY["expand"], (zero,), {"shape": value.shape})[0]
         if value.layout is None:
             return made
         return self.emit(REGISTRY["reshard"], (made,), {"layout": value.layout})[0]
-
-    def _inline(self, initialiser: Block) -> Variable:
-        copies: dict[Variable, Variable] = {}
-        for op in initialiser.ops:
-            outputs = self.emit(op.primitive, [copies[value] for value in op.inputs], op.attrs)
-            copies.update(zip(op.outputs, outputs, strict=True))
-        return copies[initialiser.results[0]]
 
 
 def escaped(variable: Variable) -> StagingError:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dy2st_core.ir.values import Value
 
 # (op, a gradient or None for each output, whether each input wants one) -> one for each input
-Vjp: TypeAlias = Callable[["Op", Sequence[Any], Sequence[bool]], Sequence["Value | None"]]
+Vjp: TypeAlias = Callable[["Op[Value]", Sequence[Any], Sequence[bool]], Sequence["Value | None"]]
 
 # Rough cycles of one core for each element.
 PLAIN_CYCLES = 1 / 32
@@ -127,7 +127,7 @@ def each(*rules: Callable[..., Value] | None) -> Vjp:
     Only the rules of inputs that want a gradient run.
     """
 
-    def vjp(op: Op, grads: Sequence[Value], wanted: Sequence[bool]) -> list[Value | None]:
+    def vjp(op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]) -> list[Value | None]:
         return [
             rule(grads[0], op.outputs[0], *op.inputs, **op.attrs) if want and rule else None
             for rule, want in zip(rules, wanted, strict=False)

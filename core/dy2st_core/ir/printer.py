@@ -37,7 +37,7 @@ class Printer:
                 yield from self.lines(inner, indent + "    ")
         yield f"{indent}yield {self.uses(block.results)}".rstrip(), None
 
-    def op(self, op: Op) -> str:
+    def op(self, op: Op[Value]) -> str:
         outputs = f"{self.definitions(op.outputs)} = " if op.outputs else ""
         attrs = (f"{key}={_show_attribute(value)}" for key, value in op.attrs.items())
         arguments = ", ".join(filter(None, (self.uses(op.inputs), *attrs)))
@@ -58,7 +58,7 @@ def _show_attribute(value: Any) -> str:
     return str(getattr(value, "__name__", value))
 
 
-def show_op(op: Op) -> str:
+def show_op(op: Op[Value]) -> str:
     return Printer().op(op)
 
 

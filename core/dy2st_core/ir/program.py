@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic
 
 from dy2st_core.ir.primitive import Primitive, Purity
 from dy2st_core.ir.printer import show_op, show_program
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from dy2st_core.ir.location import Location
     from dy2st_core.ir.values import Value, Variable
+
+    _Held = TypeVar("_Held", bound=Value, default=Variable, covariant=True)
+else:  # Python has defaults for these from 3.13 on
+    from typing import TypeVar
+
+    _Held = TypeVar("_Held")
+
+_T = TypeVar("_T")
 
 _serials = itertools.count()
 
 
-class Op:
+class Op(Generic[_Held]):
     """One application of a primitive: a statement of a Block, or a node of the eager tape.
 
-    In a Block, inputs and outputs are Variables. On the tape they are Arrays.
+    In a Block, inputs and outputs are Variables. A node of the tape, an `Op[Value]`, may
+    hold Arrays.
     """
 
     __slots__ = (
@@ -30,8 +41,8 @@ class Op:
     def __init__(
         self,
         primitive: Primitive,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
+        inputs: Sequence[_Held],
+        outputs: Sequence[_Held],
         attrs: dict[str, Any],
         blocks: Sequence[Block] = (),
         location: Location | None = None,
@@ -53,8 +64,28 @@ class Op:
 
     @property
     def purity(self) -> Purity:
-        inner = (op.purity for block in self.blocks for op in block.ops)
-        return max(self.primitive.purity, max(inner, default=Purity.PURE))
+        if not self.blocks:
+            return self.primitive.purity
+        return max((op.purity for block in self.blocks for op in block.ops), default=Purity.PURE)
+
+    # An op with blocks takes a predicate, and then an operand for each param of its blocks.
+
+    @property
+    def is_loop(self) -> bool:
+        return "carried" in self.attrs
+
+    @property
+    def carried(self) -> int:
+        """How many of its operands change from trip to trip. A conditional has none."""
+        return self.attrs.get("carried", 0)  # type: ignore[no-any-return]
+
+    @property
+    def starts(self) -> Sequence[_Held]:
+        return self.inputs[1 : 1 + self.carried]
+
+    @property
+    def invariants(self) -> Sequence[_Held]:
+        return self.inputs[1 + self.carried :]
 
     def __repr__(self) -> str:
         return show_op(self)
@@ -65,10 +96,13 @@ class Block:
 
     __slots__ = ("ops", "params", "results")
 
-    def __init__(self) -> None:
-        self.params: list[Variable] = []
-        self.ops: list[Op] = []
-        self.results: list[Variable] = []
+    def __init__(
+        self,
+        params: Iterable[Variable] = (),
+        ops: Iterable[Op] = (),
+        results: Iterable[Variable] = (),
+    ) -> None:
+        self.params, self.ops, self.results = list(params), list(ops), list(results)
 
     def nested(self) -> Iterator[Block]:
         """This block and all within it, outermost first."""
@@ -76,6 +110,32 @@ class Block:
         for op in self.ops:
             for block in op.blocks:
                 yield from block.nested()
+
+    def evaluate(
+        self, operands: Iterable[_T], apply: Callable[[Op, list[_T]], Iterable[_T]]
+    ) -> list[_T]:
+        """The results, if `apply(op, inputs)` gives each op's outputs. What is dead is let go."""
+        held = dict(zip(self.params, operands, strict=True))
+        last_reader: dict[Variable, Op | None] = {v: op for op in self.ops for v in op.inputs}
+        last_reader.update(dict.fromkeys(self.results))
+        for op in self.ops:
+            held.update(zip(op.outputs, apply(op, [held[v] for v in op.inputs]), strict=True))
+            for variable in op.inputs:
+                if last_reader[variable] is op:
+                    held.pop(variable, None)
+        return [held[result] for result in self.results]
+
+
+def needed_ops(
+    ops: Sequence[Op], results: Iterable[Variable], given: Collection[Variable] = ()
+) -> list[Op]:
+    """The ops that are not pure, and those that lead from what is `given` to the `results`."""
+    live, kept = set(results).difference(given), []
+    for op in reversed(ops):
+        if not live.isdisjoint(op.outputs) or op.purity is not Purity.PURE:
+            live.update(value for value in op.inputs if value not in given)
+            kept.append(op)
+    return kept[::-1]
 
 
 class Program:

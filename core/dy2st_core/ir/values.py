@@ -41,7 +41,7 @@ class Value:
         self.type = type
         self.layout = layout
         self.requires_grad = False
-        self.op: Op | None = None
+        self.op: Op[Any] | None = None
         self.index = 0
         self.sink: Any = None
 

@@ -78,7 +78,7 @@ def _solve_type(a: TensorType, b: TensorType) -> TensorType:
     return b
 
 
-def _solve_vjp(op: Op, grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
+def _solve_vjp(op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
     grad_b = bind(solve, _t(op.inputs[0]), grads[0])
     return [-_mm(grad_b, op.outputs[0], False, True) if wanted[0] else None, grad_b]
 
@@ -140,7 +140,7 @@ def _over_gaps(x: Value, values: Value) -> Value:
     return masked(off, x / bind(where, off, gaps, literal(1, x.dtype)))
 
 
-def _eigh_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+def _eigh_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     values, vectors = op.outputs
     left = vectors * _row(_or_zeros(grads[0], values))
     if grads[1] is not None:
@@ -167,7 +167,7 @@ def _factor_types(x: TensorType, full: bool) -> tuple[TensorType, TensorType, Te
     return u, s, vh
 
 
-def _check_reduced(op: Op) -> None:
+def _check_reduced(op: Op[Value]) -> None:
     rows, columns = op.inputs[0].shape[-2:]
     if op.attrs["full"] and (rows is None or rows != columns):
         raise NotImplementedError(
@@ -176,7 +176,7 @@ def _check_reduced(op: Op) -> None:
         )
 
 
-def _svd_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+def _svd_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     _check_reduced(op)
     (u, s, vh), (grad_u, grad_s, grad_vh) = op.outputs, grads
     total = _mm(u * _row(_or_zeros(grad_s, s)), vh)
@@ -212,7 +212,7 @@ def _qr_type(x: TensorType, full: bool) -> list[TensorType]:
     return [q, TensorType(x.dtype, x.shape[:-2] + q.shape[-1:] + x.shape[-1:])]
 
 
-def _qr_vjp(op: Op, grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+def _qr_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     _check_reduced(op)
     (x,), (q, r) = op.inputs, op.outputs
     grad_q, grad_r = _or_zeros(grads[0], q), _or_zeros(grads[1], r)

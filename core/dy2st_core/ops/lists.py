@@ -112,7 +112,7 @@ def _pop(xp: Any, items: Stack) -> tuple[Stack, Any]:
     return items.rest, items.top
 
 
-def _pop_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Value]:
+def _pop_vjp(op: Op[Value], grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Value]:
     pairs = zip(grads, op.outputs, strict=True)
     return [bind(list_push, *(zeros_like(out) if grad is None else grad for grad, out in pairs))]
 

@@ -11,7 +11,7 @@ from dy2st_core.ops.lists import EMPTY
 detach = Primitive("detach", infer=lambda x: x, kernel=lambda xp, x: x, is_identity=True)
 
 
-def _custom_vjp(op: Op, grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Any]:
+def _custom_vjp(op: Op[Value], grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Any]:
     count = op.attrs["count"]
     gradients = op.attrs["vjp"](grads, op.outputs, op.inputs[count:], wanted[count:])
     return [None] * count + list(gradients)

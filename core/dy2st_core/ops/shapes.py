@@ -393,7 +393,9 @@ def window(x: Value, axis: int, start: Size, length: Size) -> Value:
     return bind(REGISTRY["gather"], x, iota_of([length], 0) + start, axis=axis, batch=0)
 
 
-def _concat_vjp(op: Op, grads: Sequence[Value], wanted: Sequence[bool]) -> list[Value | None]:
+def _concat_vjp(
+    op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]
+) -> list[Value | None]:
     axis = op.attrs["axis"]
     start: Size = 0
     pieces: list[Value | None] = []

@@ -1,52 +1,58 @@
-"""Passes on conditionals that share a predicate. They change the Program that they are given."""
+"""Passes on conditionals that share a predicate."""
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
+from collections.abc import Iterator
 
 from dy2st_core.control import CONDITIONALS
-from dy2st_core.ir import Block, Op, Program, Purity, Variable, append_op
+from dy2st_core.ir import Block, Op, Program, Purity, Type, Variable, append_op
 from dy2st_core.ops.markers import undefined
+from dy2st_core.passes.dce import remove_dead_code
+from dy2st_core.passes.rewrite import made_by
+from dy2st_core.passes.simplify import simplify
 
 
-def merge_conditionals(program: Program) -> bool:
+def merge_conditionals(program: Program) -> Program:
     """Join conditionals on one predicate if only pure ops that ignore the first lie between.
 
-    Returns whether any were joined. The result needs simplifying, which restores its bookkeeping.
+    Before:  a = if p: f() else: g();  c = exp(x);  b = if p: h(a, c) else: a
+    After:   c = exp(x);  a, b = if p: (f(), h(f(), c)) else: (g(), g())
     """
-    merged, pending = False, [program.block]
+    if all(len(_runs(block)) == len(block.ops) for block in program.blocks):
+        return program
+    program = remove_dead_code(program)  # a copy to work on
+    pending = [program.block]
     while pending:
         block = pending.pop()
-        merged |= _merge_in(block)
+        block.ops = [functools.reduce(_absorb, run) for run in _runs(block)]
         # Only now: an absorbed arm shares its ops with the one that took them.
         pending += [inner for op in block.ops for inner in op.blocks]
-    return merged
+    return simplify(program)  # which also tells each variable its new block and producer
 
 
-def _merge_in(block: Block) -> bool:
-    ops: list[Op] = []
-    pending: Op | None = None  # held back, to sink to the next conditional
-    positions: dict[Variable, int] = {}  # of its outputs
+def _runs(block: Block) -> list[list[Op]]:
+    """The ops in their new order: each alone, or with the conditionals that it absorbs."""
+    runs: list[list[Op]] = []
+    held: list[Op] = []  # held back, to sink to the next conditional
+    made: set[Variable] = set()  # by those
     for op in block.ops:
-        if pending is not None and op.primitive in CONDITIONALS:
-            if op.inputs[0] is pending.inputs[0]:
-                _absorb(pending, positions, op)
-                continue
-        if pending is not None and (
-            op.blocks or op.purity is not Purity.PURE or any(v in positions for v in op.inputs)
-        ):
-            ops.append(pending)
-            pending = None
-        if op.primitive in CONDITIONALS:
-            pending, positions = op, {output: i for i, output in enumerate(op.outputs)}
+        is_conditional = op.primitive in CONDITIONALS
+        if held and not (is_conditional and op.inputs[0] is held[0].inputs[0]):
+            if op.blocks or op.purity is not Purity.PURE or not made.isdisjoint(op.inputs):
+                runs.append(held)
+                held, made = [], set()
+        if is_conditional:
+            held.append(op)
+            made.update(op.outputs)
         else:
-            ops.append(op)
-    count = len(block.ops)
-    block.ops = ops if pending is None else [*ops, pending]
-    return len(block.ops) < count
+            runs.append([op])
+    return [*runs, held] if held else runs
 
 
-def _absorb(first: Op, positions: dict[Variable, int], second: Op) -> None:
+def _absorb(first: Op, second: Op) -> Op:
+    positions = {output: index for index, output in enumerate(first.outputs)}
     operands = second.inputs[1:]
     for arm, later in zip(first.blocks, second.blocks, strict=True):
         pairs = list(zip(later.params, operands, strict=True))
@@ -56,17 +62,29 @@ def _absorb(first: Op, positions: dict[Variable, int], second: Op) -> None:
             op.inputs = [passed.get(variable, variable) for variable in op.inputs]
         arm.ops += later.ops
         arm.results += [passed.get(variable, variable) for variable in later.results]
-    first.inputs += [operand for operand in operands if operand not in positions]  # type: ignore[operator]
-    positions.update((output, i) for i, output in enumerate(second.outputs, len(first.outputs)))
-    first.outputs += second.outputs  # type: ignore[operator]
+    first.inputs = [*first.inputs, *(operand for operand in operands if operand not in positions)]
+    first.outputs = [*first.outputs, *second.outputs]
+    return first
 
 
-def drop_unseen_results(program: Program) -> None:
+def drop_unseen_results(program: Program) -> Program:
     """Leave an arm's result undefined if it is read only where the other arm was taken.
 
     The gradient of a parameter that an untaken arm would have used is zeros, and its update is
     under the same predicate. So the zeros need not be made.
+
+    Before:  g = if p: f() else: zeros;      w = if p: w - g else: w
+    After:   g = if p: f() else: undefined;  w = if p: w - g else: w
     """
+    if not any(_unseen_results(program)):
+        return program
+    program = remove_dead_code(program)  # a copy to work on
+    for arm, index, type in _unseen_results(program):
+        (arm.results[index],) = append_op(arm, undefined, (), {"type": type}).outputs
+    return remove_dead_code(program)
+
+
+def _unseen_results(program: Program) -> Iterator[tuple[Block, int, Type]]:
     for block in program.blocks:
         conditionals = [op for op in block.ops if op.primitive in CONDITIONALS]
         if len(conditionals) < 2:
@@ -88,5 +106,5 @@ def drop_unseen_results(program: Program) -> None:
             for index, output in enumerate(op.outputs):
                 for side, arm in enumerate(op.blocks):
                     if readers[output] == {(op.inputs[0], 1 - side)}:
-                        blank = append_op(arm, undefined, (), {"type": output.type})
-                        arm.results[index] = blank.outputs[0]
+                        if not made_by(arm.results[index], undefined):
+                            yield arm, index, output.type

@@ -1,4 +1,8 @@
-"""Dead code elimination, through the results and params of nested blocks."""
+"""Dead code elimination, through the results and params of nested blocks.
+
+Before:  i, seen = while(...):  i += 1; seen = push(seen, i)     (only i is used)
+After:   i = while(...):  i += 1
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,24 @@ def remove_dead_code(program: Program) -> Program:
 
     The root block keeps all its params and results.
     """
-    liveness = _Liveness()
+    liveness = _Marker()
     liveness.scan(program.block)
     liveness.mark(program.block.results)
     everything = range(len(program.block.params)), range(len(program.block.results))
     return Program(liveness.copy(program.block, *everything), dict(program.updates))
 
 
-class _Liveness:
+def extract(
+    block: Block,
+    params: Sequence[Variable],
+    results: Sequence[Variable],
+    updates: dict[int, int] | None = None,
+) -> Program:
+    """A Program of its own for part of a block that may still be growing."""
+    return remove_dead_code(Program(Block(params, block.ops, results), updates))
+
+
+class _Marker:
     """Marks from the roots along definitions, so that a cycle through a loop can be dead."""
 
     def __init__(self) -> None:
@@ -60,7 +74,7 @@ class _Liveness:
     def _of_variable(self, variable: Variable) -> list[Variable | Op]:
         if variable in self._params:
             op, index = self._params[variable]
-            carried = index < op.attrs.get("carried", 0)
+            carried = index < op.carried
             return [op.inputs[1 + index], *([op.blocks[0].results[1 + index]] if carried else [])]
         if variable not in self._outputs:
             return []
@@ -102,7 +116,7 @@ class _Liveness:
             outputs = results = [i for i, output in enumerate(op.outputs) if output in self.live]
             attrs = op.attrs
         else:
-            outputs = [index for index in params if index < op.attrs["carried"]]
+            outputs = [index for index in params if index < op.carried]
             results, attrs = [0, *(1 + index for index in outputs)], {"carried": len(outputs)}
         inputs = [op.inputs[0], *(op.inputs[1 + index] for index in params)]
         blocks = [self.copy(block, params, results) for block in op.blocks]

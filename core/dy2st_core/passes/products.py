@@ -17,37 +17,44 @@ from dy2st_core.ops.elementwise import add
 from dy2st_core.ops.markers import detach
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import concat
+from dy2st_core.passes.dce import remove_dead_code
+from dy2st_core.sharding import is_sharded
 
 _FEWEST_TERMS = 3
 
 
-def join_products(program: Program) -> bool:
-    """Change `program`, and return whether it did. The old terms are left as dead code."""
-    changed = [_Joiner(block).run() for block in program.blocks]
-    return any(changed)
+def join_products(program: Program) -> Program:
+    # Before partitioning, to join operands could be to gather them.
+    if is_sharded(program) or not any(_Joiner(block).sums for block in program.blocks):
+        return program
+    program = remove_dead_code(program)  # a copy to work on
+    for block in program.blocks:
+        _Joiner(block).run()
+    return remove_dead_code(program)
 
 
 class _Joiner:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.uses = Counter([*block.results, *(v for op in block.ops for v in op.inputs)])
-
-    def run(self) -> bool:
-        ops, self.block.ops = self.block.ops, []
-        sums = [op for op in ops if _is_plain_sum(op)]
+        sums = [op for op in block.ops if _is_plain_sum(op)]
         inner = {v.producer for op in sums for v in op.inputs if self._is_partial_sum(v)}
-        roots, changed = set(sums) - inner, False
+        # The sums that are worth joining, each with its terms by kind.
+        self.sums = {op: terms for op in sums if op not in inner and (terms := self._terms(op))}
+
+    def run(self) -> None:
+        ops, self.block.ops = self.block.ops, []
         for op in ops:
-            changed |= op in roots and self._join(op)
+            if op in self.sums:
+                self._join(op, self.sums[op])
             self.block.ops.append(op)
-        return changed
 
     def _is_partial_sum(self, value: Variable) -> bool:
         return (
             self.uses[value] == 1 and value.producer is not None and _is_plain_sum(value.producer)
         )
 
-    def _join(self, root: Op) -> bool:
+    def _terms(self, root: Op) -> dict[Hashable, list[Variable]]:
         groups: dict[Hashable, list[Variable]] = defaultdict(list)
         pending = list(root.inputs)
         while pending:
@@ -55,8 +62,10 @@ class _Joiner:
                 pending += term.producer.inputs
             else:
                 groups[_kind(term) if self.uses[term] == 1 else None].append(term)
-        if not any(kind and len(group) >= _FEWEST_TERMS for kind, group in groups.items()):
-            return False
+        gains = any(kind and len(group) >= _FEWEST_TERMS for kind, group in groups.items())
+        return groups if gains else {}
+
+    def _join(self, root: Op, groups: dict[Hashable, list[Variable]]) -> None:
         terms: list[Variable] = []
         for kind, group in groups.items():
             terms += [self._deep(group, root)] if kind and len(group) >= _FEWEST_TERMS else group
@@ -64,7 +73,6 @@ class _Joiner:
         for term in terms[1:]:
             total = self._append(add, [total, term], {}, root)
         root.primitive, root.inputs = detach, [total]
-        return True
 
     def _deep(self, terms: Sequence[Variable], root: Op) -> Variable:
         products = [term.producer for term in terms if term.producer]
@@ -80,7 +88,7 @@ class _Joiner:
         self, primitive: Primitive, inputs: Sequence[Variable], attrs: dict[str, Any], root: Op
     ) -> Variable:
         op = append_op(self.block, primitive, inputs, attrs, location=root.location)
-        return op.outputs[0]  # type: ignore[no-any-return]
+        return op.outputs[0]
 
 
 def _is_plain_sum(op: Op) -> bool:

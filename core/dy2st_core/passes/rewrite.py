@@ -22,6 +22,8 @@ from dy2st_core.ir import (
     Program,
     Type,
     Variable,
+    append_op,
+    append_param,
     constant_of,
     join,
     result_types,
@@ -38,10 +40,10 @@ def made_by(variable: Variable, primitive: Primitive) -> Op | None:
     return op if op is not None and op.primitive is primitive else None
 
 
-class Scope:
-    """A block under construction."""
+class OpenBlock:
+    """A block under construction, which may still use variables of those around it."""
 
-    def __init__(self, parent: Scope | None = None, is_loop: bool = False) -> None:
+    def __init__(self, parent: OpenBlock | None = None, is_loop: bool = False) -> None:
         self.parent, self.is_loop = parent, is_loop
         self.depth: int = parent.depth + 1 if parent else 0
         self.block = Block()
@@ -51,10 +53,7 @@ class Scope:
         self._repeated: dict[Variable, Variable] = {}
 
     def param(self, type: Type, like: Variable) -> Variable:
-        param = Variable(type, like.layout, like.label)
-        param.block = self.block
-        self.block.params.append(param)
-        return param
+        return append_param(self.block, type, like.layout, like.label)
 
     def lift(self, variable: Variable) -> Variable:
         """The variable of this block that holds `variable`."""
@@ -79,12 +78,8 @@ class Scope:
         location: Location | None,
         blocks: Sequence[Block] = (),
     ) -> Op:
-        outputs = [Variable(type) for type in types]
-        op = Op(primitive, [self.lift(v) for v in inputs], outputs, attrs, blocks, location)
-        for index, output in enumerate(outputs):
-            output.block, output.producer, output.index = self.block, op, index
-        self.block.ops.append(op)
-        return op
+        inputs = [*map(self.lift, inputs)]
+        return append_op(self.block, primitive, inputs, attrs, blocks, location, types)
 
 
 def _is_plain(op: Op) -> bool:
@@ -96,7 +91,7 @@ class Rewriter:
     """With no rules of its own, it narrows types and drops the arms that constants rule out."""
 
     def __init__(self) -> None:
-        self.scope = self.root = Scope()
+        self.scope = self.root = OpenBlock()
         self.location: Location | None = None
 
     def program(self, program: Program, types: Sequence[Type]) -> Program:
@@ -186,7 +181,7 @@ class Rewriter:
             return self.block(op.blocks[0 if known else 1], operands)
         outer, arms, results = self.scope, [], []
         for block, holds in zip(op.blocks, (True, False), strict=True):
-            self.scope = Scope(outer)
+            self.scope = OpenBlock(outer)
             self.enter_arm(predicate, holds)
             arms.append(self.scope)
             results.append(self.block(block, operands))
@@ -217,14 +212,16 @@ class Rewriter:
         return first, second
 
     def _loop(self, op: Op, enter: Variable, *operands: Variable) -> Sequence[Variable]:
-        count, [old], outer = op.attrs["carried"], op.blocks, self.scope
+        count, [old], outer = op.carried, op.blocks, self.scope
         starts = list(operands[:count])
         if (known := constant_of(enter)) is not None and not known:
             return starts
         types = [start.type for start in starts]
         redundant: dict[int, int | None] = {}
-        while True:  # types only widen, a blank start is retyped once, and `redundant` only grows
-            self.scope = body = Scope(outer, is_loop=True)
+        # This ends: types only widen, `redundant` only grows, and a start that holds nothing (it is
+        # undefined, or an empty list) is retyped once.
+        while True:
+            self.scope = body = OpenBlock(outer, is_loop=True)
             params = _carries(body, old.params, starts, types, redundant)
             repeat, *ends = self.block(old, [*params, *operands[count:]])
             self.scope, self.location = outer, op.location
@@ -265,7 +262,7 @@ class Rewriter:
 
 
 def _carries(
-    body: Scope,
+    body: OpenBlock,
     old: Sequence[Variable],
     starts: Sequence[Variable],
     types: Sequence[Type],

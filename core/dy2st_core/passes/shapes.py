@@ -1,4 +1,8 @@
-"""Specialises a Program that was staged with run-time dimensions for the shapes of one call."""
+"""Specialises a Program that was staged with run-time dimensions for the shapes of one call.
+
+Before:  x: float32[?, 4];  reshape(x, size_of(x, 0) * 4, shape=[?])
+After:   x: float32[3, 4];  reshape(x, shape=[12])
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Folding, algebra, common subexpressions and hoisting, in one walk: each feeds the others."""
+"""Folding, algebra, common subexpressions and hoisting, in one walk: each feeds the others.
+
+Before:  while(...):  x = x * (w * 1) + exp(w) / 2 + exp(w)
+After:   e = exp(w); h = e * 0.5; while(...):  x = x * w + h + e
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,15 @@ from dy2st_core.ops.elementwise import bitwise_not
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant
 from dy2st_core.passes import algebra
+from dy2st_core.passes.dce import remove_dead_code
 from dy2st_core.passes.folding import MAX_FOLDED_ELEMENTS, fold
-from dy2st_core.passes.rewrite import Rewriter, Scope, made_by
+from dy2st_core.passes.rewrite import OpenBlock, Rewriter, made_by
 
 
 def simplify(program: Program) -> Program:
-    """An equal Program that does less. What it no longer needs is left for `remove_dead_code`."""
-    return _Simplifier().program(program, [param.type for param in program.block.params])
+    """An equal Program that does less."""
+    types = [param.type for param in program.block.params]
+    return remove_dead_code(_Simplifier().program(program, types))
 
 
 class _Simplifier(Rewriter):
@@ -48,14 +54,14 @@ class _Simplifier(Rewriter):
         return outputs
 
     def _lookup(self, key: Hashable) -> Sequence[Variable] | None:
-        scope: Scope | None = self.scope
+        scope: OpenBlock | None = self.scope
         while scope is not None and key not in scope.known:
             scope = scope.parent
         if scope is None:
             return None
         return [self.scope.facts.get(variable, variable) for variable in scope.known[key]]
 
-    def _outermost(self, inputs: Sequence[Variable], leave_arms: bool) -> Scope:
+    def _outermost(self, inputs: Sequence[Variable], leave_arms: bool) -> OpenBlock:
         """Where an op goes: out of every loop that does not change its inputs."""
         blocks = {variable.block for variable in inputs}
         scope = self.scope
@@ -82,7 +88,7 @@ class _Simplifier(Rewriter):
         return None
 
     def _is_visible(self, block: Block | None) -> bool:
-        scope: Scope | None = self.scope
+        scope: OpenBlock | None = self.scope
         while scope is not None and scope.block is not block:
             scope = scope.parent
         return scope is not None

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st_core.control import CONDITIONALS
-from dy2st_core.ir import Block, Op, Primitive, Program, Variable, locate
+from dy2st_core.ir import Block, Op, Primitive, Program, locate
 
 # Runs a primitive on another library's arrays. None stands for its own kernel, on NumPy.
 Kernels: TypeAlias = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any] | None
@@ -28,16 +28,7 @@ def interpret(
 def run_block(
     block: Block, arguments: Sequence[Any], kernels: Kernels = None, timer: Timer = None
 ) -> list[Any]:
-    values: dict[Variable, Any] = dict(zip(block.params, arguments, strict=True))
-    last_reader: dict[Variable, Op | None] = {v: op for op in block.ops for v in op.inputs}
-    last_reader.update(dict.fromkeys(block.results))
-    for op in block.ops:
-        outputs = run_op(op, [values[v] for v in op.inputs], kernels, timer)
-        values.update(zip(op.outputs, outputs, strict=True))
-        for variable in op.inputs:
-            if last_reader[variable] is op:
-                values.pop(variable, None)
-    return [values[result] for result in block.results]
+    return block.evaluate(arguments, lambda op, operands: run_op(op, operands, kernels))
 
 
 def run_op(
@@ -46,7 +37,7 @@ def run_op(
     if op.primitive in CONDITIONALS:
         return run_block(op.blocks[0 if operands[0] else 1], operands[1:], kernels, timer)
     if op.blocks:
-        count = op.attrs["carried"]
+        count = op.carried
         repeat, carried, invariants = operands[0], operands[1 : 1 + count], operands[1 + count :]
         while repeat:
             repeat, *carried = run_block(op.blocks[0], [*carried, *invariants], kernels, timer)

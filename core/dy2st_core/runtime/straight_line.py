@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Op, Primitive, Purity, Variable
+from dy2st_core.ir import Op, Primitive, Variable, needed_ops
 from dy2st_core.ops.shapes import constant
 
 
@@ -16,18 +16,6 @@ def numpy_kernel(primitive: Primitive, attrs: Mapping[str, Any]) -> Callable[...
     """The kernel as a function of NumPy arrays alone."""
     assert primitive.kernel is not None
     return primitive.numpy or functools.partial(primitive.kernel, np, **attrs)
-
-
-def needed_ops(
-    ops: Sequence[Op], results: Sequence[Variable], given: Collection[Variable] = ()
-) -> list[Op]:
-    """The ops that may fail, and those that lead from what is `given` to the `results`."""
-    live, kept = set(results).difference(given), []
-    for op in reversed(ops):
-        if op.primitive.purity != Purity.PURE or not live.isdisjoint(op.outputs):
-            live.update(value for value in op.inputs if value not in given)
-            kept.append(op)
-    return kept[::-1]
 
 
 def straight_line(

@@ -3,6 +3,9 @@
 At the first of a kind, every later one over the same ranks whose operand could be ready by then is
 brought forward to join it. For data parallelism that is all gradients, at the update. ZeRO is there
 to save memory, so only its small tensors wait for a bucket.
+
+    Before:  all_reduce(g1);  w1 -= g1;  all_reduce(g2);  w2 -= g2
+    After:   all_reduce(g1, g2);  w1 -= g1;  w2 -= g2
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@
 Layouts flow forward, op by op. Three things look further than one op. A Partial value with several
 uses is reduced once for all of them. A created value is made in the layout that its users want.
 And the arms of an `if`, like the two ends of a loop, are brought to agree.
+
+    Before:  x: Shard(1), w: Shard(0);  y = matmul(x, w);  tanh(y)
+    After:   y: Partial = matmul(x, w);  r: Replicate = reshard(y);  tanh(r): Replicate
 """
 
 from __future__ import annotations
@@ -99,7 +102,10 @@ class _Walk:
         }
         # Values whose layouts the user chose. They leave in them, even if a use reduced them.
         self.pinned = dict(self._values)
-        for op in block.ops:
+        self._visit_all(block.ops)
+
+    def _visit_all(self, ops: Sequence[Op]) -> None:
+        for op in ops:
             if not op.primitive.is_identity:
                 self.out.location = op.location
                 self._values.update(zip(op.outputs, self._visit(op), strict=True))
@@ -149,22 +155,22 @@ class _Walk:
         inputs: Sequence[Variable],
         layouts: Sequence[Layout | None],
         blocks: Sequence[Block] = (),
-    ) -> list[Variable]:
+    ) -> Sequence[Variable]:
         results = [(out.type, layout) for out, layout in zip(op.outputs, layouts, strict=True)]
         return self.out.emit(op.primitive, inputs, results, op.attrs, blocks)
 
-    def _visit(self, op: Op) -> list[Variable]:
+    def _visit(self, op: Op) -> Sequence[Variable]:
         inputs = [self.value(variable) for variable in op.inputs]
         if op.blocks:
             if not any(value.layout for value in inputs) and not _holds_a_layout(op):
                 return self._copy(op, inputs, [None] * len(op.outputs), op.blocks)
-            return self._loop(op) if "carried" in op.attrs else self._conditional(op)
+            return self._loop(op) if op.is_loop else self._conditional(op)
         outputs = self._straight(op, inputs)
         if _is_blank(op, inputs, self.out.blanks):
             self.out.blanks.update(outputs)
         return outputs
 
-    def _straight(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+    def _straight(self, op: Op, inputs: list[Variable]) -> Sequence[Variable]:
         if op.primitive is moves.reshard:
             moved = self._move(op.inputs[0], fit(op.attrs["layout"], op.outputs[0].type))
             self.pinned[op.outputs[0]] = moved
@@ -180,29 +186,24 @@ class _Walk:
         if not any(value.layout for value in inputs):
             outputs = self._copy(op, inputs, [None] * len(op.outputs))
             if outputs:
-                self.out.note_recipe(outputs[0], None)
+                self.out.note_creation(outputs[0], None)
             return outputs
         if op.primitive is size_of:
             return self._size_of(op, inputs[0])
         if (body := as_reductions(op, inputs[0])) is not None:
-            return [self._inline(body, self._reduced(op.inputs[0]))]
+            self._values[body.params[0]] = self._reduced(op.inputs[0])
+            self._visit_all(body.ops)
+            return [self._reduced(body.results[0])]
         return self._list_op(op, inputs) if is_list_op(op) else self._tensor_op(op, inputs)
 
-    def _inline(self, body: Block, operand: Variable) -> Variable:
-        """Walk a block of one param and one result in place of an op."""
-        self._values[body.params[0]] = operand
-        for op in body.ops:
-            self._values.update(zip(op.outputs, self._visit(op), strict=True))
-        return self._reduced(body.results[0])
-
-    def _size_of(self, op: Op, value: Variable) -> list[Variable]:
+    def _size_of(self, op: Op, value: Variable) -> Sequence[Variable]:
         size, result = value.shape[op.attrs["axis"]], op.outputs[0]
         if size is None:
             return self._copy(op, [value], [value.layout and Layout.replicated(value.layout.mesh)])
         known = {"value": np.asarray(size, result.dtype)}
         return self.out.emit(constant, [], [(result.type, None)], known)
 
-    def _operands(self, op: Op, layouts: Sequence[Layout | None]) -> list[Variable]:
+    def _operands(self, op: Op, layouts: Sequence[Layout | None]) -> Sequence[Variable]:
         return [
             self.out.blank(variable.type, layout)
             if index in op.primitive.shape_only and (variable.type.is_static or is_list(variable))
@@ -210,7 +211,7 @@ class _Walk:
             for index, (variable, layout) in enumerate(zip(op.inputs, layouts, strict=True))
         ]
 
-    def _tensor_op(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+    def _tensor_op(self, op: Op, inputs: list[Variable]) -> Sequence[Variable]:
         free = [i for i in op.primitive.shape_only if inputs[i].type.is_static]
         layouts = [value.layout for value in inputs]
         if any(layout for i, layout in enumerate(layouts) if i not in free):
@@ -225,10 +226,10 @@ class _Walk:
         self._note_gathers(op, inputs, choice)
         outputs = self._copy(op, self._operands(op, choice.operands), choice.results)
         if outputs:
-            self.out.note_recipe(outputs[0], choice)
+            self.out.note_creation(outputs[0], choice)
         return outputs
 
-    def _list_op(self, op: Op, inputs: list[Variable]) -> list[Variable]:
+    def _list_op(self, op: Op, inputs: list[Variable]) -> Sequence[Variable]:
         layouts = [self.out.as_used(value).layout for value in inputs]
         for index, variable in enumerate(op.inputs):
             if (layout := layouts[index]) and not is_list(variable) and self._is_shared(variable):
@@ -297,7 +298,7 @@ class _Walk:
             layout = fit(layout, param.type)
         return self.out.provide(value, layout)
 
-    def _conditional(self, op: Op) -> list[Variable]:
+    def _conditional(self, op: Op) -> Sequence[Variable]:
         operands = [
             self._enter(variable, [b.params[i] for b in op.blocks], self._is_shared(variable))
             for i, variable in enumerate(op.inputs[1:])
@@ -322,8 +323,8 @@ class _Walk:
         self.out.blanks.update(out for out, known in zip(outputs, blank, strict=True) if known)
         return outputs
 
-    def _loop(self, op: Op) -> list[Variable]:
-        count, body = op.attrs["carried"], op.blocks[0]
+    def _loop(self, op: Op) -> Sequence[Variable]:
+        count, body = op.carried, op.blocks[0]
         operands = [
             self._enter(variable, [param], reduce=index >= count or self._is_shared(variable))
             for index, (variable, param) in enumerate(zip(op.inputs[1:], body.params, strict=True))

@@ -9,7 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Block, Layout, ListType, Location, Op, Primitive, Purity, Type, Variable
+from dy2st_core.ir import (
+    Block,
+    Layout,
+    ListType,
+    Location,
+    Op,
+    Primitive,
+    Purity,
+    Type,
+    Variable,
+    append_op,
+    append_param,
+    needed_ops,
+)
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
@@ -20,11 +33,11 @@ from dy2st_core.sharding.plan import plan_reshard
 from dy2st_core.sharding.propagation import signature_of
 from dy2st_core.sharding.stored import Gathers, is_stored
 
-_MAX_RECIPE_DEPTH = 64
+_MAX_CREATION_DEPTH = 64
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Creation:
     """How a created value is made, so that it can be made again, a block at a time."""
 
     op: Op
@@ -40,16 +53,14 @@ class Emitter:
     location: Location | None = None
     # Values that can be had in any layout for nothing: zeros, empty lists and undefined values.
     blanks: set[Variable] = field(default_factory=set)
-    _recipes: dict[Variable, _Recipe] = field(default_factory=dict)
+    _creations: dict[Variable, _Creation] = field(default_factory=dict)
     _copies: dict[tuple[Variable, Layout | None], Variable] = field(default_factory=dict)
     _remade: dict[Variable, Variable] = field(default_factory=dict)
     _gathers: Gathers = field(default_factory=Gathers)
 
     def param(self, like: Variable, layout: Layout | None, blank: bool = False) -> Variable:
         """Add a param."""
-        param = Variable(like.type, layout, like.label)
-        param.block = self.block
-        self.block.params.append(param)
+        param = append_param(self.block, like.type, layout, like.label)
         if blank:
             self.blanks.add(param)
         return param
@@ -61,16 +72,15 @@ class Emitter:
         results: Sequence[tuple[Type, Layout | None]],
         attrs: dict[str, Any],
         blocks: Sequence[Block] = (),
-    ) -> list[Variable]:
+    ) -> Sequence[Variable]:
         """Add an op whose results have these types and layouts."""
-        outputs = [Variable(type, layout) for type, layout in results]
-        op = Op(primitive, list(inputs), outputs, attrs, blocks, self.location)
-        for index, output in enumerate(outputs):
-            output.block, output.producer, output.index = self.block, op, index
-        self.block.ops.append(op)
-        return outputs
+        types = [type for type, _ in results]
+        op = append_op(self.block, primitive, inputs, attrs, blocks, self.location, types)
+        for output, (_, layout) in zip(op.outputs, results, strict=True):
+            output.layout = layout
+        return op.outputs
 
-    def note_recipe(self, value: Variable, choice: Choice | None) -> None:
+    def note_creation(self, value: Variable, choice: Choice | None) -> None:
         """Remember how `value` was made, if that was from nothing or from smaller values.
 
         Such a value takes its layout from its users: no rank makes more of it than they need.
@@ -80,10 +90,14 @@ class Emitter:
             return
         size = elements(value.type)
         large = [operand for operand in op.inputs if elements(operand.type) >= size]
-        if len(op.outputs) == 1 and size > 1 and all(operand in self._recipes for operand in large):
-            depths = [self._recipes[v].depth for v in op.inputs if v in self._recipes]
-            if (depth := 1 + max(depths, default=0)) <= _MAX_RECIPE_DEPTH:
-                self._recipes[value] = _Recipe(op, choice, depth)
+        if (
+            len(op.outputs) == 1
+            and size > 1
+            and all(operand in self._creations for operand in large)
+        ):
+            depths = [self._creations[v].depth for v in op.inputs if v in self._creations]
+            if (depth := 1 + max(depths, default=0)) <= _MAX_CREATION_DEPTH:
+                self._creations[value] = _Creation(op, choice, depth)
 
     def as_used(self, value: Variable) -> Variable:
         """A created value in the layout that its users gave it; any other value as it is."""
@@ -144,16 +158,16 @@ class Emitter:
 
     def _remake(self, value: Variable, layout: Layout) -> Variable:
         """Make a created value again, already cut, if its way to `layout` starts with cuts."""
-        recipe = self._recipes.get(value)
-        if recipe is None:
+        creation = self._creations.get(value)
+        if creation is None:
             return value
         steps = plan_reshard(value.layout or Layout.replicated(layout.mesh), layout)
         cuts = list(itertools.takewhile(lambda step: step.kind == "slice", steps))
         if not cuts:
             return value
         cut = cuts[-1].target
-        op, signature = recipe.op, signature_of(recipe.op)
-        choice = recipe.choice or Choice(cut.mesh, (whole(signature),) * cut.mesh.ndim)
+        op, signature = creation.op, signature_of(creation.op)
+        choice = creation.choice or Choice(cut.mesh, (whole(signature),) * cut.mesh.ndim)
         refined = refine(signature, choice, cut)
         if refined is None:
             return value
@@ -161,16 +175,11 @@ class Emitter:
         self.location, user = op.location, self.location
         (made,) = self.emit(op.primitive, inputs, [(value.type, refined.results[0])], op.attrs)
         self.location = user
-        self.note_recipe(made, refined)
+        self.note_creation(made, refined)
         self._remade[value] = made
         return made
 
     def close(self, results: Sequence[Variable]) -> Block:
         """Set the results, and drop the values that were made again and so lost their users."""
-        live, kept = set(results), []
-        for op in reversed(self.block.ops):
-            if op.blocks or op.primitive.purity != Purity.PURE or not live.isdisjoint(op.outputs):
-                live.update(op.inputs)
-                kept.append(op)
-        self.block.ops, self.block.results = kept[::-1], list(results)
+        self.block.ops, self.block.results = needed_ops(self.block.ops, results), list(results)
         return self.block

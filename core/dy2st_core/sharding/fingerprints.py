@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable
+from dy2st_core.ir import Layout, Location, Op, Program, Variable
 from dy2st_core.ir.dtypes import is_signed_int
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import layout as moves
@@ -128,7 +128,7 @@ class ProgramPrints:
         self._shared = self._constant(0)  # what the ranks must agree on, weighted for this one
         self._used: dict[ProcessMesh, _Form] = {}  # the same for each mesh, with no weights
         self._sent = 0
-        ends = self._block(block, map(self._param, range(len(block.params))))
+        ends = block.evaluate(map(self._param, range(len(block.params))), self._op)
         # For each updated param, what tells its next value from others; None if its contents do.
         self.stamps = self._note_updates(program, ends)
         given = [index for index in range(len(ends)) if index not in program.updates]
@@ -206,21 +206,9 @@ class ProgramPrints:
         meshes = [mesh for mesh, form in self._used.items() if form[param]]
         return meshes if layout is None else [layout.mesh] * bool(meshes or not self._sent)
 
-    def _block(self, block: Block, params: Iterable[_Form]) -> list[_Form]:
-        forms: dict[Variable, _Form] = dict(zip(block.params, params, strict=True))
-        last_reader: dict[Variable, Op | None] = {v: op for op in block.ops for v in op.inputs}
-        last_reader.update(dict.fromkeys(block.results))
-        for op in block.ops:
-            outputs = self._op(op, [forms[variable] for variable in op.inputs])
-            forms.update(zip(op.outputs, outputs, strict=True))
-            for variable in op.inputs:
-                if last_reader[variable] is op:
-                    forms.pop(variable, None)
-        return [forms[result] for result in block.results]
-
     def _op(self, op: Op, operands: list[_Form]) -> list[_Form]:
         if op.blocks:
-            return self._loop(op, operands) if "carried" in op.attrs else self._arms(op, operands)
+            return self._loop(op, operands) if op.is_loop else self._arms(op, operands)
         if op.primitive is moves.reshard and (source := op.inputs[0].layout):
             return [self._move(op, source, operands[0])]
         digest, read = of_op(op), () if ignores_contents(op) else operands
@@ -240,7 +228,7 @@ class ProgramPrints:
         return form if within else self._constant(_factor(self._sent, -3))
 
     def _arms(self, op: Op, operands: list[_Form]) -> list[_Form]:
-        arms = [self._block(block, operands[1:]) for block in op.blocks]
+        arms = [block.evaluate(operands[1:], self._op) for block in op.blocks]
         return [
             self._mixed(1, [*column, *self._steering(op.inputs[0], operands[0], output)])
             for output, column in zip(op.outputs, zip(*arms, strict=True), strict=True)
@@ -248,7 +236,7 @@ class ProgramPrints:
 
     def _loop(self, op: Op, operands: list[_Form]) -> list[_Form]:
         body, sent = op.blocks[0], self._sent
-        again, *ends = self._block(body, operands[1:])
+        again, *ends = body.evaluate(operands[1:], self._op)
         # On later trips, anything that is carried may have reached anything else on its mesh.
         carried: dict[ProcessMesh, _Form] = {}
         for output, end in zip(op.outputs, ends, strict=True):

@@ -2,6 +2,9 @@
 
 Shapes become local, reshards become collectives, and ops on a mesh without this rank are dropped.
 It needs no MPI, so any rank of any job can be planned on one machine.
+
+    Before:  y[8, 4]: Partial = matmul(x[8, 6]: Shard(1), w[6, 4]: Shard(0));  reshard(y)
+    After:   y[8, 4] = matmul(x[8, 3], w[3, 4]);  all_reduce(y)       (on each of 2 ranks)
 """
 
 from __future__ import annotations
@@ -219,7 +222,7 @@ class _Partitioner:
     def _control(
         self, builder: Builder, op: Op, values: _Values, votes: _Values
     ) -> Sequence[Value]:
-        is_loop = "carried" in op.attrs
+        is_loop = op.is_loop
         predicates = [op.inputs[0], *(op.blocks[0].results[:1] if is_loop else ())]
         if not self.team.mesh.contains(self.rank) and any(p.layout for p in predicates):
             if any(map(self._holds, op.outputs)) or _has_plain_effects(op):
@@ -273,7 +276,7 @@ def _may_talk(op: Op) -> bool:
     for inner in _inner_ops(op):
         if inner.blocks and inner.inputs[0].layout:
             return True
-        if "carried" in inner.attrs and inner.blocks[0].results[0].layout:
+        if inner.is_loop and inner.blocks[0].results[0].layout:
             return True
         if inner.primitive is moves.reshard and (source := inner.inputs[0].layout):
             target = inner.outputs[0].layout

@@ -74,8 +74,8 @@ def keep_plain_scalars(program: Program) -> Program:
     Python reads such results, presence bits among them, on every rank. Completion may find that one
     depends on a mesh after all, since a loop's later trips can have other layouts than its first.
     """
-    old, block = program.block, Block()
-    block.params, block.ops = old.params, list(old.ops)
+    old = program.block
+    block = Block(old.params, old.ops)
     for result in old.results:
         if result.layout is None and isinstance(result.type, TensorType) and not result.shape:
             (result,) = append_op(block, moves.reshard, [result], {"layout": None}).outputs

@@ -10,7 +10,7 @@ from typing import Any
 from dy2st.jit.cache.binding import Binding, residents_of
 from dy2st.jit.cache.claims import Claim
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.lowering import Lowered, Lowerings, extract
+from dy2st.jit.cache.lowering import Lowered, Lowerings
 from dy2st.jit.cache.matching import Matcher, kind_of
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import Replay
@@ -20,6 +20,7 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
 from dy2st_core.backward.freed import not_freed
 from dy2st_core.ir import Array, ListType, Program, StagingError, Variable
+from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.executor import Executable
 

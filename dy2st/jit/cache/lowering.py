@@ -8,7 +8,7 @@ from typing import Any
 
 from dy2st.tensor.engine.fingerprints import Checker, without_schedule_check
 from dy2st.tensor.engine.sharded import known_type
-from dy2st_core.ir import Array, Block, Layout, ListType, Program, Type, Value, Variable
+from dy2st_core.ir import Array, Layout, ListType, Program, Type, Value
 from dy2st_core.passes import optimize, remove_dead_code, specialize
 from dy2st_core.runtime import mpi, timeline
 from dy2st_core.runtime.cuda.devices import CPU
@@ -17,18 +17,6 @@ from dy2st_core.runtime.executor import BoundCall, Executable, compile_program
 from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
 
 _MOST_SPECIALISATIONS = 64
-
-
-def extract(
-    block: Block,
-    params: Sequence[Variable],
-    results: Sequence[Variable],
-    updates: dict[int, int] | None = None,
-) -> Program:
-    """A Program of its own for part of a block that may still be growing."""
-    view = Block()
-    view.params, view.ops, view.results = list(params), block.ops, list(results)
-    return remove_dead_code(Program(view, updates))
 
 
 class Lowered:

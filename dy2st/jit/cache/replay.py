@@ -314,7 +314,7 @@ class Replay:
         return name(thing)
 
 
-_FREED = Op(detach, (), [None], {})
+_FREED: Op[Any] = Op(detach, (), [None], {})
 _FREED.released = True
 
 

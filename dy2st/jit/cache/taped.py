@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.lowering import Lowered, Lowerings, extract
+from dy2st.jit.cache.lowering import Lowered, Lowerings
 from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.eager import materialize
@@ -42,6 +42,7 @@ from dy2st_core.ir import (
 from dy2st_core.ops.effects import print_
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
+from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda.devices import CPU, device_of
 
 
@@ -170,7 +171,7 @@ class _Gradients(NamedTuple):
         position = {param: index for index, param in enumerate(params)}
         return cls([position[param] for param in backward.inputs], backward.retained)
 
-    def deliver(self, op: Op, results: Sequence[Array]) -> Gradients:
+    def deliver(self, op: Op[Any], results: Sequence[Array]) -> Gradients:
         count = len(results) // 2
         found = [
             Cotangent(gradient) if present.data.all() else None
@@ -226,12 +227,12 @@ class TapedProgram:
         forward, backward = self.forward.program.block, self.backward.program.block
         builder = Builder()
         inputs = [builder.param(p.type, p.layout, label=p.label) for p in forward.params]
-        results = _inline(builder, self.forward.program, inputs)
+        results = builder.inline(forward, inputs)
         reads = [*(inputs[index] for index in self._saved_inputs), *results[self._count :]]
         seeds = [
             builder.param(p.type, p.layout, label="grad") for p in backward.params[len(reads) :]
         ]
-        gradients = _inline(builder, self.backward.program, [*reads, *seeds])
+        gradients = builder.inline(backward, [*reads, *seeds])
         return Program(builder.close([*results[: self._count], *gradients]))
 
     def expected_backward(self, forward: Lowered, inputs: Sequence[Any]) -> Lowered:
@@ -246,7 +247,7 @@ class TapedProgram:
     def __call__(self, inputs: Sequence[Array]) -> list[Any]:
         return self.run(inputs)[0]
 
-    def run(self, inputs: Sequence[Array]) -> tuple[list[Any], Op | None]:
+    def run(self, inputs: Sequence[Array]) -> tuple[list[Any], Op[Array] | None]:
         """The results, an Array each or a list of them for a run-time list, and their node."""
         lowered = self.forward.for_values(inputs)
         arrays = lowered.call(inputs)
@@ -280,7 +281,7 @@ class TapedProgram:
         saved: list[Array],
         kinds: list[Any],
         counts: list[int],
-        op: Op,
+        op: Op[Any],
         cotangents: Sequence[Cotangent | None],
     ) -> Gradients:
         if self.refusal is not None:
@@ -310,7 +311,7 @@ class TapedProgram:
         run, gradients = recomputing
         return gradients.deliver(op, run([*op.inputs, *seeds, *state]))
 
-    def _recomputing(self, op: Op) -> tuple[_Recomputing | None, list[Array]]:
+    def _recomputing(self, op: Op[Any]) -> tuple[_Recomputing | None, list[Array]]:
         """What stands in for the backward Program, if that is outdated or must be recorded."""
         if self.late is not None:
             floating, seen = op.attrs["seen"]
@@ -373,14 +374,3 @@ def unpacked(array: Array) -> Any:
 
 def _copy(data: Any) -> Any:
     return np.array(data) if device_of(data) == CPU else data.copy()
-
-
-def _inline(builder: Builder, program: Program, inputs: Sequence[Value]) -> list[Variable]:
-    block = extract(program.block, program.block.params, program.block.results).block
-    given = dict(zip(block.params, inputs, strict=True))
-    for op in block.ops:
-        op.inputs = [given.get(value, value) for value in op.inputs]
-        for output in op.outputs:
-            output.block = builder.block
-    builder.block.ops += block.ops
-    return [builder.lift(given.get(result, result)) for result in block.results]

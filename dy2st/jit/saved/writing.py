@@ -9,7 +9,7 @@ from typing import Any
 
 from dy2st.jit.saved.attributes import write_attribute, write_type
 from dy2st.tensor.functions.backward import Retain
-from dy2st_core.ir import Block, Builder, Op, Purity, StagingError, Variable, grad_mode
+from dy2st_core.ir import Block, Builder, Op, StagingError, Variable, grad_mode, needed_ops
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.effects import check, print_
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
@@ -31,7 +31,7 @@ class BlockWriter:
         """Variables are numbered in order of definition, from 0 in each block."""
         numbers = {param: index for index, param in enumerate(params)}
         ops, unused = [], itertools.count(len(params))
-        for op in _needed(block.ops, results):
+        for op in needed_ops(block.ops, results):
             hooks = (hook for each in (op.hooks or {}).values() for hook in each)
             only_moves = op.primitive in (reshard, align_gradient, first_copy)
             if only_moves and all(isinstance(hook, Retain) for hook in hooks):
@@ -95,15 +95,6 @@ class BlockWriter:
             return [self.write(block, block.params, block.results)]
         finally:
             self._vjp_depth -= 1
-
-
-def _needed(ops: Sequence[Op], results: Sequence[Variable]) -> list[Op]:
-    live, kept = set(results), []
-    for op in reversed(ops):
-        if op.purity is not Purity.PURE or not live.isdisjoint(op.outputs):
-            live.update(op.inputs)
-            kept.append(op)
-    return kept[::-1]
 
 
 def _unsaveable(op: Op) -> StagingError:

@@ -30,10 +30,11 @@ from dy2st_core.ir import (
     bind_all,
     context,
     grad_mode,
+    needed_ops,
 )
 from dy2st_core.ops.markers import custom
 from dy2st_core.runtime.cuda import devices
-from dy2st_core.runtime.straight_line import needed_ops, straight_line
+from dy2st_core.runtime.straight_line import straight_line
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

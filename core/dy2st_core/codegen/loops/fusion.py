@@ -1,4 +1,8 @@
-"""Fuses loop nests that visit the same points, so that values pass between them in registers."""
+"""Fuses loop nests that visit the same points, so that values pass between them in registers.
+
+Before:  for i: y[i] = exp(x[i]);   for i: total += y[i]
+After:   for i: v = exp(x[i]); y[i] = v; total += v          (y is dropped if nothing reads it)
+"""
 
 from __future__ import annotations
 

@@ -30,7 +30,11 @@ def flatten(index: Index, shape: Sizes) -> Affine:
 
 
 def unflatten(position: Affine, shape: Sizes, cuts: set[int]) -> Index | None:
-    """The inverse of `flatten`, if that needs no division. It may cut loops, and adds to `cuts`."""
+    """The inverse of `flatten`, if that needs no division. It may cut loops, and adds to `cuts`.
+
+    Before:  for i in range(12): position i, in a tensor of shape [3, 4]
+    After:   for j in range(3): for k in range(4): index (j, k)
+    """
     if position.indirect:
         return None
     strides = contiguous(shape)

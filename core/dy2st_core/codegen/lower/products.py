@@ -15,7 +15,7 @@ from dy2st_core.ir import Op, TensorType
 from dy2st_core.ir.affine import Sizes
 from dy2st_core.ops import elementwise
 from dy2st_core.ops.reductions import SUM
-from dy2st_core.ops.shapes import transpose
+from dy2st_core.ops.shapes import constant, transpose
 
 _CACHE_LINE = 64
 _LAST_STEPS = 4  # among which are those that store a product's operands
@@ -33,7 +33,7 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
     """What all targets share. It adds only loop nests, and leaves the rest to `multiply`."""
     type = op.outputs[0].type
     if x.size == 0 or y.size == 0:
-        return scope.literal(0, type.dtype, type.shape)
+        return scope.lazy(constant, type, value=0)
     x = _transposed(scope, x) if op.attrs["transpose_x"] else x
     y = _transposed(scope, y) if op.attrs["transpose_y"] else y
     batch: Sizes = tuple(map(max, x.shape[:-2], y.shape[:-2]))

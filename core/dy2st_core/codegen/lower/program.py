@@ -152,7 +152,7 @@ class Lowering:
         return [Node(output.type, scope, output.buffer) for output in outputs]
 
     def _loop(self, op: Op, scope: Scope, *operands: Node) -> Sequence[Node]:
-        count, [block] = op.attrs["carried"], op.blocks
+        count, [block] = op.carried, op.blocks
         state = [self.place(PREDICATE), *(self.place(v.type) for v in block.params[:count])]
         body = Scope(scope, is_loop=True)
         carried = [Node(carry.type, body, carry.buffer) for carry in state[1:]]

@@ -14,6 +14,7 @@ from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, st
 from dy2st_core.ir import Fold, Op, Primitive, TensorType
 from dy2st_core.ir.affine import Index, Sizes, broadcast
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.elementwise import (
     add,
     bitwise_and,
@@ -60,7 +61,7 @@ def _credit(scope: Scope, origins: list[Op]) -> None:
 
 
 def _shape(op: Op) -> Sizes:
-    return op.outputs[0].shape  # type: ignore[no-any-return]
+    return op.outputs[0].shape  # type: ignore[return-value]  # only static ops are lowered
 
 
 def _reduction(scope: Scope, op: Op, x: Node) -> Node:
@@ -140,7 +141,7 @@ def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> N
 
 def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
     axis, type = op.attrs["axis"], op.outputs[0].type
-    buffer = Buffer(type.dtype, int(np.prod(type.shape)))
+    buffer = Buffer(type.dtype, count_elements(type.shape))
     scope.steps.append(Declare(set(), {buffer}))
     whole = Node(type, scope, buffer)
     start = 0
