@@ -11,7 +11,7 @@ from typing import Any
 from dy2st.jit.merging.carrying import Carrier, describe_place, write_place
 from dy2st.jit.merging.exits import Exit
 from dy2st.jit.merging.forms import Describer, Form, Kind
-from dy2st.jit.merging.merging import Merger
+from dy2st.jit.merging.joining import Merger
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import without_placeholders

@@ -8,7 +8,7 @@ from typing import Any
 
 from dy2st.jit.merging.facts import HISTORY, ROOT, TAG, Facts, Rank, identity_in, with_facts
 from dy2st.jit.merging.forms import Describer, Form, Kind
-from dy2st.jit.merging.merging import column, options_of, position_of, present_part
+from dy2st.jit.merging.joining import column, options_of, position_of, present_part
 from dy2st.jit.state.histories import as_item
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.kinds import assemble

@@ -9,7 +9,7 @@ from typing import Any
 from dy2st.jit.merging.branches import check_nesting, stage_failure, subject_of
 from dy2st.jit.merging.carrying import Carrier, describe_place, write_place
 from dy2st.jit.merging.forms import Describer, Form, signature
-from dy2st.jit.merging.merging import Merger
+from dy2st.jit.merging.joining import Merger
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.places import Place
 from dy2st.jit.state.session import Session

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from dy2st.jit.merging.carrying import Carrier
 from dy2st.jit.merging.facts import HISTORY, Facts, with_facts
 from dy2st.jit.merging.forms import Describer
-from dy2st.jit.merging.merging import join_lists
+from dy2st.jit.merging.joining import join_lists
 from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
