@@ -7,7 +7,13 @@ from typing import Any
 
 from dy2st.jit.cache.sharing import Sharing
 from dy2st.jit.cache.taped import retaining
-from dy2st.jit.merging.forms import Describer, Form, Kind
+from dy2st.jit.merging.describing import Describer
+from dy2st.jit.merging.forms import (
+    ContainerForm,
+    Form,
+    ListForm,
+    TensorForm,
+)
 from dy2st.jit.state.inputs import Held, Input
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.places import Contents, Place
@@ -74,7 +80,7 @@ class Outcome:
         )
         if not top and not any(inner):
             return
-        leaving = [form.thing for form in self._forms if form.kind in (Kind.TENSOR, Kind.LIST)]
+        leaving = [form.thing for form in self._forms if isinstance(form, (TensorForm, ListForm))]
         sources = session.aliases.sources(leaving)
         found = (*leaving, *session.identities.candidates(sources).values())
         for tensor in {id(thing): thing for thing in found}.values():
@@ -94,10 +100,10 @@ class Outcome:
     def holding(self, places: Iterable[Place]) -> list[tuple[Form, Place]]:
         """Those of `places` that belong to something made by the call that leaves it."""
         made = [form for form in self._forms if form.sources]
-        owners = {
+        owners: dict[int, Form] = {
             id(vars(f.thing)): f
             for f in made
-            if f.kind is Kind.NODE and hasattr(f.thing, "__dict__")
+            if isinstance(f, ContainerForm) and hasattr(f.thing, "__dict__")
         }
         owners |= {id(form.thing): form for form in made}
         return [(owners[id(place.owner)], place) for place in places if id(place.owner) in owners]
@@ -106,8 +112,8 @@ class Outcome:
         """The values that leave as tensors with a history."""
         for form in self._forms:
             view = self.sharing.views.get(form)
-            if form.kind in (Kind.TENSOR, Kind.LIST) and (view is None or view.is_computed):
-                if form.value is not None and has_history(form.thing, form.value):
+            if isinstance(form, (TensorForm, ListForm)) and (view is None or view.is_computed):
+                if has_history(form.thing, form.value):
                     yield form.value
         yield from (value for held, value in self.cells.items() if has_history(held.cell, value))
 

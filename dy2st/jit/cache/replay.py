@@ -14,8 +14,18 @@ from dy2st.jit.cache.increments import increment, is_increment
 from dy2st.jit.cache.outcome import Outcome, has_history, is_leaf
 from dy2st.jit.cache.sharing import Resolver, linked, taken_again
 from dy2st.jit.cache.source import Source
-from dy2st.jit.merging.facts import HISTORY, ROOT, Rank, identity_in
-from dy2st.jit.merging.forms import Form, Kind, facts_in
+from dy2st.jit.merging.facts import HISTORY, ROOT, identity_in, ranks_in
+from dy2st.jit.merging.forms import (
+    ConflictForm,
+    ContainerForm,
+    Form,
+    ListForm,
+    NumberForm,
+    OneOfForm,
+    OptionalForm,
+    RowsForm,
+    TensorForm,
+)
 from dy2st.jit.state.guards import Read
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.key_orders import put_in_order
@@ -38,7 +48,7 @@ from dy2st_core.ops.lists import stack_of
 from dy2st_core.ops.markers import detach
 from dy2st_core.runtime.cuda.devices import CPU
 
-_LISTS = (Kind.LIST, Kind.ROWS)
+_LISTS = (ListForm, RowsForm)
 
 
 def _data_of(value: Value) -> Value:
@@ -101,7 +111,7 @@ class Replay:
 
     def _write(self, where: str, read: Read | None, form: Form) -> str:
         start = read.number.value if read and read.number is not None else None
-        if start and form.kind is Kind.NUMBER and form.value and is_increment(form.value, start):
+        if start and isinstance(form, NumberForm) and is_increment(form.value, start):
             old = f"{self._array(start)}.item()"
             return f"{self._source.name(increment)}({where}, {old}, {self._build(form)})"
         return f"{where}.store({self._build(form)})"
@@ -157,42 +167,49 @@ class Replay:
         return self._built[form]
 
     def _expression(self, form: Form) -> str:
-        name, thing, value = self._source.name, form.thing, form.value
-        if form.kind is Kind.CONFLICT:
-            thing.refuse_at_origin()
-        if form.kind is Kind.NODE:
-            ranks = {n.key: fact for n, fact in facts_in(form).items() if isinstance(n, Rank)}
-            made = self._in_order(self._node(form), ranks) if form.unordered else self._node(form)
-            return self._resolved(form, made)
-        if form.kind is Kind.ROWS:
-            columns = ", ".join(map(self._build, form.parts.values()))
-            return f"{name(rows_of)}({name(form.blank)}, {self._keys(form)}, [{columns}])"
-        if (view := self._sharing.views.get(form)) is not None:
-            indices = ", ".join(self._result(index) for index in view.path.indices)
-            how = f"{self._tensor_in_sight(view.base)}, {name(view.path)}, [{indices}]"
-            if view.is_computed:
-                return f"{name(linked)}({self._tensor(form)}, {how})"
-            return f"{name(taken_again)}({how})"
-        if value is None:
-            return self._opaque(thing)
-        if form.kind is Kind.CHOICE:
-            return f"[{', '.join(map(self._opaque, form.options))}][int({self._array(value)})]"
-        if form.kind is Kind.OPTIONAL:
-            return f"{self._build(form.parts[0])} if {self._array(value)} else {name(form.blank)}"
-        if form.kind is Kind.LIST:
-            return self._list(form)
-        level = facts_in(form).get(LEVEL)
-        if form.kind is Kind.NUMBER:
-            if level is None:
-                return f"{self._array(value)}.item()"
-            return f"{name(as_number)}({self._array(value)}, {self._array(level)})"
-        made = self._tensor(form)
-        if not (value.op and value.op.hooks):
-            made = self._resolved(form, made)
-        if level is None or value.sink is not None:
-            return made
-        exact = self._array(facts_in(form)[EXACT])
-        return f"{name(_tensor_or_number)}({made}, {self._array(level)}, {exact})"
+        name, level = self._source.name, form.fact_values().get(LEVEL)
+        match form:
+            case ConflictForm():
+                form.thing.refuse_at_origin()
+            case ContainerForm():
+                made = self._container(form)
+                if form.unordered:
+                    made = self._in_order(made, ranks_in(form.fact_values()))
+                return self._resolved(form, made)
+            case RowsForm():
+                columns = ", ".join(map(self._build, form.parts.values()))
+                return f"{name(rows_of)}({name(form.empty)}, {self._keys(form)}, [{columns}])"
+            case OneOfForm():
+                options = ", ".join(map(self._opaque, form.options))
+                return f"[{options}][int({self._array(form.value)})]"
+            case OptionalForm():
+                item = self._build(form.parts[0])
+                return f"{item} if {self._array(form.value)} else {name(form.absent)}"
+            case ListForm():
+                return self._list(form)
+            case NumberForm() if level is None:
+                return f"{self._array(form.value)}.item()"
+            case NumberForm() if level is not None:
+                return f"{name(as_number)}({self._array(form.value)}, {self._array(level)})"
+            case TensorForm() if form in self._sharing.views:
+                return self._view(form)
+            case TensorForm():
+                made = self._tensor(form)
+                if not (form.value.op and form.value.op.hooks):
+                    made = self._resolved(form, made)
+                if level is None or form.value.sink is not None:
+                    return made
+                exact = self._array(form.facts[EXACT].value)
+                return f"{name(_tensor_or_number)}({made}, {self._array(level)}, {exact})"
+        return self._opaque(form.thing)
+
+    def _view(self, form: TensorForm) -> str:
+        name, view = self._source.name, self._sharing.views[form]
+        indices = ", ".join(self._result(index) for index in view.path.indices)
+        how = f"{self._tensor_in_sight(view.base)}, {name(view.path)}, [{indices}]"
+        if view.is_computed:
+            return f"{name(linked)}({self._tensor(form)}, {how})"
+        return f"{name(taken_again)}({how})"
 
     def _resolved(self, form: Form, made: str) -> str:
         if form not in self._sharing.chosen:
@@ -208,19 +225,18 @@ class Replay:
         """The Resolver's arguments for a result, once it knows what that may be."""
         for number, tensor in self._sharing.chosen[form].items():
             self._source.lines.append(f"resolver.known[{number}] = {self._tensor_in_sight(tensor)}")
-        tag, root, indices = identity_in(facts_in(form))
+        tag, root, indices = identity_in(form.fact_values())
         return [tag] if root is None else [tag, root, *indices]
 
-    def _tensor(self, form: Form) -> str:
+    def _tensor(self, form: TensorForm) -> str:
         name, thing, value = self._source.name, form.thing, form.value
-        assert value is not None
         if isinstance(thing, Parameter):
             raise StagingError(
                 "A parameter is made inside the compiled function, and outlives the call.",
                 "Make it in __init__, or call the layer once eagerly first.",
                 value.producer.location if hasattr(value, "producer") and value.producer else None,
             )
-        made = f"{name(Tensor._wrap)}({self._with_history(value, facts_in(form).get(HISTORY))})"
+        made = f"{name(Tensor._wrap)}({self._with_history(value, form.fact_values().get(HISTORY))})"
         if is_leaf(thing, value):
             self.new_leaves.append(value)
             made = f"{name(requires_grad_)}({made})"
@@ -234,18 +250,17 @@ class Replay:
         gradient = self._result(untracked(slot.value._read()))
         return f"{name(_with_gradient)}({made}, {gradient}, {self._array(slot.present._read())})"
 
-    def _list(self, form: Form) -> str:
+    def _list(self, form: ListForm) -> str:
         """The items of a run-time list, each made as `_expression` would make it alone."""
-        name, facts, columns = self._source.name, facts_in(form), list[str]()
+        name, facts, columns = self._source.name, form.fact_values(), list[str]()
 
         def item_of(items: Value) -> str:
             columns.append(self._result(items))
             return f"i{len(columns) - 1}"
 
-        assert form.value is not None
         made = item_of(form.value)
         level = f"{item_of(facts[LEVEL])}.data" if LEVEL in facts else None
-        if form.blank:
+        if form.holds_numbers:
             made = f"{name(as_number)}({made}.data, {level})" if level else f"{made}.data.item()"
         else:
             if HISTORY in facts:
@@ -266,21 +281,22 @@ class Replay:
         )
         return f"{self._source.name(put_in_order)}({mapping}, [{keys}], [{found}])"
 
-    def _node(self, form: Form) -> str:
+    def _container(self, form: ContainerForm) -> str:
         name = self._source.name
         items = [
-            ("*" if part.kind in _LISTS else "") + self._build(part) for part in form.parts.values()
+            ("*" if isinstance(part, _LISTS) else "") + self._build(part)
+            for part in form.parts.values()
         ]
         listing = "".join(f"{item}, " for item in items)
-        if form.blank is tuple or form.blank is list:
-            return f"({listing})" if form.blank is tuple else f"[{listing}]"
-        if form.blank is Size:
+        if form.empty is tuple or form.empty is list:
+            return f"({listing})" if form.empty is tuple else f"[{listing}]"
+        if form.empty is Size:
             return f"{name(Size)}([{listing}])"
-        if any(part.kind in _LISTS for part in form.parts.values()):
+        if any(isinstance(part, _LISTS) for part in form.parts.values()):
             raise StagingError(
                 "Only a plain list can leave a compiled function with a run-time length."
             )
-        return f"{name(assemble)}({name(form.blank)}, {self._keys(form)}, [{listing}])"
+        return f"{name(assemble)}({name(form.empty)}, {self._keys(form)}, [{listing}])"
 
     def _keys(self, form: Form) -> str:
         name = self._source.name

@@ -12,7 +12,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from dy2st.jit.merging.facts import TAG
-from dy2st.jit.merging.forms import Form, Kind
+from dy2st.jit.merging.forms import (
+    Form,
+    ListForm,
+    TensorForm,
+)
 from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.view_paths import ViewPath, root_of
@@ -35,7 +39,7 @@ class Sharing:
 
     def __init__(self, session: Session, forms: Sequence[Form]) -> None:
         self._session = session
-        tensors = [form for form in forms if form.kind is Kind.TENSOR]
+        tensors = [form for form in forms if isinstance(form, TensorForm)]
         self.visible = {id(form.thing): form for form in forms if form.sources}
         self.views: dict[Form, ViewOf] = {}
         self._find_views(tensors)
@@ -67,7 +71,7 @@ class Sharing:
         sources = {
             form: self._session.aliases.sources([form.thing])
             for form in forms
-            if form.kind is Kind.LIST or self._is_chosen(form.thing)
+            if isinstance(form, ListForm) or self._is_chosen(form.thing)
         }
         uses = Counter(source for own in sources.values() for source in own)
         for form, own in sources.items():
@@ -76,9 +80,9 @@ class Sharing:
                 for number, thing in identities.candidates(own).items()
                 if self._in_sight(thing) and not self._is_chosen(thing)
             }
-            if in_sight or form.kind is Kind.LIST or any(uses[source] > 1 for source in own):
+            if in_sight or isinstance(form, ListForm) or any(uses[source] > 1 for source in own):
                 self.chosen[form] = in_sight
-        if len(self.chosen) < 2 and all(form.kind is not Kind.LIST for form in self.chosen):
+        if len(self.chosen) < 2 and all(not isinstance(form, ListForm) for form in self.chosen):
             identities.stop_counting_trips()
 
     def _is_chosen(self, thing: Any) -> bool:

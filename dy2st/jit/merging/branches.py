@@ -8,10 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dy2st.jit.merging.carrying import Carrier, describe_place, write_place
+from dy2st.jit.merging.carrying import Carrier, write_place
+from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.exits import Exit
-from dy2st.jit.merging.forms import Describer, Form, Kind
-from dy2st.jit.merging.joining import Merger
+from dy2st.jit.merging.forms import (
+    ConflictForm,
+    OpaqueForm,
+)
+from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import without_placeholders
@@ -125,15 +129,15 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
             forms = [describe_place(session, describe, place, before[place]) for place in places]
             described.append([*forms, describe(arm.result)])
 
-    merger = Merger(_conflict, functools.partial(session.journal.surely_predates, began))
-    forms = [merger.join(a, b, name) for a, b, name in zip(*described, names, strict=True)]
+    joiner = Joiner(_conflict, functools.partial(session.journal.surely_predates, began))
+    forms = [joiner.join(a, b, name) for a, b, name in zip(*described, names, strict=True)]
     for index, place in enumerate(places):
         for arm, own in zip(arms, described, strict=True):
             returned = isinstance(arm.result, Exit) and arm.result.returned is True
-            if returned and forms[index].kind is Kind.CONFLICT and isinstance(place, Closure):
+            if returned and isinstance(forms[index], ConflictForm) and isinstance(place, Closure):
                 # The code that follows is for the other arm, so its value is the one to keep.
-                own[index] = Form(Kind.OPAQUE, UNSET)
-                forms[index] = merger.join(described[0][index], described[1][index], names[index])
+                own[index] = OpaqueForm(UNSET)
+                forms[index] = joiner.join(described[0][index], described[1][index], names[index])
 
     carrier = Carrier(session, forms)
     leaves = []

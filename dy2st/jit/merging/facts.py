@@ -63,6 +63,10 @@ def identity_in(facts: Facts) -> Provenance:
     return Provenance(facts[TAG], facts.get(ROOT), tuple(facts[name] for name in names))
 
 
+def ranks_in(facts: Facts) -> dict[Any, Value]:
+    return {name.key: rank for name, rank in facts.items() if isinstance(name, Rank)}
+
+
 def with_facts(
     session: Session, thing: Any, value: Value, facts: Facts, classes: frozenset[type]
 ) -> Any:

@@ -1,61 +1,78 @@
 """Python values as trees with staged leaves, so that they can pass through a block.
 
-`Describer` takes a value apart; `merging` joins such trees, and `carrying` rebuilds them.
+    {"loss": x, "steps": [n, None]}   ContainerForm(dict)
+                                        "loss":  TensorForm(float32[3])
+                                        "steps": ContainerForm(list): NumberForm, OpaqueForm(None)
+
+A form that `describing` makes has its `thing`, and each leaf has its `value`. One that `joining`
+makes stands for several things, and has only types: `carrying` supplies the values.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Any, Self
 
-from dy2st.jit.merging.facts import TAG, Facts, Rank, facts_of
-from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
+from dy2st.jit.merging.facts import (
+    HISTORY,
+    TAG,
+    Facts,
+    identity_in,
+    ranks_in,
+    with_facts,
+)
+from dy2st.jit.state.kinds import (
+    assemble,
+    is_constant,
+    same,
+)
+from dy2st.jit.state.mixed import LEVEL
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
+from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
-from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Number, number_value, python_type_of
+from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf
+from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import StagingError, Type, Value, Zero, context
+from dy2st_core.control import current_builder
+from dy2st_core.ir import (
+    PREDICATE,
+    ListType,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    bind,
+    literal,
+)
+from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ops.elementwise import where
+from dy2st_core.ops.lists import list_new, list_push
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import expand_to
+
+MERGED: Any = object()  # in place of the thing and the value, in a form that stands for several
 
 
-class Kind(enum.Enum):
-    IRRELEVANT = enum.auto()
-    OPAQUE = enum.auto()  # a constant, or an object that cannot be taken apart
-    NUMBER = enum.auto()
-    TENSOR = enum.auto()
-    VALUE = enum.auto()  # the value in a tensor cell
-    LIST = enum.auto()  # of run-time length
-    ROWS = enum.auto()  # such a list of tuples or records: a part is the list of one field
-    OPTIONAL = enum.auto()  # `value` says whether the one part is there; else it is `blank`
-    NODE = enum.auto()
-    CHOICE = enum.auto()  # `value` is an index in `options`, and `blank` the Conflict behind it
-    CONFLICT = enum.auto()
-
-
-MERGED: Any = object()  # in place of `thing`, in a form that stands for several
-
-
-@dataclass(eq=False)
 class Form:
-    kind: Kind
+    """The kinds that have no parts, facts or sources inherit empty ones."""
+
     thing: Any = MERGED
-    value: Value | None = None
-    type: Type | None = None
-    requires_grad: bool = False
-    parts: dict[Any, Form] = field(default_factory=dict)
-    blank: Any = None  # what `assemble` starts from; for a LIST, whether it holds numbers
-    kept: bool = False  # every path has this very object, so nothing need be carried
-    facts: dict[Any, Form] = field(default_factory=dict)  # see facts.py
-    unordered: bool = False  # the paths have a dict's keys in different orders
+    kept = False  # every path has this very object, so nothing need be carried
+    parts: Mapping[Any, Form] = MappingProxyType({})
+    facts: Mapping[Any, ValueForm] = MappingProxyType({})  # see facts.py
     sources: tuple[Any, ...] = ()  # the mutable objects that it may be
-    held: tuple[Any, ...] = ()  # for a LIST, those that its items may be
-    classes: frozenset[Any] = frozenset()  # of a number or a tensor, in eager, on any path
-    options: tuple[Any, ...] = ()  # of a CHOICE
+    item_sources: tuple[Any, ...] = ()  # those that the items of a run-time list may be
+
+    def but(self, **changes: Any) -> Self:
+        form = object.__new__(type(self))
+        vars(form).update(vars(self), **changes)
+        return form
 
     def walk(self, seen: set[Form]) -> Iterator[Form]:
         if self not in seen:
@@ -64,33 +81,293 @@ class Form:
             for part in () if self.kept else (*self.parts.values(), *self.facts.values()):
                 yield from part.walk(seen)
 
-    def as_number(self) -> Form | None:
-        if self.kind is Kind.NUMBER:
-            return self
-        value = number_value(self.thing) if self.kind is Kind.OPAQUE else None
+    def fact_values(self) -> Facts:
+        return {name: fact.value for name, fact in self.facts.items()}
+
+    def as_number(self) -> NumberForm | None:
+        return None
+
+    def as_options(self) -> tuple[Any, ...]:
+        """The callables, strings or enum members that it may be; none if it is something else."""
+        return ()
+
+    def widths(self) -> Any:
+        """What can widen about it, besides its kind, its parts and its facts."""
+
+    def part_of(self, actual: Form, key: Any) -> Form:
+        """What stands in the place of the part `key` in `actual`, which fits this form."""
+        return actual.parts.get(key, ABSENT)
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        """A Python value of this form, given its own staged value, its parts and its facts."""
+        return self.thing
+
+    def show(self) -> str:
+        """The form in the user's words."""
+        return "one object"
+
+    def _adopt(self, session: Session, made: Any) -> Any:
+        """`made`, noted as new, and as one of the sources at run time."""
+        session.journal.born(made)
+        if self.sources:
+            session.aliases.may_be(made, self.sources)
+        return made
+
+
+class IrrelevantForm(Form):
+    """Never looked at on its path, so it fits any form."""
+
+    thing = IRRELEVANT
+
+
+@dataclass(eq=False, repr=False)
+class ConflictForm(Form):
+    """Values that have no form in common. Every form fits it."""
+
+    thing: Conflict
+
+
+@dataclass(eq=False, repr=False)
+class OpaqueForm(Form):
+    """A constant, or an object that cannot be taken apart."""
+
+    thing: Any
+
+    def as_number(self) -> NumberForm | None:
+        value = number_value(self.thing)
         if value is None or isinstance(self.thing, enum.Enum):
             return None
-        return leaf(Kind.NUMBER, self.thing, value)
+        return NumberForm.of(self.thing, value, type(self.thing))
+
+    def as_options(self) -> tuple[Any, ...]:
+        thing = self.thing
+        is_label = isinstance(thing, (str, enum.Enum)) and thing is not UNSET
+        return (thing,) if (callable(thing) or is_label) and not is_staged_text(thing) else ()
+
+    def show(self) -> str:
+        if self.thing is UNSET:
+            return "not set"
+        if is_constant(self.thing):
+            return repr(self.thing)[:60]
+        name = getattr(self.thing, "__qualname__", None)
+        return f"`{name}`" if isinstance(name, str) else f"one {type(self.thing).__name__}"
 
 
-def leaf(kind: Kind, thing: Any, value: Value) -> Form:
-    sources = (thing,) if kind is Kind.TENSOR else ()
-    classes = frozenset([thing.python_type if isinstance(thing, Number) else type(thing)])
-    return Form(
-        kind, thing, value, value.type, value.requires_grad, sources=sources, classes=classes
-    )
+ABSENT, NOTHING = OpaqueForm(UNSET), IrrelevantForm()
 
 
-def _fact_forms(facts: Facts) -> dict[Any, Form]:
-    return {name: Form(Kind.VALUE, value=fact, type=fact.type) for name, fact in facts.items()}
+@dataclass(eq=False, repr=False)
+class StagedForm(Form):
+    """A form with a staged value of its own, which is what passes through a block."""
+
+    thing: Any = MERGED
+    type: Type = PREDICATE
+    value: Value = MERGED
+    requires_grad: bool = False
+
+    def widths(self) -> Any:
+        return self.type, self.requires_grad
+
+    def value_of(self, actual: Form) -> Value:
+        """The staged value for `actual`, which fits this form."""
+        return _converted(actual, self.type)
+
+    def placeholder(self) -> Value:
+        """The staged value for a path that never looks at it."""
+        return bind(undefined, type=self.type)
 
 
-def facts_in(form: Form) -> Facts:
-    """The facts of a value that has been described."""
-    return {name: fact.value for name, fact in form.facts.items() if fact.value is not None}
+@dataclass(eq=False, repr=False, kw_only=True)
+class OptionalForm(StagedForm):
+    """The value says whether the one part is there."""
+
+    absent: Any  # what is there otherwise: None or UNSET
+    parts: Mapping[Any, Form] = field()
+
+    def value_of(self, actual: Form) -> Value:
+        if not may_be(actual, self.absent):
+            return TRUE
+        return actual.value if isinstance(actual, OptionalForm) else FALSE
+
+    def placeholder(self) -> Value:
+        return FALSE
+
+    def part_of(self, actual: Form, key: Any) -> Form:
+        return present_part(actual, self.absent)
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        return (Unbound if self.absent is UNSET else Maybe)(value, parts[0])
+
+    def show(self) -> str:
+        return f"{self.parts[0].show()} or {OpaqueForm(self.absent).show()}"
 
 
-def signature(forms: list[Form]) -> list[Any]:
+@dataclass(eq=False, repr=False, kw_only=True)
+class OneOfForm(StagedForm):
+    """The value is an index in `options`."""
+
+    options: tuple[Any, ...]
+    conflict: Conflict  # for a use that needs to know which
+
+    def as_options(self) -> tuple[Any, ...]:
+        return self.options
+
+    def widths(self) -> Any:
+        return len(self.options)
+
+    def value_of(self, actual: Form) -> Value:
+        first, *others = [literal(position_of(o, self.options), INT64) for o in actual.as_options()]
+        index: Value = first
+        for own, other in enumerate(others, 1):
+            assert isinstance(actual, OneOfForm)
+            index = bind(where, actual.value.equals(own), other, index)
+        return index
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        return OneOf(self.conflict, Number(value), self.options, session.texts)
+
+    def show(self) -> str:
+        return " or ".join(OpaqueForm(option).show() for option in self.options[:4])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DataForm(StagedForm):
+    """The value is the data itself."""
+
+    classes: frozenset[Any] = frozenset()  # that it, or a list's item, has in eager on any path
+    facts: Mapping[Any, ValueForm] = field(default_factory=dict)
+    sources: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, thing: Any, value: Value, *classes: Any) -> Self:
+        return cls(thing, value.type, value, value.requires_grad, classes=frozenset(classes))
+
+    def show(self) -> str:
+        return f"a {self.type} tensor"
+
+
+class ValueForm(DataForm):
+    """The value in a tensor cell, or a fact."""
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        return with_facts(session, value, value, facts, frozenset())
+
+
+class NumberForm(DataForm):
+    def as_number(self) -> NumberForm:
+        return self
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        return with_facts(session, self._adopt(session, Number(value)), value, facts, self.classes)
+
+    def show(self) -> str:
+        return "a number"
+
+
+class TensorForm(DataForm):
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        tensor = self._adopt(session, Tensor._wrap(value))
+        with_facts(session, tensor, value, facts, self.classes)
+        if self.sources and all(map(_is_new_leaf, self.sources)):
+            tensor._write(as_leaf(value, tensor._grad_slot()))
+        return tensor
+
+
+ARRAY_FORMS = (ValueForm, NumberForm, TensorForm)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ListForm(DataForm):
+    """A list of run-time length. Each fact is a list too."""
+
+    holds_numbers: bool = False
+    item_sources: tuple[Any, ...] = ()
+
+    def element(self) -> DataForm:
+        assert isinstance(self.type, ListType)
+        kind, facts = NumberForm if self.holds_numbers else TensorForm, self.facts
+        return kind(
+            MERGED, self.type.element, MERGED, self.requires_grad, classes=self.classes, facts=facts
+        )
+
+    def value_of(self, actual: Form) -> Value:
+        element, (first, items) = self.element().type, split_list(actual)
+        value = bind(list_new, element=element) if first is None else first.value
+        if value.dtype != element.dtype:
+            raise StagingError(
+                "This list of run-time length holds ints on one path and floats on another.",
+                "Give its items one type.",
+            )
+        for item in items:
+            value = bind(list_push, value, _converted(item, element))
+        return value
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        session.mixed.has_levels |= LEVEL in facts
+        if HISTORY in facts:
+            session.histories.note(value, facts[HISTORY])
+        classes = self.classes if LEVEL in facts else frozenset()
+        return _as_list(session, self, StagedList(value, self.holds_numbers, facts, classes))
+
+    def show(self) -> str:
+        return f"a {self.type}"
+
+
+@dataclass(eq=False, repr=False)
+class RecordForm(Form):
+    """A form with parts by index, key or attribute."""
+
+    thing: Any = MERGED
+    _: KW_ONLY
+    empty: Any  # what `assemble` starts from
+    parts: Mapping[Any, Form] = field()
+    sources: tuple[Any, ...] = ()
+
+    @property
+    def python_type(self) -> type:
+        return self.empty if isinstance(self.empty, type) else type(self.empty)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ContainerForm(RecordForm):
+    """A tuple, list, dict or plain object."""
+
+    facts: Mapping[Any, ValueForm] = field(default_factory=dict)
+    unordered: bool = False  # the paths have a dict's keys in different orders
+
+    def widths(self) -> Any:
+        return self.unordered
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        made = self._adopt(session, assemble(self.empty, list(self.parts), parts))
+        if TAG in facts:
+            session.identities.choose(made, identity_in(facts))
+        if self.unordered:
+            session.key_orders.set_ranks(made, ranks_in(facts))
+        return made
+
+    def show(self) -> str:
+        return f"a {self.python_type.__name__} of {len(self.parts)}"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RowsForm(RecordForm):
+    """A run-time list of tuples or records. Each part is the list of one field."""
+
+    item_sources: tuple[Any, ...] = ()
+
+    def part_of(self, actual: Form, key: Any) -> Form:
+        return column(actual, key)
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        columns = {key: part[0] for key, part in zip(self.parts, parts, strict=True)}
+        return _as_list(session, self, StagedRows(self.empty, columns))
+
+    def show(self) -> str:
+        return "a list of run-time length"
+
+
+def signature(forms: Iterable[Form]) -> list[Any]:
     """Equal for two lists of forms if they are carried alike."""
     numbers: dict[Form, int] = {}
 
@@ -98,123 +375,58 @@ def signature(forms: list[Form]) -> list[Any]:
         if form in numbers:
             return numbers[form]
         numbers[form] = len(numbers)
-        parts = [] if form.kept else [of(part) for part in form.parts.values()]
-        flags = form.kept, form.requires_grad, form.unordered, () if form.kept else set(form.facts)
-        return form.kind, form.type, flags, len(form.options), parts
+        inner = None if form.kept else (set(form.facts), [of(p) for p in form.parts.values()])
+        return type(form), form.widths(), inner
 
     return [of(form) for form in forms]
 
 
-class Describer:
-    """Takes values apart as they are now. With `keep_outside`, outside objects stay whole."""
-
-    def __init__(self, session: Session, keep_outside: bool = False) -> None:
-        self._session, self._keep_outside = session, keep_outside
-        self._forms: dict[int, Form] = {}
-
-    def __call__(self, thing: Any) -> Form:
-        if id(thing) not in self._forms:
-            self._forms[id(thing)] = Form(Kind.OPAQUE, thing)  # what a cycle finds
-            form = self._forms[id(thing)] = self._describe(thing)
-            mixed = self._session.mixed.of(thing)
-            if mixed is not None and form.kind is not Kind.CONFLICT:
-                form.classes = mixed.classes
-            if form.kind in (Kind.NUMBER, Kind.TENSOR, Kind.VALUE) and form.value is not None:
-                form.facts = _fact_forms(facts_of(self._session, thing, form.value))
-        return self._forms[id(thing)]
-
-    def _describe(self, thing: Any) -> Form:
-        session = self._session
-        if thing is IRRELEVANT:
-            return Form(Kind.IRRELEVANT)
-        if isinstance(thing, OneOf):
-            index = thing.index.value
-            return Form(Kind.CHOICE, thing, index, index.type, blank=thing, options=thing.options)
-        if isinstance(thing, Conflict):
-            return Form(Kind.CONFLICT, thing)
-        if isinstance(thing, Value):
-            return leaf(Kind.VALUE, thing, thing)
-        if isinstance(thing, Number):
-            return leaf(Kind.NUMBER, thing, thing.value)
-        if isinstance(thing, Maybe):
-            absent = UNSET if isinstance(thing, Unbound) else None
-            return Form(
-                Kind.OPTIONAL, thing, thing.present, parts={0: self(thing.item)}, blank=absent
-            )
-        if is_constant(thing) and type(thing) is not tuple:
-            return Form(Kind.OPAQUE, thing)
-        outside = session.journal.is_outside(thing)
-        if outside and self._keep_outside:
-            return Form(Kind.OPAQUE, thing)
-        try:
-            session.aliases.check(thing)
-            if isinstance(thing, Handle):
-                return leaf(Kind.TENSOR, thing, thing._read())
-            if isinstance(thing, StagedRows):
-                columns = {key: self(column) for key, column in thing.columns.items()}
-                return Form(Kind.ROWS, thing, parts=columns, blank=thing.blank)
-            if isinstance(thing, StagedList):
-                return _list_form(thing)
-        except StagingError as error:
-            return Form(Kind.CONFLICT, _put_off(error))
-        if outside and not is_record(thing):
-            return Form(Kind.OPAQUE, thing)
-        session.heap.flush(thing)
-        if (parts := parts_of(thing)) is None:
-            return Form(Kind.OPAQUE, thing)
-        if outside and isinstance(thing, CONTAINERS):
-            session.guards.note_whole(thing)
-        if outside and hasattr(thing, "__dict__"):
-            session.guards.note_whole(session.heap.attributes(thing))
-        forms = {key: self(part) for key, part in parts.items()}
-        sources = () if isinstance(thing, (tuple, slice)) else (thing,)
-        node = Form(Kind.NODE, thing, parts=forms, blank=emptied(thing), sources=sources)
-        node.facts = _fact_forms({TAG: session.identities.of(thing).tag} if sources else {})
-        if session.key_orders.is_undecided(thing):
-            ranks = session.key_orders.ranks(thing).items()
-            node.unordered = True
-            node.facts |= _fact_forms({Rank(key): rank for key, rank in ranks})
-        return node
+def may_be(form: Form, absent: Any) -> bool:
+    return (form.absent if isinstance(form, OptionalForm) else form.thing) is absent
 
 
-def _list_form(items: StagedList) -> Form:
-    form = leaf(Kind.LIST, items, items.value)
-    item = python_type_of(items.value.dtype) if items.holds_numbers else Tensor
-    classes = items.classes or frozenset([item])
-    return replace(form, blank=items.holds_numbers, facts=_fact_forms(items.facts), classes=classes)
+def present_part(form: Form, absent: Any) -> Form:
+    """What `form` is where it is not `absent`."""
+    return form.parts.get(0, NOTHING) if may_be(form, absent) else form
 
 
-def _put_off(error: StagingError) -> Conflict:
-    """Keep a refusal for when the value is used, which may be never."""
-    if context.refusals:
-        context.refusals.remove(error)
-    return Conflict(error.problem, error.advice, error.location)
+def column(whole: Form, key: Any) -> Form:
+    """The list of one field of the rows of a list."""
+    if isinstance(whole, RowsForm):
+        return whole.parts[key]
+    return ContainerForm(empty=list, parts={i: row.parts[key] for i, row in whole.parts.items()})
 
 
-def is_zero(form: Form) -> bool:
-    return isinstance(form.value, Zero) and form.kind is Kind.VALUE
+def split_list(whole: Form) -> tuple[ListForm | None, list[Form]]:
+    """The run-time list that a Python list starts with, if any, and the items after that."""
+    items = list(whole.parts.values())
+    return (items[0], items[1:]) if items and isinstance(items[0], ListForm) else (None, items)
 
 
-def show(form: Form) -> str:
-    """A form in the user's words."""
-    if form.kind in (Kind.TENSOR, Kind.VALUE):
-        return f"a {form.type} tensor"
-    if form.kind is Kind.NUMBER:
-        return "a number"
-    if form.kind is Kind.CHOICE:
-        return " or ".join(show(Form(Kind.OPAQUE, option)) for option in form.options[:4])
-    if form.kind is Kind.ROWS:
-        return "a list of run-time length"
-    if form.kind is Kind.LIST:
-        return f"a {form.type}"
-    if form.kind is Kind.OPTIONAL:
-        return f"{show(form.parts[0])} or {'not set' if form.blank is UNSET else None}"
-    if form.kind is Kind.NODE:
-        kind = form.blank if isinstance(form.blank, type) else type(form.blank)
-        return f"a {kind.__name__} of {len(form.parts)}"
-    if form.thing is UNSET:
-        return "not set"
-    if is_constant(form.thing):
-        return repr(form.thing)[:60]
-    name = getattr(form.thing, "__qualname__", None)
-    return f"`{name}`" if isinstance(name, str) else f"one {type(form.thing).__name__}"
+def position_of(option: Any, options: tuple[Any, ...]) -> int | None:
+    return next((index for index, each in enumerate(options) if same(each, option)), None)
+
+
+def _converted(actual: Form, wanted: Type) -> Value:
+    if (number := actual.as_number()) is None:
+        assert isinstance(actual, DataForm)
+        return actual.value
+    shape = [1 if size is None else size for size in wanted.shape]
+    return expand_to(number.value.astype(wanted.dtype), shape)
+
+
+def _as_list(session: Session, form: Form, items: StagedList) -> Any:
+    session.journal.born(items)
+    session.aliases.may_be(items, form.item_sources)
+    return form._adopt(session, [items])
+
+
+def is_inner_leaf(tensor: Handle) -> bool:
+    """Whether a tensor became a leaf in a block that has been left, where backward cannot end."""
+    value = tensor._value
+    is_leaf = isinstance(value, Variable) and value.sink is tensor._slot is not None
+    return is_leaf and value.block not in current_builder().visible  # type: ignore[attr-defined]
+
+
+def _is_new_leaf(tensor: Handle) -> bool:
+    return is_inner_leaf(tensor) and tensor._grad_slot().present._value is FALSE

@@ -1,35 +1,71 @@
-"""Finds the form that the values of two paths both fit.
+"""Finds the form that the values of two paths both fit: their join, in a lattice of forms.
 
-A form only ever widens (constant, Python number, tensor, run-time shape; optional; needs a
-gradient; conflict), which is why staging a loop's body again and again comes to an end.
+    3, 4                    a number            None, x            an optional tensor
+    0, x                    a tensor            [x], [x, y]        a list of run-time length
+    float32[2], float32[3]  float32[?]          "up", "down"       one of two options
+
+A form only ever widens, and at worst to a conflict, which is why staging a loop's body again and
+again comes to an end.
 """
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
-from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
-from dy2st.jit.merging.forms import MERGED, Form, Kind, show
-from dy2st.jit.state.kinds import Attribute, same
+from dy2st.jit.merging.facts import (
+    HISTORY,
+    TAG,
+    Rank,
+    fact_type,
+)
+from dy2st.jit.merging.forms import (
+    ABSENT,
+    ARRAY_FORMS,
+    MERGED,
+    NOTHING,
+    ConflictForm,
+    ContainerForm,
+    DataForm,
+    Form,
+    IrrelevantForm,
+    ListForm,
+    NumberForm,
+    OneOfForm,
+    OpaqueForm,
+    OptionalForm,
+    RecordForm,
+    RowsForm,
+    TensorForm,
+    ValueForm,
+    column,
+    may_be,
+    position_of,
+    present_part,
+)
+from dy2st.jit.state.kinds import (
+    Attribute,
+    same,
+)
 from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
-from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.number import widest
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import StagedList
-from dy2st_core.ir import ListType, TensorType, Type, join
+from dy2st_core.ir import (
+    ListType,
+    TensorType,
+    Type,
+    join,
+)
 from dy2st_core.ir.dtypes import kind_of
 from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buif"
-_ABSENT = Form(Kind.OPAQUE, UNSET)
 
 
-class Merger:
+class Joiner:
     """`conflict(name, first, second)` words the error for values that cannot be joined.
 
     An object that `predates` the branch or loop, and that only one path gives, stays itself.
@@ -50,110 +86,83 @@ class Merger:
     def join(self, a: Form, b: Form, name: str) -> Form:
         if (a, b) not in self._joined:
             joined = self._join(a, b, name)
-            if joined is None:
-                joined = Form(Kind.CONFLICT, self._conflict(name, show(a), show(b)))
-            self._joined[a, b] = joined
+            self._joined[a, b] = joined or ConflictForm(self._conflict(name, a.show(), b.show()))
         return self._joined[a, b]
 
     def _join(self, a: Form, b: Form, name: str) -> Form | None:
-        if Kind.CONFLICT in (a.kind, b.kind):
-            return a if a.kind is Kind.CONFLICT else b
+        if isinstance(a, ConflictForm) or isinstance(b, ConflictForm):
+            return a if isinstance(a, ConflictForm) else b
         if a.thing is not MERGED and _interchangeable(a, b):
-            return replace(a, kept=True)
-        if Kind.IRRELEVANT in (a.kind, b.kind):
-            return self._carried(b if a.kind is Kind.IRRELEVANT else a, name)
+            return a.but(kept=True)
+        if isinstance(a, IrrelevantForm) or isinstance(b, IrrelevantForm):
+            return self._carried(b if isinstance(a, IrrelevantForm) else a, name)
         for absent in (UNSET, None):
-            if _may_be(a, absent) or _may_be(b, absent):
+            if may_be(a, absent) or may_be(b, absent):
                 part = self.join(present_part(a, absent), present_part(b, absent), name)
-                return Form(Kind.OPTIONAL, parts={0: part}, blank=absent)
+                return OptionalForm(absent=absent, parts={0: part})
         if _is_list(a) and _is_list(b) and not _line_up(a, b):
             return join_lists(a, b)
-        if a.kind is b.kind is Kind.NODE:
-            return self._join_nodes(a, b, name)
-        if options_of(a) and options_of(b):
+        if isinstance(a, ContainerForm) and isinstance(b, ContainerForm):
+            return self._join_containers(a, b, name)
+        if a.as_options() and b.as_options():
             return self._join_options(a, b, name)
-        return _join_leaves(a, b)
+        return _join_arrays(a, b)
 
     def _join_options(self, a: Form, b: Form, name: str) -> Form | None:
-        known = options_of(a)
-        new = tuple(each for each in options_of(b) if position_of(each, known) is None)
+        known = a.as_options()
+        new = tuple(each for each in b.as_options() if position_of(each, known) is None)
         if not all(map(self._lasting, filter(callable, new))):
             return None
-        unchanged = a.kind is Kind.CHOICE and a.thing is MERGED and not new
-        conflict = a.blank if unchanged else self._conflict(name, show(a), show(b))
-        return Form(Kind.CHOICE, type=SIZE, blank=conflict, options=known + new)
+        if isinstance(a, OneOfForm) and a.thing is MERGED and not new:
+            return a.but()
+        conflict = self._conflict(name, a.show(), b.show())
+        return OneOfForm(type=SIZE, options=known + new, conflict=conflict)
 
     def _carried(self, form: Form, name: str) -> Form | None:
         """The form for a value that only one path has."""
         is_older = form.sources and form.thing is not MERGED and self._predates(form.thing)
-        if is_older or form.kind in (Kind.OPAQUE, Kind.IRRELEVANT):
-            return replace(form, kept=True)
+        if is_older or isinstance(form, (OpaqueForm, IrrelevantForm)):
+            return form.but(kept=True)
         if any(map(_starts_its_list, form.parts.values())):
             return join_lists(form, form) if _is_list(form) else None
-        parts = {key: self.join(part, _IRRELEVANT, name) for key, part in form.parts.items()}
-        facts = {name: replace(fact) for name, fact in form.facts.items()}
-        return replace(form, thing=MERGED, parts=parts, facts=facts, kept=False)
+        parts = {key: self.join(part, NOTHING, name) for key, part in form.parts.items()}
+        facts = {name: fact.but() for name, fact in form.facts.items()}
+        return form.but(thing=MERGED, parts=parts, facts=facts, kept=False)
 
-    def _join_nodes(self, a: Form, b: Form, name: str) -> Form | None:
+    def _join_containers(self, a: ContainerForm, b: ContainerForm, name: str) -> Form | None:
         kind = _class_of(a)
         if kind is not _class_of(b) or (hasattr(kind, "index") and not _line_up(a, b)):
             return None
         parts = {
-            key: self.join(a.parts.get(key, _ABSENT), b.parts.get(key, _ABSENT), _part(name, key))
+            key: self.join(a.parts.get(key, ABSENT), b.parts.get(key, ABSENT), _part(name, key))
             for key in {**a.parts, **b.parts}
         }
         order = [key for key in parts if key in b.parts]
         differs = issubclass(kind, dict) and not same(order, list(b.parts))
-        blank = b.blank if a.blank is Size else a.blank  # a shape only if both are
-        node = Form(Kind.NODE, parts=parts, blank=blank, sources=a.sources + b.sources)
-        node.facts = _facts([TAG] if node.sources else [])
-        if differs or a.unordered or b.unordered:
-            keys = (key for key in parts if not isinstance(key, Attribute))
-            node.unordered = True
-            node.facts |= _facts(map(Rank, keys))
-        return node
+        unordered, sources = differs or a.unordered or b.unordered, a.sources + b.sources
+        ranks = [Rank(key) for key in parts if not isinstance(key, Attribute)] if unordered else []
+        return ContainerForm(
+            empty=b.empty if a.empty is Size else a.empty,  # a shape only if both are
+            parts=parts,
+            sources=sources,
+            facts=_facts([TAG, *ranks] if sources else ranks),
+            unordered=unordered,
+        )
 
 
-_IRRELEVANT = Form(Kind.IRRELEVANT)
-
-
-def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, Form]:
+def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, ValueForm]:
     types = {name: fact_type(name) for name in names}
-    return {n: Form(Kind.VALUE, type=ListType(t) if of_items else t) for n, t in types.items()}
-
-
-def options_of(form: Form) -> tuple[Any, ...]:
-    """The callables, strings or enum members that `form` may be; none if it is something else."""
-    thing = form.thing
-    is_label = isinstance(thing, (str, enum.Enum)) and thing is not UNSET
-    if form.kind is Kind.OPAQUE and (callable(thing) or is_label) and not is_staged_text(thing):
-        return (thing,)
-    return form.options
-
-
-def position_of(option: Any, options: tuple[Any, ...]) -> int | None:
-    return next((index for index, each in enumerate(options) if same(each, option)), None)
+    return {name: ValueForm(type=ListType(t) if of_items else t) for name, t in types.items()}
 
 
 def _interchangeable(a: Form, b: Form) -> bool:
     if a.thing is b.thing:
         return True
-    return a.kind is b.kind and a.kind in (Kind.OPAQUE, Kind.VALUE) and same(a.thing, b.thing)
+    return type(a) is type(b) and isinstance(a, (OpaqueForm, ValueForm)) and same(a.thing, b.thing)
 
 
-def _may_be(form: Form, absent: Any) -> bool:
-    return (form.blank if form.kind is Kind.OPTIONAL else form.thing) is absent
-
-
-def present_part(form: Form, absent: Any) -> Form:
-    """What `form` is where it is not `absent`."""
-    if not _may_be(form, absent):
-        return form
-    return form.parts[0] if form.kind is Kind.OPTIONAL else _IRRELEVANT
-
-
-def _class_of(node: Form) -> type:
-    kind = node.blank if isinstance(node.blank, type) else type(node.blank)
+def _class_of(form: Form) -> Any:
+    kind = form.python_type if isinstance(form, RecordForm) else None
     return list if kind is Size else kind
 
 
@@ -164,14 +173,12 @@ def _part(name: str, key: Any) -> str:
 
 
 def _is_list(form: Form) -> bool:
-    return form.kind in (Kind.LIST, Kind.ROWS) or (
-        form.kind is Kind.NODE and _class_of(form) is list
-    )
+    return isinstance(form, (ListForm, RowsForm)) or _class_of(form) is list
 
 
 def _line_up(a: Form, b: Form) -> bool:
     staged = any(map(_starts_its_list, (*a.parts.values(), *b.parts.values())))
-    return a.kind is b.kind is Kind.NODE and len(a.parts) == len(b.parts) and not staged
+    return type(a) is type(b) is ContainerForm and len(a.parts) == len(b.parts) and not staged
 
 
 def _starts_its_list(part: Form) -> bool:
@@ -180,23 +187,19 @@ def _starts_its_list(part: Form) -> bool:
 
 
 def _items(whole: Form) -> list[Form]:
-    return list(whole.parts.values()) if whole.kind is Kind.NODE else [whole]
-
-
-def column(whole: Form, key: Any) -> Form:
-    """The list of one field of the rows of a list."""
-    if whole.kind is Kind.ROWS:
-        return whole.parts[key]
-    return Form(Kind.NODE, parts={i: row.parts[key] for i, row in whole.parts.items()}, blank=list)
+    return list(whole.parts.values()) if isinstance(whole, ContainerForm) else [whole]
 
 
 def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
-    first, held = rows[0], a.held + b.held
+    first, held = rows[0], a.item_sources + b.item_sources
+    if not isinstance(first, RecordForm):
+        return None
     for row in rows:
-        if row.kind not in (Kind.NODE, Kind.ROWS) or _class_of(row) is not _class_of(first):
-            return None
-        is_ragged = row.kind is Kind.NODE and any(map(_starts_its_list, row.parts.values()))
-        if is_ragged or not row.parts or list(row.parts) != list(first.parts):
+        is_ragged = isinstance(row, ContainerForm) and any(
+            map(_starts_its_list, row.parts.values())
+        )
+        is_alike = _class_of(row) is _class_of(first) and list(row.parts) == list(first.parts)
+        if is_ragged or not is_alike or not row.parts:
             return None
         if row is not a and row is not b:
             held += (row.thing,) if _starts_its_list(row) else row.sources
@@ -206,50 +209,51 @@ def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
             return None
         columns[key] = joined
     sources = a.sources + b.sources
-    return Form(Kind.ROWS, parts=columns, blank=first.blank, sources=sources, held=held)
+    return RowsForm(empty=first.empty, parts=columns, sources=sources, item_sources=held)
 
 
 def join_lists(a: Form, b: Form) -> Form | None:
+    """The run-time list that two lists of any lengths both fit."""
     items = _items(a) + _items(b)
-    if any(item.kind in (Kind.NODE, Kind.ROWS) for item in items):
+    if any(isinstance(item, RecordForm) for item in items):
         return _join_rows(a, b, items)
-    element: Form | None = None
-    held = a.held + b.held
+    element: DataForm | None = None
+    held = a.item_sources + b.item_sources
     for whole in (a, b):
         for index, item in enumerate(_items(whole)):
-            if item is whole or (index == 0 and _starts_its_list(item)):
-                assert isinstance(item.type, ListType)
-                kind = Kind.NUMBER if item.blank else Kind.TENSOR
+            if isinstance(item, ListForm) and (
+                item is whole or (not index and _starts_its_list(item))
+            ):
                 held += () if item is whole else (item.thing,)
-                item = replace(item, kind=kind, thing=MERGED, type=item.type.element, sources=())
+                item = item.element()
             held += item.sources
-            element = _join_leaves(element or item, item)
-            if element is None or (element.kind is Kind.TENSOR) != (item.kind is Kind.TENSOR):
+            element = _join_arrays(element or item, item)
+            if element is None or isinstance(element, TensorForm) != isinstance(item, TensorForm):
                 return None
-    assert element is not None and element.type is not None
-    return Form(
-        Kind.LIST,
+    assert element is not None
+    return ListForm(
         type=ListType(element.type),
         requires_grad=element.requires_grad,
-        blank=element.kind is Kind.NUMBER,
+        holds_numbers=isinstance(element, NumberForm),
         facts=_facts(element.facts, of_items=True),
         classes=element.classes,
         sources=a.sources + b.sources,
-        held=held,
+        item_sources=held,
     )
 
 
-def _join_leaves(a: Form, b: Form) -> Form | None:
+def _join_arrays(a: Form, b: Form) -> DataForm | None:
     a, b = a.as_number() or a, b.as_number() or b
-    if a.type is None or b.type is None or {Kind.LIST, Kind.CHOICE} & {a.kind, b.kind}:
+    if not (isinstance(a, ARRAY_FORMS) and isinstance(b, ARRAY_FORMS)):
         return None
+    kind = type(a) if type(a) is type(b) else TensorForm
     joined: Type | None
-    if a.kind is b.kind is Kind.NUMBER:
+    if kind is NumberForm:
         joined = TensorType(widest(a.type.dtype, b.type.dtype), ())
-    elif a.kind is b.kind:
+    elif type(a) is type(b):
         joined = join(a.type, b.type)
     else:
-        number, tensor = (a.type, b.type) if a.kind is Kind.NUMBER else (b.type, a.type)
+        number, tensor = (a.type, b.type) if isinstance(a, NumberForm) else (b.type, a.type)
         rank = _KIND_ORDER.index
         joined = tensor if rank(kind_of(number.dtype)) <= rank(kind_of(tensor.dtype)) else None
     if joined is None:
@@ -257,14 +261,13 @@ def _join_leaves(a: Form, b: Form) -> Form | None:
     classes = a.classes | b.classes
     facts = [*a.facts, *b.facts]
     if len(classes) > 1 and len(levels_of(classes)) > 1:
-        facts += [LEVEL] if a.kind is b.kind is Kind.NUMBER else [LEVEL, EXACT]
+        facts += [LEVEL] if kind is NumberForm else [LEVEL, EXACT]
     if a.requires_grad != b.requires_grad:
         facts.append(HISTORY)
-    return Form(
-        a.kind if a.kind is b.kind else Kind.TENSOR,
+    return kind(
         type=joined,
-        facts=_facts(facts),
         requires_grad=a.requires_grad or b.requires_grad,
-        sources=a.sources + b.sources,
         classes=classes,
+        facts=_facts(facts),
+        sources=a.sources + b.sources,
     )

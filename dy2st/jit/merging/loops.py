@@ -7,9 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.jit.merging.branches import check_nesting, stage_failure, subject_of
-from dy2st.jit.merging.carrying import Carrier, describe_place, write_place
-from dy2st.jit.merging.forms import Describer, Form, signature
-from dy2st.jit.merging.joining import Merger
+from dy2st.jit.merging.carrying import Carrier, write_place
+from dy2st.jit.merging.describing import Describer, describe_place
+from dy2st.jit.merging.forms import (
+    Form,
+    signature,
+)
+from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.places import Place
 from dy2st.jit.state.session import Session
@@ -62,7 +66,7 @@ class _Loop:
         self.builder = LoopBuilder(Builder(current_builder()))
         self.carrier = carrier = Carrier(session, self.forms)
         params = [
-            self.builder.carry(start, carrier.type_of(leaf), leaf.requires_grad)
+            self.builder.carry(start, leaf.type, leaf.requires_grad)
             for leaf, start in zip(carrier.leaves, carrier.flatten(self.starts), strict=True)
         ]
         trip = self.builder.carry(session.identities.first_trip(), SIZE, False)
@@ -89,12 +93,12 @@ class _Loop:
             self.before[place] = before
             self.starts.append(describe_place(session, self.describe_start, place, before))
         predates = functools.partial(session.journal.surely_predates, self.began)
-        merger, known = Merger(_conflict, predates, self._lasts), self.forms + self.starts[count:]
+        joiner, known = Joiner(_conflict, predates, self._lasts), self.forms + self.starts[count:]
         last = [
             ends.get(place, start) for place, start in zip(self.before, self.starts, strict=True)
         ]
         names = map(session.heap.name_of, self.before)
-        widened = [merger.join(*item) for item in zip(known, last, names, strict=True)]
+        widened = [joiner.join(*item) for item in zip(known, last, names, strict=True)]
         if self._signature(widened) != stable or newly_stale:
             self.forms = widened
             return False
@@ -108,7 +112,9 @@ class _Loop:
         seen, aliases = set[Form](), self.session.aliases
         carried = [part for form in forms for part in form.walk(seen) if not part.kept]
         older = functools.partial(self.session.journal.surely_predates, self.began)
-        return signature(forms), [aliases.count_sources(f.sources + f.held, older) for f in carried]
+        return signature(forms), [
+            aliases.count_sources(f.sources + f.item_sources, older) for f in carried
+        ]
 
     def _run_trip(self) -> Value:
         try:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from dy2st.jit.merging.carrying import Carrier
+from dy2st.jit.merging.describing import Describer
 from dy2st.jit.merging.facts import HISTORY, Facts, with_facts
-from dy2st.jit.merging.forms import Describer
 from dy2st.jit.merging.joining import join_lists
 from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.rows import StagedRows

@@ -15,7 +15,15 @@ from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.merging.facts import HISTORY, Rank
-from dy2st.jit.merging.forms import Form, Kind, facts_in
+from dy2st.jit.merging.forms import (
+    ConflictForm,
+    ContainerForm,
+    Form,
+    ListForm,
+    NumberForm,
+    OptionalForm,
+    TensorForm,
+)
 from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
@@ -175,9 +183,10 @@ class _Writer:
             results.append(value)
             return len(results) - 1
 
-        node, facts = self._node(session, form, results, position), facts_in(form)
+        node, facts = self._node(session, form, results, position), form.fact_values()
         node |= {name: position(facts[name]) for name in (LEVEL, EXACT, HISTORY) if name in facts}
-        if form.unordered and all(Rank(key) in facts for key in form.parts):
+        unordered = isinstance(form, ContainerForm) and form.unordered
+        if unordered and all(Rank(key) in facts for key in form.parts):
             node["ranks"] = [position(facts[Rank(key)]) for key, _ in node["dict"]]
         return node
 
@@ -185,19 +194,20 @@ class _Writer:
         self, session: Session, form: Form, results: list[Value], position: Callable[[Value], int]
     ) -> Any:
         parts = {key: self._tree(session, part, results) for key, part in form.parts.items()}
-        if form.kind is Kind.CONFLICT:
+        if isinstance(form, ConflictForm):
             form.thing.refuse_at_origin()
         if isinstance(form.thing, Tensor):
             return {"tensor": position(form.thing._read())}
-        if form.kind is Kind.OPTIONAL and form.value is not None and form.blank is None:
+        if isinstance(form, OptionalForm) and form.absent is None:
             return {"optional": parts[0], "present": position(form.value)}
-        if form.kind in (Kind.NUMBER, Kind.LIST) and form.value is not None:
-            kind = "number" if form.kind is Kind.NUMBER else "numbers" if form.blank else "tensors"
-            return {kind: position(form.value)}
-        if isinstance(form.thing, (list, tuple)) and form.kind is Kind.NODE:
+        if isinstance(form, NumberForm):
+            return {"number": position(form.value)}
+        if isinstance(form, ListForm):
+            return {"numbers" if form.holds_numbers else "tensors": position(form.value)}
+        if isinstance(form.thing, (list, tuple)) and isinstance(form, ContainerForm):
             return {"list" if isinstance(form.thing, list) else "tuple": list(parts.values())}
         keys = [key.name if isinstance(key, Attribute) else key for key in parts]
-        if form.kind is Kind.NODE and all(type(key) in _PLAIN for key in keys):
+        if isinstance(form, ContainerForm) and all(type(key) in _PLAIN for key in keys):
             return {"dict": [list(pair) for pair in zip(keys, parts.values(), strict=True)]}
         if type(form.thing) in _PLAIN and not is_staged_text(form.thing):
             return {"value": form.thing}
@@ -213,9 +223,12 @@ def _rebound_buffers(session: Session, outcome: Outcome) -> list[tuple[Input, Va
     updates = []
     for place, form in outcome.writes.items():
         old = session.journal.before(place)
-        if not isinstance(old, Tensor) or form.kind is not Kind.TENSOR or form.type != old._type:
+        if (
+            not isinstance(old, Tensor)
+            or not isinstance(form, TensorForm)
+            or form.type != old._type
+        ):
             raise _changes_python_state(session)
-        assert form.value is not None
         updates.append((session.inputs.held(old).key, form.value))
     return updates
 

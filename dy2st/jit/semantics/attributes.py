@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.jit.merging.carrying import is_inner_leaf
+from dy2st.jit.merging.forms import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.cases import branch_on, pick
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad

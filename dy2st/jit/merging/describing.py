@@ -1,0 +1,167 @@
+"""Takes Python values apart into their forms."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from dy2st.jit.merging.facts import (
+    TAG,
+    Facts,
+    Rank,
+    facts_of,
+)
+from dy2st.jit.merging.forms import (
+    ARRAY_FORMS,
+    ConflictForm,
+    ContainerForm,
+    Form,
+    IrrelevantForm,
+    ListForm,
+    NumberForm,
+    OneOfForm,
+    OpaqueForm,
+    OptionalForm,
+    RowsForm,
+    TensorForm,
+    ValueForm,
+)
+from dy2st.jit.state.inputs import Held
+from dy2st.jit.state.kinds import (
+    CONTAINERS,
+    emptied,
+    is_constant,
+    is_record,
+    parts_of,
+)
+from dy2st.jit.state.places import UNSET, Contents, Place
+from dy2st.jit.state.rows import StagedRows
+from dy2st.jit.state.session import Session
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
+from dy2st.tensor.engine.handle import Handle, untracked
+from dy2st.tensor.engine.number import Number, python_type_of
+from dy2st.tensor.engine.staged_containers import Maybe, StagedList
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import (
+    StagingError,
+    Value,
+    context,
+)
+from dy2st_core.ir.types import SIZE
+
+
+class Describer:
+    """Takes values apart as they are now. With `keep_outside`, outside objects stay whole."""
+
+    def __init__(self, session: Session, keep_outside: bool = False) -> None:
+        self._session, self._keep_outside = session, keep_outside
+        self._forms: dict[int, Form] = {}
+
+    def __call__(self, thing: Any) -> Form:
+        if id(thing) not in self._forms:
+            self._forms[id(thing)] = OpaqueForm(thing)  # what a cycle finds
+            form = self._forms[id(thing)] = self._describe(thing)
+            if isinstance(form, ARRAY_FORMS):
+                form.classes = self._session.mixed.classes_of(thing) or form.classes
+                form.facts = _fact_forms(facts_of(self._session, thing, form.value))
+        return self._forms[id(thing)]
+
+    def _describe(self, thing: Any) -> Form:
+        if thing is IRRELEVANT:
+            return IrrelevantForm()
+        if isinstance(thing, OneOf):
+            return OneOfForm(thing, SIZE, thing.index.value, conflict=thing, options=thing.options)
+        if isinstance(thing, Conflict):
+            return ConflictForm(thing)
+        if isinstance(thing, Value):
+            return ValueForm.of(thing, thing, type(thing))
+        if isinstance(thing, Number):
+            return NumberForm.of(thing, thing.value, thing.python_type)
+        if isinstance(thing, Maybe):
+            absent, parts = UNSET if isinstance(thing, Unbound) else None, {0: self(thing.item)}
+            return OptionalForm(thing, value=thing.present, absent=absent, parts=parts)
+        if is_constant(thing) and type(thing) is not tuple:
+            return OpaqueForm(thing)
+        outside = self._session.journal.is_outside(thing)
+        if outside and self._keep_outside:
+            return OpaqueForm(thing)
+        try:
+            self._session.aliases.check(thing)
+            if isinstance(thing, Handle):
+                tensor = TensorForm.of(thing, thing._read(), type(thing))
+                tensor.sources = (thing,)
+                return tensor
+            if isinstance(thing, StagedRows):
+                columns = {key: self(column) for key, column in thing.columns.items()}
+                return RowsForm(thing, empty=thing.blank, parts=columns)
+            if isinstance(thing, StagedList):
+                return _list_form(thing)
+        except StagingError as error:
+            return ConflictForm(_put_off(error))
+        return self._container(thing, outside)
+
+    def _container(self, thing: Any, outside: bool) -> Form:
+        session = self._session
+        if outside and not is_record(thing):
+            return OpaqueForm(thing)
+        session.heap.flush(thing)
+        if (parts := parts_of(thing)) is None:
+            return OpaqueForm(thing)
+        if outside and isinstance(thing, CONTAINERS):
+            session.guards.note_whole(thing)
+        if outside and hasattr(thing, "__dict__"):
+            session.guards.note_whole(session.heap.attributes(thing))
+        forms = {key: self(part) for key, part in parts.items()}
+        form = ContainerForm(thing, empty=emptied(thing), parts=forms)
+        if not isinstance(thing, (tuple, slice)):
+            form.sources, form.facts = (
+                (thing,),
+                _fact_forms({TAG: session.identities.of(thing).tag}),
+            )
+        if session.key_orders.is_undecided(thing):
+            ranks = session.key_orders.ranks(thing).items()
+            form.unordered = True
+            form.facts = {**form.facts, **_fact_forms({Rank(key): rank for key, rank in ranks})}
+        return form
+
+
+def describe_place(session: Session, describe: Describer, place: Place, before: Any) -> Form:
+    """The form of what a place holds now. `before` is what it held before the branch or loop."""
+    if isinstance(place, Contents) and not isinstance(place.owner, (list, deque)):
+        # A set's items, or a dict's keys, must simply agree.
+        return OpaqueForm(session.heap.observe(place))
+    if (added := session.heap.appended(place)) is not None:
+        session.guards.node(place.owner).only_appended = True
+        return describe(added)
+    if not isinstance(place, Held):
+        return describe(session.heap.observe(place))
+    value = place.get()
+    if (
+        isinstance(value, Conflict)
+        or isinstance(before, Conflict)
+        or before.sink is value.sink is None
+    ):
+        return describe(value)
+    if value.sink is before.sink:
+        # Only a leaf's data is carried, so backward need not pass through the optimizer's branch.
+        return describe(untracked(value))
+    problem = "A tensor's stop_gradient is changed on some paths only."
+    return describe(Conflict(problem, "Set it before the branch or loop.", None))
+
+
+def _fact_forms(facts: Facts) -> dict[Any, ValueForm]:
+    return {name: ValueForm(type=fact.type, value=fact) for name, fact in facts.items()}
+
+
+def _list_form(items: StagedList) -> ListForm:
+    item = python_type_of(items.value.dtype) if items.holds_numbers else Tensor
+    form = ListForm.of(items, items.value, *(items.classes or [item]))
+    form.holds_numbers, form.facts = items.holds_numbers, _fact_forms(items.facts)
+    return form
+
+
+def _put_off(error: StagingError) -> Conflict:
+    """Keep a refusal for when the value is used, which may be never."""
+    if context.refusals:
+        context.refusals.remove(error)
+    return Conflict(error.problem, error.advice, error.location)
