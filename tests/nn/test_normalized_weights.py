@@ -215,7 +215,7 @@ def test_a_layer_has_the_name_and_the_dtype_that_paddle_gives_it():
 
 
 def test_on_two_ranks_a_sharded_batch_trains_alike_and_separate_ones_are_refused(launch):
-    assert launch(2, Path(__file__).with_name("sharded_extras.py")).returncode == 0
+    assert launch(2, Path(__file__).with_name("sharded_policy.py")).returncode == 0
 
 
 def test_set_value_reads_uint16_as_the_bits_of_bfloat16():
