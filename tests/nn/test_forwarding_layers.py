@@ -197,14 +197,14 @@ def test_a_layer_passes_on_settings_given_by_name_or_by_position(name):
         assert_same(alike, partial(function, **settings), arrays)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "Flatten"])  # keeps the batch
 def test_a_layer_has_the_defaults_of_its_function(name):
     function, _, settings = CASES[name]
     own, theirs = (inspect.signature(each).parameters for each in (getattr(nn, name), function))
 
     for setting in settings.keys() & theirs.keys():
         if None not in (own[setting].default, theirs[setting].default):  # None: by the rank
-            assert own[setting].default == theirs[setting].default or name == "Flatten"
+            assert own[setting].default == theirs[setting].default
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -327,6 +327,7 @@ def test_a_wrong_call_of_a_constructor_says_what_is_wrong(mode, make, message):
 
 
 def test_second_keywords_reach_their_settings():
+    assert repr(nn.Softmax(dim=1)) == "Softmax(axis=1)"
     assert repr(nn.CosineSimilarity(dim=0, eps=0.5)) == "CosineSimilarity(axis=0, eps=0.5)"
     assert (
         repr(nn.PairwiseDistance(eps=0.5)) == "PairwiseDistance(p=2.0, epsilon=0.5, keepdim=False)"

@@ -1,49 +1,19 @@
-"""Layer, the containers, initializers and LazyGuard."""
+"""A layer's members, names, hooks and copies, and the containers."""
 
 import copy
 import pickle
-import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
-from nn_checks import rand
+from nn_checks import MODES, assorted, in_mode, rand, weights
 
 import dy2st
 from dy2st import nn
 
 
-def weights(layer):
-    return {name: tensor.numpy().tolist() for name, tensor in layer.state_dict().items()}
-
-
-def assorted():
-    truncated = nn.initializer.TruncatedNormal(std=0.5)
-    layers = [nn.Embedding(5, 3, padding_idx=1), nn.Linear(3, 2, truncated), nn.Conv2D(1, 2, 2)]
-    return nn.LayerList([*layers, nn.BatchNorm1D(2), nn.LSTM(2, 2), nn.Linear(1, 1).double()])
-
-
-def test_lazy_parameters_get_the_values_that_they_would_have_had():
-    dy2st.seed(3)
-    expected, drawn_after = weights(assorted()), dy2st.rand([2]).tolist()
-    dy2st.seed(3)
-    with dy2st.LazyGuard():
-        lazy = assorted()
-
-    assert dy2st.rand([2]).tolist() == drawn_after
-    assert weights(lazy) == expected
-
-
-def test_lazy_parameters_and_their_optimizer_state_take_no_memory():
-    tracemalloc.start()
-    with dy2st.LazyGuard():
-        model = nn.Sequential(nn.Embedding(4000, 4000, padding_idx=0), nn.Linear(4000, 4000))
-    state = dy2st.optimizer.AdamW(parameters=model.double().parameters()).state_dict()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-
-    assert state["param_0.moment1"].shape == [4000, 4000]
-    assert peak < 4000 * 4000 // 4
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
 
 
 def test_set_state_dict_names_what_is_missing_extra_or_misshapen():
@@ -135,61 +105,6 @@ def test_a_cast_layer_goes_on_training():
     assert layer.weight.grad.tolist() == [[2], [2]]
 
 
-def test_initializers_keep_their_bounds_and_the_global_one_yields_to_an_attribute():
-    init = nn.initializer
-    bounded = nn.Linear(40, 50, init.TruncatedNormal(1.0, 2.0, a=0.5, b=3.0)).weight.numpy()
-    square = nn.Linear(3, 5, init.Orthogonal(gain=2.0)).weight.numpy()
-    init.set_global_initializer(init.Constant(7.0), init.Constant(8.0))
-    try:
-        overridden = nn.Linear(1, 1, bias_attr=init.Constant(9.0))
-    finally:
-        init.set_global_initializer(None)
-
-    assert (bounded.min(), bounded.max()) == pytest.approx((0.5, 3.0), abs=0.02)
-    np.testing.assert_allclose(square @ square.T, 4 * np.eye(3), atol=1e-5)
-    assert weights(overridden) == {"weight": [[7]], "bias": [9]}
-
-
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_a_recurrent_layer_stages_as_a_loop_over_a_run_time_length(kind, monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    layer = kind(2, 3, direction="bidirect")
-
-    def outputs(x):
-        return layer(x)[0]
-
-    def observe(function, steps):
-        layer.zero_grad()
-        out = function(dy2st.to_tensor(rand(2, steps, 2)))
-        out.square().sum().backward()
-        return np.append(out.numpy(), layer.weight_hh_l0_reverse.grad.numpy())
-
-    compiled = dy2st.to_static(outputs, input_spec=[dy2st.static.InputSpec([None, None, 2])])
-    for steps in (2, 5):
-        np.testing.assert_allclose(observe(compiled, steps), observe(outputs, steps), atol=1e-6)
-    assert compiled.get_traced_count() == 1
-    assert "while" in [op.type for op in compiled.main_program.blocks[0].ops]
-
-
-@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.LSTM, nn.GRU])
-@pytest.mark.parametrize("time_major", [False, True])
-def test_a_long_sequence_stages_as_a_loop_with_known_shapes(kind, time_major, monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "native" if time_major else "interpreter")
-    layer = kind(2, 3, direction="bidirect", time_major=time_major)
-    x = dy2st.to_tensor(rand(*((40, 2) if time_major else (2, 40)), 2), stop_gradient=False)
-
-    def gradients(x, lengths):
-        out, states = layer(x, None, lengths)
-        assert [type(size) for size in out.shape] == [int] * 3
-        loss = out.square().sum() + states[0].sum()
-        return [out.detach(), *dy2st.grad(loss, [x, *layer.parameters()])]
-
-    compiled, lengths = dy2st.to_static(gradients), dy2st.to_tensor([40, 23])
-    for actual, wanted in zip(compiled(x, lengths), gradients(x, lengths), strict=True):
-        np.testing.assert_allclose(actual.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)
-    assert [op.type for op in compiled.main_program.blocks[0].ops].count("while") == 2
-
-
 def test_a_copied_layer_has_parameters_with_names_of_their_own():
     layer = nn.Linear(1, 1)
     layers = [layer, copy.deepcopy(layer), copy.deepcopy(layer)]
@@ -203,18 +118,6 @@ def test_a_layer_made_inside_a_compiled_function_does_not_stage_it_again(monkeyp
 
     assert [float(loss(dy2st.to_tensor([x]))) for x in (-2.0, 1.0, -3.0)] == [4, 0, 9]
     assert loss.get_traced_count() == 1
-
-
-def test_a_padded_sequence_gets_the_results_and_gradients_that_it_gets_alone():
-    layer = nn.GRU(2, 3, num_layers=2, direction="bidirect")
-
-    def observe(steps, lengths):
-        x = dy2st.to_tensor(rand(1, 4, 2)[:, :steps], stop_gradient=False)
-        out, state = layer(x, sequence_length=lengths)
-        (out.sum() + state.sum()).backward()
-        return np.concatenate([part.numpy().ravel() for part in (out[:, :2], state, x.grad[:, :2])])
-
-    np.testing.assert_allclose(observe(4, dy2st.to_tensor([2])), observe(2, None), atol=1e-6)
 
 
 def test_a_plain_tensor_cannot_silently_replace_a_parameter():
@@ -259,12 +162,6 @@ def test_listing_and_switching_layers_works_inside_a_compiled_function(monkeypat
     assert compiled.get_traced_count() <= 2
 
 
-def test_layers_keep_a_sharded_batch_sharded_and_give_one_process_answer(launch):
-    script = Path(__file__).with_name("sharded_layers.py")
-
-    assert launch(2, script, env={"DY2ST_BACKEND": "interpreter"}).returncode == 0
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -289,13 +186,42 @@ def test_a_parameter_dict_registers_what_it_holds():
     assert [parameter.grad.tolist() for parameter in gains.parameters()] == [[3, 3], [1, 1]]
 
 
-def test_a_cell_of_ones_own_starts_from_zeros_of_its_state_shape():
-    class Summing(nn.RNNCellBase):
-        state_shape = (1,)
+def test_a_layer_answers_to_the_names_of_pytorch():
+    model = nn.Module()
+    model.add_module("inner", nn.ModuleList([nn.Linear(2, 2)]))
+    model.register_buffer("count", dy2st.zeros([]))
 
-        def forward(self, x, total):
-            return total + x, total + x
+    assert [name for name, _ in model.named_modules()] == ["", "inner", "inner.0"]
+    assert model.get_parameter("inner.0.bias") is model.get_submodule("inner.0").bias
+    assert model.cpu().get_buffer("count") is model.count
+    with pytest.raises(RuntimeError, match="extra is not expected; inner.0.weight is missing"):
+        model.load_state_dict({"count": dy2st.ones([]), "extra": 0})
+    assert float(model.count) == 0
+    with pytest.warns(UserWarning):
+        result = model.load_state_dict({"count": dy2st.ones([]), "extra": 0}, strict=False)
+    assert (float(model.count), result.unexpected_keys) == (1, ["extra"])
 
-    outputs, last = nn.RNN(Summing())(dy2st.to_tensor([[[1.0], [2.0], [4.0]]]))
 
-    assert (outputs.flatten().tolist(), last.tolist()) == ([1, 3, 7], [[7]])
+@pytest.mark.parametrize("mode", MODES)
+def test_members_can_be_replaced_through_the_dicts_that_paddle_keeps(mode):
+    model = nn.Sequential(nn.Linear(1, 1, nn.initializer.Constant(2)), nn.Tanh())
+
+    def by_hand(x):
+        for layer in model._sub_layers.values():
+            x = layer(x)
+        return x
+
+    run = in_mode(mode, by_hand)
+    run(dy2st.ones([1]))
+    model._sub_layers["1"] = nn.ReLU()
+    model[0]._parameters["bias"] = None
+
+    assert run(dy2st.ones([1])).tolist() == [2] and list(model.state_dict()) == ["0.weight"]
+    model._sub_layers.pop("0")
+    model += [nn.Hardtanh(0, 0.5)]
+    assert run(dy2st.ones([1])).tolist() == [0.5]
+
+
+def test_a_layer_has_the_name_and_the_dtype_that_paddle_gives_it():
+    assert nn.Conv2DTranspose(1, 1, 1).weight.name.startswith("conv2d_transpose_")
+    assert dy2st.arange(2).astype(nn.Layer()._dtype).dtype == dy2st.float32

@@ -110,3 +110,12 @@ def test_a_layers_own_tensors_can_change_places(layer):
     layer.set_state_dict(layer.state_dict() | {"bias": layer.mask, "mask": layer.bias})
 
     assert (layer.bias.tolist(), layer.mask.tolist()) == ([1, 2], [0, 0])
+
+
+def test_set_value_reads_uint16_as_the_bits_of_bfloat16():
+    weight = nn.Linear(1, 1).weight
+    weight.set_value(np.array([[0x3F80]], "uint16"))
+    with pytest.raises(TypeError, match="int32"):
+        weight.set_value(dy2st.to_tensor([[0x3F80]], "int32"))
+
+    assert weight.tolist() == [[1.0]]

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from nn_checks import rand, seeded
+from nn_checks import MODES, rand, seeded, trained
 
 import dy2st
 from dy2st import nn
@@ -217,3 +217,33 @@ def test_momentum_rescales_the_gradient_and_not_the_decay():
     dy2st.optimizer.Momentum(1.0, parameters=[weight], weight_decay=0.125, rescale_grad=0.5).step()
 
     assert float(weight) == 2 - (0.5 + 0.125 * 2)
+
+
+def nadam_move(t, grad, mean, square):
+    mu = 0.9 * (1 - 0.5 * 0.96 ** (0.004 * np.arange(1, t + 2)))
+    ahead = mu[-1] * mean / (1 - mu.prod()) + (1 - mu[-2]) * grad / (1 - mu[:-1].prod())
+    return ahead / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
+
+
+def radam_move(t, grad, mean, square):
+    rho, move = 1999 - 2 * t * 0.999**t / (1 - 0.999**t), mean / (1 - 0.9**t)
+    if rho <= 5:
+        return move
+    rectifier = np.sqrt((rho - 4) * (rho - 2) * 1999 / (1995 * 1997 * rho))
+    return move * rectifier * np.sqrt(1 - 0.999**t) / (np.sqrt(square) + 1e-8)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("kind", "move"), [("NAdam", nadam_move), ("RAdam", radam_move)])
+def test_an_optimizer_follows_its_published_rule(mode, kind, move):
+    layer = nn.Linear(1, 3, bias_attr=False).double()
+    weight, mean, square = layer.weight.numpy(), 0, 0
+    for t in range(1, 10):
+        grad = np.cos(weight) + 0.1 * weight
+        mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
+        weight = weight - 0.1 * move(t, grad, mean, square)
+
+    x = dy2st.ones([1], "float64")
+    trained(mode, layer, x, 9, getattr(dy2st.optimizer, kind), weight_decay=0.1)
+
+    np.testing.assert_allclose(layer.weight, weight, rtol=1e-7)
