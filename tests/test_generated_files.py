@@ -9,7 +9,7 @@ from dy2st.tensor import namespace
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_committed_files_are_current():
+def test_the_committed_files_are_current_and_every_public_name_has_a_docstring():
     # A process of its own, since other tests may have changed what the package holds.
     command = [sys.executable, ROOT / "scripts/generate.py", "--check"]
     done = subprocess.run(command, capture_output=True, text=True)

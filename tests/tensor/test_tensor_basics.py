@@ -6,7 +6,6 @@ import pickle
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,11 +200,3 @@ dy2st.optimizer.SGD(parameters=layer.parameters()).step()
 assert not {"mpi4py", "cupy"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
-
-
-def test_every_public_name_is_documented():
-    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
-    listed = set(re.findall(r"\w+", manual))
-    for module in (dy2st, dy2st.linalg, dy2st.autograd):
-        assert {name for name in module.__all__ if name not in listed} == set()
-    assert [name for name in dy2st.tensor.__all__ if not getattr(dy2st, name).__doc__] == []

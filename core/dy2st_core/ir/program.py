@@ -147,12 +147,15 @@ class Program:
 
     @property
     def blocks(self) -> list[Block]:
+        """The root block, and all that are nested in it."""
         return list(self.block.nested())
 
     def global_block(self) -> Block:
+        """The root block."""
         return self.block
 
     def all_ops(self) -> Iterator[Op]:
+        """The ops of every block."""
         return (op for block in self.block.nested() for op in block.ops)
 
     def __repr__(self) -> str:

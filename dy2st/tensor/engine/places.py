@@ -27,9 +27,11 @@ class CPUPlace:
         return "Place(cpu)"
 
     def is_cpu_place(self) -> bool:
+        """Whether this is the host."""
         return True
 
     def is_gpu_place(self) -> bool:
+        """Whether this is a GPU."""
         return False
 
 
@@ -47,12 +49,15 @@ class CUDAPlace:
         return f"Place(gpu:{self.index})"
 
     def is_cpu_place(self) -> bool:
+        """Whether this is the host."""
         return False
 
     def is_gpu_place(self) -> bool:
+        """Whether this is a GPU."""
         return True
 
     def gpu_device_id(self) -> int:
+        """The index of the GPU."""
         return self.index
 
 
