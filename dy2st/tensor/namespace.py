@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -62,3 +63,10 @@ def install_methods() -> None:
     for name, member in {**vars(Operators), **gathered(METHODS)}.items():
         if callable(member) or isinstance(member, property):
             setattr(Tensor, name, member)
+
+
+def keep_old_pickles_loading() -> None:
+    """A pickle from 0.1.0 names the modules of that time, as for `self.act = dy2st.tanh`."""
+    for family in _FAMILIES.split():
+        sys.modules[f"dy2st.tensor.{family}"] = sys.modules[f"dy2st.tensor.functions.{family}"]
+    sys.modules["dy2st.tensor.device"] = places
