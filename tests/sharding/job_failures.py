@@ -67,6 +67,22 @@ def is_killed():
     rows().numpy()
 
 
+def one_rank_clears_a_gradient():
+    layer = dist.shard_layer(dy2st.nn.Linear(2, 2), LINE)
+    optimizer = dy2st.optimizer.SGD(parameters=layer.parameters())
+
+    @dy2st.to_static
+    def update():
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+
+    for step in range(4):
+        layer(rows()).sum().backward()
+        if (step, RANK) == (3, 1):
+            layer.bias.clear_gradient(set_to_zero=False)
+        update()
+
+
 def reads_alone_at_the_end():
     x = rows()
     if RANK == 0:

@@ -36,6 +36,7 @@ slow = pytest.mark.slow
         pytest.param("wait_in_a_ring", 3, ["different collectives", "rank 2"], marks=slow),
         pytest.param("dtypes_differ", 2, ["float32[4, 2]", "int32[4, 2]"], marks=slow),
         pytest.param("programs_differ", 2, ["P(sum)", "P(max)"], marks=slow),
+        pytest.param("one_rank_clears_a_gradient", 2, ["different collectives"], marks=slow),
         pytest.param("fails_in_a_compiled_call", 2, ["rank 1", "index 9"], marks=slow),
         pytest.param("carries_on_after_a_failed_call", 2, ["different collectives"], marks=slow),
     ],

@@ -22,7 +22,6 @@ from dy2st_core.ir.location import is_user_frame
 from dy2st_core.ops.markers import custom
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.cuda.devices import CPU, device_of, name_of, transfer
-from dy2st_core.runtime.cuda.kernels import run_kernel
 
 current = CPU
 _temporaries: dict[int, tuple[object, weakref.ref[Any]]] = {}  # by the id of the data
@@ -137,6 +136,9 @@ def evaluate(
         outputs = _run(primitive, operands, arrays, attrs, types, None)
     else:
         import cupy
+
+        # Late too: it loads the code generator, which eager work on a CPU never needs.
+        from dy2st_core.runtime.cuda.kernels import run_kernel
 
         with cupy.cuda.Device(device):
             outputs = _run(primitive, operands, arrays, attrs, types, run_kernel)
