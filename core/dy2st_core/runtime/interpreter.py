@@ -28,7 +28,7 @@ def interpret(
 def run_block(
     block: Block, arguments: Sequence[Any], kernels: Kernels = None, timer: Timer = None
 ) -> list[Any]:
-    return block.evaluate(arguments, lambda op, operands: run_op(op, operands, kernels))
+    return block.evaluate(arguments, lambda op, operands: run_op(op, operands, kernels, timer))
 
 
 def run_op(
