@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-import numpy as np
-
 from dy2st.jit.merging import sequences
 from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.attributes import user_method
@@ -22,8 +20,7 @@ def whole(session: Session, value: Any) -> Any:
     """A value that Python is about to look all through."""
     value = session.path.use(value)
     if not is_constant(value) and not isinstance(value, (Handle, Number)):
-        if isinstance(value, CONTAINERS) and not isinstance(value, np.ndarray):
-            opaque.refuse_undecided(session, value)
+        opaque.refuse_undecided(session, value)
         opaque.reach(session, [value], through_objects=1)
     return value
 

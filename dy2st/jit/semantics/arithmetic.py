@@ -27,11 +27,11 @@ from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
-ARITHMETIC = (
+_ARITHMETIC = (
     *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
     *("lshift", "rshift", "and", "or", "xor"),
 )
-REFLECTED = {name: "r" + name for name in ARITHMETIC}
+REFLECTED = {name: "r" + name for name in _ARITHMETIC}
 REFLECTED |= {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _ORDERINGS = ("lt", "le", "gt", "ge")
 _NUMERIC = (Handle, Number, int, float, np.generic)
@@ -54,9 +54,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
     sides = [(left, name, right), (right, REFLECTED[name], left)]
     if type(right) is not type(left) and isinstance(right, type(left)):
         sides.reverse()
-    for own, method_name, other in (
-        sides if any(is_user_class(type(x)) for x in (left, right)) else ()
-    ):
+    involves_user = is_user_class(type(left)) or is_user_class(type(right))
+    for own, method_name, other in sides if involves_user else ():
         method = user_method(session, own, f"__{method_name}__")
         if method is None and hasattr(type(own), f"__{method_name}__"):
             method = call(getattr(own, f"__{method_name}__"))
@@ -68,9 +67,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
         return left + right if name == "add" else percent_format(session, left, right)
     refuse_staged_text(left, right)
     for items, count in ((left, right), (right, left)) if name == "mul" else ():
-        if sequence_class(items) is list and (
-            isinstance(count, Number) or has_staged_length(items)
-        ):
+        is_staged = isinstance(count, Number) or has_staged_length(items)
+        if is_staged and sequence_class(items) is list:
             return call(polyfills.repeated)(items, count)
     if isinstance(left, (list, tuple)) and sequence_class(left) is sequence_class(right):
         if has_staged_length(left) or has_staged_length(right):
@@ -105,7 +103,7 @@ def _on_sizes(session: Session, name: str, left: Any, right: Any) -> Any:
     return session.heap.new(Size(result)) if is_size else result
 
 
-def unary(session: Session, name: str, operand: Any) -> Any:
+def unary(session: Session, operand: Any, name: str) -> Any:
     method = user_method(session, operand, f"__{name}__")
     if method is not None:
         return method()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 import types
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 from dy2st.jit.merging.forms import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
-from dy2st.jit.semantics.cases import branch_on, pick
+from dy2st.jit.semantics.cases import item_or, pick
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot
@@ -81,12 +82,8 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
                     session, position, options, lambda t: get_attribute(session, t, name, True)
                 )
     if isinstance(thing, types.ModuleType):
-        if (
-            name not in vars(thing)
-            or is_own_module(thing.__name__)
-            or thing is sys
-            and name in _STREAMS
-        ):
+        is_stream = thing is sys and name in _STREAMS
+        if name not in vars(thing) or is_own_module(thing.__name__) or is_stream:
             return _from_library(session, getattr(thing, name), name)
         return session.heap.observe(DictEntry(session.heap.attributes(thing), name))
     if isinstance(thing, super):
@@ -109,6 +106,11 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
         if default_only or not hasattr(type(thing), "__getattr__"):
             raise
     return call(thing.__getattr__)(name)
+
+
+def imported(session: Session, module: str, package: str | None, names: tuple[str, ...], /) -> None:
+    for name in names:
+        get_attribute(session, importlib.import_module(module, package), name)
 
 
 def _has_gradient(tensor: Handle) -> bool:
@@ -152,9 +154,8 @@ def _instance_attribute(session: Session, thing: Any, name: str) -> Any:
         if isinstance(thing, Handle):
             session.guards.pin(thing)
         value = session.heap.observe(DictEntry(session.heap.attributes(thing), name))
-        if isinstance(held := value, Unbound) and found is not UNSET:  # the class's is the default
-            default = functools.partial(_bound, session, found, thing, kind)
-            return branch_on(session, Number(held.present), lambda: held.item, default)
+        if isinstance(value, Unbound) and found is not UNSET:  # the class's is the default
+            return item_or(session, value, lambda: _bound(session, found, thing, kind))
         if value is not UNSET:
             return value
     if found is UNSET:

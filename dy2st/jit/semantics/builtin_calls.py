@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import heapq
 import itertools
-import logging
 import math
 import operator
 import os
 import sys
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,19 +17,26 @@ import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills, sorting
-from dy2st.jit.semantics.arguments import call_opaque, whole
+from dy2st.jit.semantics import (
+    attributes,
+    containers,
+    effects,
+    formatting,
+    items,
+    numbers,
+    polyfills,
+    sorting,
+)
+from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.cases import cases
 from dy2st.jit.semantics.chosen import as_key
-from dy2st.jit.semantics.formatting import field, list_text, maybe_text
 from dy2st.jit.semantics.iteration import iterate, length, needs_for, source
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.opaque import refuse_older_iterator
 from dy2st.jit.semantics.truth import any_of, not_, truth_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import converted
@@ -42,7 +46,8 @@ from dy2st_core.converted.operators import call
 
 _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
-_LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+_FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
+_OF_SINGLEDISPATCH = {"dispatch", "registry"}
 _LAZY_POLYFILLS = {
     map: polyfills.mapped,
     filter: polyfills.filtered,
@@ -55,16 +60,10 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
         return super
     if isinstance(function, operator.attrgetter):
         return functools.partial(_attrgetter, session, function)
-    if (
-        isinstance(function, types.FunctionType)
-        and {"dispatch", "registry"} <= vars(function).keys()
-    ):
+    if isinstance(function, types.FunctionType) and vars(function).keys() >= _OF_SINGLEDISPATCH:
         return functools.partial(_singledispatch, session, function)
-    if isinstance(
-        function, (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
-    ):
-        if (handler := _HANDLERS.get(function)) is not None:
-            return functools.partial(handler, session, function)
+    if isinstance(function, _FUNCTIONS) and (handler := _HANDLERS.get(function)) is not None:
+        return functools.partial(handler, session, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
     if isinstance(function, np.ufunc):
         return functools.partial(numbers.call_ufunc, session, function)
@@ -72,10 +71,7 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
         return functools.partial(numbers.call_math, session, function)
     if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:
         return functools.partial(_OBJECT_METHODS[name], session, function, receiver)
-    is_logger = isinstance(receiver, (logging.Logger, logging.LoggerAdapter))
-    if (is_logger and name in _LOG_METHODS) or (
-        effects.is_stream(receiver) and name in ("write", "flush")
-    ):
+    if effects.writes_text(receiver, name):
         return functools.partial(effects.call_later, session, function)
     if isinstance(function, (types.BuiltinMethodType, types.MethodWrapperType)):
         return containers.method_for(session, receiver, function)
@@ -92,39 +88,17 @@ def _handles(*functions: Any) -> Callable[[_Handler], _Handler]:
     return register
 
 
-_handles(print, warnings.warn, *(getattr(logging, name) for name in _LOG_METHODS))(
-    effects.call_later
-)
+_handles(*effects.FUNCTIONS)(effects.call_later)
 _handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
 _handles(min, max)(numbers.extreme)
 _handles(len)(lambda session, _, thing: length(session, thing))
+_handles(str, repr, format, ascii)(formatting.text)
 _handles(sorted)(sorting.sorted_)
 
 
 @_handles(bool)
 def _bool(session: Session, _: Any, value: Any = False) -> Any:
     return truth_of(session, value)
-
-
-@_handles(str, repr, format, ascii)
-def _text(session: Session, function: Any, *arguments: Any, **keywords: Any) -> Any:
-    if (
-        len(arguments) == 1
-        and isinstance(arguments[0], list)
-        and sequences.has_staged_length(arguments[0])
-    ):
-        return list_text(session, arguments[0])
-    if function is format and arguments and is_staged_text(arguments[0]):
-        return format(field(session, arguments[0], None), *arguments[1:])
-    if len(arguments) == 1 and isinstance(maybe := session.path.fetch(arguments[0]), Maybe):
-        return maybe_text(session, maybe, _text(session, function, maybe.item))
-    if arguments and isinstance(arguments[0], OneOf):
-        return function(*arguments)
-    if arguments and function is not ascii:
-        method = attributes.user_method(session, arguments[0], f"__{function.__name__}__")
-        if method is not None:
-            return method(*(arguments[1:] or [""] * (function is format)))
-    return function(*[whole(session, each) for each in arguments], **keywords)
 
 
 @_handles(isinstance)
@@ -269,12 +243,8 @@ def _enumerate(session: Session, _: Any, iterable: Any, start: Any = 0) -> Any:
     if not sequences.has_staged_length(iterable):
         if session.iterators.pushing:
             return call(polyfills.enumerated)(iterable, start)
-        counted = zip(
-            itertools.accumulate(itertools.repeat(1), initial=start),
-            iterate(session, iterable),
-            strict=False,
-        )
-        return session.heap.new(counted)
+        positions = itertools.accumulate(itertools.repeat(1), initial=start)
+        return session.heap.new(zip(positions, iterate(session, iterable), strict=False))
     staged = sequences.as_staged_sequence(session, iterable)
     return sequences.StagedSequence(staged.length, lambda i: (i + start, staged.item(i)))
 
@@ -314,19 +284,14 @@ def _next(session: Session, _: Any, iterator: Any, *default: Any) -> Any:
     return session.path.settle(next(iter(method, UNSET) if method else iterator, *default))
 
 
-@_handles(any)
-def _any(session: Session, _: Any, iterable: Any) -> Any:
+@_handles(any, all)
+def _any_or_all(session: Session, function: Any, iterable: Any) -> Any:
     if needs_for(session, iterable := source(session, iterable)):
-        return call(polyfills.any_of)(iterable)
-    return any_of(session, iterate(session, iterable))
-
-
-@_handles(all)
-def _all(session: Session, _: Any, iterable: Any) -> Any:
-    if needs_for(session, iterable := source(session, iterable)):
-        return call(polyfills.all_of)(iterable)
-    falsehoods = map(functools.partial(not_, session), iterate(session, iterable))
-    return not_(session, any_of(session, falsehoods))
+        return call(polyfills.any_of if function is any else polyfills.all_of)(iterable)
+    values, negated = iterate(session, iterable), functools.partial(not_, session)
+    if function is any:
+        return any_of(session, values)
+    return negated(any_of(session, map(negated, values)))
 
 
 @_handles(sum)
@@ -385,7 +350,7 @@ def _long_iterator(session: Session, outer: Any, *arguments: Any, **keywords: An
 @_handles(itertools.accumulate, itertools.groupby)
 def _keyed(session: Session, outer: Any, iterable: Any, *rest: Any, **keywords: Any) -> Any:
     def prepared(value: Any) -> Any:
-        return converted(value) if builtins.callable(value) else value
+        return converted(value) if callable(value) else value
 
     keywords = {name: prepared(value) for name, value in keywords.items()}
     return session.heap.new(outer(iterate(session, iterable), *map(prepared, rest), **keywords))

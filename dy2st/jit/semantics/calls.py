@@ -54,12 +54,9 @@ def _resolve(session: Session, function: Any) -> Callable[..., Any]:
         return functools.partial(
             _resolve(session, function.func), *function.args, **function.keywords
         )
-    if (
-        isinstance(function, type)
-        and is_user_class(function)
-        and type(function).__call__ is type.__call__
-    ):
-        return functools.partial(_instantiate, session, function)
+    if isinstance(function, type) and type(function).__call__ is type.__call__:
+        if is_user_class(function):
+            return functools.partial(_instantiate, session, function)
     if (method := user_method(session, function, "__call__")) is not None:
         return method  # type: ignore[no-any-return]
     if isinstance(target, _CACHED_FUNCTION):

@@ -1,4 +1,8 @@
-"""Does something once for each thing that the run may find a value to be."""
+"""Does something once for each thing that the run may find a value to be.
+
+Before:  act = relu if c else tanh; act(x)
+After:   relu(x) if c else tanh(x)
+"""
 
 from __future__ import annotations
 
@@ -38,6 +42,10 @@ def pick(session: Session, index: Number, options: Sequence[Any], use: Callable[
 def if_present(session: Session, maybe: Maybe, use: Callable[[Any], Any]) -> Any:
     """`use` of the item where there is one, and of None elsewhere."""
     return branch(session, maybe.present, lambda: use(maybe.item), lambda: use(None))
+
+
+def item_or(session: Session, maybe: Maybe, otherwise: Callable[[], Any]) -> Any:
+    return branch(session, maybe.present, lambda: maybe.item, otherwise)
 
 
 def cases(session: Session, value: Any, use: Callable[[Any], Any]) -> Any:

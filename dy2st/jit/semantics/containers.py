@@ -10,7 +10,7 @@ from typing import Any
 from dy2st.jit.merging import sequences
 from dy2st.jit.semantics import items, polyfills
 from dy2st.jit.semantics.arguments import call_opaque
-from dy2st.jit.semantics.cases import branch_on
+from dy2st.jit.semantics.cases import branch_on, item_or
 from dy2st.jit.semantics.formatting import field
 from dy2st.jit.semantics.iteration import iterate, needs_for, source
 from dy2st.jit.semantics.looping import for_
@@ -45,7 +45,7 @@ def method_for(session: Session, receiver: Any, method: Any) -> Callable[..., An
 def _extend(session: Session, receiver: list[Any], iterable: Any) -> None:
     """The list is not read, so appending to an outside one does not stage again as it grows."""
     if needs_for(session, iterable := source(session, iterable)):
-        for_(session, iterable, functools.partial(_append, session, receiver), None)
+        for_(session, iterable, functools.partial(_append, session, receiver))
         return
     added = list(iterate(session, iterable))
     session.heap.before_write(receiver, contents := Contents(receiver))
@@ -87,28 +87,24 @@ def _sort(session: Session, receiver: list[Any], **how: Any) -> None:
     items.set_item(session, receiver, slice(None), call(sorted)(receiver, **how), True)
 
 
-def _polyfilled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda session, *arguments: call(function)(*arguments)
+def _polyfilled(name: str, session: Session, receiver: list[Any], *arguments: Any) -> Any:
+    return call(getattr(polyfills, name))(receiver, *arguments)
 
 
-def _on_deque(edit: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of a deque of run-time length, from `edit(list, maxlen, *arguments)`."""
-
-    def method(session: Session, receiver: deque[Any], *arguments: Any) -> Any:
-        contents = Contents(receiver)
-        edited = session.heap.new(contents.get())
-        result = call(edit)(edited, receiver.maxlen, *arguments)
-        session.heap.before_write(receiver, contents)
-        contents.set([sequences.as_staged_list(session, edited)])
-        return result
-
-    return method
+def _on_deque(name: str, session: Session, receiver: deque[Any], *arguments: Any) -> Any:
+    """A method of a deque of run-time length, as an edit of a list of its items."""
+    contents = Contents(receiver)
+    edited = session.heap.new(contents.get())
+    result = call(getattr(polyfills, f"deque_{name}"))(edited, receiver.maxlen, *arguments)
+    session.heap.before_write(receiver, contents)
+    contents.set([sequences.as_staged_list(session, edited)])
+    return result
 
 
 def or_default(session: Session, value: Any, default: Any = UNSET) -> Any:
     """A stored value, or `default` on the paths where nothing is stored."""
     if isinstance(value, Unbound) and default is not UNSET:
-        value = branch_on(session, Number(value.present), lambda: value.item, lambda: default)
+        value = item_or(session, value, lambda: default)
     return session.path.settle(default if value is UNSET else value)
 
 
@@ -143,8 +139,7 @@ def _pop_key(session: Session, receiver: dict[Any, Any], key: Any, default: Any 
 
 
 def _view(part: str, session: Session, receiver: dict[Any, Any]) -> Any:
-    if session.journal.is_outside(receiver):
-        session.guards.note_whole(receiver)
+    session.heap.observe_whole(receiver)
     has = functools.partial(items.contains, session, receiver)
     return call(polyfills.DictView)(receiver, part, lambda: tuple(dict.keys(receiver)), has)
 
@@ -160,7 +155,7 @@ def _copy(session: Session, receiver: dict[Any, Any]) -> Any:
 def _format(session: Session, form: str, /, *arguments: Any, **keywords: Any) -> Any:
     def shown(value: Any) -> Any:
         is_shown_later = is_staged_text(value) or isinstance(value, (OneOf, Maybe))
-        return field(session, value, None) if is_shown_later else value
+        return field(session, value) if is_shown_later else value
 
     named = {name: shown(value) for name, value in keywords.items()}
     return call_opaque(session, form.format, *map(shown, arguments), **named)
@@ -169,15 +164,14 @@ def _format(session: Session, form: str, /, *arguments: Any, **keywords: Any) ->
 def _update(session: Session, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
     if has_optional_items(session, other):
         pairs = call(other.items)() if isinstance(other, dict) else other
-        for_(
-            session,
-            pairs,
-            lambda pair: items.set_item(session, receiver, pair[0], pair[1], True),
-            None,
-        )
+        for_(session, pairs, lambda kv: items.set_item(session, receiver, kv[0], kv[1], True))
         other = ()
     for key, value in call_opaque(session, dict, other, **more).items():
         items.set_item(session, receiver, key, value, default_only=True)
+
+
+def _by_name(handler: Callable[..., Any], *names: str) -> dict[str, Any]:
+    return {name: functools.partial(handler, name) for name in names}
 
 
 _LIST_METHODS: dict[str, Any] = {"append": _append, "extend": _extend, "sort": _sort}
@@ -185,24 +179,11 @@ _STAGED_LIST_METHODS = _LIST_METHODS | {
     "pop": _pop,
     "clear": _clear,
     "copy": lambda session, receiver: session.heap.new(list(receiver)),
-    **{
-        function.__name__: _polyfilled(function)
-        for function in (
-            polyfills.insert,
-            polyfills.remove,
-            polyfills.reverse,
-            polyfills.count,
-            polyfills.index,
-        )
-    },
+    **_by_name(_polyfilled, "insert", "remove", "reverse", "count", "index"),
 }
-_STAGED_DEQUE_METHODS: dict[str, Any] = {
-    "append": _on_deque(polyfills.deque_append),
-    "appendleft": _on_deque(polyfills.deque_appendleft),
-    "extend": _on_deque(polyfills.deque_extend),
-    "pop": _on_deque(polyfills.deque_pop),
-    "popleft": _on_deque(polyfills.deque_popleft),
+_STAGED_DEQUE_METHODS = {
     "clear": _clear,
+    **_by_name(_on_deque, "append", "appendleft", "extend", "pop", "popleft"),
 }
 _DICT_METHODS: dict[str, Any] = {
     "get": _get,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import logging
 import sys
-from collections.abc import Callable
+import warnings
 from typing import Any
 
 from dy2st.jit.semantics.cases import if_present
@@ -12,19 +13,25 @@ from dy2st.jit.semantics.formatting import value_of
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import as_found
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import printed
+from dy2st.jit.state.text import LateValue, printed, together
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted.operators import call
-from dy2st_core.ir import Array, Value, bind_all
+from dy2st_core.ir import Array, bind_all
 from dy2st_core.ops.effects import print_
 
+_LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+FUNCTIONS = (print, warnings.warn, *(getattr(logging, name) for name in _LOG_METHODS))
 
-def is_stream(thing: Any) -> bool:
-    return isinstance(thing, io.TextIOBase) or thing is sys.stdout or thing is sys.stderr
+
+def writes_text(receiver: Any, method: str | None) -> bool:
+    if isinstance(receiver, (logging.Logger, logging.LoggerAdapter)):
+        return method in _LOG_METHODS
+    is_standard = receiver is sys.stdout or receiver is sys.stderr
+    return (is_standard or isinstance(receiver, io.TextIOBase)) and method in ("write", "flush")
 
 
 def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> None:
@@ -47,13 +54,10 @@ def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: 
     if function is print:
         keywords.pop("file", None)
         standard = "stdout" if stream is None else standard
-    captured = [_capture(session, argument, function is print) for argument in arguments]
-    values = [value for own, _ in captured for value in own]
-    makers = [(len(own), make) for own, make in captured]
+    values, make = together([_capture(session, each, function is print) for each in arguments])
 
     def write(*arrays: Any) -> None:
-        remaining = iter(arrays)
-        given = [make(*[next(remaining) for _ in range(count)]) for count, make in makers]
+        given = make(*arrays)
         target = getattr(sys, standard) if standard else stream
         if function is not print:
             (getattr(target, function.__name__) if standard else function)(*given, **keywords)
@@ -68,10 +72,7 @@ def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: 
     bind_all(print_, *values, write=write)
 
 
-def _capture(
-    session: Session, argument: Any, as_text: bool
-) -> tuple[list[Value], Callable[..., Any]]:
-    """The staged values in an argument, and a function from their arrays to the argument."""
+def _capture(session: Session, argument: Any, as_text: bool) -> LateValue:
     if isinstance(argument, OneOf):
         return session.texts.template(str(argument))
     argument = session.path.use(argument)

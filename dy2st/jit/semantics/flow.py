@@ -1,4 +1,8 @@
-"""`if`, `assert`, and the code that follows a jump which the run decides."""
+"""`if`, `assert`, and the code that follows a jump which the run decides.
+
+Before:  if x.sum() < 0: return x     After:  if x.sum() < 0: result = x     # a conditional op
+         return f(x)                          else: result = f(x)
+"""
 
 from __future__ import annotations
 
@@ -66,7 +70,7 @@ def run_steps(session: Session, jump: Any, steps: Iterator[Step]) -> Any:
     return jump
 
 
-def if_(session: Session, test: Any, then: Step, orelse: Step | None, /) -> Any:
+def if_(session: Session, test: Any, then: Step, orelse: Step | None = None, /) -> Any:
     holds = truth_of(session, test)
     if isinstance(holds, Number):
         return jump_branch(session, holds, journaled(session, then), journaled(session, orelse))

@@ -1,4 +1,8 @@
-"""Strings that show values which only the run knows."""
+"""Strings that show values which only the run knows.
+
+Before:  f"loss {loss:.2f}"
+After:   "loss ⟦staged 0⟧", and placeholder 0 is `format(loss, ".2f")` once the run has `loss`
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,10 @@ from typing import Any
 
 from dy2st.jit.merging.sequences import as_staged_list, has_staged_length, refuse_list_use
 from dy2st.jit.semantics.arguments import whole
+from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.state.mixed import LEVEL, Mixed, as_found, as_number
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import Field, is_staged_text, refuse_staged_text
+from dy2st.jit.state.text import LateValue, is_staged_text, refuse_staged_text, together
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
@@ -19,7 +24,24 @@ from dy2st_core.ir import Value
 from dy2st_core.ops.lists import Stack
 
 
-def list_text(session: Session, items: list[Any]) -> str:
+def text(session: Session, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """`str`, `repr`, `format` or `ascii`."""
+    if len(arguments) == 1 and isinstance(arguments[0], list) and has_staged_length(arguments[0]):
+        return _list_text(session, arguments[0])
+    if function is format and arguments and is_staged_text(arguments[0]):
+        return format(field(session, arguments[0]), *arguments[1:])
+    if len(arguments) == 1 and isinstance(maybe := session.path.fetch(arguments[0]), Maybe):
+        return _maybe_text(session, maybe, text(session, function, maybe.item))
+    if arguments and isinstance(arguments[0], OneOf):
+        return function(*arguments)
+    if arguments and function is not ascii:
+        method = user_method(session, arguments[0], f"__{function.__name__}__")
+        if method is not None:
+            return method(*(arguments[1:] or [""] * (function is format)))
+    return function(*[whole(session, each) for each in arguments], **keywords)
+
+
+def _list_text(session: Session, items: list[Any]) -> str:
     """`str` of a list whose length the run decides."""
     staged = as_staged_list(session, items)
     if not staged.holds_numbers:
@@ -38,7 +60,7 @@ def value_of(staged: Number | Tensor) -> Value:
     return staged.value if isinstance(staged, Number) else staged._read()
 
 
-def maybe_text(session: Session, maybe: Maybe, shown: str) -> str:
+def _maybe_text(session: Session, maybe: Maybe, shown: str) -> str:
     """`shown` where the value is there, and "None" where it is not."""
     values, render = session.texts.template(shown)
     return session.texts.placeholder(
@@ -46,49 +68,51 @@ def maybe_text(session: Session, maybe: Maybe, shown: str) -> str:
     )
 
 
-class MaybeField:
-    """A field of an f-string that is None on some paths, where it takes no format spec."""
+class _Field:
+    """A field of an f-string. A width applies to what the run shows, not to a placeholder."""
 
-    def __init__(self, session: Session, maybe: Maybe) -> None:
-        self._session, self._maybe = session, maybe
+    def __init__(self, session: Session, value: Any) -> None:
+        self._session, self._value = session, value
+
+    def __str__(self) -> Any:
+        return text(self._session, str, self._value)
+
+    def __repr__(self) -> Any:
+        return text(self._session, repr, self._value)
 
     def __format__(self, spec: str) -> str:
-        session, maybe = self._session, self._maybe
-        shown = format(field(session, session.path.use(maybe) if spec else maybe.item, None), spec)
-        return shown if spec else maybe_text(session, maybe, shown)
+        session, value = self._session, self._value
+        if isinstance(value, Maybe):  # None takes no format spec
+            shown = format(field(session, session.path.use(value) if spec else value.item), spec)
+            return shown if spec else _maybe_text(session, value, shown)
+        if not (spec and is_staged_text(value)):
+            return format(value, spec)
+        values, render = session.texts.template(value)
+        return session.texts.placeholder(values, lambda *arrays: format(render(*arrays), spec))
 
 
-def field(session: Session, value: Any, conversion: Callable[[Any], str] | None, /) -> Any:
+def field(session: Session, value: Any, conversion: Callable[[Any], str] | None = None, /) -> Any:
     value = session.path.fetch(value)
     if isinstance(value, Maybe) and conversion is None:
-        return MaybeField(session, value)
+        return _Field(session, value)
     is_whole = isinstance(value, list) and has_staged_length(value)
     if conversion is not None or is_whole:
         value = call(conversion or str)(value)
-    return Field(value if isinstance(value, OneOf) else whole(session, value), session.texts)
+    return _Field(session, value if isinstance(value, OneOf) else whole(session, value))
 
 
 def percent_format(session: Session, form: str, shown: Any) -> Any:
     items = shown if type(shown) is tuple else (shown,)
-    staged = [index for index, item in enumerate(items) if isinstance(item, (Number, Tensor))]
-    if not staged:
+    if not any(isinstance(item, (Number, Tensor)) for item in items):
         return form % whole(session, shown)
-    if is_staged_text(form) or any(map(is_staged_text, items)):
-        refuse_staged_text(form, *items)
-    values: list[Value] = []
-    for index in staged:
-        item = items[index]
+    refuse_staged_text(form, *items)
+
+    def late(item: Any) -> LateValue:
+        if not isinstance(item, (Number, Tensor)):
+            return [], lambda: item
         kind = item.python_type if isinstance(item, Number) else Tensor
         mixed = session.mixed.of(item) or Mixed(frozenset([kind]), None)
-        values += mixed.parts(value_of(item))
-    fixed = [None if index in staged else item for index, item in enumerate(items)]
+        return mixed.parts(value_of(item)), as_found
 
-    def show(*arrays: Any) -> str:
-        filled = list(fixed)
-        for index, found in zip(
-            staged, map(as_found, arrays[::3], arrays[1::3], arrays[2::3]), strict=True
-        ):
-            filled[index] = found
-        return form % tuple(filled)
-
-    return session.texts.placeholder(values, show)
+    values, make = together(list(map(late, items)))
+    return session.texts.placeholder(values, lambda *arrays: form % tuple(make(*arrays)))

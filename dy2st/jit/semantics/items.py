@@ -16,7 +16,7 @@ from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.attributes import store, user_method
-from dy2st.jit.semantics.cases import branch_on, cases, pick
+from dy2st.jit.semantics.cases import cases, item_or, pick
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.iteration import iterate
 from dy2st.jit.semantics.looping import fold
@@ -39,7 +39,7 @@ def _is_staged_index(key: Any) -> bool:
     return isinstance(key, Number) or (isinstance(key, Handle) and not key._peek().shape)
 
 
-def are_like_numbers(items: Sequence[Any]) -> bool:
+def _are_like_numbers(items: Sequence[Any]) -> bool:
     """Whether all are numbers of one class, which a run-time list would keep."""
     classes = {item.python_type if type(item) is Number else type(item) for item in items}
     return len(classes) == 1 and classes <= {bool, int, float, np.float64}
@@ -64,9 +64,8 @@ def get_item(session: Session, thing: Any, key: Any) -> Any:
         return by_staged_key(session, thing, key, lambda: _missing(thing, key))
     if isinstance(thing, dict):
         value = entry(session, thing, key)
-        if isinstance(held := value, Unbound) and hasattr(type(thing), "__missing__"):
-            missing = functools.partial(_default_for, session, thing, key)
-            value = branch_on(session, Number(held.present), lambda: held.item, missing)
+        if isinstance(value, Unbound) and hasattr(type(thing), "__missing__"):
+            value = item_or(session, value, lambda: _default_for(session, thing, key))
         return session.path.fetch(_default_for(session, thing, key) if value is UNSET else value)
     if isinstance(thing, sequences.StagedSequence):
         iter(thing)  # raises
@@ -77,8 +76,7 @@ def get_item(session: Session, thing: Any, key: Any) -> Any:
         return (
             thing[key] if is_constant(thing) else call_opaque(session, operator.getitem, thing, key)
         )
-    if session.journal.is_outside(thing):
-        session.guards.note_whole(thing)
+    session.heap.observe_whole(thing)
     if sequences.has_staged_length(thing):
         if isinstance(key, slice):
             return _staged_slice(session, list(thing), key)
@@ -88,7 +86,7 @@ def get_item(session: Session, thing: Any, key: Any) -> Any:
         if sequence_class(thing) is list and thing:
             return _staged_slice(session, list(thing), key)
     elif _is_staged_index(key):
-        if not all(isinstance(item, Handle) for item in thing) and not are_like_numbers(thing):
+        if not all(isinstance(item, Handle) for item in thing) and not _are_like_numbers(thing):
             return pick(session, _position(thing, key), thing, session.path.fetch)
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
@@ -187,8 +185,7 @@ def set_item(
 
 def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> None:
     is_slice = isinstance(key, slice)
-    if session.journal.is_outside(items):
-        session.guards.note_whole(items)
+    session.heap.observe_whole(items)
     if is_slice and value is not UNSET:
         value = call(list)(value)
     is_whole = is_slice and key.start is key.stop is key.step is None
@@ -233,13 +230,8 @@ def contains(session: Session, container: Any, item: Any) -> Flag:
     )
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)
-        return any_of(
-            session,
-            (
-                each is item or binary(session, "eq", item, each)
-                for each in iterate(session, container)
-            ),
-        )
+        held = iterate(session, container)
+        return any_of(session, (each is item or binary(session, "eq", item, each) for each in held))
     if isinstance(container, Handle):
         return truth_of(session, (container == item).any())
     as_key(session, item)

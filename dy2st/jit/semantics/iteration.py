@@ -9,8 +9,6 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import opaque, polyfills
@@ -63,10 +61,8 @@ def iterate(session: Session, iterable: Any) -> Iterator[Any]:
     opaque.refuse_older_iterator(session, iterable)
     refuse_staged_text(iterable)
     if isinstance(iterable, CONTAINERS):  # only its own items are read, not what they hold
-        if session.journal.is_outside(iterable):
-            session.guards.note_whole(iterable)
-        if not isinstance(iterable, np.ndarray):
-            opaque.refuse_undecided(session, iterable)
+        session.heap.observe_whole(iterable)
+        opaque.refuse_undecided(session, iterable)
     else:
         whole(session, iterable)
     return session.heap.new(iter(iterable))  # type: ignore[no-any-return]

@@ -1,8 +1,8 @@
 """`while` and `for`: each runs in Python until a tensor decides a trip, and the rest is one op.
 
-Before:  for i in range(100):           After:  x = f(x)
-             x = f(x)                           while i < 100 and not broke:     # a `while` op
-             if x.sum() > 1: break                  x = f(x); broke = x.sum() > 1; i += 1
+Before:  for i in range(9):           After:  x = f(x); i = 1; broke = x.sum() > 1
+             x = f(x)                         while not broke and i < 9:     # a while op
+             if x.sum() > 1: break                x = f(x); i += 1; broke = x.sum() > 1
 """
 
 from __future__ import annotations
@@ -13,14 +13,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dy2st.jit.merging import sequences
 from dy2st.jit.merging.exits import Exit, Flag, either
 from dy2st.jit.merging.loops import stage_loop
-from dy2st.jit.merging.sequences import (
-    StagedSequence,
-    as_staged_sequence,
-    has_staged_length,
-    staged_range,
-)
 from dy2st.jit.semantics.cases import branch_on
 from dy2st.jit.semantics.flow import Step, journaled, jump_branch, run_steps
 from dy2st.jit.semantics.iteration import iterate, source
@@ -120,7 +115,7 @@ class _Budget:
             )
 
 
-def while_(session: Session, test: Step, body: Step, orelse: Step | None, /) -> Any:
+def while_(session: Session, test: Step, body: Step, orelse: Step | None = None, /) -> Any:
     test, body = journaled(session, test), journaled(session, body)
     budget, jump = _Budget(), None
     while (go := truth_of(session, test())) is True:
@@ -135,7 +130,7 @@ def while_(session: Session, test: Step, body: Step, orelse: Step | None, /) -> 
 
 
 def _staged_for(
-    session: Session, jump: Any, items: StagedSequence, body: Callable[[Any], Any]
+    session: Session, jump: Any, items: sequences.StagedSequence, body: Callable[[Any], Any]
 ) -> Any:
     index = HiddenVariable(session, "the loop's position", Number(_as_predicate(0)))  # type: ignore[arg-type]
 
@@ -148,13 +143,13 @@ def _staged_for(
 
 
 def for_(
-    session: Session, iterable: Any, body: Callable[[Any], Any], orelse: Step | None, /
+    session: Session, iterable: Any, body: Callable[[Any], Any], orelse: Step | None = None, /
 ) -> Any:
     iterable, body = source(session, iterable), journaled(session, body)
     if session.iterators.can_push(iterable):
         return _leave(session, _pushed_trips(session, iterable, body), orelse)
-    if has_staged_length(iterable):
-        items = as_staged_sequence(session, iterable)
+    if sequences.has_staged_length(iterable):
+        items = sequences.as_staged_sequence(session, iterable)
         return _leave(session, _staged_for(session, None, items, body), orelse)
     iterator = iterate(session, iterable)
     if isinstance(iterable, list):
@@ -176,9 +171,8 @@ def for_(
         if rest is not None:
             mark = len(context.refusals or ())
             try:
-                return _leave(
-                    session, _staged_for(session, jump, staged_range(*rest), body), orelse
-                )
+                last = _staged_for(session, jump, sequences.staged_range(*rest), body)
+                return _leave(session, last, orelse)
             except StagingError:  # the body needs a Python index, say: so unroll it
                 if isinstance(iterable, itertools.count):
                     raise
@@ -193,7 +187,7 @@ def for_(
 def fold(session: Session, iterable: Any, start: Any, combine: Callable[[Any, Any], Any]) -> Any:
     """`functools.reduce` over a sequence whose length the run decides."""
     total = HiddenVariable(session, "the result", start)
-    for_(session, iterable, lambda item: total.assign(combine(total.get(), item)), None)
+    for_(session, iterable, lambda item: total.assign(combine(total.get(), item)))
     return session.path.settle(total.get())
 
 
@@ -225,7 +219,9 @@ def _pushed_trips(session: Session, generator: Iterator[Any], body: Callable[[An
 def _watching(items: list[Any], body: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def trip(item: Any) -> Any:
         jump = body(item)
-        if has_staged_length(items) or any(type(first) is Conflict for first in items[:1]):
+        if sequences.has_staged_length(items) or any(
+            type(first) is Conflict for first in items[:1]
+        ):
             raise StagingError(
                 "This loop changes the list that it runs over, under a condition that is a tensor.",
                 "Use a `while` loop with an index, or gather the new items in another list.",

@@ -14,9 +14,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from dy2st._nested import leaves, map_leaves
 from dy2st.jit.merging.branches import branch
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import FLOAT, LEVEL, TENSOR, Mixed, levels_of
@@ -38,7 +39,7 @@ def call_on_mixed(session: Session, call: Callable[[Any], Any], arguments: Any) 
     """`call(arguments)`, which are in tuples, lists and dicts."""
     if not session.mixed.has_levels:
         return call(arguments)
-    found = {id(each): each for each in _leaves(arguments)}
+    found = {id(each): each for each in leaves(arguments)}
     for items in (each for each in found.values() if isinstance(each, StagedList)):
         _require_widest(items)
     mixed = [
@@ -99,34 +100,16 @@ def _require_widest(items: StagedList) -> None:
     require(bind(reduction, levels, axes=(0,), keepdim=False).equals(wanted), TypeError, _MESSAGE)
 
 
-def _leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, dict):
-        tree = list(tree.values())
-    if isinstance(tree, (list, tuple)):
-        for item in tree:
-            yield from _leaves(item)
-    else:
-        yield tree
-
-
 def _narrowed(session: Session, tree: Any, levels: dict[int, int]) -> Any:
-    if id(tree) in levels:
-        return _as_number(session, tree, levels[id(tree)])
-    if not any(id(leaf) in levels for leaf in _leaves(tree)):
-        return tree
-    if isinstance(tree, dict):
-        return {key: _narrowed(session, item, levels) for key, item in tree.items()}
-    return (list if isinstance(tree, list) else tuple)(
-        _narrowed(session, item, levels) for item in tree
-    )
+    def narrow(part: Any) -> Any:
+        return _as_number(session, part, levels[id(part)]) if id(part) in levels else part
+
+    return map_leaves(narrow, tree, is_leaf=lambda part: not levels.keys() & map(id, leaves(part)))
 
 
 def _as_number(session: Session, thing: Any, level: int) -> Number:
-    value = (
-        thing.value
-        if isinstance(thing, Number)
-        else session.mixed.by_id[id(thing)].number(thing._read())
-    )
+    mixed = session.mixed.by_id[id(thing)]
+    value = thing.value if isinstance(thing, Number) else mixed.number(thing._read())
     return Number(value.astype(_DTYPES[level]))
 
 

@@ -1,4 +1,8 @@
-"""The class of an operator's result, where the run decides that of an operand."""
+"""The class of an operator's result, where the run decides that of an operand.
+
+Before:  total = x if c else 0; total + 0.5
+After:   a tensor addition, whose level is `max(level of total, FLOAT)`: a float unless `c`
+"""
 
 from __future__ import annotations
 
@@ -63,12 +67,8 @@ def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) ->
         return None
     numbers = []
     for operand in operands:
-        own = session.mixed.of(operand)
-        number = (
-            own.number(operand._read())
-            if own and isinstance(operand, Tensor)
-            else number_value(operand)
-        )
+        own = session.mixed.of(operand) if isinstance(operand, Tensor) else None
+        number = own.number(operand._read()) if own else number_value(operand)
         if number is None:
             return None
         numbers.append(number.astype(FLOAT64))

@@ -1,4 +1,8 @@
-"""Python's numeric builtins, and `math`, on values that only the run knows."""
+"""Python's numeric builtins, and `math`, on values that only the run knows.
+
+Before:  math.sqrt(n)
+After:   root = sqrt(float64(n)), and a check op that raises ValueError where Python would
+"""
 
 from __future__ import annotations
 
@@ -127,16 +131,9 @@ def extreme(
         ranked = (item, item if key is None else call(key)(item))
         if best is None:
             return ranked
-        return if_exp(
-            session,
-            or_(
-                session,
-                is_(session, best, None),
-                lambda: binary(session, beats, ranked[1], part(best, 1)),
-            ),
-            lambda: ranked,
-            lambda: session.path.use(best),
-        )
+        is_first = is_(session, best, None)
+        wins = or_(session, is_first, lambda: binary(session, beats, ranked[1], part(best, 1)))
+        return if_exp(session, wins, lambda: ranked, lambda: session.path.use(best))
 
     if needs_for(session, iterable := source(session, iterable)):
         best = fold(session, iterable, None, better)

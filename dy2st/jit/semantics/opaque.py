@@ -115,25 +115,22 @@ def is_seeded_generator(function: Any, arguments: tuple[Any, ...]) -> bool:
 
 def refuse_older_iterator(session: Session, thing: Any) -> None:
     """An iterator's position cannot be rolled back, or carried."""
+    journal = session.journal
     if id(thing) in session.iterators.spent:
         raise StagingError(
             "A tensor decides where an earlier loop over this iterator stops, so what is left of "
             "it is not known.",
             "Make a list or a tensor of the items first, and index that.",
         )
-    if isinstance(thing, _HIDDEN_STATE) and session.journal.is_older(thing):
+    if isinstance(thing, _HIDDEN_STATE) and journal.is_older(thing):
         raise StagingError(
             f"This {type(thing).__name__} was made outside the compiled function, or outside a "
             "branch or loop on a tensor, and changes to it cannot be followed.",
             "Use a tensor or a list, or dy2st's random functions.",
         )
-    if (
-        not isinstance(thing, Iterator)
-        or is_plain_instance(thing)
-        or not session.journal.is_older(thing)
-    ):
+    if not isinstance(thing, Iterator) or is_plain_instance(thing) or not journal.is_older(thing):
         return
-    if session.journal.is_outside(thing):
+    if journal.is_outside(thing):
         raise StagingError(
             "This advances an iterator from outside the compiled function, which would happen "
             "only once, while the function is staged.",
@@ -158,15 +155,16 @@ def iterators_behind(iterable: Any) -> dict[int, Any]:
 
 def refuse_undecided(session: Session, container: Any) -> None:
     """Python is about to take a container whole, so the run must have no say in what it holds."""
+    if not isinstance(container, CONTAINERS) or isinstance(container, np.ndarray):
+        return
     session.heap.flush(container)
     if session.key_orders.is_undecided(container):
         raise StagingError(
             "The order of this dict's keys is decided at run time, but Python needs it here.",
             "Give it the same keys, in the same order, on every path.",
         )
-    for item in (
-        dict.values(container) if isinstance(container, dict) else Contents(container).get()
-    ):
+    items = dict.values(container) if isinstance(container, dict) else Contents(container).get()
+    for item in items:
         if isinstance(item, StagedList):
             refuse_list_use("This use")
         if type(item) is Conflict and not isinstance(container, (dict, tuple)):
@@ -193,8 +191,7 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             continue
         if isinstance(thing, CONTAINERS):
             found[id(thing)] = thing
-            if session.journal.is_outside(thing):
-                session.guards.note_whole(thing)
+            session.heap.observe_whole(thing)
             if isinstance(thing, (dict, *SEQUENCES)):
                 frontier += [(part, depth) for part in (parts_of(thing) or {}).values()]
         elif parts := wrapped_by(thing):
@@ -241,7 +238,7 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
     return data
 
 
-def guard_function(session: Session, function: types.FunctionType) -> None:
+def guard_function(session: Session, function: Any, /) -> None:
     """Guard what a function that runs as it is could read by name, and so for its callees."""
     if function in session.guards.in_progress or not is_converted(module_of(function)):
         return
@@ -255,6 +252,19 @@ def guard_function(session: Session, function: types.FunctionType) -> None:
                 touch_all(session, container)
     finally:
         session.guards.in_progress.remove(function)
+
+
+def evaluated(session: Session, source: Any, frame: types.FrameType, /) -> Any:
+    """Guard and journal what `eval` or `exec` can reach from `source`."""
+    refuse_staged_text(source)
+    code = source
+    if not isinstance(source, types.CodeType):
+        code = compile(source.lstrip(), "<string>", "exec")
+    guard_function(session, types.FunctionType(code, frame.f_globals))
+    own = [frame.f_locals[name] for name in code.co_names if name in frame.f_locals]
+    for container in reach(session, own, ALL_THE_WAY):
+        touch_all(session, container)
+    return source
 
 
 def _guarded(session: Session, place: Place) -> Any:
@@ -271,12 +281,10 @@ def _named(session: Session, value: Any, function: types.FunctionType) -> list[A
     for thing in found:
         if isinstance(thing, types.ModuleType) and thing not in modules:
             modules.append(thing)
-            for name in function.__code__.co_names:
-                if is_converted(thing.__name__) and name in vars(thing):
+            for name in filter(vars(thing).__contains__, function.__code__.co_names):
+                if is_converted(thing.__name__):
                     found.append(_guarded(session, DictEntry(session.heap.attributes(thing), name)))
-                elif isinstance(member := vars(thing).get(name), types.ModuleType) or callable(
-                    member
-                ):
+                elif isinstance(member := vars(thing)[name], types.ModuleType) or callable(member):
                     found.append(member)
         elif callable(thing) and not isinstance(thing, type):
             refuse_unrepeatable(session, thing)
@@ -296,13 +304,11 @@ def call_watched(
         given.append(function)
     for thing in given:
         refuse_older_iterator(session, thing)
-        if isinstance(thing, CONTAINERS) and not isinstance(thing, np.ndarray):
-            refuse_undecided(session, thing)
+        refuse_undecided(session, thing)
     if not (isinstance(receiver, (str, list)) or _makes_exception(function)):
         refuse_staged_text(*given)
-    containers = reach(
-        session, given, ALL_THE_WAY if any(function is f for f in _DEEP) else through_objects
-    )
+    is_deep = any(function is each for each in _DEEP)
+    containers = reach(session, given, ALL_THE_WAY if is_deep else through_objects)
     if any(function is each for each in _COMPARING):
         refuse_staged_text(*(p for each in containers for p in (parts_of(each) or {}).values()))
     copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
@@ -346,23 +352,22 @@ def _copy(container: Any) -> Any:
 
 
 def _journal_changes(session: Session, container: Any, before: Any) -> None:
-    contents, changes = Contents(container), {}
-    if isinstance(container, dict):
+    contents, changes = Contents(container), dict[Place, Any]()
+    is_dict, now, added = isinstance(container, dict), contents.get(), []
+    if is_dict:
         for key in itertools.chain(before, container):
             if before.get(key, UNSET) is not dict.get(container, key, UNSET):
                 changes[DictEntry(container, key)] = before.get(key, UNSET)
         before = list(before)
-        grew = contents.unchanged(before, contents.get()[: len(before)])
-    if not (isinstance(container, dict) and grew) and not contents.unchanged(
-        before, contents.get()
-    ):
-        changes[contents] = before  # type: ignore[index]
+        now, added = now[: len(before)], now[len(before) :]  # new keys are undone as entries
+    if is_reordered := not contents.unchanged(before, now):
+        changes[contents] = before
     for place, value in changes.items():
         session.journal.record_value(place, value)
     if changes:
         session.aliases.before_write(container)
-    if changes and isinstance(container, dict) and not contents.unchanged(before, contents.get()):
-        session.key_orders.put_last(container, contents.get()[len(before) if grew else 0 :])
+    if is_dict:
+        session.key_orders.put_last(container, now + added if is_reordered else added)
 
 
 def _references(box: list[Any], index: int) -> int:

@@ -52,15 +52,14 @@ class Proxy:
         items.set_item(*_used(self), key, UNSET)
 
     def __enter__(self) -> Any:
-        session, manager = _used(self)
+        _, manager = _used(self)
         if not hasattr(type(manager), "__enter__"):
             kind = type(manager).__name__
             raise TypeError(f"{kind!r} object does not support the context manager protocol")
         return call(manager.__enter__)()
 
     def __exit__(self, *exception: object) -> Any:
-        session, manager = _used(self)
-        return call(manager.__exit__)(*exception)
+        return call(_used(self)[1].__exit__)(*exception)
 
 
 def _binary(name: str) -> Callable[[Proxy, Any], Any]:
@@ -72,11 +71,7 @@ def _binary(name: str) -> Callable[[Proxy, Any], Any]:
 
 
 def _unary(name: str) -> Callable[[Proxy], Any]:
-    def method(self: Proxy) -> Any:
-        session, thing = _used(self)
-        return arithmetic.unary(session, name, thing)
-
-    return method
+    return lambda self: arithmetic.unary(*_used(self), name)
 
 
 for _name in arithmetic.REFLECTED:

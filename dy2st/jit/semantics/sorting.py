@@ -1,4 +1,8 @@
-"""`sorted` and `list.sort`, by keys that only the run knows."""
+"""`sorted` and `list.sort`, by keys that only the run knows.
+
+Before:  sorted([a, b], key=score)
+After:   [[a, b][i] for i in argsort(stack([score(a), score(b)]), stable=True)]
+"""
 
 from __future__ import annotations
 

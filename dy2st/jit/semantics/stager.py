@@ -1,4 +1,8 @@
-"""Which function does the work of each operator of converted code, while a function is staged."""
+"""Which function does the work of each operator of converted code, while a function is staged.
+
+The modules of this package are ordered, and this is the top. One that must stage a call, such as
+that of a user's `__len__`, goes through `operators.call`, as converted code does.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from dy2st.jit.semantics import (
     arguments,
     arithmetic,
+    attributes,
     calls,
     containers,
     flow,
@@ -16,8 +21,9 @@ from dy2st.jit.semantics import (
     items,
     iteration,
     looping,
-    names,
+    opaque,
     truth,
+    variables,
 )
 from dy2st.jit.semantics.proxy import Proxy
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
@@ -52,13 +58,13 @@ class Stager:
         self.is_not = bound(truth.is_not)
         self.in_ = bound(items.in_)
         self.not_in = bound(items.not_in)
-        self.scope = bound(names.scope)
-        self.load = bound(names.load)
-        self.outer = bound(names.outer)
-        self.assign = bound(names.assign)
-        self.peek = bound(names.peek)
-        self.evaluated = bound(names.evaluated)
-        self.imported = bound(names.imported)
+        self.scope = bound(variables.scope)
+        self.load = bound(variables.load)
+        self.outer = bound(variables.outer)
+        self.assign = bound(variables.assign)
+        self.peek = bound(opaque.guard_function)
+        self.evaluated = bound(opaque.evaluated)
+        self.imported = bound(attributes.imported)
         self.unpacked = bound(iteration.unpacked)
         self.plain = bound(arguments.plain)
         self.extended = bound(containers.extended)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from dy2st.jit.semantics import backward_code, chosen
+from dy2st.jit.merging.branches import branch
+from dy2st.jit.merging.carrying import write_place
+from dy2st.jit.semantics import chosen
+from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.mixed import as_found
 from dy2st.jit.state.places import DictEntry
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import Cell, Handle
-from dy2st_core.ir import Value
+from dy2st_core.backward.residuals import GradBuilder
+from dy2st_core.ir import Value, context, user_location
 
 
 class TensorHooks:
@@ -19,13 +24,17 @@ class TensorHooks:
 
     def __init__(self, session: Session, by_hand: bool = False) -> None:
         self.session, self.by_hand = session, by_hand
+        self.device = session.device
+        self.write = session.inputs.write
+        self.is_outside = session.journal.is_outside
+        self.before_mutation = session.aliases.before_write
+        self.in_backward = functools.partial(_in_backward, session)
+        self.before_gradient = functools.partial(chosen.before_gradient, session)
+        self.detached = functools.partial(chosen.detached, session)
 
     @property
     def birth(self) -> int:
         return self.session.journal.now
-
-    def device(self) -> int:
-        return self.session.device()
 
     def read(self, cell: Cell) -> Value:
         if self.session.aliases.stale:
@@ -35,17 +44,8 @@ class TensorHooks:
             value.refuse()
         return value
 
-    def write(self, cell: Cell, value: Value) -> None:
-        self.session.inputs.write(cell, value)
-
-    def is_outside(self, cell: Cell) -> bool:
-        return self.session.journal.is_outside(cell)
-
     def is_local(self, cell: Cell) -> bool:
         return not self.session.journal.is_older(cell)
-
-    def before_mutation(self, handle: Handle) -> None:
-        self.session.aliases.before_write(handle)
 
     def depend_on(self, container: Any, key: Any = None) -> None:
         session = self.session
@@ -57,17 +57,6 @@ class TensorHooks:
             session.guards.adopt(container, "a tensor's hooks")
             session.guards.note_whole(container)
 
-    def in_backward(
-        self, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
-    ) -> Any:
-        return backward_code.in_backward(self.session, present, run, skipped)
-
-    def before_gradient(self, handle: Handle, roots: Sequence[Value] | None) -> None:
-        chosen.before_gradient(self.session, handle, roots)
-
-    def detached(self, copy: Handle, handle: Handle, view: Callable[[], Handle]) -> None:
-        chosen.detached(self.session, copy, handle, view)
-
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         return self.session.texts.placeholder([value], show)
 
@@ -76,3 +65,34 @@ class TensorHooks:
             return None
         parts = mixed.parts(handle._read())
         return self.session.texts.placeholder(parts, lambda *arrays: show(as_found(*arrays)))
+
+
+def _in_backward(
+    session: Session, present: Value | None, run: Callable[[], Any], skipped: Callable[[], Any]
+) -> Any:
+    """Stage a hook or a PyLayer's backward. Eager mode calls neither for an absent gradient."""
+    session.guards.backward_calls_user = True
+
+    def staged() -> Any:
+        return run() if present is None else branch(session, present, run, skipped)
+
+    builder = context.builder
+    if not isinstance(builder, GradBuilder) or builder.forward is session.root.block:
+        return staged()
+    # The gradient of an arm or a loop body is a block, which carries no Python state.
+    with session.journal.level():
+        result, touched = staged(), session.journal.touched()
+    for place, value in touched.items():
+        if not place.unchanged(before := place.get(), value):
+            name = "a tensor or a grad" if isinstance(place, Held) else session.heap.name_of(place)
+            write_place(session, place, _changed_in_block(name), before)
+    return result
+
+
+def _changed_in_block(name: str) -> Conflict:
+    return Conflict(
+        f"A hook, retain_grads or a PyLayer's backward changes {name or 'state'}, for a tensor "
+        "that is computed inside a branch or a loop on a tensor.",
+        "Apply it to a tensor that is computed before or after the branch or loop.",
+        user_location(),
+    )

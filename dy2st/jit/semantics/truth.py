@@ -1,9 +1,13 @@
-"""Truth and identity: what Python does not let a tensor overload."""
+"""Truth and identity: what Python does not let a tensor overload.
+
+Before:  x.sum() > 0 and f(x)
+After:   f(x) if (test := x.sum() > 0) else test     # a conditional op, so `f` may not run
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,10 +27,10 @@ from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.converted.operators import Thunk
 from dy2st_core.ir import StagingError, Value, constant_of
 from dy2st_core.ir.dtypes import BOOL
 
+Thunk = Callable[[], Any]
 _MOST_NESTED_TESTS = 16
 
 

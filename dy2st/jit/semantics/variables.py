@@ -1,15 +1,18 @@
-"""What a function holds on to: its definition, its closure and its globals."""
+"""Reads and writes of variables: a function's closure and its globals."""
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 from dy2st.jit.state.kinds import is_constant
-from dy2st.jit.state.places import Closure, DictEntry, FunctionField, Place
+from dy2st.jit.state.places import UNSET, Closure, DictEntry, FunctionField, Place
 from dy2st.jit.state.session import Session
+from dy2st.jit.state.undecided import Conflict
 from dy2st_core.ir.location import is_own_module
 
 
@@ -70,3 +73,32 @@ def touch_written(session: Session, function: Any, nested: bool = False) -> None
     for name in names_used(function.__code__, ("STORE", "DELETE"), nested):
         session.heap.buffer.flush_place(place := variable_place(session, function, name))
         session.journal.record(place)
+
+
+def scope(session: Session, variables: Callable[[], Any], /) -> None:
+    for cell in variables.__closure__ or ():
+        session.journal.born(cell)
+
+
+def load(session: Session, value: Any, /) -> Any:
+    if isinstance(value, Conflict) and value.truth is not None:
+        return value
+    return session.path.fetch(value)
+
+
+def _variable(session: Session, thunk: Callable[[], Any]) -> Any:
+    code = thunk.__code__
+    return variable_place(session, thunk, (code.co_names or code.co_freevars)[0])
+
+
+def outer(session: Session, variable: Callable[[], Any], /) -> Any:
+    place = _variable(session, variable)
+    if not isinstance(place, Closure) and place.get() is UNSET and hasattr(builtins, place.key):
+        return variable()
+    value = session.heap.observe(place)
+    return variable() if value is UNSET else load(session, value)
+
+
+def assign(session: Session, variable: Callable[[], Any], value: Any, /) -> Any:
+    session.journal.write(_variable(session, variable), value)
+    return value

@@ -33,14 +33,17 @@ class Heap:
             return self._inputs.as_input(self._guards.note(place, value))
         return value
 
+    def observe_whole(self, container: Any) -> None:
+        if self._journal.is_outside(container):
+            self._guards.note_whole(container)
+
     def ask_again(self, function: Any, arguments: Any, keywords: Any, answer: Any) -> Any:
         """`answer`, which a library gave from state of its own, and must give before each run."""
         for place, before in self._journal.originals.items():
             if type(place) is not Held and not place.unchanged(before, place.load()):
                 return answer  # it may rest on the function's own write, which no guard comes after
-        return self._inputs.as_input(
-            self._guards.note(Answer(function, (arguments, keywords)), answer)
-        )
+        read = self._guards.note(Answer(function, (arguments, keywords)), answer)
+        return self._inputs.as_input(read)
 
     def attributes(self, thing: Any) -> dict[str, Any]:
         """An object's `__dict__`, which is as old as the object."""

@@ -1,5 +1,8 @@
 """Tensors that have a history on some paths only.
 
+Before:  y = x * 2 if c else zeros(3); y.stop_gradient
+After:   y, bit = (x * 2, 1) if c else (zeros(3), 0); bit == 0
+
 Such a tensor is staged as requiring a gradient, and has a bit beside it that says whether it would
 in eager mode. Dead code elimination drops the bit unless it is asked for or leaves the call.
 """

@@ -14,13 +14,7 @@ from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.handle import Cell, standing_in
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.engine.number import Number, number_value
-from dy2st_core.ir import (
-    Builder,
-    Type,
-    Value,
-    Variable,
-    Zero,
-)
+from dy2st_core.ir import Builder, Type, Value, Variable, Zero
 from dy2st_core.ir.builder import escaped
 
 

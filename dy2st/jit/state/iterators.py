@@ -1,5 +1,8 @@
 """How staging gets the items of a generator.
 
+Pulled:  for item in numbers(n): body(item)
+Pushed:  numbers(n), with `if body(item): return` in place of each `yield item`
+
 Python *pulls* them, which cannot be staged if a tensor decides whether the generator yields, and
 unrolls a loop that only a tensor ends. A converted generator can also *push* its items into the
 consuming loop's body. It then cannot be resumed, so a call is staged that way only if it must be.

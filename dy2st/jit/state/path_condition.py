@@ -1,8 +1,7 @@
 """The predicates that are known on the path being staged, and the optional values they settle.
 
-best = x if c else None     # a Maybe: `x` where `c` holds
-if c:
-    best + 1                # `c` is known here, so this is `x + 1`, with no check
+Before:  best = x if c else None; y = best + 1 if c else x
+After:   y = x + 1 if c else x     # `c` holds in that arm, so `best` needs no check for None
 """
 
 from __future__ import annotations
@@ -15,10 +14,7 @@ from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.backward import origin
-from dy2st_core.ir import (
-    Value,
-    constant_of,
-)
+from dy2st_core.ir import Value, constant_of
 from dy2st_core.ops.elementwise import bitwise_and, bitwise_not, bitwise_or
 
 

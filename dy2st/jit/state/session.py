@@ -20,12 +20,7 @@ from dy2st.jit.state.path_condition import PathCondition
 from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.journal_hooks import thread_mode
-from dy2st_core.ir import (
-    Builder,
-    Location,
-    StagingError,
-    context,
-)
+from dy2st_core.ir import Builder, Location, StagingError, context
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.sharding import propagate
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
 from dy2st_core.ir import StagingError, Value
 
 _OPENING = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}staged "
 _CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
 _PLACEHOLDER = re.compile(rf"{_OPENING}(\d+){_CLOSING}")
+
+# What only the run can make: staged values, and a function from their arrays to it
+LateValue: TypeAlias = tuple[Sequence[Value], Callable[..., Any]]
 
 
 def is_staged_text(value: Any) -> bool:
@@ -36,47 +41,34 @@ def refuse_staged_text(*values: Any) -> None:
         )
 
 
+def together(parts: Sequence[LateValue]) -> LateValue:
+    """The list of `parts`. Its function holds on to none of the staged values."""
+    makers = [(len(values), make) for values, make in parts]
+
+    def make_all(*arrays: Any) -> list[Any]:
+        remaining = iter(arrays)
+        return [make(*itertools.islice(remaining, count)) for count, make in makers]
+
+    return [value for values, _ in parts for value in values], make_all
+
+
 class Texts:
     def __init__(self) -> None:
-        self._fields: list[tuple[Sequence[Value], Callable[..., str]]] = []
+        self._fields: list[LateValue] = []
 
     def placeholder(self, values: Sequence[Value], show: Callable[..., str]) -> str:
         self._fields.append((values, show))
         return f"{_OPENING}{len(self._fields) - 1}{_CLOSING}"
 
-    def template(self, text: str) -> tuple[list[Value], Callable[..., str]]:
+    def template(self, text: str) -> LateValue:
         """The values that `text` shows, and a function from their arrays to the true string."""
         first, *rest = _PLACEHOLDER.split(text)
-        fields = [self._fields[int(number)] for number in rest[::2]]
-        shows = [(len(values), show) for values, show in fields]
+        values, show = together([self._fields[int(number)] for number in rest[::2]])
 
         def render(*arrays: Any) -> str:
-            pieces, position = [first], 0
-            for (count, show), following in zip(shows, rest[1::2], strict=True):
-                pieces += show(*arrays[position : position + count]), following
-                position += count
-            return "".join(pieces)
+            return first + "".join(map(operator.add, show(*arrays), rest[1::2]))
 
-        return [value for values, _ in fields for value in values], render
-
-
-class Field:
-    """A field of an f-string. A width applies to what the run shows, not to a placeholder."""
-
-    def __init__(self, value: Any, texts: Texts) -> None:
-        self._value, self._texts = value, texts
-
-    def __str__(self) -> str:
-        return str(self._value)
-
-    def __repr__(self) -> str:
-        return repr(self._value)
-
-    def __format__(self, spec: str) -> str:
-        if not (spec and is_staged_text(self._value)):
-            return format(self._value, spec)
-        values, render = self._texts.template(self._value)
-        return self._texts.placeholder(values, lambda *arrays: format(render(*arrays), spec))
+        return values, render
 
 
 class _Printed(threading.local):
