@@ -104,8 +104,8 @@ def numbers_of_different_classes_are_picked_and_sorted(x):
 def none_or_a_number_is_compared_and_shown(x):
     limit, form = None if x.sum() > 0 else 1, "{:>6}|{}"
     print(f"{limit} {limit!r}", form.format(str(limit), limit), format(f"{limit}", "<6"))
-    print("{!r} {!s:>6}".format(limit, limit))  # noqa: UP032
-    return [limit] == [None], (limit, 2) == (1, 2), None in [limit], 1 in (limit, 3)
+    shown = "{!r} {!s:>6}".format(limit, limit)  # noqa: UP032
+    return [limit] == [None], (limit, 2) == (1, 2), None in [limit], 1 in (limit, 3), shown
 
 
 class Gate:
