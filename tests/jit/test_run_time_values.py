@@ -108,6 +108,16 @@ def none_or_a_number_is_compared_and_shown(x):
     return [limit] == [None], (limit, 2) == (1, 2), None in [limit], 1 in (limit, 3), shown
 
 
+@sample
+def widths_apply_to_what_the_run_shows(x):
+    n, way = int(x.sum()), "up" if x.sum() > 0 else "down"
+    items = [n]
+    percent = "%6s|%.1s|%-12r|%7s" % (f"{n}", f"{n}0", items, way), "%s %d" % (items, n)  # noqa: UP031
+    items.append(0)
+    named = "%(n)6s|%(n)r|%(way)s" % {"n": n, "way": way}  # noqa: UP031
+    return percent, named, "{!r:>4}|{!r:>20}|{n:{width}}".format(n, way, n=n, width=3)
+
+
 class Gate:
     scale = 1.5
 

@@ -11,15 +11,13 @@ from dy2st.jit.merging import sequences
 from dy2st.jit.semantics import items, polyfills
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.cases import branch_on, item_or
-from dy2st.jit.semantics.formatting import field
+from dy2st.jit.semantics.formatting import str_format
 from dy2st.jit.semantics.iteration import iterate, needs_for, source
 from dy2st.jit.semantics.looping import for_
 from dy2st.jit.state.places import UNSET, Contents
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import Conflict, OneOf, Unbound
+from dy2st.jit.state.undecided import Conflict, Unbound
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
 
@@ -38,7 +36,7 @@ def method_for(session: Session, receiver: Any, method: Any) -> Callable[..., An
     elif isinstance(receiver, deque) and sequences.has_staged_length(receiver):
         handler = _STAGED_DEQUE_METHODS.get(name)
     elif isinstance(receiver, str) and name == "format":
-        handler = _format
+        handler = str_format
     return handler and functools.partial(handler, session, receiver)
 
 
@@ -150,15 +148,6 @@ def has_optional_items(session: Session, given: Any) -> bool:
 
 def _copy(session: Session, receiver: dict[Any, Any]) -> Any:
     return call(dict)(receiver)
-
-
-def _format(session: Session, form: str, /, *arguments: Any, **keywords: Any) -> Any:
-    def shown(value: Any) -> Any:
-        is_shown_later = is_staged_text(value) or isinstance(value, (OneOf, Maybe))
-        return field(session, value) if is_shown_later else value
-
-    named = {name: shown(value) for name, value in keywords.items()}
-    return call_opaque(session, form.format, *map(shown, arguments), **named)
 
 
 def _update(session: Session, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:

@@ -6,22 +6,30 @@ After:   "loss ⟦staged 0⟧", and placeholder 0 is `format(loss, ".2f")` once 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import Any
+from string import Formatter
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, SupportsInt
 
 from dy2st.jit.merging.sequences import as_staged_list, has_staged_length, refuse_list_use
-from dy2st.jit.semantics.arguments import whole
+from dy2st.jit.semantics.arguments import call_opaque, whole
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import LEVEL, Mixed, as_found, as_number
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import LateValue, is_staged_text, refuse_staged_text, together
-from dy2st.jit.state.undecided import OneOf
+from dy2st.jit.state.text import LateValue, is_staged_text, together
+from dy2st.jit.state.undecided import OneOf, is_undecided
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.converted import operators
 from dy2st_core.converted.operators import call
 from dy2st_core.ir import Value
 from dy2st_core.ops.lists import Stack
+
+_NUMERIC = (SupportsFloat, SupportsIndex, SupportsInt)
+_NAMED = re.compile(r"%\(([^)]*)\)")
+_PADDED = re.compile(r"%(\([^)]*\))?[-#+ ]*[\d.*]+[sra]")
 
 
 def text(session: Session, function: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -101,18 +109,60 @@ def field(session: Session, value: Any, conversion: Callable[[Any], str] | None 
     return _Field(session, value if isinstance(value, OneOf) else whole(session, value))
 
 
-def percent_format(session: Session, form: str, shown: Any) -> Any:
-    items = shown if type(shown) is tuple else (shown,)
-    if not any(isinstance(item, (Number, Tensor)) for item in items):
-        return form % whole(session, shown)
-    refuse_staged_text(form, *items)
+def str_format(session: Session, form: str, /, *arguments: Any, **keywords: Any) -> Any:
+    def shown(value: Any) -> Any:
+        is_shown_later = is_staged_text(value) or isinstance(value, (OneOf, Maybe))
+        return field(session, value) if is_shown_later else value
 
-    def late(item: Any) -> LateValue:
-        if not isinstance(item, (Number, Tensor)):
-            return [], lambda: item
+    named = {name: shown(value) for name, value in keywords.items()}
+    made = call_opaque(session, form.format, *map(shown, arguments), **named)
+    if not (is_staged_text(made) and any(spec and to for *_, spec, to in Formatter().parse(form))):
+        return made
+
+    class FieldByField(Formatter):  # `str.format` has padded the placeholder of a `{!r:>6}`
+        def convert_field(self, value: Any, conversion: str | None) -> Any:
+            return operators.field(value, conversion or "")
+
+    return FieldByField().vformat(form, arguments, keywords)
+
+
+class _Shown(NamedTuple):
+    """Stands for an object, as `%s` and `%r` showed it at one point of the function."""
+
+    text: str
+    representation: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return self.representation
+
+
+def _operand(session: Session, item: Any) -> LateValue:
+    if isinstance(item, (Number, Tensor)):
         kind = item.python_type if isinstance(item, Number) else Tensor
         mixed = session.mixed.of(item) or Mixed(frozenset([kind]), None)
         return mixed.parts(value_of(item)), as_found
+    if is_staged_text(item):
+        return session.texts.template(item)
+    if is_constant(item) or (isinstance(item, _NUMERIC) and not is_undecided(item)):
+        return [], lambda: item
+    values, make = together([session.texts.template(call(f)(item)) for f in (str, repr)])
+    return values, lambda *arrays: _Shown(*make(*arrays))
 
-    values, make = together(list(map(late, items)))
-    return session.texts.placeholder(values, lambda *arrays: form % tuple(make(*arrays)))
+
+def percent_format(session: Session, form: str, shown: Any) -> Any:
+    """`form % shown`, left to the run where a placeholder cannot stand for an operand."""
+    shown = whole(session, shown)
+    names = _NAMED.findall(form.replace("%%", "")) if isinstance(shown, dict) else []
+    items = [shown[name] for name in names] or (shown if type(shown) is tuple else [shown])
+    if not (_PADDED.search(form) or any(isinstance(item, (Number, Tensor)) for item in items)):
+        return form % shown
+    values, make = together([session.texts.template(form), *(_operand(session, i) for i in items)])
+
+    def show(*arrays: Any) -> Any:
+        found, *operands = make(*arrays)
+        return found % (dict(zip(names, operands, strict=True)) if names else tuple(operands))
+
+    return session.texts.placeholder(values, show) if values else form % shown
