@@ -523,6 +523,10 @@ def hands_a_chosen_string_to_a_library(x):
     return "-".join(("a", "up" if x.sum() > 0 else "down"))  # here
 
 
+def shows_a_run_time_list_inside_a_dict(x):
+    return str({"steps": doublings(x)})  # here
+
+
 def indexes_with_a_chosen_function(x):
     return {dy2st.sin: x, dy2st.cos: -x}[dy2st.sin if x.sum() > 0 else dy2st.cos]  # here
 
@@ -571,6 +575,7 @@ def asks_if_run_time_text_is_empty(x):
         hands_a_run_time_number_to_a_library,
         hands_a_chosen_string_to_a_library,
         indexes_with_a_chosen_function,
+        shows_a_run_time_list_inside_a_dict,
     ],
 )
 def test_what_cannot_be_staged_is_refused_at_its_line(function):

@@ -29,11 +29,7 @@ class _Replayed:
 
     def __call__(self, indices: Sequence[Value], *operands: Value) -> Value:
         given = (*operands, *(indices[position] for position in self.positions))
-        values = dict(zip(self.block.params, given, strict=True))
-        for op in self.block.ops:
-            outputs = bind_all(op.primitive, *(values[v] for v in op.inputs), **op.attrs)
-            values.update(zip(op.outputs, outputs, strict=True))
-        return values[self.block.results[0]]
+        return self.block.evaluate(given, lambda op, xs: bind_all(op.primitive, *xs, **op.attrs))[0]
 
 
 class _FromScalars(Builder):

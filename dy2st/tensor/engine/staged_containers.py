@@ -56,4 +56,4 @@ class StagedList:
             "Loop over it with `for`, index it, or join it with `stack` or `concat`.",
         )
 
-    __len__ = __iter__
+    __len__ = __repr__ = __iter__
