@@ -102,11 +102,11 @@ def test_an_eager_update_during_a_run_is_kept(monkeypatch):
 
 
 def meanwhile(job):
-    """Have another thread do `job` in the midst of staging, when it first gets to `dy2st.cosh`."""
+    """Have another thread do `job` in the midst of staging, once it gets to `dy2st.asinh`."""
     jobs = [job]
 
     def watch(frame, event, _):
-        if event == "call" and frame.f_code.co_name == "cosh" and jobs:
+        if event == "call" and frame.f_code.co_name == "asinh" and jobs:
             in_threads(jobs.pop())
 
     sys.setprofile(watch)
@@ -127,7 +127,7 @@ def test_staging_neither_shows_its_writes_nor_erases_anothers(monkeypatch):
         stats["new"] = 1
         state.last = x * 2
         log.append("compiled")
-        return dy2st.cosh(x)
+        return dy2st.asinh(x)
 
     def other():
         global calls
