@@ -12,7 +12,7 @@ from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.dist_tensor import relocated
-from dy2st.tensor.engine.fingerprints import ADVICE, fingerprint_of
+from dy2st_core.runtime.checker import ADVICE, fingerprint_of
 from dy2st.tensor.functions.random import get_rng_state
 from dy2st_core.ir import Array, Deferred, Layout, Value, Zero, bind, context
 from dy2st_core.ir.mesh import Shard

@@ -16,7 +16,7 @@ import numpy as np
 from dy2st.jit.cache.claims import turns
 from dy2st.jit.cache.entry import Entry, Miss
 from dy2st.jit.cache.lifetimes import Lease, refers_to
-from dy2st.jit.cache.lowering import Lowered, Lowerings
+from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.semantics.stager import converting

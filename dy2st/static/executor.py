@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.jit.cache.lowering import Lowerings
+from dy2st.jit.cache.compiled import Lowerings
 from dy2st.jit.cache.replay import store
 from dy2st.jit.state.inputs import Input
 from dy2st.static.program import Program, default_main_program, program_guard

@@ -10,7 +10,7 @@ from typing import Any
 from dy2st.jit.cache.binding import Binding, residents_of
 from dy2st.jit.cache.claims import Claim
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.lowering import Lowered, Lowerings
+from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.matching import Matcher, kind_of
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import Replay

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.lowering import Lowered, Lowerings
+from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.eager import materialize

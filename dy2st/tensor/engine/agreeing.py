@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from dy2st.tensor.engine.fingerprints import ADVICE, disagreement, fingerprint_of, forget_history
+from dy2st_core.runtime.checker import ADVICE, disagreement, fingerprint_of, forget_history
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, context
 from dy2st_core.ir.mesh import ProcessMesh

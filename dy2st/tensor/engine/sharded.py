@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.tensor.engine.fingerprints import Checker, fingerprint_of, without_schedule_check
+from dy2st_core.runtime.checker import Checker, fingerprint_of, without_schedule_check
 from dy2st_core.ir import (
     Array,
     Builder,

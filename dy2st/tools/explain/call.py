@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from dy2st.jit.cache.entry import Entry
-from dy2st.jit.cache.lowering import Lowered
+from dy2st.jit.cache.compiled import Lowered
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from dy2st import convert
-from dy2st.jit.cache.lowering import Lowered
+from dy2st.jit.cache.compiled import Lowered
 from dy2st.tools.explain import STAGES, costs, sources
 from dy2st.tools.explain.call import StagedCall
 from dy2st.tools.explain.memory import plan_memory

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.tensor.engine.fingerprints import Checker, without_schedule_check
+from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Layout, ListType, Program, Type, Value
 from dy2st_core.passes import optimize, remove_dead_code, specialize
