@@ -1,4 +1,4 @@
-"""What every test gets: a private kernel cache, and a way to launch real MPI ranks."""
+"""What every test gets: a private kernel cache, verified Programs, and real MPI ranks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from dy2st_core.pipeline import Compilation
+
 Launch = Callable[..., subprocess.CompletedProcess[str]]
 
 # Open MPI refuses root and more ranks than cores, and MPICH rejects the flags that allow them.
@@ -27,6 +29,7 @@ OPEN_MPI_SETTINGS = {
 
 def pytest_configure(config: pytest.Config) -> None:
     """Start each run from an empty kernel cache, which its workers and subprocesses inherit."""
+    Compilation.verifies = True
     if hasattr(config, "workerinput"):
         return
     os.environ.update(OPEN_MPI_SETTINGS)

@@ -12,7 +12,6 @@ from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.dist_tensor import relocated
-from dy2st_core.runtime.checker import ADVICE, fingerprint_of
 from dy2st.tensor.functions.random import get_rng_state
 from dy2st_core.ir import Array, Deferred, Layout, Value, Zero, bind, context
 from dy2st_core.ir.mesh import Shard
@@ -20,6 +19,7 @@ from dy2st_core.ops.collectives import digest_of
 from dy2st_core.ops.layout import from_local, move
 from dy2st_core.passes import remove_dead_code
 from dy2st_core.runtime import mpi
+from dy2st_core.runtime.checker import ADVICE, fingerprint_of
 from dy2st_core.runtime.cuda.devices import to_host
 from dy2st_core.sharding.fingerprints import MODULUS, is_cut_apart, of_contents
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from dy2st.jit.cache.claims import turns
+from dy2st.jit.cache.compiled import CompiledProgram, Variants
 from dy2st.jit.cache.entry import Entry, Miss
 from dy2st.jit.cache.lifetimes import Lease, refers_to
-from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.semantics.stager import converting
@@ -29,8 +29,8 @@ from dy2st.tensor.engine.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame
+from dy2st_core.pipeline import collector_paused
 from dy2st_core.runtime import mpi
-from dy2st_core.runtime.executor import collector_paused
 
 if TYPE_CHECKING:
     from dy2st.tools.explain.display import DisplayedReport
@@ -74,7 +74,7 @@ class StaticFunction:
         self._eager_form = eager_form
         self._last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._leases: list[Lease] = []  # the newest first
-        self._newest: Lowerings | None = None  # it outlasts its Entry, to be looked at
+        self._newest: Variants | None = None  # it outlasts its Entry, to be looked at
         self._stagings = 0
         self._changes: Counter[str] = Counter()
         self._varying: set[str] = set()
@@ -121,11 +121,11 @@ class StaticFunction:
 
             return entry.claim.run(found[0], in_turn)
         except Exception as error:
-            lowered = entry.lowerings.last
+            compiled = entry.variants.last
             if not self._eager_form:
                 raise
             # Other ranks may not have failed, so a sharded call cannot run again on this one.
-            if not hasattr(error, "_dy2st_location") or lowered is None or lowered.is_sharded:
+            if not hasattr(error, "_dy2st_location") or compiled is None or compiled.is_sharded:
                 raise
             failure = f"{type(error).__name__} at {error._dy2st_location} ({error})"
         # The run has changed nothing. Python can now fail, or recover, exactly as it would have.
@@ -198,7 +198,7 @@ class StaticFunction:
             if type(found := entry.match(args, kwargs)) is tuple:
                 leases = [self._lease(entry, missed), *(lease for *_, lease in missed)]
                 self._leases = leases[:MOST_ENTRIES]
-            self._stagings, self._newest = self._stagings + 1, entry.lowerings
+            self._stagings, self._newest = self._stagings + 1, entry.variants
             self._last_signature = None if kwargs else map_arguments(_spec_or_class, args)
             return entry, found
 
@@ -292,11 +292,11 @@ class StaticFunction:
         """How many times the function has been staged."""
         return self._stagings
 
-    def _last_staging(self) -> tuple[Program, Lowerings]:
+    def _last_staging(self) -> tuple[Program, Variants]:
         if self._newest is None:
             raise RuntimeError("There is no Program yet: call the compiled function first.")
         entry = self._leases[0].entry() if self._leases else None
-        is_alive = entry is not None and entry.lowerings is self._newest
+        is_alive = entry is not None and entry.variants is self._newest
         return entry.program if entry and is_alive else self._newest.program, self._newest
 
     @property
@@ -307,10 +307,10 @@ class StaticFunction:
     @property
     def partitioned_program(self) -> Program:
         """This rank's part of `main_program`, with local shapes and collectives."""
-        program, lowerings = self._last_staging()
-        if program is lowerings.program and lowerings.last is not None:
-            return lowerings.last.partitioned
-        return Lowered(program, 0).partitioned
+        program, variants = self._last_staging()
+        if program is variants.program and variants.last is not None:
+            return variants.last["partitioned"]
+        return CompiledProgram(program, 0)["partitioned"]
 
     # As a method
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.jit.cache.compiled import Lowerings
+from dy2st.jit.cache.compiled import Variants
 from dy2st.jit.cache.replay import store
 from dy2st.jit.state.inputs import Input
 from dy2st.static.program import Program, default_main_program, program_guard
@@ -93,7 +93,7 @@ class _Plan:
         self.data = {name: param for name, param in pairs if param in used}
         params = [*self.data.values(), *whole.params[len(program._data) :]]
         staged = extract(whole, params, whole.results)  # type: ignore[arg-type]
-        self.lowerings = functools.cache(functools.partial(Lowerings, staged, len(params)))
+        self.variants = functools.cache(functools.partial(Variants, staged, len(params)))
 
     def run(self, feed: Mapping[str, Any]) -> list[Array]:
         if missing := self.data.keys() - feed.keys():
@@ -110,7 +110,7 @@ class _Plan:
                 )
             if strays := device_dispatch.locations(inputs) - {device}:
                 raise RuntimeError(device_dispatch.mixing("The Executor", {device, *strays}))
-        results = self.lowerings(device).for_values(inputs).call(inputs)
+        results = self.variants(device).for_values(inputs).call(inputs)
         fetched = len(results) - len(self.written)
         for held, leaf, value in zip(self.written, self.leaves, results[fetched:], strict=True):
             store(held.cell, value, leaf)

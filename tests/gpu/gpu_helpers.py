@@ -10,14 +10,13 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1] / "native"))
 
-from native_helpers import assert_same, op, stage, total
+from native_helpers import assert_same, compile_program, op, stage, total
 from primitive_samples import SAMPLES, Sample, edges, smooth
 from random_graphs import random_program
 
 from dy2st_core.ir import REGISTRY, Program, Value, bind_all
 from dy2st_core.runtime.cuda import devices
-from dy2st_core.runtime.cuda.executor import compile_for_gpu
-from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.executable import Executable
 from dy2st_core.runtime.interpreter import interpret
 
 __all__ = ["assert_same", "op", "random_program", "stage", "total"]
@@ -50,7 +49,7 @@ def check(
 ) -> Executable:
     """Compare results and updates, and see that no other input changes."""
     count = len(arrays) if arguments is None else arguments
-    executable = compile_for_gpu(program, count, 0)
+    executable = compile_program(program, count, 0)
     inputs = [devices.transfer(array, 0) for array in arrays]
     fresh = iter(executable.bind(inputs[count:])(*inputs[:count]))
     for index, wanted in enumerate(interpret(program, arrays)):

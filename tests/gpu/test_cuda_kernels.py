@@ -16,12 +16,13 @@ from gpu_helpers import (
     stage,
     total,
 )
+from native_helpers import compile_program
 
 from dy2st_core.codegen import cuda
-from dy2st_core.codegen.cuda import cuda_source, launches
+from dy2st_core.codegen.cuda import launches
 from dy2st_core.ir import REGISTRY
+from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime.cuda import devices
-from dy2st_core.runtime.cuda.executor import compile_for_gpu
 from dy2st_core.runtime.cuda.kernels import run_kernel
 
 pytestmark = pytest.mark.slow
@@ -89,19 +90,21 @@ TEMPLATES = (reductions, scans, selections)
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_each_primitive_compiles_for_sm_90(batch, real_cupy, launch, tmp_path):
-    (tmp_path / "kernels.cu").write_text(cuda_source(program_of(samples_of(batch))[0]))
+    (tmp_path / "kernels.cu").write_text(Compilation(program_of(samples_of(batch))[0]).cuda.source)
     launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)
 
 
 def test_each_way_of_dealing_out_threads_compiles_for_sm_90(real_cupy, launch, tmp_path):
     programs = [make(size)[0] for make in TEMPLATES for size in (33, 9001)] + [every_dtype()[0]]
     for index, program in enumerate(programs):
-        (tmp_path / f"{index}.cu").write_text(cuda_source(program))
+        (tmp_path / f"{index}.cu").write_text(Compilation(program).cuda.source)
     launch(None, NVRTC, "sm_90", *tmp_path.glob("*.cu"), seconds=600)
 
 
 def test_nvrtc_rejects_a_broken_kernel(real_cupy, launch, tmp_path):
-    (tmp_path / "bad.cu").write_text(cuda_source(scans(5)[0]).replace("typedef short i16;", "i16"))
+    (tmp_path / "bad.cu").write_text(
+        Compilation(scans(5)[0]).cuda.source.replace("typedef short i16;", "i16")
+    )
     done = launch(None, NVRTC, "sm_90", tmp_path / "bad.cu", check=False)
     assert done.returncode and "error" in done.stderr
 
@@ -118,7 +121,7 @@ def assert_gives(results, name, sample):
 def test_each_primitive_matches_numpy_when_compiled(batch, cupy):
     samples = samples_of(batch)
     program, arrays = program_of(samples)
-    results = iter(compile_for_gpu(program, len(arrays), 0).bind([])(*arrays))
+    results = iter(compile_program(program, len(arrays), 0).bind([])(*arrays))
     for name, sample in samples:
         assert_gives(results, name, sample)
 
@@ -149,7 +152,7 @@ def test_reductions_and_scans_of_every_dtype(cupy):
 
 def test_a_long_float32_sum_keeps_its_digits(cupy):
     x = np.full(1 << 20, 0.1, "float32")
-    [result] = compile_for_gpu(stage(total, x), 1, 0).bind([])(x)
+    [result] = compile_program(stage(total, x), 1, 0).bind([])(x)
     assert result.item() == pytest.approx(x.sum(dtype="float64"), rel=1e-6)
 
 

@@ -10,7 +10,9 @@ import numpy as np
 from dy2st_core.control import LoopBuilder, current_builder, emit_conditional
 from dy2st_core.ir import REGISTRY, Builder, Program, TensorType, Value, bind, verify
 from dy2st_core.ops.lists import Stack
-from dy2st_core.runtime.executor import Executable, compile_program
+from dy2st_core.pipeline import Compilation
+from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.runtime.executable import Executable
 from dy2st_core.runtime.interpreter import interpret
 
 
@@ -34,6 +36,10 @@ def stage(function: Callable[..., Any], *inputs: Any, updates: dict | None = Non
         results = function(*map(builder.param, types))
         builder.close([results] if isinstance(results, Value) else results)
     return verify(Program(builder.block, updates))
+
+
+def compile_program(program: Program, arguments: int, device: int = CPU) -> Executable:
+    return Compilation(program, arguments, device).executable
 
 
 def branch(predicate: Value, then: Callable, otherwise: Callable) -> Sequence[Value]:

@@ -12,13 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_helpers import assert_same, branch, check, loop, op, stage, total
+from native_helpers import assert_same, branch, check, compile_program, loop, op, stage, total
 
 from dy2st_core.ir import REGISTRY, ListType, TensorType, bind_all, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.effects import Failure
 from dy2st_core.ops.lists import stack_of
-from dy2st_core.runtime.executor import compile_program
 from dy2st_core.runtime.interpreter import interpret
 
 F32 = np.dtype("float32")

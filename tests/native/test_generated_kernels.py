@@ -7,11 +7,10 @@ import math
 
 import numpy as np
 import pytest
-from native_helpers import assert_same, check, matmul, op, stage, total
+from native_helpers import assert_same, check, compile_program, matmul, op, stage, total
 from primitive_samples import SAMPLES, Sample, edges, smooth
 
 from dy2st_core.ir import REGISTRY, Value, bind_all
-from dy2st_core.runtime.executor import compile_program
 from dy2st_core.runtime.interpreter import interpret
 
 NAMES = sorted(SAMPLES)

@@ -30,8 +30,10 @@ def run_on_this_rank(folder, seeds):
     import random_functions
     import random_trainings
 
+    from dy2st_core.pipeline import Compilation
     from dy2st_core.runtime import mpi
 
+    Compilation.verifies = True
     for seed in seeds:
         family = random_trainings if seed // len(RANKS) % 2 else random_functions
         case = family.draw(seed)

@@ -26,7 +26,9 @@ def on_ranks(ranks, namespace, env=None):
 
 def _run(namespace, names):
     import dy2st.distributed as dist
+    from dy2st_core.pipeline import Compilation
 
+    Compilation.verifies = True
     folder, passed = Path(sys.argv[1]), []
     for name in sys.argv[2:] or names:
         check = namespace[name]

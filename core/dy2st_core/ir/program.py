@@ -150,6 +150,11 @@ class Program:
         """The root block, and all that are nested in it."""
         return list(self.block.nested())
 
+    @property
+    def has_static_updates(self) -> bool:
+        """Whether all that it overwrites has a known size, as generated code needs."""
+        return all(self.block.params[param].type.is_static for param in self.updates.values())
+
     def global_block(self) -> Block:
         """The root block."""
         return self.block

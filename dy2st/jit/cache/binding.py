@@ -16,7 +16,7 @@ from dy2st.tensor.engine.handle import Cell
 from dy2st_core.ir import Array, Value, Variable, Zero
 from dy2st_core.runtime.cpu.memory import aligned_copy
 from dy2st_core.runtime.cuda import devices
-from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.executable import Executable
 
 
 class _Changes(set[int]):

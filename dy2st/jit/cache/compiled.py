@@ -1,4 +1,4 @@
-"""From a staged Program on global values to something that this rank can run."""
+"""A staged Program's compilations, one for each set of input types and layouts that it meets."""
 
 from __future__ import annotations
 
@@ -6,44 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Layout, ListType, Program, Type, Value
-from dy2st_core.passes import optimize, remove_dead_code, specialize
-from dy2st_core.runtime import mpi, timeline
+from dy2st_core.passes import remove_dead_code, specialize
+from dy2st_core.pipeline import Compilation
+from dy2st_core.runtime import timeline
+from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda.devices import CPU
-from dy2st_core.runtime.cuda.executor import compile_for_gpu
-from dy2st_core.runtime.executor import BoundCall, Executable, compile_program
-from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
 
 _MOST_SPECIALISATIONS = 64
 
 
-class Lowered:
-    """One Program for one set of input types and layouts. Each stage is made when first needed."""
-
-    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
-        self.program, self.arguments, self.device = program, arguments, device
-        self.is_sharded = is_sharded(program)
-
-    @functools.cached_property
-    def completed(self) -> Program:
-        # Branches on one predicate merge first, so that their collectives can share buckets.
-        if not self.is_sharded:
-            return self.program
-        return complete(optimize(keep_plain_scalars(self.program)))
-
-    @functools.cached_property
-    def partitioned(self) -> Program:
-        return partition(self.completed, mpi.rank()) if self.is_sharded else self.program
-
-    @functools.cached_property
-    def executable(self) -> Executable:
-        program = without_schedule_check(self.partitioned) if self.is_sharded else self.partitioned
-        with mpi.busy():
-            if self.device != CPU:
-                return compile_for_gpu(program, self.arguments, self.device)
-            return compile_program(program, self.arguments)
+class CompiledProgram(Compilation):
+    """One Program for one set of input types and layouts, called on Arrays."""
 
     @functools.cached_property
     def _unbound(self) -> Any:
@@ -55,10 +30,6 @@ class Lowered:
             return self.call_sharded(self._unbound, values, ())
         return self.wrap(self._unbound(*[value.data for value in values]))
 
-    @functools.cached_property
-    def _checker(self) -> Checker:
-        return Checker(self.completed, self.partitioned, self.program)
-
     def call_sharded(
         self, run: BoundCall, values: Sequence[Array], residents: Sequence[Any]
     ) -> list[Array]:
@@ -66,16 +37,10 @@ class Lowered:
         if timeline.recording is not None:  # Built after the meeting, it would count as waiting.
             run.build_timed(timeline.recording)
         inputs = [*values, *residents]
-        fingerprints = self._checker.admit(inputs)
+        fingerprints = self.checker.admit(inputs)
         results = self.wrap(run(*[value.data for value in values]))
-        self._checker.mark(inputs, results, fingerprints)
+        self.checker.mark(inputs, results, fingerprints)
         return results
-
-    @functools.cached_property
-    def results(self) -> list[tuple[Type, Layout | None]]:
-        """The type and layout of each result that is not an update."""
-        numbered = enumerate(self.completed.block.results)
-        return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
 
     @functools.cached_property
     def _wrapping(self) -> tuple[list[Type], list[Layout | None], list[int]]:
@@ -92,23 +57,25 @@ class Lowered:
         return values
 
 
-class Lowerings:
+class Variants:
     """A Program's specialisations for the types and layouts of its per-call params."""
 
     def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
         self.program, self.arguments, self.device = program, arguments, device
-        self._made: dict[Any, Lowered] = {}
-        self.last: Lowered | None = None
+        self._made: dict[Any, CompiledProgram] = {}
+        self.last: CompiledProgram | None = None
 
-    def for_values(self, values: Sequence[Value]) -> Lowered:
+    def for_values(self, values: Sequence[Value]) -> CompiledProgram:
         return self.for_inputs([(value.type, value.layout) for value in values])
 
-    def for_inputs(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Lowered:
+    def for_inputs(self, inputs: Sequence[tuple[Type, Layout | None]]) -> CompiledProgram:
         key = tuple(inputs)
         if key not in self._made:
             if len(self._made) >= _MOST_SPECIALISATIONS:
                 del self._made[next(iter(self._made))]
-            self._made[key] = Lowered(self._specialised(inputs), self.arguments, self.device)
+            self._made[key] = CompiledProgram(
+                self._specialised(inputs), self.arguments, self.device
+            )
         self.last = self._made[key]
         return self.last
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from dy2st.jit.cache.binding import Binding, residents_of
 from dy2st.jit.cache.claims import Claim
+from dy2st.jit.cache.compiled import CompiledProgram, Variants
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.matching import Matcher, kind_of
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import Replay
@@ -22,7 +22,7 @@ from dy2st_core.backward.freed import not_freed
 from dy2st_core.ir import Array, ListType, Program, StagingError, Variable
 from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda.devices import CPU
-from dy2st_core.runtime.executor import Executable
+from dy2st_core.runtime.executable import Executable
 
 
 class Miss:
@@ -69,7 +69,7 @@ class Entry:
                     session.location,
                 )
             self._taped = TapedProgram(root, params, results, first, device)
-            self.lowerings = self._taped.forward
+            self.variants = self._taped.forward
             if changes_result:
                 self._taped.refusal = (
                     "A hook or a PyLayer's backward changes something that the compiled function "
@@ -83,7 +83,7 @@ class Entry:
             position = {param: index for index, param in enumerate(params)}
             updated = enumerate(replay.updates, len(replay.results))
             updates = {index: position[held.staged] for index, held in updated}  # type: ignore[index]
-            self.lowerings = Lowerings(
+            self.variants = Variants(
                 extract(root.block, params, results, updates), len(matcher.params), device
             )
         self._has_lists = any(isinstance(result.type, ListType) for result in results)
@@ -92,8 +92,10 @@ class Entry:
         self._names = {
             id(h.cell): session.heap.name_of(session.inputs.held(h.cell)) for h in resident
         }
-        self._bindings: weakref.WeakKeyDictionary[Lowered, Binding] = weakref.WeakKeyDictionary()
-        self._only: tuple[Lowered, Binding] | None = None
+        self._bindings: weakref.WeakKeyDictionary[CompiledProgram, Binding] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._only: tuple[CompiledProgram, Binding] | None = None
         self._lock = threading.RLock()
         read = (p for p in outcome.writes if p in session.guards.reads or isinstance(p, Contents))
         self.claim = Claim.of((held.cell for held in outcome.cells), read, matcher.position)
@@ -109,7 +111,7 @@ class Entry:
 
     @property
     def program(self) -> Program:
-        return self.lowerings.program if self._taped is None else self._taped.whole
+        return self.variants.program if self._taped is None else self._taped.whole
 
     def misfit(self) -> str | None:
         """Which bound tensor, if any, keeps this entry from applying."""
@@ -128,31 +130,31 @@ class Entry:
             return result
         arrays = [value.data for value in values]
         with self._lock:
-            lowered, binding = self._only or self._prepare(values)
+            compiled, binding = self._only or self._prepare(values)
             if binding.changes or binding.run is None:
-                if not binding.refresh(lambda: lowered.executable):
+                if not binding.refresh(lambda: compiled.executable):
                     return Miss()
-            if lowered.is_sharded:
+            if compiled.is_sharded:
                 bound = [r.cell._value for r in self._residents if r.index is not None]
-                results = lowered.call_sharded(binding.run, values, bound)
-            elif lowered.device != CPU:
-                results = lowered.wrap(binding.run(*arrays))
-        if lowered.device == CPU and not lowered.is_sharded:  # such calls may overlap
-            results = lowered.wrap(binding.run(*arrays))
+                results = compiled.call_sharded(binding.run, values, bound)
+            elif compiled.device != CPU:
+                results = compiled.wrap(binding.run(*arrays))
+        if compiled.device == CPU and not compiled.is_sharded:  # such calls may overlap
+            results = compiled.wrap(binding.run(*arrays))
         return self._finish(list(map(unpacked, results)) if self._has_lists else results, floating)
 
     def build(self, values: list[Array]) -> Executable:
         """Do the slow part of a first run."""
         with self._lock:
-            return self.lowerings.for_values(values).executable
+            return self.variants.for_values(values).executable
 
-    def _prepare(self, values: list[Array]) -> tuple[Lowered, Binding]:
-        lowered = self.lowerings.for_values(values)
-        if lowered not in self._bindings:
-            self._bindings[lowered] = Binding(self._residents)
+    def _prepare(self, values: list[Array]) -> tuple[CompiledProgram, Binding]:
+        compiled = self.variants.for_values(values)
+        if compiled not in self._bindings:
+            self._bindings[compiled] = Binding(self._residents)
         if self._is_static:
-            self._only = lowered, self._bindings[lowered]
-        return lowered, self._bindings[lowered]
+            self._only = compiled, self._bindings[compiled]
+        return compiled, self._bindings[compiled]
 
 
 class _Overlaps:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dy2st.jit.cache.compiled import CompiledProgram, Variants
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.compiled import Lowered, Lowerings
 from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.eager import materialize
@@ -213,10 +213,10 @@ class TapedProgram:
         self._saved_inputs = [position[v] for v in fetched if v in position]
         kept = [v for v in fetched if v not in position]
         forward = _extract_once_more(root.block, params, [*results, *kept], done)
-        self.forward = Lowerings(forward, len(params), device)
+        self.forward = Variants(forward, len(params), device)
         reads = [fetched[v] for v in (*(v for v in fetched if v in position), *kept)]
         program = extract(first.builder.block, [*reads, *backward.params], backward.results)
-        self.backward = Lowerings(program, len(program.block.params), device)
+        self.backward = Variants(program, len(program.block.params), device)
         self._twins = {
             index: results.index(v) for index, v in enumerate(results) if v.requires_grad
         }
@@ -235,7 +235,7 @@ class TapedProgram:
         gradients = builder.inline(backward, [*reads, *seeds])
         return Program(builder.close([*results[: self._count], *gradients]))
 
-    def expected_backward(self, forward: Lowered, inputs: Sequence[Any]) -> Lowered:
+    def expected_backward(self, forward: CompiledProgram, inputs: Sequence[Any]) -> CompiledProgram:
         """The backward Program, if each gradient comes in the layout of its result."""
         kinds = [*(inputs[index] for index in self._saved_inputs), *forward.results[self._count :]]
         for type, layout in map(forward.results.__getitem__, self._tracked):
@@ -249,8 +249,8 @@ class TapedProgram:
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Any], Op[Array] | None]:
         """The results, an Array each or a list of them for a run-time list, and their node."""
-        lowered = self.forward.for_values(inputs)
-        arrays = lowered.call(inputs)
+        compiled = self.forward.for_values(inputs)
+        arrays = compiled.call(inputs)
         results = [unpacked(array) for array in arrays[: self._count]]
         groups = [
             r if isinstance(r, list) else [r] for r in map(results.__getitem__, self._tracked)
@@ -259,10 +259,10 @@ class TapedProgram:
         if not outputs:
             return results, None
         saved = [inputs[index] for index in self._saved_inputs]
-        kinds = [(value.type, value.layout) for value in saved] + lowered.results[self._count :]
+        kinds = [(value.type, value.layout) for value in saved] + compiled.results[self._count :]
         saved += arrays[self._count :]
         pull_back = functools.partial(
-            self._pull_back, lowered, saved, kinds, list(map(len, groups))
+            self._pull_back, compiled, saved, kinds, list(map(len, groups))
         )
         op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
         op.attrs["slots"] = {}
@@ -277,7 +277,7 @@ class TapedProgram:
     @interruptible
     def _pull_back(
         self,
-        forward: Lowered,
+        forward: CompiledProgram,
         saved: list[Array],
         kinds: list[Any],
         counts: list[int],
@@ -342,7 +342,7 @@ class TapedProgram:
             if first is not None:
                 return TapedProgram(root, params, backward.results, first, device, done), gradients
             program = _extract_once_more(root.block, params, backward.results, done)
-            plain = Lowerings(program, len(params), device)
+            plain = Variants(program, len(params), device)
             return lambda values: plain.for_values(values).call(values), gradients
 
         return complete

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from dy2st_core.runtime.checker import ADVICE, disagreement, fingerprint_of, forget_history
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, context
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.runtime import mpi
+from dy2st_core.runtime.checker import ADVICE, disagreement, fingerprint_of, forget_history
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.fingerprints import MODULUS, is_cut_apart, share_of
 

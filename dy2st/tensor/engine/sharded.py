@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.runtime.checker import Checker, fingerprint_of, without_schedule_check
 from dy2st_core.ir import (
     Array,
     Builder,
@@ -25,10 +24,11 @@ from dy2st_core.ir import (
 from dy2st_core.ir.mesh import ProcessMesh, Shard
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.shapes import size_of
+from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime import mpi
+from dy2st_core.runtime.checker import Checker, fingerprint_of
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.interpreter import Kernels, interpret
-from dy2st_core.sharding import complete, partition
 from dy2st_core.sharding.choice import elements
 
 _SLAB_ELEMENTS = 1 << 17
@@ -73,12 +73,15 @@ def _plan(
 ) -> tuple[Program, list[Layout | None], Checker]:
     builder = Builder()
     operands = [builder.param(type, layout) for type, layout in params]
-    completed = complete(Program(builder.close(builder.emit(primitive, operands, attrs))))
-    results = [result.layout for result in completed.block.results]
-    program = partition(completed, rank)
-    for op in program.all_ops():
+    program = Program(builder.close(builder.emit(primitive, operands, attrs)))
+    compilation = Compilation(program, rank=rank, stage="simplified")  # one op is simple already
+    for op in compilation["runnable"].all_ops():
         op.location = None  # The plan serves every line, and a traceback has the right one.
-    return without_schedule_check(program), results, Checker(completed, program)
+    return (
+        compilation["runnable"],
+        [layout for _, layout in compilation.results],
+        compilation.checker,
+    )
 
 
 def known_type(type: Type, block: Any, layout: Layout | None) -> Type:
@@ -131,7 +134,7 @@ def run_initialiser(program: Program) -> Any:
 def _partitioned(value: Deferred, rank: int) -> Program:
     with Builder() as builder, grad_mode(False):
         program = Program(builder.close([builder.lift(value)]))
-    return partition(complete(program), rank)
+    return Compilation(program, rank=rank, stage="simplified")["partitioned"]
 
 
 def global_array(value: Array) -> Any:

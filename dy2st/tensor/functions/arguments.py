@@ -228,6 +228,6 @@ def smaller(a: Size, b: Size) -> Size:
     return _pick(elementwise.minimum, a, b) if staged else min(a, b)
 
 
-def lowered(sizes: Sequence[Size]) -> list[int | Value]:
+def compiled(sizes: Sequence[Size]) -> list[int | Value]:
     """Return sizes as the primitives' helpers take them."""
     return [size.value if isinstance(size, Number) else size for size in sizes]

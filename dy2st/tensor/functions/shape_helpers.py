@@ -8,7 +8,7 @@ from typing import Any
 from dy2st.tensor.engine.handle import distinct
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor, integers
-from dy2st.tensor.functions.arguments import Size, known_shape, lowered, product
+from dy2st.tensor.functions.arguments import Size, compiled, known_shape, product
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, Value, bind
 from dy2st_core.ir import broadcast_shapes as broadcast_known
@@ -27,7 +27,7 @@ def static_part(sizes: Sequence[Size]) -> Shape:
 
 def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     value = x._read()
-    return _result(reshape_to(value, lowered(sizes)), value)
+    return _result(reshape_to(value, compiled(sizes)), value)
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def flattened(x: Tensor) -> Tensor:
 
 def expanded(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     value = x._read()
-    return _result(expand_to(value, lowered(sizes)), value)
+    return _result(expand_to(value, compiled(sizes)), value)
 
 
 def permuted(value: Value, order: Sequence[int]) -> Value:
@@ -57,12 +57,12 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
 
 def window(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     """Return `length` elements from `start` along `axis`, which must all be in range."""
-    return Tensor._wrap(shapes.window(x._read(), axis, *lowered([start, length])))
+    return Tensor._wrap(shapes.window(x._read(), axis, *compiled([start, length])))
 
 
 def positions(sizes: Sequence[Size], axis: int | None) -> Tensor:
     """Return each element's int64 index along `axis`, or with None its row-major position."""
-    return Tensor._wrap(iota_of(lowered(sizes), axis))
+    return Tensor._wrap(iota_of(compiled(sizes), axis))
 
 
 def checked_index(name: str, index: Any, size: Size | Value, wrap: bool = True) -> Tensor:

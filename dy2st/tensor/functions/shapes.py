@@ -23,8 +23,8 @@ from dy2st.tensor.functions.arguments import (
     as_axis,
     as_int,
     as_sizes,
+    compiled,
     known_shape,
-    lowered,
     product,
     require,
     shown,
@@ -74,7 +74,7 @@ def view_of(
 
 
 def _reshaping(sizes: Sequence[Size]) -> _Steps:
-    target = lowered(sizes)
+    target = compiled(sizes)
     return lambda base: reshape_to(base, target), lambda base, new: reshape_to(new, sizes_of(base))
 
 

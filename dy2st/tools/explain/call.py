@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
+from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.jit.cache.entry import Entry
-from dy2st.jit.cache.compiled import Lowered
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session
@@ -37,9 +37,9 @@ class StagedCall:
             f for f, module in modules if not (is_own_module(module) or not is_converted(module))
         ]
 
-    def lower(self) -> tuple[Lowered, Lowered | None]:
+    def lower(self) -> tuple[CompiledProgram, CompiledProgram | None]:
         """The call's Program, and the one that a later backward() through its results runs."""
-        forward, taped = self._entry.lowerings.for_inputs(self._kinds), self._entry._taped
+        forward, taped = self._entry.variants.for_inputs(self._kinds), self._entry._taped
         return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
 
 

@@ -24,7 +24,7 @@ class DisplayedReport(Report):
         return summarize(self)
 
     def _repr_html_(self) -> str:
-        if sum(1 for _ in self._programs["staged"].all_ops()) > _MOST_OPS_IN_A_NOTEBOOK:
+        if sum(1 for _ in self._compiled["staged"].all_ops()) > _MOST_OPS_IN_A_NOTEBOOK:
             return f"<pre>{html.escape(summarize(self))}</pre>"
         # In a frame, so that the page's styles and the notebook's leave each other alone.
         style = "width: 100%; height: 720px; border: 0"

@@ -7,15 +7,12 @@ import functools
 from typing import Any
 
 from dy2st import convert
-from dy2st.jit.cache.compiled import Lowered
+from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.tools.explain import STAGES, costs, sources
 from dy2st.tools.explain.call import StagedCall
 from dy2st.tools.explain.memory import plan_memory
-from dy2st_core.codegen.cpu import generate, needs_code
-from dy2st_core.codegen.cuda import cuda_source
-from dy2st_core.ir import Program
-from dy2st_core.passes import optimize
-from dy2st_core.runtime import mpi, settings
+from dy2st_core.codegen.cpu import needs_code
+from dy2st_core.runtime import mpi
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.sharding.propagation import meshes_of
 from dy2st_core.sharding.resharding import local_type
@@ -29,21 +26,15 @@ class Report:
     """
 
     def __init__(
-        self, name: str, call: StagedCall, lowered: Lowered, backward: Report | None = None
+        self, name: str, call: StagedCall, compiled: CompiledProgram, backward: Report | None = None
     ) -> None:
         self.name, self.backward = name, backward
         self.rank, self.ranks = mpi.rank(), mpi.world_size()
-        self._functions, self._on_gpu = call.functions, lowered.device != CPU
-        optimized = optimize(lowered.partitioned)
-        self._programs: dict[str, Program] = {
-            "staged": lowered.program,
-            "completed": lowered.completed,
-            "partitioned": lowered.partitioned,
-            "optimized": optimized,
-        }
-        self._generated = generate(optimized, lowered.arguments, settings.thread_count())
+        self._functions, self._on_gpu = call.functions, compiled.device != CPU
+        self._compiled, self._generated = compiled, compiled.c
+        optimized = compiled["optimized"]
         self._memory = plan_memory(self._generated)
-        self._meshes = meshes_of(lowered.program)
+        self._meshes = meshes_of(compiled.program)
         driver = self._generated.driver
 
         self.collectives = costs.find_collectives(optimized, self.rank, call.location)
@@ -63,8 +54,8 @@ class Report:
         if name == "c":
             return sources.with_headers(self._generated.driver.units(1)[0], set())
         if name == "cuda":
-            return cuda_source(self._programs["partitioned"])
-        return str(self._programs[name])
+            return self._compiled.cuda.source
+        return str(self._compiled[name])
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, as `dy2st explain --json` gives them."""

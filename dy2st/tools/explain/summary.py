@@ -81,7 +81,7 @@ def summarize(report: Report) -> str:
         for op, count in Counter(report.python_ops).most_common()
     ]
     lines += _section("Ops that leave generated code", in_python)
-    if any(op.blocks for op in report._programs["optimized"].block.ops):
+    if any(op.blocks for op in report._compiled["optimized"].block.ops):
         lines.append("A loop body counts once, and both arms of a branch count.")
     if report._on_gpu:
         lines.append("The call runs on a GPU, but kernels and temporaries are counted for a CPU.")

@@ -26,9 +26,8 @@ from dy2st_core.codegen.loops.steps import (
 from dy2st_core.codegen.loops.storage import plan_storage
 from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
-from dy2st_core.passes import optimize
 
-__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "GpuStep", "cuda_source", "generate"]
+__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "GpuStep", "generate"]
 
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -75,11 +74,6 @@ def generate(program: Program, arguments: int) -> Generated:
     folds = (f"DY_COMBINER({name}, {fold.c})" for name, fold in known_folds().items())
     source = "\n".join([_prelude(), *folds, *kernels])
     return Generated(source, steps, calls, lowered.params, lowered.results, *sizes)
-
-
-def cuda_source(program: Program) -> str:
-    """All the kernels of one rank's Program, as one file that NVRTC accepts with OPTIONS."""
-    return generate(optimize(program), 0).source
 
 
 @functools.cache

@@ -33,7 +33,7 @@ _WHOLE_LISTS = (undefined, list_split_like)
 
 def needs_code(program: Program) -> bool:
     """Whether generated code would do more than copy and call back."""
-    if any(not program.block.params[param].type.is_static for param in program.updates.values()):
+    if not program.has_static_updates:
         return False
     return any(not op.primitive.only_copies and _has_kernel(op) for op in program.all_ops())
 

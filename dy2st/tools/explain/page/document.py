@@ -24,7 +24,7 @@ def render_page(report: Report) -> str:
     for part in parts:
         body += [] if part is report else [tag("h1", part.name)]
         body.append(tag("div", _costs(part, at), class_="costs"))
-    if layouts := list(pictures.layout_cards(report._programs["staged"], report.rank, at)):
+    if layouts := list(pictures.layout_cards(report._compiled["staged"], report.rank, at)):
         figures = tag("div", layouts, class_="cards")
         body.append(tag("section", tag("h2", "Tensors on the mesh"), figures, id="layouts"))
 
@@ -49,19 +49,21 @@ def _panes(parts: Sequence[Report], at: Anchors) -> Markup:
     report = parts[0]
     stages: dict[str, list[Markup]] = {}
     previous = None
-    for name, program in report._programs.items():
-        if program is previous:  # with no mesh, there is nothing to complete or partition
+    for name in ("staged", "completed", "partitioned", "optimized"):
+        if (
+            program := report._compiled[name]
+        ) is previous:  # with no mesh, there is nothing to complete or partition
             continue
         previous, stages[name] = program, []
         for part in parts:
-            stages[name] += [tag("h3", part.name), *code.program_listing(part._programs[name], at)]
+            stages[name] += [tag("h3", part.name), *code.program_listing(part._compiled[name], at)]
     tabs = [
         tag("button", name, data_stage=name, aria_pressed=str(name == "staged").lower())
         for name in stages
     ]
     # A browser lays out nothing of a template, so a large Program costs only when it is chosen.
     later = [tag("template", lines, id=name) for name, lines in stages.items() if name != "staged"]
-    written = code.written_source(report._listings, report._programs["staged"], at)
+    written = code.written_source(report._listings, report._compiled["staged"], at)
     hint = tag("small", "click a line to follow it")
     return tag(
         "main",

@@ -1,4 +1,4 @@
-"""Turns one rank's Program into something to call on a GPU."""
+"""A Program's CUDA kernels, built and loaded."""
 
 from __future__ import annotations
 
@@ -9,40 +9,31 @@ from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda.launches import Launch, Scan
 from dy2st_core.codegen.loops.steps import Kernel, Product, walk
 from dy2st_core.ir import ListType, Program
-from dy2st_core.passes import optimize
-from dy2st_core.runtime import settings, timeline
+from dy2st_core.runtime import timeline
 from dy2st_core.runtime.calls import BoundCall, fresh
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 from dy2st_core.runtime.cuda.kernels import run_kernel
-from dy2st_core.runtime.executor import Executable
-
-
-def compile_for_gpu(program: Program, arguments: int, device: int) -> Executable:
-    """Optimize `program`, and generate, build and load its kernels."""
-    if settings.profiling():
-        raise NotImplementedError("DY2ST_PROFILE times CPU kernels only. On a GPU, use nsys.")
-    params = program.block.params
-    if settings.backend() == "interpreter" or not all(
-        params[param].type.is_static for param in program.updates.values()
-    ):
-        return GpuExecutable(program, arguments, device, interpreted=True)
-    return GpuExecutable(optimize(program), arguments, device)
+from dy2st_core.runtime.executable import Executable
 
 
 class GpuExecutable(Executable):
-    """Its calls take arrays from anywhere, and give arrays on `device`."""
+    """Its calls take arrays from anywhere, and give arrays on `device`.
+
+    With no `generated` code, the interpreter runs the Program on CuPy.
+    """
 
     def __init__(
-        self, program: Program, arguments: int, device: int, interpreted: bool = False
+        self, program: Program, arguments: int, device: int, generated: cuda.Generated | None = None
     ) -> None:
         import cupy
 
         super().__init__(program, arguments)
         self.device = device
         with cupy.cuda.Device(device):
-            self.code = None if interpreted else GpuCode(cuda.generate(program, arguments))
+            self.code = None if generated is None else GpuCode(generated)
         self.idle: list[GpuFrame] = []
+        self.arena_bytes = 0 if generated is None else generated.arena_bytes
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return _GpuCall(self, residents)
@@ -61,14 +52,6 @@ class GpuExecutable(Executable):
                 stage = step.nest if isinstance(step, Launch) else step
                 described.append(timeline.describe(Kernel(set(), set(), [stage], 1)))
         return described
-
-    @property
-    def kernel_count(self) -> int:
-        return len(self.kernels)
-
-    @property
-    def arena_bytes(self) -> int:
-        return 0 if self.code is None else self.code.generated.arena_bytes
 
 
 class _GpuCall(BoundCall):

@@ -1,0 +1,145 @@
+"""The stages from a staged Program to something to call. Every caller goes through this list."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import warnings
+from collections.abc import Callable, Iterator
+
+from dy2st_core.codegen import cpu, cuda
+from dy2st_core.ir import Layout, Program, Type, verify
+from dy2st_core.passes import optimize
+from dy2st_core.runtime import mpi, settings
+from dy2st_core.runtime.checker import Checker, without_schedule_check
+from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
+from dy2st_core.runtime.cpu.executable import CpuExecutable
+from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.runtime.cuda.executable import GpuExecutable
+from dy2st_core.runtime.executable import Executable
+from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
+
+_Step = Callable[["Compilation", Program], Program]
+
+
+def _if_sharded(step: _Step) -> _Step:
+    return lambda job, program: step(job, program) if job.is_sharded else program
+
+
+# What makes each stage from the one before it. The first is made from "staged".
+STAGES: dict[str, _Step] = {
+    # Branches on one predicate merge first, so that their collectives can share buckets.
+    "simplified": _if_sharded(lambda job, program: optimize(keep_plain_scalars(program))),
+    "completed": _if_sharded(lambda job, program: complete(program)),
+    "partitioned": _if_sharded(lambda job, program: partition(program, job.rank)),
+    # What the interpreter runs, if it is asked for.
+    "runnable": _if_sharded(lambda job, program: without_schedule_check(program)),
+    "optimized": lambda job, program: optimize(program),
+}
+_BEFORE = dict(zip(STAGES, ("staged", *STAGES), strict=False))
+
+_reported: set[str] = set()
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that all stay alive. Searching them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Compilation:
+    """One Program on its way through the stages, each of which is made when it is first needed.
+
+    The first `arguments` params are given on each call, and the others are resident.
+    """
+
+    verifies = False  # each stage as it is made; the tests turn this on
+
+    def __init__(
+        self,
+        program: Program,
+        arguments: int = 0,
+        device: int = CPU,
+        *,
+        rank: int | None = None,
+        stage: str = "staged",
+    ) -> None:
+        self.program, self.arguments, self.device = program, arguments, device
+        self.rank: int = mpi.rank() if rank is None else rank
+        self.is_sharded = is_sharded(program)
+        self._made = {"staged": program, stage: program}
+        if self.verifies:
+            verify(program)
+
+    def __getitem__(self, stage: str) -> Program:
+        if stage not in self._made:
+            with collector_paused():
+                earlier = self[_BEFORE[stage]]
+                made = self._made[stage] = STAGES[stage](self, earlier)
+                if self.verifies and made is not earlier:
+                    verify(made)
+        return self._made[stage]
+
+    @functools.cached_property
+    def results(self) -> list[tuple[Type, Layout | None]]:
+        """The type and layout of each result that is not an update."""
+        numbered = enumerate(self["completed"].block.results)
+        return [(v.type, v.layout) for i, v in numbered if i not in self.program.updates]
+
+    @functools.cached_property
+    def checker(self) -> Checker:
+        """What compares the ranks' inputs before each call, if the Program is sharded."""
+        return Checker(self["completed"], self["partitioned"], self.program)
+
+    @functools.cached_property
+    def c(self) -> cpu.Generated:
+        return cpu.generate(self["optimized"], self.arguments, settings.thread_count())
+
+    @functools.cached_property
+    def cuda(self) -> cuda.Generated:
+        return cuda.generate(self["optimized"], self.arguments)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        with mpi.busy(), collector_paused():
+            return self._for_cpu() if self.device == CPU else self._for_gpu()
+
+    def _for_cpu(self) -> Executable:
+        # A bad value is an error whether or not anything is built.
+        settings.thread_count(), settings.profiling(), settings.cache_limit()
+        if settings.backend() == "interpreter":
+            return Executable(self["runnable"], self.arguments)
+        if cpu.needs_code(self["optimized"]):
+            try:
+                find_compiler()
+                return CpuExecutable(self["optimized"], self.arguments, self.c)
+            except BuildError as error:
+                _warn_once(str(error))
+        return Executable(self["optimized"], self.arguments)
+
+    def _for_gpu(self) -> Executable:
+        if settings.profiling():
+            raise NotImplementedError("DY2ST_PROFILE times CPU kernels only. On a GPU, use nsys.")
+        if settings.backend() == "interpreter" or not self["runnable"].has_static_updates:
+            return GpuExecutable(self["runnable"], self.arguments, self.device)
+        return GpuExecutable(self["optimized"], self.arguments, self.device, self.cuda)
+
+
+def _warn_once(reason: str) -> None:
+    cause = reason.partition(":")[0]
+    if cause not in _reported:
+        _reported.add(cause)
+        warnings.warn(
+            f"dy2st runs compiled functions on its interpreter, which is slower, because {reason}\n"
+            "Install gcc or clang, or name a C compiler in CC. "
+            "DY2ST_BACKEND=interpreter turns this warning off.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
