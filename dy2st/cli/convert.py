@@ -9,7 +9,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from dy2st.cli.errors import CommandError
-from dy2st.convert import convert_source
+from dy2st.convert import NoSource, convert_source
 
 SUMMARY = "print a file's code as to_static transforms it, without running it"
 
@@ -21,6 +21,9 @@ def register(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--function", metavar="NAME", help="only this definition, such as step or Model.forward"
     )
+    parser.add_argument(
+        "--full", action="store_true", help="show all instrumentation, not just control flow"
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write to this file")
     parser.set_defaults(run=_run)
 
@@ -31,11 +34,11 @@ def _run(options: argparse.Namespace) -> None:
     if output is not None and output.exists() and output.samefile(file):
         raise CommandError(f"{output} is the input file; choose another name for the output")
     try:
-        converted = convert_source(text, str(file), options.function).encode()
+        converted = convert_source(text, str(file), options.function, full=options.full).encode()
     except SyntaxError as error:
         where = f"{file}:{error.lineno}" if error.lineno else file
         raise CommandError(f"{where}: syntax error: {error.msg}") from None
-    except (LookupError, ValueError) as error:
+    except (LookupError, NoSource, ValueError) as error:
         raise CommandError(f"{file}: {error}") from None
     except RecursionError:
         raise CommandError(f"{file}: the code is nested too deeply to convert") from None

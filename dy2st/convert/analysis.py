@@ -33,6 +33,22 @@ def comprehension_variables(comprehension: Node) -> set[str]:
     return bound_names(clause.target for clause in comprehension.generators)
 
 
+def loop_variables(body: list[Node]) -> set[str]:
+    """The variables that `for` loops bind, and that nothing reads outside the trip that did so."""
+    within: set[Node] = set()
+    for loop in (node for node in walk(body) if isinstance(node, gast.For)):
+        names = bound_names([loop.target]) - bound_names(loop.body)
+        within.update(n for n in walk([loop.target, *loop.body]) if getattr(n, "id", "") in names)
+    lazy = set(walk(node for node in walk(body) if isinstance(node, gast.GeneratorExp)))
+    every = {node for node in walk(body, nested=True) if isinstance(node, gast.Name)}
+    return {node.id for node in within} - {node.id for node in every - (within - lazy)}
+
+
+def assigns_from(statement: Node, name: str) -> bool:
+    """Whether `statement` is `something = name`."""
+    return isinstance(statement, gast.Assign) and getattr(statement.value, "id", None) == name
+
+
 def suspends(nodes: Iterable[Node]) -> bool:
     """Whether `nodes` yield or await, which ties them to the frame that they stand in."""
     return any(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import itertools
 import re
 import warnings
 from inspect import CO_NEWLOCALS
@@ -10,31 +10,27 @@ from types import CodeType
 
 import gast
 
-from dy2st.convert.listings import Listing, make_listing
+from dy2st.convert.listings import Listing
 from dy2st.convert.pipeline import convert_functions
-from dy2st.convert.printing import to_text
+from dy2st.convert.printing import print_lines
 from dy2st.convert.scope import Unit
 from dy2st.convert.sources import FunctionSource, all_code, future_flags
 from dy2st.convert.templates import instantiate
 from dy2st.convert.tree import Node, parameters
 
 
-def converted_text(definition: FunctionSource) -> str:
-    """The converted function as source, without its decorators."""
-    function, _ = _convert(definition)
-    return to_text([_as_statement(function)])
-
-
-def converted_listing(definition: FunctionSource, file: str) -> Listing:
+def converted_listing(definition: FunctionSource, file: str, full: bool) -> Listing:
     """The converted function as source, beside the source that was written."""
-    statement = _as_statement(_convert(definition)[0])
-    tree = ast.Module([gast.gast_to_ast(statement)], [])
-    return make_listing(file, definition, tree, to_text([statement]))
+    lines = print_lines([_as_statement(_convert(definition, full)[0])], definition.text)
+    converted = list(itertools.dropwhile(lambda line: line[0][:1] in ("", "#"), lines))
+    first, last = definition.node.lineno, definition.node.end_lineno
+    # Not splitlines(), which also breaks at characters that Python's own parser does not.
+    return Listing(file, first, definition.text.split("\n")[first - 1 : last], converted)
 
 
 def converted_code(definition: FunctionSource, original: CodeType) -> CodeType:
     """Code to run in place of `original`. It has one more free variable: the operators."""
-    function, unit = _convert(definition)
+    function, unit = _convert(definition, full=True)
     # The header was evaluated when the function was defined, and may name what is out of reach now.
     function.args.defaults = []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
@@ -68,11 +64,11 @@ def converted_code(definition: FunctionSource, original: CodeType) -> CodeType:
     return _requalify(code, code.co_qualname, original.co_qualname, generated)
 
 
-def _convert(definition: FunctionSource) -> tuple[Node, Unit]:
+def _convert(definition: FunctionSource, full: bool) -> tuple[Node, Unit]:
     function = gast.ast_to_gast(definition.node)
     if isinstance(function, gast.FunctionDef):
         function.decorator_list = []
-    unit = Unit(definition.text)
+    unit = Unit(definition.text, full=full)
     convert_functions([function], unit, in_class=definition.class_name is not None)
     return function, unit
 

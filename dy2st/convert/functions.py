@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib
 import inspect
 import sys
@@ -71,34 +70,33 @@ def remember_source(function: object) -> None:
         function = inspect.getattr_static(own, "__wrapped__", None)
 
 
-def converted_source(function: FunctionType) -> str:
+def converted_source(function: FunctionType, *, full: bool = False) -> str:
     """The source of `function` after conversion, without its decorators. May raise NoSource."""
-    from dy2st.convert.compiling import converted_text
-
-    with _lock:
-        definition = find_definition(_original(function.__code__), function.__globals__)
-    in_converted_file = is_converted(function) and id(function.__code__) not in _results
-    return ast.unparse(definition.node) if in_converted_file else converted_text(definition)
+    return "".join(line + "\n" for line, _ in listing_of(function, full=full).converted)
 
 
-def listing_of(function: FunctionType) -> Listing:
+def listing_of(function: FunctionType, *, full: bool = False) -> Listing:
     """The lines of `function` before and after conversion. May raise NoSource."""
     from dy2st.convert.compiling import converted_listing
 
     with _lock:
         definition = find_definition(_original(function.__code__), function.__globals__)
-    return converted_listing(definition, function.__code__.co_filename)
+    in_full_dump = is_converted(function) and id(function.__code__) not in _results
+    return converted_listing(definition, function.__code__.co_filename, full and not in_full_dump)
 
 
-def convert_source(text: str, filename: str, function: str | None = None) -> str:
+def convert_source(
+    text: str, filename: str, function: str | None = None, *, full: bool = False
+) -> str:
     """The converted source of a module, which can be imported in its place. Nothing is run.
 
-    `function` picks one definition, such as `step` or `Model.forward`. Raises SyntaxError for bad
-    source, and LookupError if `function` names no definition, or several.
+    `function` picks one definition, such as `step` or `Model.forward`. Only control flow is
+    converted, unless `full`. Raises SyntaxError for bad source, and LookupError if `function` names
+    no definition, or several.
     """
-    from dy2st.convert.printing import convert_module
+    from dy2st.convert.dumps import convert_module
 
-    return convert_module(text, filename, function)
+    return convert_module(text, filename, function, full)
 
 
 def _convert_code(original: CodeType, namespace: dict[str, Any]) -> CodeType:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+
 import gast
 
 from dy2st.convert.analysis import comprehension_variables, safe_reads
+from dy2st.convert.naming import CONTROL_FLOW_MODULE
 from dy2st.convert.passes.asserts import ConvertAsserts
 from dy2st.convert.passes.augmented import ExpandAugmented
 from dy2st.convert.passes.calls import ConvertCalls
@@ -19,10 +23,13 @@ from dy2st.convert.passes.hidden_reads import AnnounceHiddenReads
 from dy2st.convert.passes.ladders import FlattenLadders
 from dy2st.convert.passes.logic import ConvertLogic
 from dy2st.convert.passes.matches import ConvertMatches
+from dy2st.convert.passes.outlines import OutlineControlFlow
 from dy2st.convert.passes.receivers import WrapReceivers
+from dy2st.convert.passes.restoring import RestoreControlFlow
 from dy2st.convert.passes.super_calls import SpellOutSuper
 from dy2st.convert.passes.variables import ConvertVariables
 from dy2st.convert.scope import FunctionScope, Unit
+from dy2st.convert.sources import NoSource
 from dy2st.convert.tree import (
     COMPREHENSIONS,
     SCOPES,
@@ -69,7 +76,12 @@ def _convert_within(nodes: list[Node], unit: Unit, in_class: bool, unguarded: se
         if isinstance(node, gast.ClassDef):
             _convert_within(node.body, unit, True, unguarded)
         elif isinstance(node, (gast.FunctionDef, gast.Lambda)):
-            _convert(node, unit, in_class, unguarded)
+            if unit.full:
+                if unit.dumps.keys() == {CONTROL_FLOW_MODULE} and not isinstance(node, gast.Lambda):
+                    _restore(node, unit, in_class)
+                _convert(node, unit, in_class, unguarded)
+            elif isinstance(node, gast.FunctionDef):
+                _outline(node, unit, in_class)
         elif isinstance(node, COMPREHENSIONS):
             unguarded = unguarded | comprehension_variables(node)
         below = header(node) if isinstance(node, SCOPES) else children(node)
@@ -83,7 +95,6 @@ def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) ->
     else:
         docstring, body = split_docstring(function.body)
     scope = FunctionScope(function, body, unit, in_class, unguarded)
-    unit.finished.update(node for node in walk(body) if isinstance(node, SCOPES))
 
     for simplify in (SpellOutSuper,) if scope.is_lambda else SIMPLIFYING:
         body = simplify(scope).run(body)
@@ -94,3 +105,34 @@ def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) ->
     body = ConvertVariables(scope, safe).run(body)
 
     function.body = body[0].value if scope.is_lambda else docstring + body
+
+
+def _outline(function: Node, unit: Unit, in_class: bool) -> None:
+    """Give `function` the readable form, in which every expression stays as it is."""
+    docstring, body = split_docstring(function.body)
+    scope = FunctionScope(function, body, unit, in_class, set())
+    names = {node.id for node in walk(body, nested=True) if isinstance(node, gast.Name)}
+    _convert_within(body, unit, in_class, set())
+    # A dump needs no more. And in a block, to read a variable that is not set is a mere NameError.
+    if names.isdisjoint([*unit.dumps.values(), "UnboundLocalError"]):
+        names |= scope.locals | scope.globals | scope.nonlocals
+        body = NestAfterExits(scope).run(FlattenLadders(scope).run(body))
+        function.body = docstring + OutlineControlFlow(scope, names).run(body)
+
+
+def _restore(function: Node, unit: Unit, in_class: bool) -> None:
+    """Give a function of a readable dump its statements back. Someone may have edited it."""
+    dumped = gast.dump(function)
+    with contextlib.suppress(LookupError, AttributeError, ValueError):
+        again = copy.deepcopy(RestoreControlFlow(unit.dumps[CONTROL_FLOW_MODULE]).visit(function))
+        if gast.dump(again) == dumped:
+            return
+        outlining = Unit("", full=False)
+        outlining.prefix = unit.dumps[CONTROL_FLOW_MODULE]
+        convert_functions([again], outlining, in_class=in_class)
+        if gast.dump(again) == dumped:
+            return
+    raise NoSource(
+        f"the blocks of `{function.name}` are not as `dy2st convert` writes them; "
+        "make the change in the original file, and convert that again"
+    )

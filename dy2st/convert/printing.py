@@ -1,105 +1,165 @@
-"""Converted code as text. That is for people and `dy2st convert`: `to_static` compiles trees."""
+"""Converted code as text. That is for people: `to_static` compiles trees.
+
+astor prints the tree. Then each line that still means what the user's did is replaced by theirs.
+"""
 
 from __future__ import annotations
 
 import ast
+import bisect
+import contextlib
+import functools
+import re
 import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import gast
 
-from dy2st.convert.naming import OPERATORS_MODULE
-from dy2st.convert.pipeline import convert_functions
-from dy2st.convert.scope import Unit
-from dy2st.convert.templates import constant, instantiate
-from dy2st.convert.tree import DEFS, Node, blocks, split_docstring
+from dy2st.convert.lines import (
+    DECLARING,
+    Line,
+    Token,
+    fits,
+    flat,
+    join,
+    lay_out,
+    logical_lines,
+    outermost,
+)
+from dy2st.convert.tree import Node
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_OPERATOR_CALL = re.compile(
+    r"(return )?(_jst\d*\.(result|if_|for_|while_|Return)\()+(?P<lambda>lambda:)?"
+)
+# Every logical line is a whole program in one of these.
+_SETTINGS = (
+    "{}",
+    "{} pass",
+    "{}\ndef _(): pass",
+    "if _: pass\n{} pass",
+    "try: pass\n{} pass",
+    "{}\n case _: pass",
+    "match _:\n {} pass",
+)
 
 
-def convert_module(text: str, filename: str, function: str | None) -> str:
-    """See `dy2st.convert.convert_source`."""
+class _Printed(NamedTuple):
+    line: Line
+    origin: Line
+    is_quoted: bool  # it is the user's line, or holds the expression of that
+    indent: str
+    is_set_off: bool  # it begins a definition, or follows one
+
+
+def print_lines(statements: list[Node], source: str) -> list[tuple[str, int]]:
+    """The text of `statements`, each line with the number of the one in `source` behind it."""
     with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text, filename)
-        compile(tree, filename, "exec", dont_inherit=True)  # the parser alone misses some errors
-    module = gast.ast_to_gast(tree)
-    docstring, body = split_docstring(module.body)
-    futures = [node for node in body if getattr(node, "module", None) == "__future__"]
-    body = body[len(futures) :]
-    if function is not None:
-        docstring, body = [], _select(body, function)
-    unit = Unit(text)
-    convert_functions(body, unit, in_class=function is not None and "." in function)
-    _restore_qualnames(body, unit, "", moved=False)
-    operators = gast.parse(f"import {OPERATORS_MODULE} as {unit.prefix}").body
-    return to_text([*docstring, *futures, *operators, *body])
+        printed = list(_printed(list(map(gast.gast_to_ast, statements)), _written(source)))
+    # A comment at the end of a line stays with it, or with the call that took its place.
+    heirs = {each.origin.number: each for each in printed}
+    heirs |= {each.origin.number: each for each in printed if each.is_quoted}
+    seen: set[int] = set()
+    lines: list[tuple[str, int]] = []
+    opens_block = True
+    for each in printed:
+        line, origin, _, indent, is_set_off = each
+        above = [] if origin.number in seen else [text.strip() for text in origin.above]
+        seen.add(origin.number)
+        code = lay_out(line, indent)
+        if heirs[origin.number] is each:
+            inner = re.findall("#.*", "\n".join(gap for gap, _ in origin.tokens))
+            above += [comment for comment in inner if comment not in code]
+            if origin.remark and fits(f"{code.splitlines()[-1]}  {origin.remark}"):
+                code += f"  {origin.remark}"
+            elif origin.remark:
+                above.append(origin.remark)
+        if is_set_off:
+            above[:0] = [""] * ((1 if indent else 2) - above.count(""))
+        while opens_block and above[:1] == [""]:
+            del above[0]
+        opens_block = line.tokens[-1].text == ":"
+        texts = [*(text and indent + text for text in above), *code.split("\n")]
+        lines += [(text, origin.number) for text in texts]
+    return lines
 
 
-def to_text(statements: list[Node]) -> str:
-    """Source that parses back to exactly `statements`."""
-    text, spaced = "", False
-    for statement in map(gast.gast_to_ast, statements):
-        definition = isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
-        if text and (spaced or definition):
-            text += "\n\n"
-        text += _print(ast.Module([statement], [])).strip("\n") + "\n"
-        spaced = definition
-    return text
+def _written(source: str) -> list[Line]:
+    """The lines of `source`. No node stands for an `else:`, so the next line gets its comments."""
+    lines = [Line(0, [], "", [Token("", "")], "")]  # behind what comes from no line
+    for line in logical_lines(source):
+        if join(lines[-1].tokens) in ("else:", "finally:"):
+            clause = lines.pop()
+            line = line._replace(above=[*filter(None, [*clause.above, clause.remark]), *line.above])
+        lines.append(line)
+    return lines
+
+
+def _printed(statements: list[ast.stmt], written: list[Line]) -> Iterator[_Printed]:
+    text = "\n".join(_print(ast.Module([statement], [])) for statement in statements)
+    numbers: dict[int, int] = {}
+    starts, ends = set(), set()
+    for new, old in zip(_line_starts(ast.parse(text).body), _line_starts(statements), strict=True):
+        numbers.setdefault(new.lineno, old.lineno)
+        if isinstance(new, _DEFINITIONS):
+            starts.add(min(each.lineno for each in (new, *new.decorator_list)))
+            ends.add(new.end_lineno)
+    origin, previous = written[0], 0
+    for line in logical_lines(text)[:-1]:
+        number = numbers.get(line.number, origin.number)
+        found = written[bisect.bisect(written, number, key=lambda each: each.number) - 1]
+        quoted = _quote(line, found)
+        # A declaration that a pass added has the line of the user's `def`, wherever it stands.
+        origin = origin if not quoted and line.tokens[0].text in DECLARING else found
+        is_set_off = line.number in starts or previous in ends
+        yield _Printed(quoted or line, origin, quoted is not None, line.indent, is_set_off)
+        previous = line.number + join(line.tokens).count("\n")
+
+
+def _line_starts(statements: list[ast.stmt]) -> Iterator[Node]:
+    """The nodes with which a printed line begins."""
+    for node in ast.walk(ast.Module(statements, [])):
+        yield from getattr(node, "decorator_list", ())
+        if isinstance(node, (ast.stmt, ast.ExceptHandler, ast.match_case)):
+            yield getattr(node, "pattern", node)
 
 
 def _print(module: ast.Module) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        import astor
+    import astor
 
-        try:
-            text: str = astor.to_source(module, pretty_source="".join)
-            if ast.dump(ast.parse(text)) == ast.dump(module):
-                return text
-        except Exception:  # astor predates `match` and more, and fails on them in many ways
-            pass
-        return ast.unparse(module)
+    with contextlib.suppress(Exception):  # astor predates `match` and more, and fails in many ways
+        text: str = astor.to_source(module, pretty_source="".join).replace("lambda :", "lambda:")
+        if ast.dump(ast.parse(text)) == ast.dump(module):
+            return text
+    return ast.unparse(module)
 
 
-def _definitions(body: list[Node], prefix: str = "") -> list[tuple[str, Node]]:
-    found = []
-    for node in body:
-        if isinstance(node, (*DEFS, gast.ClassDef)):
-            found.append((prefix + node.name, node))
-            found += _definitions(node.body, f"{prefix}{node.name}.")
-        for block in blocks(node):
-            found += _definitions(block, prefix)
-    return found
+@functools.lru_cache(64)
+def _meaning(code: str) -> str:
+    for setting in _SETTINGS:
+        with contextlib.suppress(SyntaxError):
+            return setting + ast.dump(ast.parse(setting.format(code)))
+    return code
 
 
-def _select(body: list[Node], name: str) -> list[Node]:
-    """The definitions with this dotted name or, failing that, with a name that ends in it."""
-    definitions = _definitions(body)
-    names = list(dict.fromkeys(full for full, _ in definitions))
-    matches = [name] if name in names else [full for full in names if full.endswith("." + name)]
-    if not matches:
-        known = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-        raise LookupError(f"no function named {name!r}; it defines {known or 'none'}")
-    if len(matches) > 1:
-        raise LookupError(f"{name!r} could be any of {', '.join(matches)}")
-    return [node for full, node in definitions if full == matches[0]]
-
-
-def _restore_qualnames(body: list[Node], unit: Unit, prefix: str, *, moved: bool) -> None:
-    """Keep generated functions out of the `__qualname__` of what is now defined inside them."""
-    declared_global = {n for node in body if isinstance(node, gast.Global) for n in node.names}
-    pending = list(body)
-    while pending:
-        node = pending.pop()
-        pending += [inner for block in blocks(node) for inner in block]
-        if not isinstance(node, (*DEFS, gast.ClassDef)):
-            continue
-        if node.name in unit.temporaries:
-            _restore_qualnames(node.body, unit, prefix, moved=True)
-            continue
-        qualname = node.name if node.name in declared_global else prefix + node.name
-        holes = {"_jst": unit.prefix, "NAME": constant(qualname, node)}
-        is_class = isinstance(node, gast.ClassDef)
-        if moved and is_class:
-            docstring, rest = split_docstring(node.body)
-            node.body = docstring + instantiate("__qualname__ = NAME", node, holes) + rest
-        elif moved:
-            node.decorator_list.append(instantiate("_jst.named(NAME)", node, holes)[0].value)
-        inside = qualname + ("." if is_class else ".<locals>.")
-        _restore_qualnames(node.body, unit, inside, moved=moved)
+def _quote(line: Line, origin: Line) -> Line | None:
+    """`line` in the user's own spelling: all of it, or the operand of an operator call."""
+    tokens, words = line.tokens, [text for _, text in origin.tokens]
+    meaning = _meaning(join(tokens))
+    if _meaning(join(origin.tokens)) == meaning:
+        return origin
+    if not (opening := _OPERATOR_CALL.match(join(tokens))):
+        return None
+    start = next(i for i in range(len(tokens)) if join(tokens[:i]) == opening[0])
+    commas = (start + i for i in outermost(tokens[start:]) if tokens[start + i].text == ",")
+    stop = next(commas, -1)
+    first = words.index("in") + 1 if words[0] == "for" else 1
+    own = origin.tokens[first : -1 if words[-1] == ":" else None]
+    # The user's outer brackets may be needless in a call, and a tuple needs the printed ones.
+    for operand, kept in ((flat(own[1:-1]), 0), (own, 0), (own, 1)):
+        joined = [Token(" " if opening["lambda"] else "", text) for _, text in operand[:1]]
+        spelt = [*tokens[: start + kept], *joined, *operand[1:], *tokens[stop - kept :]]
+        if _meaning(join(spelt)) == meaning:
+            return origin._replace(tokens=spelt)
+    return None

@@ -7,19 +7,24 @@ import itertools
 import gast
 
 from dy2st.convert.analysis import bound_names, reads_frame, suspends
-from dy2st.convert.tree import Node, parameters, walk
+from dy2st.convert.naming import DUMP_IMPORT
+from dy2st.convert.tree import SCOPES, Node, parameters, walk
 
 
 class Unit:
     """What all functions that are converted together share."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, full: bool = True) -> None:
+        self.full = full  # False for the readable form, which has only control flow converted
+        # If the source is itself a dump, the modules of operators that it imports, and as what.
+        self.dumps: dict[str, str] = dict(DUMP_IMPORT.findall(source))
         candidates = (f"_jst{number or ''}" for number in itertools.count())
         self.prefix = next(name for name in candidates if name not in source)
         # Names that stay locals of whichever function, generated or not, comes to bind them.
         self.temporaries: set[str] = set()
         # Functions, classes and `match` statements that later passes must take as they are.
         self.finished: set[Node] = set()
+        self.generated: set[Node] = set()  # the `def`s that passes have made
         self._numbers = itertools.count(1)
 
     def variable(self, hint: str) -> str:
@@ -45,6 +50,7 @@ class FunctionScope:
         self.is_lambda = isinstance(function, gast.Lambda)
         self.parameters = {parameter.id for parameter in parameters(function)}
         nodes = list(walk(body))
+        unit.finished.update(node for node in nodes if isinstance(node, SCOPES))
         self.globals = _declared(nodes, gast.Global)
         self.nonlocals = _declared(nodes, gast.Nonlocal)
         foreign = self.globals | self.nonlocals | unit.temporaries

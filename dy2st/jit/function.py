@@ -277,11 +277,19 @@ class StaticFunction:
 
     @property
     def code(self) -> str:
-        """The converted source."""
+        """The source with its control flow converted, as `dy2st convert` shows it."""
+        return self._source(full=False)
+
+    @property
+    def full_code(self) -> str:
+        """The source with all its instrumentation, which is what staging runs."""
+        return self._source(full=True)
+
+    def _source(self, *, full: bool) -> str:
         from dy2st import convert  # late, so that a saved Program runs without gast
 
         function: Any = getattr(self._function, "__func__", self._function)
-        return convert.converted_source(function)
+        return convert.converted_source(function, full=full)
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:

@@ -300,3 +300,44 @@ def async_parts_are_left_alone(n, note):
         double().send(None)
     except StopIteration as stop:
         return stop.value
+
+
+def loop_variables_outlive_their_trip(n, note):
+    for i in range(n):
+        note(i)
+    for i, (j, *rest) in enumerate(["ab", "cde"]):
+        note((i, j, rest))
+    late, lazy, last = [], [], None
+    for k in range(n):
+        late.append(lambda: k)
+    for m in range(n):
+        lazy.append(m + z for z in (0, 1))
+    for item in range(n):
+        last = item
+    for _ in range(2):
+        for _ in range(n):
+            pass
+        note(_)
+    for found in range(3):
+        if found == n:
+            break
+    else:
+        note(found)
+    return [f() for f in late], list(map(list, lazy)), last
+
+
+def declarations_inside_a_block_stay_with_their_function(n, note):
+    count = 0
+    if n:
+
+        def bump():
+            nonlocal count
+            step: int = n
+            count += step
+
+        class Record:
+            size: int = n
+
+        bump()
+        note(Record.__annotations__)
+    return count

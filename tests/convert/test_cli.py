@@ -33,8 +33,9 @@ def model(tmp_path):
     return path
 
 
-def test_the_output_can_be_imported_in_place_of_the_file(model, tmp_path):
-    assert main(["convert", str(model), "-o", str(tmp_path / "out.py")]) == 0
+@pytest.mark.parametrize("options", [[], ["--full"]])
+def test_the_output_can_be_imported_in_place_of_the_file(options, model, tmp_path):
+    assert main(["convert", str(model), *options, "-o", str(tmp_path / "out.py")]) == 0
 
     converted = runpy.run_path(str(tmp_path / "out.py"))
     assert converted["__doc__"] == "A model."
@@ -52,7 +53,16 @@ def test_one_function_can_be_chosen(model, capsys):
     assert main(["convert", str(model), "--function", "A.forward"]) == 0
 
     printed = capsys.readouterr().out
-    assert "_jst.while_(" in printed and "clip" not in printed and "_jst.or_(" not in printed
+    assert "_jst.while_(" in printed and "clip" not in printed and "é" not in printed
+
+
+def test_full_shows_the_instrumentation_of_expressions(model, capsys):
+    main(["convert", str(model)])
+    readable = capsys.readouterr().out
+    main(["convert", str(model), "--full"])
+
+    assert 'return x or "é"' in readable
+    assert "return _jst.or_(x, lambda: 'é')" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -37,34 +37,39 @@ def outcomes(function):
     return seen
 
 
-def load_converted(text, folder):
-    path = folder / "converted.py"
-    path.write_text(convert_source(text, "original.py"), encoding="utf-8")
+def load_converted(text, folder, full):
+    path = folder / f"{'full' if full else 'readable'}.py"
+    path.write_text(convert_source(text, "original.py", full=full), encoding="utf-8")
     return runpy.run_path(str(path))
 
 
-def both_ways(text, folder):
-    """`f` as written, converted at run time, and from the converted file."""
+def every_way(text, folder):
+    """`f` as written and from both kinds of dump, and then each of these converted at run time."""
     path = folder / "original.py"
     path.write_text(text, encoding="utf-8")
-    original = runpy.run_path(str(path))["f"]
-    return original, convert_function(original), load_converted(text, folder)["f"]
+    dumps = [load_converted(text, folder, full)["f"] for full in (False, True)]
+    functions = [runpy.run_path(str(path))["f"], *dumps]
+    return [*functions, *map(convert_function, functions[:2])]
 
 
 @pytest.fixture(scope="module")
-def from_file(tmp_path_factory):
-    return load_converted(SAMPLES.read_text(), tmp_path_factory.mktemp("samples"))
+def dumps(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    return [load_converted(SAMPLES.read_text(), folder, full) for full in (False, True)]
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_converted_function_does_what_the_original_does(name, from_file):
+def test_a_converted_function_does_what_the_original_does(name, dumps):
     import python_samples
 
     original = getattr(python_samples, name)
     expected = outcomes(original)
 
     assert outcomes(convert_function(original)) == expected
-    assert outcomes(from_file[name]) == expected
+    readable, full = (dump[name] for dump in dumps)
+    assert outcomes(full) == expected
+    assert outcomes(readable) == expected
+    assert outcomes(convert_function(readable)) == expected
 
 
 @pytest.mark.parametrize(
@@ -80,24 +85,45 @@ def test_a_converted_function_does_what_the_original_does(name, from_file):
     ids=["guard clauses", "elif ladder", "match", "or"],
 )
 def test_long_functions_convert_print_and_run(body, tmp_path):
-    original, *converted = both_ways(f"def f(n):\n{body}\n", tmp_path)
+    original, *converted = every_way(f"def f(n):\n{body}\n", tmp_path)
 
     for function in converted:
         assert [function(n) for n in range(-1, 210)] == [original(n) for n in range(-1, 210)]
 
 
 def test_a_users_own_jst_is_left_alone(tmp_path):
-    text = "_jst = 3\ndef f(_jst_then_1):\n    return _jst + 1 if _jst_then_1 else _jst\n"
+    text = "_jst = 3\ndef f(_jst_if_true_1):\n    return _jst + 1 if _jst_if_true_1 else _jst\n"
 
-    assert [[f(0), f(1)] for f in both_ways(text, tmp_path)] == [[3, 4]] * 3
+    assert [[f(0), f(1)] for f in every_way(text, tmp_path)] == [[3, 4]] * 5
 
 
-def test_a_converted_file_needs_no_second_conversion_but_survives_one(tmp_path):
+def test_the_users_names_are_not_taken_for_blocks(tmp_path):
+    text = """
+def for_body(n): return n + 1
+def f(item, if_true=2):
+    for i in range(3):
+        if i: item += for_body(i) * if_true
+    return item
+"""
+
+    assert [f(1) for f in every_way(text, tmp_path)] == [11] * 5
+
+
+def test_a_full_dump_needs_no_second_conversion(tmp_path):
     text = "def f(n):\n    return [i for i in range(n) if i % 2]\n"
-    once = load_converted(text, tmp_path)["f"]
+    once = load_converted(text, tmp_path, full=True)["f"]
 
     assert is_converted(once) and convert_function(once) is once
-    assert load_converted(convert_source(text, "f.py"), tmp_path)["f"](6) == [1, 3, 5]
+    assert converted_source(once) == converted_source(once, full=True)
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_dump_can_be_dumped_again(full, tmp_path):
+    text = "def f(n):\n    if n:\n        return [i for i in range(n) if i % 2]\n"
+    once = convert_source(text, "f.py", full=full)
+
+    assert convert_source(once, "f.py") == once
+    assert [f(6) for f in every_way(once, tmp_path)] == [[1, 3, 5]] * 5
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in Python 3.12")
@@ -110,7 +136,7 @@ def test_type_parameters_aliases_and_nested_quotes(tmp_path):
         '        return Pair.__name__, T.__name__, g(0), g.__qualname__, f"{"a" if n else "b"}"\n'
     )
 
-    for function in both_ways(text, tmp_path):
+    for function in every_way(text, tmp_path):
         assert function(1) == ("Pair", "T", "V", "f.<locals>.g", "a")
         assert function.__type_params__[0].__name__ == "T"
 
@@ -153,7 +179,9 @@ def test_a_traceback_shows_the_users_lines():
 
 
 def test_optimized_python_drops_converted_asserts():
-    text = convert_source("def f():\n    assert False, 'checked'\n    return 1\n", "f.py")
+    text = convert_source(
+        "def f():\n    assert False, 'checked'\n    return 1\n", "f.py", full=True
+    )
     namespace = {}
     exec(compile(text, "f.py", "exec", optimize=1), namespace)
 

@@ -25,12 +25,13 @@ with open(report, "w") as file:
 @pytest.mark.parametrize(
     "name", ["textwrap", "heapq", "fractions", "difflib", "argparse", "base64"]
 )
-def test_a_converted_module_passes_its_own_tests(name, tmp_path, launch):
+@pytest.mark.parametrize("options", [[], ["--full"]], ids=["readable", "full"])
+def test_a_converted_module_passes_its_own_tests(name, options, tmp_path, launch):
     pytest.importorskip("test.support")
     if importlib.util.find_spec(f"test.test_{name}") is None:
         pytest.skip("this interpreter comes without its tests")
     source = importlib.util.find_spec(name).origin
-    assert main(["convert", source, "-o", str(tmp_path / f"{name}.py")]) == 0
+    assert main(["convert", source, *options, "-o", str(tmp_path / f"{name}.py")]) == 0
     work = tmp_path / "work"
     work.mkdir()
     env = {"PYTHONPATH": str(tmp_path)}

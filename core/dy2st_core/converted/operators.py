@@ -12,18 +12,16 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
+from dy2st_core.converted import control_flow
+from dy2st_core.converted.control_flow import Block, Jump
+from dy2st_core.converted.control_flow import Thunk as Thunk
+from dy2st_core.converted.control_flow import named as named
 from dy2st_core.converted.jumps import BREAK as BREAK
 from dy2st_core.converted.jumps import CONTINUE as CONTINUE
 from dy2st_core.converted.jumps import Return as Return
 
-# None, BREAK, CONTINUE, a Return, or whatever a stager uses for "perhaps jumped".
-Jump: TypeAlias = Any
-Block: TypeAlias = Callable[[], Jump]
-Thunk: TypeAlias = Callable[[], Any]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
@@ -71,67 +69,36 @@ class _Active(threading.local):
 active = _Active()
 
 
-# Control flow
+# Control flow. `control_flow` says what the first six do.
 
 
 def if_(test: Any, then: Block, orelse: Block | None = None) -> Jump:
-    """`if test: then() else: orelse()`."""
-    if (stager := active.stager) is not None:
-        return stager.if_(test, then, orelse)
-    if test:
-        return then()
-    return None if orelse is None else orelse()
+    return (active.stager or control_flow).if_(test, then, orelse)
 
 
 def while_(test: Thunk, body: Block, orelse: Block | None = None) -> Jump:
-    """`while test(): body() else: orelse()`. Consumes the body's BREAK and CONTINUE."""
-    if (stager := active.stager) is not None:
-        return stager.while_(test, body, orelse)
-    while test():
-        jump = body()
-        if jump is not None and jump is not CONTINUE:
-            return None if jump is BREAK else jump
-    return None if orelse is None else orelse()
+    return (active.stager or control_flow).while_(test, body, orelse)
 
 
 def for_(iterable: Any, body: Callable[[Any], Jump], orelse: Block | None = None) -> Jump:
-    """`for item in iterable: body(item) else: orelse()`. Consumes BREAK and CONTINUE likewise."""
-    if (stager := active.stager) is not None:
-        return stager.for_(iterable, body, orelse)
-    for item in iterable:
-        jump = body(item)
-        if jump is not None and jump is not CONTINUE:
-            return None if jump is BREAK else jump
-    return None if orelse is None else orelse()
+    return (active.stager or control_flow).for_(iterable, body, orelse)
 
 
 def run(*parts: Block) -> Jump:
-    """Run blocks in turn, until one jumps."""
-    if (stager := active.stager) is not None:
-        return stager.run(*parts)
-    for part in parts:
-        if (jump := part()) is not None:
-            return jump
-    return None
+    return (active.stager or control_flow).run(*parts)
 
 
 def resume(jump: Jump, part: Block) -> Jump:
-    """Run `part`, the `else` of a `try`, unless the body jumped."""
-    if (stager := active.stager) is not None:
-        return stager.resume(jump, part)
-    return part() if jump is None else jump
+    return (active.stager or control_flow).resume(jump, part)
+
+
+def result(jump: Jump) -> Any:
+    return (active.stager or control_flow).result(jump)
 
 
 def pushed(twin: Callable[..., Any], *arguments: Any) -> bool:
     """Whether a stager has run a generator's `twin`, in place of the body that would follow."""
     return (stager := active.stager) is not None and stager.pushed(twin, *arguments)
-
-
-def result(jump: Jump) -> Any:
-    """What a function returns when its body ends with `jump`."""
-    if (stager := active.stager) is not None:
-        return stager.result(jump)
-    return None if jump is None else jump.value
 
 
 def assert_(test: Any, message: Thunk | None = None) -> None:
@@ -363,13 +330,3 @@ def visible(names: dict[str, Any] | list[str], prefix: str) -> dict[str, Any] | 
     for name in [name for name in names if name.startswith(prefix)]:
         del names[name]
     return names
-
-
-def named(qualname: str) -> Callable[[_Function], _Function]:
-    """Give back its `__qualname__` to a function that now stands inside a generated one."""
-
-    def rename(function: _Function) -> _Function:
-        function.__qualname__ = qualname
-        return function
-
-    return rename

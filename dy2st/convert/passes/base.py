@@ -84,4 +84,6 @@ class Pass:
     def function(self, name: str, parameters: list[str], body: list[Node], at: Node) -> Node:
         """`def name(parameters): body`."""
         form = "def NAME(PARAMETERS): BODY"
-        return self.statements(form, at, NAME=name, PARAMETERS=parameters, BODY=body)[0]
+        function = self.statements(form, at, NAME=name, PARAMETERS=parameters, BODY=body)[0]
+        self.unit.generated.add(function)
+        return function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 import gast
@@ -29,15 +30,15 @@ class ConvertControlFlow(Pass):
     Before:  for x in xs:
                  if x > limit: break
                  total = total + x
-    After:   def body(item):
+    After:   def for_body(item):
                  nonlocal x
                  x = item
-                 def then(): return _jst.BREAK
-                 def orelse():
+                 def if_true(): return _jst.BREAK
+                 def if_false():
                      nonlocal total
                      total = total + x
-                 return _jst.if_(x > limit, then, orelse)
-             _jst.for_(xs, body)
+                 return _jst.if_(x > limit, if_true, if_false)
+             _jst.for_(xs, for_body)
 
     Only the stager knows whether a staged block jumped. So a call that may give a jump *relays*
     it: it is the last thing that its function does, and what follows it goes to `_jst.run`.
@@ -52,8 +53,11 @@ class ConvertControlFlow(Pass):
             return [new for node in block for new in self._statement(node, place)]
         first = ends[0] - 1
         converted = self._block(block[:first], place)
-        bounds = zip([first, *ends], [*ends, len(block)], strict=True)
-        parts = [self._define("part", block[start:stop], converted) for start, stop in bounds]
+        opening = self._name(f"{_keyword(block[first])}_statement", block[first])
+        parts = [self._define(opening, [block[first]], converted, block[first])]
+        for start, stop in itertools.pairwise([*ends, len(block)]):
+            name = self._name(f"after_{_keyword(block[start - 1])}", block[start - 1])
+            parts.append(self._define(name, block[start:stop], converted, block[start]))
         at = _heading(block[first])
         return converted + self._relay(self.expression("_jst.run(PARTS)", at, PARTS=parts), place)
 
@@ -69,13 +73,20 @@ class ConvertControlFlow(Pass):
         form = "return JUMP" if place.in_block else "return _jst.result(JUMP)"
         return self.statements(form, jump, JUMP=jump)
 
-    def _define(self, hint: str, block: list[Node], into: list[Node], *parameters: str) -> str:
+    def _name(self, hint: str, statement: Node | None = None) -> str:
+        """A name for a block of `statement`, or for a temporary."""
+        return self.unit.temporary(hint)
+
+    def _define(
+        self, name: str, block: list[Node], into: list[Node], at: Node, *parameters: str
+    ) -> str:
         """Append to `into` a function that runs `block`, and return its name."""
-        name = self.unit.temporary(hint)
-        body = self._block(block, _Place())
-        body = self.scope.declarations(bound_names(body)) + body
-        into.append(self.function(name, list(parameters), body, _heading(block[0])))
+        into.append(self.function(name, list(parameters), self._block_body(block), _heading(at)))
         return name
+
+    def _block_body(self, block: list[Node]) -> list[Node]:
+        body = self._block(block, _Place())
+        return self.scope.declarations(bound_names(body)) + body
 
     def _statement(self, node: Node, place: _Place) -> list[Node]:
         if isinstance(node, gast.Return) and place.in_block:
@@ -98,30 +109,39 @@ class ConvertControlFlow(Pass):
     def _convert(self, node: Node, place: _Place) -> list[Node]:
         jumps = may_jump(node)
         converted: list[Node] = []
+        keyword, body, parameters = _keyword(node), node.body, []
         if isinstance(node, gast.For):
-            item = self.unit.temporary("item")
-            bind = self.statements("TARGET = ITEM", node.target, TARGET=node.target, ITEM=item)
-            functions = [self._define("body", bind + node.body, converted, item)]
-            form, head = "_jst.for_(HEAD, BLOCKS)", node.iter
-        elif isinstance(node, gast.While):
-            functions = [self._define("body", node.body, converted)]
-            form, head = "_jst.while_(lambda: HEAD, BLOCKS)", node.test
+            head, (item, body) = node.iter, self._trip(node)
+            parameters.append(item)
         else:
-            functions = [self._define("then", node.body, converted)]
-            form, head = "_jst.if_(HEAD, BLOCKS)", node.test
+            head = self._test(node, converted) if isinstance(node, gast.While) else node.test
+        first, second = ("true", "false") if isinstance(node, gast.If) else ("body", "else")
+        name = self._name(f"{keyword}_{first}", node)
+        functions = [self._define(name, body, converted, node, *parameters)]
         if node.orelse:
-            functions.append(self._define("else", node.orelse, converted))
+            name = self._name(f"{keyword}_{second}", node)
+            functions.append(self._define(name, node.orelse, converted, node))
+        form = f"_jst.{keyword}_(HEAD, BLOCKS)"
         call = self.statements(form, _heading(node), HEAD=head, BLOCKS=functions)
         return converted + (self._relay(call[0].value, place) if jumps else call)
+
+    def _trip(self, loop: Node) -> tuple[str, list[Node]]:
+        """The parameter and the body of the function for one trip of a `for`."""
+        item = self._name("item")
+        bind = self.statements("TARGET = ITEM", loop.target, TARGET=loop.target, ITEM=item)
+        return item, bind + loop.body
+
+    def _test(self, loop: Node, into: list[Node]) -> Node:
+        return self.expression("lambda: TEST", _heading(loop), TEST=loop.test)
 
     def _try_else(self, node: Node, place: _Place) -> list[Node]:
         """The `else` runs only if the body did not jump, and out of the handlers' reach."""
         converted: list[Node] = []
-        body = self._define("try", node.body, converted)
-        orelse = self._define("else", node.orelse, converted)
+        body = self._define(self._name("try_body", node), node.body, converted, node)
+        orelse = self._define(self._name("try_else", node), node.orelse, converted, node)
         node.body, node.orelse = [], []
         self._native(node, place)
-        jump, at = self.unit.temporary("jump"), _heading(node)
+        jump, at = self._name("jump"), _heading(node)
         node.body = self.statements("JUMP = _jst.run(BODY)", at, JUMP=jump, BODY=body)
         resumed = self.expression("_jst.resume(JUMP, ELSE)", at, JUMP=jump, ELSE=orelse)
         node.orelse = self._relay(resumed, place)
@@ -136,6 +156,10 @@ class ConvertControlFlow(Pass):
                 inner = replace(place, can_relay=False)
             block[:] = self._block(block, inner)
         return node
+
+
+def _keyword(statement: Node) -> str:
+    return type(statement).__name__.lower()
 
 
 def _heading(statement: Node) -> Node:
