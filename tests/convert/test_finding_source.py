@@ -3,15 +3,37 @@
 import ast
 import linecache
 import runpy
+import sys
 import zipfile
 import zipimport
 from importlib.util import module_from_spec
 
 import pytest
 
-from dy2st.convert import NoSource, convert_function, is_converted, remember_source
+import dy2st
+from dy2st.convert import NoSource, convert_function
 
-TEXT = 'def f(größe):\n    if größe > 0:\n        return "é"\n    return """\nflush"""\n'
+TEXT = """\
+import dy2st
+
+def größer(x):
+    if x > 0:
+        return x * 2
+    return -x
+
+@dy2st.to_static
+def f(x):
+    while x > 10:
+        x = x - 10
+    return größer(x), "é", '''
+flush'''
+"""
+UNDECORATED = TEXT.replace("@dy2st.to_static\n", "")
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
 
 
 def load(path, data):
@@ -19,10 +41,11 @@ def load(path, data):
     return runpy.run_path(str(path))
 
 
-def check(function):
-    converted = convert_function(function)
-    assert converted is not function and is_converted(converted)
-    assert [converted(1), converted(0)] == ["é", "\nflush"]
+def check(compiled, expected=(6.0, 4.0)):
+    results = [compiled(dy2st.to_tensor(value)) for value in (23.0, -4.0)]
+    assert [(float(y), *rest) for y, *rest in results] == [(y, "é", "\nflush") for y in expected]
+    assert compiled.get_traced_count() == 1
+    assert "_jst.while_(lambda: x > 10, while_body)" in compiled.code
 
 
 @pytest.mark.parametrize(
@@ -54,35 +77,39 @@ def test_a_module_in_a_zip(tmp_path):
     check(module.f)
 
 
-def test_a_notebook_cell_that_is_compiled_statement_by_statement(monkeypatch):
-    cell, name = "import math\ndef f(x):\n    return math.floor(x) if x else 0\n", "<cell-1>"
+@pytest.mark.parametrize("by_statement", [False, True])
+def test_a_notebook_cell(by_statement, monkeypatch):
+    cell, name = TEXT.replace("-x", "dy2st.abs(x)"), f"<ipython-input-3-{by_statement}>"
     monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
-    namespace = {}
-    for statement in ast.parse(cell).body:
-        exec(compile(ast.Module([statement], []), name, "exec"), namespace)
+    namespace, body = {"__name__": "__main__"}, ast.parse(cell).body
+    for statements in [[each] for each in body] if by_statement else [body]:
+        exec(compile(ast.Module(statements, []), name, "exec"), namespace)
 
-    assert convert_function(namespace["f"])(2.5) == 2
+    check(namespace["f"])
 
 
 def test_an_edit_after_decoration_does_no_harm(tmp_path):
-    function = load(tmp_path / "model.py", TEXT)["f"]
-    remember_source(function)
-    reloaded = load(tmp_path / "model.py", TEXT.replace("> 0", "> 100"))["f"]
+    compiled = load(tmp_path / "model.py", TEXT)["f"]
+    reloaded = load(tmp_path / "model.py", "\n\n" + TEXT.replace("* 2", "* 300"))["f"]
 
-    check(function)
-    assert convert_function(reloaded)(1) == "\nflush"
+    check(compiled)
+    check(reloaded, (900.0, 4.0))
 
 
 def test_an_edit_elsewhere_in_the_file_does_no_harm(tmp_path):
-    function = load(tmp_path / "model.py", TEXT)["f"]
-    (tmp_path / "model.py").write_bytes(("def f(x):\n    return x\n\n" + TEXT).encode())
+    function = load(tmp_path / "model.py", UNDECORATED)["f"]
+    (tmp_path / "model.py").write_bytes(("def f(x):\n    return x\n\n" + UNDECORATED).encode())
 
-    check(function)
+    check(dy2st.to_static(function))
 
 
-@pytest.mark.parametrize("new", [TEXT.replace("> 0", "> 0.0"), "def f(:", "x = 1"])
+@pytest.mark.parametrize(
+    "new",
+    [UNDECORATED.replace("> 10", "> 10.0"), "def f(:", "x = 1"],
+    ids=["constant", "broken", "gone"],
+)
 def test_an_edited_function_is_not_taken_for_the_old_one(new, tmp_path):
-    function = load(tmp_path / "model.py", TEXT)["f"]
+    function = load(tmp_path / "model.py", UNDECORATED)["f"]
     (tmp_path / "model.py").write_bytes(new.encode())
 
     with pytest.raises(NoSource, match="model.py has changed since it was imported"):
@@ -91,14 +118,41 @@ def test_an_edited_function_is_not_taken_for_the_old_one(new, tmp_path):
 
 def test_code_from_exec_or_a_deleted_file_says_so(tmp_path):
     namespace = {}
-    exec(TEXT, namespace)
-    deleted = load(tmp_path / "gone.py", TEXT)["f"]
+    exec(UNDECORATED, namespace)
+    deleted = load(tmp_path / "gone.py", UNDECORATED)["f"]
     (tmp_path / "gone.py").unlink()
 
     with pytest.raises(NoSource, match="`exec`"):
         convert_function(namespace["f"])
     with pytest.raises(NoSource, match="gone.py cannot be read"):
         convert_function(deleted)
+
+
+def test_straight_line_code_compiles_without_source():
+    namespace = {}
+    exec("def f(x):\n    return x * x + 1", namespace)
+    compiled = dy2st.to_static(namespace["f"])
+
+    assert [float(compiled(dy2st.to_tensor(v))) for v in (2.0, 3.0)] == [5.0, 10.0]
+    assert compiled.get_traced_count() == 1
+
+
+def test_code_without_source_sees_a_changed_global():
+    namespace = {"scale": 2.0}
+    exec("def f(x):\n    return x * scale", namespace)
+    compiled = dy2st.to_static(namespace["f"])
+    first = float(compiled(dy2st.to_tensor(1.0)))
+    namespace["scale"] = 5.0
+
+    assert (first, float(compiled(dy2st.to_tensor(1.0)))) == (2.0, 5.0)
+
+
+def test_a_tensor_condition_without_source_names_the_cause():
+    namespace = {}
+    exec(TEXT, namespace)
+
+    with pytest.raises(dy2st.jit.StagingError, match="source of `f` is not available"):
+        namespace["f"](dy2st.to_tensor(1.0))
 
 
 def test_lambdas_on_one_line_are_told_apart():
@@ -141,3 +195,40 @@ def test_methods_keep_super_and_private_names():
             return (lambda: self.__extra)()
 
     assert convert_function(_Child.size)(_Child()) == 21
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in Python 3.12")
+def test_type_parameters(tmp_path):
+    check(load(tmp_path / "model.py", TEXT.replace("(x):", "[T](x: T) -> T:"))["f"])
+
+
+PYTHON_314 = """import dataclasses, functools
+import dy2st
+
+def double(x: Undefined) -> AlsoUndefined:
+    return x * 2 if x.sum() > 0 else x
+
+def f(x: Undefined):
+    @dataclasses.dataclass
+    class Options:
+        shift: int = 2
+        unused: Undefined = None
+
+    def inner(y: Undefined):
+        return double(y) + Options().shift
+
+    pairs = map(lambda a, b: inner(a * b), [x, x], [1, 2], strict=True)
+    kept = [item for item in pairs if item.sum() > 0]
+    return functools.reduce(lambda a, b: a + b, kept, initial=x)
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="it is written in Python 3.14")
+def test_lazy_annotations_and_new_keywords_of_python_314(tmp_path):
+    (tmp_path / "model.py").write_text(PYTHON_314)
+    function = runpy.run_path(str(tmp_path / "model.py"))["f"]
+    compiled = dy2st.to_static(function, [dy2st.static.InputSpec([None])])
+
+    for value in (1.0, -1.5, -5.0):
+        x = dy2st.to_tensor([value])
+        assert compiled(x).tolist() == function(x).tolist()
