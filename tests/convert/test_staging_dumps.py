@@ -204,3 +204,32 @@ def test_a_readable_dump_without_source_is_refused_as_any_function_is():
 
     with pytest.raises(dy2st.jit.StagingError, match="source of `f` is not available"):
         dy2st.to_static(namespace["f"])(dy2st.ones([2]), [])
+
+
+def test_a_callee_that_is_not_converted_still_has_its_reads_and_writes_seen(tmp_path):
+    text = """\
+import dy2st
+
+calls, scale = 0, 2.0
+
+@dy2st.jit.not_to_static
+def scaled(x):
+    global calls
+    for _ in range(2):
+        if scale > 1:
+            calls += 1
+            x = x * scale
+    return x
+
+def scenario(compile):
+    global calls, scale
+    compiled, seen, calls = compile(lambda x: scaled(x)), [], 0
+    for scale in (2.0, 2.0, 0.5, 3.0):
+        seen.append((float(compiled(dy2st.ones([]))), calls))
+    return seen
+"""
+    (path := tmp_path / "model.py").write_text(text)
+    original, readable, _ = (runpy.run_path(str(file)) for file in versions(path, tmp_path))
+
+    assert staged(readable["scenario"])[0] == [(4.0, 2), (4.0, 4), (1.0, 4), (9.0, 6)]
+    assert_alike(original["scenario"], readable["scenario"])

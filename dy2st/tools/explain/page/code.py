@@ -37,7 +37,8 @@ def converted_source(listings: Sequence[Listing], at: Anchors) -> Iterator[Marku
     for listing in listings:
         yield tag("h3", place(listing.file, listing.first_line))
         for text, origin in listing.converted:
-            yield _line(origin, text, at(listing.file, origin))
+            if text:
+                yield _line(origin, text, at(listing.file, origin))
 
 
 def _line(number: int, text: str, anchor: str | None) -> Markup:
