@@ -61,21 +61,7 @@ bfloat16, complex64, complex128 = "bfloat16", _np.dtype("complex64"), _np.dtype(
 
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
-# Imported on first use, so that a program pays only for the parts that it needs.
-_SUBMODULES = (
-    "callbacks",
-    "distributed",
-    "distribution",
-    "io",
-    "jit",
-    "metric",
-    "nn",
-    "optimizer",
-    "profiler",
-    "regularizer",
-    "static",
-    "utils",
-)
+# These, and the submodules, are imported on first use: a program pays only for what it needs.
 _HOMES = {
     "DataParallel": "nn._replicated",
     "LazyGuard": "nn.parameters",
@@ -89,10 +75,10 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
-        if name in _SUBMODULES:
-            return _importlib.import_module(f"dy2st.{name}")
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'dy2st' has no attribute {name!r}")
+        if name not in _HOMES:
+            return _importlib.import_module(f"dy2st.{name}")
         globals()[name] = getattr(_importlib.import_module(f"dy2st.{_HOMES[name]}"), name)
         return globals()[name]
 

@@ -28,11 +28,20 @@ def test_a_launchers_variables_have_one_reader():
     assert files_with(variable) == {"core/dy2st_core/runtime/mpi/launcher.py"}
 
 
+# Classes whose types name each other: a callback has its Model, and a layer's children are Layers.
+MUTUAL_ANNOTATIONS = [
+    ("dy2st.hapi._callbacks", "dy2st.hapi._model"),
+    ("dy2st.nn._holders", "dy2st.nn.layer._tree"),
+    ("dy2st.nn.layer._tree", "dy2st.nn.layer.base"),
+]
+
+
 def test_no_files_import_each_other_in_a_circle():
     """Imports inside functions and under TYPE_CHECKING count. The generated stubs do not."""
     graph = grimp.build_graph("dy2st", cache_dir=None)
-    tangled = ("dy2st.hapi", "dy2st.nn", "dy2st.jit", "dy2st.tools")
-    modules = {module for module in graph.modules if not module.startswith(tangled)}
+    for importer, imported in MUTUAL_ANNOTATIONS:
+        graph.remove_import(importer=importer, imported=imported)
+    modules = graph.modules
     imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
 
     assert set(graphlib.TopologicalSorter(imports).static_order()) >= modules  # or CycleError

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import types
 from collections.abc import Callable, Container, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ Axes: TypeAlias = int | Sequence[int | Tensor] | Tensor | None
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_T = TypeVar("_T")
 
 # Paddle 3 also takes PyTorch's names for its parameters.
 _ALIASES = {
@@ -78,10 +80,23 @@ def without_aliases(kwargs: dict[str, Any], own: Container[str]) -> dict[str, An
 
 
 def named(function: _R, name: str, doc: str) -> _R:
-    """Give a function that a family's constructor has made its public name and docstring."""
+    """Give a function that another has made its public name and docstring."""
     function.__name__ = function.__qualname__ = name  # type: ignore[attr-defined]
     function.__doc__ = doc
     return function
+
+
+def variant(
+    name: str, family: Callable[Concatenate[_T, _P], _R], first: _T, doc: str
+) -> Callable[_P, _R]:
+    """Return an `api` function that is `family` with its first argument given.
+
+    Unlike a `partial`, it has a name, a docstring and a signature, also in a wrong call's error.
+    """
+    function = types.FunctionType(family.__code__, family.__globals__, name, family.__defaults__)
+    function.__kwdefaults__ = family.__kwdefaults__
+    function.__annotations__ = family.__annotations__
+    return api(types.MethodType(named(function, name, doc), first))
 
 
 def into(out: Any, result: _R) -> _R:

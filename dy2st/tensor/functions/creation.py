@@ -27,6 +27,7 @@ from dy2st.tensor.functions.arguments import (
     require,
     shown,
     spread,
+    variant,
 )
 from dy2st.tensor.functions.shape_helpers import expanded, positions, reshaped
 from dy2st.tensor.tensor import Tensor
@@ -140,31 +141,22 @@ def full(
     return finished(result, options)
 
 
-@composite
-@api
-def zeros(
+def _filled(
+    value: int,
     shape: ShapeLike,
     *rest: Any,
     dtype: DTypeLike | None = None,
     name: str | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return zeros: `zeros([2, 3], dtype)` or `zeros(2, 3)`."""
     sizes, dtype = shape_and_dtype(shape, rest, dtype)
-    return finished(expanded(constant(0, dtype), sizes), options)
+    return finished(expanded(constant(value, dtype), sizes), options)
 
 
-@api
-def ones(
-    shape: ShapeLike,
-    *rest: Any,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-    **options: Unpack[Options],
-) -> Tensor:
-    """Return ones: `ones([2, 3], dtype)` or `ones(2, 3)`."""
-    sizes, dtype = shape_and_dtype(shape, rest, dtype)
-    return finished(expanded(constant(1, dtype), sizes), options)
+zeros = composite(
+    variant("zeros", _filled, 0, "Return zeros: `zeros([2, 3], dtype)` or `zeros(2, 3)`.")
+)
+ones = variant("ones", _filled, 1, "Return ones: `ones([2, 3], dtype)` or `ones(2, 3)`.")
 
 
 @api
@@ -187,20 +179,18 @@ def laid_out_like(made: Tensor, x: Tensor) -> Tensor:
     return made if layout is None else Tensor._wrap(move(made._read(), layout.reduced()))
 
 
-@api
-def zeros_like(
-    x: Tensor, dtype: DTypeLike | None = None, name: str | None = None, **options: Unpack[Options]
+def _like(
+    value: int,
+    x: Tensor,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
-    """Return zeros with the shape and dtype of `x`."""
-    return full_like(x, 0, dtype, **options)
+    return full_like(x, value, dtype, **options)
 
 
-@api
-def ones_like(
-    x: Tensor, dtype: DTypeLike | None = None, name: str | None = None, **options: Unpack[Options]
-) -> Tensor:
-    """Return ones with the shape and dtype of `x`."""
-    return full_like(x, 1, dtype, **options)
+zeros_like = variant("zeros_like", _like, 0, "Return zeros with the shape and dtype of `x`.")
+ones_like = variant("ones_like", _like, 1, "Return ones with the shape and dtype of `x`.")
 
 
 def new_full(
@@ -217,26 +207,19 @@ def new_full(
     return full(size, fill_value, dtype or x.dtype, **options)
 
 
-def new_zeros(
+def _new(
+    value: int,
     x: Tensor,
     size: ShapeLike,
     *more: int,
     dtype: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return zeros of the same dtype."""
-    return new_full(x, spread(size, more), 0, dtype=dtype, **options)
+    return new_full(x, spread(size, more), value, dtype=dtype, **options)
 
 
-def new_ones(
-    x: Tensor,
-    size: ShapeLike,
-    *more: int,
-    dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
-) -> Tensor:
-    """Return ones of the same dtype."""
-    return new_full(x, spread(size, more), 1, dtype=dtype, **options)
+new_zeros = variant("new_zeros", _new, 0, "Return zeros of the same dtype.")
+new_ones = variant("new_ones", _new, 1, "Return ones of the same dtype.")
 
 
 def _bound(value: Operand) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Protocol, overload
+from typing import overload
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.promotion import (
@@ -14,7 +14,7 @@ from dy2st.tensor.engine.promotion import (
     floating,
     promoted,
 )
-from dy2st.tensor.functions.arguments import Operand, api, into, known_shape, named
+from dy2st.tensor.functions.arguments import Operand, api, into, known_shape, variant
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
@@ -34,26 +34,21 @@ FUNCTIONS_AND_METHODS = """
 """
 
 
-class _Binary(Protocol):
-    def __call__(self, x: Operand, y: Operand, name: str | None = None) -> Tensor: ...
+def _compare(primitive: Primitive, x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    result = binary(primitive, x, y)
+    return apply(primitive, *comparable(x, y)) if result is None else result
 
 
-def _comparison(name: str, symbol: str, primitive: Primitive, swapped: bool = False) -> _Binary:
-    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-        if swapped:
-            x, y = y, x
-        result = binary(primitive, x, y)
-        return apply(primitive, *comparable(x, y)) if result is None else result
-
-    return named(function, name, f"Return `x {symbol} y`.")
+def _swapped(primitive: Primitive, x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    return _compare(primitive, y, x)
 
 
-equal = api(_comparison("equal", "==", elementwise.equal))
-not_equal = api(_comparison("not_equal", "!=", elementwise.not_equal))
-less_than = api(_comparison("less_than", "<", elementwise.less_than))
-less_equal = api(_comparison("less_equal", "<=", elementwise.less_equal))
-greater_than = api(_comparison("greater_than", ">", elementwise.less_than, swapped=True))
-greater_equal = api(_comparison("greater_equal", ">=", elementwise.less_equal, swapped=True))
+equal = variant("equal", _compare, elementwise.equal, "Return `x == y`.")
+not_equal = variant("not_equal", _compare, elementwise.not_equal, "Return `x != y`.")
+less_than = variant("less_than", _compare, elementwise.less_than, "Return `x < y`.")
+less_equal = variant("less_equal", _compare, elementwise.less_equal, "Return `x <= y`.")
+greater_than = variant("greater_than", _swapped, elementwise.less_than, "Return `x > y`.")
+greater_equal = variant("greater_equal", _swapped, elementwise.less_equal, "Return `x >= y`.")
 
 
 @api
@@ -145,16 +140,19 @@ def signbit(x: Tensor, name: str | None = None) -> Tensor:
     return (x < 0) | (1 / x < 0)
 
 
-def _logical(name: str, primitive: Primitive, true_where: str) -> _Binary:
-    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-        return apply(primitive, as_tensor(x, BOOL), as_tensor(y, BOOL))
-
-    return named(function, name, f"Return where {true_where} nonzero.")
+def _logical(primitive: Primitive, x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    return apply(primitive, as_tensor(x, BOOL), as_tensor(y, BOOL))
 
 
-logical_and = api(_logical("logical_and", elementwise.bitwise_and, "both are"))
-logical_or = api(_logical("logical_or", elementwise.bitwise_or, "either is"))
-logical_xor = api(_logical("logical_xor", elementwise.bitwise_xor, "exactly one is"))
+logical_and = variant(
+    "logical_and", _logical, elementwise.bitwise_and, "Return where both are nonzero."
+)
+logical_or = variant(
+    "logical_or", _logical, elementwise.bitwise_or, "Return where either is nonzero."
+)
+logical_xor = variant(
+    "logical_xor", _logical, elementwise.bitwise_xor, "Return where exactly one is nonzero."
+)
 
 
 @api
@@ -163,28 +161,21 @@ def logical_not(x: Operand, name: str | None = None) -> Tensor:
     return apply(elementwise.bitwise_not, as_tensor(x, BOOL))
 
 
-@api
-def bitwise_and(
-    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
+def _bitwise(
+    primitive: Primitive, x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
 ) -> Tensor:
-    """Return `x & y`, for integers or booleans."""
-    return into(out, apply(elementwise.bitwise_and, *promoted(x, y)))
+    return into(out, apply(primitive, *promoted(x, y)))
 
 
-@api
-def bitwise_or(
-    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
-) -> Tensor:
-    """Return `x | y`, for integers or booleans."""
-    return into(out, apply(elementwise.bitwise_or, *promoted(x, y)))
-
-
-@api
-def bitwise_xor(
-    x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None
-) -> Tensor:
-    """Return `x ^ y`, for integers or booleans."""
-    return into(out, apply(elementwise.bitwise_xor, *promoted(x, y)))
+bitwise_and = variant(
+    "bitwise_and", _bitwise, elementwise.bitwise_and, "Return `x & y`, for integers or booleans."
+)
+bitwise_or = variant(
+    "bitwise_or", _bitwise, elementwise.bitwise_or, "Return `x | y`, for integers or booleans."
+)
+bitwise_xor = variant(
+    "bitwise_xor", _bitwise, elementwise.bitwise_xor, "Return `x ^ y`, for integers or booleans."
+)
 
 
 @api

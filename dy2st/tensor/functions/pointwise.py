@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Protocol
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased, with_gradient
-from dy2st.tensor.functions.arguments import api, as_int, named
+from dy2st.tensor.functions.arguments import api, as_int, variant
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
@@ -26,32 +25,25 @@ FUNCTIONS = "positive"
 METHODS = "ceil_ exp_ floor_ reciprocal_ round_ rsqrt_ sigmoid_ sqrt_"
 
 
-class _Unary(Protocol):
-    def __call__(self, x: Tensor, name: str | None = None) -> Tensor: ...
+def _of_floats(primitive: Primitive, x: Tensor, name: str | None = None) -> Tensor:
+    return apply(primitive, floating(x))
 
 
-def _of_floats(primitive: Primitive, doc: str) -> _Unary:
-    def function(x: Tensor, name: str | None = None) -> Tensor:
-        return apply(primitive, floating(x))
-
-    return named(function, primitive.name, doc)
-
-
-exp = api(_of_floats(elementwise.exp, "Return e to the power `x`."))
-expm1 = api(_of_floats(elementwise.expm1, "Return `exp(x) - 1`, precise near zero."))
-log = api(_of_floats(elementwise.log, "Return the natural logarithm."))
-log1p = api(_of_floats(elementwise.log1p, "Return `log(1 + x)`, precise near zero."))
-sqrt = api(_of_floats(elementwise.sqrt, "Return the square root."))
-sin = api(_of_floats(elementwise.sin, "Return the sine."))
-cos = api(_of_floats(elementwise.cos, "Return the cosine."))
-tan = api(_of_floats(elementwise.tan, "Return the tangent."))
-asin = api(_of_floats(elementwise.asin, "Return the inverse sine."))
-acos = api(_of_floats(elementwise.acos, "Return the inverse cosine."))
-atan = api(_of_floats(elementwise.atan, "Return the inverse tangent."))
-sinh = api(_of_floats(elementwise.sinh, "Return the hyperbolic sine."))
-cosh = api(_of_floats(elementwise.cosh, "Return the hyperbolic cosine."))
-tanh = composite(api(_of_floats(elementwise.tanh, "Return the hyperbolic tangent.")))
-erf = api(_of_floats(elementwise.erf, "Return the error function."))
+exp = variant("exp", _of_floats, elementwise.exp, "Return e to the power `x`.")
+expm1 = variant("expm1", _of_floats, elementwise.expm1, "Return `exp(x) - 1`, precise near zero.")
+log = variant("log", _of_floats, elementwise.log, "Return the natural logarithm.")
+log1p = variant("log1p", _of_floats, elementwise.log1p, "Return `log(1 + x)`, precise near zero.")
+sqrt = variant("sqrt", _of_floats, elementwise.sqrt, "Return the square root.")
+sin = variant("sin", _of_floats, elementwise.sin, "Return the sine.")
+cos = variant("cos", _of_floats, elementwise.cos, "Return the cosine.")
+tan = variant("tan", _of_floats, elementwise.tan, "Return the tangent.")
+asin = variant("asin", _of_floats, elementwise.asin, "Return the inverse sine.")
+acos = variant("acos", _of_floats, elementwise.acos, "Return the inverse cosine.")
+atan = variant("atan", _of_floats, elementwise.atan, "Return the inverse tangent.")
+sinh = variant("sinh", _of_floats, elementwise.sinh, "Return the hyperbolic sine.")
+cosh = variant("cosh", _of_floats, elementwise.cosh, "Return the hyperbolic cosine.")
+tanh = composite(variant("tanh", _of_floats, elementwise.tanh, "Return the hyperbolic tangent."))
+erf = variant("erf", _of_floats, elementwise.erf, "Return the error function.")
 
 
 @api
@@ -79,21 +71,13 @@ def sign(x: Tensor, name: str | None = None) -> Tensor:
     return apply(elementwise.sign, as_tensor(x))
 
 
-def _whole(primitive: Primitive, x: Tensor) -> Tensor:
+def _whole(primitive: Primitive, x: Tensor, name: str | None = None) -> Tensor:
     x = as_tensor(x)
     return apply(primitive, x) if is_float(x.dtype) else unaliased(x)
 
 
-@api
-def floor(x: Tensor, name: str | None = None) -> Tensor:
-    """Round down."""
-    return _whole(elementwise.floor, x)
-
-
-@api
-def ceil(x: Tensor, name: str | None = None) -> Tensor:
-    """Round up."""
-    return _whole(elementwise.ceil, x)
+floor = variant("floor", _whole, elementwise.floor, "Round down.")
+ceil = variant("ceil", _whole, elementwise.ceil, "Round up.")
 
 
 @api
@@ -140,7 +124,8 @@ def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
     return 1 / sqrt(x)
 
 
-def _log_base(x: Tensor, base: int) -> Tensor:
+def _log_base(base: int, x: Tensor, name: str | None = None) -> Tensor:
+    x = floating(x)
     # Dividing can miss a whole result by an ulp, which floor and ceil would then magnify.
     result = log(x) / math.log(base)
     whole = round(result.detach())
@@ -148,16 +133,8 @@ def _log_base(x: Tensor, base: int) -> Tensor:
     return result + where(exact, whole - result.detach(), 0.0)
 
 
-@api
-def log2(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the logarithm to base 2."""
-    return _log_base(floating(x), 2)
-
-
-@api
-def log10(x: Tensor, name: str | None = None) -> Tensor:
-    """Return the logarithm to base 10."""
-    return _log_base(floating(x), 10)
+log2 = variant("log2", _log_base, 2, "Return the logarithm to base 2.")
+log10 = variant("log10", _log_base, 10, "Return the logarithm to base 10.")
 
 
 @api

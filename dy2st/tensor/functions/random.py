@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -30,6 +30,7 @@ from dy2st.tensor.functions.arguments import (
     as_size,
     require,
     shown,
+    variant,
 )
 from dy2st.tensor.functions.creation import (
     Options,
@@ -137,29 +138,33 @@ def _standard_normal(sizes: Sequence[Size], dtype: DType) -> Tensor:
     return radius * (_unit(others, dtype) * (2 * math.pi)).cos()
 
 
-@api
-def rand(
+def _standard_uniform(sizes: Sequence[Size], dtype: DType) -> Tensor:
+    return _unit(_bits(sizes), dtype)
+
+
+def _drawn(
+    draw: Callable[[Sequence[Size], DType], Tensor],
     shape: ShapeLike,
     *rest: Any,
     dtype: DTypeLike | None = None,
     name: str | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Draw uniformly from [0, 1): `rand([2, 3], dtype)` or `rand(2, 3)`."""
-    sizes, dtype = shape_and_dtype(shape, rest, dtype)
-    return finished(_unit(_bits(sizes), dtype), options)
+    return finished(draw(*shape_and_dtype(shape, rest, dtype)), options)
 
 
-@api
-def randn(
-    shape: ShapeLike,
-    *rest: Any,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-    **options: Unpack[Options],
-) -> Tensor:
-    """Draw from the standard normal distribution: `randn([2, 3], dtype)` or `randn(2, 3)`."""
-    return finished(_standard_normal(*shape_and_dtype(shape, rest, dtype)), options)
+rand = variant(
+    "rand",
+    _drawn,
+    _standard_uniform,
+    "Draw uniformly from [0, 1): `rand([2, 3], dtype)` or `rand(2, 3)`.",
+)
+randn = variant(
+    "randn",
+    _drawn,
+    _standard_normal,
+    "Draw from the standard normal distribution: `randn([2, 3], dtype)` or `randn(2, 3)`.",
+)
 
 
 @api

@@ -19,6 +19,7 @@ from dy2st.tensor.functions.arguments import (
     product,
     require,
     shown,
+    variant,
 )
 from dy2st.tensor.functions.joining import concat
 from dy2st.tensor.functions.logic import isfinite, isnan, where
@@ -224,7 +225,12 @@ def index_dtype(dtype: DTypeLike) -> DType:
 
 
 def _position(
-    primitive: Primitive, x: Tensor, axis: int | Tensor | None, keepdim: bool, dtype: DTypeLike
+    primitive: Primitive,
+    x: Tensor,
+    axis: int | Tensor | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
 ) -> Tensor:
     x = as_tensor(x)
     axes = as_axes(axis, x)
@@ -236,30 +242,22 @@ def _position(
     return as_tensor(found, index_dtype(dtype))
 
 
-@composite
-@api
-def argmax(
-    x: Tensor,
-    axis: int | Tensor | None = None,
-    keepdim: bool = False,
-    dtype: DTypeLike = "int64",
-    name: str | None = None,
-) -> Tensor:
-    """Return the index of the first largest element, or of the first NaN."""
-    return _position(reductions.argmax, x, axis, keepdim, dtype)
-
-
-@composite
-@api
-def argmin(
-    x: Tensor,
-    axis: int | Tensor | None = None,
-    keepdim: bool = False,
-    dtype: DTypeLike = "int64",
-    name: str | None = None,
-) -> Tensor:
-    """Return the index of the first smallest element, or of the first NaN."""
-    return _position(reductions.argmin, x, axis, keepdim, dtype)
+argmax = composite(
+    variant(
+        "argmax",
+        _position,
+        reductions.argmax,
+        "Return the index of the first largest element, or of the first NaN.",
+    )
+)
+argmin = composite(
+    variant(
+        "argmin",
+        _position,
+        reductions.argmin,
+        "Return the index of the first smallest element, or of the first NaN.",
+    )
+)
 
 
 def _scan(primitive: Primitive, x: Tensor, axis: int | None) -> Tensor:
@@ -297,7 +295,11 @@ def _doubling_steps(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
 
 
 def _running_extreme(
-    x: Tensor, axis: int | None, dtype: DTypeLike, largest: bool
+    largest: bool,
+    x: Tensor,
+    axis: int | None = None,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     line, dim = along(x, axis)
     best, index = line.detach(), positions(line.shape, dim)
@@ -311,20 +313,12 @@ def _running_extreme(
     return reshaped(values, shape), as_tensor(reshaped(index, shape), index_dtype(dtype))
 
 
-@api
-def cummax(
-    x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
-) -> tuple[Tensor, Tensor]:
-    """Return the running maximum, and where it last occurred."""
-    return _running_extreme(x, axis, dtype, largest=True)
-
-
-@api
-def cummin(
-    x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
-) -> tuple[Tensor, Tensor]:
-    """Return the running minimum, and where it last occurred."""
-    return _running_extreme(x, axis, dtype, largest=False)
+cummax = variant(
+    "cummax", _running_extreme, True, "Return the running maximum, and where it last occurred."
+)
+cummin = variant(
+    "cummin", _running_extreme, False, "Return the running minimum, and where it last occurred."
+)
 
 
 @api

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.tensor.engine.promotion import as_tensor, floating, integers
@@ -20,6 +20,7 @@ from dy2st.tensor.functions.arguments import (
     larger,
     require,
     shown,
+    variant,
 )
 from dy2st.tensor.functions.creation import linspace, ones, zeros
 from dy2st.tensor.functions.gathering import take_along_axis
@@ -287,31 +288,14 @@ def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
     return (covariance / spread.unsqueeze(1) / spread).clip(-1, 1)
 
 
-@api
-def trapezoid(
+def _trapezoids(
+    total: Callable[[Tensor, int], Tensor],
     y: Tensor,
     x: Tensor | None = None,
     dx: float | Tensor | None = None,
     axis: int = -1,
     name: str | None = None,
 ) -> Tensor:
-    """Integrate along `axis` by the trapezoid rule, at the points `x` or the spacing `dx`."""
-    return _trapezoids(y, x, dx, axis).sum(axis)
-
-
-@api
-def cumulative_trapezoid(
-    y: Tensor,
-    x: Tensor | None = None,
-    dx: float | Tensor | None = None,
-    axis: int = -1,
-    name: str | None = None,
-) -> Tensor:
-    """Return the running integral along `axis`, by the trapezoid rule."""
-    return _trapezoids(y, x, dx, axis).cumsum(axis)
-
-
-def _trapezoids(y: Tensor, x: Tensor | None, dx: float | Tensor | None, axis: int) -> Tensor:
     if x is not None and dx is not None:
         raise ValueError("The trapezoid rule takes either x or dx.")
     y = floating(y)
@@ -320,4 +304,19 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | Tensor | None, axis: in
         x = as_tensor(x)
         dx = x.diff().reshape([-1] + [1] * (y.ndim - axis - 1)) if x.ndim == 1 else x.diff(1, axis)
     before = (slice(None),) * axis
-    return (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) * (1 if dx is None else dx) / 2
+    areas = (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) * (1 if dx is None else dx) / 2
+    return total(areas, axis)
+
+
+trapezoid = variant(
+    "trapezoid",
+    _trapezoids,
+    reductions.sum,
+    "Integrate along `axis` by the trapezoid rule, at the points `x` or the spacing `dx`.",
+)
+cumulative_trapezoid = variant(
+    "cumulative_trapezoid",
+    _trapezoids,
+    reductions.cumsum,
+    "Return the running integral along `axis`, by the trapezoid rule.",
+)
