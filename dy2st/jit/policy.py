@@ -15,6 +15,7 @@ _CONVERTED = (
     # These are functions of tensors alone, which stage faster unconverted.
     ("dy2st.nn.functional", False),
     ("dy2st.nn.initializer", False),
+    ("dy2st.optimizer._update", False),
     # These branch on tensors, keep state or call back.
     ("dy2st.nn", True),
     ("dy2st.optimizer", True),

@@ -18,10 +18,11 @@ class ClipGradBase:
     """Clipping takes two passes: one over all gradients together, and one that changes each."""
 
     def _survey(self, gradients: Gradients) -> Any:
-        """What `_clipped` must know of all gradients."""
-        return None
+        """What `_clipped` must know: of all gradients, and of this object."""
+        raise NotImplementedError
 
-    def _clipped(self, grad: Tensor, survey: Any) -> Tensor:
+    @staticmethod
+    def _clipped(grad: Tensor, survey: Any) -> Tensor:
         raise NotImplementedError
 
     def __call__(self, params_grads: Gradients) -> list[tuple[Tensor, Tensor]]:
@@ -45,8 +46,12 @@ class ClipGradByValue(ClipGradBase):
         if self.min > self.max:
             raise ValueError(f"min cannot be above max, but they are {self.min} and {self.max}.")
 
-    def _clipped(self, grad: Tensor, survey: None) -> Tensor:
-        return grad.clip(self.min, self.max)
+    def _survey(self, gradients: Gradients) -> Any:
+        return self.min, self.max
+
+    @staticmethod
+    def _clipped(grad: Tensor, survey: tuple[float, float]) -> Tensor:
+        return grad.clip(*survey)
 
 
 class ClipGradByNorm(ClipGradBase):
@@ -56,8 +61,12 @@ class ClipGradByNorm(ClipGradBase):
         check_positive(clip_norm=clip_norm)
         self.clip_norm = float(clip_norm)
 
-    def _clipped(self, grad: Tensor, survey: None) -> Tensor:
-        return grad * (self.clip_norm / sqrt((grad * grad).sum()).clip(min=self.clip_norm))
+    def _survey(self, gradients: Gradients) -> Any:
+        return self.clip_norm
+
+    @staticmethod
+    def _clipped(grad: Tensor, survey: float) -> Tensor:
+        return grad * (survey / sqrt((grad * grad).sum()).clip(min=survey))
 
 
 class ClipGradByGlobalNorm(ClipGradBase):
@@ -81,5 +90,6 @@ class ClipGradByGlobalNorm(ClipGradBase):
                 total = total + (grad * grad).sum().astype("float64")
         return self.clip_norm / sqrt(total).clip(min=self.clip_norm)
 
-    def _clipped(self, grad: Tensor, survey: Tensor) -> Tensor:
+    @staticmethod
+    def _clipped(grad: Tensor, survey: Tensor) -> Tensor:
         return grad * survey.astype(grad.dtype)

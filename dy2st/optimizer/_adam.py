@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 from dy2st.nn._checks import refuse
 from dy2st.nn.clip import ClipGradBase
-from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
+from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler
+from dy2st.optimizer._update import Changes, Rule, State, descended
 from dy2st.tensor import Tensor, maximum, sqrt, where
-from dy2st.tensor.engine.composites import composite
 
 _MOMENTS = ("step", "moment1", "moment2")
 
@@ -27,7 +27,6 @@ def next_moments(
     return step + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * (grad * grad)
 
 
-@composite
 def _advanced(
     grad: Tensor, state: State, rate: Tensor | float, beta1: float, beta2: float, epsilon: float
 ) -> tuple[Tensor, ...]:
@@ -41,18 +40,8 @@ def _advanced(
     return size * mean / (sqrt(squares[-1]) + floor), step, mean, *squares
 
 
-def _adam_move(grad: Tensor, state: State, rate: Tensor | float, group: Group) -> Tensor:
-    """Advance the moments in place, and return what to subtract from the parameter."""
-    move, *new = _advanced(grad, state, rate, group["beta1"], group["beta2"], group["epsilon"])
-    for tensor, value in zip(state, new, strict=True):
-        tensor.set_value(value)
-    return move
-
-
-@composite
-def _decayed(parameter: Tensor, move: Tensor, rate: Tensor, decay: float) -> Tensor:
-    kept: Tensor = 1 - rate * decay
-    return parameter * kept.astype(move.dtype) - move
+def adam_settings(group: Group) -> tuple[float, float, float]:
+    return group["beta1"], group["beta2"], group["epsilon"]
 
 
 class Adam(Optimizer):
@@ -86,10 +75,13 @@ class Adam(Optimizer):
             epsilon=epsilon,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        return parameter - _adam_move(grad, state, rate, group)
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _adam, state, adam_settings(group)
+
+
+def _adam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    move, *moments = _advanced(grad, state, rate, *settings)
+    return parameter - move, *moments
 
 
 class AdamW(Adam):
@@ -136,18 +128,31 @@ class AdamW(Adam):
         self._lr_ratio = lr_ratio
         self._apply_decay_param_fun = apply_decay_param_fun
 
-    def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
-        return grad if penalty is None else Adam._penalised(self, parameter, grad, penalty, group)
+    def _changes(self, penalty: Decay, group: Group) -> Changes:
+        return [] if penalty is None else Adam._changes(self, penalty, group)
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        if self._lr_ratio is not None:
-            rate = rate * self._lr_ratio(parameter)
-        move = _adam_move(grad, state, rate, group)
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        ratio = None if self._lr_ratio is None else self._lr_ratio(parameter)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
-            return _decayed(parameter, move, rate, group["weight_decay"])
-        return parameter - move
+            return _adamw, state, (ratio, group["weight_decay"], *adam_settings(group))
+        return _adamw, state, (ratio, None, *adam_settings(group))
+
+
+def _adamw(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    ratio: float | None,
+    decay: float | None,
+    *settings: float,
+) -> State:
+    rate = rate if ratio is None else rate * ratio
+    move, *moments = _advanced(grad, state, rate, *settings)
+    if decay is not None:
+        kept: Tensor = 1 - rate * decay
+        parameter = parameter * kept.astype(move.dtype)
+    return parameter - move, *moments
 
 
 class Adamax(Optimizer):
@@ -176,15 +181,23 @@ class Adamax(Optimizer):
             epsilon=epsilon,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        (step, mean, largest), beta1 = state, group["beta1"]
-        step.set_value(step + 1)
-        mean.set_value(beta1 * mean + (1 - beta1) * grad)
-        largest.set_value(maximum(abs(grad), group["beta2"] * largest + group["epsilon"]))
-        size: Tensor = rate / (1 - beta1**step)
-        return parameter - size.astype(grad.dtype) * mean / largest
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _adamax, state, adam_settings(group)
+
+
+def _adamax(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> State:
+    step, mean = state[0] + 1, beta1 * state[1] + (1 - beta1) * grad
+    largest = maximum(abs(grad), beta2 * state[2] + epsilon)
+    size: Tensor = rate / (1 - beta1**step)
+    return parameter - size.astype(grad.dtype) * mean / largest, step, mean, largest
 
 
 class Lamb(Optimizer):
@@ -223,13 +236,24 @@ class Lamb(Optimizer):
         self._is_spared = exclude_from_weight_decay_fn
         self.always_adapt = always_adapt
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         spared = self._is_spared is not None and self._is_spared(parameter)
         decay = 0.0 if spared else group["lamb_weight_decay"]
-        move = _adam_move(grad, state, 1.0, group) + decay * parameter
-        if decay or self.always_adapt:
-            size, length = sqrt((parameter * parameter).sum()), sqrt((move * move).sum())
-            move = move * where((size > 0) & (length > 0), size / length, 1.0)
-        return parameter - rate.astype(grad.dtype) * move
+        return _lamb, state, (decay, self.always_adapt, *adam_settings(group))
+
+
+def _lamb(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    decay: float,
+    always_adapt: bool,
+    *settings: float,
+) -> State:
+    move, *moments = _advanced(grad, state, 1.0, *settings)
+    move = move + decay * parameter
+    if decay or always_adapt:
+        size, length = sqrt((parameter * parameter).sum()), sqrt((move * move).sum())
+        move = move * where((size > 0) & (length > 0), size / length, 1.0)
+    return descended(parameter, move, rate), *moments

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from dy2st.nn.clip import ClipGradBase
-from dy2st.optimizer._adam import next_moments
-from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
+from dy2st.optimizer._adam import adam_settings, next_moments
+from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
 from dy2st.optimizer._scheduler import LRScheduler
+from dy2st.optimizer._update import Rule, State
 from dy2st.tensor import Tensor, sqrt, where
-
-
-def _advance(grad: Tensor, state: State, group: Group) -> None:
-    new = next_moments(grad, state, group["beta1"], group["beta2"])
-    for tensor, value in zip(state, new, strict=False):
-        tensor.set_value(value)
 
 
 class NAdam(Optimizer):
@@ -48,20 +43,29 @@ class NAdam(Optimizer):
             return super()._new_state(parameter, "step") + 1
         return super()._new_state(parameter, name, start)
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        _advance(grad, state, group)
-        step, mean, square, product = state
-        beta1, pace = group["beta1"], group["momentum_decay"]
-        now = beta1 * (1 - 0.5 * 0.96 ** (step * pace))
-        ahead = beta1 * (1 - 0.5 * 0.96 ** ((step + 1) * pace))
-        product.set_value(product * now)
-        of_grad: Tensor = (rate * (1 - now) / (1 - product)).astype(grad.dtype)
-        of_mean: Tensor = (rate * ahead / (1 - product * ahead)).astype(grad.dtype)
-        correction: Tensor = (1 - group["beta2"] ** step).astype(grad.dtype)
-        spread: Tensor = sqrt(square / correction) + group["epsilon"]
-        return parameter - (of_grad * grad + of_mean * mean) / spread
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _nadam, state, (*adam_settings(group), group["momentum_decay"])
+
+
+def _nadam(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    pace: float,
+) -> State:
+    step, mean, square = next_moments(grad, state, beta1, beta2)
+    now = beta1 * (1 - 0.5 * 0.96 ** (step * pace))
+    ahead = beta1 * (1 - 0.5 * 0.96 ** ((step + 1) * pace))
+    product = state[3] * now
+    of_grad: Tensor = (rate * (1 - now) / (1 - product)).astype(grad.dtype)
+    of_mean: Tensor = (rate * ahead / (1 - product * ahead)).astype(grad.dtype)
+    correction: Tensor = (1 - beta2**step).astype(grad.dtype)
+    spread: Tensor = sqrt(square / correction) + epsilon
+    return parameter - (of_grad * grad + of_mean * mean) / spread, step, mean, square, product
 
 
 class RAdam(Optimizer):
@@ -90,19 +94,26 @@ class RAdam(Optimizer):
             epsilon=epsilon,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        _advance(grad, state, group)
-        step, mean, square = state
-        faded = group["beta2"] ** step
-        # How many gradients the mean square in effect averages: in the end, and by now.
-        limit = 2 / (1 - group["beta2"]) - 1
-        length = limit - 2 * step * faded / (1 - faded)
-        trust = (length - 4) * (length - 2) * limit / (length * (limit - 4) * (limit - 2))
-        adapts = length > 5
-        size: Tensor = (
-            rate / (1 - group["beta1"] ** step) * sqrt(where(adapts, trust * (1 - faded), 1.0))
-        )
-        spread = where(adapts, sqrt(square) + group["epsilon"], 1.0)
-        return parameter - size.astype(grad.dtype) * mean / spread
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _radam, state, adam_settings(group)
+
+
+def _radam(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> State:
+    step, mean, square = next_moments(grad, state, beta1, beta2)
+    faded = beta2**step
+    # How many gradients the mean square in effect averages: in the end, and by now.
+    limit = 2 / (1 - beta2) - 1
+    length = limit - 2 * step * faded / (1 - faded)
+    trust = (length - 4) * (length - 2) * limit / (length * (limit - 4) * (limit - 2))
+    adapts = length > 5
+    size: Tensor = rate / (1 - beta1**step) * sqrt(where(adapts, trust * (1 - faded), 1.0))
+    spread = where(adapts, sqrt(square) + epsilon, 1.0)
+    return parameter - size.astype(grad.dtype) * mean / spread, step, mean, square

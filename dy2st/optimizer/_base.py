@@ -22,6 +22,15 @@ from dy2st.nn.functional._primitives import placed_grad
 from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, matched_keys
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
+from dy2st.optimizer._update import (
+    Changes,
+    Rule,
+    State,
+    clipped,
+    update,
+    with_l1_penalty,
+    with_l2_penalty,
+)
 from dy2st.tensor import Parameter, Tensor, full, zeros
 from dy2st.tensor.engine.agreeing import (
     check_loads,
@@ -45,7 +54,6 @@ from dy2st_core.ir.dtypes import DType
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
 Decay = float | L1Decay | L2Decay | None
 Group = dict[str, Any]
-State = tuple[Tensor, ...]
 
 _STEP = "step"
 _SCHEDULE = "LR_Scheduler"
@@ -183,11 +191,11 @@ class Optimizer:
                 gradients = [(p, placed_grad(p)) for p in parameters]
                 if clip is not None:
                     survey = clip._survey([(p, or_zeros) for p, (_, or_zeros) in gradients])
+                    clipping: Changes = [(clipped, (clip._clipped, survey))]
                 for parameter, (grad, _) in gradients:
                     if grad is not None:
-                        if clip is not None and getattr(parameter, "need_clip", True):
-                            grad = clip._clipped(grad, survey)
-                        self._apply(parameter, grad, rate, group)
+                        clips = clip is not None and getattr(parameter, "need_clip", True)
+                        self._apply(parameter, grad, rate, clipping if clips else [], group)
 
     def _settings(self, index: int) -> list[float]:
         """The numbers that steer the update of a group."""
@@ -197,28 +205,28 @@ class Optimizer:
         given = [self.get_lr(), *(group[name] for name in sorted(group)), *held]
         return [float(item) for item in given if isinstance(item, (int, float))]
 
-    def _apply(self, parameter: Tensor, grad: Tensor, rate: Tensor, group: Group) -> None:
+    def _apply(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, clipping: Changes, group: Group
+    ) -> None:
         penalty = None
         if isinstance(parameter, Parameter):
             rate = _scaled(rate, parameter.optimize_attr["learning_rate"])
             penalty = parameter.regularizer
-        grad = self._penalised(parameter, grad, penalty, group)
-        state = self._state_of(parameter)
-        parameter.set_value(self._updated(parameter, grad, state, rate, group))
+        changes = clipping + self._changes(penalty, group)
+        rule = self._rule(parameter, self._state_of(parameter), group)
+        update(parameter, grad, rate, changes, rule)
 
-    def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
+    def _changes(self, penalty: Decay, group: Group) -> Changes:
+        """What becomes of a gradient once it is clipped. `penalty` is its parameter's own."""
         if penalty is None:
             penalty = group["weight_decay"]
         if penalty is None or (isinstance(penalty, float) and penalty == 0):
-            return grad
-        if isinstance(penalty, (L1Decay, L2Decay)):
-            return grad + penalty._gradient(parameter)
-        return grad + penalty * parameter
+            return []
+        if isinstance(penalty, L1Decay):
+            return [(with_l1_penalty, penalty.coeff)]
+        return [(with_l2_penalty, penalty.coeff if isinstance(penalty, L2Decay) else penalty)]
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        """Advance `state` in place, and return the parameter's next value. `rate` is float64."""
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         raise NotImplementedError(
             f"{type(self).__name__} defines no update. A subclass of Optimizer overrides step()."
         )

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from dy2st.nn._checks import refuse
 from dy2st.nn.clip import ClipGradBase
-from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters, State
+from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
 from dy2st.optimizer._scheduler import LRScheduler
+from dy2st.optimizer._update import Changes, Rule, State, descended, scaled
 from dy2st.tensor import Tensor, sqrt
-from dy2st.tensor.engine.composites import composite
-
-
-@composite
-def _descended(parameter: Tensor, direction: Tensor, rate: Tensor) -> Tensor:
-    return parameter - rate.astype(direction.dtype) * direction
 
 
 class SGD(Optimizer):
@@ -35,10 +30,12 @@ class SGD(Optimizer):
             grad_clip=grad_clip,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        return _descended(parameter, grad, rate)
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _sgd, state, ()
+
+
+def _sgd(parameter: Tensor, state: State, grad: Tensor, rate: Tensor) -> State:
+    return (descended(parameter, grad, rate),)
 
 
 class Momentum(Optimizer):
@@ -71,18 +68,23 @@ class Momentum(Optimizer):
             rescale_grad=rescale_grad,
         )
 
-    def _penalised(self, parameter: Tensor, grad: Tensor, penalty: Decay, group: Group) -> Tensor:
-        if group["rescale_grad"] != 1:
-            grad = grad * group["rescale_grad"]
-        return Optimizer._penalised(self, parameter, grad, penalty, group)
+    def _changes(self, penalty: Decay, group: Group) -> Changes:
+        changes = Optimizer._changes(self, penalty, group)
+        return (
+            changes if group["rescale_grad"] == 1 else [(scaled, group["rescale_grad"]), *changes]
+        )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        (velocity,) = state
-        velocity.set_value(group["momentum"] * velocity + grad)
-        direction = grad + group["momentum"] * velocity if group["use_nesterov"] else velocity
-        return _descended(parameter, direction, rate)
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _momentum, state, (group["momentum"], group["use_nesterov"])
+
+
+def _momentum(
+    parameter: Tensor, state: State, grad: Tensor, rate: Tensor, momentum: float, nesterov: bool
+) -> State:
+    velocity = momentum * state[0] + grad
+    return descended(
+        parameter, grad + momentum * velocity if nesterov else velocity, rate
+    ), velocity
 
 
 class Adagrad(Optimizer):
@@ -112,13 +114,13 @@ class Adagrad(Optimizer):
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         return super()._new_state(parameter, name, self.initial_accumulator_value)
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        (moment,) = state
-        moment.set_value(moment + grad * grad)
-        size: Tensor = sqrt(moment) + group["epsilon"]
-        return parameter - rate.astype(grad.dtype) * grad / size
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _adagrad, state, (group["epsilon"],)
+
+
+def _adagrad(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, epsilon: float) -> State:
+    moment = state[0] + grad * grad
+    return parameter - rate.astype(grad.dtype) * grad / (sqrt(moment) + epsilon), moment
 
 
 class RMSProp(Optimizer):
@@ -149,18 +151,26 @@ class RMSProp(Optimizer):
             centered=centered,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        (mean_square, mean_grad, velocity), rho = state, group["rho"]
-        mean_square.set_value(rho * mean_square + (1 - rho) * grad * grad)
-        spread = mean_square
-        if group["centered"]:
-            mean_grad.set_value(rho * mean_grad + (1 - rho) * grad)
-            spread = mean_square - mean_grad * mean_grad
-        move = rate.astype(grad.dtype) * grad / sqrt(spread + group["epsilon"])
-        velocity.set_value(group["momentum"] * velocity + move)
-        return parameter - velocity
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        mean_square, mean_grad, velocity = state
+        state = (mean_square, velocity, mean_grad) if group["centered"] else (mean_square, velocity)
+        return _rms_prop, state, (group["rho"], group["epsilon"], group["momentum"])
+
+
+def _rms_prop(
+    parameter: Tensor,
+    state: State,
+    grad: Tensor,
+    rate: Tensor,
+    rho: float,
+    epsilon: float,
+    momentum: float,
+) -> State:
+    mean_square = rho * state[0] + (1 - rho) * grad * grad
+    means = [rho * mean + (1 - rho) * grad for mean in state[2:]]  # one, if centered
+    spread = mean_square - means[0] * means[0] if means else mean_square
+    velocity = momentum * state[1] + rate.astype(grad.dtype) * grad / sqrt(spread + epsilon)
+    return parameter - velocity, mean_square, velocity, *means
 
 
 class Adadelta(Optimizer):
@@ -187,11 +197,13 @@ class Adadelta(Optimizer):
             epsilon=epsilon,
         )
 
-    def _updated(
-        self, parameter: Tensor, grad: Tensor, state: State, rate: Tensor, group: Group
-    ) -> Tensor:
-        (grads, updates), rho, epsilon = state, group["rho"], group["epsilon"]
-        grads.set_value(rho * grads + (1 - rho) * grad * grad)
-        move = sqrt((updates + epsilon) / (grads + epsilon)) * grad
-        updates.set_value(rho * updates + (1 - rho) * move * move)
-        return _descended(parameter, move, rate)
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _adadelta, state, (group["rho"], group["epsilon"])
+
+
+def _adadelta(
+    parameter: Tensor, state: State, grad: Tensor, rate: Tensor, rho: float, epsilon: float
+) -> State:
+    grads = rho * state[0] + (1 - rho) * grad * grad
+    move = sqrt((state[1] + epsilon) / (grads + epsilon)) * grad
+    return descended(parameter, move, rate), grads, rho * state[1] + (1 - rho) * move * move

@@ -1,5 +1,6 @@
-"""Branches and loops as ops with blocks, and their gradients."""
+"""Branches, loops and calls as ops with blocks, and their gradients."""
 
+from dy2st_core.control.call import emit_call
 from dy2st_core.control.conditional import (
     CONDITIONALS,
     conditional_block,
@@ -16,6 +17,7 @@ __all__ = [
     "conditional_block",
     "conditional_block_grad",
     "current_builder",
+    "emit_call",
     "emit_conditional",
     "while_",
     "while_grad",

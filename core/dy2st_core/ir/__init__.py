@@ -5,7 +5,7 @@ from dy2st_core.ir.context import bind, bind_all, context, grad_mode
 from dy2st_core.ir.layout import Layout
 from dy2st_core.ir.location import Location, StagingError, locate, user_location
 from dy2st_core.ir.primitive import REGISTRY, Attr, Fold, Primitive, Purity, each
-from dy2st_core.ir.program import Block, Op, Program, needed_ops
+from dy2st_core.ir.program import Block, Body, Op, Program, needed_ops
 from dy2st_core.ir.types import (
     PREDICATE,
     SIZE,
@@ -28,6 +28,7 @@ __all__ = [
     "Array",
     "Attr",
     "Block",
+    "Body",
     "Builder",
     "Deferred",
     "Fold",

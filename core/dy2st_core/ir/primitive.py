@@ -69,7 +69,7 @@ class Primitive:
 
     name: str
     infer: Callable[..., Any]  # (*types, **attrs) -> type; raises on bad operands
-    kernel: Callable[..., Any] | None  # (xp, *arrays, **attrs) -> array; None for ops with blocks
+    kernel: Callable[..., Any] | None  # (xp, *arrays, **attrs) -> array; None if it runs a block
     _: KW_ONLY
     multiple: bool = False  # `infer` and `kernel` return sequences
     purity: Purity = Purity.PURE

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from dy2st_core.ir.program import Block, Op, Program
+    from dy2st_core.ir.program import Block, Body, Op, Program
     from dy2st_core.ir.values import Value
 
 _LISTED_ELEMENTS = 6
@@ -19,6 +19,7 @@ class Printer:
 
     def __init__(self) -> None:
         self._names: dict[Value, str] = {}
+        self._bodies: dict[Body, str] = {}
 
     def uses(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self._name, values))
@@ -39,9 +40,13 @@ class Printer:
 
     def op(self, op: Op[Value]) -> str:
         outputs = f"{self.definitions(op.outputs)} = " if op.outputs else ""
-        attrs = (f"{key}={_show_attribute(value)}" for key, value in op.attrs.items())
+        attrs = [f"{key}={_show_attribute(value)}" for key, value in op.attrs.items()]
+        attrs = [f"body={self.body_name(op.body)}"] if op.body else attrs
         arguments = ", ".join(filter(None, (self.uses(op.inputs), *attrs)))
         return f"{outputs}{op.type}({arguments})" + (f"  # {op.location}" if op.location else "")
+
+    def body_name(self, body: Body) -> str:
+        return self._bodies.setdefault(body, f"{body.name}.{len(self._bodies)}")
 
     def _name(self, value: Value) -> str:
         if value not in self._names:
@@ -69,4 +74,7 @@ def show_program(program: Program) -> str:
     for result, param in program.updates.items():
         target, source = printer.uses([block.params[param]]), printer.uses([block.results[result]])
         lines.append(f"  update {target} <- {source}")
+    for body in program.bodies:
+        lines.append(f"body {printer.body_name(body)}({printer.definitions(body.block.params)}):")
+        lines += [line for line, _ in printer.lines(body.block, "  ")]
     return "\n".join(lines)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from dy2st_core.ir.primitive import Primitive, Purity
@@ -67,6 +68,11 @@ class Op(Generic[_Held]):
         if not self.blocks:
             return self.primitive.purity
         return max((op.purity for block in self.blocks for op in block.ops), default=Purity.PURE)
+
+    @property
+    def body(self) -> Body | None:
+        """What it calls, if it is a `call`."""
+        return self.attrs.get("body")
 
     # An op with blocks takes a predicate, and then an operand for each param of its blocks.
 
@@ -155,6 +161,11 @@ class Program:
         """Whether all that it overwrites has a known size, as generated code needs."""
         return all(self.block.params[param].type.is_static for param in self.updates.values())
 
+    @property
+    def bodies(self) -> list[Body]:
+        """What its calls run, in order of first use."""
+        return list(dict.fromkeys(op.body for op in self.all_ops() if op.body))
+
     def global_block(self) -> Block:
         """The root block."""
         return self.block
@@ -165,3 +176,26 @@ class Program:
 
     def __repr__(self) -> str:
         return show_program(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """What a `call` op runs: a block of pure ops on static shapes, which many calls share.
+
+    So it never changes, and whatever is made from it is made once.
+    """
+
+    name: str
+    block: Block
+    # Its results are the next values of its leading params, and can be written over them.
+    in_place: bool = False
+    _derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def derive(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """`make()`, or what it gave when `key` last came."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]  # type: ignore[no-any-return]
+
+    def with_block(self, block: Block) -> Body:
+        return Body(self.name, block, self.in_place)

@@ -15,7 +15,8 @@ class InvalidProgramError(ValueError):
 def verify(program: Program) -> Program:
     """Return `program` if every variable is defined once, before use, with the right type."""
     block = program.block
-    _verify_block(block, set())
+    for each in (block, *(body.block for body in program.bodies)):
+        _verify_block(each, set())
     for result, param in program.updates.items():
         if not (0 <= result < len(block.results) and 0 <= param < len(block.params)):
             raise InvalidProgramError(f"an update names result {result} and param {param}")

@@ -15,6 +15,7 @@ import numpy as np
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import (
     Block,
+    Body,
     ListType,
     Location,
     Op,
@@ -111,6 +112,8 @@ class Rewriter:
                 outputs = self._conditional(op, *inputs)
             elif op.blocks:
                 outputs = self._loop(op, *inputs)
+            elif op.body:
+                outputs = self.call(op, op.body, inputs)
             elif op.primitive.is_identity:
                 outputs = inputs
             else:
@@ -129,6 +132,9 @@ class Rewriter:
     ) -> Sequence[Variable]:
         """Add an op without blocks, or return what can stand for its outputs."""
         return self.scope.append(primitive, inputs, attrs, types, self.location).outputs
+
+    def call(self, op: Op, body: Body, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return self._plain(op, inputs)
 
     def enter_arm(self, predicate: Variable, holds: bool) -> None:
         """Called when the current scope is a new arm."""

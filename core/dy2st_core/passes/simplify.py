@@ -2,14 +2,18 @@
 
 Before:  while(...):  x = x * (w * 1) + exp(w) / 2 + exp(w)
 After:   e = exp(w); h = e * 0.5; while(...):  x = x * w + h + e
+
+Calls are inlined, so that all this and fusion reach across them. Only an update in place that
+recurs stays a call: it has little to gain from its neighbours, and most of a deep model's ops.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
-from dy2st_core.ir import Block, Primitive, Program, Purity, Type, Variable, constant_of
+from dy2st_core.ir import Block, Body, Op, Primitive, Program, Purity, Type, Variable, constant_of
 from dy2st_core.ops.elementwise import bitwise_not
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant
@@ -18,14 +22,36 @@ from dy2st_core.passes.dce import remove_dead_code
 from dy2st_core.passes.folding import MAX_FOLDED_ELEMENTS, fold
 from dy2st_core.passes.rewrite import OpenBlock, Rewriter, made_by
 
+_FEWEST_SHARED_CALLS = 4
+
 
 def simplify(program: Program) -> Program:
     """An equal Program that does less."""
     types = [param.type for param in program.block.params]
-    return remove_dead_code(_Simplifier().program(program, types))
+    uses = Counter(op.body for op in program.all_ops() if op.body and op.body.in_place)
+    shared = {body for body, count in uses.items() if count >= _FEWEST_SHARED_CALLS}
+    return remove_dead_code(_Simplifier(shared).program(program, types))
+
+
+def _simplified(body: Body) -> Body:
+    block = simplify(Program(body.block)).block
+    for param in block.params:
+        param.layout = None  # It was tentative, and each call's operands decide.
+    return body.with_block(block)
 
 
 class _Simplifier(Rewriter):
+    def __init__(self, shared: Container[Body]) -> None:
+        super().__init__()
+        self._shared = shared
+
+    def call(self, op: Op, body: Body, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        if body not in self._shared:
+            return self.block(body.block, inputs)
+        simpler = body.derive(simplify, lambda: _simplified(body))
+        types = [output.type for output in op.outputs]
+        return self.emit(op.primitive, inputs, {"body": simpler}, types)
+
     def emit(
         self,
         primitive: Primitive,

@@ -80,6 +80,9 @@ class Checker:
     def __init__(
         self, completed: Program, partitioned: Program, staged: Program | None = None
     ) -> None:
+        self._alone = mpi.world_size() == 1
+        if self._alone:
+            return
         ops = () if staged is None else staged.all_ops()
         requests = {op.location for op in ops if lays_out_plain(op)}
         self._prints = prints = ProgramPrints(completed, mpi.rank(), requests)
@@ -96,7 +99,6 @@ class Checker:
             )
         elif prints.makes_replicas:
             self._what = "a compiled call"
-        self._alone = mpi.world_size() == 1
 
     def admit(self, inputs: Sequence[Array]) -> list[int]:
         """Raise on all ranks unless they agree on `inputs`. Returns the results' fingerprints."""

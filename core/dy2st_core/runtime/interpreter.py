@@ -36,6 +36,8 @@ def run_op(
 ) -> Sequence[Any]:
     if op.primitive in CONDITIONALS:
         return run_block(op.blocks[0 if operands[0] else 1], operands[1:], kernels, timer)
+    if op.body:
+        return run_block(op.body.block, operands, kernels, timer)
     if op.blocks:
         count = op.carried
         repeat, carried, invariants = operands[0], operands[1 : 1 + count], operands[1 + count :]

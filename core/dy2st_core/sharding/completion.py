@@ -13,10 +13,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from dy2st_core.ir import Block, Layout, Location, Op, Program, Variable, constant_of
+from dy2st_core.ir import Block, Body, Layout, Location, Op, Program, Variable, constant_of
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Placement, Shard, StoredShard
 from dy2st_core.ops import layout as moves
@@ -36,11 +37,13 @@ from dy2st_core.sharding.lists import (
 )
 from dy2st_core.sharding.positions import as_reductions
 from dy2st_core.sharding.propagation import for_user, signature_of
+from dy2st_core.sharding.resharding import may_send
 
 _LARGE_BYTES = 1 << 20
 _MAX_PASSES = 4
 
-_warned: set[tuple[str, Location | None]] = set()
+Gather: TypeAlias = tuple[str, Location | None]  # what to warn of, and where
+_warned: set[Gather] = set()
 
 
 class GatherWarning(UserWarning):
@@ -91,7 +94,7 @@ class _Walk:
 
     def __init__(self, block: Block, starts: Sequence[_Start], plain_lists: bool) -> None:
         self.out = Emitter()
-        self.gathers: list[tuple[str, Location | None]] = []
+        self.gathers: list[Gather] = []
         self._block, self._plain_lists = block, plain_lists
         self._origins: dict[Variable, Variable] = {}
         self._users: dict[Variable, list[Op | None]] = {}
@@ -165,6 +168,8 @@ class _Walk:
             if not any(value.layout for value in inputs) and not _holds_a_layout(op):
                 return self._copy(op, inputs, [None] * len(op.outputs), op.blocks)
             return self._loop(op) if op.is_loop else self._conditional(op)
+        if op.body and any(value.layout for value in inputs):
+            return self._call(op, op.body)
         outputs = self._straight(op, inputs)
         if _is_blank(op, inputs, self.out.blanks):
             self.out.blanks.update(outputs)
@@ -297,6 +302,25 @@ class _Walk:
         for param in params:
             layout = fit(layout, param.type)
         return self.out.provide(value, layout)
+
+    def _call(self, op: Op, body: Body) -> Sequence[Variable]:
+        def completed() -> tuple[Body, list[Gather], bool]:
+            walk = _Walk(body.block, starts, self._plain_lists)
+            block = walk.out.close(walk.results)
+            return body.with_block(block), walk.gathers, any(map(may_send, block.ops))
+
+        def repeat(inner: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+            return self._copy(inner, inputs, [output.layout for output in inner.outputs])
+
+        operands = [self._reduced(variable) for variable in op.inputs]
+        starts = [self._start(value) for value in operands]
+        names = [start.layout.mesh._names for start in starts if start.layout]
+        laid_out, gathers, sends = body.derive((complete, *starts, *names), completed)
+        self.gathers += gathers
+        if sends:  # In line, its collectives can share buckets with those of other calls.
+            return laid_out.block.evaluate(operands, repeat)
+        results = [(result.type, result.layout) for result in laid_out.block.results]
+        return self.out.emit(op.primitive, operands, results, {"body": laid_out})
 
     def _conditional(self, op: Op) -> Sequence[Variable]:
         operands = [

@@ -207,6 +207,8 @@ class ProgramPrints:
         return meshes if layout is None else [layout.mesh] * bool(meshes or not self._sent)
 
     def _op(self, op: Op, operands: list[_Form]) -> list[_Form]:
+        if op.body:
+            return op.body.block.evaluate(operands, self._op)
         if op.blocks:
             return self._loop(op, operands) if op.is_loop else self._arms(op, operands)
         if op.primitive is moves.reshard and (source := op.inputs[0].layout):

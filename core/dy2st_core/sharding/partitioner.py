@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from dy2st_core.ir import (
     Block,
+    Body,
     Builder,
     Layout,
     Op,
@@ -38,13 +39,13 @@ from dy2st_core.sharding.agreement import Agreement
 from dy2st_core.sharding.buckets import schedule, sole_step
 from dy2st_core.sharding.choice import union_mesh
 from dy2st_core.sharding.lists import is_list_op
-from dy2st_core.sharding.plan import plan_reshard
 from dy2st_core.sharding.propagation import meshes_of, signature_of
 from dy2st_core.sharding.resharding import (
     known,
     local_type,
     lower_bucket,
     lower_step,
+    may_send,
     placeholder,
     steps_of,
 )
@@ -63,22 +64,22 @@ def partition(program: Program, rank: int) -> Program:
     agreement = Agreement(program, team)
     partitioner = _Partitioner(Layout.replicated(team), rank, agreement)
     block = partitioner.block(program.block)
-    if partitioner.talk and team.contains(rank):
+    if partitioner.transfers and team.contains(rank):
         for op in (op for inner in block.nested() for op in inner.ops):
             if op.primitive is collectives.offer:
                 op.attrs["checked"] = True
         pairs = zip(program.block.params, block.params, strict=True)
         bits = [own for param, own in pairs if param in agreement.assumed]
-        _check_first(block, partitioner.talk, partitioner.ranks, bits)
+        _check_first(block, partitioner.transfers, partitioner.ranks, bits)
     return Program(block, dict(program.updates))
 
 
 def _check_first(
-    block: Block, talk: Sequence[tuple[str, str]], ranks: tuple[int, ...], bits: Sequence[Variable]
+    block: Block, sent: Sequence[tuple[str, str]], ranks: tuple[int, ...], bits: Sequence[Variable]
 ) -> None:
     """A guard can miss on one rank alone, so the ranks first make sure of running one schedule."""
-    digest = collectives.digest_of(repr([exact for _, exact in talk]))
-    shown = [text for text, _ in talk if text]
+    digest = collectives.digest_of(repr([exact for _, exact in sent]))
+    shown = [text for text, _ in sent if text]
     what = ", then ".join(shown[:_SHOWN_STEPS])
     if len(shown) > _SHOWN_STEPS:
         what += f", and {len(shown) - _SHOWN_STEPS} more (schedule {digest % 10**6})"
@@ -96,13 +97,14 @@ class _Partitioner:
         self.team, self.rank = team, rank
         self.ranks = tuple(sorted(team.mesh.process_ids))
         # The collectives of all ranks, in order: for people, and for comparing.
-        self.talk: list[tuple[str, str]] = []
+        self.transfers: list[tuple[str, str]] = []
         self._agreement = agreement
+        self._bodies: dict[Body, Body] = {}
 
     def block(self, block: Block, loop: bool = False) -> Block:
         """Partition a block. The first result of a loop's body is its predicate."""
         values: _Values = {}
-        votes: _Values = {}
+        agreed: _Values = {}
         offers: dict[tuple[Variable, ProcessMesh], Value] = {}
         with Builder() as builder:
             for param in block.params:
@@ -114,7 +116,7 @@ class _Partitioner:
                 if len(ops) > 1:
                     outputs = self._bucket(ops, inputs)
                 elif ops[0].blocks:
-                    outputs = self._control(builder, ops[0], values, votes)
+                    outputs = self._control(builder, ops[0], values, agreed)
                 elif ops[0].primitive is moves.first_copy:
                     outputs = [self._first_copy(ops[0], values, offers)]
                 else:
@@ -122,7 +124,7 @@ class _Partitioner:
                 values.update(zip((out for op in ops for out in op.outputs), outputs, strict=True))
             results = [values[result] for result in block.results]
             if loop:
-                results[0] = self._vote(block.results[0], values, votes)
+                results[0] = self._agreed(block.results[0], values, agreed)
             for variable, value in values.items():
                 if isinstance(value, Variable) and value.layout is None and self._holds(variable):
                     value.layout = variable.layout
@@ -136,6 +138,9 @@ class _Partitioner:
 
     def _op(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         self._agreement.visit(op)
+        if body := op.body:
+            local = self._bodies.get(body) or body.with_block(self.block(body.block))
+            return bind_all(op.primitive, *inputs, body=self._bodies.setdefault(body, local))
         if op.primitive is moves.reshard:
             return [self._reshard(op, inputs[0])]
         if op.primitive is moves.to_local and not self._holds(op.inputs[0]):
@@ -144,7 +149,7 @@ class _Partitioner:
             # Nothing is sent, but unlike blocks would give each rank another global shape.
             joining = f"dtensor_from_local of {op.inputs[0].type}"
             if any(placement.is_shard() for placement in layout.placements):
-                self.talk.append((f"{joining}, whose blocks must be of one size", joining))
+                self.transfers.append((f"{joining}, whose blocks must be of one size", joining))
         variables = (*op.inputs, *op.outputs)
         if not all(map(self._holds, variables)):
             return self._absent(op)
@@ -203,24 +208,24 @@ class _Partitioner:
             block = self._absent(op)[0]
         for step in steps_of(source, target, value.shape):
             if step.communicates:
-                self._say(step.kind, [value], step.source, step.target)
+                self._note(step.kind, [value], step.source, step.target)
             block = lower_step(block, step, value.shape, self.rank)
         return block
 
     def _bucket(self, ops: Sequence[Op], blocks: Sequence[Value]) -> Sequence[Value]:
         step = sole_step(ops[0])
         assert step is not None
-        self._say(step.kind, [op.inputs[0] for op in ops], step.source, step.target)
+        self._note(step.kind, [op.inputs[0] for op in ops], step.source, step.target)
         return lower_bucket(blocks, step, self.rank)
 
-    def _say(self, kind: str, values: Sequence[Variable], source: Layout, target: Layout) -> None:
+    def _note(self, kind: str, values: Sequence[Variable], source: Layout, target: Layout) -> None:
         more = f" and {len(values) - 1} more" if len(values) > 1 else ""
         text = f"{kind} of {values[0].type}{more} from {source} to {target}"
         route = [(to.mesh.shape, to.mesh.process_ids, to.placements) for to in (source, target)]
-        self.talk.append((text, f"{kind} {[str(value.type) for value in values]} {route}"))
+        self.transfers.append((text, f"{kind} {[str(value.type) for value in values]} {route}"))
 
     def _control(
-        self, builder: Builder, op: Op, values: _Values, votes: _Values
+        self, builder: Builder, op: Op, values: _Values, agreed: _Values
     ) -> Sequence[Value]:
         is_loop = op.is_loop
         predicates = [op.inputs[0], *(op.blocks[0].results[:1] if is_loop else ())]
@@ -229,35 +234,37 @@ class _Partitioner:
                 raise self._outside(op, "the condition of this branch or loop")
             return self._absent(op)
         # Each rank may follow a plain predicate by itself, as long as nothing is sent within.
-        together = any(p.layout for p in predicates) or _may_talk(op)
-        predicate = self._vote(op.inputs[0], values, votes) if together else values[op.inputs[0]]
+        together = any(p.layout for p in predicates) or _may_send_within(op)
+        predicate = self._agreed(op.inputs[0], values, agreed) if together else values[op.inputs[0]]
         inputs = [predicate, *(values[operand] for operand in op.inputs[1:])]
         blocks = []
         for block in op.blocks:
             for operand, param in () if is_loop else zip(op.inputs[1:], block.params, strict=True):
                 self._agreement.derive(param, [operand])
-            said = len(self.talk)
+            before = len(self.transfers)
             blocks.append(self.block(block, loop=is_loop and together))
-            if len(self.talk) > said:
-                self.talk.append(("", f"end of block {len(blocks)} of {len(self.talk) - said}"))
+            if len(self.transfers) > before:
+                self.transfers.append(
+                    ("", f"end of block {len(blocks)} of {len(self.transfers) - before}")
+                )
         if not is_loop:
             self._agreement.visit_branch(op, () if together else op.inputs[:1])
         return builder.emit(op.primitive, inputs, op.attrs, blocks)
 
-    def _vote(self, predicate: Variable, values: _Values, votes: _Values) -> Value:
+    def _agreed(self, predicate: Variable, values: _Values, agreed: _Values) -> Value:
         """One rank's value of a predicate, since unlike hardware may round it differently."""
         own = values[predicate]
         if len(self.ranks) == 1 or self._agreement.rely_on(predicate):
             return own
-        if predicate not in votes:
+        if predicate not in agreed:
             root = (predicate.layout or self.team).mesh.process_ids[0]
-            self.talk.append((f"broadcast of a condition from rank {root}", f"vote {root}"))
+            self.transfers.append((f"broadcast of a condition from rank {root}", f"vote {root}"))
             if self.team.mesh.contains(self.rank):
                 own = bind(collectives.broadcast, own, ranks=self.ranks, root=root, shape=())
-            votes[predicate] = own
+            agreed[predicate] = own
             if self._agreement.derive(predicate):
                 values[predicate] = own
-        return votes[predicate]
+        return agreed[predicate]
 
     def _outside(self, op: Op, what: str) -> StagingError:
         return StagingError(
@@ -271,17 +278,15 @@ def _inner_ops(op: Op) -> list[Op]:
     return [inner for block in op.blocks for nested in block.nested() for inner in nested.ops]
 
 
-def _may_talk(op: Op) -> bool:
+def _may_send_within(op: Op) -> bool:
     """Whether the blocks of `op` may hold a collective."""
     for inner in _inner_ops(op):
         if inner.blocks and inner.inputs[0].layout:
             return True
         if inner.is_loop and inner.blocks[0].results[0].layout:
             return True
-        if inner.primitive is moves.reshard and (source := inner.inputs[0].layout):
-            target = inner.outputs[0].layout
-            if not target or any(s.communicates for s in plan_reshard(source, target)):
-                return True
+        if may_send(inner):
+            return True
     return False
 
 

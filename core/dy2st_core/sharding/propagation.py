@@ -26,6 +26,8 @@ def _result_layouts(op: Op) -> list[Layout | None]:
         return [op.attrs["layout"]]
     if op.primitive is moves.align_gradient:
         return [moves.gradient_layout(layouts[0], op.attrs["layout"])]
+    if op.body:
+        return [result.layout for result in op.body.block.results]
     if op.primitive.is_identity:
         return layouts
     if op.primitive in (moves.to_local, size_of) or not op.outputs or not any(layouts):

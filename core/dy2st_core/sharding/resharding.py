@@ -7,9 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dy2st_core.ir import Array, Layout, ListType, Shape, TensorType, Type, Value, bind, bind_all
+from dy2st_core.ir import (
+    Array,
+    Layout,
+    ListType,
+    Op,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    bind,
+    bind_all,
+)
 from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
 from dy2st_core.ops import collectives
+from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, slice_, window
 from dy2st_core.sharding.plan import Step, plan_exchange, plan_reshard, relative
@@ -140,3 +152,12 @@ def _cross(block: Value, step: Step, shape: Shape, rank: int) -> Value:
     sends, receives = plan_exchange(step, known(shape), rank)
     local = step.target.local_shape(shape, rank)
     return bind(collectives.exchange, block, sends=sends, receives=receives, shape=local)
+
+
+def may_send(op: Op) -> bool:
+    """Whether a completed op is a reshard that may take a collective, whatever ranks there are."""
+    source = op.inputs[0].layout if op.primitive is reshard else None
+    if source is None:
+        return False
+    target = op.outputs[0].layout
+    return target is None or any(step.communicates for step in plan_reshard(source, target))

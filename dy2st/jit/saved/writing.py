@@ -28,25 +28,29 @@ class BlockWriter:
         self._vjp_depth = 0
 
     def write(self, block: Block, params: Sequence[Variable], results: Sequence[Variable]) -> Any:
-        """Variables are numbered in order of definition, from 0 in each block."""
-        numbers = {param: index for index, param in enumerate(params)}
-        ops, unused = [], itertools.count(len(params))
-        for op in needed_ops(block.ops, results):
-            hooks = (hook for each in (op.hooks or {}).values() for hook in each)
-            only_moves = op.primitive in (reshard, align_gradient, first_copy)
-            if only_moves and all(isinstance(hook, Retain) for hook in hooks):
-                numbers[op.outputs[0]] = numbers[op.inputs[0]]  # A layout never changes a value.
-                continue
-            ops.append(self._op(op, numbers))
-            numbers.update(zip(op.outputs, unused, strict=False))
-        return {
-            "params": [write_type(param.type) for param in params],
-            "ops": ops,
-            "results": [numbers[result] for result in results],
-        }
+        """Variables are numbered in order of definition, from 0 in each block.
 
-    def _op(self, op: Op, numbers: dict[Variable, int]) -> Any:
-        inputs, attrs = op.inputs[:1] if op.primitive is check else op.inputs, {}
+        A call is written as the ops of its body.
+        """
+        ops: list[Any] = []
+        unused = itertools.count(len(params))
+
+        def number(op: Op, inputs: list[int]) -> list[int]:
+            hooks = [hook for each in (op.hooks or {}).values() for hook in each]
+            if all(isinstance(hook, Retain) for hook in hooks):
+                if op.primitive in (reshard, align_gradient, first_copy):
+                    return inputs  # A layout never changes a value.
+            if op.body and not hooks:
+                return op.body.block.evaluate(inputs, number)
+            ops.append(self._op(op, inputs))
+            return [next(unused) for _ in op.outputs]
+
+        needed = Block(params, needed_ops(block.ops, results), results)
+        numbers = needed.evaluate(range(len(params)), number)
+        return {"params": [write_type(p.type) for p in params], "ops": ops, "results": numbers}
+
+    def _op(self, op: Op, inputs: list[int]) -> Any:
+        attrs = {}
         blocks = [self.write(block, block.params, block.results) for block in op.blocks]
         for name, value in op.attrs.items():
             if op.primitive is constant:
@@ -62,7 +66,7 @@ class BlockWriter:
         where = op.location and [os.path.basename(op.location.file), *op.location[1:]]
         return {
             "op": op.type,
-            "inputs": [numbers[value] for value in inputs],
+            "inputs": inputs[:1] if op.primitive is check else inputs,
             "attrs": attrs,
             "blocks": blocks,
             "grad": any(output.op is not None for output in op.outputs),

@@ -10,6 +10,7 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional.activation import softmax
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.functions.arguments import shown
 from dy2st_core.ir.dtypes import BOOL, is_float
 
@@ -85,6 +86,22 @@ def scaled_dot_product_attention(
         batched = (query[None], key[None], value[None], attn_mask, dropout_p, is_causal, training)
         return scaled_dot_product_attention(*batched, None, scale, enable_gqa)[0]
     _check_shapes(query, key, value, enable_gqa)
+    # A draw reads the generator, which a shared body cannot.
+    draws = not isinstance(dropout_p, (int, float)) or (training and dropout_p != 0)
+    run = _attention if draws else _shared_attention
+    return run(query, key, value, attn_mask, dropout_p, is_causal, training, scale)
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    training: bool,
+    scale: float | None,
+) -> Tensor:
     q, k, v = (x.transpose(_SWAP_TIME_AND_HEADS) for x in (query, key, value))
     if sizes_differ(q.shape[1:2], k.shape[1:2]):
         k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
@@ -97,6 +114,9 @@ def scaled_dot_product_attention(
     return ops.matmul(dropout(weights, dropout_p, training=training), v).transpose(
         _SWAP_TIME_AND_HEADS
     )
+
+
+_shared_attention = named_call("attention")(_attention)
 
 
 def _masked_softmax(scores: Tensor, mask: Tensor, causal: Tensor | None) -> Tensor:

@@ -28,7 +28,7 @@ from dy2st.nn.functional._windows import (
 )
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
-from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.functions.arguments import api, shown
 
 __all__ = [
@@ -66,7 +66,7 @@ def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
     )
 
 
-@composite
+@named_call("conv")
 @takes_arrays
 def convolve(
     axes: int,
@@ -146,7 +146,7 @@ def _transposed_sweeps(
     return moves
 
 
-@composite
+@named_call("conv_transpose")
 @takes_arrays
 def convolve_transposed(
     axes: int,

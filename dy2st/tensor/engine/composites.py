@@ -2,7 +2,7 @@
 
 On small tensors a composite such as layer norm spends most of its time in Python: it checks its
 arguments, and binds and records each primitive. All of that depends on the signature alone. So a
-frequent signature is staged once, with its gradient, and from then on runs as a *recipe*: the same
+frequent signature is staged once, with its gradient, and from then on runs as a *trace*: the same
 NumPy kernels in the same order, with one node on the tape. No bit of a result or its gradient
 changes.
 """
@@ -13,11 +13,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-
 from dy2st.tensor.engine.dtypes import default_float
 from dy2st.tensor.engine.eager import quiet
-from dy2st.tensor.engine.size import Size
+from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, walk
 from dy2st_core.ir import (
@@ -39,20 +37,19 @@ from dy2st_core.runtime.straight_line import straight_line
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-_CALLS_BEFORE_STAGING = 32  # staging costs about what so many calls by recipe save
+_CALLS_BEFORE_STAGING = 32  # staging costs about what so many calls by trace save
 _MOST_SIGNATURES = 1024  # of one function
-_PLAIN = frozenset({int, bool, str, type(None), type(...), type})
 
 
 class _Usage:
-    """How often a signature was met, and its recipe if that is due and it can have one."""
+    """How often a signature was met, and its trace if that is due and it can have one."""
 
     calls = 0
-    recipe: _Recipe | None = None
+    trace: _Trace | None = None
 
 
 def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Let frequent eager calls of `function` run as recipes.
+    """Let frequent eager calls of `function` run as traces.
 
     It must read no state but its arguments and the default dtype, and return new tensors.
     """
@@ -64,46 +61,23 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **kwargs)
         parts: list[Any] = [context.grad_enabled, default_float(), *kwargs]
         values: list[Array] = []
-        if not _describe((*args, *kwargs.values()) if kwargs else args, parts, values):
+        if not describe((*args, *kwargs.values()) if kwargs else args, parts, values):
             return function(*args, **kwargs)
         usage = usage_of(*parts)
-        if usage.recipe is not None:
-            return usage.recipe.run(values)
+        if usage.trace is not None:
+            return usage.trace.run(values)
         if usage.calls == _CALLS_BEFORE_STAGING:
-            usage.recipe = _staged(function, args, kwargs)
+            usage.trace = _staged(function, args, kwargs)
         usage.calls += 1
         return function(*args, **kwargs)
 
     return call
 
 
-def _describe(arguments: Iterable[Any], parts: list[Any], values: list[Any]) -> bool:
-    """Add the arguments' signature to `parts`, and their tensors to `values`, if they have one."""
-    for argument in arguments:
-        if isinstance(argument, Tensor):
-            value = argument._read()
-            if value.layout is not None:
-                return False
-            values.append(value)
-            parts += value.type, value.requires_grad
-        elif (kind := type(argument)) in _PLAIN or isinstance(argument, np.dtype):
-            parts += kind, argument
-        elif kind is float:
-            parts += kind, argument or repr(argument)  # since 0.0 == -0.0
-        elif kind in (tuple, list, Size, slice):
-            items = (argument.start, argument.stop, argument.step) if kind is slice else argument
-            parts += kind, len(items)
-            if not _describe(items, parts, values):
-                return False
-        else:
-            return False
-    return True
-
-
-class _Stager(Builder):
+class _TraceBuilder(Builder):
     """Gives each use of an input a variable of its own, and so a gradient of its own.
 
-    The tape then adds them up in the order in which it would have without a recipe.
+    The tape then adds them up in the order in which it would have without a trace.
     """
 
     def __init__(self) -> None:
@@ -111,17 +85,10 @@ class _Stager(Builder):
         self.inputs: dict[Tensor, Variable] = {}
         self.uses: dict[Variable, Variable] = {}  # each use -> its input
 
-    def stand_in(self, argument: Any) -> Any:
-        if isinstance(argument, Tensor):
-            value = argument._read()
-            param = self.param(value.type, requires_grad=value.requires_grad)
-            self.inputs[tensor := Tensor._wrap(param)] = param
-            return tensor
-        if type(argument) is slice:
-            return slice(*map(self.stand_in, (argument.start, argument.stop, argument.step)))
-        if type(argument) in (tuple, list, Size):
-            return type(argument)(map(self.stand_in, argument))
-        return argument
+    def stand_in(self, value: Value) -> Tensor:
+        param = self.param(value.type, requires_grad=value.requires_grad)
+        self.inputs[tensor := Tensor._wrap(param)] = param
+        return tensor
 
     def lift(self, value: Value) -> Variable:
         variable = super().lift(value)
@@ -135,36 +102,35 @@ class _Stager(Builder):
 
 def _staged(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> _Recipe | None:
+) -> _Trace | None:
     refusals, context.refusals = context.refusals, None  # no business of a compiled caller
     try:
-        with _Stager() as stager:
-            args = [stager.stand_in(argument) for argument in args]
-            result = function(*args, **{k: stager.stand_in(v) for k, v in kwargs.items()})
+        with _TraceBuilder() as builder:
+            result = call_on_stand_ins(function, args, kwargs, builder.stand_in)
             tensors = result if type(result) is tuple else (result,)
-            if any(type(t) is not Tensor or t._view or t in stager.inputs for t in tensors):
+            if any(type(t) is not Tensor or t._view or t in builder.inputs for t in tensors):
                 return None
-            recipe = _Recipe(stager, [stager.lift(t._read()) for t in tensors], tensors is result)
+            trace = _Trace(builder, [builder.lift(t._read()) for t in tensors], tensors is result)
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
         return None
     finally:
         context.refusals = refusals
-    unchanged = all(tensor._value is param for tensor, param in stager.inputs.items())
-    return recipe if unchanged and all(map(_is_plain, stager.block.ops)) else None
+    unchanged = all(tensor._value is param for tensor, param in builder.inputs.items())
+    return trace if unchanged and all(map(_is_plain, builder.block.ops)) else None
 
 
 def _is_plain(op: Op) -> bool:
     return op.purity != Purity.EFFECT and all(output.type.is_static for output in op.outputs)
 
 
-class _Recipe:
-    def __init__(self, stager: _Stager, results: list[Variable], is_tuple: bool) -> None:
+class _Trace:
+    def __init__(self, builder: _TraceBuilder, results: list[Variable], is_tuple: bool) -> None:
         self._types = [result.type for result in results]
         self._is_tuple = is_tuple
         self._inputs, self._uses, self._ops = (
-            [*stager.inputs.values()],
-            stager.uses,
-            stager.block.ops,
+            [*builder.inputs.values()],
+            builder.uses,
+            builder.block.ops,
         )
         self._is_recorded = any(result.requires_grad for result in results)
         if not self._is_recorded:
@@ -172,10 +138,10 @@ class _Recipe:
             return
         (result,) = self._results = results
         count = len(self._ops)
-        self._seed = stager.param(result.type, requires_grad=True)
+        self._seed = builder.param(result.type, requires_grad=True)
         found = walk([(result, Cotangent(self._seed))])
         self._owners = [self._inputs.index(self._uses[use]) for use, _ in found]  # type: ignore[index]
-        self._gradients = [stager.lift(cotangent.value) for _, cotangent in found]
+        self._gradients = [builder.lift(cotangent.value) for _, cotangent in found]
         backward = needed_ops(self._ops[count:], self._gradients)
         made = {self._seed, *(output for op in backward for output in op.outputs)}
         read = [*(value for op in backward for value in op.inputs), *self._gradients]
@@ -189,10 +155,10 @@ class _Recipe:
             return tuple(map(Tensor._wrap, map(Array, arrays, self._types)))
         result = Array(arrays[0], self._types[0])
         if self._is_recorded:
-            twin = Array(arrays[0], self._types[0])
+            output = Array(arrays[0], self._types[0])
             vjp = functools.partial(self._pull_back, values, arrays[1:])
-            inputs = [twin, *[values[owner] for owner in self._owners]]
-            result.op = Op(custom, inputs, [twin], {"count": 1, "vjp": vjp})
+            inputs = [output, *[values[owner] for owner in self._owners]]
+            result.op = Op(custom, inputs, [output], {"count": 1, "vjp": vjp})
             result.requires_grad = True
         return Tensor._wrap(result)
 

@@ -98,8 +98,13 @@ def describe_group(ranks: Sequence[int], meshes: Sequence[ProcessMesh], rank: in
 
 def count_flops(program: Program) -> int:
     """Two for each term of a product, and one for each element of other floating-point work."""
-    counted = ((op, op.primitive.flops) for op in program.all_ops())
-    return sum(flops(op) for op, flops in counted if flops and is_float(op.outputs[0].dtype))
+    return sum(map(_flops, program.all_ops()))
+
+
+def _flops(op: Op) -> int:
+    if op.body:
+        return sum(map(_flops, op.body.block.ops))
+    return op.primitive.flops(op) if op.primitive.flops and is_float(op.outputs[0].dtype) else 0
 
 
 def find_python_ops(steps: Sequence[Step], default: Location | None) -> list[PythonOp]:

@@ -7,8 +7,19 @@ from collections.abc import Sequence
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu.kernels import Functions
 from dy2st_core.codegen.cpu.nests import fold_macros
+from dy2st_core.codegen.loops.expressions import braced
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
-from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Kernel, ListStep, Loop
+from dy2st_core.codegen.loops.steps import (
+    Branch,
+    Callback,
+    Copy,
+    Declare,
+    Kernel,
+    ListStep,
+    Loop,
+    Lowered,
+    Subroutine,
+)
 
 _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
 
@@ -25,8 +36,10 @@ class Driver:
         self.slots = slots  # in the frame's table; the call's own arrays come first
         self._labels = 0
         self._most_buffers = 1
+        self._subroutines: dict[Lowered, tuple[str, str]] = {}  # each one's name and definition
+        self._given: Sequence[str] = ()  # within one: its arena, and then its buffers
         body = "\n".join(self._body())
-        self._text = (
+        self._text = "".join(text for _, text in self._subroutines.values()) + (
             "DY_DRIVER i64 dy_main(dy_frame *f) {\n"
             "  void *const arena = f->arena;\n"
             "  void **const table = f->table, **const residents = f->residents;\n"
@@ -51,6 +64,11 @@ class Driver:
         return ["\n".join(unit) for unit in units]
 
     def pointer(self, buffer: Buffer) -> str:
+        if self._given and buffer.home is not Home.CONSTANT:
+            arena, *buffers = self._given
+            return (
+                f"{arena} + {buffer.place}" if buffer.home is Home.ARENA else buffers[buffer.place]
+            )
         if buffer.home is Home.ARENA:
             return f"arena + {buffer.place}"
         if buffer.place < 0:
@@ -76,6 +94,8 @@ class Driver:
             for view in step.inputs:
                 self.pointer(view.buffer)
             return [self._yield(len(self.callbacks))]
+        if isinstance(step, Subroutine):
+            return self._call(step.body, [*map(self.pointer, (step.arena, *step.buffers))])
         if isinstance(step, ListStep):
             return [self._list(step.action, *step.buffers)]
         if isinstance(step, Branch):
@@ -93,6 +113,26 @@ class Driver:
         if not isinstance(step, (Copy, Declare)):  # An empty copy needs no code either.
             raise TypeError(f"lowering for the CPU gave a {type(step).__name__}, which it lacks")
         return []
+
+    def _call(self, body: Lowered, pointers: Sequence[str]) -> list[str]:
+        if body not in self._subroutines:
+            name, params = (
+                f"subroutine_{len(self._subroutines)}",
+                [f"p{i}" for i in range(len(pointers))],
+            )
+            lines = self._inlined(body, params)
+            heading = f"static DY_DRIVER void {name}(void **table, void *{', void *'.join(params)})"
+            text = braced(
+                heading, [f"void *buffers[{self._most_buffers}];", *map(str.strip, lines)]
+            )
+            self._subroutines[body] = name, "\n".join([*text, "\n"])
+        return [f"{self._subroutines[body][0]}(table, {', '.join(pointers)});"]
+
+    def _inlined(self, body: Lowered, pointers: Sequence[str]) -> list[str]:
+        self._given = pointers
+        lines = self._block(body.steps)
+        self._given = ()
+        return lines
 
     def _yield(self, request: object) -> str:
         self._labels += 1
@@ -136,6 +176,9 @@ class TimedDriver(Driver):
         self.callbacks.append(self.LOG_FULL)
         # The poll hands every call to Python at once, where it is timed as a whole.
         return [self._yield("DY_POLL"), *super()._body()]
+
+    def _call(self, body: Lowered, pointers: Sequence[str]) -> list[str]:
+        return self._inlined(body, pointers)  # since a kernel may have to yield
 
     def _kernel(self, kernel: Kernel) -> list[str]:
         lines = super()._kernel(kernel)

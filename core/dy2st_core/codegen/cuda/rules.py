@@ -24,6 +24,8 @@ class CudaLowering(Lowering):
         return type.is_static
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
+        if op.body:  # The host makes each launch either way.
+            return self.block(op.body.block, scope, inputs)
         if all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
             if op.primitive is matmul and is_float(op.outputs[0].dtype):
                 x, y = inputs

@@ -247,10 +247,26 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(body)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Lowered:
     """The steps of a Program, and the buffers of its params and of its fresh results."""
 
     steps: list[Step]
     params: list[View]
     results: list[View]
+
+
+@dataclass(eq=False)
+class Subroutine(Step):
+    """Runs steps that other calls share, with a part of the arena as their own.
+
+    `buffers` stand for their params, of which they overwrite some, and then for their results.
+    """
+
+    body: Lowered
+    arena: Buffer
+    buffers: list[Buffer]
+
+    @property
+    def work(self) -> float:
+        return sum(step.work for step in self.body.steps)

@@ -13,14 +13,23 @@ from typing import Any
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
-from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Loop, Lowered, View
+from dy2st_core.codegen.loops.steps import (
+    Branch,
+    Callback,
+    Copy,
+    Declare,
+    Loop,
+    Lowered,
+    Subroutine,
+    View,
+)
 from dy2st_core.codegen.lower import lists, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
-from dy2st_core.ir import PREDICATE, Block, ListType, Op, Program, Type
-from dy2st_core.ir.dtypes import INT64, has_c_type, is_float
+from dy2st_core.ir import PREDICATE, Block, Body, ListType, Op, Program, Type
+from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type, is_float
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.lists import list_split_like
 from dy2st_core.ops.markers import undefined
@@ -35,7 +44,8 @@ def needs_code(program: Program) -> bool:
     """Whether generated code would do more than copy and call back."""
     if not program.has_static_updates:
         return False
-    return any(not op.primitive.only_copies and _has_kernel(op) for op in program.all_ops())
+    ops = (*program.all_ops(), *(op for body in program.bodies for op in body.block.ops))
+    return any(not op.primitive.only_copies and _has_kernel(op) for op in ops)
 
 
 def _has_kernel(op: Op) -> bool:
@@ -77,6 +87,7 @@ class Lowering:
     """The rules for the CPU. Another target overrides those that do not suit it."""
 
     def __init__(self, program: Program) -> None:
+        self._subroutines: dict[Body, Lowered | None] = {}
         # Lists that Python builds stay in Python; converting them in a loop would be quadratic.
         self._python_lists = {
             output.type
@@ -118,6 +129,8 @@ class Lowering:
         if _has_kernel(op):
             rule: Any = lower_matmul if primitive is matmul else tensors.rule_for(primitive)
             return [rule(scope, op, *inputs)]
+        if op.body:
+            return self._call(op, op.body, scope, inputs)
         if op.primitive in CONDITIONALS:
             return self._conditional(op, scope, *inputs)
         if op.primitive in LOOPS:
@@ -138,6 +151,26 @@ class Lowering:
         outputs = [self.place(output.type) for output in op.outputs]
         scope.steps.append(Callback(_buffers(views), _buffers(outputs), op, views, outputs))
         return [Node(output.type, scope, output.buffer) for output in outputs]
+
+    def _call(self, op: Op, body: Body, scope: Scope, operands: list[Node]) -> Sequence[Node]:
+        if body not in self._subroutines:
+            self._subroutines[body] = _as_subroutine(body)
+        shared = self._subroutines[body]
+        # In line, a kernel can read an operand that is never stored.
+        if shared is None or any(node.buffer is None and node.size > 1 for node in operands):
+            return self.block(body.block, scope, operands)
+        pairs = zip(operands, shared.params, strict=True)
+        params = [tensors.own_copy(scope, x) if p.buffer.updated else store(x) for x, p in pairs]
+        fresh = [self.place(result.type).buffer for result in shared.results]
+        overwritten = {i: params[i] for i, p in enumerate(shared.params) if p.buffer.updated}
+        arena = Buffer(UINT8, 0)  # Its size is known once the body's memory is planned.
+        writes = {*overwritten.values(), *fresh, arena}
+        scope.steps.append(Subroutine(set(params), writes, shared, arena, [*params, *fresh]))
+        others = iter(fresh)
+        return [
+            Node(output.type, scope, overwritten.get(index) or next(others))
+            for index, output in enumerate(op.outputs)
+        ]
 
     def _conditional(self, op: Op, scope: Scope, holds: Node, *operands: Node) -> Sequence[Node]:
         condition = store(holds)
@@ -161,6 +194,16 @@ class Lowering:
         reads = _read_from_outside(body.steps) | _buffers(state)
         scope.steps.append(Loop(reads, _buffers(state), state[0].buffer, body.steps))
         return [Node(carry.type, scope, carry.buffer) for carry in state[1:]]
+
+
+def _as_subroutine(body: Body) -> Lowered | None:
+    """The steps of a body, unless one would call back: only the driver itself can be resumed."""
+    block = body.block
+    if not all(map(_has_kernel, block.ops)):
+        return None
+    pairs = enumerate(zip(block.results, block.params, strict=False))
+    updates = {i: i for i, (result, param) in pairs if body.in_place and result.type == param.type}
+    return lower(Program(block, updates), len(block.params))
 
 
 def _operand(node: Node, scope: Scope) -> Node:

@@ -85,7 +85,7 @@ def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
     return reduce(scope, candidates, (axis,), MIN, _shape(op))
 
 
-def _own_copy(scope: Scope, x: Node) -> Buffer:
+def own_copy(scope: Scope, x: Node) -> Buffer:
     """A buffer with the elements of `x` that may be patched."""
     if x.buffer is None:
         return compute(x, scope)
@@ -111,7 +111,7 @@ def _patch(
     nest = NestBuilder(update.shape)
     value: Expr = nest.element(update, nest.index)
     at = indices.flatten(locate(nest), x.shape)
-    buffer = buffer or _own_copy(scope, x)
+    buffer = buffer or own_copy(scope, x)
     patch = nest.finish(scope, buffer, at, value, combine)
     patch.reads.add(buffer)
     _credit(scope, patch.origins)

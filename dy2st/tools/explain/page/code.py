@@ -53,6 +53,10 @@ def program_listing(program: Program, at: Anchors) -> Iterator[Markup]:
     for result, param in program.updates.items():
         target, source = printer.uses([block.params[param]]), printer.uses([block.results[result]])
         yield tag("div", f"update {target} <- {source}", class_="line")
+    for body in program.bodies:
+        title = f"body {printer.body_name(body)}({printer.definitions(body.block.params)})"
+        ops = tag("div", _block(body.block, printer, at), class_="block")
+        yield tag("details", tag("summary", _shortened(title), class_="line"), ops, class_="flow")
 
 
 def _block(block: Block, printer: Printer, at: Anchors) -> Iterator[Markup]:

@@ -1,0 +1,75 @@
+"""Composites that stage as one `call` op, whose body is staged once for each signature."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.journal_hooks import replaced, staging, thread_mode
+from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
+from dy2st.tensor.tensor import Tensor
+from dy2st_core.control import current_builder, emit_call
+from dy2st_core.ir import Body, Builder, Purity, Value, context, user_location
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """`composite`, for a function that is worth a name in the Program.
+
+    It gives one tensor; or, if `in_place`, a tuple: the next values of its leading tensors.
+    """
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        eager = composite(function)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if staging.session is None:
+                return eager(*args, **kwargs)
+            outer = current_builder()
+            # A body's ops cite the user's line, so each line has bodies of its own.
+            location = outer.location or user_location()
+            parts: list[Any] = [function, location, context.grad_enabled, default_float(), *kwargs]
+            values: list[Value] = []
+            if describe((*args, *kwargs.values()), parts, values, sharded=True):
+                if (signature := tuple(parts)) not in outer.bodies:
+                    builder = Builder(propagate=outer.propagate)
+                    builder.location = location
+                    is_staged = _stage(builder, function, args, kwargs)
+                    outer.bodies[signature] = (
+                        Body(name, builder.block, in_place) if is_staged else None
+                    )
+                if (body := outer.bodies[signature]) is not None:
+                    tensors = tuple(map(Tensor._wrap, emit_call(body, values)))
+                    return tensors if in_place else tensors[0]
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def _stage(
+    builder: Builder, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> bool:
+    """Stage `function` as the builder's block, and say whether that can be a body."""
+
+    def stand_in(value: Value) -> Tensor:
+        return Tensor._wrap(builder.param(value.type, value.layout, value.requires_grad))
+
+    try:
+        with thread_mode(builder), replaced((context, "refusals", None)):
+            result = call_on_stand_ins(function, args, kwargs, stand_in)
+            block = builder.close(
+                [t._read() for t in (result if type(result) is tuple else [result])]
+            )
+    except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
+        return False
+    values = (*block.params, *(output for op in block.ops for output in op.outputs))
+    is_pure = all(op.purity is Purity.PURE and not op.blocks for op in block.ops)
+    return is_pure and all(value.type.is_static for value in values)
