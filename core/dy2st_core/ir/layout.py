@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, Replicate, Shard
 
@@ -19,6 +19,12 @@ class Layout:
 
     mesh: ProcessMesh
     placements: tuple[Placement, ...]
+    _hash: int | None = field(default=None, init=False, compare=False, repr=False)
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            object.__setattr__(self, "_hash", hash((self.mesh, self.placements)))
+        return self._hash  # type: ignore[return-value]
 
     @staticmethod
     def replicated(mesh: ProcessMesh) -> Layout:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dy2st_core.ir import Layout, Primitive, Type
+from dy2st_core.ir import Layout, Op, Primitive, Type
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, ReduceType, Shard, StoredShard
@@ -18,26 +19,13 @@ from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
 _ASSUMED_SIZE = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Signature:
     """An op without its values: what the propagator needs to know of it."""
 
     rule: Rule
     operands: Sequence[Type]
     results: Sequence[Type]
-
-    @staticmethod
-    def of(
-        primitive: Primitive,
-        operands: Sequence[Type],
-        results: Sequence[Type],
-        attrs: dict[str, Any],
-    ) -> Signature:
-        """An op with no rule needs every operand whole."""
-        if primitive.sharding is not None:
-            return Signature(primitive.sharding(*operands, **attrs), operands, results)
-        whole = [[[None] * len(type.shape) for type in types] for types in (operands, results)]
-        return Signature(Rule(whole[0], whole[1]), operands, results)
 
     def sizes(self, factor: Hashable) -> set[int | None]:
         """The sizes of the dims that bear this name."""
@@ -59,6 +47,22 @@ class Signature:
         return len(sizes) == 1 or all(size and size % blocks == 0 for size in sizes)
 
 
+def signature_of(op: Op) -> Signature:
+    operands, results = tuple([v.type for v in op.inputs]), tuple([v.type for v in op.outputs])
+    return _signature(op.primitive, operands, results, **op.attrs if op.primitive.sharding else {})
+
+
+@functools.lru_cache(4096)
+def _signature(
+    primitive: Primitive, operands: Sequence[Type], results: Sequence[Type], /, **attrs: Any
+) -> Signature:
+    """An op with no rule needs every operand whole."""
+    if primitive.sharding is not None:
+        return Signature(primitive.sharding(*operands, **attrs), operands, results)
+    whole = [[[None] * len(type.shape) for type in types] for types in (operands, results)]
+    return Signature(Rule(whole[0], whole[1]), operands, results)
+
+
 @dataclass(frozen=True)
 class Way:
     """How an op runs along one mesh dim. `factor` is the one that is split, if any."""
@@ -75,19 +79,20 @@ class Choice:
     mesh: ProcessMesh
     ways: tuple[Way, ...]
 
-    @property
+    @functools.cached_property
     def operands(self) -> list[Layout]:
         """The layout that each operand must be given in."""
         columns = zip(*(way.operands for way in self.ways), strict=True)
         return [Layout(self.mesh, column) for column in columns]
 
-    @property
+    @functools.cached_property
     def results(self) -> list[Layout]:
         """The layout in which each result comes out."""
         columns = zip(*(way.results for way in self.ways), strict=True)
         return [Layout(self.mesh, column) for column in columns]
 
 
+@functools.lru_cache(4096)
 def elements(type: Type) -> int:
     """The number of elements, or a guess at it."""
     return math.prod(_ASSUMED_SIZE if size is None else size for size in type.shape)
@@ -121,6 +126,22 @@ def choose(
     `shared` have other uses: if they are Partial, one reduction now serves them all. Those in
     `shrinking` are known to make nothing larger that they scale.
     """
+    # Meshes that differ only in their names are equal, but a result must keep its operand's.
+    names = tuple([layout.mesh._names for layout in layouts if layout])
+    known = tuple(zeros), tuple(shared), tuple(shrinking)
+    return _choose(signature, tuple(layouts), names, *known, tentative)
+
+
+@functools.lru_cache(4096)  # A model's layers ask the same questions.
+def _choose(
+    signature: Signature,
+    layouts: Sequence[Layout | None],
+    names: Hashable,
+    zeros: Collection[int],
+    shared: Collection[int],
+    shrinking: Collection[int],
+    tentative: bool,
+) -> Choice:
     mesh = common_mesh(signature.operands, layouts)
     ways: list[Way] = []
     for dim, count in enumerate(mesh.shape):

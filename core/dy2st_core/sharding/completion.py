@@ -26,7 +26,7 @@ from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.reductions import reduce_sum
 from dy2st_core.ops.shapes import constant, reshape, size_of, sum_like, transpose
-from dy2st_core.sharding.choice import Choice, choose, common_mesh, elements
+from dy2st_core.sharding.choice import Choice, choose, common_mesh, elements, signature_of
 from dy2st_core.sharding.emitter import Emitter
 from dy2st_core.sharding.lists import (
     ListConflictError,
@@ -36,7 +36,7 @@ from dy2st_core.sharding.lists import (
     is_list_op,
 )
 from dy2st_core.sharding.positions import as_reductions
-from dy2st_core.sharding.propagation import for_user, signature_of
+from dy2st_core.sharding.propagation import for_user
 from dy2st_core.sharding.resharding import may_send
 
 _LARGE_BYTES = 1 << 20

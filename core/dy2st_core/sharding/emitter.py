@@ -27,10 +27,9 @@ from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant, expand
-from dy2st_core.sharding.choice import Choice, elements, refine, whole
+from dy2st_core.sharding.choice import Choice, elements, refine, signature_of, whole
 from dy2st_core.sharding.lists import ListConflictError
 from dy2st_core.sharding.plan import plan_reshard
-from dy2st_core.sharding.propagation import signature_of
 from dy2st_core.sharding.stored import Gathers, is_stored
 
 _MAX_CREATION_DEPTH = 64

@@ -37,9 +37,9 @@ from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import concat, full, reshape_to
 from dy2st_core.sharding.agreement import Agreement
 from dy2st_core.sharding.buckets import schedule, sole_step
-from dy2st_core.sharding.choice import union_mesh
+from dy2st_core.sharding.choice import signature_of, union_mesh
 from dy2st_core.sharding.lists import is_list_op
-from dy2st_core.sharding.propagation import meshes_of, signature_of
+from dy2st_core.sharding.propagation import meshes_of
 from dy2st_core.sharding.resharding import (
     known,
     local_type,

@@ -9,7 +9,7 @@ from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, ProcessMesh
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.shapes import size_of
-from dy2st_core.sharding.choice import Signature, choose
+from dy2st_core.sharding.choice import choose, signature_of
 from dy2st_core.sharding.lists import ListConflictError, choose_for_list, is_list_op
 from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
 
@@ -41,18 +41,14 @@ def _result_layouts(op: Op) -> list[Layout | None]:
     return [for_user(layout, out.type) for layout, out in zip(results, op.outputs, strict=True)]
 
 
-def signature_of(op: Op) -> Signature:
-    """What the propagator needs to know of `op`."""
-    operands, results = [v.type for v in op.inputs], [v.type for v in op.outputs]
-    return Signature.of(op.primitive, operands, results, op.attrs)
-
-
 def for_user(layout: Layout, type: Type) -> Layout:
     """The layout in which a computed value is handed over.
 
     A single number is reduced, so that one rank can read it alone. So is a pending maximum or
     product, which no later op could carry further.
     """
+    if not layout.is_partial:
+        return layout
     if all(size == 1 for size in type.shape):
         return layout.reduced()
     placements = (

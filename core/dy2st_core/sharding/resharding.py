@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ from dy2st_core.sharding.plan import Step, plan_exchange, plan_reshard, relative
 _IDENTITIES = {ReduceType.kRedSum: 0, ReduceType.kRedProd: 1}
 
 
+@functools.lru_cache(4096)
 def local_type(type: Type, layout: Layout | None, rank: int) -> Type:
     """The type of what `rank` holds."""
     if layout is None:

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -32,6 +33,8 @@ from dy2st_core.runtime.interpreter import Kernels, interpret
 from dy2st_core.sharding.choice import elements
 
 _SLAB_ELEMENTS = 1 << 17
+# This rank's part of each, by layout, and its fingerprint. An optimizer's states share a few.
+_initialisers: WeakKeyDictionary[Program, dict[Any, tuple[Program, int]]] = WeakKeyDictionary()
 
 
 def evaluate(
@@ -106,8 +109,12 @@ def materialize(value: Value) -> Array:
         layout = layout.reduced()
         shape: Any = layout.local_shape(value.shape, mpi.rank())
         return Array(np.zeros(shape, value.dtype), value.type, layout)
-    made = Array(run_initialiser(_partitioned(value, mpi.rank())), value.type, layout)
-    made.fingerprint = fingerprint_of(value)
+    own = _initialisers.setdefault(value.program, {})
+    if (key := (layout, mpi.rank())) not in own:
+        own[key] = _partitioned(value, mpi.rank()), fingerprint_of(value)
+    program, fingerprint = own[key]
+    made = Array(run_initialiser(program), value.type, layout)
+    made.fingerprint = fingerprint
     return made
 
 
