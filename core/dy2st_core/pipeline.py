@@ -9,16 +9,18 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from dy2st_core.codegen import cpu, cuda
-from dy2st_core.ir import Layout, Program, Type, verify
+from dy2st_core.ir import Block, Layout, Program, Type, Variable, verify
 from dy2st_core.passes import optimize
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
 from dy2st_core.runtime.cpu.executable import CpuExecutable
+from dy2st_core.runtime.cpu.plans import StoredPlan
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.cuda.executable import GpuExecutable
 from dy2st_core.runtime.executable import Executable
 from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
+from dy2st_core.sharding.completion import Gather, warn_of
 
 _Step = Callable[["Compilation", Program], Program]
 
@@ -31,7 +33,7 @@ def _if_sharded(step: _Step) -> _Step:
 STAGES: dict[str, _Step] = {
     # Branches on one predicate merge first, so that their collectives can share buckets.
     "simplified": _if_sharded(lambda job, program: optimize(keep_plain_scalars(program))),
-    "completed": _if_sharded(lambda job, program: complete(program)),
+    "completed": _if_sharded(lambda job, program: complete(program, job.report)),
     "partitioned": _if_sharded(lambda job, program: partition(program, job.rank)),
     # What the interpreter runs, if it is asked for.
     "runnable": _if_sharded(lambda job, program: without_schedule_check(program)),
@@ -75,6 +77,7 @@ class Compilation:
         self.rank: int = mpi.rank() if rank is None else rank
         self.is_sharded = is_sharded(program)
         self._made = {"staged": program, stage: program}
+        self._gathers: list[Gather] = []
         if self.verifies:
             verify(program)
 
@@ -85,7 +88,13 @@ class Compilation:
                 made = self._made[stage] = STAGES[stage](self, earlier)
                 if self.verifies and made is not earlier:
                     verify(made)
+            if stage == "completed":
+                del self._made["simplified"]  # It is as large as the others, and never looked at.
         return self._made[stage]
+
+    def report(self, gather: Gather) -> None:
+        self._gathers.append(gather)
+        warn_of(gather)
 
     @functools.cached_property
     def results(self) -> list[tuple[Type, Layout | None]]:
@@ -95,7 +104,7 @@ class Compilation:
 
     @functools.cached_property
     def checker(self) -> Checker:
-        """What compares the ranks' inputs before each call, if the Program is sharded."""
+        """What compares the ranks' inputs before each call of a sharded Program."""
         return Checker(self["completed"], self["partitioned"], self.program)
 
     @functools.cached_property
@@ -116,13 +125,43 @@ class Compilation:
         settings.thread_count(), settings.profiling(), settings.cache_limit()
         if settings.backend() == "interpreter":
             return Executable(self["runnable"], self.arguments)
-        if cpu.needs_code(self["optimized"]):
-            try:
-                find_compiler()
-                return CpuExecutable(self["optimized"], self.arguments, self.c)
-            except BuildError as error:
+        try:
+            return self._native() or Executable(self["optimized"], self.arguments)
+        except BuildError as error:
+            if cpu.needs_code(self["optimized"]):
                 _warn_once(str(error))
-        return Executable(self["optimized"], self.arguments)
+            return Executable(self["optimized"], self.arguments)
+
+    def _native(self) -> Executable | None:
+        """Generated C, if that would gain anything. A stored plan spares every stage."""
+        job = self.arguments, self.rank, mpi.world_size(), settings.thread_count()
+        stored = StoredPlan(self.program, *job)
+        if (plan := stored.load()) is not None:
+            return self._restored(*plan)
+        if not cpu.needs_code(self["optimized"]):
+            return None
+        find_compiler()  # before the work that it would waste
+        generated = self.c
+        made = CpuExecutable(self["optimized"], self.arguments, generated.tables, lambda: generated)
+        stored.store(
+            (generated.tables, self.results, self.is_sharded and self.checker, self._gathers)
+        )
+        return made
+
+    def _restored(
+        self,
+        tables: cpu.Tables,
+        results: list[tuple[Type, Layout | None]],
+        checker: Checker,
+        gathers: list[Gather],
+    ) -> Executable:
+        self.results, self.checker = results, checker
+        for gather in gathers:
+            self.report(gather)
+        params = Program(Block(Variable(view.type) for view in tables.params), self.program.updates)
+        # Not `self`: in a cycle, the arena would outlive its Executable.
+        again = Compilation(self.program, self.arguments, rank=self.rank)
+        return CpuExecutable(params, self.arguments, tables, lambda: again.c)
 
     def _for_gpu(self) -> Executable:
         if settings.profiling():

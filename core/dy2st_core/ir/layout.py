@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, Replicate, Shard
 
@@ -19,12 +20,17 @@ class Layout:
 
     mesh: ProcessMesh
     placements: tuple[Placement, ...]
-    _hash: int | None = field(default=None, init=False, compare=False, repr=False)
+    _hash: int = field(init=False, compare=False, repr=False)
 
     def __hash__(self) -> int:
-        if self._hash is None:
+        try:
+            return self._hash
+        except AttributeError:
             object.__setattr__(self, "_hash", hash((self.mesh, self.placements)))
-        return self._hash  # type: ignore[return-value]
+            return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layout, (self.mesh, self.placements)
 
     @staticmethod
     def replicated(mesh: ProcessMesh) -> Layout:

@@ -11,7 +11,7 @@ And the arms of an `if`, like the two ends of a loop, are brought to agree.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -58,18 +58,23 @@ class _Start:
     blank: bool = False
 
 
-def complete(program: Program) -> Program:
+def complete(program: Program, report: Callable[[Gather], object]) -> Program:
     """`program` with a layout on every distributed variable. Its params' layouts are given."""
     try:
         walk = _complete_root(program, plain_lists=False)
     except ListConflictError:
         walk = _complete_root(program, plain_lists=True)
-    for message, location in walk.gathers:
-        if (message, location) not in _warned:
-            _warned.add((message, location))
-            file, line = (location.file, location.line) if location else ("<dy2st>", 0)
-            warnings.warn_explicit(message, GatherWarning, file, line)
+    for gather in walk.gathers:
+        report(gather)
     return Program(walk.out.block, dict(program.updates))
+
+
+def warn_of(gather: Gather) -> None:
+    if gather not in _warned:
+        _warned.add(gather)
+        message, location = gather
+        file, line = (location.file, location.line) if location else ("<dy2st>", 0)
+        warnings.warn_explicit(message, GatherWarning, file, line)
 
 
 def _complete_root(program: Program, plain_lists: bool) -> _Walk:

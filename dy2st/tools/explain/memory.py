@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dy2st.tools.explain.costs import size_in_bytes
-from dy2st_core.codegen.cpu import Generated
+from dy2st_core.codegen.cpu import Tables
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Callback, Kernel, Loop, walk
 from dy2st_core.ir import Location
@@ -35,13 +35,12 @@ class Memory:
         return self.inputs + self.results + self.arena + self.passing
 
 
-def plan_memory(generated: Generated) -> Memory:
-    driver = generated.driver
-    inputs = sum(size_in_bytes(view.type) or 0 for view in generated.params)
-    constants = sum(buffer.nbytes for buffer in driver.constants)
-    results = sum(size_in_bytes(view.type) or 0 for view in generated.results)
-    passing = max(map(_passing_bytes, driver.callbacks), default=0)
-    return Memory(inputs + constants, results, generated.arena_bytes, passing)
+def plan_memory(tables: Tables) -> Memory:
+    inputs = sum(size_in_bytes(view.type) or 0 for view in tables.params)
+    constants = sum(buffer.nbytes for buffer in tables.constants)
+    results = sum(size_in_bytes(view.type) or 0 for view in tables.results)
+    passing = max(map(_passing_bytes, tables.callbacks), default=0)
+    return Memory(inputs + constants, results, tables.arena_bytes, passing)
 
 
 def _passing_bytes(callback: Callback) -> int:

@@ -33,7 +33,7 @@ class Report:
         self._functions, self._on_gpu = call.functions, compiled.device != CPU
         self._compiled, self._generated = compiled, compiled.c
         optimized = compiled["optimized"]
-        self._memory = plan_memory(self._generated)
+        self._memory = plan_memory(self._generated.tables)
         self._meshes = meshes_of(compiled.program)
         driver = self._generated.driver
 

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dy2st_core.codegen.cpu.driver import Driver
 from dy2st_core.codegen.cpu.long_sums import widen_long_sums
 from dy2st_core.codegen.cpu.tiling import tile
 from dy2st_core.codegen.loops.fusion import fuse
-from dy2st_core.codegen.loops.steps import Lowered, Subroutine, View, walk
+from dy2st_core.codegen.loops.nests import Buffer
+from dy2st_core.codegen.loops.steps import Callback, Lowered, Subroutine, View, walk
 from dy2st_core.codegen.loops.storage import plan_storage
 from dy2st_core.codegen.lower.program import lower, needs_code
 from dy2st_core.ir import Program
 
-__all__ = ["Generated", "generate", "needs_code"]
+__all__ = ["Generated", "Tables", "generate", "needs_code"]
 
 
 @dataclass(frozen=True)
-class Generated:
-    """A Program's C, and what a call must provide for it."""
+class Tables:
+    """A Program's C, and what a call must provide for it. It is all that the cache keeps."""
 
-    driver: Driver
+    units: list[str]
+    matmul_types: set[str]
     params: list[View]
     results: list[View]  # those that are not updates
+    constants: list[Buffer]
+    callbacks: list[Callback]
+    slots: int
     arena_bytes: int
     object_slots: int
+
+
+class Generated(NamedTuple):
+    driver: Driver
+    tables: Tables
 
 
 def generate(program: Program, arguments: int, threads: int) -> Generated:
@@ -36,7 +47,18 @@ def generate(program: Program, arguments: int, threads: int) -> Generated:
         call.arena.size = arenas[call.body]
     arena_bytes, object_slots = _plan(lowered, threads)
     driver = Driver(lowered.steps, arguments + len(lowered.results))
-    return Generated(driver, lowered.params, lowered.results, arena_bytes, object_slots)
+    tables = Tables(
+        units=driver.units(threads),
+        matmul_types=driver.functions.matmul_types,
+        params=lowered.params,
+        results=lowered.results,
+        constants=driver.constants,
+        callbacks=driver.callbacks,
+        slots=driver.slots,
+        arena_bytes=arena_bytes,
+        object_slots=object_slots,
+    )
+    return Generated(driver, tables)
 
 
 def _plan(lowered: Lowered, threads: int) -> tuple[int, int]:

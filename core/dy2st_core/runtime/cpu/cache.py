@@ -1,6 +1,6 @@
-"""The kernel cache: shared libraries on disk, named by a hash of everything that shaped them.
+"""The kernel cache: libraries and plans on disk, named by a hash of everything that shaped them.
 
-An entry is the library followed by its SHA-256. It is built in a scratch folder and renamed into
+An entry is its content followed by a SHA-256. It is built in a scratch folder and renamed into
 place, so a reader sees all of it or none, whoever else is building and whenever they are killed.
 """
 
@@ -17,7 +17,7 @@ import stat
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ FORMAT = b"dy2st kernel cache 1"
 ABANDONED_AFTER_SECONDS = 3600
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # Only what matches these is ever deleted: the folder may hold the user's own files too.
-_ENTRY = re.compile(r"[0-9a-f]{40}\.so")
+_ENTRY = re.compile(r"[0-9a-f]{40}\.(so|plan)")
 _SCRATCH_PREFIX = "dy2st-build-"
 
 _stand_ins: dict[Path, Path] = {}
@@ -47,8 +47,7 @@ def load_library(
     With `export`, libraries that are loaded later can call its functions. `ready` is called just
     before loading, to wait for those that this one calls.
     """
-    parts = (FORMAT, compiler.fingerprint, repr((flags, units)).encode())
-    name = hashlib.sha256(b"\0".join(parts)).hexdigest()[:40] + ".so"
+    name = name_for(compiler, repr((flags, units)), ".so")
 
     def load(path: Path) -> ctypes.CDLL:
         ready()
@@ -66,47 +65,66 @@ def load_library(
         raise BuildError(f"no folder can hold the built kernels: {error}") from error
 
 
+def name_for(compiler: Compiler, key: str, suffix: str) -> str:
+    parts = (FORMAT, compiler.fingerprint, key.encode(errors="surrogatepass"))
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:40] + suffix
+
+
+def read(path: Path) -> bytes | None:
+    """An entry, if it is there, whole, and could have been written by this user alone."""
+    try:
+        if not (_is_private(path.parent) and _is_private(path)):
+            return None
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    content = stored[:-_DIGEST_BYTES]
+    if _checksum(path.name, content) != stored[-_DIGEST_BYTES:]:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return content
+
+
+@contextlib.contextmanager
+def publishing(path: Path, make: Callable[[Path], bytes]) -> Iterator[Path]:
+    """Write what `make(scratch folder)` gives as an entry. Within this, it is still private."""
+    limit = settings.cache_limit()
+    prepare(path.parent)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch:
+        content, draft = make(Path(scratch)), Path(scratch, path.name)
+        draft.write_bytes(content + _checksum(path.name, content))
+        draft.chmod(0o700)
+        yield draft
+        draft.replace(path)
+    _trim(path.parent, limit)
+
+
 class _CachedLibrary(NamedTuple):
     name: str
     load: Callable[[Path], ctypes.CDLL]
     build: Callable[[Path], Path]
 
     def cached(self, folder: Path) -> ctypes.CDLL | None:
-        """The library, if it is there, whole, and could have been written by this user alone."""
-        path = folder / self.name
         try:
-            if not (_is_private(folder) and _is_private(path)):
-                return None
-            content = path.read_bytes()
-            if _checksum(self.name, content[:-_DIGEST_BYTES]) != content[-_DIGEST_BYTES:]:
-                return None
-            library = self.load(path)
+            return None if read(folder / self.name) is None else self.load(folder / self.name)
         except OSError:
             return None
-        with contextlib.suppress(OSError):
-            os.utime(path)
-        return library
 
     def built(self, folder: Path) -> ctypes.CDLL:
-        limit = settings.cache_limit()
-        prepare(folder)
         if library := self.cached(folder):
             return library
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
-            try:
-                content = self.build(Path(scratch)).read_bytes()
-            except BuildError as error:
-                if "No space left" in str(error) or "quota exceeded" in str(error):
-                    raise OSError("its disk is full") from error
-                raise
-            path = Path(scratch, self.name)
-            path.write_bytes(content + _checksum(self.name, content))
-            path.chmod(0o700)
+        with publishing(folder / self.name, self._content) as draft:
             # Loaded before it is published, since another process may trim it away at once.
-            library = self.load(path)
-            path.replace(folder / self.name)
-        _trim(folder, limit)
-        return library
+            return self.load(draft)
+
+    def _content(self, scratch: Path) -> bytes:
+        try:
+            return self.build(scratch).read_bytes()
+        except BuildError as error:
+            if "No space left" in str(error) or "quota exceeded" in str(error):
+                raise OSError("its disk is full") from error
+            raise
 
 
 def prepare(folder: Path) -> None:

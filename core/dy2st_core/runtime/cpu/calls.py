@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import asarray, empty
 from numpy.typing import NDArray
 
+from dy2st_core.codegen.cpu import Generated
 from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType, Program, Type
@@ -38,11 +39,16 @@ class _ResidentTable(NamedTuple):
 
 class NativeCall(BoundCall):
     def __init__(
-        self, program: Program, arguments: int, residents: Sequence[Any], code: Code
+        self,
+        program: Program,
+        arguments: int,
+        residents: Sequence[Any],
+        code: Code,
+        generate: Callable[[], Generated],
     ) -> None:
         super().__init__(program, arguments, residents)
-        self._code, self._call = code, code.entry.call
-        self._params, self._results = code.generated.params, code.generated.results
+        self._code, self._call, self._generate = code, code.entry.call, generate
+        self._params, self._results = code.tables.params, code.tables.results
         self._layouts = [_layout(view) for view in self._results]
         self._resident_objects = [
             i for i, v in enumerate(self._params[arguments:]) if _is_object(v)
@@ -65,11 +71,15 @@ class NativeCall(BoundCall):
             self._changes[index] = native
 
     def build_timed(self, recording: timeline.Timeline) -> None:
-        timed_copy(self._code, self._count, recording)
+        timed_copy(self._code, self._generate, self._count, recording)
 
     def __call__(self, *arguments: Any) -> list[Any]:
         recording = timeline.recording
-        code = self._code if recording is None else timed_copy(self._code, self._count, recording)
+        code = (
+            self._code
+            if recording is None
+            else timed_copy(self._code, self._generate, self._count, recording)
+        )
         try:
             frame = code.idle.pop()
         except IndexError:

@@ -2,42 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st_core.codegen.cpu import Generated
+from dy2st_core.codegen.cpu import Generated, Tables
 from dy2st_core.ir import Program
 from dy2st_core.runtime import settings, timeline
 from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cpu.calls import NativeCall
 from dy2st_core.runtime.cpu.frame import Code
-from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.timing import TimedCode, timed_until_exit
 from dy2st_core.runtime.executable import Executable
 
 
 class CpuExecutable(Executable):
-    def __init__(self, program: Program, arguments: int, generated: Generated) -> None:
-        """Raises BuildError if there is no way to build it."""
+    def __init__(
+        self, program: Program, arguments: int, tables: Tables, generate: Callable[[], Generated]
+    ) -> None:
+        """`generate` gives the steps behind the `tables`, which only people and profiles need."""
         super().__init__(program, arguments)
-        self.arena_bytes = generated.arena_bytes
-        if settings.profiling():
-            self._code = timed_until_exit(generated, arguments)
-        else:
-            self._code = Code(
-                generated, load_driver(generated.driver, settings.thread_count()), arguments
-            )
+        self.arena_bytes, self._generate = tables.arena_bytes, generate
+        is_timed = settings.profiling()
+        self._code = (
+            timed_until_exit(generate(), arguments) if is_timed else Code(tables, arguments)
+        )
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
-        return NativeCall(self.program, self.arguments, residents, self._code)
+        return NativeCall(self.program, self.arguments, residents, self._code, self._generate)
 
     @property
     def source(self) -> str:
-        return self._code.generated.driver.units(1)[0]
+        return "\n".join(self._code.tables.units)
 
     @property
     def kernels(self) -> list[str]:
-        return [timeline.describe(kernel) for kernel in self._code.generated.driver.kernels]
+        return [timeline.describe(kernel) for kernel in self._generate().driver.kernels]
 
     def profile(self) -> str:
         """The time of each kernel so far, if it was compiled with DY2ST_PROFILE=1."""

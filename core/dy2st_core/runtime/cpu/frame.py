@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.cpu import Generated
+from dy2st_core.codegen.cpu import Tables
 from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.runtime.callbacks import CallbackServer
-from dy2st_core.runtime.cpu.libraries import Entry
+from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.cpu.stacks import from_native, to_native
 
@@ -33,14 +33,15 @@ class _State(ctypes.Structure):
 class Code:
     """A loaded Program, with what all its calls share."""
 
-    def __init__(self, generated: Generated, entry: Entry, arguments: int) -> None:
-        self.generated, self.entry = generated, entry
+    def __init__(self, tables: Tables, arguments: int) -> None:
+        """Raises BuildError if there is no way to build it."""
+        self.tables, self.entry = tables, load_driver(tables)
         # A process that meets ever new shapes would otherwise run out of memory mappings.
-        weakref.finalize(self, entry.unload).atexit = False
+        weakref.finalize(self, self.entry.unload).atexit = False
         self.idle: list[Frame] = []  # each concurrent or nested call takes a frame of its own
-        self.constants = {b.place: _constant(b) for b in generated.driver.constants}
-        signature = [id(np.ndarray), arguments + len(generated.results), arguments]
-        for type, buffer, *_ in generated.params[:arguments]:
+        self.constants = {b.place: _constant(b) for b in tables.constants}
+        signature = [id(np.ndarray), arguments + len(tables.results), arguments]
+        for type, buffer, *_ in tables.params[:arguments]:
             shape: Any = () if isinstance(type, ListType) else type.shape
             is_object = buffer.home is Home.OBJECT
             signature += [0, -1] if is_object else [id(buffer.dtype), len(shape), *shape]
@@ -64,13 +65,13 @@ class Frame(CallbackServer):
     """An arena, a table of pointers, and a heap for lists. See dy_frame in driver.h."""
 
     def __init__(self, code: Code) -> None:
-        generated = code.generated
-        super().__init__(generated.object_slots)
+        tables = code.tables
+        super().__init__(tables.object_slots)
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
-        self._callbacks, self._resume = generated.driver.callbacks, code.entry.resume
+        self._callbacks, self._resume = tables.callbacks, code.entry.resume
         self._constants = code.constants
-        self._arena = aligned_empty((generated.arena_bytes,), np.uint8)
-        self._table = np.zeros(generated.driver.slots, INT64)
+        self._arena = aligned_empty((tables.arena_bytes,), np.uint8)
+        self._table = np.zeros(tables.slots, INT64)
         for slot, array in code.constants.items():
             self._table[slot] = address(array)
         self._state = _State(

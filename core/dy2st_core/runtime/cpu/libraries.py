@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st_core.codegen.cpu.driver import Driver
+from dy2st_core.codegen.cpu import Tables
+from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu.cache import load_library
 from dy2st_core.runtime.cpu.compiler import BuildError, Compiler, find_compiler
 from dy2st_core.runtime.cpu.memory import address
@@ -34,7 +35,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Entry(NamedTuple):
+class EntryPoints(NamedTuple):
     """`call(frame, residents, arrays)` starts a driver, and `resume(frame)` is the driver."""
 
     call: Callable[[int, int, tuple[Any, ...]], int]
@@ -43,12 +44,12 @@ class Entry(NamedTuple):
     unload: Callable[[], object]
 
 
-def load_driver(driver: Driver, threads: int) -> Entry:
+def load_driver(tables: Tables) -> EntryPoints:
     """Raises BuildError if there is no way to."""
     _check_array_layout()
     compiler = find_compiler()
-    missing = [name for name in ("runtime", *driver.functions.matmul_types) if name not in _loaded]
-    units = driver.units(threads)
+    missing = [name for name in ("runtime", *tables.matmul_types) if name not in _loaded]
+    units = tables.units
     if missing:  # they are built alongside the Program, which can be loaded only after them
         with _loading, ThreadPoolExecutor(len(missing)) as pool:
             jobs = [pool.submit(_load_fixed, compiler, n) for n in missing if n not in _loaded]
@@ -56,13 +57,13 @@ def load_driver(driver: Driver, threads: int) -> Entry:
     else:
         library = load_library(compiler, units)
     runtime = _loaded["runtime"]
-    runtime.dy2st_reserve_threads(ctypes.c_int64(threads))
+    runtime.dy2st_reserve_threads(ctypes.c_int64(settings.thread_count()))
     call, resume = runtime.dy2st_call, library.dy_main
     call.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
     resume.argtypes = (ctypes.c_void_p,)
     call.restype = resume.restype = ctypes.c_int64
     unload = functools.partial(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
-    return Entry(call, resume, ctypes.cast(resume, ctypes.c_void_p).value or 0, unload)
+    return EntryPoints(call, resume, ctypes.cast(resume, ctypes.c_void_p).value or 0, unload)
 
 
 def data_of(array: NDArray[Any]) -> int:

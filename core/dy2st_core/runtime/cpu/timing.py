@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,18 @@ from dy2st_core.codegen.loops.steps import Callback
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.cpu.frame import Code, Frame
-from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address
 from dy2st_core.runtime.timeline import CALL, Timeline, activity_of
 
 
-def timed_copy(code: Code, arguments: int, timeline: Timeline) -> Code:
+def timed_copy(
+    code: Code, generate: Callable[[], Generated], arguments: int, timeline: Timeline
+) -> Code:
     """What runs in the place of `code` while `timeline` records."""
     copy: Code | None = timeline.timed_copies.get(code)
     if copy is None:
         with mpi.busy():
-            copy = timeline.timed_copies[code] = TimedCode(code.generated, arguments, timeline)
+            copy = timeline.timed_copies[code] = TimedCode(generate(), arguments, timeline)
     return copy
 
 
@@ -41,8 +42,11 @@ def timed_until_exit(generated: Generated, arguments: int) -> Code:
 class TimedCode(Code):
     def __init__(self, plain: Generated, arguments: int, timeline: Timeline) -> None:
         driver = TimedDriver(plain.driver)
-        entry = load_driver(driver, settings.thread_count())
-        super().__init__(dataclasses.replace(plain, driver=driver), entry, arguments)
+        own: dict[str, Any] = {
+            "units": driver.units(settings.thread_count()),
+            "callbacks": driver.callbacks,
+        }
+        super().__init__(dataclasses.replace(plain.tables, **own), arguments)
         self.timeline = timeline
         self.activities = [activity_of(kernel, n) for n, kernel in enumerate(driver.kernels)]
 
