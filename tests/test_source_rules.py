@@ -45,3 +45,13 @@ def test_no_files_import_each_other_in_a_circle():
     imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
 
     assert set(graphlib.TopologicalSorter(imports).static_order()) >= modules  # or CycleError
+
+
+def test_nothing_tells_ops_apart_by_name():
+    by_name = r"(op|producer|user)\.type (==|!=|in|not in) |primitive\.name (==|!=|in|not in) "
+    assert files_with(by_name) == set()
+
+
+def test_only_the_pipeline_orders_the_stages():
+    runs_a_stage = r"(?m)^from dy2st_core\.\w+ import .*\b(optimize|complete|partition)\b"
+    assert files_with(runs_a_stage) == {"core/dy2st_core/pipeline.py"}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from native_helpers import check, stage
 
-from dy2st_core.runtime import executor
+from dy2st_core import pipeline
 from dy2st_core.runtime.cpu import cache, compiler
 from dy2st_core.runtime.cpu.compiler import Compiler, find_compiler
 
@@ -23,7 +23,7 @@ X = np.float32([1, 2, 3])
 @pytest.fixture
 def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     monkeypatch.setenv("DY2ST_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(executor, "_reported", set())
+    monkeypatch.setattr(pipeline, "_reported", set())
     return tmp_path / "cache"
 
 
