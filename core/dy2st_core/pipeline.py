@@ -76,7 +76,7 @@ class Compilation:
         self.program, self.arguments, self.device = program, arguments, device
         self.rank: int = mpi.rank() if rank is None else rank
         self.is_sharded = is_sharded(program)
-        self._made = {"staged": program, stage: program}
+        self._made = {stage: program}
         self._gathers: list[Gather] = []
         if self.verifies:
             verify(program)
@@ -105,7 +105,7 @@ class Compilation:
     @functools.cached_property
     def checker(self) -> Checker:
         """What compares the ranks' inputs before each call of a sharded Program."""
-        return Checker(self["completed"], self["partitioned"], self.program)
+        return Checker(self["completed"], self["partitioned"], self._made.get("staged"))
 
     @functools.cached_property
     def c(self) -> cpu.Generated:

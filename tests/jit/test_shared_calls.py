@@ -185,6 +185,20 @@ def test_a_saved_program_holds_the_bodies_and_their_gradients(tmp_path):
     np.testing.assert_allclose(x.grad, 0, atol=1e-10)
 
 
+def test_a_body_is_staged_on_what_its_operands_have_become():
+    def gradient(compile):
+        weight = dy2st.ones([1, 1, 2, 2])
+
+        def thaw_and_convolve(x):
+            weight.stop_gradient = False
+            F.conv2d(x, weight).sum().backward()
+
+        compile(thaw_and_convolve)(dy2st.arange(9.0).reshape([1, 1, 3, 3]))
+        return weight.grad.tolist()
+
+    assert gradient(dy2st.to_static) == gradient(lambda f: f) == [[[[8, 12], [20, 24]]]]
+
+
 def test_a_wrong_named_call_raises_as_it_does_eagerly():
     compiled = dy2st.to_static(lambda x: F.conv2d(x, dy2st.ones([2, 5, 3, 3])))
     with pytest.raises(ValueError, match="does not fit a weight"):

@@ -67,7 +67,7 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if usage.trace is not None:
             return usage.trace.run(values)
         if usage.calls == _CALLS_BEFORE_STAGING:
-            usage.trace = _staged(function, args, kwargs)
+            usage.trace = _staged(function, args, kwargs, values)
         usage.calls += 1
         return function(*args, **kwargs)
 
@@ -101,12 +101,12 @@ class _TraceBuilder(Builder):
 
 
 def _staged(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], values: list[Array]
 ) -> _Trace | None:
     refusals, context.refusals = context.refusals, None  # no business of a compiled caller
     try:
         with _TraceBuilder() as builder:
-            result = call_on_stand_ins(function, args, kwargs, builder.stand_in)
+            result = call_on_stand_ins(function, args, kwargs, map(builder.stand_in, values))
             tensors = result if type(result) is tuple else (result,)
             if any(type(t) is not Tensor or t._view or t in builder.inputs for t in tensors):
                 return None

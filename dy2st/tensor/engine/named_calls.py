@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from dy2st.tensor.engine.composites import composite
@@ -12,7 +12,7 @@ from dy2st.tensor.engine.journal_hooks import replaced, staging, thread_mode
 from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder, emit_call
-from dy2st_core.ir import Body, Builder, Purity, Value, context, user_location
+from dy2st_core.ir import Block, Body, Builder, Purity, Value, context, user_location
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -40,10 +40,9 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
                 if (signature := tuple(parts)) not in outer.bodies:
                     builder = Builder(propagate=outer.propagate)
                     builder.location = location
-                    is_staged = _stage(builder, function, args, kwargs)
-                    outer.bodies[signature] = (
-                        Body(name, builder.block, in_place) if is_staged else None
-                    )
+                    params = (builder.param(v.type, v.layout, v.requires_grad) for v in values)
+                    block = _staged(builder, function, args, kwargs, map(Tensor._wrap, params))
+                    outer.bodies[signature] = block and Body(name, block, in_place)
                 if (body := outer.bodies[signature]) is not None:
                     tensors = tuple(map(Tensor._wrap, emit_call(body, values)))
                     return tensors if in_place else tensors[0]
@@ -54,22 +53,22 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
     return decorate
 
 
-def _stage(
-    builder: Builder, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> bool:
-    """Stage `function` as the builder's block, and say whether that can be a body."""
-
-    def stand_in(value: Value) -> Tensor:
-        return Tensor._wrap(builder.param(value.type, value.layout, value.requires_grad))
-
+def _staged(
+    builder: Builder,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    stand_ins: Iterator[Tensor],
+) -> Block | None:
+    """The block of `function`, if it can be a body."""
     try:
         with thread_mode(builder), replaced((context, "refusals", None)):
-            result = call_on_stand_ins(function, args, kwargs, stand_in)
+            result = call_on_stand_ins(function, args, kwargs, stand_ins)
             block = builder.close(
                 [t._read() for t in (result if type(result) is tuple else [result])]
             )
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
-        return False
+        return None
     values = (*block.params, *(output for op in block.ops for output in op.outputs))
     is_pure = all(op.purity is Purity.PURE and not op.blocks for op in block.ops)
-    return is_pure and all(value.type.is_static for value in values)
+    return block if is_pure and all(value.type.is_static for value in values) else None

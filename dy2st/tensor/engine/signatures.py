@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Value
 
 _PLAIN = frozenset({int, bool, str, type(None), type(...), type, FunctionType})
 
@@ -50,13 +49,13 @@ def call_on_stand_ins(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: dict[str, Any],
-    stand_in: Callable[[Value], Tensor],
+    stand_ins: Iterator[Tensor],
 ) -> Any:
     """Call `function` with each tensor replaced, in the order in which `describe` lists them."""
 
     def replaced(argument: Any) -> Any:
         if isinstance(argument, Tensor):
-            return stand_in(argument._read())
+            return next(stand_ins)
         if type(argument) is slice:
             return slice(*map(replaced, (argument.start, argument.stop, argument.step)))
         if type(argument) in (tuple, list, Size):
