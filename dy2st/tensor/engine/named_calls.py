@@ -42,7 +42,7 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
                     builder.location = location
                     params = (builder.param(v.type, v.layout, v.requires_grad) for v in values)
                     block = _staged(builder, function, args, kwargs, map(Tensor._wrap, params))
-                    outer.bodies[signature] = block and Body(name, block, in_place)
+                    outer.bodies[signature] = Body(name, block, in_place) if block else None
                 if (body := outer.bodies[signature]) is not None:
                     tensors = tuple(map(Tensor._wrap, emit_call(body, values)))
                     return tensors if in_place else tensors[0]
