@@ -1,4 +1,13 @@
-"""Stages both arms of a branch, and merges what they leave behind."""
+"""Stages both arms of a branch, and merges what they leave behind.
+
+    Before:  if x.sum() > 0:            After:  %y, %steps = conditional_block(%test, %x)
+                 y = x * 2                        block(%x): yield multiply(%x, 2), 1
+                 self.steps += 1                  block(%x): yield negative(%x), 0
+             else:
+                 y = -x
+
+Each arm is staged and then undone. Every place that either wrote gets the join of its two forms.
+"""
 
 from __future__ import annotations
 

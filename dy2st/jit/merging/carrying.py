@@ -1,8 +1,9 @@
 """Passes Python values through a block: their staged leaves go in, and new values are built.
 
-Before:  state = {"best": None if ... else x, "steps": 3 if ... else 4, "name": "adam"}
-Leaves:  whether `best` is there, its data and its tag; `steps`; the tag of the dict
-After:   state = {"best": Maybe(%0, Tensor(%1)), "steps": Number(%3), "name": "adam"}
+    Before:  state = {"best": None, "steps": 3} on one path, {"best": x, "steps": 4} on the other
+    After:   state = {"best": Maybe(%present, Tensor(%best)), "steps": Number(%steps)}
+
+Only the three leaves pass through the block, with their facts. The rest is built around them.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from dy2st.jit.merging.forms import (
     Form,
     IrrelevantForm,
     StagedForm,
+    forms_in,
     split_list,
 )
 from dy2st.jit.state.histories import as_item
@@ -47,9 +49,7 @@ class Carrier:
 
     def __init__(self, session: Session, forms: Sequence[Form]) -> None:
         self._session, self._forms = session, forms
-        seen: set[Form] = set()
-        everything = [part for form in forms for part in form.walk(seen)]
-        self.leaves = [f for f in everything if isinstance(f, StagedForm) and not f.kept]
+        self.leaves = [form for form in forms_in(forms) if isinstance(form, StagedForm)]
 
     def flatten(self, described: Sequence[Form]) -> list[Value]:
         """One value for each leaf, staged in the current block."""

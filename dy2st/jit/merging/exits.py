@@ -1,4 +1,10 @@
-"""How a block was left, as data that a branch can merge and a loop can carry."""
+"""How a block was left, as data that a branch can merge and a loop can carry.
+
+    Before:  if a: return x             After:  Exit(returned=a, broke=not a and b, value=x)
+             if b: break
+
+The code that follows is staged in the arm of a branch on "has not jumped".
+"""
 
 from __future__ import annotations
 

@@ -268,7 +268,7 @@ class TensorForm(DataForm):
     def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
         tensor = self._adopt(session, Tensor._wrap(value))
         with_facts(session, tensor, value, facts, self.classes)
-        if self.sources and all(map(_is_new_leaf, self.sources)):
+        if self.sources and all(map(is_new_leaf, self.sources)):
             tensor._write(as_leaf(value, tensor._grad_slot()))
         return tensor
 
@@ -367,16 +367,23 @@ class RowsForm(RecordForm):
         return "a list of run-time length"
 
 
+def forms_in(roots: Iterable[Form]) -> list[Form]:
+    """`roots` with their parts and facts, each once, less those that are kept."""
+    seen: set[Form] = set()
+    return [form for root in roots for form in root.walk(seen) if not form.kept]
+
+
 def signature(forms: Iterable[Form]) -> list[Any]:
     """Equal for two lists of forms if they are carried alike."""
     numbers: dict[Form, int] = {}
 
     def of(form: Form) -> Any:
+        if form.kept:
+            return None
         if form in numbers:
             return numbers[form]
         numbers[form] = len(numbers)
-        inner = None if form.kept else (set(form.facts), [of(p) for p in form.parts.values()])
-        return type(form), form.widths(), inner
+        return type(form), form.widths(), set(form.facts), [*map(of, form.parts.values())]
 
     return [of(form) for form in forms]
 
@@ -428,5 +435,6 @@ def is_inner_leaf(tensor: Handle) -> bool:
     return is_leaf and value.block not in current_builder().visible  # type: ignore[attr-defined]
 
 
-def _is_new_leaf(tensor: Handle) -> bool:
-    return is_inner_leaf(tensor) and tensor._grad_slot().present._value is FALSE
+def is_new_leaf(thing: Any) -> bool:
+    is_leaf = isinstance(thing, Handle) and is_inner_leaf(thing)
+    return is_leaf and thing._grad_slot().present._value is FALSE

@@ -1,26 +1,40 @@
-"""Stages a loop's body again and again, until the form of what it carries is stable."""
+"""Stages a loop as one `while` op. It makes passes over the body until its forms are stable.
+
+    Before:  total = 0                  After:  %x2, %total2 = while(%enter, %x0, %zeros)
+             while x.sum() > 1:                   block(%x, %total):
+                 x = x / 2                          ...
+                 total = total + x                  yield %more, %next_x, %next_total
+
+The first pass carries nothing, and finds that a trip writes `x` and `total`. The second carries
+both, `total` as the join of 0 and a tensor. It widens nothing, so it is the one that is kept.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dy2st.jit.merging.branches import check_nesting, stage_failure, subject_of
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.forms import (
+    ConflictForm,
     Form,
+    forms_in,
     signature,
 )
 from dy2st.jit.merging.joining import Joiner
+from dy2st.jit.merging.memory import Guess, LoopMemory, reachable
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.places import Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE
+from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st_core.control import LoopBuilder, current_builder
-from dy2st_core.ir import SIZE, Builder, StagingError, Value, user_location
+from dy2st_core.ir import SIZE, Builder, StagingError, Value, context, user_location
 from dy2st_core.ir.location import raised_at
 
 _MOST_PASSES = 32
@@ -29,26 +43,74 @@ _MOST_PASSES = 32
 def stage_loop(session: Session, enter: Value, trip: Callable[[], Value]) -> None:
     """If `enter` holds, do `trip()` until it gives false. What it writes is carried."""
     check_nesting(session)
-    loop = _Loop(session, trip)
-    for _ in range(_MOST_PASSES):
-        if loop.stage_body():
-            loop.emit(enter)
-            return
-    raise StagingError(
-        "What this loop carries changes its structure on every trip.",
-        "Keep the nesting of its lists, tuples and dicts the same from trip to trip.",
-    )
+    is_nested = session.loop_memory is not None
+    memory = session.loop_memory.inner() if is_nested else LoopMemory()
+    objects = reachable(session, trip) if is_nested else {}
+    with replaced((session, "loop_memory", memory)):
+        loop = _Loop(session, trip)
+        if not (memory.forms and loop.settles_from_guess(objects)):
+            memory.forget_inner()
+            loop = _Loop(session, trip)
+            loop.settle()
+    memory.objects, memory.stale = objects, dict(session.aliases.stale)
+    memory.forms = dict(zip(loop.before, loop.forms, strict=True))
+    loop.emit(enter)
 
 
 class _Loop:
     def __init__(self, session: Session, trip: Callable[[], Value]) -> None:
         self.session, self.trip = session, trip
+        self.memory: LoopMemory = session.loop_memory
         self.before: dict[Place, Any] = {}
         self.describe_start = Describer(session)
-        self.starts: list[Form] = []  # these two have an item for each place in `before`
+        self.starts: list[Form] = []  # these three have an item for each place in `before`
+        self.ends: list[Form] = []
         self.forms: list[Form] = []
-        self.passes = 0
+        self.is_first_trip = True
         self.began = session.journal.now
+        self.surely_predates = functools.partial(session.journal.surely_predates, self.began)
+        self.rules = _conflict, self.surely_predates, self._lasts
+
+    def settle(self) -> None:
+        for _ in range(_MOST_PASSES):
+            if self._stage_body():
+                return
+        raise StagingError(
+            "What this loop carries changes its structure on every trip.",
+            "Keep the nesting of its lists, tuples and dicts the same from trip to trip.",
+        )
+
+    def settles_from_guess(self, objects: dict[Any, Any]) -> bool:
+        """Whether the remembered forms lead to stable ones, and to none wider than is needed."""
+        guess = Guess(self.session, self.memory, objects, self.describe_start, *self.rules)
+        stale, refusals = dict(self.session.aliases.stale), len(context.refusals or ())
+        known = {guess.place(old): form for old, form in self.memory.forms.items()}
+        self.is_first_trip = False
+        try:
+            for place in filter(None, known):
+                self._carry(place)
+            with self.session.journal.level():  # its stand-ins are to count as made in a trip
+                remembered = [guess.form(known[place]) for place in self.before]
+            self.forms = self._join(guess, remembered, self.starts)
+            self.settle()
+            needed = self._join(Joiner(*self.rules), self.starts, self.ends)
+            # A conflict feeds itself, so `needed` would not show that the guess had caused it.
+            conflicts = _count_conflicts(self.forms) - _count_conflicts(known.values())
+            if signature(needed) == signature(self.forms) and conflicts <= 0:
+                return True
+        except StagingError:  # if the guess is not to blame, it is raised again without it
+            pass
+        del (context.refusals or [])[refusals:]
+        self.session.aliases.stale = stale
+        return False
+
+    def _carry(self, place: Place) -> None:
+        self.before[place] = before = place.get()
+        self.starts.append(describe_place(self.session, self.describe_start, place, before))
+
+    def _join(self, joiner: Joiner, first: list[Form], second: list[Form]) -> list[Form]:
+        names = map(self.session.heap.name_of, self.before)
+        return [joiner.join(*item) for item in zip(first, second, names, strict=True)]
 
     def _predates(self, thing: Any) -> bool:
         return self.session.journal.birth(thing) <= self.began
@@ -59,12 +121,12 @@ class _Loop:
             getattr(function, "__module__", None)
         )
 
-    def stage_body(self) -> bool:
+    def _stage_body(self) -> bool:
         """Stage one trip on the present forms. True if they held, else they are widened."""
         session = self.session
-        self.passes += 1
+        self.memory.begin_pass()
         self.builder = LoopBuilder(Builder(current_builder()))
-        self.carrier = carrier = Carrier(session, self.forms)
+        carrier = Carrier(session, self.forms)
         params = [
             self.builder.carry(start, leaf.type, leaf.requires_grad)
             for leaf, start in zip(carrier.leaves, carrier.flatten(self.starts), strict=True)
@@ -83,44 +145,42 @@ class _Loop:
             }
             newly_stale = session.aliases.count_stale(self._predates) > stale
 
-        count, stable = len(self.forms), self._signature(self.forms)
+        if self.memory.forget_mismatched():
+            return False
+        stable, self.is_first_trip = self._signature(), False
         for place, end in touched.items():
             if place in self.before:
                 continue
-            if place.unchanged(before := place.get(), end):
+            if place.unchanged(place.get(), end):
                 session.journal.record(place)
-                continue
-            self.before[place] = before
-            self.starts.append(describe_place(session, self.describe_start, place, before))
-        predates = functools.partial(session.journal.surely_predates, self.began)
-        joiner, known = Joiner(_conflict, predates, self._lasts), self.forms + self.starts[count:]
-        last = [
-            ends.get(place, start) for place, start in zip(self.before, self.starts, strict=True)
-        ]
-        names = map(session.heap.name_of, self.before)
-        widened = [joiner.join(*item) for item in zip(known, last, names, strict=True)]
-        if self._signature(widened) != stable or newly_stale:
-            self.forms = widened
+            else:
+                self._carry(place)
+        self.ends = list(map(ends.get, self.before, self.starts))
+        known = self.forms + self.starts[len(self.forms) :]
+        self.forms = self._join(Joiner(*self.rules), known, self.ends)
+        if self._signature() != stable or newly_stale:
             return False
-        self.carrier = Carrier(session, widened)
+        self.carrier = Carrier(session, self.forms)
         with self.builder.body:
-            self.builder.ends.update(zip(params, self.carrier.flatten(last), strict=True))
+            self.builder.ends.update(zip(params, self.carrier.flatten(self.ends), strict=True))
         return True
 
-    def _signature(self, forms: list[Form]) -> Any:
-        """What a value may be counts too, since `a, b = b, weight` takes two trips to show it."""
-        seen, aliases = set[Form](), self.session.aliases
-        carried = [part for form in forms for part in form.walk(seen) if not part.kept]
-        older = functools.partial(self.session.journal.surely_predates, self.began)
-        return signature(forms), [
-            aliases.count_sources(f.sources + f.item_sources, older) for f in carried
-        ]
+    def _signature(self) -> Any:
+        """What a value may be counts too, since `a, b = b, weight` takes two trips to show it.
+
+        So does which two values may be one, since a write to either must then be kept from both.
+        """
+        sources = (form.sources + form.item_sources for form in forms_in(self.forms))
+        candidates = [self.session.aliases.candidates(each) for each in sources if each]
+        older = [sum(map(self.surely_predates, each.values())) for each in candidates]
+        apart = [a.keys().isdisjoint(b) for a, b in itertools.combinations(candidates, 2)]
+        return signature(self.forms), older, apart
 
     def _run_trip(self) -> Value:
         try:
             return self.trip()
         except (Exception, SystemExit) as error:
-            if self.passes > 1 and not isinstance(error, StagingError):
+            if not self.is_first_trip and not isinstance(error, StagingError):
                 raise StagingError(
                     f"A later trip of this loop raises {type(error).__name__}: {error}",
                     "A tensor decides how long the loop runs, so one body must do for all trips.",
@@ -137,6 +197,10 @@ class _Loop:
     def _write(self, values: list[Any]) -> None:
         for (place, before), value in zip(self.before.items(), values, strict=True):
             write_place(self.session, place, value, before)
+
+
+def _count_conflicts(forms: Iterable[Form]) -> int:
+    return sum(isinstance(form, ConflictForm) for form in forms_in(forms))
 
 
 def _conflict(name: str, first: str, second: str) -> Conflict:

@@ -53,10 +53,11 @@ class Aliases:
             new = {self._origins[key] for key in found & self._origins.keys()} - found
         return found
 
-    def count_sources(self, things: Iterable[Any], among: Callable[[Any], bool]) -> int:
+    def candidates(self, things: Iterable[Any]) -> dict[int, Any]:
+        """By id, the objects that `things` may be."""
         given = {id(thing): thing for thing in map(storage_of, things)}
         found = _reachable(set(given), self._sources)
-        return sum(among(given[key] if key in given else self._things[key]) for key in found)
+        return {key: given[key] if key in given else self._things[key] for key in found}
 
     def related(self, thing: Any) -> set[int]:
         """The ids of the other objects that `thing` may be."""

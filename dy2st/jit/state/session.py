@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Collection
+from typing import Any
 
 from dy2st.jit.state.aliases import Aliases
 from dy2st.jit.state.guards import Guards
@@ -55,6 +56,7 @@ class Session:
     ) -> None:
         self.location = location  # of the function, for errors with no better line
         self.stages_failures = False  # whether some path is known to raise
+        self.loop_memory: Any = None  # of the innermost loop being staged; see merging/memory.py
         self.guards = Guards()
         self.journal = Journal(self.guards.is_outside)
         self.aliases = Aliases(self.journal.is_outside)
