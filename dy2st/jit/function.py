@@ -15,8 +15,8 @@ import numpy as np
 
 from dy2st.jit.cache.claims import turns
 from dy2st.jit.cache.compiled import CompiledProgram, Variants
-from dy2st.jit.cache.entry import Entry, Miss
 from dy2st.jit.cache.lifetimes import Lease, refers_to
+from dy2st.jit.cache.specialization import Miss, Specialization
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.semantics.stager import converting
@@ -74,7 +74,7 @@ class StaticFunction:
         self._eager_form = eager_form
         self._last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._leases: list[Lease] = []  # the newest first
-        self._newest: Variants | None = None  # it outlasts its Entry, to be looked at
+        self._newest: Variants | None = None  # it outlasts its Specialization, to be looked at
         self._stagings = 0
         self._changes: Counter[str] = Counter()
         self._varying: set[str] = set()
@@ -107,7 +107,12 @@ class StaticFunction:
         return self._function
 
     def _run(
-        self, entry: Entry, found: Any, finished: int, args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        entry: Specialization,
+        found: Any,
+        finished: int,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
     ) -> Any:
         """`found` is what matched, when `finished` calls had had their turn."""
         already_printed = printed.characters
@@ -158,7 +163,9 @@ class StaticFunction:
                 if type(result := self._run(entry, found, finished, args, kwargs)) is not Miss:
                     return result
 
-    def _matching_entry(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Entry, Any]:
+    def _matching_entry(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Specialization, Any]:
         for _ in range(_MOST_DISTURBED_STAGINGS):
             entry, found = self._entry_for(args, kwargs)
             if type(found) is tuple:
@@ -178,10 +185,10 @@ class StaticFunction:
             definition_of(self._function),
         )
 
-    def _entry_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Entry, Any]:
-        """An Entry, and what its `match` gives."""
+    def _entry_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Any]:
+        """A Specialization, and what its `match` gives."""
         with staging_lock, mpi.busy(), collector_paused():
-            missed: list[tuple[int, str, Entry, Lease]] = []
+            missed: list[tuple[int, str, Specialization, Lease]] = []
             for lease in self._leases:  # another thread may have staged it meanwhile
                 if (entry := lease.entry()) is None:
                     continue
@@ -202,7 +209,9 @@ class StaticFunction:
             self._last_signature = None if kwargs else map_arguments(_spec_or_class, args)
             return entry, found
 
-    def _lease(self, entry: Entry, missed: Sequence[tuple[int, str, Entry, Lease]]) -> Lease:
+    def _lease(
+        self, entry: Specialization, missed: Sequence[tuple[int, str, Specialization, Lease]]
+    ) -> Lease:
         """Entries last no longer than the models that are passed in, or are seen to be replaced."""
         lease, own = Lease(entry), set(entry.tensors)
         # Otherwise arguments that outlive the function would keep it and its own model alive.
@@ -214,7 +223,7 @@ class StaticFunction:
                 lease.hand_to(own.difference(older.tensors))
         return lease
 
-    def _note_change(self, reason: str, entry: Entry) -> None:
+    def _note_change(self, reason: str, entry: Specialization) -> None:
         self._changes[reason] += 1
         allowed = _INT_CHANGES_ALLOWED if reason in entry.int_paths else _CHANGES_ALLOWED
         if reason in entry.written_paths or self._changes[reason] > allowed:
@@ -227,17 +236,19 @@ class StaticFunction:
                 "InputSpec.",
             )
 
-    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Entry:
+    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialization:
         suspects = self._varying - self._constant
         attempts = [suspects, *(suspects - {path} for path in sorted(suspects)), set()]
         for varying in attempts[: len(suspects) + (len(suspects) > 1)]:
             try:
-                entry = trace(self._function, args, kwargs, self._input_spec, varying, Entry)
+                entry = trace(
+                    self._function, args, kwargs, self._input_spec, varying, Specialization
+                )
             except Exception:  # the function may need one of them as a Python number
                 continue
             self._constant |= suspects - varying
             return entry
-        entry = trace(self._function, args, kwargs, self._input_spec, (), Entry)
+        entry = trace(self._function, args, kwargs, self._input_spec, (), Specialization)
         self._constant |= suspects
         return entry
 
@@ -264,7 +275,7 @@ class StaticFunction:
     def _inspect(
         self, args: Sequence[Any], kwargs: dict[str, Any], keep: Callable[..., Any]
     ) -> Any:
-        """Stage as a call would, with `keep` in the place of Entry, and leave the cache alone."""
+        """Stage as a call would, with `keep` in the place of Specialization, and leave the cache alone."""
         if staging.session is not None:
             raise StagingError(
                 "A compiled function cannot explain or verify a call.", "Do that outside it."

@@ -84,7 +84,9 @@ class Binding:
         self._residents = {id(resident.cell): resident for resident in residents}
         self.changes = _Changes(self._residents)
         self.run: Any = None
-        cells = [weakref.ref(resident.cell) for resident in residents]  # a cell may own the Entry
+        cells = [
+            weakref.ref(resident.cell) for resident in residents
+        ]  # a cell may own the Specialization
         for cell in (resident.cell for resident in residents):
             cell._watchers = [*cell._watchers, self.changes]
         weakref.finalize(self, _stop_watching, cells, self.changes).atexit = False

@@ -28,7 +28,7 @@ turns = _Turns()
 
 
 class Claim:
-    """The places that each call of one Entry updates."""
+    """The places that each call of one Specialization updates."""
 
     def __init__(self, places: Iterable[tuple[Any, Any]], position: dict[int, int]) -> None:
         keys = [(id(owner), key) for owner, key in places]

@@ -25,7 +25,7 @@ _MOST_STAGINGS = 8
 
 
 class LateReads(Generic[_Staged]):
-    """`places` are what backward has read; `position` is that of the Entry's floating objects.
+    """`places` are what backward has read; `position` is that of the Specialization's floating objects.
 
     `left` are the places of what the call makes and gives out, which follows those objects.
     """

@@ -1,7 +1,7 @@
-"""How long a compiled function keeps an Entry.
+"""How long a compiled function keeps a Specialization.
 
-An Entry holds the tensors that it is bound to. If the function held the Entry in turn, a model that
-was only passed in would live as long as the function. So such an Entry belongs to one of the
+A Specialization holds the tensors that it is bound to. If the function held the Specialization in turn, a model that
+was only passed in would live as long as the function. So such a Specialization belongs to one of the
 model's own tensors, and both are collected together.
 """
 
@@ -14,22 +14,22 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from dy2st.jit.cache.entry import Entry
+from dy2st.jit.cache.specialization import Specialization
 from dy2st.tensor.engine.handle import Cell
 
 _MOST_OBJECTS = 100_000
 
 
 class Lease:
-    """`lease.entry()` is the Entry, or None once it has been collected."""
+    """`lease.entry()` is the Specialization, or None once it has been collected."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Specialization) -> None:
         self.entry = weakref.ref(entry)
-        self._held: Entry | None = entry
+        self._held: Specialization | None = entry
         self._release: weakref.finalize[..., Lease] | None = None
 
     def hand_to(self, cells: Iterable[Cell]) -> None:
-        """The Entry cannot apply again once `cells` are gone."""
+        """The Specialization cannot apply again once `cells` are gone."""
         entry = self.entry()
         owner = max(cells, key=_weight, default=None)
         if owner is None or entry is None:
@@ -63,7 +63,7 @@ def refers_to(function: Any, target: object) -> bool:
     return False
 
 
-def _take_back(owner: weakref.ref[Cell], entry: weakref.ref[Entry]) -> None:
+def _take_back(owner: weakref.ref[Cell], entry: weakref.ref[Specialization]) -> None:
     if (cell := owner()) is not None and (held := entry()) is not None:
         kept = list(cell._dependents)
         kept.remove(held)

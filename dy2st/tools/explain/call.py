@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from dy2st.jit.cache.compiled import CompiledProgram
-from dy2st.jit.cache.entry import Entry
+from dy2st.jit.cache.specialization import Specialization
 from dy2st.jit.policy import is_converted
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session
@@ -17,10 +17,10 @@ from dy2st_core.ir.location import is_own_module
 
 
 class StagedCall:
-    """An Entry, with what only its session knew."""
+    """A Specialization, with what only its session knew."""
 
     def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
-        self._entry = Entry(session, roots, result)
+        self._entry = Specialization(session, roots, result)
         self.location = session.location
         inputs = session.inputs.cells.values()
         self._kinds = self._entry.first_kinds
@@ -43,7 +43,7 @@ class StagedCall:
         return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
 
 
-def _is_parameter(entry: Entry, held: Input) -> bool:
+def _is_parameter(entry: Specialization, held: Input) -> bool:
     """A Parameter, or a tensor that serves as one: a leaf that wants a gradient and stays."""
     stays = id(held.cell) not in entry.floating
     return isinstance(held.cell, Parameter) or (stays and held.seen.sink is not None)

@@ -29,7 +29,7 @@ class Miss:
     """Stands for a result when a bound tensor has become another kind of tensor."""
 
 
-class Entry:
+class Specialization:
     """Made while the session is still active, and before its writes are undone."""
 
     def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
