@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from dy2st_core.ir import StagingError
 
 if TYPE_CHECKING:
+    from dy2st.jit.cache.restaging import RestagingWarning
     from dy2st.jit.decorators import enable_to_static, not_to_static, to_static
-    from dy2st.jit.function import FallbackWarning, RestagingWarning, StaticFunction
+    from dy2st.jit.function import FallbackWarning, StaticFunction
     from dy2st.jit.saved.loading import TranslatedLayer, load
     from dy2st.jit.saved.saving import save
     from dy2st.tools.verification import VerificationError, verify
@@ -32,7 +33,8 @@ __all__ = [
 # Loaded on first use: a converted file needs only `operators`, and must not need gast.
 _MODULES = {
     **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "jit.decorators"),
-    **dict.fromkeys(("FallbackWarning", "RestagingWarning", "StaticFunction"), "jit.function"),
+    **dict.fromkeys(("FallbackWarning", "StaticFunction"), "jit.function"),
+    "RestagingWarning": "jit.cache.restaging",
     **dict.fromkeys(("TranslatedLayer", "load"), "jit.saved.loading"),
     "save": "jit.saved.saving",
     **dict.fromkeys(("VerificationError", "verify"), "tools.verification"),

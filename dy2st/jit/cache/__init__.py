@@ -1,1 +1,1 @@
-"""One entry of a compiled function's cache: how it is staged, when it applies, and how it runs."""
+"""A compiled function's cache: how a call is staged, when that applies again, and how it runs."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import threading
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from dy2st.jit.cache.matching import still_fits
+from dy2st.jit.cache.compiled import CompiledProgram, Variants
+from dy2st.jit.cache.matching import kind_of, still_fits
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.kinds import same
+from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.device_dispatch import location
 from dy2st.tensor.engine.handle import Cell
@@ -68,17 +71,6 @@ class Resident:
         return value.data
 
 
-def residents_of(
-    inputs: Sequence[Input], updated: Collection[Input], device: int
-) -> list[Resident]:
-    """A cell that held zeros with no buffer is no param, and only has to go on holding them."""
-    params = [held for held in inputs if isinstance(held.staged, Variable)]
-    zeros = [
-        Resident(held, None, False, device) for held in inputs if isinstance(held.staged, Zero)
-    ]
-    return [Resident(held, i, held in updated, device) for i, held in enumerate(params)] + zeros
-
-
 class Binding:
     def __init__(self, residents: Sequence[Resident]) -> None:
         self._residents = {id(resident.cell): resident for resident in residents}
@@ -91,13 +83,13 @@ class Binding:
             cell._watchers = [*cell._watchers, self.changes]
         weakref.finalize(self, _stop_watching, cells, self.changes).atexit = False
 
-    def refresh(self, executable: Callable[[], Executable]) -> bool:
+    def refresh(self, compiled: CompiledProgram) -> bool:
         """Bind the cells that have changed, if they hold the kinds of value that were staged."""
         while self.changes or self.run is None:
             changed = [self._residents[key] for key in list(self.changes)]
             if not all(resident.fits() for resident in changed):
                 return False
-            built = executable()
+            built = compiled.executable
             try:
                 # First, so that a write by another thread meanwhile is noticed.
                 self.changes.difference_update(id(resident.cell) for resident in changed)
@@ -115,3 +107,46 @@ class Binding:
         for resident in changed:
             if resident.index is not None:
                 self.run.rebind(resident.index, resident.array())
+
+
+class Bindings:
+    """The fixed cells of one Specialization, and their Binding to each of its compiled variants."""
+
+    def __init__(
+        self,
+        session: Session,
+        variants: Variants,
+        inputs: Sequence[Input],
+        updated: Collection[Input],
+    ) -> None:
+        self._variants, device = variants, variants.device
+        params = [held for held in inputs if isinstance(held.staged, Variable)]
+        self.residents = [Resident(h, i, h in updated, device) for i, h in enumerate(params)]
+        # A cell that held zeros with no buffer is no param, and only has to go on holding them.
+        zeros = (held for held in inputs if isinstance(held.staged, Zero))
+        self.residents += [Resident(held, None, False, device) for held in zeros]
+        self._names = {
+            id(h.cell): session.heap.name_of(session.inputs.held(h.cell)) for h in inputs
+        }
+        self._made = weakref.WeakKeyDictionary[CompiledProgram, Binding]()
+        self.only: tuple[CompiledProgram, Binding] | None = None  # if every shape is static
+        self._is_static = all(param.type.is_static for param in variants.program.block.params)
+        self.lock = threading.RLock()
+
+    def misfit(self) -> str | None:
+        """Which cell, if any, no longer holds the kind of value that was staged."""
+        cell = next((resident.cell for resident in self.residents if not resident.fits()), None)
+        return None if cell is None else kind_of(self._names[id(cell)])
+
+    def build(self, values: list[Array]) -> Executable:
+        """Do the slow part of a first run."""
+        with self.lock:
+            return self._variants.for_values(values).executable
+
+    def for_values(self, values: list[Array]) -> tuple[CompiledProgram, Binding]:
+        compiled = self._variants.for_values(values)
+        if compiled not in self._made:
+            self._made[compiled] = Binding(self.residents)
+        if self._is_static:
+            self.only = compiled, self._made[compiled]
+        return compiled, self._made[compiled]

@@ -25,7 +25,7 @@ _MOST_STAGINGS = 8
 
 
 class LateReads(Generic[_Staged]):
-    """`places` are what backward has read; `position` is that of the Specialization's floating objects.
+    """`places` are what backward has read; `position` is that of each floating object.
 
     `left` are the places of what the call makes and gives out, which follows those objects.
     """
@@ -44,6 +44,7 @@ class LateReads(Generic[_Staged]):
             if session.journal.is_outside(place.owner)
         ]
         self._left = [(place, place.owner is not form.thing) for form, place in left]
+        self._all_places = [*(place for _, place in self._places), *(place for _, place in left)]
         found = {index: session.guards.nodes.get(key) for key, index in position.items()}
         self._tensors = {i: n.thing for i, n in found.items() if n and isinstance(n.thing, Handle)}
         self._stagings: list[tuple[Matcher, _Staged]] = []
@@ -57,10 +58,7 @@ class LateReads(Generic[_Staged]):
             getattr(t, "__dict__", {}) if is_attribute else t
             for t, (_, is_attribute) in zip(made, self._left, strict=True)
         ]
-        return list(map(_held, owners, self._all_places()))
-
-    def _all_places(self) -> list[Place]:
-        return [*(place for _, place in self._places), *(place for place, _ in self._left)]
+        return list(map(_held, owners, self._all_places))
 
     def have_changed(self, floating: Sequence[Any], seen: list[list[Any]]) -> bool:
         changed = [not is_same for is_same in map(same, seen, self.look(floating))]
@@ -73,7 +71,7 @@ class LateReads(Generic[_Staged]):
             if index is not None and type(place) is not Held and floating[index] is not place.owner
         ]
         stuck += itertools.compress(
-            self._all_places()[len(self._places) :], changed[len(self._places) :]
+            (place for place, _ in self._left), changed[len(self._places) :]
         )
         if stuck:
             name = (

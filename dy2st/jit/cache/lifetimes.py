@@ -1,8 +1,8 @@
 """How long a compiled function keeps a Specialization.
 
-A Specialization holds the tensors that it is bound to. If the function held the Specialization in turn, a model that
-was only passed in would live as long as the function. So such a Specialization belongs to one of the
-model's own tensors, and both are collected together.
+One holds the tensors that it is bound to. If the function held it in turn, a model that was only
+passed in would live as long as the function. So such a Specialization belongs to one of the model's
+own tensors, and both are collected together.
 """
 
 from __future__ import annotations
@@ -21,23 +21,23 @@ _MOST_OBJECTS = 100_000
 
 
 class Lease:
-    """`lease.entry()` is the Specialization, or None once it has been collected."""
+    """`lease.get()` is the Specialization, or None once it has been collected."""
 
-    def __init__(self, entry: Specialization) -> None:
-        self.entry = weakref.ref(entry)
-        self._held: Specialization | None = entry
+    def __init__(self, staged: Specialization) -> None:
+        self.get = weakref.ref(staged)
+        self._held: Specialization | None = staged
         self._release: weakref.finalize[..., Lease] | None = None
 
     def hand_to(self, cells: Iterable[Cell]) -> None:
         """The Specialization cannot apply again once `cells` are gone."""
-        entry = self.entry()
+        staged = self.get()
         owner = max(cells, key=_weight, default=None)
-        if owner is None or entry is None:
+        if owner is None or staged is None:
             return
-        owner._dependents = [*owner._dependents, entry]
+        owner._dependents = [*owner._dependents, staged]
         if self._release is not None:
             self._release()
-        self._release = weakref.finalize(self, _take_back, weakref.ref(owner), self.entry)
+        self._release = weakref.finalize(self, _take_back, weakref.ref(owner), self.get)
         self._release.atexit, self._held = False, None
 
 
@@ -63,8 +63,8 @@ def refers_to(function: Any, target: object) -> bool:
     return False
 
 
-def _take_back(owner: weakref.ref[Cell], entry: weakref.ref[Specialization]) -> None:
-    if (cell := owner()) is not None and (held := entry()) is not None:
+def _take_back(owner: weakref.ref[Cell], staged: weakref.ref[Specialization]) -> None:
+    if (cell := owner()) is not None and (held := staged()) is not None:
         kept = list(cell._dependents)
         kept.remove(held)
         cell._dependents = kept

@@ -8,12 +8,8 @@ from typing import Any
 from dy2st.jit.cache.sharing import Sharing
 from dy2st.jit.cache.taped import retaining
 from dy2st.jit.merging.describing import Describer
-from dy2st.jit.merging.forms import (
-    ContainerForm,
-    Form,
-    ListForm,
-    TensorForm,
-)
+from dy2st.jit.merging.forms import ContainerForm, Form, ListForm, TensorForm
+from dy2st.jit.semantics.chosen import is_itself
 from dy2st.jit.state.inputs import Held, Input
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.places import Contents, Place
@@ -62,7 +58,7 @@ class Outcome:
         for chosen, options, position, wanted in session.identities.flags:
             # A new leaf is one in its own right, so an outside tensor would miss its gradient.
             if wanted and _has_or_awaits_gradient(chosen, self._forms):
-                own = position.value.equals(0 if options[0] is chosen else -1)
+                own = is_itself(chosen, options, position)
                 require(own, TypeError, "on the path taken, an outside tensor gets a gradient here")
         session.root.location = outer
         self.retained: list[GradSlot] = []

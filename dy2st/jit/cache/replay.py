@@ -2,53 +2,21 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-import types
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from dy2st.jit.cache.increments import increment, is_increment
 from dy2st.jit.cache.outcome import Outcome, has_history, is_leaf
-from dy2st.jit.cache.sharing import Resolver, linked, taken_again
+from dy2st.jit.cache.rebuilding import Rebuilder
 from dy2st.jit.cache.source import Source
-from dy2st.jit.merging.facts import HISTORY, ROOT, identity_in, ranks_in
-from dy2st.jit.merging.forms import (
-    ConflictForm,
-    ContainerForm,
-    Form,
-    ListForm,
-    NumberForm,
-    OneOfForm,
-    OptionalForm,
-    RowsForm,
-    TensorForm,
-)
-from dy2st.jit.state.guards import Read
+from dy2st.jit.merging.facts import ROOT
+from dy2st.jit.merging.forms import Form, NumberForm
 from dy2st.jit.state.inputs import Input
-from dy2st.jit.state.key_orders import put_in_order
-from dy2st.jit.state.kinds import Attribute, assemble, is_constant
-from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, as_found, as_number
-from dy2st.jit.state.places import Contents
-from dy2st.jit.state.rows import rows_of
+from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import Conflict
-from dy2st.tensor.engine.gradients import write_grad
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf, untracked
-from dy2st.tensor.engine.size import Size
-from dy2st.tensor.functions.backward import requires_grad_
-from dy2st.tensor.tensor import Parameter, Tensor
-from dy2st_core.ir import Array, ListType, Op, StagingError, Value, Zero, constant_of, grad_mode
+from dy2st_core.ir import Array, Value, Zero, grad_mode
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ops.layout import move
-from dy2st_core.ops.lists import stack_of
-from dy2st_core.ops.markers import detach
-from dy2st_core.runtime.cuda.devices import CPU
-
-_LISTS = (ListForm, RowsForm)
 
 
 def _data_of(value: Value) -> Value:
@@ -73,70 +41,46 @@ class Replay:
         resident: list[Input],
         watched: Sequence[Form],
     ) -> None:
-        self._session, self._position, self._tracked = session, position, tracked
-        self._source = source = Source()
-        self._sharing, self._retained = outcome.sharing, outcome.retained
-        if self._sharing.chosen:
-            resolver = functools.partial(Resolver, session.identities.paths, session.location)
-            source.lines.append(f"resolver = {source.name(resolver)}()")
-        self._built: dict[Form, str] = {}
-        self.results: list[Value] = []
+        self._session, self._source = session, (source := Source())
+        self._values = values = Rebuilder(session, source, outcome, position, tracked)
+        self.results, self.new_leaves = values.results, values.new_leaves
         self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
-        self.new_leaves: list[Value] = []
         bound = set(resident)
         for held, value in outcome.cells.items():
             self._write_cell(held, value, held in bound)
-        for place, form in outcome.appends.items():
-            source.lines.append(f"list.extend({self._object(place.owner)}, {self._build(form)})")
-        for place in sorted(outcome.writes, key=lambda place: isinstance(place, Contents)):
-            where = (
-                f"{source.name(type(place))}({self._object(place.owner)}, {source.name(place.key)})"
-            )
-            source.lines.append(
-                self._write(where, session.guards.reads.get(place), outcome.writes[place])
-            )
-        for chosen, options, which, wanted in session.identities.flags:
-            tensors = "".join(f"{'None' if t is chosen else self._object(t)}, " for t in options)
-            source.lines.append(f"found = ({tensors})[int({self._array(which.value)})]")
-            source.lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")
-        for mapping, ranks in outcome.reordered:
-            source.lines.append(self._in_order(self._object(mapping), ranks))
-        result = self._build(outcome.result)
-        if any(ROOT in form.facts for form in self._sharing.chosen):
+        self._write_objects(outcome)
+        result = values.build(outcome.result)
+        if any(ROOT in form.facts for form in outcome.sharing.chosen):
             source.lines.append("resolver.link_views()")
         for form in watched:
-            source.lines.append(f"floating.append({self._build(form)})")
+            source.lines.append(f"floating.append({values.build(form)})")
         source.lines.append(f"return {result}")
         self.finish = source.function("out, floating")
 
-    def _write(self, where: str, read: Read | None, form: Form) -> str:
+    def _write_objects(self, outcome: Outcome) -> None:
+        lines, values = self._source.lines, self._values
+        for place, form in outcome.appends.items():
+            lines.append(f"list.extend({values.object(place.owner)}, {values.build(form)})")
+        for place in sorted(outcome.writes, key=lambda place: isinstance(place, Contents)):
+            lines.append(self._write(place, outcome.writes[place]))
+        for chosen, options, which, wanted in self._session.identities.flags:
+            tensors = "".join(f"{'None' if t is chosen else values.object(t)}, " for t in options)
+            lines.append(f"found = ({tensors})[int({values.array(which.value)})]")
+            lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")
+        for mapping, ranks in outcome.reordered:
+            lines.append(values.in_order(values.object(mapping), ranks))
+
+    def _write(self, place: Place, form: Form) -> str:
+        name, values, read = self._source.name, self._values, self._session.guards.reads.get(place)
+        where = f"{name(type(place))}({values.object(place.owner)}, {name(place.key)})"
         start = read.number.value if read and read.number is not None else None
         if start and isinstance(form, NumberForm) and is_increment(form.value, start):
-            old = f"{self._array(start)}.item()"
-            return f"{self._source.name(increment)}({where}, {old}, {self._build(form)})"
-        return f"{where}.store({self._build(form)})"
-
-    def _object(self, thing: Any) -> str:
-        index = self._position.get(id(thing))
-        return self._source.name(thing) if index is None else f"floating[{index}]"
-
-    def _result(self, value: Value) -> str:
-        self.results.append(value if value in self._tracked else untracked(value))
-        found = f"out[{len(self.results) - 1}]"
-        if value.requires_grad and value not in self._tracked and value.sink is None:
-            return f"{self._source.name(_freed)}({found})"
-        return found
-
-    def _array(self, value: Value) -> str:
-        """A result that Python reads on every rank."""
-        if isinstance(value.type, ListType):
-            return f"{self._source.name(stack_of)}(item.data for item in {self._result(value)})"
-        return self._result(move(untracked(value), None) if value.layout else untracked(value)) + (
-            ".data" if self._session.device() == CPU else ".data.get()"
-        )
+            old = f"{values.array(start)}.item()"
+            return f"{name(increment)}({where}, {old}, {values.build(form)})"
+        return f"{where}.store({values.build(form)})"
 
     def _write_cell(self, held: Input, value: Value, resident: bool) -> None:
-        source, seen, cell = self._source, held.staged, self._object(held.cell)
+        source, seen, cell = self._source, held.staged, self._values.object(held.cell)
         leaf = is_leaf(held.cell, value)
         plain = leaf or not value.requires_grad
         if isinstance(value, Zero):
@@ -152,209 +96,8 @@ class Replay:
             if resident and plain and value.requires_grad == seen.requires_grad:
                 self.updates[held] = untracked(value)
                 return
-        result = self._with_history(value, self._session.histories.bit_of(value))
+        result = self._values.with_history(value, self._session.histories.bit_of(value))
         source.lines.append(f"{source.name(store)}({cell}, {result}, {leaf})")
-
-    def _with_history(self, value: Value, bit: Value | None) -> str:
-        result = self._result(value)
-        return (
-            result if bit is None else f"({result} if {self._array(bit)} else {result}.untracked())"
-        )
-
-    def _build(self, form: Form) -> str:
-        if form not in self._built:
-            self._built[form] = self._source.assign(self._expression(form))
-        return self._built[form]
-
-    def _expression(self, form: Form) -> str:
-        name, level = self._source.name, form.fact_values().get(LEVEL)
-        match form:
-            case ConflictForm():
-                form.thing.refuse_at_origin()
-            case ContainerForm():
-                made = self._container(form)
-                if form.unordered:
-                    made = self._in_order(made, ranks_in(form.fact_values()))
-                return self._resolved(form, made)
-            case RowsForm():
-                columns = ", ".join(map(self._build, form.parts.values()))
-                return f"{name(rows_of)}({name(form.empty)}, {self._keys(form)}, [{columns}])"
-            case OneOfForm():
-                options = ", ".join(map(self._opaque, form.options))
-                return f"[{options}][int({self._array(form.value)})]"
-            case OptionalForm():
-                item = self._build(form.parts[0])
-                return f"{item} if {self._array(form.value)} else {name(form.absent)}"
-            case ListForm():
-                return self._list(form)
-            case NumberForm() if level is None:
-                return f"{self._array(form.value)}.item()"
-            case NumberForm() if level is not None:
-                return f"{name(as_number)}({self._array(form.value)}, {self._array(level)})"
-            case TensorForm() if form in self._sharing.views:
-                return self._view(form)
-            case TensorForm():
-                made = self._tensor(form)
-                if not (form.value.op and form.value.op.hooks):
-                    made = self._resolved(form, made)
-                if level is None or form.value.sink is not None:
-                    return made
-                exact = self._array(form.facts[EXACT].value)
-                return f"{name(_tensor_or_number)}({made}, {self._array(level)}, {exact})"
-        return self._opaque(form.thing)
-
-    def _view(self, form: TensorForm) -> str:
-        name, view = self._source.name, self._sharing.views[form]
-        indices = ", ".join(self._result(index) for index in view.path.indices)
-        how = f"{self._tensor_in_sight(view.base)}, {name(view.path)}, [{indices}]"
-        if view.is_computed:
-            return f"{name(linked)}({self._tensor(form)}, {how})"
-        return f"{name(taken_again)}({how})"
-
-    def _resolved(self, form: Form, made: str) -> str:
-        if form not in self._sharing.chosen:
-            return made
-        tags = ", ".join(f"int({self._array(tag)})" for tag in self._tags(form))
-        return f"resolver.resolve({made}, {tags})"
-
-    def _tensor_in_sight(self, tensor: Any) -> str:
-        form = self._sharing.visible.get(id(tensor))
-        return self._object(tensor) if form is None else self._build(form)
-
-    def _tags(self, form: Form) -> list[Value]:
-        """The Resolver's arguments for a result, once it knows what that may be."""
-        for number, tensor in self._sharing.chosen[form].items():
-            self._source.lines.append(f"resolver.known[{number}] = {self._tensor_in_sight(tensor)}")
-        tag, root, indices = identity_in(form.fact_values())
-        return [tag] if root is None else [tag, root, *indices]
-
-    def _tensor(self, form: TensorForm) -> str:
-        name, thing, value = self._source.name, form.thing, form.value
-        if isinstance(thing, Parameter):
-            raise StagingError(
-                "A parameter is made inside the compiled function, and outlives the call.",
-                "Make it in __init__, or call the layer once eagerly first.",
-                value.producer.location if hasattr(value, "producer") and value.producer else None,
-            )
-        made = f"{name(Tensor._wrap)}({self._with_history(value, form.fact_values().get(HISTORY))})"
-        if is_leaf(thing, value):
-            self.new_leaves.append(value)
-            made = f"{name(requires_grad_)}({made})"
-        if (slot := thing._slot) is None:
-            return made
-        if slot in self._retained:
-            made = f"{name(_retaining)}({made}, {self._retained.index(slot)})"
-        present = constant_of(slot.present._read())
-        if present is not None and not present:
-            return made
-        gradient = self._result(untracked(slot.value._read()))
-        return f"{name(_with_gradient)}({made}, {gradient}, {self._array(slot.present._read())})"
-
-    def _list(self, form: ListForm) -> str:
-        """The items of a run-time list, each made as `_expression` would make it alone."""
-        name, facts, columns = self._source.name, form.fact_values(), list[str]()
-
-        def item_of(items: Value) -> str:
-            columns.append(self._result(items))
-            return f"i{len(columns) - 1}"
-
-        made = item_of(form.value)
-        level = f"{item_of(facts[LEVEL])}.data" if LEVEL in facts else None
-        if form.holds_numbers:
-            made = f"{name(as_number)}({made}.data, {level})" if level else f"{made}.data.item()"
-        else:
-            if HISTORY in facts:
-                made = f"{made} if int({item_of(facts[HISTORY])}.data) & 1 else {made}.untracked()"
-            made = f"{name(Tensor._wrap)}({made})"
-            if form in self._sharing.chosen:
-                tags = ", ".join(f"int({item_of(tag)}.data)" for tag in self._tags(form))
-                made = f"resolver.resolve({made}, {tags})"
-            if level:
-                made = f"{name(_tensor_or_number)}({made}, {level}, {item_of(facts[EXACT])}.data)"
-        targets = "".join(f"i{index}, " for index in range(len(columns)))
-        return f"[{made} for {targets} in zip({', '.join(columns)})]"
-
-    def _in_order(self, mapping: str, ranks: dict[Any, Value]) -> str:
-        keys, found = (
-            ", ".join(map(self._opaque, ranks)),
-            ", ".join(map(self._array, ranks.values())),
-        )
-        return f"{self._source.name(put_in_order)}({mapping}, [{keys}], [{found}])"
-
-    def _container(self, form: ContainerForm) -> str:
-        name = self._source.name
-        items = [
-            ("*" if isinstance(part, _LISTS) else "") + self._build(part)
-            for part in form.parts.values()
-        ]
-        listing = "".join(f"{item}, " for item in items)
-        if form.empty is tuple or form.empty is list:
-            return f"({listing})" if form.empty is tuple else f"[{listing}]"
-        if form.empty is Size:
-            return f"{name(Size)}([{listing}])"
-        if any(isinstance(part, _LISTS) for part in form.parts.values()):
-            raise StagingError(
-                "Only a plain list can leave a compiled function with a run-time length."
-            )
-        return f"{name(assemble)}({name(form.empty)}, {self._keys(form)}, [{listing}])"
-
-    def _keys(self, form: Form) -> str:
-        name = self._source.name
-        keys = (name(k) if isinstance(k, Attribute) else self._opaque(k) for k in form.parts)
-        return f"[{', '.join(keys)}]"
-
-    def _opaque(self, thing: Any) -> str:
-        session, name = self._session, self._source.name
-        if is_staged_text(thing):
-            values, render = session.texts.template(thing)
-            return f"{name(render)}({', '.join(map(self._array, values))})"
-        if is_constant(thing) or session.journal.is_outside(thing):
-            return self._object(thing)
-        if isinstance(thing, (set, bytearray, np.ndarray)):
-            for item in thing if isinstance(thing, set) else ():
-                if isinstance(item, Conflict):
-                    item.refuse_at_origin()
-            return f"{name(copy.copy)}({name(copy.copy(thing))})"
-        if (
-            isinstance(thing, (Handle, Iterator, types.MethodType))
-            or getattr(thing, "__closure__", None)
-            or hasattr(thing, "__dict__")
-            and not callable(thing)
-        ):
-            raise StagingError(
-                f"This {type(thing).__name__}, made inside the compiled function, outlives the "
-                "call, but cannot be made again on each run.",
-                "Return or store tensors, numbers, strings, and containers or objects of them.",
-                session.location,
-            )
-        return name(thing)
-
-
-_FREED: Op[Any] = Op(detach, (), [None], {})
-_FREED.released = True
-
-
-def _freed(value: Any) -> Any:
-    """Give a result the history that it would have in eager mode: one that backward has freed."""
-    for array in value if isinstance(value, list) else [value]:
-        array.requires_grad, array.op = True, _FREED
-    return value
-
-
-def _tensor_or_number(tensor: Tensor, level: int, number: Any) -> Any:
-    return tensor if level == TENSOR else as_found(tensor.numpy(), level, number)
-
-
-def _with_gradient(tensor: Tensor, gradient: Array, present: bool) -> Tensor:
-    write_grad(tensor, gradient if present else None)
-    return tensor
-
-
-def _retaining(tensor: Tensor, position: int) -> Tensor:
-    """Tell the call's node which `grad` its backward pass is to fill in."""
-    if (op := tensor._value.op) is not None and "slots" in op.attrs:
-        op.attrs["slots"][position] = tensor._grad_slot()
-    return tensor
 
 
 def store(cell: Cell, value: Array, leaf: bool) -> None:

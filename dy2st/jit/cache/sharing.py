@@ -12,11 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from dy2st.jit.merging.facts import TAG
-from dy2st.jit.merging.forms import (
-    Form,
-    ListForm,
-    TensorForm,
-)
+from dy2st.jit.merging.forms import Form, ListForm, TensorForm
 from dy2st.jit.state.identities import NUMBERS
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.view_paths import ViewPath, root_of

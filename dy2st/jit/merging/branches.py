@@ -20,10 +20,7 @@ from typing import Any
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.exits import Exit
-from dy2st.jit.merging.forms import (
-    ConflictForm,
-    OpaqueForm,
-)
+from dy2st.jit.merging.forms import ConflictForm, OpaqueForm
 from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session

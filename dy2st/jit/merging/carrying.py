@@ -11,20 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dy2st.jit.merging.facts import (
-    HISTORY,
-    ROOT,
-    TAG,
-    Rank,
-)
-from dy2st.jit.merging.forms import (
-    DataForm,
-    Form,
-    IrrelevantForm,
-    StagedForm,
-    forms_in,
-    split_list,
-)
+from dy2st.jit.merging.facts import HISTORY, ROOT, TAG, Rank
+from dy2st.jit.merging.forms import DataForm, Form, IrrelevantForm, StagedForm, forms_in, split_list
 from dy2st.jit.state.histories import as_item
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.mixed import EXACT, LEVEL, Mixed
@@ -32,14 +20,7 @@ from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import standing_in
-from dy2st_core.ir import (
-    ListType,
-    Type,
-    Value,
-    bind,
-    grad_mode,
-    literal,
-)
+from dy2st_core.ir import ListType, Type, Value, bind, grad_mode, literal
 from dy2st_core.ir.dtypes import FLOAT64, INT64
 from dy2st_core.ops.lists import list_full, list_len, list_new, list_push
 

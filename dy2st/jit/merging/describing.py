@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from dy2st.jit.merging.facts import (
-    TAG,
-    Facts,
-    Rank,
-    facts_of,
-)
+from dy2st.jit.merging.facts import TAG, Facts, Rank, facts_of
 from dy2st.jit.merging.forms import (
     ARRAY_FORMS,
     ConflictForm,
@@ -27,13 +22,7 @@ from dy2st.jit.merging.forms import (
     ValueForm,
 )
 from dy2st.jit.state.inputs import Held
-from dy2st.jit.state.kinds import (
-    CONTAINERS,
-    emptied,
-    is_constant,
-    is_record,
-    parts_of,
-)
+from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.state.places import UNSET, Contents, Place
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
@@ -42,11 +31,7 @@ from dy2st.tensor.engine.handle import Handle, untracked
 from dy2st.tensor.engine.number import Number, python_type_of
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import (
-    StagingError,
-    Value,
-    context,
-)
+from dy2st_core.ir import StagingError, Value, context
 from dy2st_core.ir.types import SIZE
 
 

@@ -16,19 +16,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 from typing import Any, Self
 
-from dy2st.jit.merging.facts import (
-    HISTORY,
-    TAG,
-    Facts,
-    identity_in,
-    ranks_in,
-    with_facts,
-)
-from dy2st.jit.state.kinds import (
-    assemble,
-    is_constant,
-    same,
-)
+from dy2st.jit.merging.facts import HISTORY, TAG, Facts, identity_in, ranks_in, with_facts
+from dy2st.jit.state.kinds import assemble, is_constant, same
 from dy2st.jit.state.mixed import LEVEL
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
@@ -40,16 +29,7 @@ from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
-from dy2st_core.ir import (
-    PREDICATE,
-    ListType,
-    StagingError,
-    Type,
-    Value,
-    Variable,
-    bind,
-    literal,
-)
+from dy2st_core.ir import PREDICATE, ListType, StagingError, Type, Value, Variable, bind, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push

@@ -13,12 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dy2st.jit.merging.facts import (
-    HISTORY,
-    TAG,
-    Rank,
-    fact_type,
-)
+from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
 from dy2st.jit.merging.forms import (
     ABSENT,
     ARRAY_FORMS,
@@ -43,22 +38,14 @@ from dy2st.jit.merging.forms import (
     position_of,
     present_part,
 )
-from dy2st.jit.state.kinds import (
-    Attribute,
-    same,
-)
+from dy2st.jit.state.kinds import Attribute, same
 from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.number import widest
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import StagedList
-from dy2st_core.ir import (
-    ListType,
-    TensorType,
-    Type,
-    join,
-)
+from dy2st_core.ir import ListType, TensorType, Type, join
 from dy2st_core.ir.dtypes import kind_of
 from dy2st_core.ir.types import SIZE
 

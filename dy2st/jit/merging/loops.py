@@ -19,12 +19,7 @@ from typing import Any
 from dy2st.jit.merging.branches import check_nesting, stage_failure, subject_of
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
-from dy2st.jit.merging.forms import (
-    ConflictForm,
-    Form,
-    forms_in,
-    signature,
-)
+from dy2st.jit.merging.forms import ConflictForm, Form, forms_in, signature
 from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.merging.memory import Guess, LoopMemory, reachable
 from dy2st.jit.policy import is_converted

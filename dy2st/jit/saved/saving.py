@@ -68,7 +68,7 @@ def save(layer: Any, path: str | os.PathLike[str], input_spec: Sequence[Any] | N
 def _specs(layer: Any, input_spec: Sequence[Any] | None) -> Sequence[Any]:
     compiled = layer.forward if isinstance(layer, Layer) else layer
     if input_spec is None and isinstance(compiled, StaticFunction):
-        input_spec = compiled._input_spec or compiled._last_signature
+        input_spec = compiled._input_spec or compiled._cache.last_signature
     if not isinstance(input_spec, (list, tuple)):
         raise ValueError(
             "jit.save needs input_spec, a list with an InputSpec or an example for each argument, "

@@ -34,12 +34,17 @@ def options_of(
     return position, options
 
 
+def is_itself(chosen: Any, options: Sequence[Any], position: Number) -> Value:
+    """Whether the run finds `chosen` to be none of the other `options`."""
+    return position.value.equals(0 if options[0] is chosen else -1)
+
+
 def require_own(session: Session, chosen: Any, matters: Callable[[Any], bool]) -> None:
     """Fail, and so run eagerly, where `chosen` is another object, and that one `matters`."""
     position, options = options_of(session, chosen, matters)
     if options[-1] is not chosen:
         message = "on the path taken this is another tensor, and it matters here which"
-        require(position.value.equals(0 if options[0] is chosen else -1), TypeError, message)
+        require(is_itself(chosen, options, position), TypeError, message)
 
 
 def set_requires_grad(session: Session, chosen: Handle, wanted: bool) -> None:

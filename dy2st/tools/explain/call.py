@@ -20,11 +20,13 @@ class StagedCall:
     """A Specialization, with what only its session knew."""
 
     def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
-        self._entry = Specialization(session, roots, result)
+        self._specialization = Specialization(session, roots, result)
         self.location = session.location
         inputs = session.inputs.cells.values()
-        self._kinds = self._entry.first_kinds
-        self.parameters: list[Value] = [h.staged for h in inputs if _is_parameter(self._entry, h)]
+        self._kinds = self._specialization.first_kinds
+        self.parameters: list[Value] = [
+            h.staged for h in inputs if _is_parameter(self._specialization, h)
+        ]
         self.cells = [held.cell for held in inputs]
         self.reached = [(node.path, node.thing) for node in session.guards.nodes.values()]
 
@@ -39,11 +41,14 @@ class StagedCall:
 
     def lower(self) -> tuple[CompiledProgram, CompiledProgram | None]:
         """The call's Program, and the one that a later backward() through its results runs."""
-        forward, taped = self._entry.variants.for_inputs(self._kinds), self._entry._taped
+        forward, taped = (
+            self._specialization.variants.for_inputs(self._kinds),
+            self._specialization.taped,
+        )
         return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
 
 
-def _is_parameter(entry: Specialization, held: Input) -> bool:
+def _is_parameter(specialization: Specialization, held: Input) -> bool:
     """A Parameter, or a tensor that serves as one: a leaf that wants a gradient and stays."""
-    stays = id(held.cell) not in entry.floating
+    stays = id(held.cell) not in specialization.floating
     return isinstance(held.cell, Parameter) or (stays and held.seen.sink is not None)
