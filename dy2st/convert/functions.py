@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import sys
@@ -52,11 +53,15 @@ def is_converted(function: FunctionType) -> bool:
     if id(function.__code__) in _results:
         return True
     operators = sys.modules.get(OPERATORS_MODULE)
-    return operators is not None and any(
-        function.__globals__.get(name) is operators and OPERATORS_NAME.fullmatch(name)
-        for code in all_code(function.__code__)
-        for name in code.co_names
-    )
+    names = _names_for_operators(function.__code__)
+    return operators is not None and any(function.__globals__.get(n) is operators for n in names)
+
+
+@functools.lru_cache(1024)
+def _names_for_operators(code: CodeType) -> list[str]:
+    return [
+        name for each in all_code(code) for name in each.co_names if OPERATORS_NAME.fullmatch(name)
+    ]
 
 
 def remember_source(function: object) -> None:

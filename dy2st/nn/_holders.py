@@ -55,8 +55,10 @@ def note_replacement(old: Any, new: Any) -> None:
     _successions.add(id(old))
     try:
         for layer in _living(_layers):
-            for name in [name for name, member in layer._nn_members().items() if member is old]:
-                setattr(layer, name, new)
+            members = layer._nn_members()
+            if id(old) in map(id, members.values()):  # It seldom is, and this test runs in C.
+                for name in [name for name, member in members.items() if member is old]:
+                    setattr(layer, name, new)
     finally:
         _successions.remove(id(old))
     for optimizer in _living(_optimizers):

@@ -33,8 +33,10 @@ from dy2st_core.runtime.interpreter import Kernels, interpret
 from dy2st_core.sharding.choice import elements
 
 _SLAB_ELEMENTS = 1 << 17
-# This rank's part of each, by layout, and its fingerprint. An optimizer's states share a few.
-_initialisers: WeakKeyDictionary[Program, dict[Any, tuple[Program, int]]] = WeakKeyDictionary()
+# By layout: this rank's part, or None for the whole, and a fingerprint. Optimizers' states share.
+_initialisers: WeakKeyDictionary[Program, dict[Any, tuple[Program | None, int]]] = (
+    WeakKeyDictionary()
+)
 
 
 def evaluate(
@@ -111,9 +113,10 @@ def materialize(value: Value) -> Array:
         return Array(np.zeros(shape, value.dtype), value.type, layout)
     own = _initialisers.setdefault(value.program, {})
     if (key := (layout, mpi.rank())) not in own:
-        own[key] = _partitioned(value, mpi.rank()), fingerprint_of(value)
+        is_whole = layout.is_replicated and layout.mesh.contains(mpi.rank())
+        own[key] = None if is_whole else _partitioned(value, mpi.rank()), fingerprint_of(value)
     program, fingerprint = own[key]
-    made = Array(run_initialiser(program), value.type, layout)
+    made = Array(run_initialiser(program or value.program), value.type, layout)
     made.fingerprint = fingerprint
     return made
 

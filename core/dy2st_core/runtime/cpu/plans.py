@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import pickle
 import sys
@@ -45,6 +46,7 @@ class StoredPlan:
         # The arrays and functions in its attributes. A plan has only their numbers.
         self._objects: dict[int, tuple[int, Any]] = {}
         self._numbers: dict[Hashable, int] = {}
+        self._layouts: dict[int, int] = {}
         self._path = None
         if sum(len(block.ops) for block in program.blocks) >= FEWEST_OPS:
             with contextlib.suppress(_UnknownAttribute):
@@ -76,28 +78,25 @@ class StoredPlan:
         return self._numbers.setdefault(item, len(self._numbers))
 
     def _block(self, block: Block) -> list[Any]:
-        places: dict[Variable, int] = {}
-
-        def define(variable: Variable) -> tuple[Any, ...]:
-            places[variable] = len(places)
-            return self._number(variable.type), self._layout(variable.layout), variable.label
-
-        described: list[Any] = [[*map(define, block.params)]]
+        values = [*block.params, *(output for op in block.ops for output in op.outputs)]
+        place = dict(zip(values, itertools.count())).__getitem__
+        described: list[Any] = [
+            [self._number((v.type, v.layout and self._layout(v.layout))) for v in values],
+            [param.label for param in block.params],
+            [*map(place, block.results)],
+        ]
         for op in block.ops:
-            described += [
-                self._number((op.primitive, op.primitive.c, op.location)),
-                [places[variable] for variable in op.inputs],
-                [(name, self._attribute(op, value)) for name, value in op.attrs.items()],
-                [*map(self._block, op.blocks)],
-                [*map(define, op.outputs)],
-            ]
-        return [*described, [places[result] for result in block.results]]
+            kind = self._number((op.primitive, op.primitive.c, op.location, len(op.outputs)))
+            attrs = [(name, self._attribute(op, value)) for name, value in op.attrs.items()]
+            described += kind, [*map(place, op.inputs)], attrs, [*map(self._block, op.blocks)]
+        return described
 
-    def _layout(self, layout: Layout | None) -> int | None:
-        if layout is None:
-            return None
-        # What `==` and `repr` leave out: the names of the mesh dims, and a Shard's class.
-        return self._number((layout, layout.mesh._names, *map(type, layout.placements)))
+    def _layout(self, layout: Layout) -> int:
+        if id(layout) not in self._layouts:
+            # With what `==` or `repr` leaves out: the names of the mesh dims, and a Shard's class.
+            spelt = layout, layout.mesh._names, *map(type, layout.placements)
+            self._layouts[id(layout)] = self._number(spelt)
+        return self._layouts[id(layout)]
 
     def _attribute(self, op: Op, value: Any) -> Any:
         if isinstance(value, _PLAIN):
