@@ -1,5 +1,6 @@
 """A `call` op runs a body that is staged once for each signature, and changes no result."""
 
+import functools
 import json
 from collections import Counter
 
@@ -117,6 +118,29 @@ def test_a_setting_that_keeps_changing_is_not_baked_into_a_body():
     compiled = dy2st.to_static(step)
     assert_close(train(compiled), train(step))
     assert compiled.get_traced_count() <= 3
+
+
+def test_long_arms_that_are_alike_share_their_code():
+    def train(run):
+        dy2st.seed(0)
+        layers = nn.LayerList(nn.TransformerEncoderLayer(8, 2, 16, 0.1) for _ in range(5))
+        model = functools.partial(gated, layers)
+        opt = optimizer.SGD(0.1, layers.parameters())
+        for _ in range(3):
+            run(model, opt, x := dy2st.randn([2, 3, 8]))
+        return layers.state_dict(), (model, opt, x)
+
+    def gated(layers, x):
+        for index, layer in enumerate(layers):
+            if x[0, 0, index] > -0.5:
+                x = layer(x)
+        return x
+
+    compiled = dy2st.to_static(step)
+    state, arguments = train(compiled)
+    assert_close(state, train(step)[0])
+    # Forward and backward, but for the first layer, whose input needs no gradient.
+    assert compiled.explain(*arguments).stage("optimized").count("body=arm") == 2 * 4
 
 
 def attend_and_convolve(x, weight, trips):

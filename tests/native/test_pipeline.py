@@ -9,7 +9,7 @@ import dy2st
 import dy2st.distributed as dist
 from dy2st import nn
 from dy2st_core.ir import Layout, Program, verify
-from dy2st_core.passes import PASSES, remove_dead_code
+from dy2st_core.passes import PASSES, outlining, remove_dead_code
 from dy2st_core.pipeline import STAGES, Compilation
 
 
@@ -52,7 +52,9 @@ def unseen_result(x):
     return [other, *branch(holds, lambda: [made + other], lambda: [other])]
 
 
-def test_no_pass_changes_its_argument():
+def test_no_pass_changes_its_argument(monkeypatch):
+    monkeypatch.setattr(outlining, "_FEWEST_OPS", 1)
+    monkeypatch.setattr(outlining, "FEWEST_SHARED_CALLS", 1)
     changing, graphs = set(), [random_program(seed)[0] for seed in range(12)]
     for program in [staged_step(), stage(unseen_result, np.ones(2)), *graphs]:
         for run in PASSES:

@@ -117,6 +117,13 @@ class Block:
             for block in op.blocks:
                 yield from block.nested()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a straight line of pure ops on static shapes."""
+        values = (*self.params, *(output for op in self.ops for output in op.outputs))
+        is_pure = all(op.purity is Purity.PURE and not op.blocks for op in self.ops)
+        return is_pure and all(value.type.is_static for value in values)
+
     def evaluate(
         self, operands: Iterable[_T], apply: Callable[[Op, list[_T]], Iterable[_T]]
     ) -> list[_T]:
@@ -178,9 +185,16 @@ class Program:
         return show_program(self)
 
 
+def every_op(program: Program) -> Iterator[Op]:
+    """The ops of its blocks, and then those of the bodies that it calls."""
+    yield from program.all_ops()
+    for body in program.bodies:
+        yield from body.block.ops
+
+
 @dataclass(frozen=True, eq=False)
 class Body:
-    """What a `call` op runs: a block of pure ops on static shapes, which many calls share.
+    """What a `call` op runs: a block that `is_plain`, and which many calls share.
 
     So it never changes, and whatever is made from it is made once.
     """
@@ -189,6 +203,7 @@ class Body:
     block: Block
     # Its results are the next values of its leading params, and can be written over them.
     in_place: bool = False
+    stays: bool = False  # a call, even in generated code, if it is called often
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     def derive(self, key: Hashable, make: Callable[[], _T]) -> _T:
@@ -198,4 +213,4 @@ class Body:
         return self._derived[key]  # type: ignore[no-any-return]
 
     def with_block(self, block: Block) -> Body:
-        return Body(self.name, block, self.in_place)
+        return Body(self.name, block, self.in_place, self.stays)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dy2st_core.ir import Program
 from dy2st_core.passes.conditionals import drop_unseen_results, merge_conditionals
 from dy2st_core.passes.dce import extract, remove_dead_code
+from dy2st_core.passes.outlining import outline_arms
 from dy2st_core.passes.products import join_products
 from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
@@ -13,7 +14,14 @@ from dy2st_core.passes.updates import delay_updates
 __all__ = ["PASSES", "extract", "optimize", "remove_dead_code", "specialize"]
 
 # Each leaves no dead code, and all but the first give their argument if they find nothing to do.
-PASSES = (simplify, merge_conditionals, drop_unseen_results, join_products, delay_updates)
+PASSES = (
+    simplify,
+    merge_conditionals,
+    drop_unseen_results,
+    join_products,
+    outline_arms,
+    delay_updates,
+)
 
 
 def optimize(program: Program) -> Program:

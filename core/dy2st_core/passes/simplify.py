@@ -3,8 +3,8 @@
 Before:  while(...):  x = x * (w * 1) + exp(w) / 2 + exp(w)
 After:   e = exp(w); h = e * 0.5; while(...):  x = x * w + h + e
 
-Calls are inlined, so that all this and fusion reach across them. Only an update in place that
-recurs stays a call: it has little to gain from its neighbours, and most of a deep model's ops.
+Calls are inlined, so that all this and fusion reach across them. A body that has little to gain
+from that, such as a parameter's update, stays a call if it recurs.
 """
 
 from __future__ import annotations
@@ -22,22 +22,15 @@ from dy2st_core.passes.dce import remove_dead_code
 from dy2st_core.passes.folding import MAX_FOLDED_ELEMENTS, fold
 from dy2st_core.passes.rewrite import OpenBlock, Rewriter, made_by
 
-_FEWEST_SHARED_CALLS = 4
+FEWEST_SHARED_CALLS = 4
 
 
 def simplify(program: Program) -> Program:
     """An equal Program that does less."""
     types = [param.type for param in program.block.params]
-    uses = Counter(op.body for op in program.all_ops() if op.body and op.body.in_place)
-    shared = {body for body, count in uses.items() if count >= _FEWEST_SHARED_CALLS}
+    uses = Counter(op.body for op in program.all_ops() if op.body and op.body.stays)
+    shared = {body for body, count in uses.items() if count >= FEWEST_SHARED_CALLS}
     return remove_dead_code(_Simplifier(shared).program(program, types))
-
-
-def _simplified(body: Body) -> Body:
-    block = simplify(Program(body.block)).block
-    for param in block.params:
-        param.layout = None  # It was tentative, and each call's operands decide.
-    return body.with_block(block)
 
 
 class _Simplifier(Rewriter):
@@ -48,7 +41,9 @@ class _Simplifier(Rewriter):
     def call(self, op: Op, body: Body, inputs: Sequence[Variable]) -> Sequence[Variable]:
         if body not in self._shared:
             return self.block(body.block, inputs)
-        simpler = body.derive(simplify, lambda: _simplified(body))
+        simpler = body.derive(
+            simplify, lambda: body.with_block(simplify(Program(body.block)).block)
+        )
         types = [output.type for output in op.outputs]
         return self.emit(op.primitive, inputs, {"body": simpler}, types)
 
@@ -63,7 +58,7 @@ class _Simplifier(Rewriter):
             return folded
         if primitive.purity is Purity.EFFECT:
             return super().emit(primitive, inputs, attrs, types)
-        key = _key(primitive, inputs, attrs)
+        key = key_of(primitive, inputs, attrs)
         if (known := self._lookup(key)) is not None:
             return known
         # On run-time shapes even a pure op may fail, so it stays as and where it is.
@@ -139,11 +134,11 @@ def _step(param: Variable, end: Variable) -> Hashable:
     op = end.producer
     if op is None or op.blocks or op.primitive.purity is Purity.EFFECT or param not in op.inputs:
         return end
-    key = _key(op.primitive, [None if v is param else v for v in op.inputs], op.attrs)
+    key = key_of(op.primitive, [None if v is param else v for v in op.inputs], op.attrs)
     return end if key is None else (key, end.index)
 
 
-def _key(primitive: Primitive, inputs: Sequence[Any], attrs: dict[str, Any]) -> Hashable:
+def key_of(primitive: Primitive, inputs: Sequence[Any], attrs: dict[str, Any]) -> Hashable:
     """Equal for ops that give equal results; None if that cannot be told."""
     if primitive is constant:
         data = attrs["value"]

@@ -173,7 +173,7 @@ class _Walk:
             if not any(value.layout for value in inputs) and not _holds_a_layout(op):
                 return self._copy(op, inputs, [None] * len(op.outputs), op.blocks)
             return self._loop(op) if op.is_loop else self._conditional(op)
-        if op.body and any(value.layout for value in inputs):
+        if op.body:
             return self._call(op, op.body)
         outputs = self._straight(op, inputs)
         if _is_blank(op, inputs, self.out.blanks):
@@ -309,23 +309,29 @@ class _Walk:
         return self.out.provide(value, layout)
 
     def _call(self, op: Op, body: Body) -> Sequence[Variable]:
-        def completed() -> tuple[Body, list[Gather], bool]:
+        def completed() -> tuple[Body, list[Gather], list[bool], bool]:
             walk = _Walk(body.block, starts, self._plain_lists)
-            block = walk.out.close(walk.results)
-            return body.with_block(block), walk.gathers, any(map(may_send, block.ops))
+            block = walk.out.close([*map(walk.out.as_used, walk.results)])
+            blank = [result in walk.out.blanks for result in walk.results]
+            return body.with_block(block), walk.gathers, blank, any(map(_meets, block.ops))
 
         def repeat(inner: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+            self.out.location = inner.location
             return self._copy(inner, inputs, [output.layout for output in inner.outputs])
 
-        operands = [self._reduced(variable) for variable in op.inputs]
+        operands = [self._enter(variable, (), self._is_shared(variable)) for variable in op.inputs]
         starts = [self._start(value) for value in operands]
         names = [start.layout.mesh._names for start in starts if start.layout]
-        laid_out, gathers, sends = body.derive((complete, *starts, *names), completed)
+        laid_out, gathers, blank, sends = body.derive((complete, *starts, *names), completed)
         self.gathers += gathers
+        outputs: Sequence[Variable]
         if sends:  # In line, its collectives can share buckets with those of other calls.
-            return laid_out.block.evaluate(operands, repeat)
-        results = [(result.type, result.layout) for result in laid_out.block.results]
-        return self.out.emit(op.primitive, operands, results, {"body": laid_out})
+            outputs = laid_out.block.evaluate(operands, repeat)
+        else:
+            results = [(result.type, result.layout) for result in laid_out.block.results]
+            outputs = self.out.emit(op.primitive, operands, results, {"body": laid_out})
+        self.out.blanks.update(out for out, known in zip(outputs, blank, strict=True) if known)
+        return outputs
 
     def _conditional(self, op: Op) -> Sequence[Variable]:
         operands = [
@@ -431,12 +437,19 @@ def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool
     return op.primitive in (undefined, list_new)
 
 
+def _meets(op: Op) -> bool:
+    """Whether the partitioner may have ranks meet for a completed op."""
+    return may_send(op) or op.primitive in (moves.first_copy, moves.from_local)
+
+
 def _holds_a_layout(op: Op) -> bool:
-    """Whether its blocks name one, or have a tentative one from staging, which may not hold."""
+    """Whether its blocks may name one, or have a tentative one from staging, which may not hold."""
     blocks = [nested for block in op.blocks for nested in block.nested()]
     ops = [inner for block in blocks for inner in block.ops]
     variables = (
         *(p for block in blocks for p in block.params),
         *(v for o in ops for v in o.outputs),
     )
-    return any(inner.attrs.get("layout") for inner in ops) or any(v.layout for v in variables)
+    return any(inner.attrs.get("layout") or inner.body for inner in ops) or any(
+        v.layout for v in variables
+    )

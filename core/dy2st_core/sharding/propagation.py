@@ -7,6 +7,7 @@ import contextlib
 from dy2st_core.ir import Block, Layout, Op, Program, TensorType, Type, append_op
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, ProcessMesh
+from dy2st_core.ir.program import every_op
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.shapes import size_of
 from dy2st_core.sharding.choice import choose, signature_of
@@ -61,8 +62,8 @@ def for_user(layout: Layout, type: Type) -> Layout:
 def meshes_of(program: Program) -> list[ProcessMesh]:
     """Every mesh that the Program names, in the order in which it names them."""
     layouts = [param.layout for param in program.block.params]
-    layouts += [op.attrs.get("layout") for op in program.all_ops()]
-    layouts += [output.layout for op in program.all_ops() for output in op.outputs]
+    layouts += [op.attrs.get("layout") for op in every_op(program)]
+    layouts += [output.layout for op in every_op(program) for output in op.outputs]
     return list(dict.fromkeys(layout.mesh for layout in layouts if layout))
 
 
@@ -85,4 +86,4 @@ def is_sharded(program: Program) -> bool:
     """Whether any value of the Program has a layout."""
     if any(param.layout for param in program.block.params):
         return True
-    return any(op.attrs.get("layout") for op in program.all_ops())
+    return any(op.attrs.get("layout") for op in every_op(program))

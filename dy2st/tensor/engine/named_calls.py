@@ -12,7 +12,7 @@ from dy2st.tensor.engine.journal_hooks import replaced, staging, thread_mode
 from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder, emit_call
-from dy2st_core.ir import Block, Body, Builder, Purity, Value, context, user_location
+from dy2st_core.ir import Block, Body, Builder, Value, context, user_location
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -42,7 +42,9 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
                     builder.location = location
                     params = (builder.param(v.type, v.layout, v.requires_grad) for v in values)
                     block = _staged(builder, function, args, kwargs, map(Tensor._wrap, params))
-                    outer.bodies[signature] = Body(name, block, in_place) if block else None
+                    outer.bodies[signature] = (
+                        Body(name, block, in_place, in_place) if block else None
+                    )
                 if (body := outer.bodies[signature]) is not None:
                     tensors = tuple(map(Tensor._wrap, emit_call(body, values)))
                     return tensors if in_place else tensors[0]
@@ -69,6 +71,4 @@ def _staged(
             )
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
         return None
-    values = (*block.params, *(output for op in block.ops for output in op.outputs))
-    is_pure = all(op.purity is Purity.PURE and not op.blocks for op in block.ops)
-    return block if is_pure and all(value.type.is_static for value in values) else None
+    return block if block.is_plain else None

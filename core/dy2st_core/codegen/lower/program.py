@@ -30,6 +30,7 @@ from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import PREDICATE, Block, Body, ListType, Op, Program, Type
 from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type, is_float
+from dy2st_core.ir.program import every_op
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.lists import list_split_like
 from dy2st_core.ops.markers import undefined
@@ -44,8 +45,7 @@ def needs_code(program: Program) -> bool:
     """Whether generated code would do more than copy and call back."""
     if not program.has_static_updates:
         return False
-    ops = (*program.all_ops(), *(op for body in program.bodies for op in body.block.ops))
-    return any(not op.primitive.only_copies and _has_kernel(op) for op in ops)
+    return any(not op.primitive.only_copies and _has_kernel(op) for op in every_op(program))
 
 
 def _has_kernel(op: Op) -> bool:
@@ -156,8 +156,9 @@ class Lowering:
         if body not in self._subroutines:
             self._subroutines[body] = _as_subroutine(body)
         shared = self._subroutines[body]
-        # In line, a kernel can read an operand that is never stored.
-        if shared is None or any(node.buffer is None and node.size > 1 for node in operands):
+        # In line, an update can read a gradient that is never stored.
+        fuses = body.in_place and any(node.buffer is None and node.size > 1 for node in operands)
+        if shared is None or fuses:
             return self.block(body.block, scope, operands)
         pairs = zip(operands, shared.params, strict=True)
         params = [tensors.own_copy(scope, x) if p.buffer.updated else store(x) for x, p in pairs]

@@ -109,7 +109,7 @@ class StoredPlan:
             return "again", self._objects[id(value)][0]
         self._objects[id(value)] = len(self._objects), value
         if isinstance(value, Body):
-            return "body", value.name, value.in_place, self._block(value.block)
+            return "body", value.name, value.in_place, value.stays, self._block(value.block)
         if isinstance(value, np.ndarray):
             return "array", value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         # No pass looks into an effect's function, and a `custom` op's goes with the op.

@@ -1,4 +1,4 @@
-"""Updates that share a body give one process's results, however their tensors are laid out."""
+"""Updates and arms that share a body give one process's results, in any layout."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from ranked import on_ranks
 
 import dy2st
 import dy2st.distributed as dist
+import dy2st.nn.functional as F
 from dy2st import nn
 
 LINE = dist.ProcessMesh([0, 1], ["x"])
@@ -68,6 +69,31 @@ def check_zero():
 
 def check_layers_on_ranks_of_their_own():
     compare([True, True], place=lambda index: (dist.ProcessMesh([index // 4]), R, R))
+
+
+def check_arms_with_dropout_or_collectives():
+    def losses(compile, weight, rate, sharded=True):
+        def step(x):
+            for layer in layers:
+                if x.mean() > -9:
+                    for _ in range(20):
+                        x = F.dropout(layer(x).tanh() + x / 2, rate)
+            (loss := x.square().mean()).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss
+
+        dy2st.seed(0)
+        layers, x = nn.LayerList(nn.Linear(4, 4) for _ in range(4)), dy2st.randn([6, 4])
+        for layer in layers if sharded else ():
+            layer.weight = dist.shard_tensor(layer.weight, LINE, [weight])
+        x = dist.shard_tensor(x, LINE, [S0 if weight == R else R]) if sharded else x
+        optimizer, run = dy2st.optimizer.SGD(0.01, layers.parameters()), compile(step)
+        return [float(run(x)) for _ in range(3)]
+
+    for weight, rate in ((R, 0.0), (R, 0.1), (S1, 0.0)):
+        expected = losses(lambda f: f, weight, rate, sharded=False)
+        np.testing.assert_allclose(losses(dy2st.to_static, weight, rate), expected, 1e-3)
 
 
 test_on_two_ranks = on_ranks(2, globals())
