@@ -41,3 +41,13 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_worked_example_shows_what_it_prints(tmp_path, launch):
+    page = (ROOT / "docs" / "architecture.md").read_text().partition("## One function")[2]
+    blocks = re.findall(r"^```\w+\n(.*?)^```", page.partition("\n## ")[0], re.DOTALL | re.MULTILINE)
+    (script := tmp_path / "model.py").write_text(blocks[0])
+
+    printed = re.sub(r"  # model.py:\d+", "", launch(None, script).stdout)
+
+    assert len(blocks) == 6 and [block for block in blocks[1:] if block not in printed] == []

@@ -112,7 +112,7 @@ class Compilation:
         return cpu.generate(self["optimized"], self.arguments, settings.thread_count())
 
     @functools.cached_property
-    def cuda(self) -> cuda.Generated:
+    def cuda(self) -> cuda.GeneratedCuda:
         return cuda.generate(self["optimized"], self.arguments)
 
     @functools.cached_property

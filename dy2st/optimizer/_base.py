@@ -139,7 +139,7 @@ class Optimizer:
             self._rate = checked_rate(learning_rate)
             self._rate_tensor = lasting(full)([], self._rate, "float64")
 
-    # Paddle's recipes read and assign these two, private though they are.
+    # Paddle's training scripts read and assign these two, private though they are.
 
     @property
     def _learning_rate(self) -> float | LRScheduler:

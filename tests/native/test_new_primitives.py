@@ -8,7 +8,7 @@ import dy2st
 import dy2st.distributed as dist
 from dy2st.tensor.tensor import apply
 from dy2st_core.codegen.lower import lists, tensors
-from dy2st_core.ir import REGISTRY, Attr, Builder, Fold, Layout, Program, TensorType, bind, each
+from dy2st_core.ir import REGISTRY, Attr, Builder, Layout, Monoid, Program, TensorType, bind, each
 from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ops.elementwise import elementwise, masked, sign
 from dy2st_core.ops.reductions import reduction, with_axes
@@ -52,7 +52,7 @@ def peak():
 
     return reduction(
         "peak",
-        Fold("peak", lambda dtype: 0, "dy_maximum(x, dy_abs(y))"),
+        Monoid("peak", lambda dtype: 0, "dy_maximum(x, dy_abs(y))"),
         kernel=lambda xp, x, axes, keepdim: abs(x).max(axes, keepdims=keepdim, initial=0),
         vjp=vjp,
     )

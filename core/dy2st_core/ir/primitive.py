@@ -44,16 +44,16 @@ class Attr(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class Monoid:
     """An associative and commutative way to combine elements, for a reduction or a scan."""
 
     name: str
     identity: Callable[[DType], Any]
     c: str  # of x, the result so far, and y
     c_quads: str | None = None  # the same on vectors of four floats, which ends a row sooner
-    on_bools: Fold | None = None
+    on_bools: Monoid | None = None
 
-    def on(self, dtype: DType) -> Fold:
+    def on(self, dtype: DType) -> Monoid:
         return self.on_bools or self if dtype == BOOL else self
 
 
@@ -94,8 +94,8 @@ class Primitive:
     c: str | None = None  # an element's C expression, of {x}, {y} and {z}; {T} is the result type
     # For a view: (an index into the result, the operand's shape, **attrs) -> the index read.
     index: Callable[..., Index] | None = None
-    reduces: Fold | None = None  # over the attribute `axes`
-    scans: Fold | None = None  # along the attribute `axis`
+    reduces: Monoid | None = None  # over the attribute `axes`
+    scans: Monoid | None = None  # along the attribute `axis`
     cycles: float = PLAIN_CYCLES
     float32_cycles: float | None = None  # if that has a quicker routine
     flops: Callable[[Op], int] | None = None

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dy2st_core.ir import Attr, Fold, Primitive, TensorType, Value, bind, each, literal, show_shape
+from dy2st_core.ir import (
+    Attr,
+    Monoid,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    each,
+    literal,
+    show_shape,
+)
 from dy2st_core.ir.dtypes import INT64, highest, lowest
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ir.rule import Rule, axes_of
@@ -14,13 +24,13 @@ from dy2st_core.ops.elementwise import masked, where
 from dy2st_core.ops.shapes import expand_to, reshape_to, sizes_of
 from dy2st_core.ops.summation import accurate_sum
 
-ANY = Fold("any", lambda dtype: False, "x | y")
-ALL = Fold("all", lambda dtype: True, "x & y")
-SUM = Fold("sum", lambda dtype: 0, "x + y", "x + y", ANY)
-PROD = Fold("prod", lambda dtype: 1, "x * y", "x * y", ALL)
+ANY = Monoid("any", lambda dtype: False, "x | y")
+ALL = Monoid("all", lambda dtype: True, "x & y")
+SUM = Monoid("sum", lambda dtype: 0, "x + y", "x + y", ANY)
+PROD = Monoid("prod", lambda dtype: 1, "x * y", "x * y", ALL)
 # Testing the new element for NaN keeps the chain short.
-MAX = Fold("max", lowest, "dy_maximum(y, x)", "dy_quad_select((x > y) | (x != x), x, y)", ANY)
-MIN = Fold("min", highest, "dy_minimum(y, x)", "dy_quad_select((x < y) | (x != x), x, y)", ALL)
+MAX = Monoid("max", lowest, "dy_maximum(y, x)", "dy_quad_select((x > y) | (x != x), x, y)", ANY)
+MIN = Monoid("min", highest, "dy_minimum(y, x)", "dy_quad_select((x < y) | (x != x), x, y)", ALL)
 
 
 def check_axes(x: TensorType, *axes: int) -> None:
@@ -44,7 +54,7 @@ def with_axes(reduced: Value, x: Value, axes: tuple[int, ...], keepdim: bool) ->
 
 def reduction(
     name: str,
-    fold: Fold,
+    monoid: Monoid,
     *,
     kernel: Callable[..., Any],
     vjp: Callable[..., Value] | None = None,
@@ -56,7 +66,7 @@ def reduction(
         kept = [factor for factor in axes_of(x, whole=axes) if keepdim or factor is not None]
         if across_ranks is None:
             return Rule([axes_of(x, whole=axes)], [kept])
-        return Rule([axes_of(x)], [kept], [[0]] if fold is SUM else (), across_ranks)
+        return Rule([axes_of(x)], [kept], [[0]] if monoid is SUM else (), across_ranks)
 
     return Primitive(
         name,
@@ -65,7 +75,7 @@ def reduction(
         vjp=vjp and each(vjp),
         sharding=sharding,
         attributes={"axes": Attr.COUNTS, "keepdim": Attr.FLAG},
-        reduces=fold,
+        reduces=monoid,
         flops=lambda op: count_elements(op.inputs[0].shape),
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Attr, Fold, Primitive, TensorType, Value, bind, each, literal
+from dy2st_core.ir import Attr, Monoid, Primitive, TensorType, Value, bind, each, literal
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.rule import along
 from dy2st_core.ir.types import count_elements
@@ -21,7 +21,7 @@ def _scanned_type(x: TensorType, axis: int, reverse: bool = False) -> TensorType
     return x
 
 
-def _scan(name: str, fold: Fold, combine: np.ufunc, vjp: Callable[..., Value]) -> Primitive:
+def _scan(name: str, monoid: Monoid, combine: np.ufunc, vjp: Callable[..., Value]) -> Primitive:
     def kernel(xp: Any, x: Any, axis: int, reverse: bool = False) -> Any:
         if reverse:
             return xp.flip(kernel(xp, xp.flip(x, axis), axis), axis)
@@ -34,9 +34,9 @@ def _scan(name: str, fold: Fold, combine: np.ufunc, vjp: Callable[..., Value]) -
         infer=_scanned_type,
         kernel=kernel,
         vjp=each(vjp),
-        sharding=lambda x, axis, reverse=False: along([axis], x, linear=fold is SUM),
+        sharding=lambda x, axis, reverse=False: along([axis], x, linear=monoid is SUM),
         attributes={"axis": Attr.AXIS, "reverse": Attr.FLAG},
-        scans=fold,
+        scans=monoid,
         flops=lambda op: count_elements(op.inputs[0].shape),
     )
 

@@ -15,7 +15,7 @@ from dy2st_core.runtime.interpreter import Kernels, run_op
 from dy2st_core.runtime.straight_line import numpy_kernel
 
 
-class _Plan(NamedTuple):
+class _Prepared(NamedTuple):
     """What is the same each time that a callback comes. A growing loop makes many a trip."""
 
     inputs: Sequence[View | int]  # in planned memory, or the slot of an object
@@ -34,7 +34,7 @@ class CallbackServer(ABC):
     def __init__(self, object_slots: int, xp: Any = np, kernels: Kernels = None) -> None:
         self.objects: list[Any] = [None] * object_slots
         self._xp, self._kernels = xp, kernels
-        self._plans: dict[Callback, _Plan] = {}
+        self._plans: dict[Callback, _Prepared] = {}
 
     @abstractmethod
     def _read(self, view: View) -> Any:
@@ -83,14 +83,14 @@ class CallbackServer(ABC):
         for slot in callback.released:
             objects[slot] = None
 
-    def _plan(self, callback: Callback) -> _Plan:
+    def _plan(self, callback: Callback) -> _Prepared:
         op, kernel = callback.op, None
         gives_list = any(isinstance(view.type, ListType) for view in callback.outputs)
         is_effect = op is not None and op.primitive.purity is Purity.EFFECT
         if op is not None and self._kernels is None:
             if not (op.blocks or op.primitive.multiple or is_effect or gives_list):
                 kernel = numpy_kernel(op.primitive, op.attrs)
-        return _Plan(
+        return _Prepared(
             [*map(_place, callback.inputs)],
             [*map(_place, callback.outputs)],
             [index for index, view in enumerate(callback.inputs) if _is_borrowed(view)],

@@ -16,7 +16,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dy2st_core.ir import Block, Op, Purity, TensorType, Variable
 from dy2st_core.ops.layout import reshard
 from dy2st_core.sharding.choice import elements
-from dy2st_core.sharding.plan import Step, plan_reshard
+from dy2st_core.sharding.plan import ReshardStep, plan_reshard
 
 BUCKET_BYTES = 32 << 20
 # Packing copies a block, which is worth it only below this size.
@@ -25,7 +25,7 @@ _SMALL_BYTES = 1 << 16
 _MAX_HOISTED = 6
 
 
-def sole_step(op: Op) -> Step | None:
+def sole_step(op: Op) -> ReshardStep | None:
     """The step of a reshard that takes just one."""
     if op.primitive is not reshard or not (op.inputs[0].layout and op.outputs[0].layout):
         return None
@@ -59,7 +59,7 @@ def schedule(block: Block) -> Iterator[list[Op]]:
         yield bucket
 
 
-def _may_share(op: Op, step: Step, read: Container[Variable]) -> bool:
+def _may_share(op: Op, step: ReshardStep, read: Container[Variable]) -> bool:
     """Whether a collective can join a bucket. `read` has the values that some op uses."""
     if step.kind == "all_reduce":
         return True
@@ -73,7 +73,9 @@ def _may_share(op: Op, step: Step, read: Container[Variable]) -> bool:
     return by_rows and (value.shape[0] or 0) % blocks == 0 and 0 < _bytes(op) < _SMALL_BYTES
 
 
-def _reordered(ops: Sequence[Op], steps: Mapping[Op, Step], shared: Container[Op]) -> list[Op]:
+def _reordered(
+    ops: Sequence[Op], steps: Mapping[Op, ReshardStep], shared: Container[Op]
+) -> list[Op]:
     """A large reduce-scatter runs as soon as it can, which frees its operand.
 
     The small gathers of results wait for each other at the end.
@@ -102,7 +104,7 @@ def _can_hoist(value: Variable, done: set[Op], needed: list[Op], depth: int = 0)
     return len(needed) <= _MAX_HOISTED
 
 
-def _key(op: Op, step: Step) -> Hashable:
+def _key(op: Op, step: ReshardStep) -> Hashable:
     placement = step.source.placements[step.mesh_dims[0]]
     return step.kind, step.source.mesh, step.mesh_dims, placement, op.inputs[0].dtype
 

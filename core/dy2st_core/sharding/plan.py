@@ -22,7 +22,7 @@ LINEAR_REDUCTIONS = frozenset({ReduceType.kRedSum, ReduceType.kRedAvg})
 
 
 @dataclass(frozen=True)
-class Step:
+class ReshardStep:
     """One collective, or one local move, along some mesh dims."""
 
     kind: StepKind
@@ -40,11 +40,11 @@ class Step:
 
 
 @lru_cache(maxsize=4096)
-def plan_reshard(source: Layout, target: Layout) -> tuple[Step, ...]:
+def plan_reshard(source: Layout, target: Layout) -> tuple[ReshardStep, ...]:
     """The cheapest steps that we know from `source` to `target`."""
     source, target = _essence(source), _essence(target)
     if source.mesh != target.mesh:
-        crossing = Step("exchange", source.reduced(), target.reduced())
+        crossing = ReshardStep("exchange", source.reduced(), target.reduced())
         before = plan_reshard(source, crossing.source)
         return (*before, crossing, *plan_reshard(crossing.target, target))
     if source == target:
@@ -64,7 +64,7 @@ def plan_reshard(source: Layout, target: Layout) -> tuple[Step, ...]:
     for dim, placement in enumerate(target.placements):
         if placement != current.placements[dim]:
             steps.append(
-                Step("to_partial", current, current.with_placement(dim, placement), (dim,))
+                ReshardStep("to_partial", current, current.with_placement(dim, placement), (dim,))
             )
             current = steps[-1].target
     return tuple(steps)
@@ -76,14 +76,14 @@ def _essence(layout: Layout) -> Layout:
     return Layout(layout.mesh, tuple(REPLICATE if count == 1 else p for p, count in pairs))
 
 
-def _next_step(current: Layout, goal: Layout, commute: bool) -> Step:
+def _next_step(current: Layout, goal: Layout, commute: bool) -> ReshardStep:
     """Steps that shrink the block come first, so that those which follow move less."""
 
-    def step(kind: StepKind, dims: list[int], placement: Placement) -> Step:
+    def step(kind: StepKind, dims: list[int], placement: Placement) -> ReshardStep:
         after = current
         for dim in dims:
             after = after.with_placement(dim, placement)
-        return Step(kind, current, after, tuple(dims))
+        return ReshardStep(kind, current, after, tuple(dims))
 
     def can_cut(dim: int) -> bool:
         wanted = goal.placements[dim]
@@ -130,7 +130,9 @@ def _reduction(placement: Placement) -> ReduceType | None:
     return placement.reduce_type() if isinstance(placement, Partial) else None
 
 
-def plan_exchange(step: Step, shape: tuple[int, ...], rank: int) -> tuple[Transfers, Transfers]:
+def plan_exchange(
+    step: ReshardStep, shape: tuple[int, ...], rank: int
+) -> tuple[Transfers, Transfers]:
     """What `rank` sends and receives in a move between meshes, as regions of its own blocks."""
     source, target = step.source, step.target
     holders: dict[Region, list[int]] = {}

@@ -25,7 +25,7 @@ from dy2st_core.ops import collectives
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, slice_, window
-from dy2st_core.sharding.plan import Step, plan_exchange, plan_reshard, relative
+from dy2st_core.sharding.plan import ReshardStep, plan_exchange, plan_reshard, relative
 
 # What the other ranks hold when the first holds the value. Under the rest, all hold the value.
 _IDENTITIES = {ReduceType.kRedSum: 0, ReduceType.kRedProd: 1}
@@ -53,16 +53,18 @@ def known(shape: Shape) -> tuple[int, ...]:
     return tuple(size or 0 for size in shape)
 
 
-def steps_of(source: Layout, target: Layout, shape: Shape) -> Sequence[Step]:
+def steps_of(source: Layout, target: Layout, shape: Shape) -> Sequence[ReshardStep]:
     """The plan for a tensor. One of run-time shape crosses meshes whole, with its shape."""
     if source.mesh == target.mesh or None not in shape:
         return plan_reshard(source, target)
-    crossing = Step("exchange", Layout.replicated(source.mesh), Layout.replicated(target.mesh))
+    crossing = ReshardStep(
+        "exchange", Layout.replicated(source.mesh), Layout.replicated(target.mesh)
+    )
     before = plan_reshard(source, crossing.source)
     return (*before, crossing, *plan_reshard(crossing.target, target))
 
 
-def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+def lower_step(block: Value, step: ReshardStep, shape: Shape, rank: int) -> Value:
     """This rank's block after `step`, for a tensor of this global shape."""
     if step.kind == "exchange":
         return _cross(block, step, shape, rank)
@@ -98,7 +100,7 @@ def lower_step(block: Value, step: Step, shape: Shape, rank: int) -> Value:
     return bind(collectives.all_to_all, block, ranks=ranks, own=own, **route)
 
 
-def lower_bucket(blocks: Sequence[Value], step: Step, rank: int) -> Sequence[Value]:
+def lower_bucket(blocks: Sequence[Value], step: ReshardStep, rank: int) -> Sequence[Value]:
     """One collective for several blocks. A gather or a scatter must cut their rows evenly."""
     if not step.source.mesh.contains(rank):
         return blocks
@@ -131,14 +133,14 @@ def _reduction(placement: Placement) -> ReduceType:
     return placement.reduce_type()
 
 
-def _cut_out(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+def _cut_out(block: Value, step: ReshardStep, shape: Shape, rank: int) -> Value:
     held, wanted = (layout.region(known(shape), rank) for layout in (step.source, step.target))
     spans = zip(relative(wanted, held), held, wanted, strict=True)
     bounds = tuple(None if had == want else (*span, 1) for span, had, want in spans)
     return bind(slice_, block, bounds=bounds) if any(bounds) else block
 
 
-def _cross(block: Value, step: Step, shape: Shape, rank: int) -> Value:
+def _cross(block: Value, step: ReshardStep, shape: Shape, rank: int) -> Value:
     source, target = step.source.mesh, step.target.mesh
     nothing = Array(np.empty(0, block.dtype))
     if not step.communicates:

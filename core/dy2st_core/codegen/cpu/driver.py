@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu.kernels import Functions
-from dy2st_core.codegen.cpu.nests import fold_macros
+from dy2st_core.codegen.cpu.nests import monoid_macros
 from dy2st_core.codegen.loops.expressions import braced
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import (
@@ -53,7 +53,7 @@ class Driver:
             f"DY_KERNEL void {name}{text}\n" for text, name in self.functions.names.items()
         ]
         count = min(most, sum(text.count("\n") for text in definitions) // tuning.LINES_PER_UNIT)
-        headers = _HEADERS + fold_macros()
+        headers = _HEADERS + monoid_macros()
         if count < 2:
             return ["\n".join([headers, *definitions, self._text])]
         declarations = "".join(text.partition(" {\n")[0] + ";\n" for text in definitions)

@@ -20,7 +20,7 @@ from dy2st_core.codegen.loops.expressions import (
     braced,
     combiner,
     indented,
-    known_folds,
+    known_monoids,
     literal,
 )
 from dy2st_core.codegen.loops.nests import (
@@ -33,7 +33,7 @@ from dy2st_core.codegen.loops.nests import (
     Store,
     extents_of,
 )
-from dy2st_core.ir import Fold
+from dy2st_core.ir import Monoid
 from dy2st_core.ir.dtypes import FLOAT64, INT64, DType, c_type, is_float
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
 from dy2st_core.ops.reductions import SUM
@@ -52,11 +52,11 @@ class Function(NamedTuple):
     numbers: Sequence[str] = ()
 
 
-def fold_macros() -> str:
+def monoid_macros() -> str:
     """The definitions that reduce.h combines elements by."""
     lines = []
-    for name, fold in known_folds().items():
-        for suffix, text in (("", fold.c), ("_QUADS", fold.c_quads)):
+    for name, monoid in known_monoids().items():
+        for suffix, text in (("", monoid.c), ("_QUADS", monoid.c_quads)):
             if text is not None:
                 guarded = re.sub(r"\b[xy]\b", r"(\g<0>)", text)
                 lines.append(f"#define {name}{suffix}(x, y) ({guarded})\n")
@@ -65,10 +65,10 @@ def fold_macros() -> str:
 
 def render_nest(nest: Nest, rows: int | None) -> Function:
     """With `rows`, the function runs rows [begin, end), and starts its reductions if `first`."""
-    return _Renderer(nest, rows).function()
+    return _NestRenderer(nest, rows).function()
 
 
-class _Renderer(Expressions):
+class _NestRenderer(Expressions):
     def __init__(self, nest: Nest, rows: int | None) -> None:
         self.nest, self.tiled = nest, rows is not None
         cuts, self.scale = set(nest.cuts), 1
@@ -128,14 +128,14 @@ class _Renderer(Expressions):
         else:
             self._reduce(store, target, value, store.combine)
 
-    def _reduce(self, store: Store, target: str, value: str, fold: Fold) -> None:
+    def _reduce(self, store: Store, target: str, value: str, monoid: Monoid) -> None:
         """Reduced inner loops accumulate in lanes, and reduced outer loops in the buffer."""
         dtype, strides = store.access.buffer.dtype, self._strides(store.access.runs)
-        start = literal(fold.identity(dtype), dtype)
+        start = literal(monoid.identity(dtype), dtype)
         level = max((axis + 1 for axis, stride in enumerate(strides) if stride), default=0)
         outermost = strides.index(0)
         if level < self.depth:
-            value = self._accumulate(level, _dtype_of(store.value), start, fold, value)
+            value = self._accumulate(level, _dtype_of(store.value), start, monoid, value)
         if outermost < level or (self.tiled and level == 0):
             fill = [f"{target} = {start};"]
             for axis in reversed(range(outermost, level)):
@@ -143,7 +143,7 @@ class _Renderer(Expressions):
             self.before[outermost] += (
                 braced("if (first)", fill) if self.tiled and not outermost else fill
             )
-            value = f"{combiner(fold, dtype)}({target}, {value})"
+            value = f"{combiner(monoid, dtype)}({target}, {value})"
         if store.drains is None:
             self.after[level].append(f"{target} = {value};")
         else:
@@ -162,19 +162,19 @@ class _Renderer(Expressions):
         due = f"if (({trip} + 1) % {MAX_SERIAL_TERMS} == 0)"
         self.after[reduced[-1] + 1] += braced(due, lines)
 
-    def _accumulate(self, level: int, dtype: DType, start: str, fold: Fold, value: str) -> str:
-        name, type, combine = f"r{self.accumulators}", c_type(dtype), combiner(fold, dtype)
+    def _accumulate(self, level: int, dtype: DType, start: str, monoid: Monoid, value: str) -> str:
+        name, type, combine = f"r{self.accumulators}", c_type(dtype), combiner(monoid, dtype)
         self.accumulators += 1
         self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, {start});")
         self.after[self.depth].append(f"{name}[lane] = {combine}({name}[lane], {value});")
         groups = math.prod(self.extents[level:-1]) * -(-self.extents[-1] // self.lanes)
-        if fold is SUM and is_float(dtype) and groups > MAX_SERIAL_TERMS:
+        if monoid is SUM and is_float(dtype) and groups > MAX_SERIAL_TERMS:
             dtype = dtype if groups <= tuning.DRAIN_PERIOD * tuning.MAX_FLOAT32_DRAINS else FLOAT64
             recent, name, type = name, f"{name}_drained", c_type(dtype)
             self.before[level].append(f"DY_LANES({type}, {name}, {self.lanes}, 0);")
             self.drains.append(f"DY_DRAIN({recent}, {name});")
             self.after[level].append(self.drains[-1])
-        by_quads = fold.c_quads and dtype == np.float32 and self.lanes > _FEWEST_LANES
+        by_quads = monoid.c_quads and dtype == np.float32 and self.lanes > _FEWEST_LANES
         total = "DY_FOLD_F32" if by_quads else "DY_FOLD"
         self.after[level].append(f"{type} {name}_total = {total}({name}, {combine});")
         return f"{name}_total"

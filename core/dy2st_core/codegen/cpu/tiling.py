@@ -16,7 +16,7 @@ from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage, Step
 from dy2st_core.codegen.loops.scheduling import join_steps
 from dy2st_core.codegen.loops.steps import Kernel, Product, Split, walk
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
-from dy2st_core.ir import Fold, TensorType
+from dy2st_core.ir import Monoid, TensorType
 from dy2st_core.ir.affine import Affine
 
 _CACHE_LINE = 64
@@ -193,7 +193,7 @@ def _privatise(kernel: Kernel, buffer: Buffer, size: int) -> Buffer:
     return slabs
 
 
-def _combine_parts(scope: Scope, slabs: Buffer, total: Buffer, how: Fold, kernel: Kernel) -> None:
+def _combine_parts(scope: Scope, slabs: Buffer, total: Buffer, how: Monoid, kernel: Kernel) -> None:
     shape = (kernel.parts, total.size)
     shares = Node(TensorType(slabs.dtype, (kernel.parts, slabs.size // kernel.parts)), scope, slabs)
     nest = NestBuilder(shape)

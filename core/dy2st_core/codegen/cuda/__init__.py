@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dy2st_core.codegen.cuda.kernels import render
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
 from dy2st_core.codegen.cuda.rules import CudaLowering
-from dy2st_core.codegen.loops.expressions import known_folds
+from dy2st_core.codegen.loops.expressions import known_monoids
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer, Step
 from dy2st_core.codegen.loops.steps import (
@@ -27,7 +27,7 @@ from dy2st_core.codegen.loops.storage import plan_storage
 from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
 
-__all__ = ["OPTIONS", "THREADS", "Call", "Generated", "GpuStep", "generate"]
+__all__ = ["OPTIONS", "THREADS", "Call", "GeneratedCuda", "GpuStep", "generate"]
 
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -45,7 +45,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedCuda:
     """A Program's kernels, and the steps by which the host drives them."""
 
     source: str
@@ -57,7 +57,7 @@ class Generated:
     object_slots: int
 
 
-def generate(program: Program, arguments: int) -> Generated:
+def generate(program: Program, arguments: int) -> GeneratedCuda:
     """The first `arguments` params are passed in each call, and the others are resident."""
     lowered = lower(program, arguments, CudaLowering(program))
     steps = plan_launches(fuse(lowered.steps, suits_gpu))
@@ -71,9 +71,9 @@ def generate(program: Program, arguments: int) -> Generated:
             kind, text, buffers, blocks = render(step)
             calls[step] = Call(names.setdefault(text, f"{kind}_{len(names)}"), buffers, blocks)
     kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
-    folds = (f"DY_COMBINER({name}, {fold.c})" for name, fold in known_folds().items())
-    source = "\n".join([_prelude(), *folds, *kernels])
-    return Generated(source, steps, calls, lowered.params, lowered.results, *sizes)
+    monoids = (f"DY_COMBINER({name}, {monoid.c})" for name, monoid in known_monoids().items())
+    source = "\n".join([_prelude(), *monoids, *kernels])
+    return GeneratedCuda(source, steps, calls, lowered.params, lowered.results, *sizes)
 
 
 @functools.cache

@@ -31,10 +31,10 @@ class Rendered(NamedTuple):
 
 
 def render(step: Launch | Scan) -> Rendered:
-    return _scan(step) if isinstance(step, Scan) else _Renderer(step).kernel()
+    return _scan(step) if isinstance(step, Scan) else _LaunchRenderer(step).kernel()
 
 
-class _Renderer(Expressions):
+class _LaunchRenderer(Expressions):
     def __init__(self, launch: Launch) -> None:
         super().__init__(extents_of(launch.nest.size, launch.nest.cuts))
         self.launch, self.nest = launch, launch.nest

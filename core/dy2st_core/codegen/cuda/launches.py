@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Step, Store
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
-from dy2st_core.ir import Fold, Op, TensorType
+from dy2st_core.ir import Monoid, Op, TensorType
 
 WARP = 32
 THREADS = 256  # in every block
@@ -56,7 +56,7 @@ class Scan(Step):
     source: Buffer
     length: int
     inner: int
-    combine: Fold
+    combine: Monoid
     reverse: bool
     op: Op
 

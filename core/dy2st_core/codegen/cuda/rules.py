@@ -11,7 +11,7 @@ from dy2st_core.codegen.loops.steps import Matrices, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.ir import Fold, Op, Type
+from dy2st_core.ir import Monoid, Op, Type
 from dy2st_core.ir.affine import Sizes
 from dy2st_core.ir.dtypes import has_c_type, is_float
 from dy2st_core.ops.products import matmul
@@ -44,11 +44,11 @@ def _product(
     return c
 
 
-def _scan(scope: Scope, op: Op, fold: Fold, x: Node) -> Node:
+def _scan(scope: Scope, op: Op, monoid: Monoid, x: Node) -> Node:
     if x.size == 0:
         return x
     axis, source, target = op.attrs["axis"], store(x), Buffer(x.type.dtype, x.size)
     sizes = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    how = fold, op.attrs.get("reverse", False)
+    how = monoid, op.attrs.get("reverse", False)
     scope.steps.append(Scan({source}, {target}, target, source, *sizes, *how, op))
     return Node(x.type, scope, target)

@@ -18,7 +18,7 @@ from dy2st_core.codegen.loops.nests import (
     Runs,
     strides_on,
 )
-from dy2st_core.ir import REGISTRY, Fold
+from dy2st_core.ir import REGISTRY, Monoid
 from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, is_float
 
 
@@ -110,15 +110,15 @@ class Expressions:
         return Term(" + ".join(texts) or "0", level)
 
 
-def combiner(fold: Fold, dtype: DType) -> str:
-    """What the generated source calls the fold."""
-    return f"DY_{fold.on(dtype).name.upper()}"
+def combiner(monoid: Monoid, dtype: DType) -> str:
+    """What the generated source calls the monoid."""
+    return f"DY_{monoid.on(dtype).name.upper()}"
 
 
-def known_folds() -> dict[str, Fold]:
-    """Every fold that a primitive has, by its name in the generated source."""
-    folds = (primitive.reduces or primitive.scans for primitive in REGISTRY.values())
-    return {combiner(f, dtype): f.on(dtype) for f in folds if f for dtype in (INT64, BOOL)}
+def known_monoids() -> dict[str, Monoid]:
+    """Every monoid that a primitive has, by its name in the generated source."""
+    monoids = (primitive.reduces or primitive.scans for primitive in REGISTRY.values())
+    return {combiner(f, dtype): f.on(dtype) for f in monoids if f for dtype in (INT64, BOOL)}
 
 
 def indented(lines: Sequence[str]) -> list[str]:

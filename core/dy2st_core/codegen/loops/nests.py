@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from dy2st_core.ir import Fold, Op
+from dy2st_core.ir import Monoid, Op
 from dy2st_core.ir.dtypes import DType
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]  # (count, stride), outermost first
@@ -124,7 +124,7 @@ class Store:
 
     access: Access
     value: Expr
-    combine: Fold | None = None
+    combine: Monoid | None = None
     indirect: Indirect = ()
     drains: Buffer | None = None
 
@@ -170,7 +170,7 @@ class Stage(Step):
         """`Access.rows`, for all that it does to `buffer`."""
         raise NotImplementedError
 
-    def accumulated(self) -> dict[Buffer, Fold]:
+    def accumulated(self) -> dict[Buffer, Monoid]:
         """The buffers to which every row contributes, and how contributions combine."""
         return {}
 
@@ -209,7 +209,7 @@ class Nest(Stage):
         scattered = any(use.access.rows == 1 for use in uses if use.access.buffer is buffer)
         return 1 if scattered else self.rows
 
-    def accumulated(self) -> dict[Buffer, Fold]:
+    def accumulated(self) -> dict[Buffer, Monoid]:
         return {
             store.access.buffer: store.combine
             for store in self.stores

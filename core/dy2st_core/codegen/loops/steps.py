@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Access, Buffer, Stage, Step, collapse
-from dy2st_core.ir import Fold, Op, Type
+from dy2st_core.ir import Monoid, Op, Type
 from dy2st_core.ops.collectives import all_reduce
 from dy2st_core.ops.reductions import SUM
 
@@ -87,7 +87,7 @@ class Product(Stage):
             rows = math.gcd(rows, Access(buffer, operand.offset, runs).rows)
         return rows
 
-    def accumulated(self) -> dict[Buffer, Fold]:
+    def accumulated(self) -> dict[Buffer, Monoid]:
         return {self.c: SUM} if self.split is Split.DEPTH else {}
 
 

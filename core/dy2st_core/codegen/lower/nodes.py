@@ -34,7 +34,7 @@ from dy2st_core.codegen.loops.nests import (
     strides_on,
 )
 from dy2st_core.codegen.loops.steps import Declare, View
-from dy2st_core.ir import Fold, Op, Primitive, TensorType, Type
+from dy2st_core.ir import Monoid, Op, Primitive, TensorType, Type
 from dy2st_core.ir.affine import Affine, Index, Sizes, broadcast
 from dy2st_core.ir.dtypes import FLOAT32, INT64, DType
 from dy2st_core.ops.casting import truncated_type
@@ -141,7 +141,7 @@ class NestBuilder:
         return (*index[:axis], Affine(0, (), ((clamped, 1),)), *index[stop:])
 
     def finish(
-        self, scope: Scope, target: Buffer, at: Affine, value: Expr, combine: Fold | None = None
+        self, scope: Scope, target: Buffer, at: Affine, value: Expr, combine: Monoid | None = None
     ) -> Nest:
         """Add the nest that stores `value` at each point to `scope`."""
         store = Store(Access(target, at.offset, self._runs(at)), value, combine, at.indirect)

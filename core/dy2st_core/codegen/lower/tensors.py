@@ -11,7 +11,7 @@ from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
 from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
-from dy2st_core.ir import Fold, Op, Primitive, TensorType
+from dy2st_core.ir import Monoid, Op, Primitive, TensorType
 from dy2st_core.ir.affine import Index, Sizes, broadcast
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.types import count_elements
@@ -40,7 +40,7 @@ from dy2st_core.ops.shapes import (
 )
 
 
-def reduce(scope: Scope, x: Node, axes: Sizes, combine: Fold, shape: Sizes | None = None) -> Node:
+def reduce(scope: Scope, x: Node, axes: Sizes, combine: Monoid, shape: Sizes | None = None) -> Node:
     """Reduce `x` over `axes`, which remain with size 1 unless another `shape` is given."""
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     type = TensorType(x.type.dtype, kept if shape is None else shape)
@@ -99,7 +99,7 @@ def _patch(
     x: Node,
     update: Node,
     locate: Callable[[NestBuilder], Index],
-    combine: Fold | None = None,
+    combine: Monoid | None = None,
     buffer: Buffer | None = None,
 ) -> Node:
     """Write `update` into a copy of `x`, or straight into `buffer`."""

@@ -58,13 +58,13 @@ class StoredPlan:
     def load(self) -> Any:
         """What was stored, or None."""
         content = self._path and cache.read(self._path)
-        return _Reader(content, self._objects).load() if content else None
+        return _Unpickler(content, self._objects).load() if content else None
 
     def store(self, plan: Any) -> None:
         """A cache that cannot be written has been reported when the library was built."""
         if self._path is not None:
             file = io.BytesIO()
-            _Writer(file, self._objects).dump(plan)
+            _Pickler(file, self._objects).dump(plan)
             with (
                 contextlib.suppress(OSError),
                 cache.publishing(self._path, lambda _: file.getvalue()),
@@ -118,7 +118,7 @@ class StoredPlan:
         return "function"
 
 
-class _Writer(pickle.Pickler):
+class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, objects: dict[int, tuple[int, Any]]) -> None:
         super().__init__(file)
         self._objects = objects
@@ -140,7 +140,7 @@ def _primitive(name: str) -> Primitive:
     return REGISTRY[name]
 
 
-class _Reader(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     def __init__(self, content: bytes, objects: dict[int, tuple[int, Any]]) -> None:
         super().__init__(io.BytesIO(content))
         self._objects = dict(objects.values())

@@ -24,7 +24,11 @@ class GpuExecutable(Executable):
     """
 
     def __init__(
-        self, program: Program, arguments: int, device: int, generated: cuda.Generated | None = None
+        self,
+        program: Program,
+        arguments: int,
+        device: int,
+        generated: cuda.GeneratedCuda | None = None,
     ) -> None:
         import cupy
 

@@ -11,7 +11,7 @@ from typing import Any, assert_never, cast
 
 import numpy as np
 
-from dy2st_core.codegen.cuda import OPTIONS, THREADS, Generated, GpuStep
+from dy2st_core.codegen.cuda import OPTIONS, THREADS, GeneratedCuda, GpuStep
 from dy2st_core.codegen.cuda.launches import Launch, Scan
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import (
@@ -32,7 +32,7 @@ from dy2st_core.runtime.interpreter import Kernels
 class GpuCode:
     """A Program's kernels and constants on the current GPU, which all its calls share."""
 
-    def __init__(self, generated: Generated) -> None:
+    def __init__(self, generated: GeneratedCuda) -> None:
         import cupy
 
         self.generated = generated

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.codegen.cuda import generate
-from dy2st_core.ir import Builder, Fold, Primitive, Program, Purity, TensorType
+from dy2st_core.ir import Builder, Monoid, Primitive, Program, Purity, TensorType
 from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ops import effects, elementwise, indexing
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
@@ -40,12 +40,12 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
     return kernel(cupy, *operands, **attrs)
 
 
-def _reduce(fold: Fold, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
+def _reduce(monoid: Monoid, xp: Any, x: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
     if not x.size:
         sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
-        return xp.full(sizes, fold.identity(x.dtype), x.dtype)
-    method = getattr(x, fold.on(x.dtype).name)
-    keeps_dtype = fold in (SUM, PROD) and x.dtype != BOOL
+        return xp.full(sizes, monoid.identity(x.dtype), x.dtype)
+    method = getattr(x, monoid.on(x.dtype).name)
+    keeps_dtype = monoid in (SUM, PROD) and x.dtype != BOOL
     return (
         method(axes, x.dtype, keepdims=keepdim) if keeps_dtype else method(axes, keepdims=keepdim)
     )

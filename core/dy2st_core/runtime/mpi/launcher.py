@@ -40,7 +40,7 @@ _BOUND = ("OMPI_MCA_orte_bound_at_launch", "PRTE_LAUNCHED")
 
 
 @dataclass(frozen=True)
-class Task:
+class RankEnvironment:
     """One process's place in a job, by the launcher's account."""
 
     family: str
@@ -52,7 +52,7 @@ class Task:
         return self.size in (None, size) and self.rank < size
 
 
-def detect() -> Task | None:
+def detect() -> RankEnvironment | None:
     """How this process was launched; None if it runs alone."""
     env = os.environ
     if settings.switch(_INDEPENDENT) or env.get(_OWNER, str(os.getpid())) != str(os.getpid()):
@@ -60,7 +60,9 @@ def detect() -> Task | None:
     for family, rank, size in _LAUNCHERS:
         if env.get(rank, "").isdecimal() and (size is None or size in env):
             count = env[size] if size else ""  # MPICH's port mode gives an address in its place
-            task = Task(family, int(env[rank]), int(count) if count.isdecimal() else None)
+            task = RankEnvironment(
+                family, int(env[rank]), int(count) if count.isdecimal() else None
+            )
             if task.size != 1 or family in MPI_FAMILIES:
                 return task
     return None
@@ -93,7 +95,7 @@ def claim() -> None:
     os.environ[_OWNER] = str(os.getpid())
 
 
-def mismatch(task: Task, library: str) -> str:
+def mismatch(task: RankEnvironment, library: str) -> str:
     """The message for a launcher whose job the loaded library cannot join."""
     if task.family in MPI_FAMILIES:
         problem = (

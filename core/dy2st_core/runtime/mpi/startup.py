@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 _LEAST_PATIENCE = 60.0
 
 
-def start(task: launcher.Task, timeout: float) -> MPI.Intracomm:
+def start(task: launcher.RankEnvironment, timeout: float) -> MPI.Intracomm:
     """A copy of COMM_WORLD, so that the user's own MPI traffic cannot be mistaken for ours."""
     import mpi4py
 
@@ -63,7 +63,7 @@ def _initialise() -> None:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
 
 
-def _watch(task: launcher.Task, started: threading.Event, timeout: float) -> None:
+def _watch(task: launcher.RankEnvironment, started: threading.Event, timeout: float) -> None:
     deadline = time.monotonic() + max(timeout, _LEAST_PATIENCE)
     while not started.wait(_SECONDS_BETWEEN_LOOKS):
         if _neighbour_exited():
