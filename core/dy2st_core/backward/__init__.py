@@ -2,5 +2,3 @@
 
 from dy2st_core.backward.cotangent import Cotangent, Gradients
 from dy2st_core.backward.walk import UserCode, key_of, origin, walk
-
-__all__ = ["Cotangent", "Gradients", "UserCode", "key_of", "origin", "walk"]

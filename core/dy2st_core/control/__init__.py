@@ -9,16 +9,3 @@ from dy2st_core.control.conditional import (
 )
 from dy2st_core.control.loop import LOOPS, LoopBuilder, while_, while_grad
 from dy2st_core.control.staging import current_builder
-
-__all__ = [
-    "CONDITIONALS",
-    "LOOPS",
-    "LoopBuilder",
-    "conditional_block",
-    "conditional_block_grad",
-    "current_builder",
-    "emit_call",
-    "emit_conditional",
-    "while_",
-    "while_grad",
-]

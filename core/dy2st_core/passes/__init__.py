@@ -11,8 +11,6 @@ from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
 from dy2st_core.passes.updates import delay_updates
 
-__all__ = ["PASSES", "extract", "optimize", "remove_dead_code", "specialize"]
-
 # Each leaves no dead code, and all but the first give their argument if they find nothing to do.
 PASSES = (
     simplify,

@@ -3,12 +3,3 @@
 from dy2st_core.sharding.completion import GatherWarning, complete
 from dy2st_core.sharding.partitioner import partition
 from dy2st_core.sharding.propagation import is_sharded, keep_plain_scalars, propagate
-
-__all__ = [
-    "GatherWarning",
-    "complete",
-    "is_sharded",
-    "keep_plain_scalars",
-    "partition",
-    "propagate",
-]

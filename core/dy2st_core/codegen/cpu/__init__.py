@@ -15,8 +15,6 @@ from dy2st_core.codegen.loops.storage import plan_storage
 from dy2st_core.codegen.lower.program import lower, needs_code
 from dy2st_core.ir import Program
 
-__all__ = ["Generated", "Tables", "generate", "needs_code"]
-
 
 @dataclass(frozen=True)
 class Tables:

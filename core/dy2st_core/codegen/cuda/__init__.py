@@ -27,8 +27,6 @@ from dy2st_core.codegen.loops.storage import plan_storage
 from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
 
-__all__ = ["OPTIONS", "THREADS", "Call", "GeneratedCuda", "GpuStep", "generate"]
-
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
 

@@ -12,34 +12,9 @@ from dy2st_core.runtime.mpi.agreement import (
     share,
     together,
 )
-from dy2st_core.runtime.mpi.job import (
-    busy,
-    current,
-    planning,
-    rank,
-    require_ranks,
-    world_size,
-)
+from dy2st_core.runtime.mpi.job import busy, current, planning, rank, require_ranks, world_size
 from dy2st_core.runtime.mpi.meetings import call_site
 
 set_transport(
     **{op.name: getattr(transport, op.name) for op in REGISTRY.values() if op.is_collective}
 )
-
-__all__ = [
-    "attend",
-    "busy",
-    "call_site",
-    "confer",
-    "current",
-    "differences",
-    "invite",
-    "meet",
-    "planning",
-    "rank",
-    "require_ranks",
-    "share",
-    "together",
-    "transport",
-    "world_size",
-]
