@@ -5,19 +5,40 @@ Nothing here hands over to a stager, which could not see what an uninstrumented 
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
-from dy2st_core.converted.jumps import BREAK as BREAK
-from dy2st_core.converted.jumps import CONTINUE as CONTINUE
-from dy2st_core.converted.jumps import Return as Return
-
-# None, BREAK, CONTINUE, a Return, or whatever a stager uses for "perhaps jumped".
+# How a block left: None if it ran to its end, BREAK, CONTINUE or a Return. A stager has an object
+# of its own for "perhaps jumped", so converted code only ever passes a jump on.
 Jump: TypeAlias = Any
 Block: TypeAlias = Callable[[], Jump]
 Thunk: TypeAlias = Callable[[], Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class LoopJump(enum.Enum):
+    """A jump that the innermost loop consumes."""
+
+    BREAK = "break"
+    CONTINUE = "continue"
+
+
+BREAK: Final = LoopJump.BREAK
+CONTINUE: Final = LoopJump.CONTINUE
+
+
+class Return:
+    """A jump out of the function, with its result."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Return({self.value!r})"
 
 
 def if_(test: Any, then: Block, orelse: Block | None = None) -> Jump:

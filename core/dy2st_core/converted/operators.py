@@ -11,59 +11,21 @@ import operator
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 from dy2st_core.converted import control_flow
+from dy2st_core.converted.control_flow import BREAK as BREAK
+from dy2st_core.converted.control_flow import CONTINUE as CONTINUE
 from dy2st_core.converted.control_flow import Block, Jump
+from dy2st_core.converted.control_flow import Return as Return
 from dy2st_core.converted.control_flow import Thunk as Thunk
 from dy2st_core.converted.control_flow import named as named
-from dy2st_core.converted.jumps import BREAK as BREAK
-from dy2st_core.converted.jumps import CONTINUE as CONTINUE
-from dy2st_core.converted.jumps import Return as Return
 
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
-class Overloads(Protocol):
-    """Takes over the operators below while a function is being staged."""
-
-    def if_(self, test: Any, then: Block, orelse: Block | None, /) -> Jump: ...
-    def while_(self, test: Thunk, body: Block, orelse: Block | None, /) -> Jump: ...
-    def for_(self, iterable: Any, body: Callable[[Any], Jump], orelse: Block | None, /) -> Jump: ...
-    def run(self, *parts: Block) -> Jump: ...
-    def resume(self, jump: Jump, part: Block, /) -> Jump: ...
-    def pushed(self, twin: Callable[..., Any], /, *arguments: Any) -> bool: ...
-    def result(self, jump: Jump, /) -> Any: ...
-    def assert_(self, test: Any, message: Thunk | None, /) -> None: ...
-    def and_(self, value: Any, rest: Thunk, /) -> Any: ...
-    def or_(self, value: Any, rest: Thunk, /) -> Any: ...
-    def not_(self, value: Any, /) -> Any: ...
-    def if_exp(self, test: Any, then: Thunk, orelse: Thunk, /) -> Any: ...
-    def is_(self, left: Any, right: Any, /) -> Any: ...
-    def is_not(self, left: Any, right: Any, /) -> Any: ...
-    def in_(self, item: Any, container: Any, /) -> Any: ...
-    def not_in(self, item: Any, container: Any, /) -> Any: ...
-    def scope(self, variables: Thunk, /) -> None: ...
-    def load(self, value: Any, /) -> Any: ...
-    def outer(self, variable: Thunk, /) -> Any: ...
-    def assign(self, variable: Thunk, value: Any, /) -> Any: ...
-    def peek(self, variables: Thunk, /) -> None: ...
-    def evaluated(self, source: Any, frame: FrameType, /) -> Any: ...
-    def imported(self, module: str, package: str | None, names: tuple[str, ...], /) -> None: ...
-    def call(self, function: Any, /) -> Any: ...
-    def at(self, receiver: Any, /) -> Any: ...
-    def inplace(self, name: str, target: Any, value: Any, /) -> Any: ...
-    def new(self, container: Any, /) -> Any: ...
-    def extended(self, display: list[Any], iterable: Any, /) -> list[Any]: ...
-    def field(self, value: Any, conversion: Callable[[Any], str] | None, /) -> Any: ...
-    def unpacked(self, value: Any, before: int, after: int | None, /) -> Any: ...
-    def plain(self, value: Any, /) -> Any: ...
-    def truth(self, value: Any, /) -> Any: ...
-
-
 class _Active(threading.local):
-    stager: Overloads | None = None
+    stager: Any = None
 
 
 active = _Active()
@@ -96,16 +58,16 @@ def result(jump: Jump) -> Any:
     return (active.stager or control_flow).result(jump)
 
 
-def pushed(twin: Callable[..., Any], *arguments: Any) -> bool:
-    """Whether a stager has run a generator's `twin`, in place of the body that would follow."""
-    return (stager := active.stager) is not None and stager.pushed(twin, *arguments)
+def pushed(push_form: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether a stager has run a generator's `push_form`, in place of the body that follows."""
+    return (stager := active.stager) is not None and stager.pushed(push_form, *arguments)
 
 
 def assert_(test: Any, message: Thunk | None = None) -> None:
     """`assert test, message()`."""
     if (stager := active.stager) is not None:
-        return stager.assert_(test, message)
-    if not test:
+        stager.assert_(test, message)
+    elif not test:
         raise AssertionError() if message is None else AssertionError(message())
 
 
@@ -147,25 +109,11 @@ def is_(left: Any, right: Any) -> Any:
     return left is right
 
 
-def is_not(left: Any, right: Any) -> Any:
-    """`left is not right`."""
-    if (stager := active.stager) is not None:
-        return stager.is_not(left, right)
-    return left is not right
-
-
 def in_(item: Any, container: Any) -> Any:
     """`item in container`."""
     if (stager := active.stager) is not None:
         return stager.in_(item, container)
     return item in container
-
-
-def not_in(item: Any, container: Any) -> Any:
-    """`item not in container`."""
-    if (stager := active.stager) is not None:
-        return stager.not_in(item, container)
-    return item not in container
 
 
 # Variables
@@ -252,7 +200,7 @@ def new(container: Any) -> Any:
     return container
 
 
-def extended(display: list[Any], iterable: Any) -> list[Any]:
+def extended(display: list[Any], iterable: Any) -> Any:
     """`[*display, *iterable]`, where `display` is new and so can be changed."""
     if (stager := active.stager) is not None:
         return stager.extended(display, iterable)
@@ -292,6 +240,16 @@ def truth(value: Any) -> Any:
 # The rest need nothing of their own from a stager.
 
 
+def is_not(left: Any, right: Any) -> Any:
+    """`left is not right`."""
+    return not_(is_(left, right))
+
+
+def not_in(item: Any, container: Any) -> Any:
+    """`item not in container`."""
+    return not_(in_(item, container))
+
+
 def instance_of(value: Any, kind: type) -> Any:
     """`isinstance`, whatever the user's code means by that name."""
     return call(isinstance)(value, kind)
@@ -308,7 +266,7 @@ def stages() -> bool:
 
 
 def emit(consumer: Callable[[Any], Any], item: Any) -> Any:
-    """`yield item`, in a generator's twin. True if the consumer takes no more."""
+    """`yield item`, in a generator's push form. True if the consumer takes no more."""
     return consumer(item)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dy2st.jit.state.undecided import IRRELEVANT
 from dy2st.tensor.engine.number import Number
-from dy2st_core.converted.jumps import BREAK, CONTINUE, Return
+from dy2st_core.converted.control_flow import BREAK, CONTINUE, Return
 
 Flag: TypeAlias = bool | Number
 

@@ -16,7 +16,7 @@ from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.cases import cases
 from dy2st.jit.semantics.formatting import percent_format
 from dy2st.jit.semantics.mixed_operators import with_class
-from dy2st.jit.semantics.truth import any_of, is_, is_not, not_
+from dy2st.jit.semantics.truth import any_of, is_, not_
 from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -42,7 +42,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
     if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
         return with_class(session, name, native(left, right), left, right)
     if name in ("eq", "ne") and (left is None or right is None):
-        return is_(session, left, right) if name == "eq" else is_not(session, left, right)
+        same = is_(session, left, right)
+        return same if name == "eq" else not_(session, same)
     if name in ("eq", "ne"):
         for one, other in ((left, right), (right, left)):
             if isinstance(session.path.fetch(one), (OneOf, Maybe)):

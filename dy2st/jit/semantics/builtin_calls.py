@@ -265,9 +265,9 @@ def _reversed(session: Session, _: Any, sequence: Any) -> Any:
         return method()
     if is_user_class(type(sequence)) and hasattr(sequence, "__len__"):
         sequence = list(iterate(session, sequence))
-    return (
-        sequence[::-1] if isinstance(sequence, range) else call_opaque(session, reversed, sequence)
-    )
+    if isinstance(sequence, range):
+        return sequence[::-1]
+    return call_opaque(session, reversed, sequence)
 
 
 @_handles(iter)
@@ -356,9 +356,7 @@ def _keyed(session: Session, outer: Any, iterable: Any, *rest: Any, **keywords: 
     return session.heap.new(outer(iterate(session, iterable), *map(prepared, rest), **keywords))
 
 
-def _operator(name: str) -> _Handler:
-    return lambda session, _, left, right: binary(session, name, left, right)
-
-
-for _name in ("add", "sub", "mul", "matmul", "truediv", "eq", "ne", "lt", "le", "gt", "ge"):
-    _handles(getattr(operator, _name))(_operator(_name))
+@_handles(operator.add, operator.sub, operator.mul, operator.matmul, operator.truediv)
+@_handles(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+def _operator(session: Session, function: Any, left: Any, right: Any) -> Any:
+    return binary(session, function.__name__, left, right)

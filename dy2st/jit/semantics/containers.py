@@ -32,7 +32,7 @@ def method_for(session: Session, receiver: Any, method: Any) -> Callable[..., An
         if name in ("keys", "values", "items") and session.key_orders.has_optional_keys(receiver):
             handler = functools.partial(_view, name)
         if name == "copy" and type(receiver) is dict:
-            handler = _copy
+            return functools.partial(call(dict), receiver)
     elif isinstance(receiver, deque) and sequences.has_staged_length(receiver):
         handler = _STAGED_DEQUE_METHODS.get(name)
     elif isinstance(receiver, str) and name == "format":
@@ -144,10 +144,6 @@ def _view(part: str, session: Session, receiver: dict[Any, Any]) -> Any:
 
 def has_optional_items(session: Session, given: Any) -> bool:
     return isinstance(given, polyfills.DictView) or session.key_orders.has_optional_keys(given)
-
-
-def _copy(session: Session, receiver: dict[Any, Any]) -> Any:
-    return call(dict)(receiver)
 
 
 def _update(session: Session, receiver: dict[Any, Any], other: Any = (), /, **more: Any) -> None:

@@ -17,7 +17,7 @@ from dy2st.jit.semantics.truth import not_, truth_of
 from dy2st.jit.semantics.variables import touch_written
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number
-from dy2st_core.converted.jumps import Return
+from dy2st_core.converted.control_flow import Return
 
 # Code after a jump that may happen nests in the arm that did not jump, up to this depth.
 _MOST_NESTED_STEPS = 12

@@ -21,7 +21,7 @@ from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.iteration import iterate
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
-from dy2st.jit.semantics.truth import any_of, not_, or_, truth_of
+from dy2st.jit.semantics.truth import any_of, or_, truth_of
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, DictEntry
 from dy2st.jit.state.session import Session
@@ -241,7 +241,3 @@ def contains(session: Session, container: Any, item: Any) -> Flag:
 def in_(session: Session, item: Any, container: Any, /) -> Any:
     container = session.path.use(container)
     return cases(session, item, functools.partial(contains, session, container))
-
-
-def not_in(session: Session, item: Any, container: Any, /) -> Any:
-    return not_(session, in_(session, item, container))

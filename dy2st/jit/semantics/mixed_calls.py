@@ -26,9 +26,10 @@ from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st_core.control import current_builder
-from dy2st_core.ir import REGISTRY, Builder, Value, bind, context
+from dy2st_core.ir import Builder, Value, bind, context
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64
 from dy2st_core.ops.lists import list_join
+from dy2st_core.ops.reductions import reduce_max, reduce_min
 
 _DTYPES = (BOOL, INT64, FLOAT64)
 _MESSAGE = "this is a Python number of another class on the path taken, and gives another result"
@@ -95,7 +96,7 @@ def _require_widest(items: StagedList) -> None:
     if not items.classes:
         return
     levels = bind(list_join, items.facts[LEVEL], axis=0, stack=True)
-    reduction = REGISTRY["reduce_max" if items.holds_numbers else "reduce_min"]
+    reduction = reduce_max if items.holds_numbers else reduce_min
     wanted = max(levels_of(items.classes)) if items.holds_numbers else TENSOR
     require(bind(reduction, levels, axes=(0,), keepdim=False).equals(wanted), TypeError, _MESSAGE)
 

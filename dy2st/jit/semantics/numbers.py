@@ -25,14 +25,16 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted.operators import call
-from dy2st_core.ir import REGISTRY, Value, bind
+from dy2st_core.ir import Value, bind
 from dy2st_core.ir.dtypes import FLOAT64
+from dy2st_core.ops import elementwise as ops
 
-# Those of `math` that are primitives of the same name
-_PRIMITIVES = (
-    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan"),
-    *("atan2", "sinh", "cosh", "tanh", "erf", "pow"),
+# Each has the name of the function of `math` that it stages.
+_NAMESAKES = (
+    *(ops.exp, ops.expm1, ops.log, ops.log1p, ops.sqrt, ops.pow_, ops.erf, ops.sin, ops.cos),
+    *(ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2, ops.sinh, ops.cosh, ops.tanh),
 )
+_PRIMITIVES = {primitive.name: primitive for primitive in _NAMESAKES}
 _LOGARITHMS = {"log2": 2, "log10": 10}
 _UFUNCS = (*_PRIMITIVES, *_LOGARITHMS, "isnan", "isinf", "isfinite", "fabs")
 
@@ -57,7 +59,7 @@ def call_builtin(session: Session, function: Any, /, *arguments: Any, **keywords
         number, mixed = _as_number(first), session.mixed.of(first)
         if mixed is not None and mixed.exact is not None and number.python_type is float:
             is_number = mixed.staged_level() <= FLOAT
-            number = Number(bind(REGISTRY["where"], is_number, mixed.exact, number.value))
+            number = Number(bind(ops.where, is_number, mixed.exact, number.value))
         return math.trunc(number) if function is int else Number(_real(number))
     if function is divmod and len(arguments) == 2 and any(map(session.mixed.classes_of, arguments)):
         return binary(session, "floordiv", *arguments), binary(session, "mod", *arguments)
@@ -79,7 +81,7 @@ def call_math(session: Session, function: Any, /, *arguments: Any, **keywords: A
         return call_math(session, math.log, numbers[0]) / call_math(session, math.log, numbers[1])
     if name in _PRIMITIVES:
         values = [_real(number) for number in numbers]
-        result = bind(REGISTRY[name], *values)
+        result = bind(_PRIMITIVES[name], *values)
         given = functools.reduce(Value.__and__, map(_is_finite, values))
         require(_is_finite(result) | ~given, ValueError, "math domain or range error")
         return Number(result)
@@ -95,11 +97,11 @@ def call_math(session: Session, function: Any, /, *arguments: Any, **keywords: A
 def _logarithm(natural: Number, number: Any, base: int) -> Number:
     """Whole at the powers of `base`, as Python's is: `int` and `ceil` would magnify an error."""
     estimate = natural.value / math.log(base)
-    whole = bind(REGISTRY["round"], estimate)
-    power, given = bind(REGISTRY["pow"], _real(base), whole), _real(number)
+    whole = bind(ops.round_, estimate)
+    power, given = bind(ops.pow_, _real(base), whole), _real(number)
     # The tolerance is that of `pow`. A number so near has the same logarithm, or a neighbour.
-    is_power = bind(REGISTRY["abs"], power - given) <= given * (math.ulp(1) * (base != 2))
-    return Number(bind(REGISTRY["where"], is_power, whole, estimate))
+    is_power = bind(ops.abs_, power - given) <= given * (math.ulp(1) * (base != 2))
+    return Number(bind(ops.where, is_power, whole, estimate))
 
 
 def call_ufunc(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -114,7 +116,7 @@ def call_ufunc(session: Session, function: Any, /, *arguments: Any, **keywords: 
 
 
 def _is_finite(value: Value) -> Value:
-    return bind(REGISTRY["abs"], value) < math.inf
+    return bind(ops.abs_, value) < math.inf
 
 
 def extreme(

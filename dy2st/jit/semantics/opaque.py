@@ -248,8 +248,7 @@ def guard_function(session: Session, function: Any, /) -> None:
         touch_written(session, function, nested=True)
         for name in names_used(function.__code__, ("LOAD",), nested=True):
             value = _guarded(session, variable_place(session, function, name))
-            for container in reach(session, _named(session, value, function), ALL_THE_WAY):
-                touch_all(session, container)
+            _touch_all(session, _named(session, value, function))
     finally:
         session.guards.in_progress.remove(function)
 
@@ -262,8 +261,7 @@ def evaluated(session: Session, source: Any, frame: types.FrameType, /) -> Any:
         code = compile(source.lstrip(), "<string>", "exec")
     guard_function(session, types.FunctionType(code, frame.f_globals))
     own = [frame.f_locals[name] for name in code.co_names if name in frame.f_locals]
-    for container in reach(session, own, ALL_THE_WAY):
-        touch_all(session, container)
+    _touch_all(session, own)
     return source
 
 
@@ -396,10 +394,10 @@ def note_new(session: Session, thing: Any) -> None:
             note_new(session, parts[index])
 
 
-def touch_all(session: Session, container: Any) -> None:
-    """Journal all of a container, ahead of writes that nothing will report."""
-    if isinstance(container, dict):
-        for key in container:
+def _touch_all(session: Session, things: Iterable[Any]) -> None:
+    """Guard and journal all that `things` reach, ahead of writes that nothing will report."""
+    for container in reach(session, things, ALL_THE_WAY):
+        for key in container if isinstance(container, dict) else ():
             session.journal.record(DictEntry(container, key))
-    if not isinstance(container, tuple):
-        session.journal.record(Contents(container))
+        if not isinstance(container, tuple):
+            session.journal.record(Contents(container))

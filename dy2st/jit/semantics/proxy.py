@@ -36,20 +36,16 @@ class Proxy:
         found = attributes.get_attribute(session, session.path.use(thing), name)
         return session.path.fetch(found)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Any = UNSET) -> None:
         attributes.set_attribute(*_used(self), name, value)
-
-    def __delattr__(self, name: str) -> None:
-        attributes.set_attribute(*_used(self), name, UNSET)
 
     def __getitem__(self, key: Any) -> Any:
         return items.get_item(*_used(self), key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Any = UNSET) -> None:
         items.set_item(*_used(self), key, value)
 
-    def __delitem__(self, key: Any) -> None:
-        items.set_item(*_used(self), key, UNSET)
+    __delattr__, __delitem__ = __setattr__, __setitem__  # to store UNSET is to delete
 
     def __enter__(self) -> Any:
         _, manager = _used(self)

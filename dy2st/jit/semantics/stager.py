@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from dy2st.jit.semantics import (
     arguments,
@@ -31,48 +31,30 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.journal_hooks import replaced, thread_mode
 from dy2st_core.ir import context
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+# Each takes the session first. These have the names of their operators.
+_NAMESAKES: tuple[Callable[..., Any], ...] = (
+    *(flow.if_, flow.run, flow.resume, flow.result, flow.assert_),
+    *(looping.while_, looping.for_, looping.pushed),
+    *(truth.truth, truth.not_, truth.and_, truth.or_, truth.if_exp, truth.is_, items.in_),
+    *(variables.scope, variables.load, variables.outer, variables.assign),
+    *(opaque.evaluated, attributes.imported),
+    *(iteration.unpacked, arguments.plain, containers.extended, formatting.field),
+)
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in _NAMESAKES},
+    "peek": opaque.guard_function,
+    "inplace": arithmetic.augmented,
+    "call": calls.callee,
+    "at": Proxy,
+}
 
 
 class Stager:
     def __init__(self, session: Session) -> None:
-        def bound(function: Callable[Concatenate[Session, _P], _R]) -> Callable[_P, _R]:
-            # Unlike a partial, this takes no C stack when the user's code recurses through it.
-            return types.MethodType(function, session)
-
-        self.if_ = bound(flow.if_)
-        self.run = bound(flow.run)
-        self.resume = bound(flow.resume)
-        self.result = bound(flow.result)
-        self.assert_ = bound(flow.assert_)
-        self.while_ = bound(looping.while_)
-        self.for_ = bound(looping.for_)
-        self.pushed = bound(looping.pushed)
-        self.truth = bound(truth.truth)
-        self.not_ = bound(truth.not_)
-        self.and_ = bound(truth.and_)
-        self.or_ = bound(truth.or_)
-        self.if_exp = bound(truth.if_exp)
-        self.is_ = bound(truth.is_)
-        self.is_not = bound(truth.is_not)
-        self.in_ = bound(items.in_)
-        self.not_in = bound(items.not_in)
-        self.scope = bound(variables.scope)
-        self.load = bound(variables.load)
-        self.outer = bound(variables.outer)
-        self.assign = bound(variables.assign)
-        self.peek = bound(opaque.guard_function)
-        self.evaluated = bound(opaque.evaluated)
-        self.imported = bound(attributes.imported)
-        self.unpacked = bound(iteration.unpacked)
-        self.plain = bound(arguments.plain)
-        self.extended = bound(containers.extended)
-        self.field = bound(formatting.field)
-        self.inplace = bound(arithmetic.augmented)
-        self.call = bound(calls.callee)
-        self.at = bound(Proxy)
         self.new = session.heap.new
+        for name, function in _OPERATORS.items():
+            # Unlike a partial, this takes no C stack when the user's code recurses through it.
+            setattr(self, name, types.MethodType(function, session))
 
 
 def converting(hooks: TensorHooks) -> replaced:

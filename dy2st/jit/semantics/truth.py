@@ -172,7 +172,3 @@ def is_(session: Session, left: Any, right: Any, /) -> Any:
             "Keep a flag of your own in the branch or loop.",
         )
     return left is right
-
-
-def is_not(session: Session, left: Any, right: Any, /) -> Any:
-    return not_(session, is_(session, left, right))

@@ -8,7 +8,7 @@ import operator
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO, TypeAlias
 
 from dy2st_core.ir import StagingError, Value
@@ -91,10 +91,8 @@ class _Skipping:
         return getattr(self._stream, name)
 
 
-@contextlib.contextmanager
-def skipping_output(characters: int) -> Iterator[None]:
+def skipping_output(characters: int) -> contextlib.AbstractContextManager[Any]:
     """Swallow what a failed call has printed already, while it runs again eagerly."""
-    with contextlib.ExitStack() as stack:
-        if characters:
-            stack.enter_context(contextlib.redirect_stdout(_Skipping(sys.stdout, characters)))
-        yield
+    if not characters:
+        return contextlib.nullcontext()
+    return contextlib.redirect_stdout(_Skipping(sys.stdout, characters))

@@ -126,7 +126,7 @@ class replaced:
 def thread_mode(
     builder: Builder | None = None,
     session: Listener | None = None,
-    stager: operators.Overloads | None = None,
+    stager: object = None,
     buffer: Any = None,
 ) -> replaced:
     """Within this, the thread is in one row of the table above."""
