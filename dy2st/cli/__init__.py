@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from dy2st.cli import convert, doctor, explain
 from dy2st.cli.errors import CommandError
 
-__all__ = ["main"]
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
@@ -21,7 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in (("convert", convert), ("explain", explain), ("doctor", doctor)):
-        module.register(commands.add_parser(name, help=module.SUMMARY))
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        command.set_defaults(run=module.run)
+        if module is not doctor:  # which takes no arguments
+            module.add_arguments(command)
     options = parser.parse_args(arguments)
     try:
         options.run(options)

@@ -14,9 +14,7 @@ from dy2st.convert import NoSource, convert_source
 SUMMARY = "print a file's code as to_static transforms it, without running it"
 
 
-def register(parser: argparse.ArgumentParser) -> None:
-    """Describe the subcommand's arguments."""
-    parser.description = SUMMARY
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a Python source file")
     parser.add_argument(
         "--function", metavar="NAME", help="only this definition, such as step or Model.forward"
@@ -25,10 +23,9 @@ def register(parser: argparse.ArgumentParser) -> None:
         "--full", action="store_true", help="show all instrumentation, not just control flow"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write to this file")
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     file, output = options.file, options.output
     text = _read(file)
     if output is not None and output.exists() and output.samefile(file):

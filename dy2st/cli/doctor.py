@@ -45,13 +45,7 @@ class _Finding(NamedTuple):
     fix: str = ""
 
 
-def register(parser: argparse.ArgumentParser) -> None:
-    """Describe the subcommand's arguments."""
-    parser.description = SUMMARY
-    parser.set_defaults(run=_run)
-
-
-def _run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     versions = f"Python {platform.python_version()}, NumPy {np.__version__}"
     print(f"dy2st {importlib.metadata.version('dy2st')}, {versions}, {platform.machine()}")
     problems = 0

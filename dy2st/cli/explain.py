@@ -29,11 +29,9 @@ if TYPE_CHECKING:
 SUMMARY = "run a script up to its first compiled call, and report on that call"
 
 
-def register(parser: argparse.ArgumentParser) -> None:
-    """Describe the subcommand's arguments."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     from dy2st.tools.explain import STAGES
 
-    parser.description = SUMMARY
     add = parser.add_argument
     add("--ranks", type=_positive, default=1, metavar="N", help="plan as rank 0 of N, with no MPI")
     output = parser.add_mutually_exclusive_group()
@@ -45,7 +43,6 @@ def register(parser: argparse.ArgumentParser) -> None:
     add("script", type=Path, metavar="SCRIPT", help="a Python file; its output goes to stderr")
     rest = add("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="passed to the script")
     rest.required = False
-    parser.set_defaults(run=_run)
 
 
 def _positive(text: str) -> int:
@@ -54,7 +51,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> None:
     script, page = options.script, options.html
     if not script.is_file():
         raise CommandError(f"{script} is not a file")

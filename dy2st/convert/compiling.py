@@ -10,11 +10,10 @@ from types import CodeType
 
 import gast
 
-from dy2st.convert.listings import Listing
 from dy2st.convert.pipeline import convert_functions
 from dy2st.convert.printing import print_lines
 from dy2st.convert.scope import Unit
-from dy2st.convert.sources import FunctionSource, all_code, future_flags
+from dy2st.convert.sources import FunctionSource, Listing, all_code, future_flags
 from dy2st.convert.templates import instantiate
 from dy2st.convert.tree import Node, parameters
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+from collections.abc import Set
 
 import gast
 
@@ -64,17 +65,15 @@ CONVERTING = (
 )
 
 
-def convert_functions(nodes: list[Node], unit: Unit, *, in_class: bool = False) -> None:
+def convert_functions(
+    nodes: list[Node], unit: Unit, in_class: bool, unguarded: Set[str] = frozenset()
+) -> None:
     """Convert in place every function in `nodes`, at any depth. Async functions are left alone."""
-    _convert_within(nodes, unit, in_class, set())
-
-
-def _convert_within(nodes: list[Node], unit: Unit, in_class: bool, unguarded: set[str]) -> None:
     pending = [(node, unguarded) for node in reversed(nodes)]
     while pending:
         node, unguarded = pending.pop()
         if isinstance(node, gast.ClassDef):
-            _convert_within(node.body, unit, True, unguarded)
+            convert_functions(node.body, unit, True, unguarded)
         elif isinstance(node, (gast.FunctionDef, gast.Lambda)):
             if unit.full:
                 if unit.dumps.keys() == {CONTROL_FLOW_MODULE} and not isinstance(node, gast.Lambda):
@@ -88,7 +87,7 @@ def _convert_within(nodes: list[Node], unit: Unit, in_class: bool, unguarded: se
         pending += [(child, unguarded) for child in reversed(below)]
 
 
-def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) -> None:
+def _convert(function: Node, unit: Unit, in_class: bool, unguarded: Set[str]) -> None:
     docstring: list[Node] = []
     if isinstance(function, gast.Lambda):
         body = [gast.copy_location(gast.Return(function.body), function.body)]
@@ -98,7 +97,7 @@ def _convert(function: Node, unit: Unit, in_class: bool, unguarded: set[str]) ->
 
     for simplify in (SpellOutSuper,) if scope.is_lambda else SIMPLIFYING:
         body = simplify(scope).run(body)
-    _convert_within(body, unit, in_class, scope.unguarded)
+    convert_functions(body, unit, in_class, scope.unguarded)
     safe = safe_reads(body, scope.parameters)
     for convert in CONVERTING:
         body = convert(scope).run(body)
@@ -112,7 +111,7 @@ def _outline(function: Node, unit: Unit, in_class: bool) -> None:
     docstring, body = split_docstring(function.body)
     scope = FunctionScope(function, body, unit, in_class, set())
     names = {node.id for node in walk(body, nested=True) if isinstance(node, gast.Name)}
-    _convert_within(body, unit, in_class, set())
+    convert_functions(body, unit, in_class)
     # A dump needs no more. And in a block, to read a variable that is not set is a mere NameError.
     if names.isdisjoint([*unit.dumps.values(), "UnboundLocalError"]):
         names |= scope.locals | scope.globals | scope.nonlocals

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Set
 
 import gast
 
@@ -42,7 +43,7 @@ class FunctionScope:
     """One `def` or `lambda`, as it was before conversion."""
 
     def __init__(
-        self, function: Node, body: list[Node], unit: Unit, in_class: bool, unguarded: set[str]
+        self, function: Node, body: list[Node], unit: Unit, in_class: bool, unguarded: Set[str]
     ) -> None:
         self.function = function
         self.unit = unit

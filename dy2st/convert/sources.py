@@ -15,10 +15,9 @@ import linecache
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.util import decode_source
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 _VERSIONS_KEPT = 8
 _Function = ast.FunctionDef | ast.Lambda
@@ -28,8 +27,16 @@ class NoSource(Exception):
     """A function has no source that is known to match its code. The message says why."""
 
 
-@dataclass(frozen=True)
-class FunctionSource:
+class Listing(NamedTuple):
+    """`converted` pairs each of its lines with the number of the written one that it came from."""
+
+    file: str
+    first_line: int
+    written: list[str]
+    converted: list[tuple[str, int]]
+
+
+class FunctionSource(NamedTuple):
     """A `def` or `lambda` in a file. The node is shared, and must not be changed."""
 
     node: _Function

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import gast
 
 from dy2st.convert.scope import FunctionScope
 from dy2st.convert.templates import instantiate
-from dy2st.convert.tree import FUNCTIONS, LEAVES, SCOPES, Node
+from dy2st.convert.tree import FUNCTIONS, LEAVES, SCOPES, Node, walk
 
 # Patterns allow no calls, and annotations are read as text by whoever asks for them.
 _VERBATIM = frozenset({"pattern", "annotation", "returns", "type_params", "ctx", "op", "ops"})
@@ -87,3 +88,9 @@ class Pass:
         function = self.statements(form, at, NAME=name, PARAMETERS=parameters, BODY=body)[0]
         self.unit.generated.add(function)
         return function
+
+    def copy(self, nodes: list[Node]) -> list[Node]:
+        """The same code for a second place. Its lambdas are the user's, as the originals are."""
+        copies = copy.deepcopy(nodes)
+        self.unit.finished.update(node for node in walk(copies) if isinstance(node, gast.Lambda))
+        return copies

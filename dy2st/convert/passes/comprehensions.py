@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import gast
 
 from dy2st.convert.analysis import bound_names, suspends
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.tree import Node, children, walk
+from dy2st.convert.tree import Node, children
 
 _DRAINING = ("sum", "min", "max", "list", "tuple", "sorted")
 # These may stop early: what the loop does with each item, and what follows it.
@@ -62,36 +61,31 @@ class HoistComprehensions(Pass):
             case gast.Call(func=gast.Name(id=name), args=[gast.GeneratorExp() as lazy, *_]) if (
                 name in _DRAINING or name in _SEARCHES
             ) and all(map(self.scope.can_defer, node.args)):
-                twin = self._twin(lazy)
+                (copy,) = self.copy([lazy])
                 if name in _DRAINING:
-                    items = gast.copy_location(gast.ListComp(twin.elt, twin.generators), lazy)
+                    items = gast.copy_location(gast.ListComp(copy.elt, copy.generators), lazy)
                     node.args[0] = self._either(name, items, lazy)
                 elif not node.keywords and len(node.args) <= 1 + (name == "next"):
-                    return self._search(node, name, twin)
+                    return self._search(node, name, copy)
         return self.generic_visit(node)
 
     def _as_generator(self, lazy: Node) -> Node:
         """A generator function, unlike an expression, can push its items: see OfferPushing."""
         if not isinstance(lazy, gast.GeneratorExp) or not self.scope.can_defer(lazy):
             return lazy
-        twin = self._twin(lazy)
-        staged = self._loops(twin, ("", "yield ITEM", ""), {}, ITEM=twin.elt)
+        (copy,) = self.copy([lazy])
+        staged = self._loops(copy, ("", "yield ITEM", ""), {}, ITEM=copy.elt)
         return self.expression("STAGED if _jst.stages() else LAZY", lazy, STAGED=staged, LAZY=lazy)
-
-    def _twin(self, node: Node) -> Node:
-        twin = copy.deepcopy(node)
-        self.unit.finished.update(n for n in walk([twin]) if isinstance(n, gast.Lambda))
-        return twin
 
     def _either(self, name: str, staged: Node, lazy: Node) -> Node:
         form = f"STAGED if _jst.drains(NAME, {name!r}) else LAZY"
         return self.expression(form, lazy, STAGED=staged, NAME=name, LAZY=lazy)
 
-    def _search(self, call: Node, name: str, twin: Node) -> Node:
+    def _search(self, call: Node, name: str, copy: Node) -> Node:
         step, end = _SEARCHES[name]
-        default = {self.unit.temporary("default"): self._twin(each) for each in call.args[1:]}
+        default = {self.unit.temporary("default"): each for each in self.copy(call.args[1:])}
         end = f"return {next(iter(default))}" if default else end
-        found = self._loops(twin, ("", step, end), default, ITEM=twin.elt)
+        found = self._loops(copy, ("", step, end), default, ITEM=copy.elt)
         return self._either(name, found, self.generic_visit(call))
 
     def visit_ListComp(self, node: Node) -> Node:

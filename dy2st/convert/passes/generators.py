@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 import gast
 
 from dy2st.convert.analysis import suspends
@@ -12,7 +10,7 @@ from dy2st.convert.tree import DEFS, Node, blocks, children, walk
 
 
 class OfferPushing(Pass):
-    """Give a generator a twin that calls the consuming loop's body where the generator yields.
+    """Give a generator a push form, which calls the consuming loop's body where it would yield.
 
     Before:  def halves(x):
                  while x > 1: yield (x := x / 2)
@@ -23,7 +21,7 @@ class OfferPushing(Pass):
                  if _jst.pushed(pushing, x): return
                  while x > 1: yield (x := x / 2)
 
-    A frame cannot be suspended inside an arm or a loop body, but the twin is a plain function.
+    A frame cannot be suspended inside an arm or a loop body, but this is a plain function.
     Only a stager runs it. There is none where a `yield` gives a value, or stands in a `try` or a
     `with`, which would then see the consumer's exceptions.
     """
@@ -35,11 +33,10 @@ class OfferPushing(Pass):
         if any(isinstance(node, (*DEFS, gast.ClassDef)) for node in walk(body)):
             return body
         self.consumer, name = self.unit.variable("consumer"), self.unit.temporary("pushing")
-        twin = copy.deepcopy(body)
-        self.unit.finished.update(node for node in walk(twin) if isinstance(node, gast.Lambda))
-        twin = scope.declarations(scope.globals | scope.nonlocals) + self.visit_all(twin)
+        declarations = scope.declarations(scope.globals | scope.nonlocals)
+        push_form = declarations + self.visit_all(self.copy(body))
         parameters = sorted(scope.parameters)
-        function = self.function(name, [self.consumer, *parameters], twin, body[0])
+        function = self.function(name, [self.consumer, *parameters], push_form, body[0])
         self.unit.finished.add(function)
         form = "if _jst.pushed(NAME, PARAMETERS): return"
         return [function, *self.statements(form, body[0], NAME=name, PARAMETERS=parameters), *body]
