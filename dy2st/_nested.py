@@ -13,6 +13,11 @@ _Test: TypeAlias = Callable[[Any], bool] | None
 _CONTAINERS = (list, tuple, Mapping)
 
 
+def listed(value: Any) -> list[Any]:
+    """The items of a list or a tuple, or else `value` alone."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
 def leaves(tree: Any, *, is_leaf: _Test = None, sort_keys: bool = False) -> Iterator[Any]:
     """The leaves, in the order in which `map_leaves` visits them."""
     if not isinstance(tree, _CONTAINERS) or (is_leaf and is_leaf(tree)):

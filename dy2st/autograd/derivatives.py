@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from dy2st._nested import listed
 from dy2st.tensor import Tensor, stack, zeros_like
 from dy2st.tensor.engine import gradients
-from dy2st.tensor.engine.journal_hooks import staging
+from dy2st.tensor.engine.journal_hooks import replaced, staging
 from dy2st.tensor.engine.number import require
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
@@ -18,31 +18,20 @@ from dy2st_core.backward import origin
 from dy2st_core.ir import Value
 
 
-def _listed(tensors: Any) -> list[Any]:
-    return list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
-
-
 def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
 ) -> None:
     """Add the gradients of `tensors`, weighted by `grad_tensors` or by ones, to each leaf's."""
-    seeds = None if grad_tensors is None else _listed(grad_tensors)
-    gradients.run_backward(*roots_and_seeds(_listed(tensors), seeds), retain_graph)
+    seeds = None if grad_tensors is None else listed(grad_tensors)
+    gradients.run_backward(*roots_and_seeds(listed(tensors), seeds), retain_graph)
 
 
-@contextlib.contextmanager
-def without_history(values: Sequence[Value], requires_grad: bool) -> Iterator[None]:
+def without_history(values: Sequence[Value], requires_grad: bool) -> replaced:
     """Make backward end at `values` for a while, and run none of their hooks."""
-    saved = [(value, value.op, value.sink, value.requires_grad) for value in values]
-    for value in values:
-        value.op, value.sink, value.requires_grad = None, None, requires_grad
-    try:
-        yield
-    finally:
-        for value, op, sink, required in saved:
-            value.op, value.sink, value.requires_grad = op, sink, required
+    fields = {"op": None, "sink": None, "requires_grad": requires_grad}
+    return replaced(*((value, name, new) for value in values for name, new in fields.items()))
 
 
 def grad(
@@ -62,13 +51,13 @@ def grad(
     """
     if not only_inputs:
         raise NotImplementedError("only_inputs=False is not supported. Call backward() instead.")
-    seeds = None if grad_outputs is None else _listed(grad_outputs)
-    roots, weights = roots_and_seeds(_listed(outputs), seeds)
-    targets = [as_tensor(x)._read() for x in _listed(inputs)]
+    seeds = None if grad_outputs is None else listed(grad_outputs)
+    roots, weights = roots_and_seeds(listed(outputs), seeds)
+    targets = [as_tensor(x)._read() for x in listed(inputs)]
     if staging.session is not None:
-        for x in _listed(inputs):
+        for x in listed(inputs):
             staging.session.before_gradient(x, roots)
-    blocked = [] if no_grad_vars is None else [origin(x._read()) for x in _listed(no_grad_vars)]
+    blocked = [] if no_grad_vars is None else [origin(x._read()) for x in listed(no_grad_vars)]
     retain = create_graph if retain_graph is None else retain_graph
     with without_history(blocked, requires_grad=False):
         found = gradients.gradients_of(roots, weights, targets, retain, create_graph)

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from dy2st._nested import listed
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import converted, in_backward
@@ -51,8 +52,7 @@ class PyLayerContext:
 
 def _tensors(items: Iterable[Any]) -> list[Tensor]:
     """Return the tensors among `items`, and in the lists and tuples among them."""
-    groups = (item if isinstance(item, (list, tuple)) else [item] for item in items)
-    return [x for group in groups for x in group if isinstance(x, Tensor)]
+    return [x for item in items for x in listed(item) if isinstance(x, Tensor)]
 
 
 def _like(items: Iterable[Any], replacements: dict[int, Any]) -> list[Any]:
@@ -90,8 +90,7 @@ class PyLayer:
         inputs = [x._read() for x in _tensors([*args, *kwargs.values()])]
         with grad_mode(False):
             result = converted(cls.forward)(ctx, *args, **kwargs)
-        results = result if isinstance(result, (list, tuple)) else [result]
-        outputs = _tensors(results)
+        outputs = _tensors(listed(result))
         values = [untracked(x._read()) for x in outputs]
         marked: Sequence[Value] = values
         if outputs and context.grad_enabled and any(value.requires_grad for value in inputs):
@@ -104,16 +103,11 @@ class PyLayer:
                 plain if id(x) in constant else value
                 for x, plain, value in zip(outputs, values, marked, strict=True)
             ]
-        fresh = _like(
-            results, {id(x): Tensor._wrap(v) for x, v in zip(outputs, marked, strict=True)}
-        )
-        return (
-            fresh[0]
-            if results is not result
-            else fresh
-            if isinstance(result, list)
-            else tuple(fresh)
-        )
+        wrapped = {id(x): Tensor._wrap(v) for x, v in zip(outputs, marked, strict=True)}
+        fresh = _like(listed(result), wrapped)
+        if isinstance(result, tuple):
+            return tuple(fresh)
+        return fresh if isinstance(result, list) else fresh[0]
 
 
 class _Backward(UserCode):
@@ -162,10 +156,7 @@ class _Backward(UserCode):
         if ctx._materialize:
             grads = [grad or zeros_like(out) for grad, out in zip(grads, outputs, strict=True)]
         returned = converted(self.layer.backward)(ctx, *(g and Tensor._wrap(g) for g in grads))
-        groups = returned if isinstance(returned, (list, tuple)) else [returned]
-        found = [
-            x for group in groups for x in (group if isinstance(group, (list, tuple)) else [group])
-        ]
+        found = [x for group in listed(returned) for x in listed(group)]
         if len(found) != self.inputs:
             raise ValueError(
                 f"{name} returned {len(found)} gradients, but forward got {self.inputs} tensors."

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dy2st.distributed._tensors import checked_tensor
 from dy2st.nn._holders import names_of
 from dy2st.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, bind, bind_all, grad_mode
@@ -104,9 +105,7 @@ def _check_same_parameter(names: tuple[str, str], ranks: tuple[int, ...], what: 
 
 
 def _plain(tensor: Tensor, function: str) -> Value:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{function} takes a Tensor, not {type(tensor).__name__}.")
-    if tensor.is_dist():
+    if checked_tensor(tensor, function).is_dist():
         raise ValueError(f"{function} takes a plain tensor. Move a distributed one with reshard.")
     if not tensor._type.is_static:
         raise StagingError(f"{function} needs a tensor whose shape is known while staging.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dy2st._nested import map_leaves
+from dy2st._nested import listed, map_leaves
 from dy2st.distributed._batches import Readers, common_batches, count_common_batches
 from dy2st.distributed._tensors import dtensor_from_local, shard_tensor
 from dy2st.tensor import Tensor
@@ -109,8 +109,7 @@ def shard_dataloader(
     `is_dataset_splitted`, each rank's loader yields only its own rows.
     `dense_tensor_idx` lists the fields that stay plain, or for each field a list of its parts.
     """
-    all_meshes: list[Any] = list(meshes) if isinstance(meshes, (list, tuple)) else [meshes]
-    dims: list[Any] = list(shard_dims) if isinstance(shard_dims, (list, tuple)) else [shard_dims]
+    all_meshes, dims = listed(meshes), listed(shard_dims)
     if len(dims) == 1:
         dims *= len(all_meshes)
     elif len(all_meshes) == 1:

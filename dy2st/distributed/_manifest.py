@@ -65,11 +65,7 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Put the manifest in place, which is what commits a save."""
-    tensors = {name: asdict(entry) for name, entry in manifest.tensors.items()}
-    files = {name: asdict(file) for name, file in manifest.files.items()}
-    write_document(
-        folder / NAME, FORMAT, VERSION, vars(manifest) | {"tensors": tensors, "files": files}
-    )
+    write_document(folder / NAME, FORMAT, VERSION, asdict(manifest))
 
 
 def read_manifest(folder: Path) -> Manifest:

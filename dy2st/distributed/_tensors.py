@@ -52,7 +52,7 @@ def checked_layout(mesh: object, placements: object, tensor: Tensor) -> Layout:
     return Layout(mesh, tuple(checked))
 
 
-def _tensor(value: object, function: str) -> Tensor:
+def checked_tensor(value: object, function: str) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{function} takes a Tensor, not {type(value).__name__}.")
     return value
@@ -132,7 +132,7 @@ def _pass_on(reference: weakref.ref[Tensor], gradient: Cotangent) -> None:
 
 def reshard(dist_tensor: Tensor, mesh: ProcessMesh, placements: Sequence[Placement]) -> Tensor:
     """The same value in another layout, or on another mesh. All ranks of both must call it."""
-    layout = checked_layout(mesh, placements, _tensor(dist_tensor, "reshard"))
+    layout = checked_layout(mesh, placements, checked_tensor(dist_tensor, "reshard"))
     return Tensor._wrap(distributed_data(dist_tensor, layout, "reshard"))
 
 
@@ -155,7 +155,7 @@ def dtensor_from_local(
     local_tensor: Tensor, mesh: ProcessMesh, placements: Sequence[Placement]
 ) -> Tensor:
     """Join each rank's own block, or Partial term, into one tensor. Blocks are of one size."""
-    if _tensor(local_tensor, "dtensor_from_local").is_dist():
+    if checked_tensor(local_tensor, "dtensor_from_local").is_dist():
         raise ValueError("dtensor_from_local takes a plain tensor; this one is distributed.")
     layout = checked_layout(mesh, placements, local_tensor)
     return Tensor._wrap(joined(local_tensor, layout))
@@ -163,7 +163,7 @@ def dtensor_from_local(
 
 def unshard_dtensor(dist_tensor: Tensor) -> Tensor:
     """The global value as a plain tensor, on every rank of the job."""
-    layout = _tensor(dist_tensor, "unshard_dtensor")._layout
+    layout = checked_tensor(dist_tensor, "unshard_dtensor")._layout
     if layout is None:
         raise ValueError("unshard_dtensor takes a distributed tensor; this one is plain.")
     value = dist_tensor._read()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -68,7 +69,8 @@ def read_archive(data: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
     arrays = {name: _array(name, entries[name]) for name in header}
     if not metadata.keys() & {_VERSION_KEY, _CONTENTS_KEY, _CHECKSUMS_KEY}:
         return arrays, None
-    _check_version(metadata.get(_VERSION_KEY, ""))
+    version = metadata.get(_VERSION_KEY, "")
+    check_version(int(version) if re.fullmatch("[1-9][0-9]{0,7}", version) else None, VERSION)
     try:
         text, recorded = metadata[_CONTENTS_KEY], json.loads(metadata[_CHECKSUMS_KEY])
         _compare(_checksums(arrays, text), recorded["contents"], dict(recorded["arrays"]))
@@ -95,14 +97,13 @@ def _array(name: str, entry: Mapping[str, Any]) -> NDArray[Any]:
         raise FormatError(f"the shape of {name!r} is damaged") from None
 
 
-def _check_version(version: str) -> None:
-    if version == str(VERSION):
-        return
-    if version.isascii() and version.isdigit() and len(version) < 9 and int(version) > VERSION:
+def check_version(version: object, newest: int) -> None:
+    if type(version) is not int or version < 1:
+        raise FormatError("its format version is damaged")
+    if version > newest:
         raise FormatError(
-            f"it has format version {version}, and this dy2st reads up to {VERSION}. Upgrade dy2st"
+            f"it has format version {version}, and this dy2st reads up to {newest}. Upgrade dy2st"
         )
-    raise FormatError("its format version is damaged")
 
 
 def _checksums(arrays: Mapping[str, NDArray[Any]], text: str) -> dict[str, Any]:

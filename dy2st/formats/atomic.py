@@ -25,7 +25,7 @@ def replacing(path: str | os.PathLike[str], through_link: bool = True) -> Iterat
     target = Path(os.path.realpath(path) if through_link else path)
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save to {path}: it exists and is not a regular file.")
-    _make_folders(target.parent)
+    make_folders(target.parent)
     prefix = f"{SCRATCH_PREFIX}{zlib.crc32(os.fsencode(target.name)):08x}-"
     _remove_abandoned(target.parent, prefix)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
@@ -54,9 +54,9 @@ def sync(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
-def _make_folders(folder: Path) -> None:
+def make_folders(folder: Path) -> None:
     if not folder.is_dir():
-        _make_folders(folder.parent)
+        make_folders(folder.parent)
         folder.mkdir(exist_ok=True)
         sync(folder.parent)
 

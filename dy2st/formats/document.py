@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from dy2st.formats.archive import FormatError
+from dy2st.formats.archive import FormatError, check_version
 from dy2st.formats.atomic import replacing
 
 
@@ -46,13 +46,7 @@ def read_document(path: Path, format: str, newest: int, foreign: str) -> dict[st
         raise FormatError("it is truncated or damaged: it is not JSON") from None
     if not isinstance(document, dict) or document.pop("format", None) != format:
         raise FormatError(foreign)
-    version = document.pop("version", None)
-    if type(version) is not int or version < 1:
-        raise FormatError("its format version is damaged")
-    if version > newest:
-        raise FormatError(
-            f"it has format version {version}, and this dy2st reads up to {newest}. Upgrade dy2st"
-        )
+    check_version(document.pop("version", None), newest)
     if document.pop("checksum", None) != checksum(document):
         raise FormatError("it was altered: its checksum does not match")
     return document

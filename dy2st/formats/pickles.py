@@ -21,10 +21,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError
+from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st_core.ir.dtypes import BOOL
 
 _LITERALS = re.compile(r"(SHORT_)?BIN(INT[12]?|FLOAT|UNICODE8?|BYTES8?)|LONG[14]|BYTEARRAY8")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _PLAIN = (str, bytes, int, float, type(None))
 
 
@@ -40,11 +42,11 @@ class _Global:
     call: Callable[..., Any]
 
 
-def read_pickle(data: bytes) -> Any:
-    """Return the arrays, plain containers and plain values that `data` holds."""
+def read_pickle(data: bytes, leaf: Callable[[NDArray[Any]], Any], keep_name_table: bool) -> Any:
+    """Return the plain containers and values that `data` holds, with `leaf` of each array."""
     try:
         with warnings.catch_warnings(action="ignore"):  # A damaged name may hold a bad escape.
-            return _resolve(_Machine().run(data), {})
+            return _resolve(_Machine().run(data), leaf, keep_name_table)
     except FormatError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
@@ -204,17 +206,28 @@ def _look_up(module: Any, name: Any) -> _Global:
     return _Global(_GLOBALS[f"{module}.{name}"])
 
 
-def _resolve(value: Any, done: dict[int, Any]) -> Any:
-    """Put each array in the place of its `_Pending`. Shared containers are visited once."""
-    if isinstance(value, (*_PLAIN, np.generic)):
-        return value
-    if isinstance(value, _Pending) and isinstance(value.value, np.ndarray):
-        return value.value
-    if id(value) not in done:
-        if isinstance(value, dict):
-            done[id(value)] = type(value)((k, _resolve(v, done)) for k, v in value.items())
+def _resolve(root: Any, leaf: Callable[[NDArray[Any]], Any], keep_name_table: bool) -> Any:
+    """Put each array in the place of its `_Pending`. What is shared is visited once."""
+    done: dict[int, Any] = {}
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, (*_PLAIN, np.generic)):
+            return value
+        if id(value) in done:
+            return done[id(value)]
+        if isinstance(value, _Pending) and isinstance(array := value.value, np.ndarray):
+            # uint16 is Paddle's way to store bfloat16.
+            made = leaf(from_bfloat16(array) if array.dtype == np.uint16 else array)
+        elif isinstance(value, dict):
+            if _SPLIT_TABLE in value:
+                raise FormatError("it holds a tensor in pieces. Save it with protocol=4")
+            made = type(value)((key, resolve(item)) for key, item in value.items())
+            if not keep_name_table:
+                made.pop(_NAME_TABLE, None)
         elif isinstance(value, (list, tuple)):
-            done[id(value)] = type(value)(_resolve(item, done) for item in value)
+            made = type(value)(map(resolve, value))
         else:
             raise _refusal("a class, a function or an unfinished array")
-    return done[id(value)]
+        return done.setdefault(id(value), made)
+
+    return resolve(root)

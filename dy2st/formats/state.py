@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +13,14 @@ from dy2st.formats.archive import FormatError, read_archive, write_archive
 from dy2st.formats.ranks import write_whole
 from dy2st.formats.tree import flatten, unflatten
 from dy2st.tensor.engine.device_dispatch import loaded
-from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, StagingError, context
 from dy2st_core.ir.dtypes import SUPPORTED
 
-_NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _WIDER: dict[Any, Any] = {
     np.dtype("uint16"): np.dtype("int32"),
     np.dtype("uint32"): np.dtype("int64"),
 }
-
-_Leaf = Callable[[NDArray[Any]], Any]
 
 
 def _check_not_staging(name: str) -> None:
@@ -63,10 +57,12 @@ def load(
         missing = IsADirectoryError if Path(path).is_dir() else FileNotFoundError
         raise missing(f"Cannot load {path}: there is no such file.")
     data = Path(path).read_bytes()
-    leaf: _Leaf = _supported if return_numpy else _tensor
+    leaf = _supported if return_numpy else _tensor
     try:
         if _is_pickle(data):
-            return _from_paddle(data, leaf, keep_name_table)
+            from dy2st.formats.pickles import read_pickle
+
+            return read_pickle(data, leaf, keep_name_table)
         if data.startswith(b"PK\x03\x04"):
             raise FormatError("it is a zip archive, as PyTorch writes. Convert it to safetensors")
         arrays, contents = read_archive(data)
@@ -97,31 +93,3 @@ def _supported(array: NDArray[Any]) -> NDArray[Any]:
 
 def _tensor(array: NDArray[Any]) -> Tensor:
     return Tensor._wrap(loaded(Array(_supported(array))))
-
-
-def _from_paddle(data: bytes, leaf: _Leaf, keep_name_table: bool) -> Any:
-    from dy2st.formats.pickles import read_pickle
-
-    done: dict[int, Any] = {}
-
-    def convert(item: Any) -> Any:
-        if id(item) not in done:  # A pickle may refer to one container any number of times.
-            done[id(item)] = converted(item)
-        return done[id(item)]
-
-    def converted(item: Any) -> Any:
-        if isinstance(item, np.ndarray):
-            if item.dtype == np.uint16:  # Paddle's way to store bfloat16.
-                item = from_bfloat16(item)
-            return leaf(item)
-        if isinstance(item, (dict, OrderedDict)):
-            if _SPLIT_TABLE in item:
-                raise FormatError("it holds a tensor in pieces. Save it with protocol=4")
-            keys = [key for key in item if keep_name_table or key != _NAME_TABLE]
-            return type(item)((key, convert(item[key])) for key in keys)
-        return type(item)(map(convert, item)) if isinstance(item, (list, tuple)) else item
-
-    try:
-        return convert(read_pickle(data))
-    except RecursionError:
-        raise FormatError("its containers are nested too deeply") from None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal
 
+from dy2st._nested import listed
 from dy2st.autograd import no_grad
 from dy2st.jit import to_static as compile_function
 from dy2st.nn import Layer
@@ -16,28 +18,20 @@ _Part = Literal["param", "opt", "all"]
 _GROUPS = ("sharding", "gradient_merge", "pipeline", "amp", "fused_passes")
 
 
-class _Options:
-    """One group of a Strategy."""
-
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        self.enable = False
-        vars(self).update(settings)
-
-
 class Strategy:
     """Paddle's switches for `dist.to_static`. None can be enabled: layouts say everything here."""
 
-    sharding: _Options
-    gradient_merge: _Options
-    pipeline: _Options
-    amp: _Options
-    fused_passes: _Options
+    sharding: SimpleNamespace
+    gradient_merge: SimpleNamespace
+    pipeline: SimpleNamespace
+    amp: SimpleNamespace
+    fused_passes: SimpleNamespace
 
     def __init__(self, config: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         if not isinstance(config := config or {}, Mapping) or set(config) - set(_GROUPS):
             raise ValueError(f"`config` is a dict with some of the keys {_GROUPS}, not {config!r}.")
         for group in _GROUPS:
-            setattr(self, group, _Options(config.get(group, {})))
+            setattr(self, group, SimpleNamespace(**{"enable": False, **config.get(group, {})}))
 
 
 class DistModel:
@@ -89,9 +83,9 @@ class DistModel:
         """Copy in the result of `state_dict`, in any of its modes."""
         own = self._layer.state_dict()
         rest = {key: value for key, value in state_dict.items() if key not in own}
-        if rest and self._optimizer is None:
-            raise ValueError(f"The model has no entries {list(rest)}.")
-        if rest and self._optimizer is not None:
+        if rest:
+            if self._optimizer is None:
+                raise ValueError(f"The model has no entries {list(rest)}.")
             self._optimizer.set_state_dict(rest)
         if len(rest) < len(state_dict):
             self._layer.set_state_dict({key: state_dict[key] for key in own if key in state_dict})
@@ -109,7 +103,7 @@ class DistModel:
 def _compile_modes(layer: Any, loss: Any, optimizer: Any) -> dict[str, Any]:
     def objective(arguments: tuple[Any, ...]) -> Any:
         outputs, label = layer(*_fields(arguments[:-1])), arguments[-1]
-        return loss(*_fields((outputs,)), *_fields((label,)))
+        return loss(*_fields((outputs, label)))
 
     def train(*arguments: Any) -> Any:
         value = objective(arguments)
@@ -132,7 +126,7 @@ def _compile_modes(layer: Any, loss: Any, optimizer: Any) -> dict[str, Any]:
 
 def _fields(values: tuple[Any, ...]) -> list[Any]:
     """A field of a batch may be a list of tensors, which are then separate arguments."""
-    return [x for value in values for x in (value if isinstance(value, (list, tuple)) else [value])]
+    return [x for value in values for x in listed(value)]
 
 
 def to_static(

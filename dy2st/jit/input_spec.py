@@ -48,11 +48,8 @@ class InputSpec:
     @classmethod
     def _of(cls, example: Any) -> Any:
         """The spec of a tensor or an array. Anything else stands for itself."""
-        return (
-            cls(example.shape, example.dtype)
-            if isinstance(example, (Tensor, np.ndarray))
-            else example
-        )
+        is_data = isinstance(example, (Tensor, np.ndarray))
+        return cls(example.shape, example.dtype) if is_data else example
 
     @property
     def _type(self) -> TensorType:

@@ -76,16 +76,13 @@ def _staged(program: Program, fetch: Tensor | str) -> Value:
 class _Plan:
     def __init__(self, program: Program, fetches: Sequence[Value]) -> None:
         session = program._session
-        changed = [
-            held for held in session.inputs.cells.values() if held.current is not held.staged
-        ]
+        cells = session.inputs.cells.values()
+        changed = [held for held in cells if held.current is not held.staged]
         self.written: list[Input] = [held for held in changed if not isinstance(held.current, Zero)]
         self.leaves = [held.current.sink is not None for held in self.written]
         values = (*fetches, *(held.current for held in self.written))
         results = [session.root.lift(untracked(value)) for value in values]
-        self.state = [
-            held for held in session.inputs.cells.values() if isinstance(held.staged, Variable)
-        ]
+        self.state = [held for held in cells if isinstance(held.staged, Variable)]
         params = [*program._data.values(), *(held.staged for held in self.state)]
         whole = extract(program.block, params, results).block  # type: ignore[arg-type]
         used = {*whole.results, *(value for op in whole.ops for value in op.inputs)}
@@ -103,11 +100,8 @@ class _Plan:
         device = device_dispatch.current
         if devices.in_use:
             for index, held in enumerate(self.state, len(self.data)):
-                inputs[index] = (
-                    device_dispatch.on_host(inputs[index])
-                    if held.cell._follows_device
-                    else inputs[index]
-                )
+                if held.cell._follows_device:
+                    inputs[index] = device_dispatch.on_host(inputs[index])
             if strays := device_dispatch.locations(inputs) - {device}:
                 raise RuntimeError(device_dispatch.mixing("The Executor", {device, *strays}))
         results = self.variants(device).for_values(inputs).call(inputs)
@@ -118,11 +112,9 @@ class _Plan:
 
 
 def _fed(name: str, given: Any, param: Variable) -> Value:
-    typed = hasattr(given, "dtype")
-    tensor = (
-        given if isinstance(given, Tensor) else to_tensor(given, None if typed else param.dtype)
-    )
-    value = tensor._read()
+    if not isinstance(given, Tensor):
+        given = to_tensor(given, None if hasattr(given, "dtype") else param.dtype)
+    value: Value = given._read()
     if not fits(value.type, param.type):
         raise ValueError(f"The data {name!r} is declared as {param.type}, but is fed {value.type}.")
     return value

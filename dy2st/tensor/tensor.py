@@ -397,14 +397,7 @@ class Parameter(Tensor):
         """Holds "learning_rate", by which an optimizer multiplies its own for this parameter."""
         return {"learning_rate": 1.0}
 
-    @property
-    def trainable(self) -> bool:
-        """The opposite of `stop_gradient`."""
-        return not self.stop_gradient
-
-    @trainable.setter
-    def trainable(self, trainable: bool) -> None:
-        self.stop_gradient = not trainable
+    trainable = Tensor.requires_grad
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

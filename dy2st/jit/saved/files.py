@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from dy2st.formats.archive import FormatError, read_archive, write_archive
-from dy2st.formats.atomic import sync
+from dy2st.formats.atomic import make_folders, sync
 from dy2st.formats.document import check_replaceable, read_document, write_document
 
 FORMAT, VERSION = "dy2st.program", 2
@@ -30,10 +30,7 @@ class ProgramFiles:
         self._waiting = Path(f"{prefix}.safetensors.new")
 
     def write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
-        missing = [folder for folder in self.program.parents if not folder.exists()]
-        for folder in reversed(missing):
-            folder.mkdir(exist_ok=True)
-            sync(folder.parent)
+        make_folders(self.program.parent)
         with self._turn(fcntl.LOCK_EX):
             self._write(contents, arrays)
 

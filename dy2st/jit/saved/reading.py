@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2st.formats.archive import FormatError
 from dy2st.jit.saved.attributes import expect, read_attribute, read_type
+from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
 from dy2st_core.ir import (
     REGISTRY,
@@ -36,13 +37,10 @@ class BlockReader:
             if not fits(argument.type, declared):
                 raise TypeError(f"a block takes {declared}, but is given {argument.type}")
         values, builder = list(arguments), current_builder()
-        outer = builder.location
-        try:
+        with replaced((builder, "location", None)):
             for op in expect(block["ops"], list, "a block's ops"):
                 builder.location = _location(op["at"])
                 values += self._op(op, _pick(values, op["inputs"]))
-        finally:
-            builder.location = outer
         return _pick(values, block["results"])
 
     def _op(self, op: Any, inputs: list[Value]) -> Sequence[Value]:

@@ -34,6 +34,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.nn import Layer
 from dy2st.tensor import Parameter, Tensor
+from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.ir import Array, StagingError, Value, Variable, context, grad_mode
 from dy2st_core.runtime import mpi
@@ -119,20 +120,16 @@ class _Writer:
 
     def programs(self, function: Any) -> dict[str, Any]:
         layers = self.layer.sublayers(include_self=True) if self.layer else []
-        modes, programs = [layer.training for layer in layers], {}
-        frozen = [(tensor, tensor.stop_gradient) for tensor in self.tensors.values()]
-        try:
+        modes = [(layer, "training", layer.training) for layer in layers]
+        frozen = [(x, "stop_gradient", x.stop_gradient) for x in self.tensors.values()]
+        programs = {}
+        with replaced(*modes, *frozen):  # to have them back afterwards
             for mode in ("eval", "train") if layers else ("eval",):
                 for layer in layers:
                     layer.training = False
                 if mode == "train":
                     layers[0].train()  # its own method, which may keep some layers frozen
                 programs[mode] = trace(function, self._arguments, {}, self.specs, (), self._program)
-        finally:
-            for layer, training in zip(layers, modes, strict=True):
-                layer.training = training
-            for tensor, stop_gradient in frozen:
-                tensor.stop_gradient = stop_gradient
         if programs.get("train") == programs["eval"]:
             del programs["train"]
         return programs
@@ -141,11 +138,8 @@ class _Writer:
         outcome, results = Outcome(session, result), list[Value]()
         tree = self._tree(session, outcome.result, results)
         updates = [*outcome.cells.items(), *_rebound_buffers(session, outcome)]
-        if (
-            outcome.appends
-            or outcome.reordered
-            or any(self._is_argument(held) for held, _ in updates)
-        ):
+        writes_argument = any(self._is_argument(held) for held, _ in updates)
+        if outcome.appends or outcome.reordered or writes_argument:
             raise _changes_python_state(session)
         updated = {
             self._name_of(session, held): len(results) + i for i, (held, _) in enumerate(updates)
@@ -223,11 +217,7 @@ def _rebound_buffers(session: Session, outcome: Outcome) -> list[tuple[Input, Va
     updates = []
     for place, form in outcome.writes.items():
         old = session.journal.before(place)
-        if (
-            not isinstance(old, Tensor)
-            or not isinstance(form, TensorForm)
-            or form.type != old._type
-        ):
+        if not (isinstance(old, Tensor) and isinstance(form, TensorForm)) or form.type != old._type:
             raise _changes_python_state(session)
         updates.append((session.inputs.held(old).key, form.value))
     return updates

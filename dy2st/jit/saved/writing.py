@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.jit.saved.attributes import write_attribute, write_type
+from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.functions.backward import Retain
 from dy2st_core.ir import Block, Builder, Op, StagingError, Variable, grad_mode, needed_ops
 from dy2st_core.ir.dtypes import is_differentiable
@@ -94,11 +95,8 @@ class BlockWriter:
             found = [*op.attrs["vjp"](grads, results, operands, wanted), *[None] * len(others)]
             pairs = zip(found, operands, strict=False)
             block = builder.close([zeros_like(v) if grad is None else grad for grad, v in pairs])
-        self._vjp_depth += 1
-        try:
+        with replaced((self, "_vjp_depth", self._vjp_depth + 1)):
             return [self.write(block, block.params, block.results)]
-        finally:
-            self._vjp_depth -= 1
 
 
 def _unsaveable(op: Op) -> StagingError:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-import numpy as np
-
 _shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -26,9 +24,6 @@ def is_shared(array: Any) -> bool:
 
 def can_be_bound(array: Any) -> bool:
     """Whether compiled code can go on reading `array`, or a private copy, from call to call."""
-    in_place = array is None or (array.flags.c_contiguous and _is_aligned(array))
-    return in_place or not is_shared(array)
-
-
-def _is_aligned(array: Any) -> bool:
-    return not isinstance(array, np.ndarray) or array.flags.aligned
+    if not is_shared(array):
+        return True
+    return bool(array.flags.c_contiguous and getattr(array.flags, "aligned", True))  # not in CuPy

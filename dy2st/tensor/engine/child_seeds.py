@@ -20,9 +20,7 @@ def child_seeds(source: object, count: int) -> list[int]:
     """32-bit seeds that depend on the text of `source`, and on how often it has been given."""
     key = zlib.crc32(repr(source).encode())
     _requests[key] += 1
-    return [
-        int(word) for word in np.random.SeedSequence([key, _requests[key]]).generate_state(count)
-    ]
+    return list(map(int, np.random.SeedSequence([key, _requests[key]]).generate_state(count)))
 
 
 @outside_staging

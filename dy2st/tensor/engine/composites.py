@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from dy2st.tensor.engine.dtypes import default_float
 from dy2st.tensor.engine.eager import quiet
+from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, walk
@@ -103,9 +104,9 @@ class _TraceBuilder(Builder):
 def _staged(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], values: list[Array]
 ) -> _Trace | None:
-    refusals, context.refusals = context.refusals, None  # no business of a compiled caller
     try:
-        with _TraceBuilder() as builder:
+        # What it is refused is no business of a compiled caller.
+        with replaced((context, "refusals", None)), _TraceBuilder() as builder:
             result = call_on_stand_ins(function, args, kwargs, map(builder.stand_in, values))
             tensors = result if type(result) is tuple else (result,)
             if any(type(t) is not Tensor or t._view or t in builder.inputs for t in tensors):
@@ -113,8 +114,6 @@ def _staged(
             trace = _Trace(builder, [builder.lift(t._read()) for t in tensors], tensors is result)
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
         return None
-    finally:
-        context.refusals = refusals
     unchanged = all(tensor._value is param for tensor, param in builder.inputs.items())
     return trace if unchanged and all(map(_is_plain, builder.block.ops)) else None
 
@@ -127,11 +126,8 @@ class _Trace:
     def __init__(self, builder: _TraceBuilder, results: list[Variable], is_tuple: bool) -> None:
         self._types = [result.type for result in results]
         self._is_tuple = is_tuple
-        self._inputs, self._uses, self._ops = (
-            [*builder.inputs.values()],
-            builder.uses,
-            builder.block.ops,
-        )
+        self._inputs = list(builder.inputs.values())
+        self._uses, self._ops = builder.uses, builder.block.ops
         self._is_recorded = any(result.requires_grad for result in results)
         if not self._is_recorded:
             self._forward = straight_line(self._ops, self._inputs, results, self._uses)

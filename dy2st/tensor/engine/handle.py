@@ -204,7 +204,7 @@ class Handle(Cell):
             staging.session.before_mutation(self)
         elif staging.before_write is not None:
             staging.before_write(self)
-        if old.layout not in (None, value.layout) and not _is_partial(old.layout):
+        if old.layout is not None and old.layout != value.layout and not old.layout.is_partial:
             value = move(value, old.layout)
         if devices.in_use and not self._follows_device:
             value = beside(value, old)
@@ -240,10 +240,6 @@ class Handle(Cell):
     def _root(self) -> Handle:
         """The handle whose memory this one would share in Paddle."""
         return self if self._view is None else self._view.base._root
-
-
-def _is_partial(layout: Layout | None) -> bool:
-    return layout is not None and any(placement.is_partial() for placement in layout.placements)
 
 
 def _same_data(value: Value) -> Value:

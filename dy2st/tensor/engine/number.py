@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -165,14 +166,9 @@ class Number:
         require(fits, ValueError, "cannot convert a float that is NaN or too large to an integer")
         return Number(bind(to_whole, self.value).astype(INT64))
 
-    def __trunc__(self) -> Number:
-        return self._whole(ops.trunc)
-
-    def __floor__(self) -> Number:
-        return self._whole(ops.floor)
-
-    def __ceil__(self) -> Number:
-        return self._whole(ops.ceil)
+    __trunc__ = functools.partialmethod(_whole, ops.trunc)
+    __floor__ = functools.partialmethod(_whole, ops.floor)
+    __ceil__ = functools.partialmethod(_whole, ops.ceil)
 
     def __round__(self, digits: Any = None) -> Number:
         if digits is None:

@@ -82,11 +82,8 @@ def _plan(
     compilation = Compilation(program, rank=rank, stage="simplified")  # one op is simple already
     for op in compilation["runnable"].all_ops():
         op.location = None  # The plan serves every line, and a traceback has the right one.
-    return (
-        compilation["runnable"],
-        [layout for _, layout in compilation.results],
-        compilation.checker,
-    )
+    layouts = [layout for _, layout in compilation.results]
+    return compilation["runnable"], layouts, compilation.checker
 
 
 def known_type(type: Type, block: Any, layout: Layout | None) -> Type:

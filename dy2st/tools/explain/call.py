@@ -9,6 +9,7 @@ from typing import Any
 from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.jit.cache.specialization import Specialization
 from dy2st.jit.policy import is_converted
+from dy2st.jit.semantics.variables import module_of
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Parameter
@@ -34,10 +35,7 @@ class StagedCall:
     def functions(self) -> list[FunctionType]:
         """The user's functions that staging met, in that order."""
         found = (thing for _, thing in self.reached if isinstance(thing, FunctionType))
-        modules = ((function, function.__globals__.get("__name__")) for function in found)
-        return [
-            f for f, module in modules if not (is_own_module(module) or not is_converted(module))
-        ]
+        return [f for f in found if is_converted(module_of(f)) and not is_own_module(module_of(f))]
 
     def lower(self) -> tuple[CompiledProgram, CompiledProgram | None]:
         """The call's Program, and the one that a later backward() through its results runs."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 
 from dy2st.tools.explain.call import StagedCall
-from dy2st.tools.explain.page import render_page
+from dy2st.tools.explain.page.document import render_page
 from dy2st.tools.explain.report import Report
 from dy2st.tools.explain.summary import summarize
 from dy2st_core.runtime import mpi

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,11 +18,9 @@ def listings_of(functions: Iterable[FunctionType]) -> list[convert.Listing]:
     """One for each function that has source, unless it is defined inside another of them."""
     found: dict[tuple[str, int], convert.Listing] = {}
     for function in functions:
-        try:
+        with contextlib.suppress(convert.NoSource):
             listing = convert.listing_of(function)
-        except convert.NoSource:
-            continue
-        found.setdefault((listing.file, listing.first_line), listing)
+            found.setdefault((listing.file, listing.first_line), listing)
     return [
         inner
         for inner in found.values()

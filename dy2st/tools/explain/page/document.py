@@ -50,9 +50,8 @@ def _panes(parts: Sequence[Report], at: Anchors) -> Markup:
     stages: dict[str, list[Markup]] = {}
     previous = None
     for name in ("staged", "completed", "partitioned", "optimized"):
-        if (
-            program := report._compiled[name]
-        ) is previous:  # with no mesh, there is nothing to complete or partition
+        program = report._compiled[name]
+        if program is previous:  # with no mesh, there is nothing to complete or partition
             continue
         previous, stages[name] = program, []
         for part in parts:
