@@ -14,6 +14,7 @@ dy2st.distribution.joint
 dy2st.jit.semantics.polyfills
 dy2st.metric
 dy2st.nn._checks
+dy2st.nn._fields
 dy2st.nn._holders
 dy2st.nn._lazy
 dy2st.nn._reparametrized

@@ -1,5 +1,6 @@
 """A layer that only passes its settings on gives what its function gives for them."""
 
+import contextlib
 import copy
 import inspect
 import pickle
@@ -271,6 +272,60 @@ def test_a_changed_setting_takes_effect_in_that_layer_alone(mode):
     assert repr(layer) == "LeakyReLU(negative_slope=3.0)"
 
 
+# The layers whose settings Paddle 3.3.1 keeps in public attributes, and the names that differ.
+PUBLIC = [
+    name
+    for name in CASES
+    if re.search(
+        r"Loss|Dropout|^(Max|Avg)(Un)?Pool|Pool1D|Upsampl|[Ff]old|latten|Pad|Response|Pairwise",
+        name,
+    )
+    and name not in ("NLLLoss", "PoissonNLLLoss")
+]
+
+
+def attribute_of(name, setting):
+    if name not in PUBLIC or ("Pad" in name and setting in ("mode", "data_format")):
+        return f"_{setting}"
+    if setting == "kernel_size" and not re.fullmatch("(Max|Avg)Pool1D", name):
+        return "ksize"
+    return "divisor" if setting == "divisor_override" else setting
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", CASES)
+def test_settings_assigned_under_paddles_names_take_effect(name, mode):
+    function, arrays, settings = CASES[name]
+    kind = getattr(nn, name)
+    own = inspect.signature(kind).parameters
+    layer = kind(**{key: settings[key] for key in settings if own[key].default is own[key].empty})
+    run = in_mode(mode, layer)
+    with contextlib.suppress(ValueError):  # the defaults may not fit these inputs
+        observe(run, arrays)
+
+    for setting, value in settings.items():
+        assert hasattr(layer, attribute_of(name, setting))
+        setattr(layer, attribute_of(name, setting), value)
+    assert_same(run, partial(function, **settings), arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier"),
+    [
+        ("MSELoss", {"reduction": "_reduction"}),
+        ("AvgPool2D", {"ksize": "_kernel_size", "divisor": "_divisor_override"}),
+        ("Pad2D", {"padding": "_pad", "value": "_value"}),
+    ],
+)
+def test_a_pickle_with_the_settings_in_private_attributes_loads(name, earlier):
+    function, arrays, settings = CASES[name]
+    layer = getattr(nn, name)(**settings)
+    for attribute, private in earlier.items():
+        vars(layer)[private] = vars(layer).pop(attribute)
+
+    assert_same(pickle.loads(pickle.dumps(layer)), partial(function, **settings), arrays)
+
+
 class Doubled(nn.L1Loss):
     factor: float = 2.0
 
@@ -279,22 +334,22 @@ class Doubled(nn.L1Loss):
 
 
 class OfRows(nn.L1Loss):
-    def __init__(self, reduction):
+    def __init__(self, of_row):
         super().__init__(reduction="none")
-        self.reduction = reduction  # its own, which the base class must not take for a setting
+        self.of_row = of_row
 
     def forward(self, input, label):
-        return getattr(super().forward(input, label), self.reduction)(1)
+        return getattr(super().forward(input, label), self.of_row)(1)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_subclass_keeps_its_own_attributes_apart_from_the_settings(mode):
+def test_a_subclass_inherits_the_constructor_or_calls_it(mode):
     x, y = dy2st.to_tensor([[1.0, 3.0]]), dy2st.zeros([1, 2])
 
     assert float(in_mode(mode, Doubled("sum"))(x, label=y)) == 8
     assert in_mode(mode, OfRows("max"))(x, y).tolist() == [3]
     assert inspect.signature(Doubled) == inspect.signature(nn.L1Loss)
-    assert list(inspect.signature(OfRows).parameters) == ["reduction"]
+    assert list(inspect.signature(OfRows).parameters) == ["of_row"]
 
 
 def test_a_layer_made_in_compiled_code_takes_settings_that_the_run_decides():

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.functions.arguments import without_aliases
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -37,14 +35,3 @@ def takes_arrays(function: _Function) -> _Function:
         return function(*args, **kwargs)
 
     return cast("_Function", converting)
-
-
-def by_name(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """What a call gives each parameter of `function`, which also takes the keywords of `api`."""
-    signature = inspect.signature(function)
-    try:
-        bound = signature.bind(*args, **without_aliases(kwargs, signature.parameters))
-    except TypeError as error:
-        raise TypeError(f"{function.__qualname__}(): {error}") from None
-    bound.apply_defaults()
-    return bound.arguments

@@ -1,22 +1,21 @@
 """Layers that only keep their constructor's arguments, and pass them on to a function.
 
-    @forwards_to(F.leaky_relu)
-    class LeakyReLU(Unary):
-        negative_slope: float = 0.01
-        name: str | None = None
+    @forwards_to(F.leaky_relu, prefix="_")
+    class LeakyReLU(Unary):                def forward(self, x):
+        negative_slope: float = 0.01           return F.leaky_relu(
+        name: str | None = None                    x, negative_slope=self._negative_slope)
 
-The fields are the constructor's parameters, as in a dataclass. A layer keeps each in a private
-attribute, here `_negative_slope`, so that a user's subclass may have a `negative_slope` of its own.
+Each setting is in the attribute that Paddle keeps it in, since users read and assign those.
+`forward` is written out, because a loop over the settings would be slow to stage.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from inspect import Parameter, Signature
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from dy2st.nn.functional._arguments import by_name
+from dy2st.nn._fields import declared, generate, with_aliases
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
@@ -24,62 +23,55 @@ _Class = TypeVar("_Class", bound=type["Forwarding"])
 
 
 class Forwarding(Layer):
-    """A subclass is declared with `forwards_to`, and its `forward` calls `forwarded`."""
+    """A subclass of it gives `forward` a signature, and `forwards_to` gives that its body."""
 
-    _nn_function: ClassVar[Callable[..., Tensor]]
-    _nn_settings: ClassVar[tuple[tuple[str, str], ...]]  # each keyword, and its attribute
+    _nn_kept: ClassVar[dict[str, str]]  # each setting, and its attribute
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._nn_hooks = ()  # or each call would be guarded against every base class gaining some
+
+    def extra_repr(self) -> str:
+        shown = [(name, getattr(self, at)) for name, at in self._nn_kept.items()]
+        return ", ".join(f"{name}={value!r}" for name, value in shown if "weight" not in name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for name, attribute in self._nn_kept.items():
+            if f"_{name}" in state:  # where earlier releases kept every setting
+                vars(self)[attribute] = vars(self).pop(f"_{name}")
 
 
 class Unary(Forwarding):
-    """A forwarding layer with one input."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return forwarded(self, x)
+    def forward(self, x: Tensor) -> Tensor: ...
 
 
-def forwarded(layer: Forwarding, *inputs: Tensor, **options: Any) -> Tensor:
-    """Call the layer's function with `inputs`, `options` and the settings that it has now."""
-    kind = type(layer)  # what is read from the class costs no guard for each layer
-    for keyword, attribute in kind._nn_settings:
-        options[keyword] = getattr(layer, attribute)
-    return kind._nn_function(*inputs, **options)
+class OfInput(Forwarding):
+    def forward(self, input: Tensor) -> Tensor: ...
 
 
 @dataclass_transform(eq_default=False)
-def forwards_to(function: Callable[..., Any]) -> Callable[[_Class], _Class]:
-    """Make a class's annotated fields the settings that it takes, shows and gives to `function`."""
+def forwards_to(
+    function: Callable[..., Any], prefix: str = "", **renamed: str
+) -> Callable[[_Class], _Class]:
+    """Declare a layer's fields, unless it inherits them, and give them to `function`."""
 
-    def declare(kind: _Class) -> _Class:
-        fields = inspect.get_annotations(kind)
-        # `name` has no effect on a result.
-        kind._nn_settings = tuple((field, f"_{field}") for field in fields if field != "name")
-        kind._nn_shown = tuple(
-            attribute for field, attribute in kind._nn_settings if "Tensor" not in fields[field]
-        )
-        kind._nn_function = function
-        kind.__init__ = _constructor(kind, fields)  # type: ignore[method-assign]
+    def declare(kind: Any) -> Any:
+        if inspect.get_annotations(kind):
+            declared(prefix, "__init__", **renamed)(kind)
+            kind.__init__ = with_aliases(kind.__init__, frozenset(kind._nn_kept))
+        stub, callee = kind.forward, inspect.unwrap(function).__code__
+        inputs = stub.__code__.co_varnames[1 : stub.__code__.co_argcount]
+        required = len(inputs) - len(stub.__defaults__ or ())
+        arguments = [*inputs[:required], *(f"{name}={name}" for name in inputs[required:])]
+        arguments += [f"{name}=self.{attribute}" for name, attribute in kind._nn_kept.items()]
+        if "training" in callee.co_varnames:
+            arguments.append("training=self.training")
+        call = f"return F.{function.__name__}({', '.join(arguments)})"
+        kind.forward = generate(kind, "forward", inputs, [call])
+        kind.forward.__defaults__ = stub.__defaults__
+        kind.forward.__annotations__ = stub.__annotations__
         kind.__doc__ = kind.__doc__ or f"`functional.{function.__name__}` as a layer."
-        for field in fields.keys() & vars(kind).keys():
-            delattr(kind, field)  # or the default would pass for a layer's setting
         return kind
 
     return declare
-
-
-def _constructor(kind: Any, fields: dict[str, str]) -> Any:
-    either = Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [
-        Parameter(field, either, default=vars(kind).get(field, Parameter.empty), annotation=hint)
-        for field, hint in fields.items()
-    ]
-    signature = Signature([Parameter("self", either), *parameters], return_annotation="None")
-
-    def __init__(self: Forwarding, /, *args: Any, **kwargs: Any) -> None:
-        given = by_name(kind.__init__, None, *args, **kwargs)
-        super(kind, self).__init__()
-        for keyword, attribute in kind._nn_settings:
-            setattr(self, attribute, given[keyword])
-
-    __init__.__qualname__ = f"{kind.__qualname__}.__init__"
-    __init__.__signature__ = signature  # type: ignore[attr-defined]
-    return __init__

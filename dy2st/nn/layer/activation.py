@@ -27,19 +27,19 @@ class ReLU6(Unary):
     name: str | None = None
 
 
-@forwards_to(F.leaky_relu)
+@forwards_to(F.leaky_relu, prefix="_")
 class LeakyReLU(Unary):
     negative_slope: float = 0.01
     name: str | None = None
 
 
-@forwards_to(F.gelu)
+@forwards_to(F.gelu, prefix="_")
 class GELU(Unary):
     approximate: bool | str = False
     name: str | None = None
 
 
-@forwards_to(F.silu)
+@forwards_to(F.silu, prefix="_")
 class Silu(Unary):
     inplace: bool = False
     name: str | None = None
@@ -85,20 +85,20 @@ class Hardsigmoid(Unary):
     name: str | None = None
 
 
-@forwards_to(F.hardtanh)
+@forwards_to(F.hardtanh, prefix="_")
 class Hardtanh(Unary):
     min: float = -1.0
     max: float = 1.0
     name: str | None = None
 
 
-@forwards_to(F.hardshrink)
+@forwards_to(F.hardshrink, prefix="_")
 class Hardshrink(Unary):
     threshold: float = 0.5
     name: str | None = None
 
 
-@forwards_to(F.softshrink)
+@forwards_to(F.softshrink, prefix="_")
 class Softshrink(Unary):
     threshold: float = 0.5
     name: str | None = None
@@ -109,52 +109,52 @@ class Softsign(Unary):
     name: str | None = None
 
 
-@forwards_to(F.softplus)
+@forwards_to(F.softplus, prefix="_")
 class Softplus(Unary):
     beta: float = 1
     threshold: float = 20
     name: str | None = None
 
 
-@forwards_to(F.elu)
+@forwards_to(F.elu, prefix="_")
 class ELU(Unary):
     alpha: float = 1.0
     name: str | None = None
 
 
-@forwards_to(F.celu)
+@forwards_to(F.celu, prefix="_")
 class CELU(Unary):
     alpha: float = 1.0
     name: str | None = None
 
 
-@forwards_to(F.selu)
+@forwards_to(F.selu, prefix="_")
 class SELU(Unary):
     scale: float = 1.0507009873554805
     alpha: float = 1.6732632423543772
     name: str | None = None
 
 
-@forwards_to(F.thresholded_relu)
+@forwards_to(F.thresholded_relu, prefix="_")
 class ThresholdedReLU(Unary):
     threshold: float = 1.0
     value: float = 0.0
     name: str | None = None
 
 
-@forwards_to(F.glu)
+@forwards_to(F.glu, prefix="_")
 class GLU(Unary):
     axis: int = -1
     name: str | None = None
 
 
-@forwards_to(F.softmax)
+@forwards_to(F.softmax, prefix="_")
 class Softmax(Unary):
     axis: int = -1
     name: str | None = None
 
 
-@forwards_to(F.log_softmax)
+@forwards_to(F.log_softmax, prefix="_")
 class LogSoftmax(Unary):
     axis: int = -1
     name: str | None = None

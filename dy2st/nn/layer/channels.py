@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dy2st.nn import functional as F
-from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
+from dy2st.nn.layer._forwarding import OfInput, Unary, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import shown
@@ -12,7 +12,7 @@ __all__ = ["LocalResponseNorm", "Maxout", "Softmax2D"]
 
 
 @forwards_to(F.local_response_norm)
-class LocalResponseNorm(Forwarding):
+class LocalResponseNorm(OfInput):
     size: int
     alpha: float = 0.0001
     beta: float = 0.75
@@ -20,11 +20,8 @@ class LocalResponseNorm(Forwarding):
     data_format: str = "NCHW"
     name: str | None = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        return forwarded(self, input)
 
-
-@forwards_to(F.maxout)
+@forwards_to(F.maxout, prefix="_")
 class Maxout(Unary):
     groups: int
     axis: int = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
 from dy2st.nn.initializer import Assign
-from dy2st.nn.layer._forwarding import Forwarding, forwarded, forwards_to
+from dy2st.nn.layer._forwarding import Forwarding, OfInput, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, zero_row
 from dy2st.tensor import Tensor
@@ -111,64 +111,37 @@ class Embedding(Layer):
         return f"{rows}, {columns}{padding}"
 
 
-class Dropout(Layer):
+@forwards_to(F.dropout)
+class Dropout(OfInput):
     """`functional.dropout` as a layer: it drops only in training mode."""
 
-    _nn_shown = ("p", "axis", "mode")
-
-    def __init__(
-        self,
-        p: float = 0.5,
-        inplace: bool = False,
-        axis: Sizes | None = None,
-        mode: str = "upscale_in_train",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self.p = p
-        self.inplace = inplace
-        self.axis = axis
-        self.mode = mode
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+    p: float = 0.5
+    inplace: bool = False
+    axis: Sizes | None = None
+    mode: str = "upscale_in_train"
+    name: str | None = None
 
 
-class Dropout2D(Layer):
-    """`functional.dropout2d` as a layer."""
-
-    _nn_shown = ("p", "_data_format")
-
-    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__()
-        self.p = p
-        self._data_format = data_format
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout2d(input, p=self.p, data_format=self._data_format, training=self.training)
+@forwards_to(F.dropout2d)
+class Dropout2D(OfInput):
+    p: float = 0.5
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
-class Dropout3D(Layer):
-    """`functional.dropout3d` as a layer."""
-
-    _nn_shown = ("p", "_data_format")
-
-    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
-        super().__init__()
-        self.p = p
-        self._data_format = data_format
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout3d(input, p=self.p, data_format=self._data_format, training=self.training)
+@forwards_to(F.dropout3d)
+class Dropout3D(OfInput):
+    p: float = 0.5
+    data_format: str = "NCDHW"
+    name: str | None = None
 
 
-@forwards_to(F.cosine_similarity)
+@forwards_to(F.cosine_similarity, prefix="_")
 class CosineSimilarity(Forwarding):
     axis: int = 1
     eps: float = 1e-08
 
-    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return forwarded(self, x1, x2)
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.pairwise_distance)
@@ -178,5 +151,4 @@ class PairwiseDistance(Forwarding):
     keepdim: bool = False
     name: str | None = None
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return forwarded(self, x, y)
+    def forward(self, x: Tensor, y: Tensor) -> Tensor: ...

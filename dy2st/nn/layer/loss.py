@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dy2st.nn import functional as F
-from dy2st.nn.layer._forwarding import Forwarding, forwarded, forwards_to
+from dy2st.nn.layer._forwarding import Forwarding, forwards_to
 from dy2st.tensor import Tensor
 
 __all__ = [
@@ -17,8 +17,7 @@ __all__ = [
 
 
 class _Loss(Forwarding):
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return forwarded(self, input, label)
+    def forward(self, input: Tensor, label: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.cross_entropy)
@@ -33,7 +32,7 @@ class CrossEntropyLoss(_Loss):
     name: str | None = None
 
 
-@forwards_to(F.nll_loss)
+@forwards_to(F.nll_loss, prefix="_")
 class NLLLoss(_Loss):
     weight: Tensor | None = None
     ignore_index: int = -100
@@ -74,8 +73,7 @@ class BCEWithLogitsLoss(Forwarding):
     pos_weight: Tensor | None = None
     name: str | None = None
 
-    def forward(self, logit: Tensor, label: Tensor) -> Tensor:
-        return forwarded(self, logit, label)
+    def forward(self, logit: Tensor, label: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.kl_div)
@@ -90,8 +88,7 @@ class MarginRankingLoss(Forwarding):
     reduction: str = "mean"
     name: str | None = None
 
-    def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
-        return forwarded(self, input, other, label)
+    def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.hinge_embedding_loss)
@@ -107,8 +104,7 @@ class CosineEmbeddingLoss(Forwarding):
     reduction: str = "mean"
     name: str | None = None
 
-    def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor:
-        return forwarded(self, input1, input2, label)
+    def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.triplet_margin_loss)
@@ -120,8 +116,7 @@ class TripletMarginLoss(Forwarding):
     reduction: str = "mean"
     name: str | None = None
 
-    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return forwarded(self, input, positive, negative)
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.soft_margin_loss)
@@ -143,13 +138,10 @@ class CTCLoss(Forwarding):
         input_lengths: Tensor,
         label_lengths: Tensor,
         norm_by_times: bool = False,
-    ) -> Tensor:
-        return forwarded(
-            self, log_probs, labels, input_lengths, label_lengths, norm_by_times=norm_by_times
-        )
+    ) -> Tensor: ...
 
 
-@forwards_to(F.poisson_nll_loss)
+@forwards_to(F.poisson_nll_loss, prefix="_")
 class PoissonNLLLoss(_Loss):
     log_input: bool = True
     full: bool = False
@@ -165,8 +157,7 @@ class GaussianNLLLoss(Forwarding):
     reduction: str = "mean"
     name: str | None = None
 
-    def forward(self, input: Tensor, label: Tensor, variance: Tensor) -> Tensor:
-        return forwarded(self, input, label, variance)
+    def forward(self, input: Tensor, label: Tensor, variance: Tensor) -> Tensor: ...
 
 
 @forwards_to(F.multi_label_soft_margin_loss)
@@ -193,5 +184,4 @@ class TripletMarginWithDistanceLoss(Forwarding):
     reduction: str = "mean"
     name: str | None = None
 
-    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return forwarded(self, input, positive, negative)
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dy2st.nn._checks import Sizes
+from dy2st.nn._fields import declared
 from dy2st.nn.layer.reshaping import _Pad
 
 __all__ = [
@@ -11,40 +12,32 @@ __all__ = [
     "ReplicationPad2D", "ReplicationPad3D", "ZeroPad1D", "ZeroPad3D",
 ]  # fmt: skip
 
-_FORMATS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 
-
+@declared()
 class _NamedPad(_Pad):
-    _kind: tuple[int, str]  # the number of axes, and the mode
-
-    def __init__(
-        self, padding: Sizes, data_format: str | None = None, name: str | None = None
-    ) -> None:
-        axes, mode = self._kind
-        super().__init__(axes, padding, mode, 0.0, data_format or _FORMATS[axes])
+    padding: Sizes
+    data_format: str | None = None
+    name: str | None = None
 
 
+@declared()
 class _ConstantPad(_Pad):
-    _axes: int
-
-    def __init__(
-        self, padding: Sizes, value: float, data_format: str | None = None, name: str | None = None
-    ) -> None:
-        super().__init__(
-            self._axes, padding, "constant", value, data_format or _FORMATS[self._axes]
-        )
+    padding: Sizes
+    value: float
+    data_format: str | None = None
+    name: str | None = None
 
 
 class ZeroPad1D(_NamedPad):
     """`Pad1D` with zeros."""
 
-    _kind = 1, "constant"
+    _axes, _mode = 1, "constant"
 
 
 class ZeroPad3D(_NamedPad):
     """`Pad3D` with zeros."""
 
-    _kind = 3, "constant"
+    _axes, _mode = 3, "constant"
 
 
 class ConstantPad1D(_ConstantPad):
@@ -68,52 +61,52 @@ class ConstantPad3D(_ConstantPad):
 class ReflectionPad1D(_NamedPad):
     """`Pad1D` that mirrors the input about its edge."""
 
-    _kind = 1, "reflect"
+    _axes, _mode = 1, "reflect"
 
 
 class ReflectionPad2D(_NamedPad):
     """`Pad2D` that mirrors the input about its edge."""
 
-    _kind = 2, "reflect"
+    _axes, _mode = 2, "reflect"
 
 
 class ReflectionPad3D(_NamedPad):
     """`Pad3D` that mirrors the input about its edge."""
 
-    _kind = 3, "reflect"
+    _axes, _mode = 3, "reflect"
 
 
 class ReplicationPad1D(_NamedPad):
     """`Pad1D` that repeats the edge."""
 
-    _kind = 1, "replicate"
+    _axes, _mode = 1, "replicate"
 
 
 class ReplicationPad2D(_NamedPad):
     """`Pad2D` that repeats the edge."""
 
-    _kind = 2, "replicate"
+    _axes, _mode = 2, "replicate"
 
 
 class ReplicationPad3D(_NamedPad):
     """`Pad3D` that repeats the edge."""
 
-    _kind = 3, "replicate"
+    _axes, _mode = 3, "replicate"
 
 
 class CircularPad1D(_NamedPad):
     """`Pad1D` that wraps around."""
 
-    _kind = 1, "circular"
+    _axes, _mode = 1, "circular"
 
 
 class CircularPad2D(_NamedPad):
     """`Pad2D` that wraps around."""
 
-    _kind = 2, "circular"
+    _axes, _mode = 2, "circular"
 
 
 class CircularPad3D(_NamedPad):
     """`Pad3D` that wraps around."""
 
-    _kind = 3, "circular"
+    _axes, _mode = 3, "circular"

@@ -6,7 +6,7 @@ from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes
 from dy2st.nn.functional._windows import Padding
 from dy2st.nn.functional.pooling import Pooled
-from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
+from dy2st.nn.layer._forwarding import Forwarding, Unary, forwards_to
 from dy2st.tensor import Tensor
 
 __all__ = [
@@ -17,8 +17,7 @@ __all__ = [
 
 
 class _MaxPool(Forwarding):
-    def forward(self, x: Tensor) -> Pooled:
-        return forwarded(self, x)
+    def forward(self, x: Tensor) -> Pooled: ...
 
 
 @forwards_to(F.max_pool1d)
@@ -31,7 +30,7 @@ class MaxPool1D(_MaxPool):
     name: str | None = None
 
 
-@forwards_to(F.max_pool2d)
+@forwards_to(F.max_pool2d, kernel_size="ksize")
 class MaxPool2D(_MaxPool):
     kernel_size: Sizes
     stride: Sizes | None = None
@@ -42,7 +41,7 @@ class MaxPool2D(_MaxPool):
     name: str | None = None
 
 
-@forwards_to(F.max_pool3d)
+@forwards_to(F.max_pool3d, kernel_size="ksize")
 class MaxPool3D(_MaxPool):
     kernel_size: Sizes
     stride: Sizes | None = None
@@ -63,7 +62,7 @@ class AvgPool1D(Unary):
     name: str | None = None
 
 
-@forwards_to(F.avg_pool2d)
+@forwards_to(F.avg_pool2d, kernel_size="ksize", divisor_override="divisor")
 class AvgPool2D(Unary):
     kernel_size: Sizes
     stride: Sizes | None = None
@@ -75,7 +74,7 @@ class AvgPool2D(Unary):
     name: str | None = None
 
 
-@forwards_to(F.avg_pool3d)
+@forwards_to(F.avg_pool3d, kernel_size="ksize", divisor_override="divisor")
 class AvgPool3D(Unary):
     kernel_size: Sizes
     stride: Sizes | None = None
@@ -93,14 +92,14 @@ class AdaptiveAvgPool1D(Unary):
     name: str | None = None
 
 
-@forwards_to(F.adaptive_avg_pool2d)
+@forwards_to(F.adaptive_avg_pool2d, prefix="_")
 class AdaptiveAvgPool2D(Unary):
     output_size: Sizes
     data_format: str = "NCHW"
     name: str | None = None
 
 
-@forwards_to(F.adaptive_avg_pool3d)
+@forwards_to(F.adaptive_avg_pool3d, prefix="_")
 class AdaptiveAvgPool3D(Unary):
     output_size: Sizes
     data_format: str = "NCDHW"
@@ -114,14 +113,14 @@ class AdaptiveMaxPool1D(_MaxPool):
     name: str | None = None
 
 
-@forwards_to(F.adaptive_max_pool2d)
+@forwards_to(F.adaptive_max_pool2d, prefix="_")
 class AdaptiveMaxPool2D(_MaxPool):
     output_size: Sizes
     return_mask: bool = False
     name: str | None = None
 
 
-@forwards_to(F.adaptive_max_pool3d)
+@forwards_to(F.adaptive_max_pool3d, prefix="_")
 class AdaptiveMaxPool3D(_MaxPool):
     output_size: Sizes
     return_mask: bool = False

@@ -7,7 +7,9 @@ from typing import Any
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, per_axis
-from dy2st.nn.layer._forwarding import Forwarding, Unary, forwarded, forwards_to
+from dy2st.nn._fields import declared
+from dy2st.nn.functional._axes import DEFAULT_FORMAT
+from dy2st.nn.layer._forwarding import Forwarding, Unary, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
@@ -28,15 +30,12 @@ class Identity(Layer):
         return input
 
 
-class Flatten(Layer):
+@declared()
+class Flatten(Forwarding):
     """Merge the axes from `start_axis` to `stop_axis`."""
 
-    _nn_shown = ("start_axis", "stop_axis")
-
-    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
-        super().__init__()
-        self.start_axis = start_axis
-        self.stop_axis = stop_axis
+    start_axis: int = 1
+    stop_axis: int = -1
 
     def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_axis, self.stop_axis)
@@ -56,69 +55,67 @@ class Unflatten(Layer):
         return input.unflatten(self.axis, self.shape)
 
 
-class _Pad(Layer):
-    _nn_shown = ("_pad", "_mode", "_value", "_data_format")
+class _Pad(Forwarding):
+    _axes: int
+    _mode = "constant"
+    _nn_kept = {"pad": "padding", "mode": "_mode", "value": "value", "data_format": "_data_format"}
 
     def __init__(
-        self, axes: int, padding: Sizes, mode: str, value: float, data_format: str
+        self, padding: Sizes, data_format: str | None, mode: str | None = None, value: float = 0.0
     ) -> None:
         super().__init__()
-        self._pad = per_axis("padding", padding, 2 * axes, minimum=None)
-        self._mode = mode
-        self._value = value
-        self._data_format = data_format
+        self.padding: Any = per_axis("padding", padding, 2 * self._axes, minimum=None)
+        self._mode, self.value = self._mode if mode is None else mode, value
+        self._data_format = data_format or DEFAULT_FORMAT[self._axes]
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.pad(x, self._pad, self._mode, self._value, self._data_format)
+        return F.pad(x, self.padding, self._mode, self.value, self._data_format)
 
 
+@declared()
 class Pad1D(_Pad):
     """Pad by `[left, right]`; see `functional.pad`."""
 
-    def __init__(
-        self,
-        padding: Sizes,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(1, padding, mode, value, data_format)
+    _axes = 1
+    padding: Sizes
+    mode: str = "constant"
+    value: float = 0.0
+    data_format: str = "NCL"
+    name: str | None = None
 
 
+@declared()
 class Pad2D(_Pad):
     """Pad by `[left, right, top, bottom]`; see `functional.pad`."""
 
-    def __init__(
-        self,
-        padding: Sizes,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(2, padding, mode, value, data_format)
+    _axes = 2
+    padding: Sizes
+    mode: str = "constant"
+    value: float = 0.0
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
+@declared()
 class Pad3D(_Pad):
     """Pad by `[left, right, top, bottom, front, back]`; see `functional.pad`."""
 
-    def __init__(
-        self,
-        padding: Sizes,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCDHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(3, padding, mode, value, data_format)
+    _axes = 3
+    padding: Sizes
+    mode: str = "constant"
+    value: float = 0.0
+    data_format: str = "NCDHW"
+    name: str | None = None
 
 
+@declared()
 class ZeroPad2D(_Pad):
     """Pad with zeros by `[left, right, top, bottom]`."""
 
-    def __init__(self, padding: Sizes, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(2, padding, "constant", 0.0, data_format)
+    _axes = 2
+    padding: Sizes
+    data_format: str = "NCHW"
+    name: str | None = None
 
 
 @forwards_to(F.interpolate)
@@ -143,7 +140,7 @@ class UpsamplingNearest2D(Unary):
     name: str | None = None
 
 
-@forwards_to(F.interpolate)
+@declared()
 class UpsamplingBilinear2D(Forwarding):
     """Resize images bilinearly, with their corners aligned."""
 
@@ -153,24 +150,26 @@ class UpsamplingBilinear2D(Forwarding):
     name: str | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        return forwarded(self, x, mode="bilinear", align_corners=True)
+        return F.interpolate(
+            x, self.size, self.scale_factor, "bilinear", True, data_format=self.data_format
+        )
 
 
-@forwards_to(F.pixel_shuffle)
+@forwards_to(F.pixel_shuffle, prefix="_")
 class PixelShuffle(Unary):
     upscale_factor: int
     data_format: str = "NCHW"
     name: str | None = None
 
 
-@forwards_to(F.pixel_unshuffle)
+@forwards_to(F.pixel_unshuffle, prefix="_")
 class PixelUnshuffle(Unary):
     downscale_factor: int
     data_format: str = "NCHW"
     name: str | None = None
 
 
-@forwards_to(F.channel_shuffle)
+@forwards_to(F.channel_shuffle, prefix="_")
 class ChannelShuffle(Unary):
     groups: int
     data_format: str = "NCHW"

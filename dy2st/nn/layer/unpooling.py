@@ -3,58 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes
-from dy2st.nn.layer.base import Layer
+from dy2st.nn._fields import declared
+from dy2st.nn.functional._axes import DEFAULT_FORMAT
+from dy2st.nn.layer._forwarding import Forwarding, forwards_to
 from dy2st.tensor import Tensor
 
 __all__ = ["MaxUnPool1D", "MaxUnPool2D", "MaxUnPool3D"]
 
 
-class _MaxUnPool(Layer):
-    _format: str
-    _nn_shown = ("_kernel_size", "_stride", "_padding", "_output_size")
+@declared(kernel_size="ksize")
+class _MaxUnPool(Forwarding):
+    _axes: ClassVar[int]
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    data_format: str | None = None
+    output_size: Sequence[int] | None = None
+    name: str | None = None
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        data_format: str | None = None,
-        output_size: Sequence[int] | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._kernel_size, self._stride, self._padding = kernel_size, stride, padding
-        self._data_format, self._output_size = data_format or self._format, output_size
+    def _accept_settings(self) -> None:
+        self.data_format = self.data_format or DEFAULT_FORMAT[self._axes]
 
-    def _settings(self) -> tuple[Sizes, Sizes | None, Sizes, str, Sequence[int] | None]:
-        return self._kernel_size, self._stride, self._padding, self._data_format, self._output_size
+    def forward(self, x: Tensor, indices: Tensor) -> Tensor: ...
 
 
+@forwards_to(F.max_unpool1d)
 class MaxUnPool1D(_MaxUnPool):
-    """`functional.max_unpool1d` as a layer."""
-
-    _format = "NCL"
-
-    def forward(self, x: Tensor, indices: Tensor) -> Tensor:
-        return F.max_unpool1d(x, indices, *self._settings())
+    _axes = 1
 
 
+@forwards_to(F.max_unpool2d)
 class MaxUnPool2D(_MaxUnPool):
-    """`functional.max_unpool2d` as a layer."""
-
-    _format = "NCHW"
-
-    def forward(self, x: Tensor, indices: Tensor) -> Tensor:
-        return F.max_unpool2d(x, indices, *self._settings())
+    _axes = 2
 
 
+@forwards_to(F.max_unpool3d)
 class MaxUnPool3D(_MaxUnPool):
-    """`functional.max_unpool3d` as a layer."""
-
-    _format = "NCDHW"
-
-    def forward(self, x: Tensor, indices: Tensor) -> Tensor:
-        return F.max_unpool3d(x, indices, *self._settings())
+    _axes = 3

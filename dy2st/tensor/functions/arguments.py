@@ -31,7 +31,7 @@ _R = TypeVar("_R")
 _T = TypeVar("_T")
 
 # Paddle 3 also takes PyTorch's names for its parameters.
-_ALIASES = {
+ALIASES = {
     "input": "x",
     "tensors": "x",
     "other": "y",
@@ -72,7 +72,7 @@ def api(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def without_aliases(kwargs: dict[str, Any], own: Container[str]) -> dict[str, Any]:
     """Rename, in place, PyTorch's keywords to the parameters in `own` that they stand for."""
     for alias in list(kwargs):
-        if alias not in own and (name := _ALIASES.get(alias, alias)) in own:
+        if alias not in own and (name := ALIASES.get(alias, alias)) in own:
             if name in kwargs:
                 raise TypeError(f"Give {name} or {alias}, not both.")
             kwargs[name] = kwargs.pop(alias)
