@@ -8,11 +8,14 @@ import os
 import numpy as np
 
 from dy2st.hapi._callbacks import Callback, Logs
+from dy2st.nn._fields import declared
 from dy2st.tensor.functions.arguments import check_choice
 
 
 class _Monitor(Callback):
-    def __init__(self, monitor: str, mode: str, min_delta: float, baseline: float | None) -> None:
+    def __init__(
+        self, monitor: str, mode: str, min_delta: float, baseline: float | None = None
+    ) -> None:
         check_choice("mode", mode, ("auto", "min", "max"))
         rises = any(word in monitor for word in ("acc", "auc", "precision", "recall"))
         self._sign = 1 if mode == "max" or (mode == "auto" and rises) else -1
@@ -35,24 +38,20 @@ class _Monitor(Callback):
         return False
 
 
+@declared()
 class EarlyStopping(_Monitor):
     """End `fit` once `patience` evaluations in a row fail to improve `monitor` by `min_delta`.
 
     With `save_best_model`, each new best is saved as "best_model" in the `save_dir` of `fit`.
     """
 
-    def __init__(
-        self,
-        monitor: str = "loss",
-        mode: str = "auto",
-        patience: int = 0,
-        verbose: int = 1,
-        min_delta: float = 0,
-        baseline: float | None = None,
-        save_best_model: bool = True,
-    ) -> None:
-        super().__init__(monitor, mode, min_delta, baseline)
-        self.patience, self.verbose, self.save_best_model = patience, verbose, save_best_model
+    monitor: str = "loss"
+    mode: str = "auto"
+    patience: int = 0
+    verbose: int = 1
+    min_delta: float = 0
+    baseline: float | None = None
+    save_best_model: bool = True
 
     def on_eval_end(self, logs: Logs = None) -> None:
         if self._improves(logs):
@@ -64,28 +63,25 @@ class EarlyStopping(_Monitor):
                 print(f"Stopping early. The best {self.monitor} was {self.best_value:.4f}.")
 
 
+@declared()
 class ReduceLROnPlateau(_Monitor):
     """Multiply the learning rate by `factor` once `patience` evaluations fail to improve `monitor`.
 
     The wait starts again with the last of the `cooldown` evaluations that follow.
     """
 
-    def __init__(
-        self,
-        monitor: str = "loss",
-        factor: float = 0.1,
-        patience: int = 10,
-        verbose: int = 1,
-        mode: str = "auto",
-        min_delta: float = 0.0001,
-        cooldown: int = 0,
-        min_lr: float = 0,
-    ) -> None:
-        if not 0 <= factor < 1:
-            raise ValueError(f"factor must be at least 0 and below 1, not {factor}.")
-        super().__init__(monitor, mode, min_delta, None)
-        self.factor, self.patience, self.verbose = factor, patience, verbose
-        self.cooldown, self.min_lr = cooldown, min_lr
+    monitor: str = "loss"
+    factor: float = 0.1
+    patience: int = 10
+    verbose: int = 1
+    mode: str = "auto"
+    min_delta: float = 0.0001
+    cooldown: int = 0
+    min_lr: float = 0
+
+    def _accept_settings(self) -> None:
+        if not 0 <= self.factor < 1:
+            raise ValueError(f"factor must be at least 0 and below 1, not {self.factor}.")
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dy2st.nn._checks import refuse
+from dy2st.nn._fields import declared
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.norm import BatchNorm, _BatchNorm
 from dy2st.nn.parameters import Attr
@@ -20,22 +21,19 @@ from dy2st_core.runtime import mpi
 _ADVICE = "Shard the batch with distributed.shard_dataloader or distributed.shard_tensor"
 
 
+@declared()
 class SyncBatchNorm(_BatchNorm):
     """Batch normalisation with the statistics of a whole sharded batch, as every other kind has."""
 
     _ranks, _formats = (2, 3, 4, 5), ("NCHW", "NHWC", "NC", "NCL", "NLC", "NCDHW", "NDHWC")
 
-    def __init__(
-        self,
-        num_features: int,
-        momentum: float = 0.9,
-        epsilon: float = 1e-05,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format)
+    num_features: int
+    momentum: float = 0.9
+    epsilon: float = 1e-05
+    weight_attr: Attr = None
+    bias_attr: Attr = None
+    data_format: str = "NCHW"
+    name: str | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and mpi.world_size() > 1 and not x.is_dist():

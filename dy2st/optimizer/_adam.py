@@ -7,8 +7,10 @@ fused kernel, for each parameter.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 from dy2st.nn._checks import refuse
+from dy2st.nn._fields import declared
 from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
@@ -44,36 +46,26 @@ def adam_settings(group: Group) -> tuple[float, float, float]:
     return group["beta1"], group["beta2"], group["epsilon"]
 
 
+@declared(via="_start", amsgrad="_amsgrad")
 class Adam(Optimizer):
     """Descend along the running mean of the gradient, over the root of its running mean square."""
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        lazy_mode: bool = False,
-        multi_precision: bool = False,
-        use_multi_tensor: bool = False,
-        amsgrad: bool = False,
-        name: str | None = None,
-    ) -> None:
-        refuse(type(self).__name__, lazy_mode=lazy_mode, use_multi_tensor=use_multi_tensor)
-        self._state_names = (*_MOMENTS, "moment2_max") if amsgrad else _MOMENTS
-        self._start(
-            learning_rate,
-            parameters,
-            multi_precision,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-        )
+    _amsgrad = False
+    learning_rate: float | LRScheduler = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    lazy_mode: bool = False
+    multi_precision: bool = False
+    use_multi_tensor: bool = False
+    amsgrad: bool = False
+    name: str | None = None
+
+    def _accept_settings(self) -> None:
+        self._state_names = (*_MOMENTS, "moment2_max") if self._amsgrad else _MOMENTS
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _adam, state, adam_settings(group)
@@ -109,19 +101,8 @@ class AdamW(Adam):
         name: str | None = None,
     ) -> None:
         refuse("AdamW", use_lowprecision_moment=use_lowprecision_moment)
-        super().__init__(
-            learning_rate,
-            beta1,
-            beta2,
-            epsilon,
-            parameters,
-            weight_decay,
-            grad_clip,
-            lazy_mode,
-            multi_precision,
-            False,
-            amsgrad,
-        )
+        adam = (learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip)
+        super().__init__(*adam, lazy_mode, multi_precision, amsgrad=amsgrad)
         for group in self._param_groups:
             if isinstance(group["weight_decay"], L1Decay | L2Decay | None):
                 raise TypeError(f"AdamW's weight_decay is a number, not {group['weight_decay']}.")
@@ -155,51 +136,34 @@ def _adamw(
     return parameter - move, *moments
 
 
+@declared(via="_start")
 class Adamax(Optimizer):
     """Adam, with a decaying maximum of the gradient's size in place of its mean square."""
 
     _state_names = ("step", "moment", "inf_norm")
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-        )
+    learning_rate: float | LRScheduler = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _adamax, state, adam_settings(group)
 
 
-def _adamax(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-) -> State:
+def _adamax(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    beta1, beta2, epsilon = settings
     step, mean = state[0] + 1, beta1 * state[1] + (1 - beta1) * grad
     largest = maximum(abs(grad), beta2 * state[2] + epsilon)
     size: Tensor = rate / (1 - beta1**step)
     return parameter - size.astype(grad.dtype) * mean / largest, step, mean, largest
 
 
+@declared(via="_start", exclude_from_weight_decay_fn="_is_spared", always_adapt="always_adapt")
 class Lamb(Optimizer):
     """AdamW, with each parameter's move rescaled to the parameter's own norm.
 
@@ -207,34 +171,19 @@ class Lamb(Optimizer):
     """
 
     _state_names = _MOMENTS
+    _is_spared: ClassVar[Any]
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        lamb_weight_decay: float = 0.01,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-06,
-        parameters: Parameters = None,
-        grad_clip: ClipGradBase | None = None,
-        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
-        multi_precision: bool = False,
-        always_adapt: bool = False,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            multi_precision,
-            weight_decay=None,
-            grad_clip=grad_clip,
-            lamb_weight_decay=lamb_weight_decay,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-        )
-        self._is_spared = exclude_from_weight_decay_fn
-        self.always_adapt = always_adapt
+    learning_rate: float | LRScheduler = 0.001
+    lamb_weight_decay: float = 0.01
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-06
+    parameters: Parameters = None
+    grad_clip: ClipGradBase | None = None
+    exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None
+    multi_precision: bool = False
+    always_adapt: bool = False
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         spared = self._is_spared is not None and self._is_spared(parameter)

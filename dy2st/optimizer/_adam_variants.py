@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dy2st.nn._fields import declared
 from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._adam import adam_settings, next_moments
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
@@ -10,33 +11,21 @@ from dy2st.optimizer._update import Rule, State
 from dy2st.tensor import Tensor, sqrt, where
 
 
+@declared(via="_start")
 class NAdam(Optimizer):
     """Adam that looks a step ahead, with a momentum that grows at the pace of `momentum_decay`."""
 
     _state_names = ("step", "moment1", "moment2", "mu_product")
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.002,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        momentum_decay: float = 0.004,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-            momentum_decay=momentum_decay,
-        )
+    learning_rate: float | LRScheduler = 0.002
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    momentum_decay: float = 0.004
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
 
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         if name == "mu_product":  # a float64 scalar, like the step
@@ -47,16 +36,8 @@ class NAdam(Optimizer):
         return _nadam, state, (*adam_settings(group), group["momentum_decay"])
 
 
-def _nadam(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    pace: float,
-) -> State:
+def _nadam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    beta1, beta2, epsilon, pace = settings
     step, mean, square = next_moments(grad, state, beta1, beta2)
     now = beta1 * (1 - 0.5 * 0.96 ** (step * pace))
     ahead = beta1 * (1 - 0.5 * 0.96 ** ((step + 1) * pace))
@@ -68,45 +49,27 @@ def _nadam(
     return parameter - (of_grad * grad + of_mean * mean) / spread, step, mean, square, product
 
 
+@declared(via="_start")
 class RAdam(Optimizer):
     """Adam that scales its steps by how far its mean square can be trusted; at first not at all."""
 
     _state_names = ("step", "moment1", "moment2")
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-        )
+    learning_rate: float | LRScheduler = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _radam, state, adam_settings(group)
 
 
-def _radam(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-) -> State:
+def _radam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    beta1, beta2, epsilon = settings
     step, mean, square = next_moments(grad, state, beta1, beta2)
     faded = beta2**step
     # How many gradients the mean square in effect averages: in the end, and by now.

@@ -77,22 +77,28 @@ class Optimizer:
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
     ) -> None:
-        self._start(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
+        self._start(learning_rate, parameters, weight_decay, grad_clip=grad_clip)
 
     def _start(
         self,
         learning_rate: float | LRScheduler,
         parameters: Parameters,
+        weight_decay: Decay = None,
         multi_precision: bool = False,
+        lazy_mode: bool = False,
+        use_multi_tensor: bool = False,
         **settings: Any,
     ) -> None:
+        """What every constructor does. A group of parameters may replace any of `settings`."""
+        refuse(type(self).__name__, lazy_mode=lazy_mode, use_multi_tensor=use_multi_tensor)
         if parameters is None or isinstance(parameters, (Tensor, Mapping)):
             raise TypeError("parameters must be a list, such as model.parameters().")
         given: list[Any] = list(parameters)
         if not given:
             raise ValueError("The optimizer was given no parameters.")
         groups = given if isinstance(given[0], Mapping) else [{"params": given}]
-        self._param_groups = [self._group({"learning_rate": 1.0, **settings}, g) for g in groups]
+        defaults = {"learning_rate": 1.0, "weight_decay": weight_decay, **settings}
+        self._param_groups = [self._group(defaults, group) for group in groups]
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
         if _has_repeats(self._parameter_list):
             raise ValueError("A parameter is listed twice, so it would be updated twice.")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dy2st.nn._checks import check_positive
+from dy2st.nn._fields import declared
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.tensor.functions.arguments import check_choice
 
@@ -58,25 +59,21 @@ class LinearWarmup(LRScheduler):
     set_dict = set_state_dict
 
 
+@declared()
 class CosineAnnealingWarmRestarts(LRScheduler):
     """Cosine decay that restarts after `T_0` epochs, each period `T_mult` times the last."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        T_0: int,
-        T_mult: int = 1,
-        eta_min: float = 0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(T_0=T_0)
-        if T_mult < 1:
-            raise ValueError(f"T_mult must be at least 1, not {T_mult}.")
-        self.T_0 = T_0
-        self.T_mult = T_mult
-        self.eta_min = eta_min
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    T_0: int
+    T_mult: int = 1
+    eta_min: float = 0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(T_0=self.T_0)
+        if self.T_mult < 1:
+            raise ValueError(f"T_mult must be at least 1, not {self.T_mult}.")
 
     def get_lr(self) -> float:
         epoch, period = self.last_epoch, self.T_0

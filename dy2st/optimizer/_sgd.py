@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dy2st.nn._checks import refuse
+from dy2st.nn._fields import declared
 from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
 from dy2st.optimizer._scheduler import LRScheduler
@@ -10,25 +10,16 @@ from dy2st.optimizer._update import Changes, Rule, State, descended, scaled
 from dy2st.tensor import Tensor, sqrt
 
 
+@declared(via="_start")
 class SGD(Optimizer):
     """`parameter -= learning_rate * grad`."""
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        multi_precision: bool = False,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            multi_precision,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-        )
+    learning_rate: float | LRScheduler = 0.001
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    multi_precision: bool = False
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _sgd, state, ()
@@ -38,35 +29,22 @@ def _sgd(parameter: Tensor, state: State, grad: Tensor, rate: Tensor) -> State:
     return (descended(parameter, grad, rate),)
 
 
+@declared(via="_start")
 class Momentum(Optimizer):
     """Descend along `velocity = momentum * velocity + grad`."""
 
     _state_names = ("velocity",)
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        momentum: float = 0.9,
-        parameters: Parameters = None,
-        use_nesterov: bool = False,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        multi_precision: bool = False,
-        rescale_grad: float = 1.0,
-        use_multi_tensor: bool = False,
-        name: str | None = None,
-    ) -> None:
-        refuse("Momentum", use_multi_tensor=use_multi_tensor)
-        self._start(
-            learning_rate,
-            parameters,
-            multi_precision,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            momentum=momentum,
-            use_nesterov=use_nesterov,
-            rescale_grad=rescale_grad,
-        )
+    learning_rate: float | LRScheduler = 0.001
+    momentum: float = 0.9
+    parameters: Parameters = None
+    use_nesterov: bool = False
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    multi_precision: bool = False
+    rescale_grad: float = 1.0
+    use_multi_tensor: bool = False
+    name: str | None = None
 
     def _changes(self, penalty: Decay, group: Group) -> Changes:
         changes = Optimizer._changes(self, penalty, group)
@@ -82,34 +60,23 @@ def _momentum(
     parameter: Tensor, state: State, grad: Tensor, rate: Tensor, momentum: float, nesterov: bool
 ) -> State:
     velocity = momentum * state[0] + grad
-    return descended(
-        parameter, grad + momentum * velocity if nesterov else velocity, rate
-    ), velocity
+    direction = grad + momentum * velocity if nesterov else velocity
+    return descended(parameter, direction, rate), velocity
 
 
+@declared(via="_start", initial_accumulator_value="initial_accumulator_value")
 class Adagrad(Optimizer):
     """Divide each gradient by the root of the sum of its past squares."""
 
     _state_names = ("moment",)
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler,
-        epsilon: float = 1e-06,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-        initial_accumulator_value: float = 0.0,
-    ) -> None:
-        self.initial_accumulator_value = initial_accumulator_value
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            epsilon=epsilon,
-        )
+    learning_rate: float | LRScheduler
+    epsilon: float = 1e-06
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
+    initial_accumulator_value: float = 0.0
 
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         return super()._new_state(parameter, name, self.initial_accumulator_value)
@@ -123,33 +90,21 @@ def _adagrad(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, epsilo
     return parameter - rate.astype(grad.dtype) * grad / (sqrt(moment) + epsilon), moment
 
 
+@declared(via="_start")
 class RMSProp(Optimizer):
     """Divide each gradient by the root of its running mean square, or variance if `centered`."""
 
     _state_names = ("mean_square", "mean_grad", "momentum")
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler,
-        rho: float = 0.95,
-        epsilon: float = 1e-06,
-        momentum: float = 0.0,
-        centered: bool = False,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            rho=rho,
-            epsilon=epsilon,
-            momentum=momentum,
-            centered=centered,
-        )
+    learning_rate: float | LRScheduler
+    rho: float = 0.95
+    epsilon: float = 1e-06
+    momentum: float = 0.0
+    centered: bool = False
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         mean_square, mean_grad, velocity = state
@@ -158,14 +113,9 @@ class RMSProp(Optimizer):
 
 
 def _rms_prop(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    rho: float,
-    epsilon: float,
-    momentum: float,
+    parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float
 ) -> State:
+    rho, epsilon, momentum = settings
     mean_square = rho * state[0] + (1 - rho) * grad * grad
     means = [rho * mean + (1 - rho) * grad for mean in state[2:]]  # one, if centered
     spread = mean_square - means[0] * means[0] if means else mean_square
@@ -173,29 +123,19 @@ def _rms_prop(
     return parameter - velocity, mean_square, velocity, *means
 
 
+@declared(via="_start")
 class Adadelta(Optimizer):
     """Scale each gradient by the ratio of the sizes of past updates and past gradients."""
 
     _state_names = ("avg_squared_grad", "avg_squared_update")
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler = 0.001,
-        epsilon: float = 1e-06,
-        rho: float = 0.95,
-        parameters: Parameters = None,
-        weight_decay: Decay = None,
-        grad_clip: ClipGradBase | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._start(
-            learning_rate,
-            parameters,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
-            rho=rho,
-            epsilon=epsilon,
-        )
+    learning_rate: float | LRScheduler = 0.001
+    epsilon: float = 1e-06
+    rho: float = 0.95
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _adadelta, state, (group["rho"], group["epsilon"])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from dy2st.nn._checks import check_positive
+from dy2st.nn._fields import declared
 from dy2st.optimizer._cyclic import (
     CosineAnnealingWarmRestarts,
     CyclicLR,
@@ -31,40 +32,35 @@ def _increasing(name: str, epochs: Sequence[int]) -> tuple[int, ...]:
     return tuple(epochs)
 
 
+@declared()
 class StepDecay(LRScheduler):
     """Multiply the rate by `gamma` every `step_size` epochs."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        step_size: int,
-        gamma: float = 0.1,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(step_size=step_size)
-        self.step_size = step_size
-        self.gamma = gamma
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    step_size: int
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(step_size=self.step_size)
 
     def get_lr(self) -> float:
         return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
 
 
+@declared()
 class MultiStepDecay(LRScheduler):
     """Multiply the rate by `gamma` at each of the `milestones`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        milestones: Sequence[int],
-        gamma: float = 0.1,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.milestones = _increasing("milestones", milestones)
-        self.gamma = gamma
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    milestones: Sequence[int]
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        self.milestones = _increasing("milestones", self.milestones)
 
     def get_lr(self) -> float:
         passed = 0
@@ -130,25 +126,20 @@ class InverseTimeDecay(_GammaSchedule):
         return self.base_lr / (1 + self.gamma * self.last_epoch)
 
 
+@declared()
 class PolynomialDecay(LRScheduler):
     """Fall to `end_lr` over `decay_steps`; with `cycle`, over its next multiple each time."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        decay_steps: int,
-        end_lr: float = 0.0001,
-        power: float = 1.0,
-        cycle: bool = False,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(decay_steps=decay_steps, power=power)
-        self.decay_steps = decay_steps
-        self.end_lr = end_lr
-        self.power = power
-        self.cycle = cycle
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    decay_steps: int
+    end_lr: float = 0.0001
+    power: float = 1.0
+    cycle: bool = False
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(decay_steps=self.decay_steps, power=self.power)
 
     def get_lr(self) -> float:
         span = self.decay_steps
@@ -158,64 +149,55 @@ class PolynomialDecay(LRScheduler):
         return self.end_lr + (self.base_lr - self.end_lr) * math.pow(remaining, self.power)
 
 
+@declared()
 class LinearLR(LRScheduler):
     """Scale the rate by a factor that moves from `start_factor` to `end_factor`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        total_steps: int,
-        start_factor: float = 1 / 3,
-        end_factor: float = 1.0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(total_steps=total_steps, start_factor=start_factor)
-        self.total_steps = total_steps
-        self.start_factor = start_factor
-        self.end_factor = end_factor
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    total_steps: int
+    start_factor: float = 1 / 3
+    end_factor: float = 1.0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(total_steps=self.total_steps, start_factor=self.start_factor)
 
     def get_lr(self) -> float:
         progress = min(self.last_epoch, self.total_steps) / self.total_steps
         return self.base_lr * (self.start_factor + (self.end_factor - self.start_factor) * progress)
 
 
+@declared()
 class CosineAnnealingDecay(LRScheduler):
     """Follow a cosine that reaches `eta_min` at epoch `T_max`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        T_max: int,
-        eta_min: float = 0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(T_max=T_max)
-        self.T_max = T_max
-        self.eta_min = float(eta_min)
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    T_max: int
+    eta_min: float = 0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(T_max=self.T_max)
+        self.eta_min = float(self.eta_min)
 
     def get_lr(self) -> float:
         return cosine_between(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
 
 
+@declared()
 class NoamDecay(LRScheduler):
     """Rise linearly for `warmup_steps`, then fall as the inverse square root of the epoch."""
 
-    def __init__(
-        self,
-        d_model: int,
-        warmup_steps: int,
-        learning_rate: float = 1.0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(d_model=d_model, warmup_steps=warmup_steps)
-        self.d_model = d_model
-        self.warmup_steps = warmup_steps
-        super().__init__(learning_rate, last_epoch, verbose)
+    d_model: int
+    warmup_steps: int
+    learning_rate: float = 1.0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        check_positive(d_model=self.d_model, warmup_steps=self.warmup_steps)
 
     def get_lr(self) -> float:
         rising = self.last_epoch * math.pow(self.warmup_steps, -1.5)
@@ -223,18 +205,16 @@ class NoamDecay(LRScheduler):
         return self.base_lr / math.sqrt(self.d_model) * min(rising, falling)
 
 
+@declared()
 class _FunctionSchedule(LRScheduler):
-    def __init__(
-        self,
-        learning_rate: float,
-        lr_lambda: Callable[[int], float],
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        if not callable(lr_lambda):
-            raise TypeError(f"lr_lambda must be a function, not {type(lr_lambda).__name__}.")
-        self.lr_lambda = lr_lambda
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    lr_lambda: Callable[[int], float]
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _accept_settings(self) -> None:
+        if not callable(self.lr_lambda):
+            raise TypeError(f"lr_lambda must be a function, not {type(self.lr_lambda).__name__}.")
 
 
 class LambdaDecay(_FunctionSchedule):

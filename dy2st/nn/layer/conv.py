@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dy2st.nn._checks import Sizes, check_device, check_positive, per_axis
+from dy2st.nn._fields import declared
 from dy2st.nn.functional._windows import Padding
 from dy2st.nn.functional.conv import convolve, convolve_transposed
 from dy2st.nn.initializer import Normal
@@ -140,39 +141,24 @@ class _ConvTranspose(Layer):
         )
 
 
+@declared()
 class Conv1DTranspose(_ConvTranspose):
     """A learned transposed convolution of signals; see `functional.conv1d_transpose`."""
 
     _axes = 1
 
     # Paddle puts `groups` before `dilation` here, and after it for images and volumes.
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Padding = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        dilation: Sizes = 1,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCL",
-    ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            kernel_size,
-            stride,
-            padding,
-            output_padding,
-            dilation,
-            groups,
-            weight_attr,
-            bias_attr,
-            data_format,
-        )
+    in_channels: int
+    out_channels: int
+    kernel_size: Sizes
+    stride: Sizes = 1
+    padding: Padding = 0
+    output_padding: Sizes = 0
+    groups: int = 1
+    dilation: Sizes = 1
+    weight_attr: Attr = None
+    bias_attr: Attr = None
+    data_format: str = "NCL"
 
 
 class Conv2DTranspose(_ConvTranspose):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from dy2st.nn import functional as F
 from dy2st.nn._checks import check_positive
+from dy2st.nn._fields import declared
 from dy2st.nn.functional.recurrent import (
     check_sequences,
     first_trip,
@@ -60,16 +61,13 @@ def _over_time(
     return stacked.flip(time_axis) if reverse else stacked, states
 
 
+@declared()
 class RNN(Layer):
     """Run `cell` over `[batch, time, ...]`, and return its outputs and last states."""
 
-    def __init__(
-        self, cell: RNNCellBase, is_reverse: bool = False, time_major: bool = False
-    ) -> None:
-        super().__init__()
-        self.cell = cell
-        self.is_reverse = is_reverse
-        self.time_major = time_major
+    cell: RNNCellBase
+    is_reverse: bool = False
+    time_major: bool = False
 
     def forward(
         self,
@@ -106,16 +104,13 @@ def _run_cell(
     return _over_time(step, inputs, states, lengths, 0 if time_major else 1, reverse)
 
 
+@declared()
 class BiRNN(Layer):
     """Run one cell forwards and another backwards, and join their outputs."""
 
-    def __init__(
-        self, cell_fw: RNNCellBase, cell_bw: RNNCellBase, time_major: bool = False
-    ) -> None:
-        super().__init__()
-        self.cell_fw = cell_fw
-        self.cell_bw = cell_bw
-        self.time_major = time_major
+    cell_fw: RNNCellBase
+    cell_bw: RNNCellBase
+    time_major: bool = False
 
     def forward(
         self,
@@ -141,31 +136,35 @@ class _Network(Layer):
     """
 
     _nn_shown = ("input_size", "hidden_size", "num_layers", "num_directions")
+    _nn_cell: ClassVar[type[Any]]
 
     def __init__(
         self,
-        make_cell: Callable[[int], Any],
         input_size: int,
+        hidden_size: int,
         num_layers: int,
         direction: str,
         time_major: bool,
         dropout: float,
+        **of_cell: Any,
     ) -> None:
         super().__init__()
         check_positive(num_layers=num_layers)
         check_choice("direction", direction, ("forward", "bidirect", "bidirectional"))
-        self.input_size, self.num_layers = input_size, num_layers
+        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.num_directions = 1 if direction == "forward" else 2
         self.time_major, self.dropout = time_major, dropout
         names, width = [], input_size
         for layer in range(num_layers):
             for suffix in ("", "_reverse")[: self.num_directions]:
-                cell = make_cell(width)
+                cell = self._nn_cell(width, hidden_size, **of_cell)
                 names.append(tuple(f"{weight}_l{layer}{suffix}" for weight in _WEIGHTS))
                 for name, weight in zip(names[-1], _WEIGHTS, strict=True):
                     self.add_parameter(name, getattr(cell, weight))
             width = self.num_directions * cell.weight_hh.shape[1]
-        self.hidden_size = cell.hidden_size
+        self.proj_size = of_cell.get("proj_size", 0)
+        if "activation" in of_cell:
+            self.activation = of_cell["activation"]
         self._names = tuple(names)
         self._step = cell._step
         self._state_shape = cell.state_shape
@@ -240,87 +239,57 @@ class _Network(Layer):
         return x, stack(finals)
 
 
+@declared()
 class SimpleRNN(_Network):
     """Layers of `SimpleRNNCell` over `[batch, time, input_size]`; returns outputs and `h`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        direction: str = "forward",
-        time_major: bool = False,
-        dropout: float = 0.0,
-        activation: str = "tanh",
-        weight_ih_attr: Attr = None,
-        weight_hh_attr: Attr = None,
-        bias_ih_attr: Attr = None,
-        bias_hh_attr: Attr = None,
-        name: str | None = None,
-    ) -> None:
-        attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
-        super().__init__(
-            lambda width: SimpleRNNCell(width, hidden_size, activation, *attrs),
-            input_size,
-            num_layers,
-            direction,
-            time_major,
-            dropout,
-        )
+    _nn_cell = SimpleRNNCell
+    input_size: int
+    hidden_size: int
+    num_layers: int = 1
+    direction: str = "forward"
+    time_major: bool = False
+    dropout: float = 0.0
+    activation: str = "tanh"
+    weight_ih_attr: Attr = None
+    weight_hh_attr: Attr = None
+    bias_ih_attr: Attr = None
+    bias_hh_attr: Attr = None
+    name: str | None = None
 
 
+@declared()
 class LSTM(_Network):
     """Layers of `LSTMCell` over `[batch, time, input_size]`; returns outputs and `(h, c)`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        direction: str = "forward",
-        time_major: bool = False,
-        dropout: float = 0.0,
-        weight_ih_attr: Attr = None,
-        weight_hh_attr: Attr = None,
-        bias_ih_attr: Attr = None,
-        bias_hh_attr: Attr = None,
-        proj_size: int = 0,
-        name: str | None = None,
-    ) -> None:
-        attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
-        super().__init__(
-            lambda width: LSTMCell(width, hidden_size, *attrs, proj_size),
-            input_size,
-            num_layers,
-            direction,
-            time_major,
-            dropout,
-        )
+    _nn_cell = LSTMCell
+    input_size: int
+    hidden_size: int
+    num_layers: int = 1
+    direction: str = "forward"
+    time_major: bool = False
+    dropout: float = 0.0
+    weight_ih_attr: Attr = None
+    weight_hh_attr: Attr = None
+    bias_ih_attr: Attr = None
+    bias_hh_attr: Attr = None
+    proj_size: int = 0
+    name: str | None = None
 
 
+@declared()
 class GRU(_Network):
     """Layers of `GRUCell` over `[batch, time, input_size]`; returns outputs and `h`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        direction: str = "forward",
-        time_major: bool = False,
-        dropout: float = 0.0,
-        weight_ih_attr: Attr = None,
-        weight_hh_attr: Attr = None,
-        bias_ih_attr: Attr = None,
-        bias_hh_attr: Attr = None,
-        name: str | None = None,
-    ) -> None:
-        attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
-        super().__init__(
-            lambda width: GRUCell(width, hidden_size, *attrs),
-            input_size,
-            num_layers,
-            direction,
-            time_major,
-            dropout,
-        )
+    _nn_cell = GRUCell
+    input_size: int
+    hidden_size: int
+    num_layers: int = 1
+    direction: str = "forward"
+    time_major: bool = False
+    dropout: float = 0.0
+    weight_ih_attr: Attr = None
+    weight_hh_attr: Attr = None
+    bias_ih_attr: Attr = None
+    bias_hh_attr: Attr = None
+    name: str | None = None
