@@ -15,6 +15,7 @@ from dy2st.tensor.functions.arguments import require, shown
 _INTEGERS = (int, np.integer)
 
 Sizes = int | Sequence[int]
+DEFAULT_FORMAT = {1: "NCL", 2: "NCHW", 3: "NCDHW"}  # by the number of spatial axes
 
 
 def check_positive(**values: float) -> None:

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from dy2st.nn._checks import DEFAULT_FORMAT
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.functions.arguments import variant
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_INPUTS = {1: "signals", 2: "images", 3: "volumes"}
+_SIZES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 def takes_arrays(function: _Function) -> _Function:
     """Let a NumPy array stand for each argument that is annotated as a Tensor."""
     code, hints = function.__code__, function.__annotations__
-    names = code.co_varnames[: code.co_argcount]
+    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount]  # of a `variant`, too
     tensors = {name: at for at, name in enumerate(names) if hints[name].startswith("Tensor")}
     tensors.pop("out", None)  # a result written to a temporary would be lost
 
@@ -35,3 +43,14 @@ def takes_arrays(function: _Function) -> _Function:
         return function(*args, **kwargs)
 
     return cast("_Function", converting)
+
+
+def spatial(
+    family: Callable[Concatenate[int, _P], _R],
+    axes: int,
+    name: str,
+    wrap: Callable[[Any], Any] = takes_arrays,
+) -> Callable[_P, _R]:
+    """The public form of `family` for `axes` spatial axes. Its docstring is their template."""
+    doc = (family.__doc__ or "").format(n=axes, inputs=_INPUTS[axes], sizes=_SIZES[axes])
+    return variant(name, family, axes, doc, wrap, data_format=DEFAULT_FORMAT[axes])

@@ -14,7 +14,6 @@ _FORMATS = {
     2: ("NCHW", "NHWC"),
     3: ("NCDHW", "NDHWC"),
 }
-DEFAULT_FORMAT = {axes: formats[0] for axes, formats in _FORMATS.items()}
 
 
 def check_float(owner: str, x: Tensor) -> None:

@@ -7,7 +7,7 @@ from numbers import Real
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, refuse, sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
+from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import in_range, take
 from dy2st.nn.functional.activation import written_to
@@ -166,33 +166,21 @@ def dropout(
     return written_to(x if inplace else None, ops.where(chance >= p, kept, 0.0))
 
 
-def _drop_channels(axes: int, x: Tensor, p: float, training: bool, data_format: str) -> Tensor:
-    first_spatial = first_spatial_axis(f"dropout{axes}d", x, axes, data_format)
-    return dropout(x, p, [0, 1 if first_spatial == 2 else -1], training)
-
-
-@takes_arrays
-def dropout2d(
+def _drop_channels(
+    axes: int,
     x: Tensor,
     p: float = 0.5,
     training: bool = True,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """`dropout` of whole channels of images."""
-    return _drop_channels(2, x, p, training, data_format)
+    """`dropout` of whole channels of {inputs}."""
+    first_spatial = first_spatial_axis(f"dropout{axes}d", x, axes, data_format)
+    return dropout(x, p, [0, 1 if first_spatial == 2 else -1], training)
 
 
-@takes_arrays
-def dropout3d(
-    x: Tensor,
-    p: float = 0.5,
-    training: bool = True,
-    data_format: str = "NCDHW",
-    name: str | None = None,
-) -> Tensor:
-    """`dropout` of whole channels of volumes."""
-    return _drop_channels(3, x, p, training, data_format)
+dropout2d = spatial(_drop_channels, 2, "dropout2d")
+dropout3d = spatial(_drop_channels, 3, "dropout3d")
 
 
 @composite

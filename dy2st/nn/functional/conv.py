@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_positive, per_axis, sizes_differ, static_size
-from dy2st.nn.functional._arguments import takes_arrays
+from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import (
     along,
     channels_back,
@@ -180,8 +180,8 @@ def convolve_transposed(
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
 
 
-@api
-def conv1d(
+def _conv(
+    axes: int,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -192,43 +192,17 @@ def conv1d(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """Correlate `x` with filters of shape `[out, in / groups, length]`."""
-    return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
+    """Correlate `x` with filters of shape `[out, in / groups, {sizes}]`."""
+    return convolve(axes, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@api
-def conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Tensor:
-    """Correlate `x` with filters of shape `[out, in / groups, height, width]`."""
-    return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
+conv1d = spatial(_conv, 1, "conv1d", api)
+conv2d = spatial(_conv, 2, "conv2d", api)
+conv3d = spatial(_conv, 3, "conv3d", api)
 
 
-@api
-def conv3d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    data_format: str = "NCDHW",
-    name: str | None = None,
-) -> Tensor:
-    """Correlate `x` with filters of shape `[out, in / groups, depth, height, width]`."""
-    return convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
-
-
-def conv1d_transpose(
+def _conv_transpose(
+    axes: int,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -241,11 +215,16 @@ def conv1d_transpose(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv1d`, with filters of shape `[in, out / groups, *kernel]`."""
+    """The transpose of `conv{n}d`, with filters of shape `[in, out / groups, *kernel]`."""
     spread = stride, padding, output_padding, dilation, output_size
-    return convolve_transposed(1, x, weight, bias, spread, groups, data_format)
+    return convolve_transposed(axes, x, weight, bias, spread, groups, data_format)
 
 
+conv1d_transpose = spatial(_conv_transpose, 1, "conv1d_transpose")
+conv3d_transpose = spatial(_conv_transpose, 3, "conv3d_transpose")
+
+
+# Paddle puts `dilation` before `groups` for images alone.
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -262,24 +241,6 @@ def conv2d_transpose(
     """The transpose of `conv2d`, with filters of shape `[in, out / groups, *kernel]`."""
     spread = stride, padding, output_padding, dilation, output_size
     return convolve_transposed(2, x, weight, bias, spread, groups, data_format)
-
-
-def conv3d_transpose(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-    output_size: Sizes | None = None,
-    data_format: str = "NCDHW",
-    name: str | None = None,
-) -> Tensor:
-    """The transpose of `conv3d`, with filters of shape `[in, out / groups, *kernel]`."""
-    spread = stride, padding, output_padding, dilation, output_size
-    return convolve_transposed(3, x, weight, bias, spread, groups, data_format)
 
 
 def _patch_sweeps(

@@ -8,7 +8,7 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, per_axis, static_size
-from dy2st.nn.functional._arguments import takes_arrays
+from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
@@ -37,16 +37,8 @@ def _pool_sweeps(
     ceil_mode: bool,
 ) -> list[Sweep]:
     sizes = x.shape[first_spatial : first_spatial + x.ndim - 2]
-    moves = sweeps(
-        owner,
-        sizes,
-        first_spatial,
-        kernel,
-        kernel if stride is None else stride,
-        padding,
-        1,
-        ceil_mode,
-    )
+    step = kernel if stride is None else stride
+    moves = sweeps(owner, sizes, first_spatial, kernel, step, padding, 1, ceil_mode)
     if not isinstance(padding, str) and any(max(m.before, m.after) >= m.kernel for m in moves):
         raise ValueError(f"{owner}: the padding {padding} must be less than the window {kernel}.")
     return moves
@@ -69,18 +61,20 @@ def _maxima(x: Tensor, first_spatial: int, tables: Sequence[Tensor], return_mask
 def _max_pool(
     axes: int,
     x: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None,
-    padding: Padding,
-    return_mask: bool,
-    ceil_mode: bool,
-    data_format: str | None,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
 ) -> Pooled:
+    """The maximum of each window of {inputs}. `stride` is the window's size by default."""
     owner = f"max_pool{axes}d"
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     if return_mask and isinstance(padding, str) and padding.upper() == "SAME":
         padding = 0  # as in Paddle, whose weights for the next layer expect these sizes
-    moves = _pool_sweeps(owner, x, first_spatial, kernel, stride, padding, ceil_mode)
+    moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
     # A position in the padding repeats the edge, which is in the same window, so it never wins.
     tables = [(move.positions() - move.before).clip(0, move.size - 1) for move in moves]
     return _maxima(x, first_spatial, tables, return_mask)
@@ -101,20 +95,22 @@ def _before(table: Tensor, x: Tensor, axis: int) -> Tensor:
 def _avg_pool(
     axes: int,
     x: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None,
-    padding: Padding,
-    ceil_mode: bool,
-    exclusive: bool,
-    divisor: float | None,
-    data_format: str | None,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
 ) -> Tensor:
-    owner = f"avg_pool{axes}d"
+    """The mean of each window of {inputs}. If `exclusive`, the padding is not counted."""
+    owner, divisor = f"avg_pool{axes}d", divisor_override
     check_float(owner, x)
     if divisor is not None and divisor <= 0:
         raise ValueError(f"divisor_override must be positive, not {divisor}.")
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
-    moves = _pool_sweeps(owner, x, first_spatial, kernel, stride, padding, ceil_mode)
+    moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
     for axis, move in enumerate(moves, first_spatial):
         positions = move.positions()
         inside = (positions >= move.before) & (positions < move.before + move.size)
@@ -140,7 +136,10 @@ def _output_sizes(x: Tensor, output_size: Any) -> list[int | None]:
     return sizes * (x.ndim - 2) if len(sizes) == 1 else sizes
 
 
-def adaptive_average(axes: int, x: Tensor, output_size: Sizes, data_format: str | None) -> Tensor:
+def adaptive_average(
+    axes: int, x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Cut {inputs} into `output_size` bins, and take the mean of each."""
     owner = f"adaptive_avg_pool{axes}d"
     check_float(owner, x)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
@@ -155,7 +154,10 @@ def adaptive_average(axes: int, x: Tensor, output_size: Sizes, data_format: str 
     return unaliased(x)
 
 
-def _adaptive_max_pool(axes: int, x: Tensor, output_size: Sizes, return_mask: bool) -> Pooled:
+def _adaptive_max_pool(
+    axes: int, x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
+) -> Pooled:
+    """Cut {inputs} into `output_size` bins, and take the maximum of each."""
     owner = f"adaptive_max_pool{axes}d"
     first_spatial = first_spatial_axis(owner, x, axes, None)
     tables = []
@@ -179,37 +181,11 @@ def max_pool1d(
     name: str | None = None,
 ) -> Pooled:
     """The maximum of each window of signals. `stride` is the window's size by default."""
-    return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, None)
+    return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL")
 
 
-@takes_arrays
-def max_pool2d(
-    x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Pooled:
-    """The maximum of each window of images. `stride` is the window's size by default."""
-    return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
-
-
-@takes_arrays
-def max_pool3d(
-    x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCDHW",
-    name: str | None = None,
-) -> Pooled:
-    """The maximum of each window of volumes. `stride` is the window's size by default."""
-    return _max_pool(3, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
+max_pool2d = spatial(_max_pool, 2, "max_pool2d")
+max_pool3d = spatial(_max_pool, 3, "max_pool3d")
 
 
 @takes_arrays
@@ -223,92 +199,22 @@ def avg_pool1d(
     name: str | None = None,
 ) -> Tensor:
     """The mean of each window of signals. If `exclusive`, the padding is not counted."""
-    return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, None)
+    return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL")
 
 
-@takes_arrays
-def avg_pool2d(
-    x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: float | None = None,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Tensor:
-    """The mean of each window of images. If `exclusive`, the padding is not counted."""
-    return _avg_pool(
-        2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
-    )
-
-
-@takes_arrays
-def avg_pool3d(
-    x: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: float | None = None,
-    data_format: str = "NCDHW",
-    name: str | None = None,
-) -> Tensor:
-    """The mean of each window of volumes. If `exclusive`, the padding is not counted."""
-    return _avg_pool(
-        3, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
-    )
+avg_pool2d = spatial(_avg_pool, 2, "avg_pool2d")
+avg_pool3d = spatial(_avg_pool, 3, "avg_pool3d")
 
 
 @api
 @takes_arrays
 def adaptive_avg_pool1d(x: Tensor, output_size: Sizes, name: str | None = None) -> Tensor:
     """Cut signals into `output_size` bins, and take the mean of each."""
-    return adaptive_average(1, x, output_size, None)
+    return adaptive_average(1, x, output_size, "NCL")
 
 
-@api
-@takes_arrays
-def adaptive_avg_pool2d(
-    x: Tensor, output_size: Sizes, data_format: str = "NCHW", name: str | None = None
-) -> Tensor:
-    """Cut images into `output_size` bins, and take the mean of each."""
-    return adaptive_average(2, x, output_size, data_format)
-
-
-@api
-@takes_arrays
-def adaptive_avg_pool3d(
-    x: Tensor, output_size: Sizes, data_format: str = "NCDHW", name: str | None = None
-) -> Tensor:
-    """Cut volumes into `output_size` bins, and take the mean of each."""
-    return adaptive_average(3, x, output_size, data_format)
-
-
-@api
-@takes_arrays
-def adaptive_max_pool1d(
-    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
-) -> Pooled:
-    """Cut signals into `output_size` bins, and take the maximum of each."""
-    return _adaptive_max_pool(1, x, output_size, return_mask)
-
-
-@api
-@takes_arrays
-def adaptive_max_pool2d(
-    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
-) -> Pooled:
-    """Cut images into `output_size` bins, and take the maximum of each."""
-    return _adaptive_max_pool(2, x, output_size, return_mask)
-
-
-@api
-@takes_arrays
-def adaptive_max_pool3d(
-    x: Tensor, output_size: Sizes, return_mask: bool = False, name: str | None = None
-) -> Pooled:
-    """Cut volumes into `output_size` bins, and take the maximum of each."""
-    return _adaptive_max_pool(3, x, output_size, return_mask)
+adaptive_avg_pool2d = api(spatial(adaptive_average, 2, "adaptive_avg_pool2d"))
+adaptive_avg_pool3d = api(spatial(adaptive_average, 3, "adaptive_avg_pool3d"))
+adaptive_max_pool1d = api(spatial(_adaptive_max_pool, 1, "adaptive_max_pool1d"))
+adaptive_max_pool2d = api(spatial(_adaptive_max_pool, 2, "adaptive_max_pool2d"))
+adaptive_max_pool3d = api(spatial(_adaptive_max_pool, 3, "adaptive_max_pool3d"))

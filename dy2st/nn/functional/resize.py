@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_positive, refuse, static_size
+from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, check_positive, refuse, static_size
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
@@ -133,7 +133,7 @@ def interpolate(
         ):
             scales = [None] * axes
     if mode == "area":
-        return adaptive_average(axes, x, counts, data_format)
+        return adaptive_average(axes, x, counts, data_format or DEFAULT_FORMAT[axes])
     if mode != "nearest":
         check_float("interpolate", x)
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), first_spatial):

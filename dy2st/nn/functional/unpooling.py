@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, per_axis, sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
+from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, per_axis, sizes_differ
+from dy2st.nn.functional._arguments import spatial
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
@@ -21,21 +21,23 @@ def _max_unpool(
     axes: int,
     x: Tensor,
     indices: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    data_format: str,
-    output_size: Sequence[int] | None,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    data_format: str = "NCHW",
+    output_size: Sequence[int] | None = None,
+    name: str | None = None,
 ) -> Tensor:
+    """Zeros, with `x` at the `indices` that `max_pool{n}d(..., return_mask=True)` gave."""
     owner = f"max_unpool{axes}d"
-    check_choice("data_format", data_format, [("NCL", "NCHW", "NCDHW")[axes - 1]])
+    check_choice("data_format", data_format, [DEFAULT_FORMAT[axes]])
     first_spatial_axis(owner, x, axes, data_format)
     if not is_int(indices.dtype) or sizes_differ(indices.shape, x.shape):
         raise ValueError(
             f"{owner} needs integer indices of shape {shown(x)}, "
             f"not {indices.dtype} {shown(indices)}."
         )
-    windows = per_axis("kernel_size", kernel, axes)
+    windows = per_axis("kernel_size", kernel_size, axes)
     steps = windows if stride is None else per_axis("stride", stride, axes)
     margins = per_axis("padding", padding, axes, minimum=0)
     if output_size is None:
@@ -49,46 +51,6 @@ def _max_unpool(
     return ops.put_along_axis(blank, positions, x.flatten(2), 2).reshape([*x.shape[:2], *space])
 
 
-@takes_arrays
-def max_unpool1d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    data_format: str = "NCL",
-    output_size: Sequence[int] | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Zeros, with `x` at the `indices` that `max_pool1d(..., return_mask=True)` gave."""
-    return _max_unpool(1, x, indices, kernel_size, stride, padding, data_format, output_size)
-
-
-@takes_arrays
-def max_unpool2d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    data_format: str = "NCHW",
-    output_size: Sequence[int] | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Zeros, with `x` at the `indices` that `max_pool2d(..., return_mask=True)` gave."""
-    return _max_unpool(2, x, indices, kernel_size, stride, padding, data_format, output_size)
-
-
-@takes_arrays
-def max_unpool3d(
-    x: Tensor,
-    indices: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    data_format: str = "NCDHW",
-    output_size: Sequence[int] | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Zeros, with `x` at the `indices` that `max_pool3d(..., return_mask=True)` gave."""
-    return _max_unpool(3, x, indices, kernel_size, stride, padding, data_format, output_size)
+max_unpool1d = spatial(_max_unpool, 1, "max_unpool1d")
+max_unpool2d = spatial(_max_unpool, 2, "max_unpool2d")
+max_unpool3d = spatial(_max_unpool, 3, "max_unpool3d")

@@ -67,6 +67,7 @@ def forwards_to(
         arguments += [f"{name}=self.{attribute}" for name, attribute in kind._nn_kept.items()]
         if "training" in callee.co_varnames:
             arguments.append("training=self.training")
+            kind.training = True  # here, like `_nn_hooks`, to save guards
         call = f"return F.{function.__name__}({', '.join(arguments)})"
         kind.forward = generate(kind, "forward", inputs, [call])
         kind.forward.__defaults__ = stub.__defaults__

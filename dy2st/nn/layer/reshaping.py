@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.nn import functional as F
-from dy2st.nn._checks import Sizes, per_axis
+from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, per_axis
 from dy2st.nn._fields import declared
-from dy2st.nn.functional._axes import DEFAULT_FORMAT
 from dy2st.nn.layer._forwarding import Forwarding, Unary, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor

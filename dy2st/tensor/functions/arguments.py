@@ -87,16 +87,25 @@ def named(function: _R, name: str, doc: str) -> _R:
 
 
 def variant(
-    name: str, family: Callable[Concatenate[_T, _P], _R], first: _T, doc: str
+    name: str,
+    family: Callable[Concatenate[_T, _P], _R],
+    first: _T,
+    doc: str,
+    wrap: Callable[[Any], Any] = api,
+    **defaults: object,
 ) -> Callable[_P, _R]:
-    """Return an `api` function that is `family` with its first argument given.
+    """Return `family` with its first argument given, other `defaults`, and `wrap` around it.
 
     Unlike a `partial`, it has a name, a docstring and a signature, also in a wrong call's error.
     """
-    function = types.FunctionType(family.__code__, family.__globals__, name, family.__defaults__)
+    code, own = family.__code__, family.__defaults__ or ()
+    optional = code.co_varnames[code.co_argcount - len(own) : code.co_argcount]
+    function = types.FunctionType(
+        code, family.__globals__, name, (*map(defaults.get, optional, own),)
+    )
     function.__kwdefaults__ = family.__kwdefaults__
     function.__annotations__ = family.__annotations__
-    return api(types.MethodType(named(function, name, doc), first))
+    return wrap(types.MethodType(named(function, name, doc), first))  # type: ignore[no-any-return]
 
 
 def into(out: Any, result: _R) -> _R:
