@@ -33,7 +33,7 @@ class Forwarding(Layer):
 
     def extra_repr(self) -> str:
         shown = [(name, getattr(self, at)) for name, at in self._nn_kept.items()]
-        return ", ".join(f"{name}={value!r}" for name, value in shown if "weight" not in name)
+        return ", ".join(f"{n}={v!r}" for n, v in shown if not n.endswith(("weight", "function")))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
