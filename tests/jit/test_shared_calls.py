@@ -93,6 +93,16 @@ def test_more_layers_add_no_update_to_the_c_and_no_copy():
         assert f", {64 * 64 * 4});" not in text  # as a memcpy of a weight would end
 
 
+def test_an_update_still_joins_the_product_that_gives_its_gradient():
+    def peak(depth):
+        layers = nn.Sequential(*(nn.Linear(512, 512) for _ in range(depth)))
+        opt = optimizer.SGD(0.1, layers.parameters())
+        report = dy2st.to_static(step).explain(layers, opt, dy2st.ones([8, 512]))
+        return report.peak_bytes - report.parameter_bytes
+
+    assert peak(8) < 2 * 512 * 512 * 4  # rather than a gradient for each weight
+
+
 def test_the_profiler_sees_the_kernels_of_a_shared_update(tmp_path):
     make, compiled = OPTIMIZERS["adamw"], dy2st.to_static(step)
     with dy2st.profiler.Profiler() as profiler:

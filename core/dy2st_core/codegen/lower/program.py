@@ -28,7 +28,7 @@ from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
-from dy2st_core.ir import PREDICATE, Block, Body, ListType, Op, Program, Type
+from dy2st_core.ir import PREDICATE, Block, Body, ListType, Op, Program, Type, Variable
 from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type, is_float
 from dy2st_core.ir.program import every_op
 from dy2st_core.ops.effects import check
@@ -36,6 +36,7 @@ from dy2st_core.ops.lists import list_split_like
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import constant, reshape
+from dy2st_core.passes.rewrite import made_by
 
 # These build a whole list at once, so converting it to native cells is not quadratic.
 _WHOLE_LISTS = (undefined, list_split_like)
@@ -115,7 +116,11 @@ class Lowering:
         stored = worth_storing(block)
         for op in block.ops:
             scope.op = op
-            outputs = self._op(op, scope, [_operand(nodes[v], scope) for v in op.inputs])
+            inputs = [_operand(nodes[v], scope) for v in op.inputs]
+            if op.body and op.body.in_place and _gains_in_line(op, inputs, stored):
+                outputs: Sequence[Node] = self.block(op.body.block, scope, inputs)
+            else:
+                outputs = self._op(op, scope, inputs)
             for variable, node in zip(op.outputs, outputs, strict=True):
                 nodes[variable] = node
                 if node.buffer is None and (variable in stored or node.length > tuning.MAX_INLINED):
@@ -156,9 +161,7 @@ class Lowering:
         if body not in self._subroutines:
             self._subroutines[body] = _as_subroutine(body)
         shared = self._subroutines[body]
-        # In line, an update can read a gradient that is never stored.
-        fuses = body.in_place and any(node.buffer is None and node.size > 1 for node in operands)
-        if shared is None or fuses:
+        if shared is None:
             return self.block(body.block, scope, operands)
         pairs = zip(operands, shared.params, strict=True)
         params = [tensors.own_copy(scope, x) if p.buffer.updated else store(x) for x, p in pairs]
@@ -195,6 +198,14 @@ class Lowering:
         reads = _read_from_outside(body.steps) | _buffers(state)
         scope.steps.append(Loop(reads, _buffers(state), state[0].buffer, body.steps))
         return [Node(carry.type, scope, carry.buffer) for carry in state[1:]]
+
+
+def _gains_in_line(update: Op, inputs: Sequence[Node], stored: set[Variable]) -> bool:
+    """Whether its gradient need never be whole: it is lazy, or a product that only this reads."""
+    return any(
+        node.size > 1 and (node.buffer is None or (made_by(v, matmul) and v not in stored))
+        for v, node in zip(update.inputs, inputs, strict=True)
+    )
 
 
 def _as_subroutine(body: Body) -> Lowered | None:
