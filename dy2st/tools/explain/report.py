@@ -8,9 +8,10 @@ from typing import Any
 
 from dy2st import convert
 from dy2st.jit.cache.compiled import CompiledProgram
-from dy2st.tools.explain import STAGES, costs, sources
+from dy2st.tools.explain import STAGES, sources
 from dy2st.tools.explain.call import StagedCall
-from dy2st.tools.explain.memory import plan_memory
+from dy2st_core.analysis import costs
+from dy2st_core.analysis.memory import plan_memory
 from dy2st_core.codegen.cpu import needs_code
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.cuda.devices import CPU

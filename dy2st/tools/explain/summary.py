@@ -7,8 +7,8 @@ import os
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from dy2st.tools.explain.costs import describe_group
 from dy2st.tools.explain.report import Report
+from dy2st_core.analysis.costs import describe_group
 
 _MOST_ROWS = 5
 _MOST_CHARACTERS_OF_CODE = 60

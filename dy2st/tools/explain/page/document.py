@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
-from dy2st.tools.explain.memory import arena_over_time
 from dy2st.tools.explain.page import code, pictures
 from dy2st.tools.explain.page.markup import Anchors, Markup, tag
 from dy2st.tools.explain.report import Report
 from dy2st.tools.explain.summary import figures_of, place, scaled, traffic_of
+from dy2st_core.analysis.memory import arena_over_time
 
 
 def render_page(report: Report) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from dy2st.tools.explain.memory import Moment
 from dy2st.tools.explain.page.markup import Anchors, Markup, tag
 from dy2st.tools.explain.summary import scaled
+from dy2st_core.analysis.memory import Moment
 from dy2st_core.ir import Layout, Location, Program, TensorType, show_shape
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import Shard

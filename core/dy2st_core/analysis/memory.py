@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dy2st.tools.explain.costs import size_in_bytes
+from dy2st_core.analysis.costs import size_in_bytes
 from dy2st_core.codegen.cpu import Tables
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Callback, Kernel, Loop, walk

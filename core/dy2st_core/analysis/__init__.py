@@ -1,0 +1,1 @@
+"""What a compiled Program would send, compute and allocate, found without running it."""
