@@ -1,5 +1,8 @@
 """Identities that hold for every input, NaN and infinity included. So `x * 0` is not among them.
 
+    Before:  exp(transpose(x)) / 4 + update_slice(zeros, g)
+    After:   t = transpose(exp(x) * 0.25);  update_slice(t, slice(t) + g)
+
 A rule takes the rewriter, the op's result type, its inputs and its attributes. It returns what
 equals the result, or None. Rules see only ops on static shapes.
 """

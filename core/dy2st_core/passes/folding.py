@@ -1,4 +1,8 @@
-"""Constant folding, and the folding of what only shapes decide."""
+"""Constant folding, and the folding of what only shapes decide.
+
+Before:  x: float32[3, 4];  size_of(x, 0) * constant(2)
+After:   constant(6)
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,10 @@
 """Joins a sum of shallow matrix products into one deep product.
 
-A weight that each trip of an unrolled loop uses, as in a recurrent network, gets a gradient of the
-form `a1 @ b1 + a2 @ b2 + ...`. Each term writes a whole weight for a few rows of input. As
-`[a1 a2 ...] @ [b1; b2; ...]` it is written once, at the price of copying the operands.
+    Before:  a1 @ b1 + a2 @ b2 + a3 @ b3
+    After:   concat(a1, a2, a3, axis=1) @ concat(b1, b2, b3, axis=0)
+
+A weight that each trip of an unrolled loop uses, as in a recurrent network, gets such a gradient.
+Each term writes a whole weight for a few rows of input. Joined, they write it once.
 """
 
 from __future__ import annotations

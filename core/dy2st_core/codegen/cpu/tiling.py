@@ -3,6 +3,9 @@
 Softmax is three loop nests, since a row's maximum must be known before its exponentials. But each
 reads only the rows that the one before it wrote, so all three can run on a few rows while those
 are in cache. A product and the nests that follow it form a kernel in the same way: an epilogue.
+
+    Before:  for each row: max;   for each row: exp and sum;   for each row: divide
+    After:   for each tile of rows, on any thread: max; exp and sum; divide
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@ It is register allocation. Steps are numbered in the order of the source, and ea
 over some spans of those numbers. Buffers whose spans never meet can be one *storage*, and a copy
 within a storage is dropped. That is all there is to updating a param in place, patching a dead
 buffer, and carrying a value round a loop.
+
+    Before:  t = w - g;  copy(w, t)
+    After:   w = w - g                    (t's span starts where w's ends, so they are one storage)
 """
 
 from __future__ import annotations
