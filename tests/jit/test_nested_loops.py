@@ -46,6 +46,11 @@ LEVELS = {
         for _ in range(n):
             a, b, c = b, c, INNER(x)
         return c if a is None else a""",
+    "the body defines a function": """
+        for _ in range(n):
+            step = lambda y: INNER(y)
+            x = step(x)
+        return x""",
     "a shape grows": """
         seen = x
         for _ in range(n):
@@ -56,6 +61,15 @@ LEVELS = {
         for _ in range(n):
             items.append(INNER(x))
         return dy2st.stack(items).mean(0)""",
+    "a dict gains a key": """
+        sums = {}
+        for _ in range(n):
+            sums["x"] = sums.get("x", 0) + INNER(x)
+        return sums["x"] * 0.5""",
+    "over the rows of a tensor": """
+        for scale in x[x > -9][:n]:
+            x = INNER(x) * scale
+        return x""",
     "an object is changed": """
         state = types.SimpleNamespace(table={"x": x, "count": 0})
         for _ in range(n):

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -91,7 +92,7 @@ class _Loop:
             needed = self._join(Joiner(*self.rules), self.starts, self.ends)
             # A conflict feeds itself, so `needed` would not show that the guess had caused it.
             conflicts = _count_conflicts(self.forms) - _count_conflicts(known.values())
-            if signature(needed) == signature(self.forms) and conflicts <= 0:
+            if conflicts <= 0 and all(map(_is_no_wider, self.forms, needed)):
                 return True
         except StagingError:  # if the guess is not to blame, it is raised again without it
             pass
@@ -168,8 +169,13 @@ class _Loop:
         sources = (form.sources + form.item_sources for form in forms_in(self.forms))
         candidates = [self.session.aliases.candidates(each) for each in sources if each]
         older = [sum(map(self.surely_predates, each.values())) for each in candidates]
-        apart = [a.keys().isdisjoint(b) for a, b in itertools.combinations(candidates, 2)]
-        return signature(self.forms), older, apart
+        sharers = defaultdict(list)
+        for index, each in enumerate(candidates):
+            for key in each:
+                sharers[key].append(index)
+        groups = set(map(tuple, sharers.values()))
+        pairs = {pair for group in groups for pair in itertools.combinations(group, 2)}
+        return signature(self.forms), older, pairs
 
     def _run_trip(self) -> Value:
         try:
@@ -192,6 +198,13 @@ class _Loop:
     def _write(self, values: list[Any]) -> None:
         for (place, before), value in zip(self.before.items(), values, strict=True):
             write_place(self.session, place, value, before)
+
+
+def _is_no_wider(form: Form, needed: Form) -> bool:
+    if needed.kept:  # by this one pass; another would give another object, as a `def` does
+        return True
+    own, wanted = ((type(each), each.widths(), len(each.parts)) for each in (form, needed))
+    return own == wanted and all(map(_is_no_wider, form.parts.values(), needed.parts.values()))
 
 
 def _count_conflicts(forms: Iterable[Form]) -> int:

@@ -20,6 +20,7 @@ from typing import Any
 
 from dy2st.jit.merging.forms import Form, IrrelevantForm, OneOfForm, forms_in, is_new_leaf
 from dy2st.jit.merging.joining import Joiner
+from dy2st.jit.merging.sequences import StagedSequence
 from dy2st.jit.state.kinds import is_constant, parts_of, wrapped_by
 from dy2st.jit.state.places import Closure, Place
 from dy2st.jit.state.session import Session
@@ -87,8 +88,10 @@ class Guess(Joiner):
     def place(self, old: Place) -> Place | None:
         if self._session.journal.is_outside(old.owner):
             return old
-        place = copy.copy(old)
+        place, orders = copy.copy(old), self._session.key_orders
         place.owner, place.key = self._now.get(id(old.owner)), self._thing(old.key)
+        if isinstance(mapping := self._thing(orders.mapping_of(old.owner)), dict):
+            place.owner = orders.table(mapping)
         return place if type(place.owner) is type(old.owner) else None
 
     def form(self, old: Form) -> Form:
@@ -131,7 +134,7 @@ class Guess(Joiner):
 
 
 def reachable(session: Session, trip: Callable[[], Any]) -> dict[Hashable, Any]:
-    """By access path, the objects of this staging that `trip` can get at."""
+    """By the hash of an access path, the objects of this staging that `trip` can get at."""
     frontier: list[tuple[Hashable, Any]] = [(None, trip)]
     frontier += [(place, place.get()) for place in session.journal.originals]
     found, seen = {}, set()
@@ -142,7 +145,7 @@ def reachable(session: Session, trip: Callable[[], Any]) -> dict[Hashable, Any]:
             found[path] = thing
             if id(thing) not in seen:
                 seen.add(id(thing))
-                frontier += [((path, key), part) for key, part in _referents(thing).items()]
+                frontier += [(hash((path, key)), part) for key, part in _referents(thing).items()]
     return found
 
 
@@ -156,7 +159,7 @@ def _referents(thing: Any) -> dict[Any, Any]:
             return {"owner": thing.owner}
         case Handle():
             return {"root": thing._root, "slot": thing._slot}
-        case GradSlot():
+        case GradSlot() | StagedSequence():
             return vars(thing)
     if (parts := parts_of(thing)) is None:
         return dict(enumerate(wrapped_by(thing)))

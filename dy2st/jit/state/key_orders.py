@@ -44,7 +44,11 @@ class KeyOrders:
         if id(mapping) in self._tables:
             self.leave_to_run(mapping)
 
-    def _table(self, mapping: Any) -> dict[Any, Any]:
+    def mapping_of(self, table: Any) -> Any:
+        """The dict whose ranks are in `table`, if it is such a table."""
+        return next((mapping for mapping, own in self._tables.values() if own is table), None)
+
+    def table(self, mapping: Any) -> dict[Any, Any]:
         if id(mapping) not in self._tables:
             self._tables[id(mapping)] = mapping, (table := {_HIGHEST: 0})
             if not self._journal.is_outside(mapping):
@@ -64,7 +68,7 @@ class KeyOrders:
                 self._rank(mapping, key)
 
     def _rank(self, mapping: Any, key: Any, unless: Value | None = None) -> None:
-        table = self._table(mapping)
+        table = self.table(mapping)
         rank = highest = table[_HIGHEST] + 1
         if unless is not None:
             rank = Number(bind(where, unless, self.ranks(mapping)[key], _as_value(highest, 0)))
@@ -82,8 +86,8 @@ class KeyOrders:
         highest = functools.reduce(
             lambda a, b: bind(maximum, a, b), ranks.values(), _as_value(0, 0)
         )
-        self._table(mapping).update({key: Number(rank) for key, rank in ranks.items()})
-        self._table(mapping)[_HIGHEST] = Number(highest)
+        self.table(mapping).update({key: Number(rank) for key, rank in ranks.items()})
+        self.table(mapping)[_HIGHEST] = Number(highest)
         self.leave_to_run(mapping)
 
 
