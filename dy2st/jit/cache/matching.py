@@ -45,7 +45,6 @@ class Matcher:
         self.reasons: list[str] = ["an entry that it read, which is now missing"]
         self.identity_reasons: set[str] = set()  # those that say an object has been replaced
         self.params: list[Variable] = []  # one for each per-call value
-        self.per_call: list[Input] = []
         self._values: list[str] = []
         self._placed: list[str] = []  # those that have a say in the device
         self._floating: dict[int, str] = {id(roots[0]): "args", id(roots[1]): "kwargs"}
@@ -182,7 +181,6 @@ class Matcher:
             self._placed.append(value)
         self._values.append(value)
         self.params.append(staged)
-        self.per_call.append(held)
         if held.as_leaf is not None:
             self._values.append(f"{name(as_leaf)}({value}, {cell}._grad_slot())")
             self.params.append(held.as_leaf)

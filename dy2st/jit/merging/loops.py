@@ -201,8 +201,8 @@ class _Loop:
 
 
 def _is_no_wider(form: Form, needed: Form) -> bool:
-    if needed.kept:  # by this one pass; another would give another object, as a `def` does
-        return True
+    if needed.kept:  # A `def` gives one object in one pass, but conflicts with that of the next.
+        return form.kept or isinstance(form, ConflictForm)
     own, wanted = ((type(each), each.widths(), len(each.parts)) for each in (form, needed))
     return own == wanted and all(map(_is_no_wider, form.parts.values(), needed.parts.values()))
 
