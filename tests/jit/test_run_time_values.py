@@ -37,6 +37,18 @@ class Record:
 
 
 @sample
+def prints_with_keywords_that_the_run_decides(x):
+    print("a", "b", sep=f" {x.max():.1f} ", end=f" {x.sum():.1f}\n", flush=bool(x.sum() > 0))
+    return x
+
+
+@sample
+def takes_hypot_of_nan(x):
+    nan = float(x[0]) * math.nan
+    return math.hypot(nan, math.inf), math.isnan(math.hypot(0, nan))
+
+
+@sample
 def asks_whether_a_tensor_is_detached(x):
     y = x.detach() if x.sum() > 0 else x * 2
     return (y + 1).stop_gradient, y.is_leaf and not y.requires_grad

@@ -13,7 +13,7 @@ from dy2st.jit.semantics.formatting import value_of
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import as_found
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import LateValue, printed, together
+from dy2st.jit.state.text import LateValue, is_staged_text, printed, together
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number
@@ -54,17 +54,21 @@ def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: 
     if function is print:
         keywords.pop("file", None)
         standard = "stdout" if stream is None else standard
-    values, make = together([_capture(session, each, function is print) for each in arguments])
+    late = {k: v for k, v in keywords.items() if is_staged_text(v) or isinstance(v, Number)}
+    shown = (*arguments, *late.values())
+    values, make = together([_capture(session, each, function is print) for each in shown])
+    count, names, keywords = len(arguments), list(late), keywords | dict.fromkeys(late)
 
     def write(*arrays: Any) -> None:
-        given = make(*arrays)
+        found = make(*arrays)
+        given, named = found[:count], keywords | dict(zip(names, found[count:], strict=True))
         target = getattr(sys, standard) if standard else stream
         if function is not print:
-            (getattr(target, function.__name__) if standard else function)(*given, **keywords)
+            (getattr(target, function.__name__) if standard else function)(*given, **named)
             return
         text = io.StringIO()
-        print(*given, **keywords, file=text)
-        print(text.getvalue(), end="", file=target, flush=keywords.get("flush", False))
+        print(*given, **named, file=text)
+        print(text.getvalue(), end="", file=target, flush=named.get("flush", False))
         if standard == "stdout":
             printed.characters += len(text.getvalue())
 

@@ -209,9 +209,9 @@ def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
 
 
 def hypot(*sides: float) -> float:
+    if any(math.isinf(side) for side in sides):
+        return math.inf
     longest = max(abs(side) for side in sides)
-    if longest == 0 or math.isinf(longest):
-        return longest
-    if 1e-150 < longest < 1e150:  # scaling would round, and miss a whole result
+    if longest == 0 or 1e-150 < longest < 1e150:  # scaling would round, and miss a whole result
         return math.sqrt(sum(side * side for side in sides))
     return longest * math.sqrt(sum((side / longest) ** 2 for side in sides))
