@@ -1,10 +1,15 @@
 """Rules about the source that neither ruff nor import-linter can state."""
 
 import graphlib
+import inspect
 import re
 from pathlib import Path
 
 import grimp
+
+from dy2st.jit.semantics.stager import Stager
+from dy2st.jit.state.session import Session
+from dy2st_core.converted import operators
 
 ROOT = Path(__file__).parents[1]
 SOURCES = {
@@ -55,3 +60,14 @@ def test_nothing_tells_ops_apart_by_name():
 def test_only_the_pipeline_orders_the_stages():
     runs_a_stage = r"(?m)^from dy2st_core\.\w+ import .*\b(optimize|complete|partition)\b"
     assert files_with(runs_a_stage) == {"core/dy2st_core/pipeline.py"}
+
+
+def test_the_stager_takes_each_call_that_an_operator_hands_it():
+    stager = Stager(Session())
+    calls = re.findall(
+        r"stager(?: or control_flow\))?\.(\w+)\((.*)\)", inspect.getsource(operators)
+    )
+
+    assert {name for name, _ in calls} == vars(stager).keys()
+    for name, arguments in calls:
+        inspect.signature(getattr(stager, name)).bind(*arguments.split(","))  # or TypeError

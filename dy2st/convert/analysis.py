@@ -84,13 +84,10 @@ def may_jump(statement: Node, *, in_loop: bool = False) -> bool:
 def never_ends(block: list[Node]) -> bool:
     """Whether `block` is sure to jump or raise. A `with` or `try` may swallow an exception."""
     return any(
-        isinstance(statement, (gast.Return, gast.Break, gast.Continue, gast.Raise))
-        or (
-            isinstance(statement, gast.If)
-            and never_ends(statement.body)
-            and never_ends(statement.orelse)
-        )
-        for statement in block
+        never_ends(each.body) and never_ends(each.orelse)
+        if isinstance(each, gast.If)
+        else isinstance(each, (gast.Return, gast.Break, gast.Continue, gast.Raise))
+        for each in block
     )
 
 

@@ -13,8 +13,7 @@ import pickle
 import random
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +32,7 @@ _ADVICE = (
 _SAMPLES_READ_AGAIN = 64
 
 
-@dataclass(frozen=True)
-class Readers:
+class Readers(NamedTuple):
     """The ranks that read one loader. `origin` tells it from others, which one may read alone."""
 
     ranks: Sequence[int]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from dy2st_core.analysis.costs import size_in_bytes
@@ -21,8 +20,7 @@ class Moment(NamedTuple):
     location: Location | None
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     """The parts of a call's peak, in bytes. Values of run-time size are not counted."""
 
     inputs: int  # arguments, parameters, state and constants

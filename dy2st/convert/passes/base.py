@@ -64,11 +64,8 @@ class Pass:
 
     def is_operator(self, node: Node) -> bool:
         """Whether `node` is `_jst.something`."""
-        return (
-            isinstance(node, gast.Attribute)
-            and isinstance(node.value, gast.Name)
-            and node.value.id == self.unit.prefix
-        )
+        owner = node.value if isinstance(node, gast.Attribute) else None
+        return isinstance(owner, gast.Name) and owner.id == self.unit.prefix
 
     def statements(self, form: str, at: Node, **holes: Any) -> list[Node]:
         """Statements from a template; see `instantiate`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import gast
 
@@ -14,8 +14,7 @@ from dy2st.convert.tree import LOOPS, TRIES, Node, blocks
 _CONVERTIBLE = (gast.If, *LOOPS)
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     """What a jump means where a statement stands."""
 
     in_block: bool = True  # in a generated function, which returns jumps
@@ -151,9 +150,9 @@ class ConvertControlFlow(Pass):
         for block in blocks(node):
             inner = place
             if isinstance(node, LOOPS) and block is node.body:
-                inner = replace(place, in_native_loop=True)
+                inner = place._replace(in_native_loop=True)
             elif isinstance(node, TRIES) and block is node.finalbody:
-                inner = replace(place, can_relay=False)
+                inner = place._replace(can_relay=False)
             block[:] = self._block(block, inner)
         return node
 

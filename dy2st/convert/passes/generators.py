@@ -54,10 +54,9 @@ class OfferPushing(Pass):
 
 
 def _can_push(statement: Node) -> bool:
-    if isinstance(statement, gast.Expr) and isinstance(
-        statement.value, (gast.Yield, gast.YieldFrom)
-    ):
-        return not suspends(children(statement.value))
+    match statement:
+        case gast.Expr(value=gast.Yield() | gast.YieldFrom()):
+            return not suspends(children(statement.value))
     if not isinstance(statement, (gast.If, gast.For, gast.While)):
         return not suspends([statement])
     head = statement.iter if isinstance(statement, gast.For) else statement.test

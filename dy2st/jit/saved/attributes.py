@@ -88,12 +88,8 @@ def _failure(data: Any) -> Failure:
     return Failure(_one_of(_ERRORS)(data["kind"]), expect(data["message"], str, "a message"))
 
 
-def _flag(value: Any) -> bool:
-    return expect(value, bool, "a flag")
-
-
 _READERS: dict[Attr, Callable[[Any], Any]] = {
-    Attr.FLAG: _flag,
+    Attr.FLAG: lambda value: expect(value, bool, "a flag"),
     Attr.COUNT: _count,
     Attr.COUNTS: _each(_count),
     Attr.AXIS: _optional(_count),

@@ -32,7 +32,20 @@ class ProgramFiles:
     def write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
         make_folders(self.program.parent)
         with self._turn(fcntl.LOCK_EX):
-            self._write(contents, arrays)
+            check_replaceable(self.program, FORMAT, "a program")
+            self._finish_interrupted_save()
+            if self._has_other_weights():
+                raise FileExistsError(
+                    f"Cannot save a program there: it would replace {self.weights}, which is not "
+                    "part of one. Choose another path, or move that file."
+                )
+            names = [[name, {"tensor": name}] for name in arrays]
+            write_archive(self._waiting, arrays, {"object": {"dict": names}})
+            contents = {**contents, "weights_checksum": _file_checksum(self._waiting)}
+            try:
+                write_document(self.program, FORMAT, VERSION, contents)
+            finally:
+                self._finish_interrupted_save()
 
     @contextlib.contextmanager
     def _turn(self, lock: int) -> Iterator[None]:
@@ -43,22 +56,6 @@ class ProgramFiles:
                 stack.callback(os.close, folder)
                 fcntl.flock(folder, lock)
             yield
-
-    def _write(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
-        check_replaceable(self.program, FORMAT, "a program")
-        self._finish_interrupted_save()
-        if self._has_other_weights():
-            raise FileExistsError(
-                f"Cannot save a program there: it would replace {self.weights}, which is not "
-                "part of one. Choose another path, or move that file."
-            )
-        names = [[name, {"tensor": name}] for name in arrays]
-        write_archive(self._waiting, arrays, {"object": {"dict": names}})
-        contents = {**contents, "weights_checksum": _file_checksum(self._waiting)}
-        try:
-            write_document(self.program, FORMAT, VERSION, contents)
-        finally:
-            self._finish_interrupted_save()
 
     def _has_other_weights(self) -> bool:
         """Whether the weights' name holds what the JSON file does not claim, and is not damaged."""

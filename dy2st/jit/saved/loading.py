@@ -58,14 +58,11 @@ class TranslatedLayer(Layer):
         self._frozen: set[str] = set()
         for name, entry in expect(contents["state"], dict, "`state`").items():
             self._add_weight(name, entry, arrays)
-        self._compiled = self._compile()
+        specs = [InputSpec(type.shape, type.dtype) for type in self._types]
+        self._compiled = StaticFunction(self._stage, specs, eager_form=False)
         self.eval()
         for program in (self._programs["eval"], *list(self._programs.values())[1:]):
             self._verify(program)
-
-    def _compile(self) -> StaticFunction:
-        specs = [InputSpec(type.shape, type.dtype) for type in self._types]
-        return StaticFunction(self._stage, specs, eager_form=False)
 
     def _add_weight(self, name: str, entry: Any, arrays: dict[str, Any]) -> None:
         *path, leaf = name.split(".")

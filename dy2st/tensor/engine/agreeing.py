@@ -39,13 +39,9 @@ def in_order_of_names(tensors: Sequence[Tensor]) -> list[int]:
     return sorted(range(len(tensors)), key=lambda index: _natural_order(tensors[index]._name))
 
 
-def _gradient(parameter: Tensor) -> Value | None:
-    return None if parameter._slot is None else parameter._slot.value._peek()
-
-
 def _mesh_of(parameter: Tensor) -> ProcessMesh | None:
     """Where a parameter is trained. A plain one's gradient may be distributed."""
-    gradient = _gradient(parameter)
+    gradient = None if parameter._slot is None else parameter._slot.value._peek()
     layout = parameter._layout or (gradient.layout if gradient else None)
     return layout.mesh if layout else None
 

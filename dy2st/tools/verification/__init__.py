@@ -160,15 +160,11 @@ def _gradients(result: Any, before: Snapshot) -> dict[str, Any]:
     if not (outputs and inputs):
         return {}
     random = np.random.default_rng(0)
-    weights = (np.asarray(random.uniform(0.5, 1.5, _shape(v)), v.dtype) for v in outputs)
-    seeds = [to_tensor(weight)._read() for weight in weights]
+    weights = (random.uniform(0.5, 1.5, [size or 0 for size in v.shape]) for v in outputs)
+    seeds = [to_tensor(w, v.dtype)._read() for w, v in zip(weights, outputs, strict=True)]
     found = gradients_of(outputs, seeds, list(inputs.values()), True, False)
     named = zip(inputs, found, strict=True)
     return {f"the gradient of {name}": pair and pair[0] for name, pair in named}
-
-
-def _shape(value: Value) -> list[int]:
-    return [size or 0 for size in value.shape]
 
 
 def _values(tree: Any) -> Iterator[Value]:
