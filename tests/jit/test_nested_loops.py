@@ -1,6 +1,8 @@
 """Loops on tensors that nest deeply are staged in few passes, and carry no more than they must."""
 
+import cProfile
 import inspect
+import pstats
 import runpy
 import sys
 import textwrap
@@ -9,6 +11,7 @@ import pytest
 from against_eager import approximately, marked_line, observe
 
 import dy2st
+import dy2st.distributed as dist
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 INPUTS = [[0.5, -0.25], [-0.75, 0.5]]
@@ -151,6 +154,25 @@ def test_each_level_adds_only_the_passes_that_widen_it(name, depth, tmp_path):
     assert depth < count_stagings(compiled) <= 3 * depth + 1
     assert observe(compiled, INPUTS) == approximately(observe(function, INPUTS), rel=1e-4)
     assert compiled.get_traced_count() == 1
+
+
+@pytest.mark.parametrize("name", ["for", "a shape grows", "it takes three trips to widen"])
+def test_no_later_stage_doubles_its_work_with_each_level(name, tmp_path):
+    def calls_to_compile(depth):
+        function = define(in_called_functions(LEVELS[name], depth), tmp_path)
+        x = dist.shard_tensor(
+            INPUTS[0], dist.ProcessMesh([0]), [dist.Shard(0)], stop_gradient=False
+        )
+        compiled = dy2st.to_static(lambda x: dy2st.grad(function(x).sum(), x))
+        with cProfile.Profile() as profile:
+            compiled.explain(x)
+        calls = pstats.Stats(profile).stats.items()
+        visits = ("_loop", "revised_guess")  # of passes, completion and lowering; of backward
+        return {key: n for key, (_, n, *_) in calls if "dy2st_core" in key[0] and key[2] in visits}
+
+    shallow, deep = map(calls_to_compile, (3, 6))
+    assert len(shallow) >= 4
+    assert max(deep[key] / count for key, count in shallow.items()) <= 2**2  # and not 2**3
 
 
 def trips(x):

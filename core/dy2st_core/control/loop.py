@@ -227,12 +227,15 @@ class _ReverseLoop:
 def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
     params = op.blocks[0].params[: op.carried]
     guess = {i: _Presence.of(cotangents[i]) for i, p in enumerate(params) if p.requires_grad}
+    # A loop around this one makes several attempts too, each of which would start from nothing.
+    memo, key = current_builder().memo, (op, context.grad_enabled, *guess.items())
+    guess = memo.get(key, guess)
     while True:  # a guess only ever widens, so this ends
         attempt = _ReverseLoop(op, guess)
         revised = attempt.revised_guess()
         if revised == guess:
             return attempt.emit(cotangents)
-        guess = revised
+        guess = memo[key] = revised
 
 
 LOOPS = while_, while_grad = tuple(

@@ -11,7 +11,7 @@ from dy2st_core.ir.context import context
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.location import Location, StagingError, user_location
 from dy2st_core.ir.primitive import REGISTRY, Primitive
-from dy2st_core.ir.program import Block, Body, Op
+from dy2st_core.ir.program import Block, Op
 from dy2st_core.ir.types import Type
 from dy2st_core.ir.values import Array, Deferred, Value, Variable, literal
 
@@ -90,8 +90,8 @@ class Builder:
         self.location: Location | None = parent.location if parent else None
         # How many ops this builder and its relatives have staged; a list, so that they share it.
         self.emitted: list[int] = parent.emitted if parent else [0]
-        # The bodies that they have staged, each by its signature; None where there can be none.
-        self.bodies: dict[Any, Body | None] = parent.bodies if parent else {}
+        # What they have worked out and may need again, such as the body for a call's signature.
+        self.memo: dict[Any, Any] = parent.memo if parent else {}
         self._lifted: dict[Any, Variable] = {}
         self._outer: list[Builder | None] = []
 

@@ -94,6 +94,7 @@ class Rewriter:
     def __init__(self) -> None:
         self.scope = self.root = OpenBlock()
         self.location: Location | None = None
+        self._loops: dict[Any, tuple[list[Type], list[Type], dict[int, int | None]]] = {}
 
     def program(self, program: Program, types: Sequence[Type]) -> Program:
         params = zip(types, program.block.params, strict=True)
@@ -222,8 +223,12 @@ class Rewriter:
         starts = list(operands[:count])
         if (known := constant_of(enter)) is not None and not known:
             return starts
+        # A loop around this one is rebuilt several times too, so begin from the last outcome.
+        key = op, *((v.type, not made_by(v, list_new), not made_by(v, undefined)) for v in operands)
         types = [start.type for start in starts]
-        redundant: dict[int, int | None] = {}
+        narrowed, types, guess = self._loops.get(key, (types, types, {}))
+        redundant = guess
+        starts = [self._as_type(start, type) for start, type in zip(starts, narrowed, strict=True)]
         # This ends: types only widen, `redundant` only grows, and a start that holds nothing (it is
         # undefined, or an empty list) is retyped once.
         while True:
@@ -236,16 +241,17 @@ class Rewriter:
                 for start, given, param, end in zip(starts, operands, params, ends, strict=False)
             ]
             widened = [_joined(type, end.type) for type, end in zip(types, ends, strict=True)]
-            if widened != types:
+            if widened != types or (redundant is guess and not _borne_out(guess, starts, ends)):
                 types, redundant = widened, {}
             elif retyped != starts:
                 changes = zip(types, starts, retyped, strict=True)
                 types = [type if was is now else now.type for type, was, now in changes]
                 starts, redundant = retyped, {}
             elif more := self.redundant_carries(starts, params, ends):
-                redundant |= more
+                redundant = redundant | more
             else:
                 break
+        self._loops[key] = [start.type for start in starts], types, redundant
         kept = [index for index in range(count) if index not in redundant]
         body.block.results = [body.lift(v) for v in (repeat, *(ends[index] for index in kept))]
         inputs = [enter, *(starts[index] for index in kept), *body.captures]
@@ -260,11 +266,27 @@ class Rewriter:
         """A start that holds nothing need not have a wider type than what the loop puts there."""
         push = made_by(end, list_push)
         if made_by(start, list_new) and push and push.inputs[0] is param:
-            if ListType(element := push.inputs[1].type) != start.type:
-                return self.make(list_new, element=element)
-        if made_by(start, undefined) and end.type != start.type:
-            return self.make(undefined, type=end.type)
-        return start
+            return self._as_type(start, ListType(push.inputs[1].type))
+        return self._as_type(start, end.type) if made_by(start, undefined) else start
+
+    def _as_type(self, start: Variable, type: Type) -> Variable:
+        if start.type == type:
+            return start
+        if made_by(start, list_new) and isinstance(type, ListType):
+            return self.make(list_new, element=type.element)
+        return self.make(undefined, type=type)
+
+
+def _borne_out(
+    redundant: dict[int, int | None], starts: Sequence[Variable], ends: Sequence[Variable]
+) -> bool:
+    """Whether a trip bears out what was assumed of the carries."""
+    return all(
+        ends[index] is starts[index]
+        if other is None
+        else (starts[index], ends[index]) == (starts[other], ends[other])
+        for index, other in redundant.items()
+    )
 
 
 def _carries(
@@ -276,11 +298,11 @@ def _carries(
 ) -> list[Variable]:
     params: list[Variable] = []
     for index, start in enumerate(starts):
-        twin = redundant.get(index, index)
-        if twin == index:
+        other = redundant.get(index, index)
+        if other == index:
             params.append(body.param(types[index], old[index]))
         else:
-            params.append(start if twin is None else params[twin])
+            params.append(start if other is None else params[other])
     return params
 
 

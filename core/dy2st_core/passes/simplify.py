@@ -124,8 +124,8 @@ class _Simplifier(Rewriter):
                 continue  # found in an earlier round
             if end is param or end is start:
                 found[index] = None
-            elif (twin := histories.setdefault((start, _step(param, end)), index)) != index:
-                found[index] = twin
+            elif (other := histories.setdefault((start, _step(param, end)), index)) != index:
+                found[index] = other
         return found
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,6 +43,7 @@ _LARGE_BYTES = 1 << 20
 _MAX_PASSES = 4
 
 Gather: TypeAlias = tuple[str, Location | None]  # what to warn of, and where
+_Loop: TypeAlias = tuple[Block, list[Layout | None], list[Gather]]  # with what it carries
 _warned: set[Gather] = set()
 
 
@@ -79,7 +80,7 @@ def warn_of(gather: Gather) -> None:
 
 def _complete_root(program: Program, plain_lists: bool) -> _Walk:
     block = program.block
-    walk = _Walk(block, [_Start(param.layout) for param in block.params], plain_lists)
+    walk = _Walk(block, [_Start(param.layout) for param in block.params], plain_lists, {})
     results = []
     for index, result in enumerate(block.results):
         value = walk.value(result)
@@ -97,10 +98,12 @@ def _complete_root(program: Program, plain_lists: bool) -> _Walk:
 class _Walk:
     """One pass over a block's ops, from given layouts of its params."""
 
-    def __init__(self, block: Block, starts: Sequence[_Start], plain_lists: bool) -> None:
+    def __init__(
+        self, block: Block, starts: Sequence[_Start], plain_lists: bool, loops: dict[Any, _Loop]
+    ) -> None:
         self.out = Emitter()
         self.gathers: list[Gather] = []
-        self._block, self._plain_lists = block, plain_lists
+        self._block, self._plain_lists, self._loops = block, plain_lists, loops
         self._origins: dict[Variable, Variable] = {}
         self._users: dict[Variable, list[Op | None]] = {}
         self._find_users()
@@ -310,7 +313,7 @@ class _Walk:
 
     def _call(self, op: Op, body: Body) -> Sequence[Variable]:
         def completed() -> tuple[Body, list[Gather], list[bool], bool]:
-            walk = _Walk(body.block, starts, self._plain_lists)
+            walk = _Walk(body.block, starts, self._plain_lists, self._loops)
             block = walk.out.close([*map(walk.out.as_used, walk.results)])
             blank = [result in walk.out.blanks for result in walk.results]
             return body.with_block(block), walk.gathers, blank, any(map(_meets, block.ops))
@@ -339,7 +342,7 @@ class _Walk:
             for i, variable in enumerate(op.inputs[1:])
         ]
         starts = [self._start(value) for value in operands]
-        arms = [_Walk(block, starts, self._plain_lists) for block in op.blocks]
+        arms = [_Walk(block, starts, self._plain_lists, self._loops) for block in op.blocks]
         columns = list(zip(*(arm.results for arm in arms), strict=True))
         layouts, blank = [], []
         for output, values in zip(op.outputs, columns, strict=True):
@@ -365,6 +368,15 @@ class _Walk:
             for index, (variable, param) in enumerate(zip(op.inputs[1:], body.params, strict=True))
         ]
         starts = [self._start(value) for value in operands]
+        # A loop around this one is walked several times too, mostly with the same layouts.
+        if (key := (op, *starts)) not in self._loops:
+            self._loops[key] = self._completed_loop(body, starts, count)
+        block, layouts, gathers = self._loops[key]
+        self.gathers += gathers
+        operands[:count] = [self.out.provide(*p) for p in zip(operands, layouts, strict=False)]
+        return self._copy(op, [self._predicate(op.inputs[0]), *operands], layouts, [block])
+
+    def _completed_loop(self, body: Block, starts: list[_Start], count: int) -> _Loop:
         # While the layouts are sought, what starts blank counts as blank on every trip. So a sum of
         # Partial terms stays Partial, and a stack takes the layout of what is pushed on it.
         if any(start.blank for start in starts[:count]):
@@ -373,15 +385,12 @@ class _Walk:
         starts, walk = self._settle(body, starts, count)
         layouts = [start.layout for start in starts[:count]]
         ends = [walk.out.provide(*pair) for pair in zip(walk.results[1:], layouts, strict=True)]
-        block = walk.out.close([walk._predicate(body.results[0]), *ends])
-        self.gathers += walk.gathers
-        operands[:count] = [self.out.provide(*p) for p in zip(operands, layouts, strict=False)]
-        return self._copy(op, [self._predicate(op.inputs[0]), *operands], layouts, [block])
+        return walk.out.close([walk._predicate(body.results[0]), *ends]), layouts, walk.gathers
 
     def _settle(self, body: Block, starts: list[_Start], count: int) -> tuple[list[_Start], _Walk]:
         """Walk a loop's body until the layouts that it carries stop changing."""
         for remaining in reversed(range(_MAX_PASSES)):
-            walk = _Walk(body, starts, self._plain_lists)
+            walk = _Walk(body, starts, self._plain_lists, self._loops)
             following = list(starts)
             for index, (start, end) in enumerate(
                 zip(starts[:count], walk.results[1:], strict=True)

@@ -37,15 +37,13 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
             parts: list[Any] = [function, location, context.grad_enabled, default_float(), *kwargs]
             values: list[Value] = []
             if describe((*args, *kwargs.values()), parts, values, sharded=True):
-                if (signature := tuple(parts)) not in outer.bodies:
+                if (signature := tuple(parts)) not in outer.memo:
                     builder = Builder(propagate=outer.propagate)
                     builder.location = location
                     params = (builder.param(v.type, v.layout, v.requires_grad) for v in values)
                     block = _staged(builder, function, args, kwargs, map(Tensor._wrap, params))
-                    outer.bodies[signature] = (
-                        Body(name, block, in_place, in_place) if block else None
-                    )
-                if (body := outer.bodies[signature]) is not None:
+                    outer.memo[signature] = Body(name, block, in_place, in_place) if block else None
+                if (body := outer.memo[signature]) is not None:
                     tensors = tuple(map(Tensor._wrap, emit_call(body, values)))
                     return tensors if in_place else tensors[0]
             return function(*args, **kwargs)
