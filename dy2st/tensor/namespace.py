@@ -8,6 +8,9 @@ A module lists each of its public names once, in one of these strings:
 
 LINALG lists those that are in `dy2st.linalg`. `cat=concat` is a second name. `abs_`, unless the
 module defines it, is `abs` done in place. Type checkers read stubs, which `make generated` writes.
+
+In a module that has the list WITHOUT_ALIASES, every other public function gets `api` here: it takes
+`out=` and PyTorch's keywords. One that is wrapped already, as by `composite`, is left as it is.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from types import ModuleType
 from typing import Any
 
 from dy2st.tensor.engine import dtypes, places, printing
+from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.inplace import in_place
 from dy2st.tensor.functions.operators import Operators
 from dy2st.tensor.tensor import Tensor
@@ -49,8 +53,12 @@ def entries(lists: tuple[str, ...]) -> Iterator[tuple[str, ModuleType, str]]:
 @functools.cache
 def _function(module: ModuleType, name: str) -> Any:
     if name.endswith("_") and name not in vars(module):
-        return in_place(getattr(module, name[:-1]))
-    return getattr(module, name)
+        return in_place(_function(module, name[:-1]))
+    function = getattr(module, name)
+    if name not in vars(module).get("WITHOUT_ALIASES", name).split():
+        function = function if hasattr(function, "__wrapped__") else api(function)
+        setattr(module, name, function)  # where pickle looks for it
+    return function
 
 
 def gathered(lists: tuple[str, ...]) -> dict[str, Any]:

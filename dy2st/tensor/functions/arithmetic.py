@@ -25,6 +25,7 @@ FUNCTIONS_AND_METHODS = """
 """
 FUNCTIONS = "add_n"
 METHODS = "add_ clamp_=clip_ clip_ lerp_ mul_=multiply_ scale_"
+WITHOUT_ALIASES = "add_n true_divide"
 
 
 def _is(value: object, number: float) -> bool:
@@ -83,25 +84,21 @@ def _divisible(x: Operand, y: Operand) -> Sequence[Tensor]:
     return operands
 
 
-@api
 def add(x: Operand, y: Operand, name: str | None = None, *, alpha: Scalar = 1) -> Tensor:
     """Return `x + alpha * y`."""
     return plus(x, y if _is(alpha, 1) else y * alpha)
 
 
-@api
 def subtract(x: Operand, y: Operand, name: str | None = None, *, alpha: Scalar = 1) -> Tensor:
     """Return `x - alpha * y`."""
     return minus(x, y if _is(alpha, 1) else y * alpha)
 
 
-@api
 def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x * y`."""
     return times(x, y)
 
 
-@api
 def divide(
     x: Operand, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
 ) -> Tensor:
@@ -122,44 +119,37 @@ def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     return into(out, over(input, other))
 
 
-@api
 def floor_divide(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x // y`, rounded down as in Python."""
     return apply(elementwise.floor_divide, *_divisible(x, y))
 
 
-@api
 def remainder(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y` as in Python."""
     return apply(elementwise.remainder, *_divisible(x, y))
 
 
-@api
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x ** y`."""
     return power(x, y)
 
 
-@api
 def maximum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the larger of each pair. NaN spreads, and a tie shares the gradient."""
     return apply(elementwise.maximum, *promoted(x, y))
 
 
-@api
 def minimum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the smaller of each pair. NaN spreads, and a tie shares the gradient."""
     return apply(elementwise.minimum, *promoted(x, y))
 
 
-@api
 def fmax(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the larger of each pair, skipping a NaN."""
     x, y = promoted(x, y)
     return where((x >= y) | isnan(y), x, y)
 
 
-@api
 def fmin(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the smaller of each pair, skipping a NaN."""
     x, y = promoted(x, y)
@@ -182,7 +172,6 @@ def clip(
     return x if max is None else where(x > max, max, x)
 
 
-@api
 def scale(
     x: Tensor,
     scale: Operand = 1.0,
@@ -220,19 +209,16 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     return unaliased(as_tensor(functools.reduce(plus, inputs)))
 
 
-@api
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
     """Return `x + weight * (y - x)`."""
     return plus(x, times(weight, minus(y, x)))
 
 
-@api
 def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the angle of the point whose ordinate is `x` and whose abscissa is `y`."""
     return apply(elementwise.atan2, *promoted(x, y, at_least_float=True))
 
 
-@api
 def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return `sqrt(x**2 + y**2)`, without overflow."""
     x, y = promoted(x, y, at_least_float=True)
@@ -241,7 +227,6 @@ def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return unit * ((x / unit) ** 2 + (y / unit) ** 2).sqrt()
 
 
-@api
 def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return `log(exp(x) + exp(y))`, without overflow."""
     x, y = promoted(x, y, at_least_float=True)
@@ -250,21 +235,18 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return high + where(high.isinf(), 0.0 * low.sign(), low - high).exp().log1p()
 
 
-@api
 def copysign(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Return the size of `x` with the sign of `y`."""
     size = abs(as_tensor(x))
     return where(signbit(as_tensor(y)), -size, size)
 
 
-@api
 def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return 0 where `x` is negative, `y` where it is zero, and 1 where it is positive."""
     x, y = promoted(x, y)
     return where(x == 0, y, x > 0)
 
 
-@api
 def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Return `x * 2**y`."""
     x, y = promoted(x, y, at_least_float=True)
@@ -272,7 +254,6 @@ def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return x * 2.0**half * 2.0 ** (y - half)
 
 
-@api
 def gcd(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the greatest common divisor of integers."""
     x, y = (abs(side) for side in promoted(integers("gcd", x), integers("gcd", y)))
@@ -283,7 +264,6 @@ def gcd(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return x
 
 
-@api
 def lcm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the least common multiple of integers."""
     return abs(floor_divide(x, maximum(gcd(x, y), 1)) * y)

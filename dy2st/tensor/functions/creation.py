@@ -45,6 +45,10 @@ METHODS = """
     astype=cast dim element_size ndimension=dim new_empty=new_zeros new_full new_ones new_zeros
     type_as
 """
+WITHOUT_ALIASES = """
+    assign dim element_size is_complex is_floating_point is_integer is_tensor logspace new_full
+    new_leaf rank shape to_tensor tolist type_as
+"""
 
 
 class Options(TypedDict, total=False):
@@ -159,7 +163,6 @@ zeros = composite(
 ones = variant("ones", _filled, 1, "Return ones: `ones([2, 3], dtype)` or `ones(2, 3)`.")
 
 
-@api
 def full_like(
     x: Tensor,
     fill_value: Operand,
@@ -259,7 +262,6 @@ def arange(
     return finished(as_tensor(values, dtype), options)
 
 
-@api
 def linspace(
     start: Operand,
     stop: Operand,
@@ -289,7 +291,6 @@ def logspace(
     return as_tensor(_bound(base) ** linspace(start, stop, num, FLOAT64), float_by_default(dtype))
 
 
-@api
 def eye(
     num_rows: IntLike,
     num_columns: IntLike | None = None,
@@ -316,7 +317,6 @@ def type_as(x: Tensor, other: Tensor) -> Tensor:
     return as_tensor(x, other.dtype)
 
 
-@api
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """Return a copy, through which the gradient flows back to `x`."""
     return copied(as_tensor(x))
@@ -336,7 +336,6 @@ def shape(input: Tensor) -> Tensor:
     return as_tensor(as_tensor(input).shape, INT64)
 
 
-@api
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """Return the number of elements, as a 0-d int64 tensor."""
     return as_tensor(as_tensor(x).size, INT64)
@@ -347,7 +346,6 @@ def rank(input: Tensor) -> Tensor:
     return as_tensor(as_tensor(input).ndim, "int32")
 
 
-@api
 def is_empty(x: Tensor, name: str | None = None) -> Tensor:
     """Return whether `x` has no elements, as a 0-d tensor."""
     return as_tensor(as_tensor(x).size == 0)

@@ -15,7 +15,6 @@ from dy2st.tensor.engine.promotion import (
     unaliased,
 )
 from dy2st.tensor.functions.arguments import (
-    api,
     as_int,
     check_choice,
     known_shape,
@@ -39,6 +38,7 @@ LINALG = """
     cholesky cholesky_inverse cholesky_solve det eigh eigvalsh inv lstsq matrix_exp matrix_power
     matrix_rank multi_dot pinv qr slogdet solve svd svdvals triangular_solve
 """
+WITHOUT_ALIASES = "multi_dot"
 
 
 def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
@@ -55,7 +55,6 @@ def _identity_like(x: Tensor) -> Tensor:
     return expanded(eye(x.shape[-1], dtype=x.dtype), x.shape)
 
 
-@api
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """Solve `x @ result = y`, or with `left=False`, `result @ x = y`. A singular `x` raises."""
     x, y = promoted(_matrices("solve", x), floating(y))
@@ -76,14 +75,12 @@ def _solve_matrices(x: Tensor, y: Tensor) -> Tensor:
     return apply(primitives.solve, x, y)
 
 
-@api
 def inv(x: Tensor, name: str | None = None) -> Tensor:
     """Invert matrices. A singular one raises."""
     x = _matrices("inv", x)
     return apply(primitives.solve, x, _identity_like(x))
 
 
-@api
 def triangular_solve(
     x: Tensor,
     y: Tensor,
@@ -100,38 +97,32 @@ def triangular_solve(
     return _solve_matrices(x.mT if transpose else x, floating(y))
 
 
-@api
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """Factor symmetric positive definite matrices as `L @ L.mT`; return `L`, or `L.mT`."""
     x = _matrices("cholesky", x)
     return apply(primitives.cholesky, x.mT).mT if upper else apply(primitives.cholesky, x)
 
 
-@api
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """Solve `a @ result = x`, where `y` is the Cholesky factor of `a`."""
     return triangular_solve(y, triangular_solve(y, x, upper, upper), upper, not upper)
 
 
-@api
 def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """Invert the matrix whose Cholesky factor is `x`."""
     return cholesky_solve(_identity_like(_matrices("cholesky_inverse", x)), x, upper)
 
 
-@api
 def slogdet(x: Tensor, name: str | None = None) -> Tensor:
     """Return the determinant's sign and the log of its magnitude, stacked along a new first dim."""
     return stack(apply_many(primitives.slogdet, _matrices("slogdet", x)))
 
 
-@api
 def det(x: Tensor, name: str | None = None) -> Tensor:
     """Return the determinants of matrices."""
     return apply(primitives.det, _matrices("det", x))
 
 
-@api
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
     """Return the ascending eigenvalues and the eigenvectors (columns) of symmetric matrices."""
     check_choice("UPLO", UPLO, ("L", "U"))
@@ -140,13 +131,11 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     return values, vectors
 
 
-@api
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
     """Return the ascending eigenvalues of symmetric matrices."""
     return eigh(x, UPLO)[0]
 
 
-@api
 def svd(
     x: Tensor, full_matrices: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -156,13 +145,11 @@ def svd(
     return u, s, vh
 
 
-@api
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:
     """Return the singular values of matrices, descending."""
     return svd(x)[1]
 
 
-@api
 def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tensor, Tensor] | Tensor:
     """Factor matrices into an orthogonal `q` and an upper triangular `r`; mode "r" gives `r`."""
     check_choice("mode", mode, ("reduced", "complete", "r"))
@@ -170,7 +157,6 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tenso
     return r if mode == "r" else (q, r)
 
 
-@api
 def pinv(
     x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
@@ -186,7 +172,6 @@ def pinv(
     return matmul(vh * inverse.unsqueeze(-1), u, True, True)
 
 
-@api
 def matrix_rank(
     x: Tensor,
     tol: float | Tensor | None = None,
@@ -207,7 +192,6 @@ def matrix_rank(
     return (s > (s.max(-1) * rtol).maximum(absolute).unsqueeze(-1)).sum(-1)
 
 
-@api
 def lstsq(
     x: Tensor,
     y: Tensor,
@@ -231,7 +215,6 @@ def lstsq(
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else empty.clone()
 
 
-@api
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """Raise square matrices to an integer power."""
     x, n = as_tensor(x), as_int(n)
@@ -244,7 +227,6 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     return half @ x if n % 2 else half
 
 
-@api
 def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:
     """Return the exponential of square matrices, by scaling, a Taylor series and squaring."""
     x, most = _matrices("matrix_exp", x), 24

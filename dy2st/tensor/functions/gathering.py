@@ -11,7 +11,6 @@ from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
     Size,
-    api,
     as_axis,
     as_int,
     as_size,
@@ -45,6 +44,9 @@ FUNCTIONS_AND_METHODS = """
     strided_slice take take_along_axis take_along_dim=take_along_axis unfold
 """
 FUNCTIONS = "crop multiplex"
+WITHOUT_ALIASES = """
+    as_strided crop gather index_sample multiplex narrow shard_index slice strided_slice unfold
+"""
 
 
 def index_list(name: str, index: Any) -> Tensor:
@@ -83,7 +85,6 @@ def gather(
     return into(out, _select("gather", x, index_list("gather", index), 0 if axis is None else axis))
 
 
-@api
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
     """Return the slices at a vector of indices along `axis`."""
     if isinstance(index, int) and isinstance(axis, Tensor):
@@ -98,7 +99,6 @@ def nd_key(name: str, x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     return tuple(unbind(index, -1))
 
 
-@api
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     """Index the leading dims of `x` by the coordinates in the last dim of `index`."""
     x, index = as_tensor(x), as_tensor(index)
@@ -144,7 +144,6 @@ def with_batch(x: Tensor, batch: Sequence[Size]) -> Tensor:
     return x if same else expanded(x, [*batch, x.shape[-1]])
 
 
-@api
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """Take one element along `axis` for each of `indices`, which has as many dims as `arr`."""
     x, index, axis = aligned("take_along_axis", arr, indices, axis)
@@ -161,7 +160,6 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return take_along_axis(x, index, 1)
 
 
-@api
 def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None) -> Tensor:
     """Index the flattened tensor. An index out of range may "raise", "wrap" or "clip"."""
     check_choice("mode", mode, ("raise", "wrap", "clip"))
@@ -171,7 +169,6 @@ def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None)
     return _select("take", x, index, 0)
 
 
-@api
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """Return, as a vector, the elements where `mask` holds. The two broadcast."""
     x, mask = broadcast_tensors([x, as_mask("masked_select", mask)])

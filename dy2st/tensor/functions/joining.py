@@ -14,7 +14,6 @@ from dy2st.tensor.functions.arguments import (
     IntLike,
     ShapeLike,
     Size,
-    api,
     as_axis,
     as_int,
     as_size,
@@ -50,6 +49,9 @@ FUNCTIONS = """
     row_stack=vstack stack vstack
 """
 METHODS = "repeat"
+WITHOUT_ALIASES = """
+    cartesian_prod column_stack dsplit dstack hsplit hstack meshgrid repeat split vsplit vstack
+"""
 
 
 def _parts(name: str, x: Sequence[Any] | Tensor) -> list[Tensor]:
@@ -64,7 +66,6 @@ def _joined_list(items: StagedList, axis: int, stack: bool) -> Tensor:
     return Tensor._wrap(joined_list(items, as_axis(axis, element, int(stack)), stack))
 
 
-@api
 def concat(x: Sequence[Tensor] | StagedList, axis: IntLike = 0, name: str | None = None) -> Tensor:
     """Join tensors along an existing dim."""
     if isinstance(x, StagedList):
@@ -79,7 +80,6 @@ def concat(x: Sequence[Tensor] | StagedList, axis: IntLike = 0, name: str | None
     return apply(shapes.concat, *parts, axis=axis) if len(parts) > 1 else unaliased(parts[0])
 
 
-@api
 def stack(x: Sequence[Tensor] | StagedList, axis: int = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new dim."""
     if isinstance(x, StagedList):
@@ -150,13 +150,11 @@ def _piece(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     return x[(*[slice(None)] * axis, slice(start, start + length))]
 
 
-@api
 def chunk(x: Tensor, chunks: int, axis: IntLike = 0, name: str | None = None) -> list[Tensor]:
     """Cut along `axis` into `chunks` equal pieces."""
     return split(x, as_int(chunks), axis)
 
 
-@api
 def tensor_split(
     x: Tensor, num_or_indices: int | Sequence[int], axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
@@ -189,13 +187,11 @@ def dsplit(x: Tensor, num_or_indices: int | Sequence[int], name: str | None = No
     return tensor_split(x, num_or_indices, 2)
 
 
-@api
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Return the slices along `axis`, without that dim."""
     return unstack(input, axis)
 
 
-@api
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     """Return the slices along `axis`. `num` gives their count, if only the run knows the size."""
     x = as_tensor(x)
@@ -206,7 +202,6 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     return [x[(*[slice(None)] * axis, i)] for i in range(x.shape[axis] if num is None else num)]
 
 
-@api
 def tile(x: Tensor, repeat_times: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
     """Repeat the whole tensor along each dim. The counts line up with the last dims."""
     counts = spread(repeat_times, more)
@@ -235,7 +230,6 @@ def repeat(input: Tensor, repeats: ShapeLike, *more: Any) -> Tensor:
     return tile(input, repeats, *more)
 
 
-@api
 def repeat_interleave(
     x: Tensor,
     repeats: IntLike,
@@ -266,7 +260,6 @@ def repeat_interleave(
     return result
 
 
-@api
 def roll(
     x: Tensor, shifts: ShapeLike, axis: int | Sequence[int] | None = None, name: str | None = None
 ) -> Tensor:

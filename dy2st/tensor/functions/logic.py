@@ -32,6 +32,7 @@ FUNCTIONS_AND_METHODS = """
     logical_xor_ lt=less_than masked_fill masked_fill_ ne=not_equal not_equal not_equal_ signbit
     where
 """
+WITHOUT_ALIASES = ""
 
 
 def _compare(primitive: Primitive, x: Operand, y: Operand, name: str | None = None) -> Tensor:
@@ -51,7 +52,6 @@ greater_than = variant("greater_than", _swapped, elementwise.less_than, "Return 
 greater_equal = variant("greater_equal", _swapped, elementwise.less_equal, "Return `x >= y`.")
 
 
-@api
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return whether the shapes and all the elements are equal, as a 0-d tensor."""
     x, y = as_tensor(x), as_tensor(y)
@@ -68,7 +68,6 @@ def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return same & equal(x[tuple(corner)], y[tuple(corner)]).all()
 
 
-@api
 def isclose(
     x: Tensor,
     y: Tensor,
@@ -84,7 +83,6 @@ def isclose(
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-@api
 def allclose(
     x: Tensor,
     y: Tensor,
@@ -97,43 +95,36 @@ def allclose(
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
-@api
 def isnan(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is NaN."""
     return not_equal(x, x)
 
 
-@api
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is infinite."""
     return abs(floating(x)) == math.inf
 
 
-@api
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is neither infinite nor NaN."""
     return abs(floating(x)) < math.inf
 
 
-@api
 def isposinf(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is positive infinity."""
     return equal(x, math.inf)
 
 
-@api
 def isneginf(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is negative infinity."""
     return equal(x, -math.inf)
 
 
-@api
 def isreal(x: Tensor, name: str | None = None) -> Tensor:
     """Return True for each element, since there are no complex tensors."""
     return expanded(constant(True, BOOL), as_tensor(x).shape)
 
 
-@api
 def signbit(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is negative, or is -0.0."""
     x = floating(x).detach()
@@ -155,7 +146,6 @@ logical_xor = variant(
 )
 
 
-@api
 def logical_not(x: Operand, name: str | None = None) -> Tensor:
     """Return where `x` is zero."""
     return apply(elementwise.bitwise_not, as_tensor(x, BOOL))
@@ -178,13 +168,11 @@ bitwise_xor = variant(
 )
 
 
-@api
 def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
     """Return `~x`, for integers or booleans."""
     return into(out, apply(elementwise.bitwise_not, as_tensor(x)))
 
 
-@api
 def bitwise_left_shift(
     x: Operand,
     y: Operand,
@@ -196,7 +184,6 @@ def bitwise_left_shift(
     return into(out, apply(elementwise.shift_left, *promoted(x, y)))
 
 
-@api
 def bitwise_right_shift(
     x: Operand,
     y: Operand,

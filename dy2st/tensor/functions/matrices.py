@@ -9,7 +9,6 @@ from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Size,
-    api,
     as_int,
     as_size,
     larger,
@@ -31,6 +30,7 @@ FUNCTIONS_AND_METHODS = """
 FUNCTIONS = "block_diag tril_indices triu_indices"
 METHODS = "fill_diagonal_"
 LINALG = "diagonal"
+WITHOUT_ALIASES = "block_diag diag_embed fill_diagonal tril_indices triu_indices"
 
 
 def _heights(sizes: Sequence[Size]) -> Tensor:
@@ -45,14 +45,12 @@ def _matrices(name: str, x: Tensor) -> Tensor:
     return x
 
 
-@api
 def tril(x: Tensor, diagonal: IntLike = 0, name: str | None = None) -> Tensor:
     """Zero the elements above a diagonal of the last two dims."""
     x = _matrices("tril", x)
     return where(_heights(x.shape[-2:]) <= as_size(diagonal), x, False)
 
 
-@api
 def triu(x: Tensor, diagonal: IntLike = 0, name: str | None = None) -> Tensor:
     """Zero the elements below a diagonal of the last two dims."""
     x = _matrices("triu", x)
@@ -80,7 +78,6 @@ def _diagonal_key(x: Tensor, offset: int) -> tuple[object, Tensor, Tensor]:
     return ..., steps + down, steps + right
 
 
-@api
 def diagonal(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
@@ -94,7 +91,6 @@ def diagonal(
     )
 
 
-@api
 def diagonal_scatter(
     x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
@@ -115,7 +111,6 @@ def fill_diagonal(
     return x.masked_fill(chosen, value)
 
 
-@api
 def trace(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
@@ -132,7 +127,6 @@ def _on_diagonal(x: Tensor, offset: int, elsewhere: float) -> Tensor:
     return where(chosen, reshaped(columns, [*batch, 1, size]), as_tensor(elsewhere, x.dtype))
 
 
-@api
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
     """Return a matrix with the vector `x` on a diagonal, or the diagonal of the matrix `x`."""
     x, offset = as_tensor(x), as_int(offset)
@@ -143,7 +137,6 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None 
     return _on_diagonal(flattened(x), offset, padding_value)
 
 
-@api
 def diagflat(x: Tensor, offset: int = 0, name: str | None = None) -> Tensor:
     """Return a matrix with the elements of `x` on a diagonal."""
     return diag(flattened(as_tensor(x)), offset)
@@ -170,7 +163,6 @@ def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
     )
 
 
-@api
 def vander(
     x: Tensor, n: int | None = None, increasing: bool = False, name: str | None = None
 ) -> Tensor:

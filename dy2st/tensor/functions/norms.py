@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
 from dy2st.tensor.functions import reductions
-from dy2st.tensor.functions.arguments import Axes, api, as_axes, as_axis, check_choice, into, shown
+from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, check_choice, into, shown
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
@@ -18,9 +18,9 @@ FUNCTIONS_AND_METHODS = "cdist dist norm renorm renorm_"
 FUNCTIONS = "pdist"
 METHODS = "cond"
 LINALG = "cond matrix_norm norm vector_norm"
+WITHOUT_ALIASES = ""
 
 
-@api
 def vector_norm(
     x: Tensor,
     p: float = 2.0,
@@ -53,7 +53,6 @@ def _power_flat_at_zero(x: Tensor, exponent: float) -> Tensor:
     return where(zero, 0.0 if exponent > 0 else math.inf, where(zero, 1.0, x) ** exponent)
 
 
-@api
 def matrix_norm(
     x: Tensor,
     p: float | str = "fro",
@@ -78,7 +77,6 @@ def matrix_norm(
     return extreme(sums, [rows, columns], keepdim)
 
 
-@api
 def norm(
     x: Tensor,
     p: float | str | None = None,
@@ -101,7 +99,6 @@ def norm(
     return into(out, vector_norm(x, p, axis, keepdim))
 
 
-@api
 def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Tensor:
     """Return the condition number of matrices in the norm `p`, by default the spectral one."""
     if p is None or p in (2, -2):
@@ -110,13 +107,11 @@ def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Te
     return matrix_norm(x, p) * matrix_norm(inv(x), p)
 
 
-@api
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """Return the p-norm of `x - y`."""
     return vector_norm(as_tensor(x) - y, p)
 
 
-@api
 def cdist(
     x: Tensor,
     y: Tensor,
@@ -137,7 +132,6 @@ def cdist(
     return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
 
 
-@api
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """Return the distance between each pair of rows of a matrix."""
     x = as_tensor(x)
@@ -147,7 +141,6 @@ def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     return vector_norm(x[pairs[0]] - x[pairs[1]], p, -1)
 
 
-@api
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose p-norm exceeds `max_norm`."""
     x = floating(x)

@@ -23,6 +23,7 @@ FUNCTIONS_AND_METHODS = """
 """
 FUNCTIONS = "positive"
 METHODS = "ceil_ exp_ floor_ reciprocal_ round_ rsqrt_ sigmoid_ sqrt_"
+WITHOUT_ALIASES = ""
 
 
 def _of_floats(primitive: Primitive, x: Tensor, name: str | None = None) -> Tensor:
@@ -46,26 +47,22 @@ tanh = composite(variant("tanh", _of_floats, elementwise.tanh, "Return the hyper
 erf = variant("erf", _of_floats, elementwise.erf, "Return the error function.")
 
 
-@api
 def abs(x: Tensor, name: str | None = None) -> Tensor:
     """Return the absolute value."""
     x = as_tensor(x)
     return unaliased(x) if x.dtype == BOOL else apply(elementwise.abs_, x)
 
 
-@api
 def neg(x: Tensor, name: str | None = None) -> Tensor:
     """Return `-x`."""
     return apply(elementwise.negative, as_tensor(x))
 
 
-@api
 def positive(x: Tensor, name: str | None = None) -> Tensor:
     """Return `+x`."""
     return unaliased(as_tensor(x))
 
 
-@api
 def sign(x: Tensor, name: str | None = None) -> Tensor:
     """Return -1, 0 or 1; NaN stays."""
     return apply(elementwise.sign, as_tensor(x))
@@ -80,13 +77,11 @@ floor = variant("floor", _whole, elementwise.floor, "Round down.")
 ceil = variant("ceil", _whole, elementwise.ceil, "Round up.")
 
 
-@api
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
     """Round towards zero."""
     return _whole(elementwise.trunc, input)
 
 
-@api
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to `decimals` places. A half goes to the even neighbour."""
     x, decimals = as_tensor(x), as_int(decimals)
@@ -99,19 +94,16 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     return where(isfinite(scaled), round(scaled) / 10.0**decimals, x)
 
 
-@api
 def frac(x: Tensor, name: str | None = None) -> Tensor:
     """Return the fractional part, which has the sign of `x`."""
     return x - trunc(x)
 
 
-@api
 def square(x: Tensor, name: str | None = None) -> Tensor:
     """Return `x * x`."""
     return as_tensor(x) * x
 
 
-@api
 def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / x`."""
     return 1 / floating(x)
@@ -137,7 +129,6 @@ log2 = variant("log2", _log_base, 2, "Return the logarithm to base 2.")
 log10 = variant("log10", _log_base, 10, "Return the logarithm to base 10.")
 
 
-@api
 def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """Return `m` and `e`, both floats, with `x = m * 2**e` and `0.5 <= |m| < 1`."""
     x = floating(x)
@@ -158,14 +149,12 @@ def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     )
 
 
-@api
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """Return `log(x / (1 - x))`, with `x` first limited to [eps, 1 - eps]."""
     x = floating(x).clip(eps, 1 - eps) if eps else floating(x)
     return log(x / (1 - x))
 
 
-@api
 def stanh(
     x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Tensor:
@@ -176,7 +165,6 @@ def stanh(
 _LARGE = 2.0**28  # Beyond this, x * x + 1 rounds to x * x.
 
 
-@api
 def asinh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic sine."""
 
@@ -188,7 +176,6 @@ def asinh(x: Tensor, name: str | None = None) -> Tensor:
     return with_gradient(floating(x), value, lambda grad, out, x: grad / cosh(out))
 
 
-@api
 def acosh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic cosine."""
 
@@ -198,14 +185,12 @@ def acosh(x: Tensor, name: str | None = None) -> Tensor:
     return with_gradient(floating(x), value, lambda grad, out, x: grad / sinh(out))
 
 
-@api
 def atanh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic tangent."""
     x = floating(x)
     return (log1p(x) - log1p(-x)) * 0.5
 
 
-@api
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, and 1 at zero."""
     zero = floating(x) == 0
@@ -213,19 +198,16 @@ def sinc(x: Tensor, name: str | None = None) -> Tensor:
     return where(zero, 1.0, sin(angle) / angle)
 
 
-@api
 def deg2rad(x: Tensor, name: str | None = None) -> Tensor:
     """Convert degrees to radians."""
     return floating(x) * (math.pi / 180)
 
 
-@api
 def rad2deg(x: Tensor, name: str | None = None) -> Tensor:
     """Convert radians to degrees."""
     return floating(x) * (180 / math.pi)
 
 
-@api
 def nan_to_num(
     x: Tensor,
     nan: float = 0.0,
@@ -243,7 +225,6 @@ def nan_to_num(
     return where(isnan(x), nan, result)
 
 
-@api
 def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Normalise `exp(input)` along `dim`: by default 0 for 0, 1 or 3 dims, and else 1."""
     x = floating(as_tensor(input, dtype))

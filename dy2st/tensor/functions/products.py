@@ -6,7 +6,7 @@ import math
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.promotion import as_tensor, promoted
-from dy2st.tensor.functions.arguments import api, as_axis, known_shape, shown
+from dy2st.tensor.functions.arguments import as_axis, known_shape, shown
 from dy2st.tensor.functions.joining import stack, unbind
 from dy2st.tensor.functions.reductions import sum as sum_over
 from dy2st.tensor.functions.shape_helpers import reshaped, with_rank
@@ -17,9 +17,9 @@ from dy2st_core.ops import products
 FUNCTIONS_AND_METHODS = "addmm addmm_ baddbmm baddbmm_ bmm cross dot inner kron matmul mm mv outer"
 FUNCTIONS = "ger=outer vecdot"
 LINALG = "cross matmul vecdot"
+WITHOUT_ALIASES = "addmm baddbmm mm"
 
 
-@api
 def matmul(
     x: Tensor,
     y: Tensor,
@@ -87,21 +87,18 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     return matrix_product(input, mat2)
 
 
-@api
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Multiply two stacks of matrices, of shapes [b, m, k] and [b, k, n]."""
     _check_ranks("bmm", x, y, (3, 3))
     return matrix_product(x, y)
 
 
-@api
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     """Multiply a matrix by a vector."""
     _check_ranks("mv", x, vec, (2, 1))
     return matrix_product(x, vec)
 
 
-@api
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the inner product of two vectors, or of each pair of rows of two matrices."""
     x, y = promoted(x, y)
@@ -113,13 +110,11 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return sum_over(x * y, -1, x.dtype)
 
 
-@api
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """Return the inner products along `axis`, broadcasting the other dims."""
     return sum_over(as_tensor(x) * y, axis)
 
 
-@api
 def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Sum the products over the last dims, for every pair of leading positions."""
     x, y = promoted(x, y)
@@ -130,14 +125,12 @@ def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return reshaped(product, [*x.shape[:-1], *columns])
 
 
-@api
 def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the matrix of products of each element of `x` with each of `y`."""
     x, y = promoted(x, y)
     return reshaped(x, [math.prod(x.shape), 1]) * reshaped(y, [1, math.prod(y.shape)])
 
 
-@api
 def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the Kronecker product: a block of `y` scaled by each element of `x`."""
     x, y = promoted(x, y)
@@ -148,7 +141,6 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return reshaped(x * y, [a * b for a, b in pairs])
 
 
-@api
 def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
     """Return the cross product along `axis`; by default, along the first dim of size 3."""
     x, y = promoted(x, y)

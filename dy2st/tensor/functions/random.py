@@ -26,7 +26,6 @@ from dy2st.tensor.functions.arguments import (
     Operand,
     ShapeLike,
     Size,
-    api,
     as_size,
     require,
     shown,
@@ -54,6 +53,7 @@ FUNCTIONS = """
     bernoulli get_rng_state log_normal manual_seed=seed normal rand rand_like randint randint_like
     randn randn_like randperm seed set_rng_state standard_normal=randn uniform
 """
+WITHOUT_ALIASES = "get_rng_state log_normal seed set_rng_state"
 
 # Ranks of one job must agree on what they draw, so there an unseeded generator starts at zero.
 _FIRST = 0 if launcher.detect() else int.from_bytes(os.urandom(7), "little")
@@ -167,7 +167,6 @@ randn = variant(
 )
 
 
-@api
 def rand_like(
     input: Tensor,
     name: str | None = None,
@@ -180,7 +179,6 @@ def rand_like(
         return rand(input.shape, dtype or input.dtype, **options)
 
 
-@api
 def randn_like(
     x: Tensor, dtype: DTypeLike | None = None, name: str | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -189,7 +187,6 @@ def randn_like(
         return randn(x.shape, dtype or x.dtype, **options)
 
 
-@api
 def uniform(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -204,7 +201,6 @@ def uniform(
     return finished(as_tensor(unit * (max - min) + min, unit.dtype).detach(), options)
 
 
-@api
 def normal(
     mean: Operand = 0.0, std: Operand = 1.0, shape: ShapeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -225,7 +221,6 @@ def log_normal(
     return normal(mean, std, shape).exp()
 
 
-@api
 def randint(
     low: IntLike = 0,
     high: IntLike | None = None,
@@ -240,7 +235,6 @@ def randint(
     return as_tensor(drawn, dtype or INT64)
 
 
-@api
 def randint_like(
     x: Tensor,
     low: IntLike = 0,
@@ -253,7 +247,6 @@ def randint_like(
         return randint(low, high, x.shape, dtype or x.dtype)
 
 
-@api
 def randperm(
     n: IntLike, dtype: DTypeLike = "int64", name: str | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -261,7 +254,6 @@ def randperm(
     return finished(as_tensor(argsort(_bits(as_shape([n]))), dtype), options)
 
 
-@api
 def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> Tensor:
     """Draw 1 with the probabilities `x`, or `p` if given, and else 0."""
     x = as_tensor(x)
@@ -277,7 +269,6 @@ def exponential(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
     return (-rand_like(x)).log1p() / -lam
 
 
-@api
 def multinomial(
     x: Tensor, num_samples: IntLike = 1, replacement: bool = False, name: str | None = None
 ) -> Tensor:

@@ -33,6 +33,7 @@ FUNCTIONS_AND_METHODS = """
     all amax amin any argmax argmin count_nonzero cummax cummin cumprod cumprod_ cumsum cumsum_ diff
     logcumsumexp logsumexp max mean min nanmean nansum prod reduce_as sum
 """
+WITHOUT_ALIASES = ""
 
 
 def count(x: Tensor, axes: tuple[int, ...]) -> Size:
@@ -102,7 +103,6 @@ def mean(
     return as_tensor(total / count(x, axes), x.dtype)
 
 
-@api
 def prod(
     x: Tensor,
     axis: Axes = None,
@@ -131,31 +131,26 @@ def min(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = 
     return _reduce(reductions.reduce_min, x, axis, keepdim)
 
 
-@api
 def amax(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the largest element over `axis`, as `max` does."""
     return max(x, axis, keepdim)
 
 
-@api
 def amin(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the smallest element over `axis`, as `min` does."""
     return min(x, axis, keepdim)
 
 
-@api
 def all(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return whether every element over `axis` is nonzero."""
     return _reduce(reductions.reduce_min, as_tensor(x, BOOL), axis, keepdim)
 
 
-@api
 def any(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return whether any element over `axis` is nonzero."""
     return _reduce(reductions.reduce_max, as_tensor(x, BOOL), axis, keepdim)
 
 
-@api
 def count_nonzero(
     x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -176,7 +171,6 @@ def logsumexp(
     return as_tensor(total.log() + reshaped(shift, total.shape), x.dtype)
 
 
-@api
 def nansum(
     x: Tensor,
     axis: Axes = None,
@@ -188,7 +182,6 @@ def nansum(
     return sum(where(isnan(x), 0, x), axis, dtype, keepdim)
 
 
-@api
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Average the elements that are not NaN."""
     x = floating(x)
@@ -196,7 +189,6 @@ def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | Non
     return as_tensor(total / sum(~isnan(x), axis, None, keepdim), x.dtype)
 
 
-@api
 def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     """Sum `x` down to the shape of `target`, which must broadcast to that of `x`."""
     x, target = as_tensor(x), as_tensor(target)
@@ -267,7 +259,6 @@ def _scan(primitive: Primitive, x: Tensor, axis: int | None) -> Tensor:
     return result if axis is None or x.ndim else reshaped(result, [])
 
 
-@api
 def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -275,7 +266,6 @@ def cumsum(
     return _scan(scans.cumsum, _summand(x, dtype), axis)
 
 
-@api
 def cumprod(
     x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -321,7 +311,6 @@ cummin = variant(
 )
 
 
-@api
 def logcumsumexp(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -334,7 +323,6 @@ def logcumsumexp(
     return unaliased(total if axis is None else reshaped(total, x.shape))
 
 
-@api
 def diff(
     x: Tensor,
     n: int = 1,

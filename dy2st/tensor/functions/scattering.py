@@ -10,7 +10,6 @@ from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
     ShapeLike,
-    api,
     as_axis,
     as_size,
     check_choice,
@@ -42,6 +41,7 @@ FUNCTIONS_AND_METHODS = """
 """
 FUNCTIONS = "scatter_nd"
 METHODS = "put_along_axis_"
+WITHOUT_ALIASES = "scatter scatter_add scatter_nd scatter_reduce"
 
 
 def _key_along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
@@ -65,7 +65,6 @@ def scatter(
     return into(out, updated(updated(x, index, 0), index, updates, "add"))
 
 
-@api
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
     """Add `updates` at the coordinates in the last dim of `index`."""
     x, index = as_tensor(x), as_tensor(index)
@@ -80,7 +79,6 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: ShapeLike, name: str | Non
     return scatter_nd_add(zeros(shape, dtype=updates.dtype), index, updates)
 
 
-@api
 def index_add(
     x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: float = 1, name: str | None = None
 ) -> Tensor:
@@ -92,7 +90,6 @@ def index_add(
     return updated(x, _key_along(x, axis, index), scaled, "add")
 
 
-@api
 def index_fill(
     x: Tensor, index: Tensor, axis: int, value: Operand, name: str | None = None
 ) -> Tensor:
@@ -101,7 +98,6 @@ def index_fill(
     return updated(x, _key_along(x, axis, index_list("index_fill", index)), value)
 
 
-@api
 def index_put(
     x: Tensor,
     indices: Sequence[Tensor],
@@ -113,7 +109,6 @@ def index_put(
     return updated(as_tensor(x), tuple(indices), value, "add" if accumulate else "set")
 
 
-@api
 def select_scatter(
     x: Tensor, values: Tensor, axis: int, index: IntLike, name: str | None = None
 ) -> Tensor:
@@ -121,7 +116,6 @@ def select_scatter(
     return updated(x, _key_along(x, axis, as_size(index)), values)
 
 
-@api
 def slice_scatter(
     x: Tensor,
     value: Tensor,
@@ -135,7 +129,6 @@ def slice_scatter(
     return updated(x, slice_key(x, axes, starts, ends, strides), value)
 
 
-@api
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
     """Put the leading elements of `value`, in order, where `mask` holds."""
     x = as_tensor(x)
@@ -188,7 +181,6 @@ def _reduce_rows(x: Tensor, index: Tensor, values: Tensor, how: str, include_sel
     return total if how == "add" else _divided(total, hits + own)
 
 
-@api
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,

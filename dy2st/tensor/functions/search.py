@@ -9,7 +9,6 @@ from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.promotion import as_tensor, comparable
 from dy2st.tensor.functions.arguments import (
     IntLike,
-    api,
     as_size,
     check_choice,
     product,
@@ -31,6 +30,7 @@ FUNCTIONS_AND_METHODS = """
     unique_consecutive
 """
 FUNCTIONS = "searchsorted"
+WITHOUT_ALIASES = "argwhere sort"
 
 
 class Selection(NamedTuple):
@@ -51,7 +51,6 @@ def _shaped_as(result: Tensor, x: Tensor) -> Tensor:
     return result if as_tensor(x).ndim else reshaped(result, [])
 
 
-@api
 def argsort(
     x: Tensor,
     axis: int = -1,
@@ -76,7 +75,6 @@ def sort(
     return _shaped_as(_taken(line, argsort(line, axis, descending), axis), x)
 
 
-@api
 def msort(input: Tensor) -> Tensor:
     """Return the elements in order along the first dim."""
     return sort(input, 0)
@@ -90,7 +88,6 @@ def _ranked(name: str, x: Tensor, k: IntLike, axis: int | None, least: int) -> t
     return line, axis, count
 
 
-@api
 def topk(
     x: Tensor,
     k: IntLike,
@@ -110,7 +107,6 @@ def _chosen(x: Tensor, line: Tensor, index: Tensor, axis: int, keepdim: bool) ->
     return Selection(*(t if keepdim and as_tensor(x).ndim else t.squeeze(axis) for t in both))
 
 
-@api
 def kthvalue(
     x: Tensor, k: IntLike, axis: int | None = None, keepdim: bool = False, name: str | None = None
 ) -> Selection:
@@ -119,7 +115,6 @@ def kthvalue(
     return _chosen(x, line, window(argsort(line, dim), dim, count - 1, 1), dim, keepdim)
 
 
-@api
 def mode(x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None) -> Selection:
     """Return the smallest of the most frequent elements along `axis`, and its last index."""
     line, dim = along(x, axis)
@@ -131,7 +126,6 @@ def mode(x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = No
     return _chosen(x, line, axis_back(index, dim), dim, keepdim)
 
 
-@api
 def searchsorted(
     sorted_sequence: Tensor,
     values: Tensor,
@@ -151,7 +145,6 @@ def searchsorted(
     return as_tensor(found, INT32 if out_int32 else INT64)
 
 
-@api
 def bucketize(
     x: Tensor,
     sorted_sequence: Tensor,
@@ -165,7 +158,6 @@ def bucketize(
     return searchsorted(sorted_sequence, x, out_int32, right)
 
 
-@api
 def isin(
     x: Tensor,
     test_x: Tensor,
@@ -183,7 +175,6 @@ def isin(
 def nonzero(x: Tensor, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
 def nonzero(x: Tensor, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
-@api
 def nonzero(x: Tensor, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """Return the coordinates of the nonzero elements: as rows, or as a vector for each dim."""
     x = as_tensor(x, BOOL)
@@ -224,7 +215,6 @@ def _requested(values: Tensor, dtype: DTypeLike, *extras: tuple[bool, Tensor]) -
     return (values, *wanted) if wanted else values
 
 
-@api
 def unique(
     x: Tensor,
     return_index: bool = False,
@@ -250,7 +240,6 @@ def unique(
     return _requested(line.detach().index_select(index, dim), dtype, *extras)
 
 
-@api
 def unique_consecutive(
     x: Tensor,
     return_inverse: bool = False,
@@ -266,7 +255,6 @@ def unique_consecutive(
     return _requested(line.detach().index_select(first, dim), dtype, *extras)
 
 
-@api
 def combinations(
     x: Tensor, r: int = 2, with_replacement: bool = False, name: str | None = None
 ) -> Tensor:

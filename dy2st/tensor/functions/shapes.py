@@ -44,6 +44,10 @@ FUNCTIONS_AND_METHODS = """
 """
 FUNCTIONS = "broadcast_shape broadcast_shapes broadcast_tensors"
 LINALG = "matrix_transpose"
+WITHOUT_ALIASES = """
+    atleast_1d atleast_2d atleast_3d broadcast_shape broadcast_shapes broadcast_tensors
+    matrix_transpose permute ravel t
+"""
 
 _Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Value]]  # take, put
 
@@ -162,7 +166,6 @@ def _target(own: Sequence[Size], sizes: list[Size]) -> list[Size]:
     return resolved(shape, own, sizes)
 
 
-@api
 def view(
     x: Tensor, shape_or_dtype: ShapeLike | DTypeLike, *more: Any, name: str | None = None
 ) -> Tensor:
@@ -174,7 +177,6 @@ def view(
     return _reshaped_view(x, x.shape)
 
 
-@api
 def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
     """Return a view with the shape of `other`."""
     return reshape(x, other.shape)
@@ -195,7 +197,6 @@ def ravel(input: Tensor) -> Tensor:
     return flatten(input)
 
 
-@api
 def unflatten(x: Tensor, axis: int, shape: ShapeLike, name: str | None = None) -> Tensor:
     """Return a view in which `axis` is split into `shape`."""
     x = as_tensor(x)
@@ -272,7 +273,6 @@ def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
     return transpose(x, -2, -1)
 
 
-@api
 def moveaxis(
     x: Tensor,
     source: int | Sequence[int],
@@ -290,7 +290,6 @@ def moveaxis(
     return _transposed_view(x, order[: x.ndim])
 
 
-@api
 def expand(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> Tensor:
     """Repeat the dims of size 1, and add leading ones, to reach `shape`. A -1 keeps a dim."""
     x, sizes = as_tensor(x), spread(shape, more)
@@ -301,7 +300,6 @@ def expand(x: Tensor, shape: ShapeLike, *more: Any, name: str | None = None) -> 
     return expanded(x, [own[i - added] if n == -1 else sizes[i] for i, n in enumerate(kept)])
 
 
-@api
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Expand `x` to the shape of `y`."""
     return expand(x, as_tensor(y).shape)
@@ -344,7 +342,6 @@ def atleast_3d(*inputs: Any, name: str | None = None) -> Any:
     return _at_least(inputs, lambda s: s if len(s) > 2 else [*[1] * (2 - len(s)), *s, 1])
 
 
-@api
 def flip(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """Reverse the order of the elements along `axis`."""
     x = as_tensor(x)
@@ -352,7 +349,6 @@ def flip(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tenso
     return apply(shapes.flip, x, axes=axes) if axes else unaliased(x)
 
 
-@api
 def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
     """Rotate by `k` quarter turns, from the first of `axes` towards the second."""
     x, turns = as_tensor(x), as_int(k) % 4

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from dy2st.tensor.engine.promotion import as_tensor, floating, with_gradient
-from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT64
@@ -15,6 +14,7 @@ FUNCTIONS_AND_METHODS = """
     multigammaln_ polygamma polygamma_
 """
 METHODS = "erfinv_"
+WITHOUT_ALIASES = ""
 
 # The asymptotic series below reach float64's precision from about this argument on.
 _SHIFT = 12
@@ -73,7 +73,6 @@ def _polygamma(x: Tensor, n: int) -> Tensor:
     return where(reflected, mirrored, value)
 
 
-@api
 def lgamma(x: Tensor, name: str | None = None) -> Tensor:
     """Return the logarithm of the gamma function's absolute value."""
     return with_gradient(
@@ -83,7 +82,6 @@ def lgamma(x: Tensor, name: str | None = None) -> Tensor:
     )
 
 
-@api
 def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """Return the `n`-th derivative of `digamma`."""
     if not isinstance(n, int) or n < 0:
@@ -95,13 +93,11 @@ def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     )
 
 
-@api
 def digamma(x: Tensor, name: str | None = None) -> Tensor:
     """Return the derivative of `lgamma`."""
     return polygamma(x, 0)
 
 
-@api
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:
     """Return the logarithm of the multivariate gamma function of dimension `p`."""
     if p < 1:
@@ -121,7 +117,6 @@ def _erfinv(x: Tensor) -> Tensor:
     return where(abs(x) == 1, x * math.inf, root)
 
 
-@api
 def erfinv(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse error function."""
     return with_gradient(

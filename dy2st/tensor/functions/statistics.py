@@ -11,7 +11,6 @@ from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
     IntLike,
-    api,
     as_axes,
     as_axis,
     as_size,
@@ -38,9 +37,9 @@ FUNCTIONS_AND_METHODS = """
 """
 METHODS = "corrcoef cov"
 LINALG = "corrcoef cov"
+WITHOUT_ALIASES = "histogram histogram_bin_edges median nanmedian"
 
 
-@api
 def var(
     x: Tensor,
     axis: Axes = None,
@@ -63,7 +62,6 @@ def var(
     return (squares / larger(count - correction, 0)).astype(x.dtype)  # type: ignore[arg-type]
 
 
-@api
 def std(
     x: Tensor,
     axis: Axes = None,
@@ -123,7 +121,6 @@ def _quantile(
     return reshaped(result.moveaxis(-1, 0), [*leading, *map(as_size, shape)])
 
 
-@api
 def quantile(
     x: Tensor,
     q: float | Sequence[float] | Tensor,
@@ -136,7 +133,6 @@ def quantile(
     return _quantile(x, q, axis, keepdim, interpolation, skip_nan=False)
 
 
-@api
 def nanquantile(
     x: Tensor,
     q: float | Sequence[float] | Tensor,
@@ -185,7 +181,6 @@ def nanmedian(
     return _median(x, axis, keepdim, mode, skip_nan=True)
 
 
-@api
 def bincount(
     x: Tensor, weights: Tensor | None = None, minlength: IntLike = 0, name: str | None = None
 ) -> Tensor:
@@ -246,7 +241,6 @@ def histogram_bin_edges(
     return linspace(low - margin, high + margin, bins + 1)
 
 
-@api
 def cov(
     x: Tensor,
     rowvar: bool = True,
@@ -278,7 +272,6 @@ def _weights(given: Tensor | None, x: Tensor) -> Tensor:
     return weights
 
 
-@api
 def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
     """Return the matrix of correlation coefficients."""
     covariance = cov(x, rowvar)
