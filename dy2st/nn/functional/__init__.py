@@ -5,6 +5,7 @@ They are composed from tensor functions and never read data, so they stage witho
 
 from typing import TYPE_CHECKING
 
+from dy2st.nn.functional import _arguments
 from dy2st.nn.functional.activation import *
 from dy2st.nn.functional.attention import *
 from dy2st.nn.functional.channels import *
@@ -26,3 +27,5 @@ logsigmoid = log_sigmoid
 
 if not TYPE_CHECKING:  # a checker would take this for an empty list
     __all__ = [name for name, member in sorted(globals().items()) if callable(member)]
+    # All take arrays. One under another decorator, such as `composite`, says so inside that.
+    globals().update({name: _arguments.published(globals()[name]) for name in __all__})

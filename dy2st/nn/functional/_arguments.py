@@ -45,6 +45,14 @@ def takes_arrays(function: _Function) -> _Function:
     return cast("_Function", converting)
 
 
+def published(function: Any) -> Any:
+    """`function` with `takes_arrays`, unless it is wrapped already or writes in place."""
+    if hasattr(function, "__wrapped__") or function.__name__.endswith("_"):
+        return function
+    wrapped = function.__globals__[function.__name__] = takes_arrays(function)  # pickle looks there
+    return wrapped
+
+
 def spatial(
     family: Callable[Concatenate[int, _P], _R],
     axes: int,

@@ -57,7 +57,6 @@ def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = 
     return ops.where(x <= min, min, ops.where(x >= max, max, x))
 
 
-@takes_arrays
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """`min(max(x, 0), 6)`."""
     return hardtanh(x, 0, 6)
@@ -124,13 +123,11 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     return x * (tanh_cdf(x) if approximate in (True, "tanh") else normal_cdf(x))
 
 
-@takes_arrays
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     return written_to(out, ops.sigmoid(x))
 
 
-@takes_arrays
 def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
     return written_to(out, ops.tanh(x))
@@ -144,7 +141,6 @@ def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     return written_to(x if inplace else None, x * ops.sigmoid(x))
 
 
-@takes_arrays
 def swish(x: Tensor, name: str | None = None) -> Tensor:
     """The same as `silu`."""
     return silu(x)
@@ -191,19 +187,16 @@ def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     return x * relu6(x + 3) / 6
 
 
-@takes_arrays
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x`, with zero where its size is at most `threshold`."""
     return ops.where(abs(x) <= threshold, 0.0, x)
 
 
-@takes_arrays
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x` moved towards zero by `threshold`, and no further."""
     return ops.where(abs(x) <= threshold, 0.0, x - threshold * ops.sign(x))
 
 
-@takes_arrays
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
     return x - ops.tanh(x)
@@ -216,7 +209,6 @@ def softsign(x: Tensor, name: str | None = None) -> Tensor:
     return x / (1 + abs(x))
 
 
-@takes_arrays
 def thresholded_relu(
     x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
 ) -> Tensor:
@@ -232,7 +224,6 @@ def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     return value * ops.sigmoid(gate)
 
 
-@takes_arrays
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     if y is None:
@@ -277,7 +268,6 @@ def log_softmax(
     return shifted - log_total
 
 
-@takes_arrays
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:
@@ -292,15 +282,12 @@ def gumbel_softmax(
     return chosen.astype(x.dtype) + (soft - soft.detach())
 
 
-_BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
-    function.__name__: function
-    for function in (
-        celu, elu, gelu, hardsigmoid, hardswish, hardtanh, leaky_relu, mish, relu, relu6, selu,
-        sigmoid, silu, softmax, softplus, softsign, swish, tanh,
-    )
-}  # fmt: skip
+_NAMED = """
+    celu elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu relu6 selu sigmoid silu
+    softmax softplus softsign swish tanh
+""".split()
 
 
 def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     """The function that a layer's `activation` argument names."""
-    return _BY_NAME[check_choice("activation", name, list(_BY_NAME))]
+    return globals()[check_choice("activation", name, _NAMED)]  # type: ignore[no-any-return]

@@ -6,7 +6,6 @@ import math
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import refuse, sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional.activation import softmax
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
@@ -61,7 +60,6 @@ def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -
         )
 
 
-@takes_arrays
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, check_positive, static_size
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
@@ -15,7 +14,6 @@ from dy2st.tensor.functions.reductions import widened
 __all__ = ["local_response_norm", "maxout", "rms_norm", "temporal_shift"]
 
 
-@takes_arrays
 def rms_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -36,7 +34,6 @@ def rms_norm(
     return out, inverse.squeeze(axes)
 
 
-@takes_arrays
 def local_response_norm(
     x: Tensor,
     size: int,
@@ -57,7 +54,6 @@ def local_response_norm(
     return x / (k + alpha / size * total.moveaxis(0, axis)) ** beta
 
 
-@takes_arrays
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
     """The largest of each `groups` adjacent channels of images."""
     check_positive(groups=groups)
@@ -69,7 +65,6 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     return runs.take_along_axis(runs.argmax(axis + 1, keepdim=True), axis + 1).squeeze(axis + 1)
 
 
-@takes_arrays
 def temporal_shift(
     x: Tensor,
     seg_num: int,

@@ -37,7 +37,6 @@ def linear(
     return out if bias is None else out + bias
 
 
-@takes_arrays
 def bilinear(
     x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
 ) -> Tensor:
@@ -102,7 +101,6 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
     return (in_range(ids, classes.shape[0]).unsqueeze(-1) == classes).astype("float32")
 
 
-@takes_arrays
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
@@ -111,7 +109,6 @@ def label_smooth(
     return label * (1 - epsilon) + prior * epsilon
 
 
-@takes_arrays
 def sequence_mask(
     x: Tensor, maxlen: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:

@@ -252,7 +252,6 @@ def _patch_sweeps(
     return sweeps(owner, sizes, 2, kernel, stride, padding, dilation)
 
 
-@takes_arrays
 def unfold(
     x: Tensor,
     kernel_sizes: Sizes,
@@ -270,7 +269,6 @@ def unfold(
     return _columns(channels_last(x, 2), moves).transpose([0, 3, 2, 1]).flatten(1, 2)
 
 
-@takes_arrays
 def fold(
     x: Tensor,
     output_sizes: Sizes,

@@ -6,7 +6,6 @@ import math
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional._ctc_forward import NEVER, reach_states
 from dy2st.nn.functional._primitives import in_range
@@ -31,7 +30,6 @@ def _checked_lengths(name: str, lengths: Tensor, batch: int, most: int) -> Tenso
     return lengths
 
 
-@takes_arrays
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,

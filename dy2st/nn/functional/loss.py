@@ -165,7 +165,6 @@ def _soft_cross_entropy(
     return _reduced(losses * weights, reduction, weights)
 
 
-@takes_arrays
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -200,7 +199,6 @@ def nll_loss(
     return losses.squeeze(axis) if reduction == "none" else losses
 
 
-@takes_arrays
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     """`(input - label) ** 2`."""
     error = input - label
@@ -278,7 +276,6 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
-@takes_arrays
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -318,7 +315,6 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
-@takes_arrays
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -331,7 +327,6 @@ def margin_ranking_loss(
     return _reduced(relu(margin - label * (input - other)), reduction)
 
 
-@takes_arrays
 def hinge_embedding_loss(
     input: Tensor,
     label: Tensor,
@@ -344,7 +339,6 @@ def hinge_embedding_loss(
     return _reduced(ops.where(label == 1, input, apart), reduction)
 
 
-@takes_arrays
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -359,7 +353,6 @@ def cosine_embedding_loss(
     return _reduced(ops.where(label == 1, 1 - cosine, apart), reduction)
 
 
-@takes_arrays
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -378,7 +371,6 @@ def triplet_margin_loss(
     return _reduced(relu(pairwise_distance(input, positive, p, epsilon) - far + margin), reduction)
 
 
-@takes_arrays
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:

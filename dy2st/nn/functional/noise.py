@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dy2st.tensor as ops
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
@@ -16,7 +15,6 @@ __all__ = ["alpha_dropout", "dropout1d", "feature_alpha_dropout", "rrelu"]
 _SELU_FLOOR = -1.7580993408473766  # its limit at minus infinity
 
 
-@takes_arrays
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -38,7 +36,6 @@ def _saturated(x: Tensor, p: float, training: bool, varying_axes: int) -> Tensor
     return (ops.where(kept, x, _SELU_FLOOR) - p * _SELU_FLOOR) * scale
 
 
-@takes_arrays
 def alpha_dropout(
     x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
 ) -> Tensor:
@@ -46,7 +43,6 @@ def alpha_dropout(
     return _saturated(x, p, training, x.ndim)
 
 
-@takes_arrays
 def feature_alpha_dropout(
     x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
 ) -> Tensor:
@@ -56,7 +52,6 @@ def feature_alpha_dropout(
     return _saturated(x, p, training, 2)
 
 
-@takes_arrays
 def rrelu(
     x: Tensor,
     lower: float = 1 / 8,

@@ -92,7 +92,6 @@ def _is_one_element(sizes: Sequence[int]) -> Tensor | None:
     return ops.to_tensor(math.prod(sizes) == 1)
 
 
-@takes_arrays
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,

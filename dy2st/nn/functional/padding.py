@@ -100,7 +100,6 @@ def pad(
     return out.clone() if out is x else out
 
 
-@takes_arrays
 def zeropad2d(
     x: Tensor, padding: Sequence[int], data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:

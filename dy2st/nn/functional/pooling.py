@@ -170,7 +170,6 @@ def _adaptive_max_pool(
     return _maxima(x, first_spatial, tables, return_mask)
 
 
-@takes_arrays
 def max_pool1d(
     x: Tensor,
     kernel_size: Sizes,
@@ -188,7 +187,6 @@ max_pool2d = spatial(_max_pool, 2, "max_pool2d")
 max_pool3d = spatial(_max_pool, 3, "max_pool3d")
 
 
-@takes_arrays
 def avg_pool1d(
     x: Tensor,
     kernel_size: Sizes,

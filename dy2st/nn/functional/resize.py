@@ -8,7 +8,6 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, check_positive, refuse, static_size
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.pooling import adaptive_average
@@ -87,7 +86,6 @@ def _on_axis(weights: Tensor, x: Tensor, axis: int) -> Tensor:
     return weights.reshape([weights.shape[0]] + [1] * (x.ndim - 1 - axis))
 
 
-@takes_arrays
 def interpolate(
     x: Tensor,
     size: Sizes | None = None,
@@ -141,7 +139,6 @@ def interpolate(
     return x
 
 
-@takes_arrays
 def upsample(
     x: Tensor,
     size: Sizes | None = None,
@@ -168,7 +165,6 @@ def _images(
     return image, first_spatial
 
 
-@takes_arrays
 def pixel_shuffle(
     x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -181,7 +177,6 @@ def pixel_shuffle(
     return channels_back(blocks.reshape([n, h * r, w * r, c // (r * r)]), first_spatial).clone()
 
 
-@takes_arrays
 def pixel_unshuffle(
     x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -194,7 +189,6 @@ def pixel_unshuffle(
     return channels_back(blocks.reshape([n, h // r, w // r, c * r * r]), first_spatial).clone()
 
 
-@takes_arrays
 def channel_shuffle(
     x: Tensor, groups: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float
 from dy2st.tensor import Tensor
 from dy2st.tensor.functions.arguments import as_size, check_choice, shown
@@ -19,7 +18,6 @@ from dy2st_core.ops.indexing import gather
 __all__ = ["affine_grid", "grid_sample"]
 
 
-@takes_arrays
 def affine_grid(
     theta: Tensor,
     out_shape: Sequence[int] | Tensor,
@@ -66,7 +64,6 @@ def _neighbours(pixel: Tensor, size: Any, mode: str) -> list[tuple[Tensor, Tenso
     ]
 
 
-@takes_arrays
 def grid_sample(
     x: Tensor,
     grid: Tensor,

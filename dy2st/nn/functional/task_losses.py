@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_positive, sizes_differ
-from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along
 from dy2st.nn.functional.activation import log_sigmoid, relu
 from dy2st.nn.functional.common import one_hot, pairwise_distance
@@ -22,7 +21,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-@takes_arrays
 def dice_loss(
     input: Tensor, label: Tensor, epsilon: float = 1e-05, name: str | None = None
 ) -> Tensor:
@@ -37,7 +35,6 @@ def dice_loss(
     return (1 - 2 * (input * truth).sum(axes) / ((input + truth).sum(axes) + epsilon)).mean()
 
 
-@takes_arrays
 def log_loss(
     input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None
 ) -> Tensor:
@@ -46,7 +43,6 @@ def log_loss(
     return -label * (input + epsilon).log() - (1 - label) * (1 - input + epsilon).log()
 
 
-@takes_arrays
 def poisson_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -69,7 +65,6 @@ def poisson_nll_loss(
     return _reduced(losses, reduction)
 
 
-@takes_arrays
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -95,7 +90,6 @@ def gaussian_nll_loss(
     return _reduced(losses + math.log(math.tau) / 2 if full else losses, reduction)
 
 
-@takes_arrays
 def multi_label_soft_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -109,7 +103,6 @@ def multi_label_soft_margin_loss(
     return _reduced((losses if weight is None else losses * weight).mean(-1), reduction)
 
 
-@takes_arrays
 def multi_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -133,7 +126,6 @@ def multi_margin_loss(
     return _reduced(losses, reduction)
 
 
-@takes_arrays
 def triplet_margin_with_distance_loss(
     input: Tensor,
     positive: Tensor,

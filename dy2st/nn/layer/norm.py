@@ -202,15 +202,8 @@ class BatchNorm(_BatchNorm):
             in_place=in_place,
             trainable_statistics=trainable_statistics,
         )
-        super().__init__(
-            num_channels,
-            momentum,
-            epsilon,
-            param_attr,
-            bias_attr,
-            data_layout,
-            use_global_stats or None,
-        )
+        super().__init__(num_channels, momentum, epsilon, param_attr, bias_attr, data_layout)
+        self._use_global_stats = use_global_stats or None
         self.to(dtype=dtype)
         self._mean.name = moving_mean_name or self._mean.name
         self._variance.name = moving_variance_name or self._variance.name
