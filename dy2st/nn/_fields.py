@@ -55,7 +55,7 @@ def declared(prefix: str = "", via: str = "__init__", **renamed: str) -> Callabl
     """Make a class's annotated fields the parameters of its constructor.
 
     A field is kept under its name after `prefix`, or in the attribute that `renamed` gives it.
-    `via` names the method of the base that takes the others.
+    `via` names the method that takes the others, if it is not the base's constructor.
     """
 
     def declare(kind: Any) -> Any:
@@ -69,7 +69,8 @@ def declared(prefix: str = "", via: str = "__init__", **renamed: str) -> Callabl
         body = [f"self.{attribute} = {field}" for field, attribute in kept.items()]
         if hasattr(kind, "_accept_settings"):
             body.append("__class__._accept_settings(self)")
-        body.append(f"super().{via}({', '.join(f'{field}={field}' for field in passed)})")
+        call = "super().__init__(" if via == "__init__" else f"__class__.{via}(self, "
+        body.append(call + ", ".join(f"{field}={field}" for field in passed) + ")")
         init = generate(kind, "__init__", fields, body)
         init.__annotations__ = {**fields, "return": "None"}
         init.__defaults__ = tuple(vars(kind)[field] for field in fields if field in vars(kind))

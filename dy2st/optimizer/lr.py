@@ -234,33 +234,27 @@ class MultiplicativeDecay(_FunctionSchedule):
         return rate
 
 
+@declared(via="_begin")
 class ReduceOnPlateau(LRScheduler):
     """Multiply the rate by `factor` when a metric has not improved for over `patience` epochs."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        mode: str = "min",
-        factor: float = 0.1,
-        patience: int = 10,
-        threshold: float = 0.0001,
-        threshold_mode: str = "rel",
-        cooldown: int = 0,
-        min_lr: float = 0,
-        epsilon: float = 1e-08,
-        verbose: bool = False,
-    ) -> None:
+    learning_rate: float
+    mode: str = "min"
+    factor: float = 0.1
+    patience: int = 10
+    threshold: float = 0.0001
+    threshold_mode: str = "rel"
+    cooldown: int = 0
+    min_lr: float = 0
+    epsilon: float = 1e-08
+    verbose: bool = False
+
+    def _begin(self, learning_rate: float, mode: str, threshold_mode: str, min_lr: float) -> None:
         self.mode = check_choice("mode", mode.lower(), ("min", "max"))
         self.threshold_mode = check_choice("threshold_mode", threshold_mode.lower(), ("rel", "abs"))
-        if not 0 <= factor < 1:
-            raise ValueError(f"factor must be at least 0 and below 1, not {factor}.")
-        self.factor = factor
-        self.patience = patience
-        self.threshold = threshold
-        self.cooldown = cooldown
+        if not 0 <= self.factor < 1:
+            raise ValueError(f"factor must be at least 0 and below 1, not {self.factor}.")
         self.min_lr = float(min_lr)
-        self.epsilon = epsilon
-        self.verbose = verbose
         self.base_lr = self.last_lr = checked_rate(learning_rate)
         self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
         self.best: float | None = None

@@ -326,6 +326,14 @@ def test_a_pickle_with_the_settings_in_private_attributes_loads(name, earlier):
     assert_same(pickle.loads(pickle.dumps(layer)), partial(function, **settings), arrays)
 
 
+def test_a_copy_keeps_a_private_attribute_that_is_named_like_a_setting():
+    layer = nn.MSELoss("sum")
+    layer._reduction = "of a subclass"
+    twin = copy.deepcopy(layer)
+
+    assert (twin.reduction, twin._reduction) == ("sum", "of a subclass")
+
+
 class Doubled(nn.L1Loss):
     factor: float = 2.0
 

@@ -38,7 +38,7 @@ class Forwarding(Layer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for name, attribute in self._nn_kept.items():
-            if f"_{name}" in state:  # where earlier releases kept every setting
+            if attribute not in state and f"_{name}" in state:  # where earlier releases kept it
                 vars(self)[attribute] = vars(self).pop(f"_{name}")
 
 

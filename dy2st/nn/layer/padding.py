@@ -28,85 +28,57 @@ class _ConstantPad(_Pad):
     name: str | None = None
 
 
-class ZeroPad1D(_NamedPad):
+class ZeroPad1D(_NamedPad, axes=1, mode="constant"):
     """`Pad1D` with zeros."""
 
-    _axes, _mode = 1, "constant"
 
-
-class ZeroPad3D(_NamedPad):
+class ZeroPad3D(_NamedPad, axes=3, mode="constant"):
     """`Pad3D` with zeros."""
 
-    _axes, _mode = 3, "constant"
 
-
-class ConstantPad1D(_ConstantPad):
+class ConstantPad1D(_ConstantPad, axes=1):
     """`Pad1D` with `value`."""
 
-    _axes = 1
 
-
-class ConstantPad2D(_ConstantPad):
+class ConstantPad2D(_ConstantPad, axes=2):
     """`Pad2D` with `value`."""
 
-    _axes = 2
 
-
-class ConstantPad3D(_ConstantPad):
+class ConstantPad3D(_ConstantPad, axes=3):
     """`Pad3D` with `value`."""
 
-    _axes = 3
 
-
-class ReflectionPad1D(_NamedPad):
+class ReflectionPad1D(_NamedPad, axes=1, mode="reflect"):
     """`Pad1D` that mirrors the input about its edge."""
 
-    _axes, _mode = 1, "reflect"
 
-
-class ReflectionPad2D(_NamedPad):
+class ReflectionPad2D(_NamedPad, axes=2, mode="reflect"):
     """`Pad2D` that mirrors the input about its edge."""
 
-    _axes, _mode = 2, "reflect"
 
-
-class ReflectionPad3D(_NamedPad):
+class ReflectionPad3D(_NamedPad, axes=3, mode="reflect"):
     """`Pad3D` that mirrors the input about its edge."""
 
-    _axes, _mode = 3, "reflect"
 
-
-class ReplicationPad1D(_NamedPad):
+class ReplicationPad1D(_NamedPad, axes=1, mode="replicate"):
     """`Pad1D` that repeats the edge."""
 
-    _axes, _mode = 1, "replicate"
 
-
-class ReplicationPad2D(_NamedPad):
+class ReplicationPad2D(_NamedPad, axes=2, mode="replicate"):
     """`Pad2D` that repeats the edge."""
 
-    _axes, _mode = 2, "replicate"
 
-
-class ReplicationPad3D(_NamedPad):
+class ReplicationPad3D(_NamedPad, axes=3, mode="replicate"):
     """`Pad3D` that repeats the edge."""
 
-    _axes, _mode = 3, "replicate"
 
-
-class CircularPad1D(_NamedPad):
+class CircularPad1D(_NamedPad, axes=1, mode="circular"):
     """`Pad1D` that wraps around."""
 
-    _axes, _mode = 1, "circular"
 
-
-class CircularPad2D(_NamedPad):
+class CircularPad2D(_NamedPad, axes=2, mode="circular"):
     """`Pad2D` that wraps around."""
 
-    _axes, _mode = 2, "circular"
 
-
-class CircularPad3D(_NamedPad):
+class CircularPad3D(_NamedPad, axes=3, mode="circular"):
     """`Pad3D` that wraps around."""
-
-    _axes, _mode = 3, "circular"

@@ -55,9 +55,12 @@ class Unflatten(Layer):
 
 
 class _Pad(Forwarding):
-    _axes: int
-    _mode = "constant"
+    _axes, _mode = 0, "constant"
     _nn_kept = {"pad": "padding", "mode": "_mode", "value": "value", "data_format": "_data_format"}
+
+    def __init_subclass__(cls, axes: int = 0, mode: str = "", **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._axes, cls._mode = axes or cls._axes, mode or cls._mode
 
     def __init__(
         self, padding: Sizes, data_format: str | None, mode: str | None = None, value: float = 0.0
@@ -72,10 +75,9 @@ class _Pad(Forwarding):
 
 
 @declared()
-class Pad1D(_Pad):
+class Pad1D(_Pad, axes=1):
     """Pad by `[left, right]`; see `functional.pad`."""
 
-    _axes = 1
     padding: Sizes
     mode: str = "constant"
     value: float = 0.0
@@ -84,10 +86,9 @@ class Pad1D(_Pad):
 
 
 @declared()
-class Pad2D(_Pad):
+class Pad2D(_Pad, axes=2):
     """Pad by `[left, right, top, bottom]`; see `functional.pad`."""
 
-    _axes = 2
     padding: Sizes
     mode: str = "constant"
     value: float = 0.0
@@ -96,10 +97,9 @@ class Pad2D(_Pad):
 
 
 @declared()
-class Pad3D(_Pad):
+class Pad3D(_Pad, axes=3):
     """Pad by `[left, right, top, bottom, front, back]`; see `functional.pad`."""
 
-    _axes = 3
     padding: Sizes
     mode: str = "constant"
     value: float = 0.0
@@ -108,10 +108,9 @@ class Pad3D(_Pad):
 
 
 @declared()
-class ZeroPad2D(_Pad):
+class ZeroPad2D(_Pad, axes=2):
     """Pad with zeros by `[left, right, top, bottom]`."""
 
-    _axes = 2
     padding: Sizes
     data_format: str = "NCHW"
     name: str | None = None
