@@ -6,11 +6,12 @@ import contextlib
 import functools
 import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from dy2st_core.codegen import cpu, cuda
-from dy2st_core.ir import Block, Layout, Program, Type, Variable, verify
-from dy2st_core.passes import optimize
+from dy2st_core.ir import Block, Layout, Program, Shape, Type, Variable, verify
+from dy2st_core.ops.extents import WrongGuess
+from dy2st_core.passes import name_sizes, optimize
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
@@ -19,6 +20,7 @@ from dy2st_core.runtime.cpu.plans import StoredPlan
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.cuda.executable import GpuExecutable
 from dy2st_core.runtime.executable import Executable
+from dy2st_core.runtime.guessing import GuessingExecutable
 from dy2st_core.sharding import complete, is_sharded, keep_plain_scalars, partition
 from dy2st_core.sharding.completion import Gather, warn_of
 
@@ -38,6 +40,7 @@ STAGES: dict[str, _Step] = {
     # What the interpreter runs, if it is asked for.
     "runnable": _if_sharded(lambda job, program: without_schedule_check(program)),
     "optimized": lambda job, program: optimize(program),
+    "sized": lambda job, program: name_sizes(program, job.likely, guess=job.guesses),
 }
 _BEFORE = dict(zip(STAGES, ("staged", *STAGES), strict=False))
 
@@ -60,6 +63,7 @@ class Compilation:
     """One Program on its way through the stages, each of which is made when it is first needed.
 
     The first `arguments` params are given on each call, and the others are resident.
+    Where they have run-time sizes, the code is tuned for the shapes that are `likely`.
     """
 
     verifies = False  # each stage as it is made; the tests turn this on
@@ -72,11 +76,19 @@ class Compilation:
         *,
         rank: int | None = None,
         stage: str = "staged",
+        likely: Sequence[Shape] = (),
+        guesses: bool = True,
     ) -> None:
         self.program, self.arguments, self.device = program, arguments, device
         self.rank: int = mpi.rank() if rank is None else rank
+        # Rounded, so that other data mostly gives the same code, and finds it in the cache.
+        self.likely: list[Shape] = [
+            tuple(n and 1 << (n + n // 2).bit_length() - 1 for n in s) for s in likely
+        ]
+        self.guesses: bool = guesses
+        self.wrong_guesses: list[str] = []  # where a run found one, and so caused another build
         self.is_sharded = is_sharded(program)
-        self._made = {stage: program}
+        self._first_stage, self._made = stage, {stage: program}
         self._gathers: list[Gather] = []
         if self.verifies:
             verify(program)
@@ -109,7 +121,7 @@ class Compilation:
 
     @functools.cached_property
     def c(self) -> cpu.Generated:
-        return cpu.generate(self["optimized"], self.arguments, settings.thread_count())
+        return cpu.generate(self["sized"], self.arguments, settings.thread_count())
 
     @functools.cached_property
     def cuda(self) -> cuda.GeneratedCuda:
@@ -118,7 +130,28 @@ class Compilation:
     @functools.cached_property
     def executable(self) -> Executable:
         with mpi.busy(), collector_paused():
-            return self._for_cpu() if self.device == CPU else self._for_gpu()
+            made = self._for_cpu() if self.device == CPU else self._for_gpu()
+        if not (self.guesses and made.has_symbols):
+            return made
+        again, noted = self._again(guesses=False), self.wrong_guesses
+
+        def build(guess: WrongGuess) -> Executable:
+            noted.append(str(getattr(guess, "_dy2st_location", "an unknown line")))
+            return again.executable
+
+        return GuessingExecutable(made, build)
+
+    def _again(self, *, guesses: bool) -> Compilation:
+        """Not `self`: in a cycle, the arena would outlive its Executable."""
+        return Compilation(
+            self.program,
+            self.arguments,
+            self.device,
+            rank=self.rank,
+            stage=self._first_stage,
+            likely=self.likely,
+            guesses=guesses,
+        )
 
     def _for_cpu(self) -> Executable:
         # A bad value is an error whether or not anything is built.
@@ -128,21 +161,21 @@ class Compilation:
         try:
             return self._native() or Executable(self["optimized"], self.arguments)
         except BuildError as error:
-            if cpu.needs_code(self["optimized"]):
+            if cpu.needs_code(self["sized"]):
                 _warn_once(str(error))
             return Executable(self["optimized"], self.arguments)
 
     def _native(self) -> Executable | None:
         """Generated C, if that would gain anything. A stored plan spares every stage."""
         job = self.arguments, self.rank, mpi.world_size(), settings.thread_count()
-        stored = StoredPlan(self.program, *job)
+        stored = StoredPlan(self.program, *job, self.likely, self.guesses)
         if (plan := stored.load()) is not None:
             return self._restored(*plan)
-        if not cpu.needs_code(self["optimized"]):
+        if not cpu.needs_code(self["sized"]):
             return None
         find_compiler()  # before the work that it would waste
         generated = self.c
-        made = CpuExecutable(self["optimized"], self.arguments, generated.tables, lambda: generated)
+        made = CpuExecutable(self["sized"], self.arguments, generated.tables, lambda: generated)
         stored.store(
             (generated.tables, self.results, self.is_sharded and self.checker, self._gathers)
         )
@@ -159,8 +192,7 @@ class Compilation:
         for gather in gathers:
             self.report(gather)
         params = Program(Block(Variable(view.type) for view in tables.params), self.program.updates)
-        # Not `self`: in a cycle, the arena would outlive its Executable.
-        again = Compilation(self.program, self.arguments, rank=self.rank)
+        again = self._again(guesses=self.guesses)
         return CpuExecutable(params, self.arguments, tables, lambda: again.c)
 
     def _for_gpu(self) -> Executable:

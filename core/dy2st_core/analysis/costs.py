@@ -40,7 +40,7 @@ class PythonOp:
 
 
 def size_in_bytes(type: Type) -> int | None:
-    if not type.is_static:
+    if not type.is_static or type.is_symbolic:
         return None
     return count_elements(type.shape) * int(type.dtype.itemsize)
 

@@ -38,7 +38,7 @@ def plan_memory(tables: Tables) -> Memory:
     constants = sum(buffer.nbytes for buffer in tables.constants)
     results = sum(size_in_bytes(view.type) or 0 for view in tables.results)
     passing = max(map(_passing_bytes, tables.callbacks), default=0)
-    return Memory(inputs + constants, results, tables.arena_bytes, passing)
+    return Memory(inputs + constants, results, tables.storage.arena_bytes, passing)
 
 
 def _passing_bytes(callback: Callback) -> int:

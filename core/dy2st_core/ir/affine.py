@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeAlias
 
+from dy2st_core.ir.extents import Size, Sizes
+
 # (cut, count, step): a loop of `count` trips, each `cut` points long, that adds `step` a trip.
-Term: TypeAlias = tuple[int, int, int]
-Sizes: TypeAlias = tuple[int, ...]
+Term: TypeAlias = tuple[Size, Size, Size]
 
 
 class Affine(NamedTuple):
     """The index along one dimension. `indirect` has computed indices, each with its step."""
 
-    offset: int = 0
+    offset: Size = 0
     terms: tuple[Term, ...] = ()
-    indirect: tuple[tuple[Any, int], ...] = ()
+    indirect: tuple[tuple[Any, Size], ...] = ()
 
-    def scaled(self, factor: int, shift: int = 0) -> Affine:
+    def scaled(self, factor: Size, shift: Size = 0) -> Affine:
         """`self * factor + shift`"""
         return Affine(
             self.offset * factor + shift,
@@ -31,7 +32,7 @@ ZERO = Affine()
 
 def total(*parts: Affine) -> Affine:
     """The sum of indices. Several may follow one loop, as those of a diagonal do."""
-    steps: dict[tuple[int, int], int] = {}
+    steps: dict[tuple[Size, Size], Size] = {}
     for part in parts:
         for cut, count, step in part.terms:
             steps[cut, count] = steps.get((cut, count), 0) + step

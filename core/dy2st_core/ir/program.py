@@ -166,7 +166,8 @@ class Program:
     @property
     def has_static_updates(self) -> bool:
         """Whether all that it overwrites has a known size, as generated code needs."""
-        return all(self.block.params[param].type.is_static for param in self.updates.values())
+        types = [self.block.params[param].type for param in self.updates.values()]
+        return all(type.is_static and not type.is_symbolic for type in types)
 
     @property
     def bodies(self) -> list[Body]:

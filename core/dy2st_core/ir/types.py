@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from dy2st_core.ir.dtypes import BOOL, INT64, DType
+from dy2st_core.ir.extents import Sizes, is_symbolic, symbol
 
+# After the stage "sized", a tensor has an Extent wherever it had None.
 Shape: TypeAlias = tuple[int | None, ...]
+# A dim of the elements of a list that has none yet. It joins with any other.
+VACANT: Any = symbol(0)
+
+
+class UnprovedSizes(Exception):
+    """A type rule needs two symbolic sizes to be equal, which only the run can tell."""
 
 
 def show_shape(shape: Shape) -> str:
@@ -27,7 +35,12 @@ class TensorType(NamedTuple):
 
     @property
     def is_static(self) -> bool:
+        """Whether each size is a number, or a formula that generated code can work out."""
         return None not in self.shape
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(*self.shape)
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{show_shape(self.shape)}"
@@ -50,6 +63,10 @@ class ListType(NamedTuple):
     def is_static(self) -> bool:
         return False
 
+    @property
+    def is_symbolic(self) -> bool:
+        return self.element.is_symbolic
+
     def __str__(self) -> str:
         return f"list<{self.element}>"
 
@@ -70,11 +87,41 @@ def join(first: Type, second: Type) -> Type | None:
     if first.dtype != second.dtype or len(first.shape) != len(second.shape):
         return None
     pairs = zip(first.shape, second.shape, strict=True)
-    return TensorType(first.dtype, tuple(a if a == b else None for a, b in pairs))
+    shape = (a if a == b or b is VACANT else b if a is VACANT else None for a, b in pairs)
+    return TensorType(first.dtype, tuple(shape))
+
+
+def sized_type(dtype: DType, shape: Sizes) -> TensorType:
+    return TensorType(dtype, cast("Shape", shape))
+
+
+def with_shape(type: Type, shape: Any) -> Type:
+    """For a list, that is the shape of its elements."""
+    if isinstance(type, ListType):
+        return ListType(with_shape(type.element, shape))
+    return TensorType(type.dtype, tuple(shape))
+
+
+def unnamed(type: Type) -> Type:
+    """With None for each symbolic size."""
+    return with_shape(type, (None if is_symbolic(size) else size for size in type.shape))
 
 
 def fits(actual: Type, declared: Type) -> bool:
+    """A symbolic size that is declared may be the name of whatever size comes."""
+    declared = unnamed(declared) if declared.is_symbolic else declared
     return join(actual, declared) == declared
+
+
+def agree(first: Shape, second: Shape) -> bool:
+    """Whether two shapes can be equal at run time."""
+    if len(first) != len(second):
+        return False
+    differing = [(a, b) for a, b in zip(first, second, strict=True) if a != b]
+    for pair in differing:
+        if None not in pair and is_symbolic(*pair):
+            raise UnprovedSizes(*pair)
+    return all(None in pair for pair in differing)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -86,9 +133,13 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
             seen = result[axis]
-            if seen == 1 or (seen is None and size != 1):
+            if size in (1, seen):
+                continue
+            if seen == 1 or (isinstance(size, int) and not isinstance(seen, int)):
                 result[axis] = size
-            elif size not in (1, None, seen):
+            elif not isinstance(seen, int):
+                result[axis] = None
+            elif isinstance(size, int):
                 listing = " and ".join(map(show_shape, shapes))
                 raise ValueError(f"shapes {listing} cannot be broadcast together")
     return tuple(result)

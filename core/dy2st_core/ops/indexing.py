@@ -13,8 +13,9 @@ from typing import Any
 from dy2st_core.ir import SIZE, Attr, Primitive, Purity, TensorType, Value, bind, each, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.rule import Rule, Site, axes_of
+from dy2st_core.ir.types import agree
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
-from dy2st_core.ops.shapes import agree, concat, full, reshape_to, sizes_of, window
+from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, window
 
 
 def _check_index_type(index: TensorType, size: TensorType, wrap: bool) -> TensorType:

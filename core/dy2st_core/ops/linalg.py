@@ -7,10 +7,10 @@ from typing import Any
 
 from dy2st_core.ir import Attr, Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
 from dy2st_core.ir.rule import Rule
+from dy2st_core.ir.types import agree
 from dy2st_core.ops.elementwise import masked, minimum, where
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import (
-    agree,
     concat,
     expand_to,
     full,

@@ -17,8 +17,8 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.dtypes import BOOL
 from dy2st_core.ir.rule import Rule, broadcast_into
-from dy2st_core.ir.types import count_elements
-from dy2st_core.ops.shapes import agree, unbroadcast
+from dy2st_core.ir.types import agree, count_elements
+from dy2st_core.ops.shapes import unbroadcast
 from dy2st_core.ops.summation import accurate_sum
 
 

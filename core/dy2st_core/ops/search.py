@@ -9,8 +9,8 @@ import numpy as np
 from dy2st_core.ir import Attr, Primitive, TensorType
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.rule import Rule, along, axes_of
+from dy2st_core.ir.types import agree
 from dy2st_core.ops.reductions import check_axes
-from dy2st_core.ops.shapes import agree
 
 _KEYED_LENGTHS = range(1024, 2**32)
 

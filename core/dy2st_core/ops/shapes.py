@@ -26,6 +26,7 @@ from dy2st_core.ir import (
 from dy2st_core.ir.affine import Index, broadcast
 from dy2st_core.ir.dtypes import INT64, DType
 from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
+from dy2st_core.ir.types import agree
 from dy2st_core.ops.summation import accurate_sum
 
 Size: TypeAlias = int | Value
@@ -304,7 +305,7 @@ def _slice_type(x: TensorType, bounds: Bounds) -> TensorType:
     for size, bound in zip(x.shape, bounds, strict=True):
         if bound and (size is None or not (0 <= bound[0] <= bound[1] <= size and bound[2] > 0)):
             raise ValueError(f"slice {bounds} does not lie within {show_shape(x.shape)}")
-        shape.append(size if bound is None else len(range(*bound)))
+        shape.append(size if bound is None else -((bound[0] - bound[1]) // bound[2]))
     return TensorType(x.dtype, tuple(shape))
 
 
@@ -335,12 +336,6 @@ slice_ = view(
     index=lambda index, sizes, bounds: within(index, bounds),
     attributes={"bounds": Attr.BOUNDS},
 )
-
-
-def agree(first: Shape, second: Shape) -> bool:
-    """Whether two shapes can be equal at run time."""
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in pairs)
 
 
 def _update_slice_type(x: TensorType, update: TensorType, bounds: Bounds) -> TensorType:

@@ -9,6 +9,7 @@ from dy2st_core.passes.outlining import outline_arms
 from dy2st_core.passes.products import join_products
 from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
+from dy2st_core.passes.sizes import name_sizes
 from dy2st_core.passes.updates import delay_updates
 
 # Each leaves no dead code, and all but the first give their argument if they find nothing to do.

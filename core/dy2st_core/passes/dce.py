@@ -10,14 +10,17 @@ from collections.abc import Sequence
 
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import Block, Op, Program, Purity, Variable
+from dy2st_core.ir.extents import Atom, symbols_of
+from dy2st_core.ops.extents import define_symbol
 
 
-def remove_dead_code(program: Program) -> Program:
+def remove_dead_code(program: Program, *, is_sized: bool = False) -> Program:
     """A copy without identities, and without what no result, effect or failure depends on.
 
-    The root block keeps all its params and results.
+    The root block keeps all its params and results. If it `is_sized`, what mentions a symbol
+    depends on the variable that defines it.
     """
-    liveness = _Marker()
+    liveness = _Marker(is_sized)
     liveness.scan(program.block)
     liveness.mark(program.block.results)
     everything = range(len(program.block.params)), range(len(program.block.results))
@@ -37,16 +40,19 @@ def extract(
 class _Marker:
     """Marks from the roots along definitions, so that a cycle through a loop can be dead."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_sized: bool) -> None:
+        self._is_sized = is_sized
         self.live: set[Variable | Op] = set()
         self._owners: dict[Op, Op | None] = {}
         self._outputs: dict[Variable, tuple[Op, int]] = {}
         self._params: dict[Variable, tuple[Op, int]] = {}
         self._roots: list[Variable | Op] = []
+        self._definers: dict[Atom, Variable] = {}  # the first to mention each symbol
 
     def scan(self, block: Block, owner: Op | None = None) -> None:
         if owner is not None:
             self._params.update((param, (owner, i)) for i, param in enumerate(block.params))
+        self._define(block.params)
         for op in block.ops:
             self._owners[op] = owner
             self._outputs.update((output, (op, i)) for i, output in enumerate(op.outputs))
@@ -54,6 +60,22 @@ class _Marker:
                 self._roots.append(op)
             for inner in op.blocks:
                 self.scan(inner, op)
+            self._define(op.outputs)
+
+    def _define(self, variables: Sequence[Variable]) -> None:
+        for variable in variables if self._is_sized else ():
+            op = variable.producer
+            named = op.attrs["symbol"] if op and op.primitive is define_symbol else None
+            for symbol in symbols_of(named, *variable.shape):
+                self._definers.setdefault(symbol, variable)
+
+    def _of_sizes(self, item: Variable | Op) -> list[Variable]:
+        if isinstance(item, Variable):
+            symbols = symbols_of(*item.shape)
+        else:  # One that stays is run whole.
+            outputs = () if item.blocks else item.outputs
+            symbols = symbols_of(*item.attrs.values(), *(output.shape for output in outputs))
+        return [self._definers[symbol] for symbol in symbols if symbol in self._definers]
 
     def mark(self, results: Sequence[Variable]) -> None:
         frontier = [*self._roots, *results]
@@ -62,6 +84,7 @@ class _Marker:
             if item not in self.live:
                 self.live.add(item)
                 frontier += self._of_op(item) if isinstance(item, Op) else self._of_variable(item)
+                frontier += self._of_sizes(item) if self._is_sized else ()
 
     def _of_op(self, op: Op) -> list[Variable | Op]:
         owner = self._owners[op]

@@ -14,6 +14,7 @@ import numpy as np
 
 from dy2st_core.ir import Primitive, Purity, Shape, Type, Variable, constant_of
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.reductions import reduce_sum
 from dy2st_core.ops.shapes import broadcast_axes, reshape, size_of, sum_like
@@ -45,7 +46,8 @@ def fold(
         or primitive.kernel is None
         or "layout" in attrs
         or any(value is None for value in values)
-        or not all(type.is_static for type in types)
+        or not all(type.is_static and not type.is_symbolic for type in types)
+        or symbols_of(*attrs.values())
     ):
         return None
     # A large constant costs memory and loads. A fill or a broadcast costs neither.

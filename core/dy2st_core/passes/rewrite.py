@@ -34,6 +34,8 @@ from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant
 
+_Pair = tuple[Variable, Variable]
+
 
 def made_by(variable: Variable, primitive: Primitive) -> Op | None:
     """The op that gave `variable`, if it is of this primitive."""
@@ -112,13 +114,13 @@ class Rewriter:
             if op.primitive in CONDITIONALS:
                 outputs = self._conditional(op, *inputs)
             elif op.blocks:
-                outputs = self._loop(op, *inputs)
+                outputs = self.loop(op, *inputs)
             elif op.body:
                 outputs = self.call(op, op.body, inputs)
             elif op.primitive.is_identity:
                 outputs = inputs
             else:
-                outputs = self._plain(op, inputs)
+                outputs = self.plain(op, inputs)
             new.update(zip(op.outputs, outputs, strict=False))
         return [new[variable] for variable in block.results]
 
@@ -135,7 +137,7 @@ class Rewriter:
         return self.scope.append(primitive, inputs, attrs, types, self.location).outputs
 
     def call(self, op: Op, body: Body, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        return self._plain(op, inputs)
+        return self.plain(op, inputs)
 
     def enter_arm(self, predicate: Variable, holds: bool) -> None:
         """Called when the current scope is a new arm."""
@@ -163,7 +165,7 @@ class Rewriter:
 
     # ---- Ops ----
 
-    def _plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
         attrs, types = op.attrs, [output.type for output in op.outputs]
         if None in attrs.get("shape", ()) and op.primitive.is_free:
             inputs, attrs = _with_known_sizes(inputs, attrs)
@@ -172,13 +174,15 @@ class Rewriter:
             try:
                 types = list(result_types(op.primitive, given, attrs))
             except ValueError as error:
-                # The shapes that are now known do not agree. That matters only if this op is run.
-                failure = {"error": Failure(ValueError, str(error))}
-                self.emit(check, [self.constant(False)], failure, ())
-                return [self.make(undefined, type=type) for type in types]
+                return self.failing(error, types)
         outputs = self.emit(op.primitive, inputs, attrs, types)
         self.annotate(outputs, op.outputs)
         return outputs
+
+    def failing(self, error: ValueError, types: Sequence[Type]) -> Sequence[Variable]:
+        """The shapes that are now known do not agree. That matters only if the op is run."""
+        self.emit(check, [self.constant(False)], {"error": Failure(ValueError, str(error))}, ())
+        return [self.make(undefined, type=type) for type in types]
 
     def annotate(self, new: Sequence[Variable], old: Sequence[Variable]) -> None:
         """Called with the outputs of each op that was rebuilt."""
@@ -193,7 +197,7 @@ class Rewriter:
             arms.append(self.scope)
             results.append(self.block(block, operands))
         self.scope, self.location = outer, op.location
-        pairs = [self._alike(*pair) for pair in zip(*results, strict=True)]
+        pairs = [self.alike(arms, *pair) for pair in zip(*results, strict=True)]
         found = {pair: self.without_branching(predicate, *pair) for pair in pairs}
         kept = _distinct([pair for pair, value in found.items() if value is None])
         columns = list(dict.fromkeys(kept.values()))
@@ -202,7 +206,7 @@ class Rewriter:
         captured = list(dict.fromkeys(variable for arm in arms for variable in arm.captures))
         for arm in arms:
             arm.block.params = [arm.captures.get(v) or arm.param(v.type, v) for v in captured]
-        types = [_joined(first.type, second.type) for first, second in columns]
+        types = self.merged_types(arms, columns)
         blocks = [arm.block for arm in arms]
         made = outer.append(op.primitive, [predicate, *captured], {}, types, op.location, blocks)
         by_column = dict(zip(columns, made.outputs, strict=True))
@@ -210,7 +214,10 @@ class Rewriter:
         self.annotate(outputs, op.outputs)
         return outputs
 
-    def _alike(self, first: Variable, second: Variable) -> tuple[Variable, Variable]:
+    def merged_types(self, arms: Sequence[OpenBlock], results: Sequence[_Pair]) -> list[Type]:
+        return [_joined(first.type, second.type) for first, second in results]
+
+    def alike(self, arms: Sequence[OpenBlock], first: Variable, second: Variable) -> _Pair:
         """An undefined result takes the other arm's type, which may have narrowed."""
         if first.type != second.type and made_by(first, undefined):
             return self.make(undefined, type=second.type), second
@@ -218,7 +225,7 @@ class Rewriter:
             return first, self.make(undefined, type=first.type)
         return first, second
 
-    def _loop(self, op: Op, enter: Variable, *operands: Variable) -> Sequence[Variable]:
+    def loop(self, op: Op, enter: Variable, *operands: Variable) -> Sequence[Variable]:
         count, [old], outer = op.carried, op.blocks, self.scope
         starts = list(operands[:count])
         if (known := constant_of(enter)) is not None and not known:
@@ -310,9 +317,6 @@ def _joined(first: Type, second: Type) -> Type:
     joined = first if first == second else join(first, second)
     assert joined is not None  # they joined before they were narrowed
     return joined
-
-
-_Pair = tuple[Variable, Variable]
 
 
 def _distinct(pairs: Sequence[_Pair]) -> dict[_Pair, _Pair]:

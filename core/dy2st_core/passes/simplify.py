@@ -30,10 +30,10 @@ def simplify(program: Program) -> Program:
     types = [param.type for param in program.block.params]
     uses = Counter(op.body for op in program.all_ops() if op.body and op.body.stays)
     shared = {body for body, count in uses.items() if count >= FEWEST_SHARED_CALLS}
-    return remove_dead_code(_Simplifier(shared).program(program, types))
+    return remove_dead_code(Simplifier(shared).program(program, types))
 
 
-class _Simplifier(Rewriter):
+class Simplifier(Rewriter):
     def __init__(self, shared: Container[Body]) -> None:
         super().__init__()
         self._shared = shared
@@ -68,7 +68,7 @@ class _Simplifier(Rewriter):
                 return [simpler]
         home = self.scope
         if home.parent and primitive.purity is Purity.PURE and (is_static or not inputs):
-            home = self._outermost(inputs, leave_arms=primitive.is_free)
+            home = self.outermost(primitive, inputs, attrs, types)
         outputs = home.append(primitive, inputs, attrs, types, self.location).outputs
         if key is not None:
             home.known[key] = outputs
@@ -82,9 +82,15 @@ class _Simplifier(Rewriter):
             return None
         return [self.scope.facts.get(variable, variable) for variable in scope.known[key]]
 
-    def _outermost(self, inputs: Sequence[Variable], leave_arms: bool) -> OpenBlock:
+    def outermost(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Variable],
+        attrs: dict[str, Any],
+        types: Sequence[Type],
+    ) -> OpenBlock:
         """Where an op goes: out of every loop that does not change its inputs."""
-        blocks = {variable.block for variable in inputs}
+        blocks, leave_arms = {variable.block for variable in inputs}, primitive.is_free
         scope = self.scope
         while scope.parent and scope.block not in blocks and (scope.is_loop or leave_arms):
             scope = scope.parent

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +12,9 @@ import numpy as np
 
 from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import Callback, View
-from dy2st_core.ir import ListType, Purity, locate, show_shape
+from dy2st_core.ir import ListType, Op, Purity, locate, show_shape
+from dy2st_core.ir.extents import Atom, Extent, atoms_of
+from dy2st_core.ir.types import VACANT
 from dy2st_core.runtime.interpreter import Kernels, run_op
 from dy2st_core.runtime.straight_line import numpy_kernel
 
@@ -44,6 +48,28 @@ class CallbackServer(ABC):
     def _write(self, view: View, value: Any) -> None:
         """Copy a value into planned memory."""
 
+    @abstractmethod
+    def _value(self, atom: Atom) -> int:
+        """What a symbol, or a formula of sizes, now stands for."""
+
+    @abstractmethod
+    def set_size(self, symbol: Atom, value: int) -> None: ...
+
+    def _evaluated(self, item: Any) -> Any:
+        """With numbers for the symbolic sizes, also within tuples."""
+        if isinstance(item, Extent):
+            return (
+                0 if item is VACANT else item.coefficient * math.prod(map(self._value, item.atoms))
+            )
+        if not isinstance(item, tuple):
+            return item
+        return getattr(item, "_make", tuple)(map(self._evaluated, item))
+
+    def _with_numbers(self, op: Op) -> Op:
+        op = copy.copy(op)
+        op.attrs = {name: self._evaluated(value) for name, value in op.attrs.items()}
+        return op
+
     def _call_back(self, callback: Callback) -> None:
         try:
             sources, targets, borrowed, keeps_inputs, kernel = self._plans[callback]
@@ -51,6 +77,8 @@ class CallbackServer(ABC):
             self._plans[callback] = plan = self._plan(callback)
             sources, targets, borrowed, keeps_inputs, kernel = plan
         op, objects = callback.op, self.objects
+        if kernel is None and op is not None and _has_sizes(op):
+            op = self._with_numbers(op)
         inputs = [objects[x] if isinstance(x, int) else self._read(x) for x in sources]
         if keeps_inputs:
             for index in borrowed:
@@ -68,16 +96,23 @@ class CallbackServer(ABC):
             op.primitive.kernel(np, *inputs, **op.attrs, out=[*map(self._read, callback.outputs)])
         else:
             outputs = run_op(op, inputs, self._kernels)
+        for view, value in zip(callback.outputs, outputs, strict=True) if callback.defines else ():
+            shape = () if isinstance(view.type, ListType) else value.shape
+            for size, found in zip(view.type.shape, shape, strict=False):
+                if isinstance(size, Extent) and size.atoms[0] in callback.defines:
+                    self.set_size(size.atoms[0], found)
         for target, value in zip(targets, outputs, strict=False):
             if isinstance(target, int):
                 for index in () if keeps_inputs else borrowed:
                     if self._xp.may_share_memory(inputs[index], value):
                         value = value.copy()
                 objects[target] = value
-            elif isinstance(target.type, ListType) or value.shape == target.type.shape:
+            elif isinstance(target.type, ListType):
+                self._write(target, value)
+            elif value.shape == (shape := self._evaluated(target.type.shape)):
                 self._write(target, value)
             else:  # a size that was known only at run time is not the one that it had to match
-                found, needed = show_shape(value.shape), show_shape(target.type.shape)
+                found, needed = show_shape(value.shape), show_shape(shape)
                 problem = ValueError(f"the result has shape {found} where {needed} is needed")
                 raise locate(problem, op.location if op else None)
         for slot in callback.released:
@@ -88,7 +123,9 @@ class CallbackServer(ABC):
         gives_list = any(isinstance(view.type, ListType) for view in callback.outputs)
         is_effect = op is not None and op.primitive.purity is Purity.EFFECT
         if op is not None and self._kernels is None:
-            if not (op.blocks or op.primitive.multiple or is_effect or gives_list):
+            if not (
+                op.blocks or op.primitive.multiple or is_effect or gives_list or _has_sizes(op)
+            ):
                 kernel = numpy_kernel(op.primitive, op.attrs)
         return _Prepared(
             [*map(_place, callback.inputs)],
@@ -98,6 +135,10 @@ class CallbackServer(ABC):
             gives_list or (is_effect and callback.may_fail),
             kernel,
         )
+
+
+def _has_sizes(op: Op) -> bool:
+    return any(atoms_of(op.attrs.values()))
 
 
 def _place(view: View) -> View | int:

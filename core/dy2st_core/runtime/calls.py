@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.ir import ListType, Program, TensorType, fits
+from dy2st_core.ir.types import unnamed
 from dy2st_core.ops.lists import Stack, stack_of
 from dy2st_core.runtime import timeline
 from dy2st_core.runtime.interpreter import Kernels, Timer, interpret
@@ -22,7 +23,9 @@ class BoundCall:
 
     def __init__(self, program: Program, arguments: int, residents: Sequence[Any]) -> None:
         self._program, self._count = program, arguments
-        self._types = [param.type for param in program.block.params]
+        self._types = [
+            p.type if not p.type.is_symbolic else unnamed(p.type) for p in program.block.params
+        ]
         self._updated = set(program.updates.values())
         if len(residents) != (count := len(self._types) - arguments):
             raise TypeError(f"the Program takes {count} resident arrays, not {len(residents)}")

@@ -16,6 +16,7 @@ class Executable:
     """
 
     arena_bytes = 0  # the memory for all of a call's temporaries
+    has_symbols = False  # whether its code works with symbolic sizes, about which it may guess
 
     def __init__(self, program: Program, arguments: int) -> None:
         self.program, self.arguments = program, arguments

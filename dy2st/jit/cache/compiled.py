@@ -13,6 +13,7 @@ from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime import timeline
 from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.sharding import is_sharded
 
 _MOST_SPECIALISATIONS = 64
 
@@ -58,26 +59,44 @@ class CompiledProgram(Compilation):
 
 
 class Variants:
-    """A Program's specialisations for the types and layouts of its per-call params."""
+    """A Program's compilations for the layouts of its per-call params, and for their sizes.
+
+    The first sizes that come get code of their own. Once others come, code for any replaces it.
+    """
 
     def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
         self.program, self.arguments, self.device = program, arguments, device
-        self._made: dict[Any, CompiledProgram] = {}
+        # By layouts: the types that it is for, or None if it is for any.
+        self._made: dict[Any, tuple[Any, CompiledProgram]] = {}
         self.last: CompiledProgram | None = None
 
     def for_values(self, values: Sequence[Value]) -> CompiledProgram:
         return self.for_inputs([(value.type, value.layout) for value in values])
 
-    def for_inputs(self, inputs: Sequence[tuple[Type, Layout | None]]) -> CompiledProgram:
-        key = tuple(inputs)
-        if key not in self._made:
+    def for_inputs(
+        self, inputs: Sequence[tuple[Type, Layout | None]], values: Sequence[Value] = ()
+    ) -> CompiledProgram:
+        """`values` show the sizes that are likely where the types of the `inputs` have none."""
+        types, layouts = [type for type, _ in inputs], tuple(layout for _, layout in inputs)
+        is_per_shape = any(layouts) or self.device != CPU or self._is_sharded
+        key = tuple(inputs) if is_per_shape else layouts
+        if key not in self._made or self._made[key][0] not in (None, types):
             if len(self._made) >= _MOST_SPECIALISATIONS:
                 del self._made[next(iter(self._made))]
-            self._made[key] = CompiledProgram(
-                self._specialised(inputs), self.arguments, self.device
-            )
-        self.last = self._made[key]
+            likely = [type.shape for type in [value.type for value in values] or types]
+            is_general = key in self._made
+            if is_general:
+                inputs = [*zip((p.type for p in self.program.block.params), layouts, strict=False)]
+            program = self._specialised(inputs)
+            is_open = not all(None not in param.shape for param in program.block.params)
+            made = CompiledProgram(program, self.arguments, self.device, likely=likely * is_open)
+            self._made[key] = None if is_general else types, made
+        self.last = self._made[key][1]
         return self.last
+
+    @functools.cached_property
+    def _is_sharded(self) -> bool:
+        return is_sharded(self.program)
 
     def _specialised(self, inputs: Sequence[tuple[Type, Layout | None]]) -> Program:
         program, params = self.program, self.program.block.params

@@ -306,7 +306,7 @@ class TapedProgram:
             start += count
         recomputing, state = self._recomputing(op)
         if recomputing is None:
-            results = self.backward.for_inputs(kinds).call([*saved, *seeds])
+            results = self.backward.for_inputs(kinds, values := [*saved, *seeds]).call(values)
             return self._gradients.deliver(op, results)
         run, gradients = recomputing
         return gradients.deliver(op, run([*op.inputs, *seeds, *state]))

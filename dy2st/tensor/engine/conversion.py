@@ -16,6 +16,7 @@ from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
 from dy2st_core.ir.dtypes import BOOL, DType, is_float, kind_of
+from dy2st_core.ir.types import agree
 from dy2st_core.ops import lists, shapes
 from dy2st_core.ops.casting import cast_kernel, truncated_type
 from dy2st_core.runtime.cuda import devices
@@ -71,7 +72,7 @@ def fresh_value(data: Any, dtype: DTypeLike | None, place: Device) -> Value:
 
 def stacked(values: Sequence[Value], axis: int) -> Value:
     """Join values of one dtype and shape along a new dim."""
-    if not all(shapes.agree(value.shape, values[0].shape) for value in values):
+    if not all(agree(value.shape, values[0].shape) for value in values):
         listed = ", ".join(dict.fromkeys(show_shape(value.shape) for value in values))
         raise ValueError(f"stack needs tensors of one shape, but got {listed}.")
     rows = [

@@ -16,7 +16,8 @@ from dy2st.tensor.functions.arguments import known_shape, shown
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import Cotangent, UserCode
 from dy2st_core.ir import Value
-from dy2st_core.ops.shapes import agree, full, sizes_of
+from dy2st_core.ir.types import agree
+from dy2st_core.ops.shapes import full, sizes_of
 
 METHODS = """
     backward clear_grad=clear_gradient clear_gradient detach_ gradient register_hook requires_grad_

@@ -19,7 +19,8 @@ from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
 from dy2st_core.ir.dtypes import is_float
-from dy2st_core.ops.shapes import agree, reshape_to, sizes_of
+from dy2st_core.ir.types import agree
+from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 FUNCTIONS_AND_METHODS = """
     bernoulli_ cast_ cauchy_ flatten_ geometric_ increment log_normal_ normal_ reshape_ squeeze_ t_

@@ -44,7 +44,7 @@ class Report:
         self.parameter_bytes = sum(costs.size_in_bytes(type) or 0 for type in blocks)
         self.peak_bytes = self._memory.peak
         self.flops = costs.count_flops(optimized)
-        self.kernels = len(driver.kernels) if needs_code(optimized) else 0
+        self.kernels = len(driver.kernels) if needs_code(compiled["sized"]) else 0
 
     def stage(self, name: str) -> str:
         """The text of source (converted), staged, completed, partitioned, optimized, c or cuda."""

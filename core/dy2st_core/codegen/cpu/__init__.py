@@ -11,9 +11,10 @@ from dy2st_core.codegen.cpu.tiling import tile
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer
 from dy2st_core.codegen.loops.steps import Callback, Lowered, Subroutine, View, walk
-from dy2st_core.codegen.loops.storage import plan_storage
+from dy2st_core.codegen.loops.storage import Storage, plan_storage
 from dy2st_core.codegen.lower.program import lower, needs_code
 from dy2st_core.ir import Program
+from dy2st_core.ir.extents import Atom, Extent
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Tables:
     constants: list[Buffer]
     callbacks: list[Callback]
     slots: int
-    arena_bytes: int
-    object_slots: int
+    storage: Storage
+    sizes: dict[Atom | Extent, int]  # the slot of each
 
 
 class Generated(NamedTuple):
@@ -43,8 +44,8 @@ def generate(program: Program, arguments: int, threads: int) -> Generated:
     arenas = {body: _plan(body, threads)[0] for body in dict.fromkeys(c.body for c in calls)}
     for call in calls:
         call.arena.size = arenas[call.body]
-    arena_bytes, object_slots = _plan(lowered, threads)
-    driver = Driver(lowered.steps, arguments + len(lowered.results))
+    storage = _plan(lowered, threads)
+    driver = Driver(lowered, arguments + len(lowered.results))
     tables = Tables(
         units=driver.units(threads),
         matmul_types=driver.functions.matmul_types,
@@ -53,13 +54,13 @@ def generate(program: Program, arguments: int, threads: int) -> Generated:
         constants=driver.constants,
         callbacks=driver.callbacks,
         slots=driver.slots,
-        arena_bytes=arena_bytes,
-        object_slots=object_slots,
+        storage=storage,
+        sizes=driver.sizes.slots,
     )
     return Generated(driver, tables)
 
 
-def _plan(lowered: Lowered, threads: int) -> tuple[int, int]:
-    """Turn its steps into kernels, and place their buffers. Returns what `plan_storage` does."""
+def _plan(lowered: Lowered, threads: int) -> Storage:
+    """Turn its steps into kernels, and place their buffers."""
     lowered.steps = tile(fuse(widen_long_sums(lowered.steps)), threads)
     return plan_storage(lowered, lowered.steps)

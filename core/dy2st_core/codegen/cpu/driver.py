@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.cpu.kernels import Functions
+from dy2st_core.codegen.cpu.kernels import Argument, Functions
 from dy2st_core.codegen.cpu.nests import monoid_macros
+from dy2st_core.codegen.cpu.sizes import SizeTable
 from dy2st_core.codegen.loops.expressions import braced
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import (
@@ -18,17 +19,25 @@ from dy2st_core.codegen.loops.steps import (
     ListStep,
     Loop,
     Lowered,
+    Require,
+    Reserve,
+    SetSizes,
     Subroutine,
+    View,
+    Widen,
 )
+from dy2st_core.ir.extents import Atom, symbols_of
 
 _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
+_NEWLINE = "\n"
 
 
 class Driver:
     """The C source of a Program, and the tables that its caller must fill in."""
 
-    def __init__(self, steps: Sequence[Step], slots: int) -> None:
-        self.steps = steps
+    def __init__(self, lowered: Lowered, slots: int) -> None:
+        self.lowered, self.steps = lowered, lowered.steps
+        self.sizes = SizeTable()
         self.functions = Functions()
         self.callbacks: list[Callback] = []
         self.kernels: list[Kernel] = []
@@ -38,11 +47,17 @@ class Driver:
         self._most_buffers = 1
         self._subroutines: dict[Lowered, tuple[str, str]] = {}  # each one's name and definition
         self._given: Sequence[str] = ()  # within one: its arena, and then its buffers
-        body = "\n".join(self._body())
-        self._text = "".join(text for _, text in self._subroutines.values()) + (
+        for view in (*lowered.params, *lowered.results):
+            self._keep(view)
+        given = symbols_of(*(view.type.shape for view in lowered.params))
+        opening = self.sizes.after_setting(given)
+        body = "\n".join([f"  {opening}"] * bool(opening) + self._body())
+        self._text = self.sizes.macros() + "".join(text for _, text in self._subroutines.values())
+        self._text += (
             "DY_DRIVER i64 dy_main(dy_frame *f) {\n"
             "  void *const arena = f->arena;\n"
             "  void **const table = f->table, **const residents = f->residents;\n"
+            f"{'  i64 *const sizes = f->sizes;' + _NEWLINE if self.sizes.slots else ''}"
             f"  void *buffers[{self._most_buffers}];\n"
             f"  switch (f->resume) {{\n  case 0:\n{body}\n  }}\n  return DY_DONE;\n}}\n"
         )
@@ -63,7 +78,17 @@ class Driver:
             units[-1 - index % count].append(text)
         return ["\n".join(unit) for unit in units]
 
+    def _spell(self, item: Argument) -> str:
+        return self.sizes.atom(item) if isinstance(item, Atom) else self.pointer(item)
+
+    def _keep(self, view: View) -> None:
+        """Python will look at it."""
+        if view.buffer.home is not Home.OBJECT:
+            self.sizes.keep(view.type.shape, view.offset, view.strides)
+
     def pointer(self, buffer: Buffer) -> str:
+        if buffer.home is Home.HEAP:
+            return f"f->slots[{buffer.place}].data"
         if self._given and buffer.home is not Home.CONSTANT:
             arena, *buffers = self._given
             return (
@@ -86,14 +111,31 @@ class Driver:
     def _step(self, step: Step) -> list[str]:
         if isinstance(step, Kernel):
             return self._kernel(step)
-        if isinstance(step, Copy) and (size := step.target.buffer.nbytes):
+        if isinstance(step, Copy) and (
+            size := step.source.size * step.source.buffer.dtype.itemsize
+        ):
             target, source = self.pointer(step.target.buffer), self.pointer(step.source.buffer)
-            return [f"__builtin_memcpy({target}, {source}, {size});"]
+            return [f"__builtin_memcpy({target}, {source}, {self.sizes.checked(size)});"]
         if isinstance(step, Callback):
-            self.callbacks.append(step)
-            for view in step.inputs:
-                self.pointer(view.buffer)
-            return [self._yield(len(self.callbacks))]
+            return [self._call_back(step)]
+        if isinstance(step, Widen):
+            item = step.target.dtype.itemsize
+            sizes = step.rows, *(size * item for size in (step.used, *step.pitches))
+            arguments = (
+                *map(self.pointer, (step.target, step.source)),
+                *map(self.sizes.checked, sizes),
+            )
+            return [f"dy2st_widen({', '.join(arguments)});"]
+        if isinstance(step, SetSizes):
+            return [self._set_sizes(step)]
+        if isinstance(step, Require):
+            first, second = map(self.sizes.checked, step.sizes)
+            holds = f"DY_{'EQUAL' if step.equal else 'AT_MOST'}({first}, {second})"
+            return [f"if (!{holds}) {{ {self._call_back(step.failure)} }}"]
+        if isinstance(step, Reserve):
+            return [
+                f"DY_RESERVE({slot}, {self.sizes.checked(size)});" for slot, size in step.by_slot()
+            ]
         if isinstance(step, Subroutine):
             return self._call(step.body, [*map(self.pointer, (step.arena, *step.buffers))])
         if isinstance(step, ListStep):
@@ -113,6 +155,28 @@ class Driver:
         if not isinstance(step, (Copy, Declare)):  # An empty copy needs no code either.
             raise TypeError(f"lowering for the CPU gave a {type(step).__name__}, which it lacks")
         return []
+
+    def _call_back(self, step: Callback) -> str:
+        self.callbacks.append(step)
+        for view in step.inputs:
+            self.pointer(view.buffer)
+        for view in (*step.inputs, *step.outputs):
+            self._keep(view)
+        self.sizes.keep(*(step.op.attrs.values() if step.op else ()))
+        return self._yield(len(self.callbacks))
+
+    def _set_sizes(self, step: SetSizes) -> str:
+        values = {
+            symbol: f"*(i64 *)({self.pointer(x)})"
+            if isinstance(x, Buffer)
+            else self.sizes.checked(x)
+            for symbol, x in step.values.items()
+            if x is not None
+        }
+        # Not across a yield, so these may be C variables.
+        reads = "".join(f"i64 s{i} = {value}; " for i, value in enumerate(values.values()))
+        writes = "".join(f"{self.sizes.atom(symbol)} = s{i}; " for i, symbol in enumerate(values))
+        return f"{{ {reads}{writes}{self.sizes.after_setting(step.values)} }}"
 
     def _call(self, body: Lowered, pointers: Sequence[str]) -> list[str]:
         if body not in self._subroutines:
@@ -140,13 +204,16 @@ class Driver:
 
     def _kernel(self, kernel: Kernel) -> list[str]:
         if not kernel.tile:
-            lines = [self.functions.call(stage, None, self.pointer) for stage in kernel.stages]
+            lines = [self.functions.call(stage, None, self._spell) for stage in kernel.stages]
         else:
             name, buffers = self.functions.task(kernel)
             self._most_buffers = max(self._most_buffers, len(buffers))
             lines = [
-                " ".join(f"buffers[{i}] = {self.pointer(b)};" for i, b in enumerate(buffers)),
-                f"dy2st_parallel({name}, buffers, {kernel.parts});",
+                " ".join(
+                    f"buffers[{i}] = {'(void *)' * isinstance(b, Atom)}{self._spell(b)};"
+                    for i, b in enumerate(buffers)
+                ),
+                f"dy2st_parallel({name}, buffers, {self.sizes.checked(kernel.parts)});",
             ]
         self.kernels.append(kernel)
         return lines
@@ -169,7 +236,7 @@ class TimedDriver(Driver):
     LOG_FULL = Callback(set(), set(), None, (), ())
 
     def __init__(self, plain: Driver) -> None:
-        super().__init__(plain.steps, plain.slots)
+        super().__init__(plain.lowered, plain.slots)
         self.constants = plain.constants  # they have their slots already, so none was met anew
 
     def _body(self) -> list[str]:

@@ -15,8 +15,9 @@ import numpy as np
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Literal, Nest, Step, Store
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
-from dy2st_core.ir import TensorType
 from dy2st_core.ir.dtypes import FLOAT64
+from dy2st_core.ir.extents import at_most, estimate
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.elementwise import add, cast
 from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
@@ -39,18 +40,19 @@ def _is_long_sum(store: Store) -> bool:
     if store.combine is not SUM or store.indirect or buffer.dtype != np.float32:
         return False
     if buffer.size == 1:
-        return math.prod(count for count, _ in runs) > tuning.LANES * MAX_SERIAL_TERMS
-    return math.prod(count for count, stride in runs[:-1] if not stride) > MAX_SERIAL_TERMS
+        return not at_most(math.prod(count for count, _ in runs), tuning.LANES * MAX_SERIAL_TERMS)
+    terms = math.prod(count for count, stride in runs[:-1] if not stride)
+    return not at_most(terms, MAX_SERIAL_TERMS)
 
 
 def _widen(scope: Scope, nest: Nest) -> None:
     (store,) = nest.stores
     result, _, runs = access = store.access
     wide = Buffer(FLOAT64, result.size)
-    total = Node(TensorType(FLOAT64, (result.size,)), scope, wide)
-    type = TensorType(result.dtype, total.shape)
+    total = Node(sized_type(FLOAT64, (result.size,)), scope, wide)
+    type = sized_type(result.dtype, total.shape)
     count, stride = runs[-1]
-    if stride and count > tuning.MAX_UNDRAINED_COLUMNS:
+    if stride and estimate(count) > tuning.MAX_UNDRAINED_COLUMNS:
         recent = Buffer(result.dtype, result.size)
         store.access = access._replace(buffer=recent)
         nothing = Literal(FLOAT64, 0)

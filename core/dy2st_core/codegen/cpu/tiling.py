@@ -10,17 +10,27 @@ are in cache. A product and the nests that follow it form a kernel in the same w
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage, Step
+from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage, Step, is_many
 from dy2st_core.codegen.loops.scheduling import join_steps
 from dy2st_core.codegen.loops.steps import Kernel, Product, Split, walk
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
-from dy2st_core.ir import Monoid, TensorType
+from dy2st_core.ir import Monoid
 from dy2st_core.ir.affine import Affine
+from dy2st_core.ir.extents import (
+    Size,
+    ceil_divide,
+    divides,
+    estimate,
+    gcd,
+    is_symbolic,
+    maximum,
+    minimum,
+)
+from dy2st_core.ir.types import sized_type
 
 _CACHE_LINE = 64
 _FLAT_ROW = 64  # points that make one row of a nest with a single loop
@@ -43,7 +53,7 @@ def _filled_and_scattered(earlier: Step, scatter: Stage) -> Kernel | None:
     fill, buffer = earlier.stages[0], scatter.stores[0].access.buffer
     if not (scatter.stores[0].indirect and isinstance(fill, Nest) and not fill.is_patch):
         return None
-    rows = math.gcd(earlier.rows, fill.rows_within(buffer), scatter.rows)
+    rows = gcd(earlier.rows, fill.rows_within(buffer), scatter.rows)
     if earlier.writes != {buffer} or len(earlier.stages) > 1 or rows == 1:
         return None
     return Kernel(fill.reads | (scatter.reads - {buffer}), {buffer}, [fill, scatter], rows)
@@ -78,21 +88,22 @@ class _Tiler:
             not first.reads.isdisjoint(first.writes)
             or stage.waits
             or len(first.stages) >= tuning.MAX_KERNEL_STAGES
-            or not (passed or any(buffer.size > 1 for buffer in first.reads & second.reads))
+            or not (passed or any(is_many(buffer.size) for buffer in first.reads & second.reads))
             or not (_runs_by_rows(leader) and (_runs_by_rows(stage) or takes_stream))
             or (_is_one_product(stage) and any(map(_is_one_product, first.stages)))
         ):
             return None
-        rows = math.gcd(first.rows, second.rows)
+        rows = gcd(first.rows, second.rows)
         for buffer in passed:
             users = [earlier for earlier in first.stages if buffer in earlier.writes]
             users += [later for later in second.stages if buffer in later.reads]
-            rows = math.gcd(rows, *(user.rows_within(buffer) for user in users))
+            rows = gcd(rows, *(user.rows_within(buffer) for user in users))
         reads, writes = first.reads | (second.reads - passed), first.writes | second.writes
         joint = Kernel(reads, writes, [*first.stages, *second.stages], rows)
         if joint.work >= 2 * tuning.MIN_PART_WORK:
-            is_balanced = rows % self.threads == 0 or rows >= 8 * self.threads
-            coarser = rows < first.rows and rows < second.rows or rows < first.rows // 2
+            now, before, other = map(estimate, (rows, first.rows, second.rows))
+            is_balanced = now % self.threads == 0 or now >= 8 * self.threads
+            coarser = now < before and now < other or now < before // 2
             # What is scattered is mostly far larger than a cache, so any tile is better than none.
             is_coarse = coarser and len(second.stages) == 1
             is_too_large = is_coarse and _row_bytes(joint) > tuning.MAX_ROW_BYTES
@@ -103,31 +114,34 @@ class _Tiler:
     def _plan(self, kernel: Kernel) -> list[Step]:
         """Choose parts and tiles. Returns the kernel, and the steps that finish its reductions."""
         if all(isinstance(stage, Nest) and not stage.cuts for stage in kernel.stages):
-            if kernel.rows % _FLAT_ROW == 0:
+            if divides(_FLAT_ROW, kernel.rows):
                 kernel.rows //= _FLAT_ROW
         accumulated = {
             buffer: how
-            for stage in (kernel.stages if kernel.rows > 1 else ())
+            for stage in (kernel.stages if kernel.rows != 1 else ())
             for buffer, how in stage.accumulated().items()
             if buffer in stage.writes
         }
         kernel.parts = self._parts(kernel, sum(buffer.nbytes for buffer in accumulated))
-        share = -(-kernel.rows // kernel.parts)
-        tile = min(share, _tile_rows(kernel, share)) if len(kernel.stages) > 1 else share
+        share = ceil_divide(kernel.rows, kernel.parts)
+        tile = minimum(share, _tile_rows(kernel, share)) if len(kernel.stages) > 1 else share
         if tile == kernel.rows:
             return [kernel]
-        kernel.tile = tile
+        kernel.tile = tile = maximum(tile, 1)
         inside = Counter(buffer for stage in kernel.stages for buffer in stage.reads)
         for buffer in sorted(kernel.writes, key=lambda buffer: buffer.serial):
             if 0 < inside[buffer] == self.readers[buffer] and buffer not in kernel.reads:
                 _privatise(kernel, buffer, buffer.size // kernel.rows * tile)
         finishing = Scope()
-        for buffer, how in accumulated.items() if kernel.parts > 1 else ():
+        for buffer, how in accumulated.items() if kernel.parts != 1 else ():
             _combine_parts(finishing, _privatise(kernel, buffer, buffer.size), buffer, how, kernel)
         return [kernel, *(_alone(step) for step in finishing.steps if isinstance(step, Stage))]
 
-    def _parts(self, kernel: Kernel, accumulated_bytes: int) -> int:
+    def _parts(self, kernel: Kernel, accumulated_bytes: int) -> Size:
         overhead = tuning.MIN_PART_WORK + 4 * accumulated_bytes * tuning.CYCLES_PER_BYTE
+        if is_symbolic(*(stage.points for stage in kernel.stages)):
+            return self._parts_at_run_time(kernel, overhead)
+        assert isinstance(kernel.rows, int)
         parts = min(self.threads, int(kernel.work // overhead))
         if parts == self.threads > 1:
             parts *= _parts_for_each_thread(kernel, parts, overhead)
@@ -135,19 +149,38 @@ class _Tiler:
             return kernel.rows if kernel.rows < self.threads else self.threads
         return max(parts, 1)
 
+    def _parts_at_run_time(self, kernel: Kernel, overhead: float) -> Size:
+        """The same choice, as a formula of the size of its costliest stage."""
+        if self.threads == 1:
+            return 1
+        leader = max(kernel.stages, key=lambda stage: (is_symbolic(stage.points), stage.work))
+        likely = estimate(leader.points)
+        repaid = leader.points // max(1, round(likely * overhead / kernel.work))
+        each = minimum(
+            repaid // (self.threads * tuning.BALANCED_OVERHEADS), tuning.MAX_PARTS_PER_THREAD
+        )
+        for rows, least in _least_shares(kernel):
+            each = minimum(each, rows // (self.threads * least))
+        parts = minimum(repaid, self.threads) * maximum(each, 1)
+        return maximum(minimum(parts, kernel.rows), 1)
+
 
 def _parts_for_each_thread(kernel: Kernel, threads: int, overhead: float) -> int:
     """Several, so that a quick core can take some of a slow one's; but none of them inefficient."""
-    if any(stage.waits or not stage.reads.isdisjoint(stage.writes) for stage in kernel.stages):
-        return 1  # it streams what is too large to hold, and each part would hold a tile of that
     most = kernel.work / threads / (tuning.BALANCED_OVERHEADS * overhead)
+    shares = (estimate(rows) / threads / least for rows, least in _least_shares(kernel))
+    return 1 << max(int(min(most, *shares, tuning.MAX_PARTS_PER_THREAD)).bit_length() - 1, 0)
+
+
+def _least_shares(kernel: Kernel) -> Iterator[tuple[Size, int]]:
+    """Counts of rows, each with the fewest of them that are worth a further part."""
+    yield kernel.rows, 1
+    if any(stage.waits or not stage.reads.isdisjoint(stage.writes) for stage in kernel.stages):
+        yield 0, 1  # it streams what is too large to hold, and each part would hold a tile of that
     for stage in filter(_is_one_product, kernel.stages):
         assert isinstance(stage, Product)
         if stage.split is Split.ROWS:  # a part packs b for itself, unless that was done for all
-            least = tuning.MIN_PART_ROWS if stage.packed else tuning.SHARED_PACK_MIN_ROWS
-            most = min(most, stage.m / threads / least)
-    most = min(most, kernel.rows / threads, tuning.MAX_PARTS_PER_THREAD)
-    return 1 << max(int(most).bit_length() - 1, 0)
+            yield stage.m, tuning.MIN_PART_ROWS if stage.packed else tuning.SHARED_PACK_MIN_ROWS
 
 
 def _runs_by_rows(stage: Stage) -> bool:
@@ -166,30 +199,31 @@ def _row_bytes(kernel: Kernel) -> int:
         buffer
         for stage in kernel.stages
         for buffer in stage.reads | stage.writes
-        if stage.rows_within(buffer) > 1
+        if stage.rows_within(buffer) != 1
     }
-    return max(1, sum(buffer.nbytes for buffer in tiled) // kernel.rows)
+    return max(1, sum(buffer.nbytes for buffer in tiled) // estimate(kernel.rows))
 
 
-def _tile_rows(kernel: Kernel, share: int) -> int:
+def _tile_rows(kernel: Kernel, share: Size) -> Size:
     for stage in filter(_is_one_product, kernel.stages):
         assert isinstance(stage, Product)
         by_depth = stage.split is Split.DEPTH
         if not (by_depth or stage.packed) and stage.b.buffer.nbytes > tuning.SHARED_PACK_MIN_BYTES:
             return kernel.rows  # each tile would pack b anew
         wanted = tuning.PRODUCT_TILE_DEPTH if by_depth else tuning.PRODUCT_TILE_ROWS
-        least = -(-wanted * kernel.rows // stage.rows)
+        least = -(-wanted * estimate(kernel.rows) // estimate(stage.rows))
         # Every tile reads all of b, so a short last one is folded into the others.
-        tiles = max(1, round(share / max(least, tuning.TILE_BYTES // _row_bytes(kernel))))
-        return -(-share // tiles)
+        rows = max(least, tuning.TILE_BYTES // _row_bytes(kernel))
+        tiles = round(share / rows) if isinstance(share, int) else (share + rows // 2) // rows
+        return ceil_divide(share, maximum(tiles, 1))
     rows = max(1, tuning.TILE_BYTES // _row_bytes(kernel))
     return rows - rows % tuning.LANES or rows
 
 
-def _privatise(kernel: Kernel, buffer: Buffer, size: int) -> Buffer:
+def _privatise(kernel: Kernel, buffer: Buffer, size: Size) -> Buffer:
     """Replace `buffer` by a slab of `size` elements for each part."""
     per_line = _CACHE_LINE // buffer.dtype.itemsize
-    slabs = Buffer(buffer.dtype, -(-size // per_line) * per_line * kernel.parts)
+    slabs = Buffer(buffer.dtype, ceil_divide(size, per_line) * per_line * kernel.parts)
     kernel.private[buffer] = slabs
     kernel.writes.remove(buffer)
     kernel.writes.add(slabs)
@@ -198,7 +232,7 @@ def _privatise(kernel: Kernel, buffer: Buffer, size: int) -> Buffer:
 
 def _combine_parts(scope: Scope, slabs: Buffer, total: Buffer, how: Monoid, kernel: Kernel) -> None:
     shape = (kernel.parts, total.size)
-    shares = Node(TensorType(slabs.dtype, (kernel.parts, slabs.size // kernel.parts)), scope, slabs)
+    shares = Node(sized_type(slabs.dtype, (kernel.parts, slabs.size // kernel.parts)), scope, slabs)
     nest = NestBuilder(shape)
     at: Affine = nest.index[1]
     nest.finish(scope, total, at, nest.element(shares, nest.index), how)

@@ -59,7 +59,7 @@ def generate(program: Program, arguments: int) -> GeneratedCuda:
     """The first `arguments` params are passed in each call, and the others are resident."""
     lowered = lower(program, arguments, CudaLowering(program))
     steps = plan_launches(fuse(lowered.steps, suits_gpu))
-    sizes = plan_storage(lowered, steps)
+    sizes = plan_storage(lowered, steps)[:2]
     names: dict[str, str] = {}
     calls: dict[Step, Call] = {}
     for step in walk(steps):

@@ -12,8 +12,8 @@ from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
 from dy2st_core.ir import Monoid, Op, Type
-from dy2st_core.ir.affine import Sizes
 from dy2st_core.ir.dtypes import has_c_type, is_float
+from dy2st_core.ir.extents import Sizes
 from dy2st_core.ops.products import matmul
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from dy2st_core.codegen.loops.nests import (
 )
 from dy2st_core.ir import REGISTRY, Monoid
 from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, is_float
+from dy2st_core.ir.extents import Atom, Extent, Size, Sizes
 
 
 class Term(NamedTuple):
@@ -42,16 +43,24 @@ def literal(value: Any, dtype: DType) -> str:
     return f"({float(dtype.type(value))!r}{'f' if dtype == np.float32 else ''})"
 
 
+def size_text(size: Size, name: Callable[[Atom], str]) -> str:
+    if not isinstance(size, Extent):
+        return str(size)
+    parts = [*map(name, size.atoms), *[str(size.coefficient)] * (size.coefficient != 1)]
+    return parts[0] if len(parts) == 1 else f"({' * '.join(parts)})"
+
+
 class Expressions:
     """Turns expressions into statements on the counters i0, i1, ... of loops with these extents.
 
     `before` has, for each level, the statements that come before the next loop in.
     """
 
-    def __init__(self, extents: tuple[int, ...]) -> None:
+    def __init__(self, extents: Sizes) -> None:
         self.extents, self.depth = extents, len(extents)
         self.before: list[list[str]] = [[] for _ in range(self.depth + 1)]
         self.pointers: dict[Buffer, str] = {}
+        self.atoms: dict[Atom, str] = {}  # the names of the int64 params that give sizes
         self.terms: dict[Expr, Term] = {}
         self.named: dict[str, Term] = {}
         self.stored: dict[Buffer, Term] = {}
@@ -62,6 +71,8 @@ class Expressions:
         return self.terms[expr]
 
     def _render(self, expr: Expr) -> Term:
+        if isinstance(expr, Literal) and isinstance(expr.value, Extent):
+            return Term(self._size(expr.value), 0)
         if isinstance(expr, Literal):
             text = literal(expr.value, expr.dtype)
             varies = is_float(expr.dtype) and expr.value not in (0, 1)
@@ -91,22 +102,29 @@ class Expressions:
         """How to write a constant that code gains nothing by knowing."""
         return text
 
+    def _size(self, size: Size) -> str:
+        """Its coefficient is spelt out, so that the compiler knows what it is a multiple of."""
+        return size_text(size, lambda atom: self.atoms.setdefault(atom, f"s{len(self.atoms)}"))
+
     def _pointer(self, buffer: Buffer) -> str:
         return self.pointers.setdefault(buffer, f"p{len(self.pointers)}")
 
-    def _strides(self, runs: Runs) -> tuple[int, ...]:
+    def _strides(self, runs: Runs) -> Sizes:
         strides = strides_on(runs, self.extents)
         assert strides is not None  # the nest is cut wherever a run starts
         return strides
 
-    def _address(self, offset: int, runs: Runs, indirect: Indirect = ()) -> Term:
+    def _address(self, offset: Size, runs: Runs, indirect: Indirect = ()) -> Term:
         parts = [(self._term(index), stride) for index, stride in indirect]
         parts += [
             (Term(f"i{axis}", axis + 1), n) for axis, n in enumerate(self._strides(runs)) if n
         ]
-        texts = [term.text if stride == 1 else f"{term.text} * {stride}" for term, stride in parts]
+        texts = [t.text if step == 1 else f"{t.text} * {self._size(step)}" for t, step in parts]
         level = max((term.level for term, _ in parts), default=0)
-        texts += [self._number(INT64, str(offset))] if offset else []
+        if isinstance(offset, Extent):
+            texts.append(self._size(offset))
+        elif offset:
+            texts.append(self._number(INT64, str(offset)))
         return Term(" + ".join(texts) or "0", level)
 
 

@@ -13,6 +13,7 @@ from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Nest, Step, nestable
 from dy2st_core.codegen.loops.scheduling import join_steps
 from dy2st_core.codegen.loops.steps import walk
+from dy2st_core.ir.extents import divides, estimate, is_symbolic
 
 
 def fuse(steps: Sequence[Step], suits: Callable[[Nest, Nest], bool] | None = None) -> list[Step]:
@@ -68,8 +69,7 @@ def _suits_cpu(first: Nest, second: Nest) -> bool:
 
 def _spoils_inner_loop(narrow: Nest, wide: Nest) -> bool:
     """Whether a costly nest would get an inner loop that leaves much to scalar code."""
-    inner = min(narrow.cuts, default=narrow.size)
-    leftover = inner % tuning.MIN_LANED_EXTENT / inner
-    return inner < min(wide.cuts, default=wide.size) and (
-        leftover * wide.cost > tuning.MAX_SPOILED_CYCLES
-    )
+    inner, lanes = estimate(narrow.inner), tuning.MIN_LANED_EXTENT
+    is_ragged = is_symbolic(narrow.inner) and not divides(lanes, narrow.inner)
+    leftover = (lanes / 2 if is_ragged else inner % lanes) / inner
+    return inner < estimate(wide.inner) and leftover * wide.cost > tuning.MAX_SPOILED_CYCLES

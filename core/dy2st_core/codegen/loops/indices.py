@@ -6,8 +6,9 @@ import functools
 import math
 from collections.abc import Sequence
 
-from dy2st_core.codegen.loops.nests import Runs, collapse, nestable
-from dy2st_core.ir.affine import ZERO, Affine, Index, Sizes, Term, total
+from dy2st_core.codegen.loops.nests import Runs, collapse, is_many, nestable, stays_below
+from dy2st_core.ir.affine import ZERO, Affine, Index, Term, total
+from dy2st_core.ir.extents import Size, Sizes, divides, estimate, is_symbolic
 
 
 @functools.lru_cache(1024)
@@ -20,7 +21,7 @@ def contiguous(shape: Sizes) -> Sizes:
 def every(shape: Sizes) -> Index:
     """The index that visits a tensor in row-major order."""
     pairs = zip(contiguous(shape), shape, strict=True)
-    return tuple(Affine(0, ((cut, count, 1),)) if count > 1 else ZERO for cut, count in pairs)
+    return tuple(Affine(0, ((cut, count, 1),)) if is_many(count) else ZERO for cut, count in pairs)
 
 
 @functools.lru_cache(4096)
@@ -29,7 +30,7 @@ def flatten(index: Index, shape: Sizes) -> Affine:
     return total(*map(Affine.scaled, index, contiguous(shape)))
 
 
-def unflatten(position: Affine, shape: Sizes, cuts: set[int]) -> Index | None:
+def unflatten(position: Affine, shape: Sizes, cuts: set[Size]) -> Index | None:
     """The inverse of `flatten`, if that needs no division. It may cut loops, and adds to `cuts`.
 
     Before:  for i in range(12): position i, in a tensor of shape [3, 4]
@@ -42,39 +43,38 @@ def unflatten(position: Affine, shape: Sizes, cuts: set[int]) -> Index | None:
     pending, added = list(position.terms), set()
     while pending:
         cut, count, step = pending.pop()
-        axis = next(axis for axis, stride in enumerate(strides) if stride <= abs(step))
-        if step % strides[axis]:
+        axis = next((i for i, n in enumerate(strides) if estimate(n) <= abs(estimate(step))), -1)
+        if not divides(strides[axis], step):
             return None
         along = step // strides[axis]
-        if abs(along) * (count - 1) >= shape[axis]:  # the loop runs on into the next dimension
-            inner, left = divmod(shape[axis], abs(along))
-            if left or count % inner or inner == 1 or axis == 0:
+        reach = along if estimate(along) > 0 else -along
+        # The loop may run on into the next dimension.
+        if estimate(reach) * (estimate(count) - 1) >= estimate(shape[axis]):
+            inner = shape[axis] // reach if divides(reach, shape[axis]) else 1
+            if inner == 1 or not divides(inner, count) or axis == 0:
                 return None
             pending.append((cut * inner, count // inner, step * inner))
             added.add(cut * inner)
             count = inner
         terms[axis].append((cut, count, along))
-    index = tuple(
-        Affine(position.offset // stride % size, tuple(own))
-        for stride, size, own in zip(strides, shape, terms, strict=True)
-    )
-    if not all(map(_stays_within, index, shape)) or not nestable(cuts | added):
+    index, rest = [], position.offset
+    for stride, size, own in zip(strides, shape, terms, strict=True):
+        offset = rest // stride if divides(stride, rest) or not is_symbolic(rest, stride) else 0
+        rest -= offset * stride
+        if not stays_below(offset, (term[1:] for term in own), size):
+            return None
+        index.append(Affine(offset, tuple(own)))
+    if not nestable(cuts | added):
         return None
     cuts |= added
-    return index
-
-
-def _stays_within(along: Affine, size: int) -> bool:
-    reaches = [step * (count - 1) for _, count, step in along.terms]
-    low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
-    return 0 <= along.offset + low and along.offset + high < size
+    return tuple(index)
 
 
 @functools.lru_cache(4096)
-def runs_of(terms: Sequence[Term], size: int) -> Runs:
+def runs_of(terms: Sequence[Term], size: Size) -> Runs:
     """The terms as runs over all `size` points of a nest."""
     dimensions, remaining = [], size
-    for cut, count, step in sorted(terms, reverse=True):
+    for cut, count, step in sorted(terms, key=lambda term: [*map(estimate, term)], reverse=True):
         dimensions += [(remaining // (cut * count), 0), (count, step)]
         remaining = cut
     dimensions.append((remaining, 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
-from dy2st_core.codegen.loops.nests import Buffer, Nest, Step
+from dy2st_core.codegen.loops.nests import Buffer, Nest, Step, is_many
 
 _Joinable = TypeVar("_Joinable", bound=Step)
 # (slot, 0) for a step that keeps its place; (slot, serial) for one moved up behind that slot.
@@ -43,7 +43,7 @@ class _Schedule(Generic[_Joinable]):
         self.writer: dict[Buffer, _Place] = {}
         self.last_reader: dict[Buffer, _Place] = {}
         self.pinned: set[_Place] = set()  # steps that may not move down
-        self.last_failure = _START
+        self.last_failure = self.last_barrier = _START
 
     def add(self, step: Step, serial: int) -> None:
         place = (serial, 0)
@@ -63,6 +63,8 @@ class _Schedule(Generic[_Joinable]):
             self.pinned.add(place)
             if step.may_fail:
                 self.last_failure = place
+            if step.is_barrier:
+                self.last_barrier = place
         self.steps[place] = step
         for buffer in step.reads:
             self.last_reader[buffer] = max(place, self.last_reader.get(buffer, _START))
@@ -93,9 +95,9 @@ class _Schedule(Generic[_Joinable]):
                 places.append(self.last_reader.get(buffer, _START))
                 if buffer.updated:
                     places.append(self.last_failure)
-        return max(places, default=_START)
+        return max([self.last_barrier, *places])
 
     def _candidates(self, step: Step, earliest: _Place) -> list[_Place]:
-        shared = {self.last_reader.get(buffer, _START) for buffer in step.reads if buffer.size > 1}
+        shared = {self.last_reader.get(b, _START) for b in step.reads if is_many(b.size)}
         siblings = sorted(place for place in shared if place > earliest)
         return [earliest, *siblings[-1:]]

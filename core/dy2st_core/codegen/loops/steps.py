@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Access, Buffer, Stage, Step, collapse
-from dy2st_core.ir import Monoid, Op, Type
+from dy2st_core.ir import Monoid, Op, TensorType, Type
+from dy2st_core.ir.extents import Atom, Size, Sizes, ceil_divide, divides, estimate, factors, gcd
 from dy2st_core.ops.collectives import all_reduce
 from dy2st_core.ops.reductions import SUM
 
@@ -23,16 +24,22 @@ class View(NamedTuple):
 
     type: Type
     buffer: Buffer
-    offset: int = 0
-    strides: tuple[int, ...] | None = None  # None: contiguous, or not a tensor
+    offset: Size = 0
+    strides: Sizes | None = None  # None: contiguous, or not a tensor
+
+    @property
+    def size(self) -> Size:
+        """How many elements of its buffer it has."""
+        is_tensor = isinstance(self.type, TensorType)
+        return math.prod(self.type.shape) if is_tensor else 1  # type: ignore[arg-type]
 
 
 class Matrices(NamedTuple):
     """An operand of a product. It has a stride for each batch dimension, then two more."""
 
     buffer: Buffer
-    offset: int
-    strides: tuple[int, ...]
+    offset: Size
+    strides: Sizes
 
 
 class Split(enum.Enum):
@@ -51,28 +58,32 @@ class Product(Stage):
     a: Matrices
     b: Matrices
     c: Buffer
-    batch: tuple[int, ...]
-    m: int
-    n: int
-    k: int
+    batch: Sizes
+    m: Size
+    n: Size
+    k: Size
     split: Split
     packed: bool  # b is the result of a Pack
 
     @property
     def work(self) -> float:
-        row = self.n * self.c.dtype.itemsize
-        if self.n > tuning.DOT_MAX_ROWS:  # tiles compute whole vectors
+        m, n, k, batch = map(estimate, (self.m, self.n, self.k, math.prod(self.batch)))
+        row = n * self.c.dtype.itemsize
+        if n > tuning.DOT_MAX_ROWS:  # tiles compute whole vectors
             row += -row % 64
-        each = row * self.k * tuning.product_cycles(self.m)
-        return math.prod(self.batch) * (30 + each)
+        return batch * (30 + row * k * tuning.product_cycles(m))
 
     @property
-    def rows(self) -> int:
-        columns = -(-self.n // PACKED_COLUMNS)
+    def points(self) -> Size:
+        return math.prod((*self.batch, self.m, self.n, self.k))
+
+    @property
+    def rows(self) -> Size:
+        columns = ceil_divide(self.n, PACKED_COLUMNS)
         by_split = {Split.ROWS: self.m, Split.COLUMNS: columns, Split.DEPTH: self.k}
         return by_split.get(self.split, math.prod(self.batch))
 
-    def rows_within(self, buffer: Buffer) -> int:
+    def rows_within(self, buffer: Buffer) -> Size:
         by_depth = self.split is Split.DEPTH
         if self.split is Split.COLUMNS or (by_depth and buffer is self.c):
             return 1
@@ -84,7 +95,7 @@ class Product(Stage):
                 return 1
             dimensions = list(zip((*self.batch, *shape), operand.strides, strict=True))
             runs = collapse(dimensions[::-1] if by_depth and operand is self.a else dimensions)
-            rows = math.gcd(rows, Access(buffer, operand.offset, runs).rows)
+            rows = gcd(rows, Access(buffer, operand.offset, runs).rows)
         return rows
 
     def accumulated(self) -> dict[Buffer, Monoid]:
@@ -97,18 +108,22 @@ class Pack(Stage):
 
     b: Matrices
     packed: Buffer
-    n: int
-    k: int
+    n: Size
+    k: Size
 
     @property
     def work(self) -> float:
         return self.packed.nbytes * tuning.CYCLES_PER_BYTE * 2
 
     @property
-    def rows(self) -> int:
-        return -(-self.n // PACKED_COLUMNS)
+    def points(self) -> Size:
+        return self.n * self.k
 
-    def rows_within(self, buffer: Buffer) -> int:
+    @property
+    def rows(self) -> Size:
+        return ceil_divide(self.n, PACKED_COLUMNS)
+
+    def rows_within(self, buffer: Buffer) -> Size:
         return 1
 
 
@@ -121,9 +136,9 @@ class Kernel(Step):
     """
 
     stages: list[Stage]
-    rows: int
-    parts: int = 1
-    tile: int = 0  # 0: the stages simply run whole
+    rows: Size
+    parts: Size = 1
+    tile: Size = 0  # 0: the stages simply run whole
     private: dict[Buffer, Buffer] = field(default_factory=dict)
 
     @property
@@ -137,13 +152,55 @@ class Kernel(Step):
             and target in users[-1].writes
             and source in users[-1].reads
             and users[-1].may_overwrite(target, source)
-            and all(stage.rows_within(source) % self.rows == 0 for stage in users)
+            and all(divides(self.rows, stage.rows_within(source)) for stage in users)
         )
 
 
 @dataclass(eq=False)
 class Declare(Step):
     """Starts the life of a buffer whose content does not matter yet."""
+
+    size: Size | None = None  # if not the buffer's own, whose symbols are yet to be set
+
+    def room_in(self, buffer: Buffer) -> Size:
+        return buffer.size if self.size is None else self.size
+
+
+@dataclass(eq=False)
+class SetSizes(Step):
+    """Gives symbols their values, all at once: a formula, a scalar's, or what Python has left."""
+
+    values: dict[Atom, Size | Buffer | None]
+
+    may_fail = is_barrier = True  # The Reserve that follows it may.
+
+
+@dataclass(eq=False)
+class Require(Step):
+    """Unless the first size is at most the second, or `equal` to it, Python raises an error."""
+
+    sizes: tuple[Size, Size]
+    equal: bool
+    failure: Callback
+
+    may_fail = is_barrier = True
+
+
+@dataclass(eq=False)
+class Reserve(Step):
+    """Grows the heap slots of these buffers to so many elements, and keeps what they hold."""
+
+    needs: list[tuple[Buffer, Size]]
+
+    may_fail = True
+
+    def by_slot(self) -> list[tuple[int, Size]]:
+        """The bytes for each slot, less the needs that are a fraction of another."""
+        most: dict[tuple[int, tuple[Atom, ...]], Size] = {}
+        for buffer, size in self.needs:
+            key, needed = (buffer.place, factors(size)[1]), size * buffer.dtype.itemsize
+            most[key] = max(most.get(key, 0), needed, key=estimate)
+        return [(slot, needed) for (slot, _), needed in most.items() if needed]
 
 
 @dataclass(eq=False)
@@ -157,6 +214,26 @@ class Copy(Step):
     def work(self) -> float:
         return 10 + self.target.buffer.nbytes * tuning.CYCLES_PER_BYTE
 
+    def room_in(self, buffer: Buffer) -> Size:
+        return self.source.size
+
+    def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Widen(Step):
+    """Copies `rows` rows of `used` elements from one pitch to another that is no smaller.
+
+    Given the same memory on both sides, it does nothing until the pitch changes.
+    """
+
+    target: Buffer
+    source: Buffer
+    rows: Size
+    used: Size
+    pitches: tuple[Size, Size]
+
     def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
         return True
 
@@ -169,6 +246,7 @@ class Callback(Step):
     inputs: Sequence[View]
     outputs: Sequence[View]
     released: list[int] = field(default_factory=list)  # objects that are dead afterwards
+    defines: frozenset[Atom] = frozenset()  # the symbols that the shapes of its results decide
 
     @property
     def may_fail(self) -> bool:
@@ -178,7 +256,7 @@ class Callback(Step):
     @functools.cached_property
     def takes_outputs(self) -> bool:
         """Whether the op's kernel writes into arrays that it is given, which may be its inputs."""
-        is_static = all(view.type.is_static for view in self.outputs)
+        is_static = all(view.type.is_static and not view.type.is_symbolic for view in self.outputs)
         return self.op is not None and self.op.primitive is all_reduce and is_static
 
     def may_overwrite(self, target: Buffer, source: Buffer) -> bool:

@@ -7,6 +7,9 @@ buffer, and carrying a value round a loop.
 
     Before:  t = w - g;  copy(w, t)
     After:   w = w - g                    (t's span starts where w's ends, so they are one storage)
+
+A storage of a symbolic size gets a slot of the heap, which it shares with others as it would a
+place in the arena. Slots are grown as soon as sizes are known, so that later steps cannot fail.
 """
 
 from __future__ import annotations
@@ -19,7 +22,17 @@ from typing import NamedTuple
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Home, Nest, Step
-from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Kernel, Loop, Lowered
+from dy2st_core.codegen.loops.steps import (
+    Branch,
+    Callback,
+    Copy,
+    Kernel,
+    Loop,
+    Lowered,
+    Reserve,
+    Widen,
+)
+from dy2st_core.ir.extents import estimate, symbols_of
 
 _ALIGNMENT = 64
 _MIN_REUSED_BYTES = 1024  # below this, writing over a dying input gains no cache
@@ -41,17 +54,42 @@ class _Storage:
     not_before: int = -1  # only its param may be in it up to here
 
 
-def plan_storage(lowered: Lowered, steps: list[Step]) -> tuple[int, int]:
-    """Give each buffer its home and place, and drop the copies that this makes needless.
+class Storage(NamedTuple):
+    arena_bytes: int
+    object_slots: int
+    heap_slots: list[int]  # the likely bytes of each
 
-    Returns the bytes in the arena, and the number of slots for Python objects.
-    """
+
+def plan_storage(lowered: Lowered, steps: list[Step]) -> Storage:
+    """Give each buffer its home and place, and drop the copies that this makes needless."""
+    _add_reserves(steps)
     planner = _Planner(lowered, steps)
     planner.coalesce()
     sizes = planner.assign()
     planner.release_objects()
     _drop_copies(steps, planner.storage)
     return sizes
+
+
+def _add_reserves(steps: list[Step]) -> None:
+    """One for each stretch between barriers that starts buffers in the heap."""
+    stretches: list[list[Step]] = [[]]
+    for step in steps:
+        for body in step.bodies:
+            _add_reserves(body)
+        stretches[-1].append(step)
+        if step.is_barrier:
+            stretches.append([])
+    steps.clear()
+    for stretch in stretches:
+        needs = [
+            (buffer, step.room_in(buffer))
+            for step in stretch
+            if not step.bodies and not isinstance(step, Callback)  # Python makes its own room.
+            for buffer in sorted(step.writes - step.reads, key=_serial)
+            if buffer.home is Home.HEAP
+        ]
+        steps += [Reserve(set(), set(), needs), *stretch] if needs else stretch
 
 
 def _copied(step: Step) -> tuple[Buffer, Buffer] | None:
@@ -115,6 +153,8 @@ class _Liveness:
                 self.need(step.reads)
                 if pair := _copied(step):
                     self.copies.append((depth, *pair))
+                elif isinstance(step, Widen):
+                    self.copies.append((depth, step.target, step.source))
 
     def _branch(self, step: Branch, depth: int) -> None:
         dying = [buffer for buffer in step.reads if buffer not in self.live]
@@ -144,7 +184,7 @@ class _Planner:
         self.storage: dict[Buffer, _Storage] = {}
         for buffer, spans in liveness.spans.items():
             storage = _Storage(buffer.home, buffer.place, [buffer], spans[::-1])
-            storage.writable = buffer.home in (Home.ARENA, Home.RESULT, Home.OBJECT)
+            storage.writable = buffer.home in (Home.ARENA, Home.HEAP, Home.RESULT, Home.OBJECT)
             storage.not_before = liveness.now
             if buffer.updated:
                 storage.writable, storage.not_before = True, liveness.last_failure or liveness.now
@@ -156,7 +196,7 @@ class _Planner:
             self._merge(self.storage[target], self.storage[source])
         for target, source in self._overwrites():
             first, second = self.storage[target], self.storage[source]
-            if first.home is second.home is Home.ARENA:
+            if first.home is second.home and first.home in (Home.ARENA, Home.HEAP):
                 self._merge(first, second)
 
     def _overwrites(self) -> Iterator[tuple[Buffer, Buffer]]:
@@ -177,7 +217,9 @@ class _Planner:
             return
         if second.home is not Home.ARENA:
             first, second = second, first
-        if second.home is not (Home.OBJECT if first.home is Home.OBJECT else Home.ARENA):
+        if second.home is not (
+            first.home if first.home in (Home.OBJECT, Home.HEAP) else Home.ARENA
+        ):
             return
         small, large = sorted((first, second), key=lambda storage: len(storage.spans))
         if second.spans[0].start <= first.not_before and first.home is Home.RESIDENT:
@@ -206,17 +248,18 @@ class _Planner:
                 return False
         return True
 
-    def assign(self) -> tuple[int, int]:
+    def assign(self) -> Storage:
         storages = sorted(
             {*self.storage.values()}, key=lambda s: (s.spans[0].start, _serial(s.spans[0].buffer))
         )
         arena = _allocate([storage for storage in storages if storage.home is Home.ARENA])
+        heap = _share_slots([storage for storage in storages if storage.home is Home.HEAP])
         objects = [storage for storage in storages if storage.home is Home.OBJECT]
         for slot, storage in enumerate(objects):
             storage.place = slot
         for buffer, storage in self.storage.items():
             buffer.home, buffer.place = storage.home, storage.place
-        return arena, len(objects)
+        return Storage(arena, len(objects), heap)
 
     def release_objects(self) -> None:
         for storage in {*self.storage.values()}:
@@ -228,8 +271,8 @@ class _Planner:
 def _has_ragged_rows(step: Step) -> bool:
     """In place, the load that starts such a row waits for the masked store that ended the last."""
     stages = step.stages if isinstance(step, Kernel) else [step]
-    rows = [min(stage.cuts) for stage in stages if isinstance(stage, Nest) and stage.cuts]
-    return any(row < tuning.SHORT_ROW and row % tuning.LANES for row in rows)
+    rows = [stage.inner for stage in stages if isinstance(stage, Nest) and stage.cuts]
+    return any(estimate(row) < tuning.SHORT_ROW and row % tuning.LANES for row in rows)
 
 
 def _serial(buffer: Buffer) -> int:
@@ -264,6 +307,25 @@ def _allocate(storages: Sequence[_Storage]) -> int:
             top = start + size
         storage.place = start
     return top
+
+
+def _share_slots(storages: Sequence[_Storage]) -> list[int]:
+    """Best fit, in order of birth, among slots whose tenants grow with the same symbols if any do."""
+    tenants: list[_Storage] = []  # the latest of each slot
+    sizes: list[int] = []
+    for storage in storages:
+        size, symbols = _bytes(storage), symbols_of(storage.members[0].size)
+        free = [i for i, t in enumerate(tenants) if t.spans[-1].end < storage.spans[0].start]
+        # A small tenant of a large slot would make the next large one take another.
+        costs = {
+            slot: (abs(sizes[slot] - size), symbols_of(tenants[slot].members[0].size) != symbols)
+            for slot in free
+            if size <= 4 * sizes[slot] and sizes[slot] <= 4 * size
+        }
+        storage.place = slot = min(costs, key=costs.__getitem__, default=len(tenants))
+        tenants[slot : slot + 1] = [storage]
+        sizes[slot : slot + 1] = [max([size, *sizes[slot : slot + 1]])]
+    return sizes
 
 
 def _bytes(storage: _Storage) -> int:

@@ -7,7 +7,9 @@ from collections import Counter
 
 from dy2st_core.codegen import tuning
 from dy2st_core.ir import Block, Op, Variable
+from dy2st_core.ir.extents import estimate
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ops.extents import extent
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.shapes import constant, iota
 
@@ -39,7 +41,7 @@ def widens(op: Op) -> bool:
 
 
 def _bytes(variable: Variable) -> int:
-    return math.prod(size or 0 for size in variable.shape) * variable.dtype.itemsize
+    return math.prod(estimate(size or 0) for size in variable.shape) * variable.dtype.itemsize
 
 
 def _repeatable(block: Block) -> set[Op]:
@@ -50,7 +52,7 @@ def _repeatable(block: Block) -> set[Op]:
     found = set()
     for op in block.ops:
         primitive = op.primitive
-        if primitive in (constant, iota):
+        if primitive in (constant, iota, extent):
             lengths[op.outputs[0]] = 0
             found.add(op)
         elif widens(op):
@@ -77,4 +79,4 @@ def _stretches(op: Op, operand: Variable) -> bool:
     before, after = operand.shape, op.outputs[0].shape
     if before == after or None in before or None in after:
         return False
-    return 1 < math.prod(before) < math.prod(after)  # type: ignore[arg-type]
+    return 1 < estimate(math.prod(before)) < estimate(math.prod(after))  # type: ignore[arg-type]

@@ -26,7 +26,7 @@ from dy2st_core.ops.lists import (
 
 
 def element_buffer(type: Type, home: Home = Home.ARENA) -> Buffer:
-    """A buffer for a static tensor, or for a native list."""
+    """A buffer for a tensor, or for a native list."""
     if isinstance(type, ListType):
         return Buffer(INT64, 1, home)
     return Buffer(type.dtype, math.prod(type.shape), home)  # type: ignore[arg-type]

@@ -31,14 +31,18 @@ from dy2st_core.codegen.loops.nests import (
     Step,
     Store,
     cuts_of,
+    is_many,
     strides_on,
 )
-from dy2st_core.codegen.loops.steps import Declare, View
-from dy2st_core.ir import Monoid, Op, Primitive, TensorType, Type
-from dy2st_core.ir.affine import Affine, Index, Sizes, broadcast
+from dy2st_core.codegen.loops.steps import Declare, SetSizes, View
+from dy2st_core.ir import Monoid, Op, Primitive, Type
+from dy2st_core.ir.affine import Affine, Index, broadcast
 from dy2st_core.ir.dtypes import FLOAT32, INT64, DType
+from dy2st_core.ir.extents import Extent, Size, Sizes, estimate
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.casting import truncated_type
 from dy2st_core.ops.elementwise import cast
+from dy2st_core.ops.extents import resized
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant, iota, reshape
@@ -62,15 +66,20 @@ class Scope:
         return Node(type, self, None, primitive, inputs, attrs, length, self.op)
 
     def literal(self, value: Any, dtype: DType, shape: Sizes = ()) -> Node:
-        return self.lazy(constant, TensorType(dtype, shape), value=value)
+        return self.lazy(constant, sized_type(dtype, shape), value=value)
 
     def apply(self, primitive: Primitive, *operands: Node) -> Node:
         """An elementwise primitive, applied."""
         return self.lazy(primitive, primitive.infer(*(node.type for node in operands)), *operands)
 
+    def define(self, symbol: Any, value: Node) -> None:
+        """Give the Extent that is one `symbol` the value of a scalar."""
+        source = store(value)
+        self.steps.append(SetSizes({source}, set(), {symbol.atoms[0]: source}))
+
     def constant(self, data: Any) -> Node:
         buffer = Buffer(data.dtype, data.size, Home.CONSTANT, data=data)
-        return Node(TensorType(data.dtype, data.shape), self, buffer)
+        return Node(sized_type(data.dtype, data.shape), self, buffer)
 
 
 @dataclass(eq=False, slots=True)
@@ -90,7 +99,7 @@ class Node:
         return self.type.shape  # type: ignore[return-value]  # asked only of static tensors
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     @property
@@ -120,7 +129,7 @@ class NestBuilder:
         self.size = math.prod(shape)
         self.index = indices.every(shape)
         self._possible_cuts = set(indices.contiguous(shape))
-        self._cuts: set[int] = set()
+        self._cuts: set[Size] = set()
         self._known: dict[tuple[Node, Index], Expr] = {}
         self._loads: list[Load] = []
         self._origins: list[Op] = []
@@ -168,7 +177,7 @@ class NestBuilder:
         load = Load(Access(buffer, position.offset, self._runs(position)), position.indirect)
         self._loads.append(load)
         step = load.access.runs[-1][1] if load.access.runs else 0
-        if abs(step) > 1:
+        if abs(estimate(step)) > 1:
             self._cost += tuning.STRIDED_CYCLES
         elif step:
             self._cost += buffer.dtype.itemsize * tuning.CYCLES_PER_BYTE
@@ -197,12 +206,14 @@ class NestBuilder:
                 if inner is not None:
                     return self.element(x, inner)
             return self._load(store(x), position)
+        if x.buffer is not None and _is_renamed(node):
+            return self._load(x.buffer, indices.flatten(index, node.shape))
         if primitive is gather:
             return self.element(x, self.selecting(node.inputs[1], index, x.shape, **attrs))
         if primitive.index is not None:
             return self.element(x, primitive.index(index, x.shape, **attrs))
         operands = [self.element(v, broadcast(index, v.shape)) for v in node.inputs]
-        if node.size > 1:
+        if is_many(node.size):
             quicker = primitive.float32_cycles if node.type.dtype == FLOAT32 else None
             self._cost += quicker or primitive.cycles
         whole = truncated_type(x.type.dtype, node.type.dtype) if primitive is cast else None
@@ -210,6 +221,10 @@ class NestBuilder:
             template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
             operands = [Compute(whole, template, operands)]
         return Compute(node.type.dtype, primitive.c or "", operands)
+
+
+def _is_renamed(node: Node) -> bool:
+    return node.primitive is resized and not node.attrs["stretched"]
 
 
 def compute(node: Node, scope: Scope) -> Buffer:
@@ -229,10 +244,14 @@ def store(node: Node) -> Buffer:
     """The buffer that holds the node's elements in row-major order, made if there is none."""
     if node.buffer is not None:
         return node.buffer
-    if node.primitive is constant and node.size == 1:
+    if (
+        node.primitive is constant
+        and node.size == 1
+        and not isinstance(node.attrs["value"], Extent)
+    ):
         data = np.asarray(node.attrs["value"], node.type.dtype)
         node.buffer = Buffer(data.dtype, 1, Home.CONSTANT, data=data)
-    elif node.primitive is reshape:
+    elif node.primitive is reshape or (_is_renamed(node) and node.inputs[0].buffer is not None):
         node.buffer = store(node.inputs[0])
     else:
         access = _access(node)
@@ -243,7 +262,7 @@ def store(node: Node) -> Buffer:
 def view(node: Node) -> View:
     """The node as strides on a buffer, with no copy where that can be."""
     if node.is_view and node.size:
-        if node.base.size <= node.size:
+        if estimate(node.base.size) <= estimate(node.size):
             store(node.base)
         access = _access(node)
         if access and not access.is_whole and (strides := strides_on(access.runs, node.shape)):

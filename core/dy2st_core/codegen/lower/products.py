@@ -11,8 +11,9 @@ from dy2st_core.codegen.loops.nests import Buffer, Nest, Runs, Step, collapse
 from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Matrices, Pack, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import reduce
-from dy2st_core.ir import Op, TensorType
-from dy2st_core.ir.affine import Sizes
+from dy2st_core.ir import Op
+from dy2st_core.ir.extents import Size, Sizes, ceil_divide, estimate, is_symbolic
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import elementwise
 from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.shapes import constant, transpose
@@ -21,7 +22,7 @@ _CACHE_LINE = 64
 _LAST_STEPS = 4  # among which are those that store a product's operands
 
 # Adds a target's steps for (scope, op, a, b, the node of b, batch, m, n, k), and gives the result.
-Multiply = Callable[[Scope, Op, Matrices, Matrices, Node, Sizes, int, int, int], Buffer]
+Multiply = Callable[[Scope, Op, Matrices, Matrices, Node, Sizes, Size, Size, Size], Buffer]
 
 
 def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
@@ -36,7 +37,7 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
         return scope.lazy(constant, type, value=0)
     x = _transposed(scope, x) if op.attrs["transpose_x"] else x
     y = _transposed(scope, y) if op.attrs["transpose_y"] else y
-    batch: Sizes = tuple(map(max, x.shape[:-2], y.shape[:-2]))
+    batch = tuple(b if a == 1 else a for a, b in zip(x.shape[:-2], y.shape[:-2], strict=True))
     (m, k), n = x.shape[-2:], y.shape[-1]
     summed = tuple(range(len(batch))) if op.attrs.get("sum_batch") else ()
     if k == 1:  # an outer product, which can fuse with its users
@@ -44,7 +45,8 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
         return reduce(scope, scope.apply(elementwise.multiply, x, y), summed, SUM)
     a, b = _matrices(x), _matrices(y)
     if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums
-        if math.prod(batch) * m * n > x.size + y.size:  # copies are then smaller than the products
+        products = estimate(math.prod(batch) * m * n)
+        if products > estimate(x.size) + estimate(y.size):  # copies are then the smaller
             a = a if len(_depths(a, x.shape, -1)) == 1 else _stored_transposed(scope, x)
             b = b if len(_depths(b, y.shape, -2)) == 1 else _matrices(_stored(y))
         along_a, along_b = _depths(a, x.shape, -1), _depths(b, y.shape, -2)
@@ -58,15 +60,14 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
         m, stride = rows[0] if rows else (1, 0)
         a, b = a._replace(strides=(stride, a.strides[-1])), b._replace(strides=b.strides[-2:])
         batch = ()
-    products = multiply(scope, op, a, b, y, batch, m, n, k)
-    node = Node(TensorType(type.dtype, shape), scope, products)
+    node = Node(sized_type(type.dtype, shape), scope, multiply(scope, op, a, b, y, batch, m, n, k))
     return reduce(scope, node, summed, SUM) if summed else node
 
 
 def _transposed(scope: Scope, x: Node) -> Node:
     rank = len(x.shape)
     perm = (*range(rank - 2), rank - 1, rank - 2)
-    type = TensorType(x.type.dtype, tuple(x.shape[axis] for axis in perm))
+    type = sized_type(x.type.dtype, tuple(x.shape[axis] for axis in perm))
     if x.primitive is not transpose:
         view(x)  # or it would be stored in transposed order, which is slower to write
     return scope.lazy(transpose, type, x, perm=perm)
@@ -93,13 +94,15 @@ def _matrices(x: Node) -> Matrices:
 
 
 def _product(
-    scope: Scope, op: Op, a: Matrices, b: Matrices, y: Node, batch: Sizes, m: int, n: int, k: int
+    scope: Scope, op: Op, a: Matrices, b: Matrices, y: Node, batch: Sizes, m: Size, n: Size, k: Size
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
     waiting = [step for step in scope.steps[-_LAST_STEPS:] if _waits_for(step, a, b)]
     streams_b = any(b.buffer in step.writes for step in waiting) and b.strides[-1] == 1
-    split = Split.DEPTH if streams_b and not batch and k >= max(m, n) else _split(b, batch, m, n, k)
-    home = None if batch else _where_to_pack(scope, y, b, split, m, n, k)
+    likely = estimate(m), estimate(n), estimate(k)
+    is_deep = streams_b and not batch and likely[2] == max(likely)
+    split = Split.DEPTH if is_deep else _split(b, batch, *likely)
+    home = None if batch else _where_to_pack(scope, y, b, split, *likely)
     if home is not None:
         b = Matrices(_packed(home, op, b, n, k), 0, (0, 0))
     reads = {a.buffer, b.buffer}
@@ -142,16 +145,18 @@ def _where_to_pack(
     if is_row_major and not (is_large and m >= tuning.PACK_MIN_ROWS):
         return None
     base, outside, inner = y.base, None, scope
-    while base.buffer is b.buffer and inner is not base.scope and inner.parent is not None:
+    # The sizes of a view may mean nothing outside its own block.
+    limit = y.scope if is_symbolic(b.offset, *b.strides, *y.shape) else base.scope
+    while base.buffer is b.buffer and inner is not limit and inner.parent is not None:
         outside = inner.parent if inner.is_loop else outside
         inner = inner.parent
     return outside or (scope if has_tiles else None)
 
 
-def _packed(scope: Scope, op: Op, b: Matrices, n: int, k: int) -> Buffer:
+def _packed(scope: Scope, op: Op, b: Matrices, n: Size, k: Size) -> Buffer:
     if (b, n, k) not in scope.packed:
         per_line = _CACHE_LINE // b.buffer.dtype.itemsize
-        packed = Buffer(b.buffer.dtype, k * -(-n // per_line) * per_line)
+        packed = Buffer(b.buffer.dtype, k * ceil_divide(n, per_line) * per_line)
         scope.steps.append(Pack({b.buffer}, {packed}, b, packed, n, k, origins=[op]))
         scope.packed[b, n, k] = packed
     return scope.packed[b, n, k]

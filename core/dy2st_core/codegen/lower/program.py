@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2st_core.codegen import tuning
-from dy2st_core.codegen.loops.nests import Buffer, Home, Step
+from dy2st_core.codegen.loops.nests import Buffer, Home, Step, is_many
 from dy2st_core.codegen.loops.steps import (
     Branch,
     Callback,
@@ -20,22 +20,26 @@ from dy2st_core.codegen.loops.steps import (
     Declare,
     Loop,
     Lowered,
+    Require,
+    SetSizes,
     Subroutine,
     View,
 )
-from dy2st_core.codegen.lower import lists, tensors
+from dy2st_core.codegen.lower import growth, lists, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
-from dy2st_core.ir import PREDICATE, Block, Body, ListType, Op, Program, Type, Variable
+from dy2st_core.ir import Block, Body, ListType, Op, Program, TensorType, Type, Variable
 from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type, is_float
+from dy2st_core.ir.extents import Atom, symbols_of
 from dy2st_core.ir.program import every_op
 from dy2st_core.ops.effects import check
+from dy2st_core.ops.extents import require
 from dy2st_core.ops.lists import list_split_like
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.products import matmul
-from dy2st_core.ops.shapes import constant, reshape
+from dy2st_core.ops.shapes import concat, constant, reshape
 from dy2st_core.passes.rewrite import made_by
 
 # These build a whole list at once, so converting it to native cells is not quadratic.
@@ -70,6 +74,7 @@ def lower(program: Program, arguments: int, lowering: Lowering | None = None) ->
         lowering.place(param.type, Home.ARGUMENT if index < arguments else Home.RESIDENT)
         for index, param in enumerate(block.params)
     ]
+    lowering.fresh_symbols(block.params)
     for param in program.updates.values():
         params[param].buffer.updated = True
     fresh = [index for index in range(len(block.results)) if index not in program.updates]
@@ -88,6 +93,8 @@ class Lowering:
     """The rules for the CPU. Another target overrides those that do not suit it."""
 
     def __init__(self, program: Program) -> None:
+        self._defined: set[Atom] = set()
+        self._growing = growth.growing(program)
         self._subroutines: dict[Body, Lowered | None] = {}
         # Lists that Python builds stay in Python; converting them in a loop would be quadratic.
         self._python_lists = {
@@ -102,8 +109,16 @@ class Lowering:
 
     def is_native(self, type: Type) -> bool:
         if isinstance(type, ListType):
-            return type not in self._python_lists and self.is_native(type.element)
+            is_plain = type not in self._python_lists and not type.is_symbolic
+            return is_plain and self.is_native(type.element)
         return type.is_static
+
+    def fresh_symbols(self, variables: Sequence[Variable]) -> frozenset[Atom]:
+        """Those that `variables` are the first to mention, and so define."""
+        shapes = (v.shape for v in variables if not isinstance(v.type, ListType))
+        fresh = symbols_of(*shapes) - self._defined
+        self._defined |= fresh
+        return fresh
 
     def place(self, type: Type, home: Home = Home.ARENA) -> View:
         """A new buffer for a value of `type`."""
@@ -131,7 +146,11 @@ class Lowering:
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         primitive = op.primitive
-        if _has_kernel(op):
+        self._defined |= symbols_of(op.attrs.get("symbol"))
+        fresh = frozenset() if op.blocks else self.fresh_symbols(op.outputs)
+        if primitive is concat and op.outputs[0] in self._growing:
+            return [growth.append(scope, op, *inputs)]
+        if _has_kernel(op) and not fresh:
             rule: Any = lower_matmul if primitive is matmul else tensors.rule_for(primitive)
             return [rule(scope, op, *inputs)]
         if op.body:
@@ -142,6 +161,10 @@ class Lowering:
             return self._loop(op, scope, *inputs)
         if primitive is check:
             tensors.guard(scope, op, inputs[0], *inputs)
+            return []
+        if primitive is require:
+            failure = Callback(set(), set(), op, (), ())
+            scope.steps.append(Require(set(), set(), op.attrs["sizes"], op.attrs["equal"], failure))
             return []
         if all(self.is_native(v.type) for v in (*op.inputs, *op.outputs)):
             if primitive in lists.RULES and lists.is_uniform(op):
@@ -154,7 +177,10 @@ class Lowering:
                 return [scope.lazy(undefined, type)]
         views = [view(node) for node in inputs]
         outputs = [self.place(output.type) for output in op.outputs]
-        scope.steps.append(Callback(_buffers(views), _buffers(outputs), op, views, outputs))
+        reads, writes = _buffers(views), _buffers(outputs)
+        scope.steps.append(Callback(reads, writes, op, views, outputs, defines=fresh))
+        if fresh:
+            scope.steps.append(SetSizes(set(), set(), dict.fromkeys(fresh)))
         return [Node(output.type, scope, output.buffer) for output in outputs]
 
     def _call(self, op: Op, body: Body, scope: Scope, operands: list[Node]) -> Sequence[Node]:
@@ -177,33 +203,63 @@ class Lowering:
         ]
 
     def _conditional(self, op: Op, scope: Scope, holds: Node, *operands: Node) -> Sequence[Node]:
-        condition = store(holds)
-        outputs = [self.place(output.type) for output in op.outputs]
+        condition, merged = store(holds), self._merged(op.outputs)
         arms = []
         for block in op.blocks:
             arm = Scope(scope)
-            _assign(arm, outputs, self.block(block, arm, operands))
+            merged.assign(arm, self.block(block, arm, operands))
             arms.append(arm.steps)
         reads = {condition}.union(*map(_read_from_outside, arms))
-        scope.steps.append(Branch(reads, _buffers(outputs), condition, *arms))
-        return [Node(output.type, scope, output.buffer) for output in outputs]
+        scope.steps.append(Branch(reads, _buffers(merged.places), condition, *arms))
+        return merged.nodes(scope)
 
     def _loop(self, op: Op, scope: Scope, *operands: Node) -> Sequence[Node]:
         count, [block] = op.carried, op.blocks
-        state = [self.place(PREDICATE), *(self.place(v.type) for v in block.params[:count])]
-        body = Scope(scope, is_loop=True)
-        carried = [Node(carry.type, body, carry.buffer) for carry in state[1:]]
-        _assign(body, state, self.block(block, body, [*carried, *operands[count + 1 :]]))
-        _assign(scope, state, operands[: count + 1])
-        reads = _read_from_outside(body.steps) | _buffers(state)
-        scope.steps.append(Loop(reads, _buffers(state), state[0].buffer, body.steps))
-        return [Node(carry.type, scope, carry.buffer) for carry in state[1:]]
+        state, body = self._merged([op.inputs[0], *op.outputs]), Scope(scope, is_loop=True)
+        state.assign(
+            body, self.block(block, body, [*state.nodes(body)[1:], *operands[count + 1 :]])
+        )
+        state.assign(scope, operands[: count + 1])
+        buffers = _buffers(state.places)
+        reads = _read_from_outside(body.steps) | buffers
+        scope.steps.append(Loop(reads, buffers, state.places[0].buffer, body.steps))
+        return state.nodes(scope)[1:]
+
+    def _merged(self, variables: Sequence[Variable]) -> _Merged:
+        types, axes = [v.type for v in variables], [*map(self._growing.get, variables)]
+        places = [*map(self.place, map(growth.room_for, types, axes))]
+        return _Merged(types, axes, places, self.fresh_symbols(variables))
+
+
+class _Merged(NamedTuple):
+    """Values that control flow gives in several ways, and the `symbols` that it sets for them."""
+
+    types: list[Type]
+    growing: list[int | None]
+    places: list[View]
+    symbols: frozenset[Atom]
+
+    def assign(self, scope: Scope, sources: Sequence[Node]) -> None:
+        rooms = [growth.in_room(scope, *pair) for pair in zip(sources, self.growing, strict=True)]
+        _assign(scope, self.places, rooms)
+        sizes: dict[Atom, Any] = {
+            symbol: value
+            for type, node in zip(self.types, sources, strict=True)
+            if isinstance(type, TensorType)
+            for size, value in zip(type.shape, node.shape, strict=True)
+            for symbol in self.symbols & symbols_of(size)
+        }
+        scope.steps += [SetSizes(set(), set(), sizes)] if sizes else []
+
+    def nodes(self, scope: Scope) -> list[Node]:
+        rooms = (Node(place.type, scope, place.buffer) for place in self.places)
+        return [growth.used_part(scope, *pair) for pair in zip(rooms, self.types, strict=True)]
 
 
 def _gains_in_line(update: Op, inputs: Sequence[Node], stored: set[Variable]) -> bool:
     """Whether its gradient need never be whole: it is lazy, or a product that only this reads."""
     return any(
-        node.size > 1 and (node.buffer is None or (made_by(v, matmul) and v not in stored))
+        is_many(node.size) and (node.buffer is None or (made_by(v, matmul) and v not in stored))
         for v, node in zip(update.inputs, inputs, strict=True)
     )
 
@@ -239,11 +295,12 @@ def _assign(scope: Scope, targets: Sequence[View], sources: Sequence[Node]) -> N
     overwritten = _buffers(targets)
     pending: list[Step] = []
     for target, node in zip(targets, sources, strict=True):
-        if node.primitive is undefined and node.size > 1 and target.buffer.home is not Home.OBJECT:
-            pending.append(Declare(set(), {target.buffer}))
+        is_blank = node.primitive is undefined and is_many(node.size)
+        if is_blank and target.buffer.home is not Home.OBJECT:
+            pending.append(Declare(set(), {target.buffer}, node.size))
             continue
         # A fill or a strided view is made here, where it can be written straight to the target.
-        in_place = node.buffer is None and node.primitive is not reshape and node.size > 1
+        in_place = node.buffer is None and node.primitive is not reshape and is_many(node.size)
         source = View(
             node.type,
             compute(node, scope) if in_place and _is_elsewhere(node, scope) else store(node),

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import numpy as np
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from dy2st_core.codegen.loops import indices
 from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
 from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
-from dy2st_core.ir import Monoid, Op, Primitive, TensorType
-from dy2st_core.ir.affine import Index, Sizes, broadcast
+from dy2st_core.ir import Monoid, Op, Primitive, Type
+from dy2st_core.ir.affine import Index, broadcast
 from dy2st_core.ir.dtypes import INT64
-from dy2st_core.ir.types import count_elements
+from dy2st_core.ir.extents import Size, Sizes
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.elementwise import (
     add,
     bitwise_and,
@@ -25,6 +26,7 @@ from dy2st_core.ops.elementwise import (
     not_equal,
     where,
 )
+from dy2st_core.ops.extents import define_symbol, extent
 from dy2st_core.ops.indexing import check_index, gather, scatter
 from dy2st_core.ops.reductions import MAX, MIN, SUM, argmax, argmin
 from dy2st_core.ops.shapes import (
@@ -43,14 +45,14 @@ from dy2st_core.ops.shapes import (
 def reduce(scope: Scope, x: Node, axes: Sizes, combine: Monoid, shape: Sizes | None = None) -> Node:
     """Reduce `x` over `axes`, which remain with size 1 unless another `shape` is given."""
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    type = TensorType(x.type.dtype, kept if shape is None else shape)
+    type = sized_type(x.type.dtype, kept if shape is None else shape)
     if x.size == 0:
         return scope.lazy(constant, type, value=combine.identity(type.dtype))
     if kept == x.shape:
         return scope.lazy(reshape, type, x)
     nest = NestBuilder(x.shape)
     at = indices.flatten(broadcast(nest.index, kept), kept)
-    buffer = Buffer(type.dtype, int(np.prod(kept)))
+    buffer = Buffer(type.dtype, math.prod(kept))
     _credit(scope, nest.finish(scope, buffer, at, nest.element(x, nest.index), combine).origins)
     return Node(type, scope, buffer)
 
@@ -80,7 +82,7 @@ def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
     extreme = reduce(scope, x, (axis,), MAX if op.primitive is argmax else MIN)
     is_nan = scope.apply(not_equal, x, x)
     found = scope.apply(bitwise_or, scope.apply(equal, x, extreme), is_nan)
-    positions = scope.lazy(iota, TensorType(INT64, x.shape), axis=axis)
+    positions = scope.lazy(iota, sized_type(INT64, x.shape), axis=axis)
     candidates = scope.apply(where, found, positions, scope.literal(x.shape[axis], INT64))
     return reduce(scope, candidates, (axis,), MIN, _shape(op))
 
@@ -140,13 +142,24 @@ def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> N
 
 
 def _concat(scope: Scope, op: Op, *parts: Node) -> Node:
-    axis, type = op.attrs["axis"], op.outputs[0].type
-    buffer = Buffer(type.dtype, count_elements(type.shape))
-    scope.steps.append(Declare(set(), {buffer}))
+    return join_into(scope, op.outputs[0].type, parts, op.attrs["axis"])
+
+
+def join_into(
+    scope: Scope,
+    type: Type,
+    parts: Sequence[Node],
+    axis: int,
+    buffer: Buffer | None = None,
+    start: Size = 0,
+) -> Node:
+    """Write `parts` one after another along `axis` of a new buffer, or from `start` of this one."""
     whole = Node(type, scope, buffer)
-    start = 0
+    if buffer is None:
+        buffer = whole.buffer = Buffer(type.dtype, whole.size)
+        scope.steps.append(Declare(set(), {buffer}))
     for part in parts:
-        bounds = tuple((start, 0, 1) if i == axis else None for i in range(len(type.shape)))
+        bounds: Any = tuple((start, 0, 1) if i == axis else None for i in range(len(type.shape)))
         _patch(scope, whole, part, lambda nest: within(nest.index, bounds), buffer=buffer)  # noqa: B023
         start += part.shape[axis]
     return whole
@@ -197,8 +210,17 @@ def _size_of(scope: Scope, op: Op, x: Node) -> Node:
     return scope.literal(x.shape[op.attrs["axis"]], INT64)
 
 
+def _extent(scope: Scope, op: Op) -> Node:
+    return scope.literal(op.attrs["value"], INT64)
+
+
+def _define_symbol(scope: Scope, op: Op, x: Node) -> Node:
+    scope.define(op.attrs["symbol"], x)
+    return x
+
+
 def _sum_like(scope: Scope, op: Op, x: Node, like: Node) -> Node:
-    return reduce(scope, x, broadcast_axes(x.shape, like.shape), SUM, like.shape)
+    return reduce(scope, x, broadcast_axes(x.type.shape, like.type.shape), SUM, like.shape)
 
 
 def rule_for(primitive: Primitive) -> Callable[..., Node] | None:
@@ -220,4 +242,6 @@ _RULES: dict[Primitive, Callable[..., Node]] = {
     constant: _constant,
     size_of: _size_of,
     sum_like: _sum_like,
+    extent: _extent,
+    define_symbol: _define_symbol,
 }

@@ -15,6 +15,7 @@ from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType, Program, Type
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.extents import MAX_DIM, Extent
 from dy2st_core.runtime import timeline
 from dy2st_core.runtime.calls import BoundCall, fresh
 from dy2st_core.runtime.cpu.frame import UNUSUAL_ARGUMENT, Code, Frame
@@ -51,11 +52,14 @@ class NativeCall(BoundCall):
         self._params, self._results = code.tables.params, code.tables.results
         self._layouts = [_layout(view) for view in self._results]
         self._resident_objects = [
-            i for i, v in enumerate(self._params[arguments:]) if _is_object(v)
+            i for i, v in enumerate(self._params[arguments:]) if _is_object(v) or v.type.is_symbolic
         ]
-        self._is_plain = not any(map(_is_object, (*self._params, *self._results))) and not any(
-            param < arguments for param in self._updated
+        self._takes_arrays = not (
+            any(map(_is_object, self._params))
+            or self._resident_objects
+            or any(param < arguments for param in self._updated)
         )
+        self._gives_arrays = not any(_is_object(v) or v.type.is_symbolic for v in self._results)
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
         pointers = np.array([data_of(array) for array in arrays], INT64)
         self._table = _ResidentTable(data_of(pointers), pointers, arrays)
@@ -91,23 +95,24 @@ class NativeCall(BoundCall):
         results = [empty(shape, dtype) for shape, dtype in self._layouts]
         arrays = (*arguments, *results)
         request = UNUSUAL_ARGUMENT
-        if self._is_plain and len(arguments) == self._count:
+        if self._takes_arrays and len(arguments) == self._count:
             if not self._gets_views:
                 request = self._call(frame.address, table.address, arrays)
             if request == UNUSUAL_ARGUMENT:  # most often a view, a fill or a NumPy scalar
                 self._gets_views = True
                 arrays = (*[asarray(argument, order="C") for argument in arguments], *results)
                 request = self._call(frame.address, table.address, arrays)
-            if not request:
+            if not request and self._gives_arrays:
                 code.idle.append(frame)
                 return results
         try:
             if request == UNUSUAL_ARGUMENT:
                 arrays, table = self._prepare(frame, arguments, results)
                 request = self._call(frame.address, table.address, arrays)
-                assert request != UNUSUAL_ARGUMENT
+                if request == UNUSUAL_ARGUMENT:
+                    raise ValueError(f"A dim of an input is larger than {MAX_DIM}.")
             frame.serve(request, arrays, table.arrays)
-            return results if self._is_plain else self._collect(frame, results)
+            return results if self._gives_arrays else self._collect(frame, results)
         finally:
             frame.reset()
             code.idle.append(frame)
@@ -133,13 +138,19 @@ class NativeCall(BoundCall):
             return np.zeros((), INT64)
         if isinstance(type, ListType):
             return np.array(0 if frame is None else to_native(value, type, frame.owners), INT64)
+        for size, found in zip(type.shape, value.shape, strict=True) if frame else ():
+            if frame is not None and isinstance(size, Extent):
+                frame.set_size(size.atoms[0], found)
         if not value.flags.c_contiguous or not value.flags.aligned:
             value = value.copy()
         return value if value.dtype is buffer.dtype else value.view(buffer.dtype)  # type: ignore[no-any-return]
 
     def _collect(self, frame: Frame, results: list[Any]) -> list[Any]:
-        for index, (type, buffer, *_) in enumerate(self._results):
-            if buffer.home is Home.OBJECT:
+        for index, view in enumerate(self._results):
+            type, buffer, *_ = view
+            if buffer.home is Home.HEAP:
+                results[index] = frame.copy_of(view)
+            elif buffer.home is Home.OBJECT:
                 results[index] = fresh(frame.objects[buffer.place])
             elif isinstance(type, ListType):
                 results[index] = frame.exposed(int(results[index]), type)
@@ -153,4 +164,4 @@ def _is_object(view: View) -> bool:
 
 def _layout(view: View) -> tuple[Any, Any]:
     type: Type = view.type
-    return (type.shape if type.is_static else ()), view.buffer.dtype
+    return (type.shape if type.is_static and not type.is_symbolic else ()), view.buffer.dtype

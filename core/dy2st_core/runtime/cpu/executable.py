@@ -21,7 +21,8 @@ class CpuExecutable(Executable):
     ) -> None:
         """`generate` gives the steps behind the `tables`, which only people and profiles need."""
         super().__init__(program, arguments)
-        self.arena_bytes, self._generate = tables.arena_bytes, generate
+        self.arena_bytes, self._generate = tables.storage.arena_bytes, generate
+        self.has_symbols = bool(tables.sizes)
         is_timed = settings.profiling()
         self._code = (
             timed_until_exit(generate(), arguments) if is_timed else Code(tables, arguments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,16 @@ from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.extents import Atom, estimate
 from dy2st_core.runtime.callbacks import CallbackServer
 from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.cpu.stacks import from_native, to_native
 
-UNUSUAL_ARGUMENT, HEAP_FULL = -1, -2  # as in driver.h
+UNUSUAL_ARGUMENT, HEAP_FULL, NO_MEMORY = -1, -2, -4  # as in driver.h
 FIRST_HEAP_BYTES = 1 << 16
-_FIELDS = "driver arena table residents signature resume heap heap_end heap_start wanted budget log"
+_FIELDS = """driver arena table residents signature resume heap heap_end heap_start wanted budget log
+    sizes slots"""
 
 
 class _State(ctypes.Structure):
@@ -43,8 +45,11 @@ class Code:
         signature = [id(np.ndarray), arguments + len(tables.results), arguments]
         for type, buffer, *_ in tables.params[:arguments]:
             shape: Any = () if isinstance(type, ListType) else type.shape
-            is_object = buffer.home is Home.OBJECT
-            signature += [0, -1] if is_object else [id(buffer.dtype), len(shape), *shape]
+            if buffer.home is Home.OBJECT:
+                signature += [0, -1]
+            else:
+                dims = [n if isinstance(n, int) else -1 - tables.sizes[n.atoms[0]] for n in shape]
+                signature += [id(buffer.dtype), len(dims), *dims]
         self.signature = np.array(signature, INT64)
 
     def new_frame(self) -> Frame:
@@ -53,7 +58,7 @@ class Code:
 
 def _constant(buffer: Buffer) -> NDArray[Any]:
     if buffer.data is None:
-        return np.zeros(buffer.size, buffer.dtype)
+        return np.zeros(estimate(buffer.size), buffer.dtype)
     # Large ones are not worth holding twice.
     is_small = buffer.nbytes <= FIRST_HEAP_BYTES
     return (
@@ -61,16 +66,30 @@ def _constant(buffer: Buffer) -> NDArray[Any]:
     )
 
 
+def _release(release: Callable[[int, int], object], slots: NDArray[Any]) -> None:
+    release(address(slots), len(slots))
+
+
+def _no_memory(wanted: int) -> MemoryError:
+    amount = f"{wanted} bytes" if wanted >= 0 else "more bytes than an int64 can count"
+    return MemoryError(f"Unable to allocate {amount} for a tensor of a compiled function.")
+
+
 class Frame(CallbackServer):
     """An arena, a table of pointers, and a heap for lists. See dy_frame in driver.h."""
 
     def __init__(self, code: Code) -> None:
         tables = code.tables
-        super().__init__(tables.object_slots)
+        super().__init__(tables.storage.object_slots)
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = tables.callbacks, code.entry.resume
         self._constants = code.constants
-        self._arena = aligned_empty((tables.arena_bytes,), np.uint8)
+        self._arena = aligned_empty((tables.storage.arena_bytes,), np.uint8)
+        self._size_slots, self._sizes = tables.sizes, np.zeros(len(tables.sizes), INT64)
+        self._slots = np.zeros((len(tables.storage.heap_slots), 3), INT64)  # as dy_slot
+        self._reserve = code.entry.reserve
+        if self._slots.size:
+            weakref.finalize(self, _release, code.entry.release, self._slots).atexit = False
         self._table = np.zeros(tables.slots, INT64)
         for slot, array in code.constants.items():
             self._table[slot] = address(array)
@@ -79,6 +98,8 @@ class Frame(CallbackServer):
             arena=address(self._arena),
             table=address(self._table),
             signature=address(code.signature),
+            sizes=address(self._sizes),
+            slots=address(self._slots),
             budget=tuning.WORK_BETWEEN_POLLS,
         )
         self.address = ctypes.addressof(self._state)
@@ -98,6 +119,8 @@ class Frame(CallbackServer):
                     self._call_back(self._callbacks[request - 1])
                 elif request == HEAP_FULL:
                     self._grow_heap()
+                elif request == NO_MEMORY:
+                    raise _no_memory(self._state.wanted)
                 request = self._resume(self.address)
 
     def reset(self) -> None:
@@ -123,29 +146,42 @@ class Frame(CallbackServer):
         self._state.heap = self._state.heap_start = start
         self._state.heap_end = start + self._chunk_bytes
 
+    def _value(self, atom: Atom) -> int:
+        return int(self._sizes[self._size_slots[atom]])
+
+    def set_size(self, symbol: Atom, value: int) -> None:
+        self._sizes[self._size_slots[symbol]] = value
+
+    def copy_of(self, view: View) -> Any:
+        """A result that lies in the heap."""
+        return self._read(view).copy()
+
     def _read(self, view: View) -> Any:
         if (known := self._views.get(id(view))) is not None:
             return known
-        type, buffer, offset, strides = view
+        type, buffer, *_ = view
         if isinstance(type, ListType):
             return self.exposed(int(self._top_cell(view)), type)
-        shape: Any = type.shape
-        if not buffer.size:
+        shape, offset, strides = layout = self._evaluated((type.shape, view.offset, view.strides))
+        if 0 in shape:
             return np.empty(shape, buffer.dtype)
         item = buffer.dtype.itemsize
         in_bytes = strides and tuple(stride * item for stride in strides)
         array: NDArray[Any] = np.ndarray(
             shape, buffer.dtype, self._memory(buffer), offset * item, in_bytes
         )
-        if buffer.home in (Home.ARENA, Home.CONSTANT):
+        if buffer.home in (Home.ARENA, Home.CONSTANT) and layout == (type.shape, *view[2:]):
             self._views[id(view)] = array
         return array
 
     def _write(self, view: View, value: Any) -> None:
         if isinstance(view.type, ListType):
             self._top_cell(view)[...] = to_native(value, view.type, self.owners)
-        else:
-            self._read(view)[...] = value
+            return
+        slot = address(self._slots[view.buffer.place]) if view.buffer.home is Home.HEAP else None
+        if slot is not None and not self._reserve(slot, value.nbytes):
+            raise _no_memory(value.nbytes)
+        self._read(view)[...] = value
 
     def _top_cell(self, view: View) -> NDArray[Any]:
         """The word that holds a native list."""
@@ -154,6 +190,8 @@ class Frame(CallbackServer):
     def _memory(self, buffer: Buffer) -> NDArray[Any]:
         if buffer.home is Home.ARENA:
             return self._arena[buffer.place : buffer.place + buffer.nbytes]
+        if buffer.home is Home.HEAP:
+            return bytes_at(*self._slots[buffer.place, :2].tolist())
         if buffer.home is Home.ELEMENT:
             return bytes_at(int(self._table[buffer.place]), buffer.nbytes)
         if buffer.home is Home.CONSTANT:

@@ -14,14 +14,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.codegen.cpu import Tables
+from dy2st_core.ir.extents import MAX_DIM
 from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu.cache import load_library
 from dy2st_core.runtime.cpu.compiler import BuildError, Compiler, find_compiler
 from dy2st_core.runtime.cpu.memory import address
 
-_SIZES = (f"-DDY_OBJECT_BYTES={object.__basicsize__}", f"-DDY_TUPLE_BYTES={tuple.__basicsize__}")
+_SIZES = (
+    f"-DDY_OBJECT_BYTES={object.__basicsize__}",
+    f"-DDY_TUPLE_BYTES={tuple.__basicsize__}",
+    f"-DDY_MAX_DIM={MAX_DIM}",
+)
 _FIXED = {
-    "runtime": ('#include "pool.h"\n#include "call.h"\n', ("-pthread", *_SIZES)),
+    "runtime": (
+        '#include "pool.h"\n#include "call.h"\n#include "sizes.h"\n',
+        ("-pthread", *_SIZES),
+    ),
     "f32": ('#include "matmul.h"\n', ("-ffp-contract=fast", "-DDY_REAL=f32", "-DDY_REAL_BYTES=4")),
     "f64": ('#include "matmul.h"\n', ("-ffp-contract=fast", "-DDY_REAL=f64", "-DDY_REAL_BYTES=8")),
 }
@@ -42,6 +50,8 @@ class EntryPoints(NamedTuple):
     resume: Callable[[int], int]
     address: int
     unload: Callable[[], object]
+    reserve: Callable[[int, int], int]
+    release: Callable[[int, int], object]
 
 
 def load_driver(tables: Tables) -> EntryPoints:
@@ -63,7 +73,10 @@ def load_driver(tables: Tables) -> EntryPoints:
     resume.argtypes = (ctypes.c_void_p,)
     call.restype = resume.restype = ctypes.c_int64
     unload = functools.partial(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
-    return EntryPoints(call, resume, ctypes.cast(resume, ctypes.c_void_p).value or 0, unload)
+    reserve, release = runtime.dy2st_reserve, runtime.dy2st_release
+    reserve.argtypes = release.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+    start = ctypes.cast(resume, ctypes.c_void_p).value or 0
+    return EntryPoints(call, resume, start, unload, reserve, release)
 
 
 def data_of(array: NDArray[Any]) -> int:

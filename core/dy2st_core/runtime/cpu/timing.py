@@ -45,6 +45,7 @@ class TimedCode(Code):
         own: dict[str, Any] = {
             "units": driver.units(settings.thread_count()),
             "callbacks": driver.callbacks,
+            "sizes": driver.sizes.slots,
         }
         super().__init__(dataclasses.replace(plain.tables, **own), arguments)
         self.timeline = timeline

@@ -25,6 +25,7 @@ from dy2st_core.codegen.loops.steps import (
     View,
 )
 from dy2st_core.ir import TensorType
+from dy2st_core.ir.extents import Atom, Extent, evaluate
 from dy2st_core.runtime.callbacks import CallbackServer
 from dy2st_core.runtime.interpreter import Kernels
 
@@ -56,6 +57,7 @@ class GpuFrame(CallbackServer):
         self._generated = code.generated
         self._arena = cupy.empty(code.generated.arena_bytes, np.uint8)
         self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
+        self._symbols: dict[Atom, int] = {}
         self._given: dict[Home, Sequence[Any]] = {}
 
     def call(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
@@ -111,6 +113,12 @@ class GpuFrame(CallbackServer):
 
         out = self._read(View(TensorType(step.c.dtype, (*step.batch, step.m, step.n)), step.c))
         cupy.matmul(matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n), out=out)
+
+    def _value(self, atom: Atom) -> int:
+        return evaluate(Extent(1, (atom,)), dict(self._symbols))
+
+    def set_size(self, symbol: Atom, value: int) -> None:
+        self._symbols[symbol] = value
 
     def _write(self, view: View, value: Any) -> None:
         self._xp.copyto(self._read(view), value)

@@ -19,7 +19,8 @@ typedef struct {
 enum { DY_CONTIGUOUS_AND_ALIGNED = 0x101 };
 
 /* A signature is: the array type, the count of arrays, the count to check; and then for each one to
- * check its dtype, its rank and its shape. A rank of -1 stands for an object that C does not read. */
+ * check its dtype, its rank and its shape. A rank of -1 stands for an object that C does not read.
+ * A size of -1 - n is any, and goes to slot n of the frame's sizes. */
 i64 dy2st_call(dy_frame *f, void **residents, const char *tuple) {
   dy_array *const *arrays = (dy_array *const *)(tuple + DY_TUPLE_BYTES);
   const i64 *expected = f->signature + 3;
@@ -31,8 +32,11 @@ i64 dy2st_call(dy_frame *f, void **residents, const char *tuple) {
       if ((i64)array->type != f->signature[0] || (i64)array->dtype != dtype || array->rank != rank ||
           (array->flags & DY_CONTIGUOUS_AND_ALIGNED) != DY_CONTIGUOUS_AND_ALIGNED)
         return DY_UNUSUAL_ARGUMENT;
-      for (i64 axis = 0; axis < rank; axis++)
-        if (array->shape[axis] != *expected++) return DY_UNUSUAL_ARGUMENT;
+      for (i64 axis = 0; axis < rank; axis++) {
+        const i64 size = *expected++;
+        if (size < 0 ? array->shape[axis] > DY_MAX_DIM : array->shape[axis] != size) return DY_UNUSUAL_ARGUMENT;
+        if (size < 0) f->sizes[-1 - size] = array->shape[axis];
+      }
     }
     f->table[index] = array->data;
   }

@@ -8,10 +8,17 @@
 #include "base.h"
 
 /* Requests. A positive one is the number of a callback. */
-enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_HEAP_FULL = -2, DY_POLL = -3 };
+enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_HEAP_FULL = -2, DY_POLL = -3, DY_NO_MEMORY = -4 };
 
 typedef struct dy_frame dy_frame;
 typedef i64 dy_driver(dy_frame *frame);
+
+/* Memory for buffers of symbolic sizes. It only grows, and is kept from call to call. */
+typedef struct {
+  char *data; /* on a cache line of `block` */
+  i64 bytes;
+  char *block;
+} dy_slot;
 
 /* runtime/cpu/frame.py has the same fields. */
 struct dy_frame {
@@ -25,6 +32,8 @@ struct dy_frame {
   i64 wanted; /* bytes that did not fit in the heap */
   i64 budget; /* work left until the next poll */
   i64 *log;   /* of a timed driver: a count, and then rows of kernel, start and end */
+  i64 *sizes; /* symbols, and formulas of them */
+  dy_slot *slots;
 };
 
 #if defined(__clang__)
@@ -37,6 +46,25 @@ struct dy_frame {
   f->resume = label;             \
   return request;                \
   case label:
+
+/* ---- Symbolic sizes. The functions are defined in sizes.h. ---- */
+
+#define DY_NO_SIZE (-__INT64_MAX__ - 1) /* what an overflow gives, and all that follows from it */
+#define DY_EQUAL(x, y) ((x) == (y) && (x) != DY_NO_SIZE)
+#define DY_AT_MOST(x, y) ((x) <= (y) && (x) != DY_NO_SIZE)
+
+i64 dy2st_size_sum(i64, i64), dy2st_size_product(i64, i64), dy2st_size_quotient(i64, i64),
+    dy2st_size_min(i64, i64), dy2st_size_max(i64, i64), dy2st_size_broadcast(i64, i64),
+    dy2st_size_power(i64, i64);
+
+/* Copy rows of `bytes` to a pitch that is no smaller. The two sides may start at one address. */
+void dy2st_widen(char *target, const char *source, i64 rows, i64 bytes, i64 before, i64 after);
+
+/* Returns 0 if there is no such memory, and then leaves the slot as it was. */
+int dy2st_reserve(dy_slot *slot, i64 bytes);
+#define DY_RESERVE(slot, size) \
+  if ((u64)f->slots[slot].bytes < (u64)(size) && !dy2st_reserve(f->slots + slot, f->wanted = size)) \
+  return DY_NO_MEMORY
 
 /* ---- Lists: the address of the top cell, or null. Cells are never changed once made. ---- */
 

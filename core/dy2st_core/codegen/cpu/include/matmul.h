@@ -280,8 +280,11 @@ DY_INLINE real dot(i64 k, const real *x, const real *y) {
   return sum;
 }
 
-/* Sizes are at least 1. */
 void DY_PASTE(dy2st_matmul_, DY_REAL)(const dy_strides *s, i64 m, i64 n, i64 k, const real *a, const real *b, real *c) {
+  if (!m || !n || !k) {
+    for (i64 i = 0; i < m && n && !s->adds; i++) __builtin_memset(c + i * s->c_row, 0, n * sizeof(real));
+    return;
+  }
   if (!s->b_packed && !s->adds) {
     if (m == 1 && s->b_column == 1 && n >= LANES) {
       stream_rows(n, k, a, s->a_depth, b, s->b_depth, c);
