@@ -1,7 +1,7 @@
 """Seeded random functions of tensors whose sizes only the run knows, with their gradients.
 
-A plan is a list of steps on a pool of tensors. While it is drawn, a dim is an int or a name, and two
-dims with one name are equal in every run. The two inputs' own dims may also be 1, or not match.
+A plan is a list of steps on a pool of tensors. While it is drawn, a dim is an int or a name, and
+dims with one name are equal in every run. The inputs' own dims may also be 1, or not match.
 """
 
 import itertools

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pytest
 from native_helpers import check
 from random_graphs import random_program
+from random_sizes import check_random_function
 
 from dy2st_core.codegen import tuning
 
@@ -24,11 +25,21 @@ QUICK = [*range(16), 59, 82]
 SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 400)]
 
 
-@pytest.mark.parametrize("seed", QUICK + SLOW)
-def test_random_program(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
+def _shrink_thresholds(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
     if seed % 2:
         monkeypatch.setenv("DY2ST_NUM_THREADS", "23"[seed // 2 % 2])
         for name, value in SMALL_THRESHOLDS.items():
             monkeypatch.setattr(tuning, name, value)
+
+
+@pytest.mark.parametrize("seed", QUICK + SLOW)
+def test_random_program(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
+    _shrink_thresholds(seed, monkeypatch)
     program, arrays, arguments = random_program(seed)
     assert check(program, *arrays, arguments=arguments).source
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5, 6, *SLOW[:80]])
+def test_random_function_of_run_time_sizes(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
+    _shrink_thresholds(seed, monkeypatch)
+    check_random_function(seed)

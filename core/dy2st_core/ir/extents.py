@@ -396,7 +396,7 @@ def _is_natural(size: Size) -> bool:
 
 
 class _Polynomial(Counter[tuple[Atom, ...]]):
-    """A coefficient for each product of atoms. Sums are multiplied out, unless they are too many."""
+    """A coefficient for each product of atoms. Sums are multiplied out, up to a limit."""
 
     @classmethod
     def of(cls, *sizes: Size) -> _Polynomial:

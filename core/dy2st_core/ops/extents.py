@@ -13,7 +13,7 @@ from dy2st_core.ops.shapes import view
 
 
 class WrongGuess(Exception):
-    """Code was built on a guess about sizes that does not hold in this call. No state has changed."""
+    """A guess about sizes does not hold in this call. No state has changed."""
 
 
 # The value of a formula of sizes.
@@ -50,7 +50,7 @@ def _stretched(index: Index, sizes: Sizes, shape: Sizes, stretched: tuple[int, .
     )
 
 
-# Its operand, whose sizes a `require` has found equal to `shape`, or along `stretched` axes maybe 1.
+# Its operand, whose sizes a `require` found equal to `shape`, or maybe 1 where `stretched`.
 resized = view(
     "resized",
     infer=lambda x, shape, stretched: TensorType(x.dtype, shape),

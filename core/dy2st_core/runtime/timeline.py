@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from dy2st_core.codegen.loops.nests import Stage
 from dy2st_core.codegen.loops.steps import Kernel, Pack, Product
 from dy2st_core.ir import Location, Op
+from dy2st_core.ir.extents import Size, estimate
 
 MOST_EVENTS = 500_000
 
@@ -108,7 +109,7 @@ def activity_of(kernel: Kernel, number: int = 0) -> Activity:
             share = (1 + stage.work) / total / max(len(places), 1)
             shares[place] = shares.get(place, 0) + share
     name = " | ".join(map(_name_of, kernel.stages))
-    return Activity("kernel", name, tuple(shares.items()), kernel.parts, number)
+    return Activity("kernel", name, tuple(shares.items()), estimate(kernel.parts), number)
 
 
 def describe(kernel: Kernel) -> str:
@@ -118,13 +119,18 @@ def describe(kernel: Kernel) -> str:
 
 def _name_of(stage: Stage) -> str:
     if isinstance(stage, Product):
-        sizes = "x".join(map(str, (*stage.batch, stage.m, stage.k, stage.n)))
+        sizes = "x".join(map(_shown, (*stage.batch, stage.m, stage.k, stage.n)))
         return f"matmul {sizes} by {stage.split.name.lower()}"
     if isinstance(stage, Pack):
-        return f"pack {stage.k}x{stage.n}"
+        return f"pack {_shown(stage.k)}x{_shown(stage.n)}"
     counts = Counter(op.type for op in dict.fromkeys(stage.origins))
     names = " ".join(name if n == 1 else f"{name}*{n}" for name, n in counts.items())
-    return f"[{getattr(stage, 'size', '')}] {names or 'copy'}"
+    return f"[{_shown(stage.points)}] {names or 'copy'}"
+
+
+def _shown(size: Size) -> str:
+    """Such as `128*?`: the symbols mean nothing to whoever reads a profile."""
+    return str(size) if isinstance(size, int) else f"{size.coefficient}*?".removeprefix("1*")
 
 
 def _cited(activity: Activity) -> str:

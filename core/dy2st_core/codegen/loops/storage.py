@@ -310,7 +310,7 @@ def _allocate(storages: Sequence[_Storage]) -> int:
 
 
 def _share_slots(storages: Sequence[_Storage]) -> list[int]:
-    """Best fit, in order of birth, among slots whose tenants grow with the same symbols if any do."""
+    """Best fit by likely size, in order of birth. Returns the likely bytes of each slot."""
     tenants: list[_Storage] = []  # the latest of each slot
     sizes: list[int] = []
     for storage in storages:

@@ -267,9 +267,9 @@ class TensorSizer(ScalarSizer):
         if op is None or op.primitive not in (check_index, nonzero, argsort, argmax, argmin):
             return None
         if op.primitive is check_index:
-            return self.canonical(self.formula(op.inputs[1]))  # type: ignore[no-any-return]
+            return self.canonical(self.formula(op.inputs[1]))
         limit = math.prod(shape) if op.primitive is nonzero else shape[op.attrs["axis"]]
-        return self.canonical(limit)  # type: ignore[no-any-return]
+        return self.canonical(limit)
 
     def _bounds(self, x: Variable, index: Variable, axis: int) -> Any:
         """Those of the slice that `index` selects, if it is one."""

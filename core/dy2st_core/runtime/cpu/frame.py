@@ -24,8 +24,8 @@ from dy2st_core.runtime.cpu.stacks import from_native, to_native
 
 UNUSUAL_ARGUMENT, HEAP_FULL, NO_MEMORY = -1, -2, -4  # as in driver.h
 FIRST_HEAP_BYTES = 1 << 16
-_FIELDS = """driver arena table residents signature resume heap heap_end heap_start wanted budget log
-    sizes slots"""
+_FIELDS = """driver arena table residents signature resume heap heap_end heap_start wanted budget
+    log sizes slots"""
 
 
 class _State(ctypes.Structure):
@@ -185,7 +185,7 @@ class Frame(CallbackServer):
 
     def _top_cell(self, view: View) -> NDArray[Any]:
         """The word that holds a native list."""
-        return np.ndarray((), INT64, self._memory(view.buffer), view.offset * INT64.itemsize)
+        return np.ndarray((), INT64, self._memory(view.buffer))
 
     def _memory(self, buffer: Buffer) -> NDArray[Any]:
         if buffer.home is Home.ARENA:
