@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.codegen.loops.nests import Stage
-from dy2st_core.codegen.loops.steps import Kernel, Pack, Product
+from dy2st_core.codegen.loops.steps import Kernel, Pack, Product, Routine
 from dy2st_core.ir import Location, Op
 from dy2st_core.ir.extents import Size, estimate
 
@@ -123,6 +123,8 @@ def _name_of(stage: Stage) -> str:
         return f"matmul {sizes} by {stage.split.name.lower()}"
     if isinstance(stage, Pack):
         return f"pack {_shown(stage.k)}x{_shown(stage.n)}"
+    if isinstance(stage, Routine):
+        return f"{stage.function.removeprefix('dy2st_')} {stage.count}x{stage.length}"
     counts = Counter(op.type for op in dict.fromkeys(stage.origins))
     names = " ".join(name if n == 1 else f"{name}*{n}" for name, n in counts.items())
     return f"[{_shown(stage.points)}] {names or 'copy'}"

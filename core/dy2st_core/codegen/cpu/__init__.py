@@ -10,7 +10,7 @@ from dy2st_core.codegen.cpu.long_sums import widen_long_sums
 from dy2st_core.codegen.cpu.tiling import tile
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer
-from dy2st_core.codegen.loops.steps import Callback, Lowered, Subroutine, View, walk
+from dy2st_core.codegen.loops.steps import Callback, Library, Lowered, Subroutine, View, walk
 from dy2st_core.codegen.loops.storage import Storage, plan_storage
 from dy2st_core.codegen.lower.program import lower, needs_code
 from dy2st_core.ir import Program
@@ -22,7 +22,7 @@ class Tables:
     """A Program's C, and what a call must provide for it. It is all that the cache keeps."""
 
     units: list[str]
-    matmul_types: set[str]
+    libraries: set[Library]
     params: list[View]
     results: list[View]  # those that are not updates
     constants: list[Buffer]
@@ -48,7 +48,7 @@ def generate(program: Program, arguments: int, threads: int) -> Generated:
     driver = Driver(lowered, arguments + len(lowered.results))
     tables = Tables(
         units=driver.units(threads),
-        matmul_types=driver.functions.matmul_types,
+        libraries=driver.functions.libraries,
         params=lowered.params,
         results=lowered.results,
         constants=driver.constants,

@@ -1,4 +1,4 @@
-"""Renders products and tiled kernels as C functions, and keeps one copy of each function."""
+"""Renders stages and tiled kernels as C functions, and keeps one copy of each function."""
 
 from __future__ import annotations
 
@@ -8,7 +8,16 @@ from collections.abc import Callable, Sequence
 from dy2st_core.codegen.cpu.nests import Function, render_nest
 from dy2st_core.codegen.loops.expressions import size_text
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage
-from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Kernel, Matrices, Pack, Product, Split
+from dy2st_core.codegen.loops.steps import (
+    PACKED_COLUMNS,
+    Kernel,
+    Library,
+    Matrices,
+    Pack,
+    Product,
+    Routine,
+    Split,
+)
 from dy2st_core.ir.dtypes import c_type
 from dy2st_core.ir.extents import Atom, Size, is_symbolic
 
@@ -22,7 +31,7 @@ class Functions:
 
     def __init__(self) -> None:
         self.names: dict[str, str] = {}
-        self.matmul_types: set[str] = set()
+        self.libraries: set[Library] = set()
 
     def call(self, stage: Stage, rows: Size | None, spell: Callable[[Argument], str]) -> str:
         """A statement that runs `stage`: whole, or rows [begin, end) out of `rows`."""
@@ -30,7 +39,10 @@ class Functions:
             kind, function = "loops", render_nest(stage, rows)
         elif isinstance(stage, Product):
             kind, function = "product", _Wrapper(stage, rows).product(stage)
-            self.matmul_types.add(c_type(stage.c.dtype))
+            self.libraries.add(Library("matmul", c_type(stage.c.dtype)))
+        elif isinstance(stage, Routine):
+            kind, function = "routine", _Wrapper(stage, rows).routine(stage)
+            self.libraries.add(stage.library)
         else:
             assert isinstance(stage, Pack)
             kind, function = "pack", _Wrapper(stage, rows).pack(stage)
@@ -42,7 +54,7 @@ class Functions:
     def task(self, kernel: Kernel) -> tuple[str, list[Argument]]:
         """The function that runs one part of a tiled kernel, and what it takes in `buffers`."""
         slots: dict[Argument, int] = {}
-        accumulated = {buffer for stage in kernel.stages for buffer in stage.accumulated()}
+        whole = {b for stage in kernel.stages for b in (*stage.accumulated(), *stage.scratch())}
 
         def size(size: Size) -> str:
             return size_text(size, spell)
@@ -56,11 +68,7 @@ class Functions:
                 return base
             slab = f"({c_type(item.dtype)} *){base} + part * {size(slabs.size // kernel.parts)}"
             # The stages index a whole buffer, of which the slab holds the rows from `begin` on.
-            return (
-                slab
-                if item in accumulated
-                else f"{slab} - begin * {size(item.size // kernel.rows)}"
-            )
+            return slab if item in whole else f"{slab} - begin * {size(item.size // kernel.rows)}"
 
         calls = "".join(f"    {self.call(stage, kernel.rows, spell)}\n" for stage in kernel.stages)
         rows, parts, tile = map(size, (kernel.rows, kernel.parts, kernel.tile))
@@ -77,6 +85,11 @@ class Functions:
 
     def _name(self, kind: str, text: str) -> str:
         return self.names.setdefault(text, f"{kind}_{len(self.names)}")
+
+
+def _definition(params: Sequence[str], lines: Sequence[str]) -> str:
+    body = "".join(f"  {line}\n" for line in lines)
+    return f"({', '.join(params)}) {{\n{body}}}"
 
 
 class _Wrapper:
@@ -103,8 +116,7 @@ class _Wrapper:
                 params.append(f"i64 {name}_offset")
                 numbers.append(str(operand.offset))
         params += [f"i64 {name}" for name in self._atoms.values()]
-        body = "".join(f"  {line}\n" for line in lines)
-        return Function(f"({', '.join(params)}) {{\n{body}}}", buffers, [*numbers, *self._atoms])
+        return Function(_definition(params, lines), buffers, [*numbers, *self._atoms])
 
     def _span(self, unit: int, total: Size) -> str:
         """Declares the range [low, high) of a dimension of `total` that has `unit` to a row."""
@@ -150,6 +162,19 @@ class _Wrapper:
             for axis, (size, stride) in enumerate(zip(batch, operand.strides, strict=False))
             if stride
         )
+
+    def routine(self, routine: Routine) -> Function:
+        pointers = {f"p{i}": f"{c_type(b.dtype)} *" for i, b in enumerate(routine.buffers)}
+        types = ["i64, i64", *pointers.values(), *["i64"] * len(routine.numbers)]
+        arguments = ["low, high", *pointers, *map(self._size, routine.numbers)]
+        lines = [
+            f"void {routine.function}({', '.join(types)});",
+            self._span(1, routine.count),
+            f"{routine.function}({', '.join(arguments)});",
+        ]
+        params = [_RANGE] * (self._rows is not None) + [t + name for name, t in pointers.items()]
+        params += [f"i64 {name}" for name in self._atoms.values()]
+        return Function(_definition(params, lines), [*routine.buffers], [*self._atoms])
 
     def pack(self, pack: Pack) -> Function:
         k, depth, column = map(self._size, (pack.k, *pack.b.strides))

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage, Step, is_many
 from dy2st_core.codegen.loops.scheduling import join_steps
-from dy2st_core.codegen.loops.steps import Kernel, Product, Split, walk
+from dy2st_core.codegen.loops.steps import Kernel, Product, Routine, Split, walk
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.ir import Monoid
 from dy2st_core.ir.affine import Affine
@@ -132,6 +132,8 @@ class _Tiler:
         for buffer in sorted(kernel.writes, key=lambda buffer: buffer.serial):
             if 0 < inside[buffer] == self.readers[buffer] and buffer not in kernel.reads:
                 _privatise(kernel, buffer, buffer.size // kernel.rows * tile)
+        for buffer in (buffer for stage in kernel.stages for buffer in stage.scratch()):
+            _privatise(kernel, buffer, buffer.size)
         finishing = Scope()
         for buffer, how in accumulated.items() if kernel.parts != 1 else ():
             _combine_parts(finishing, _privatise(kernel, buffer, buffer.size), buffer, how, kernel)
@@ -186,7 +188,7 @@ def _least_shares(kernel: Kernel) -> Iterator[tuple[Size, int]]:
 def _runs_by_rows(stage: Stage) -> bool:
     if isinstance(stage, Product):
         return stage.split in (Split.BATCH, Split.ROWS)
-    return isinstance(stage, Nest)
+    return isinstance(stage, (Nest, Routine))
 
 
 def _is_one_product(stage: Stage) -> bool:

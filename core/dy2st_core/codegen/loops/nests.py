@@ -195,6 +195,10 @@ class Stage(Step):
         """The buffers to which every row contributes, and how contributions combine."""
         return {}
 
+    def scratch(self) -> Sequence[Buffer]:
+        """The buffers that only it sees, and of which each thread needs its own."""
+        return ()
+
 
 @dataclass(eq=False)
 class Nest(Stage):

@@ -1,4 +1,4 @@
-"""What a driver does besides loop nests: products, copies, lists, callbacks and control flow."""
+"""What a driver does besides nests: products, routines, copies, lists, callbacks, control flow."""
 
 from __future__ import annotations
 
@@ -125,6 +125,50 @@ class Pack(Stage):
 
     def rows_within(self, buffer: Buffer) -> Size:
         return 1
+
+
+class Library(NamedTuple):
+    """A header of fixed C, which is built once for each type that it is needed for."""
+
+    header: str
+    type: str = ""  # what DY_T stands for
+
+
+@dataclass(eq=False)
+class Routine(Stage):
+    """Calls `function(low, high, *buffers, *numbers)` to do the rows [low, high) out of `count`.
+
+    Each buffer is `count` slabs, and row i keeps to slab i. The exceptions are those that are
+    `shared`, which every row may read, and the `spare` ones, which a row uses up as it likes.
+    """
+
+    library: Library
+    function: str
+    buffers: Sequence[Buffer]
+    numbers: Sizes
+    count: Size = 1
+    length: Size = 1  # the points of a row
+    cost: float = 1  # cycles a point
+    shared: Sequence[Buffer] = ()
+    spare: Sequence[Buffer] = ()
+
+    @property
+    def work(self) -> float:
+        return 10 + estimate(self.points) * self.cost
+
+    @property
+    def points(self) -> Size:
+        return self.count * self.length
+
+    @property
+    def rows(self) -> Size:
+        return self.count
+
+    def rows_within(self, buffer: Buffer) -> Size:
+        return 1 if buffer in self.shared or buffer in self.spare else self.count
+
+    def scratch(self) -> Sequence[Buffer]:
+        return self.spare
 
 
 @dataclass(eq=False)

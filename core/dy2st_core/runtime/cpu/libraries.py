@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.codegen.cpu import Tables
+from dy2st_core.codegen.loops.steps import Library
 from dy2st_core.ir.extents import MAX_DIM
 from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu.cache import load_library
@@ -25,17 +26,10 @@ _SIZES = (
     f"-DDY_TUPLE_BYTES={tuple.__basicsize__}",
     f"-DDY_MAX_DIM={MAX_DIM}",
 )
-_FIXED = {
-    "runtime": (
-        '#include "pool.h"\n#include "call.h"\n#include "sizes.h"\n',
-        ("-pthread", *_SIZES),
-    ),
-    "f32": ('#include "matmul.h"\n', ("-ffp-contract=fast", "-DDY_REAL=f32", "-DDY_REAL_BYTES=4")),
-    "f64": ('#include "matmul.h"\n', ("-ffp-contract=fast", "-DDY_REAL=f64", "-DDY_REAL_BYTES=8")),
-}
+_RUNTIME = Library("runtime")
 
 # One of each for the process, whatever the settings become: there must be only one pool.
-_loaded: dict[str, ctypes.CDLL] = {}
+_loaded: dict[Library, ctypes.CDLL] = {}
 _loading = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -58,7 +52,7 @@ def load_driver(tables: Tables) -> EntryPoints:
     """Raises BuildError if there is no way to."""
     _check_array_layout()
     compiler = find_compiler()
-    missing = [name for name in ("runtime", *tables.matmul_types) if name not in _loaded]
+    missing = [name for name in (_RUNTIME, *tables.libraries) if name not in _loaded]
     units = tables.units
     if missing:  # they are built alongside the Program, which can be loaded only after them
         with _loading, ThreadPoolExecutor(len(missing)) as pool:
@@ -66,7 +60,7 @@ def load_driver(tables: Tables) -> EntryPoints:
             library = load_library(compiler, units, ready=lambda: [job.result() for job in jobs])
     else:
         library = load_library(compiler, units)
-    runtime = _loaded["runtime"]
+    runtime = _loaded[_RUNTIME]
     runtime.dy2st_reserve_threads(ctypes.c_int64(settings.thread_count()))
     call, resume = runtime.dy2st_call, library.dy_main
     call.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
@@ -84,9 +78,15 @@ def data_of(array: NDArray[Any]) -> int:
     return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
 
 
-def _load_fixed(compiler: Compiler, name: str) -> None:
-    source, flags = _FIXED[name]
-    _loaded[name] = load_library(compiler, [source], flags, export=True)
+def _load_fixed(compiler: Compiler, library: Library) -> None:
+    headers, flags = [library.header], [f"-DDY_T={library.type}"]
+    if library == _RUNTIME:
+        headers, flags = ["pool", "call", "sizes"], ["-pthread", *_SIZES]
+    elif library.header == "matmul":
+        size = int(library.type[1:]) // 8
+        flags = ["-ffp-contract=fast", f"-DDY_REAL={library.type}", f"-DDY_REAL_BYTES={size}"]
+    source = "".join(f'#include "{header}.h"\n' for header in headers)
+    _loaded[library] = load_library(compiler, [source], flags, export=True)
 
 
 @functools.cache
