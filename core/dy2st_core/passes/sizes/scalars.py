@@ -10,7 +10,8 @@ from dy2st_core.ir.extents import Size, at_most
 from dy2st_core.ops import elementwise as ops
 from dy2st_core.ops.extents import define_symbol, extent
 from dy2st_core.ops.shapes import iota
-from dy2st_core.passes.sizes.knowledge import LIKELY_SIZE, Guessing, SizeKnowledge
+from dy2st_core.passes.rewrite import made_by
+from dy2st_core.passes.sizes.knowledge import GUESS, LIKELY_SIZE, Guessing, SizeKnowledge
 
 _FORMULAS: dict[Primitive, Callable[..., Size]] = {
     ops.add: operator.add,
@@ -93,6 +94,24 @@ class ScalarSizer(SizeKnowledge):
             return True if is_below else False if at_most(second, first) else None
         return True if at_most(first, second) else False if is_above else None
 
+    def length_from(self, x: Variable) -> Size:
+        """What the scalar `x` holds, as a dim. `x[i:i + n]` is guessed not to reach past the end.
+
+        A loop over chunks does in its last trip, so a start that the data decides needs n = 1.
+        """
+        size = self.as_dim(self.size_from(x))
+        difference = made_by(_unclamped(x), ops.subtract)
+        if difference is None or isinstance(size, int):
+            return size
+        stop, start = (self.size_from(_unclamped(end)) for end in difference.inputs)
+        length = stop - start
+        follows_dims = not isinstance(start, int) and self.formula(_unclamped(difference.inputs[1]))
+        is_likely = length == 1 or (follows_dims and length != 0 and extents.is_dim(length))
+        if is_likely and size != length and self.may_guess(size, length):
+            self.equate(size, length, GUESS)
+            return length
+        return size
+
     def window(self, index: Variable) -> tuple[Size, Size] | None:
         """The start and the length, if `index` is `start, start + 1, ...`."""
         op = index.producer
@@ -105,3 +124,10 @@ class ScalarSizer(SizeKnowledge):
                 if shift.type == SIZE and (found := self.window(counted)):
                     return found[0] + self.size_from(shift), found[1]
         return None
+
+
+def _unclamped(x: Variable) -> Variable:
+    """An end of a slice, before it was counted from the back and kept within the axis."""
+    while (op := x.producer) and op.primitive in (ops.minimum, ops.maximum, ops.where):
+        x = op.inputs[2 if op.primitive is ops.where else 0]
+    return x

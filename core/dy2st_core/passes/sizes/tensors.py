@@ -119,8 +119,7 @@ class TensorSizer(ScalarSizer):
         first = len(inputs) - attrs["shape"].count(None)
         given = iter(inputs[first:])
         shape = tuple(
-            self.as_dim(self.size_from(next(given))) if size is None else size
-            for size in attrs["shape"]
+            self.length_from(next(given)) if size is None else size for size in attrs["shape"]
         )
         if primitive is iota:
             return self.make(iota, shape=shape, axis=attrs["axis"])
