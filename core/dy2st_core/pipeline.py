@@ -125,7 +125,7 @@ class Compilation:
 
     @functools.cached_property
     def cuda(self) -> cuda.GeneratedCuda:
-        return cuda.generate(self["optimized"], self.arguments)
+        return cuda.generate(self["sized"], self.arguments)
 
     @functools.cached_property
     def executable(self) -> Executable:
@@ -200,7 +200,7 @@ class Compilation:
             raise NotImplementedError("DY2ST_PROFILE times CPU kernels only. On a GPU, use nsys.")
         if settings.backend() == "interpreter" or not self["runnable"].has_static_updates:
             return GpuExecutable(self["runnable"], self.arguments, self.device)
-        return GpuExecutable(self["optimized"], self.arguments, self.device, self.cuda)
+        return GpuExecutable(self["sized"], self.arguments, self.device, self.cuda)
 
 
 def _warn_once(reason: str) -> None:

@@ -40,7 +40,7 @@ class Formula(enum.Enum):
     POWER = enum.auto()  # the least power of two that is not below it
 
 
-_EVALUATE: dict[Formula, Callable[..., int]] = {
+EVALUATE: dict[Formula, Callable[..., int]] = {
     Formula.SUM: lambda *terms: sum(terms),
     Formula.MIN: min,
     Formula.MAX: max,
@@ -186,7 +186,7 @@ def evaluate(size: Size, known: dict[Atom, int]) -> int:
     value, atoms = factors(size)
     for atom in atoms:
         if atom not in known:
-            known[atom] = _EVALUATE[atom.formula](*(evaluate(x, known) for x in atom.operands))
+            known[atom] = EVALUATE[atom.formula](*(evaluate(x, known) for x in atom.operands))
         value *= known[atom]
     return value
 
@@ -269,7 +269,7 @@ def capacity(size: Size) -> Size:
 
 
 def _power(size: Size) -> Size:
-    return _EVALUATE[Formula.POWER](size) if isinstance(size, int) else _atom(Formula.POWER, size)
+    return EVALUATE[Formula.POWER](size) if isinstance(size, int) else _atom(Formula.POWER, size)
 
 
 def substitute(size: Size, equals: Mapping[Atom, Size], memo: dict[Atom, Size]) -> Size:
@@ -368,7 +368,7 @@ def _extreme(formula: Formula, x: Size, y: Size) -> Size:
 
 def _atom(formula: Formula, *operands: Size) -> Extent:
     if (atom := _interned.get((formula, operands))) is None:
-        atom, apply = Atom(formula, operands), _EVALUATE[formula]
+        atom, apply = Atom(formula, operands), EVALUATE[formula]
         atom.estimate = apply(*map(_likely, operands))
         atom.symbols = symbols_of(*operands)
         atom.bound = sum(map(bound, operands)) * (2 if formula is Formula.POWER else 1)

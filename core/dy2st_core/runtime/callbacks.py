@@ -137,6 +137,11 @@ class CallbackServer(ABC):
         )
 
 
+def no_memory(wanted: int) -> MemoryError:
+    amount = f"{wanted} bytes" if wanted >= 0 else "more bytes than an int64 can count"
+    return MemoryError(f"Unable to allocate {amount} for a tensor of a compiled function.")
+
+
 def _has_sizes(op: Op) -> bool:
     return any(atoms_of(op.attrs.values()))
 

@@ -78,7 +78,7 @@ class Variants:
     ) -> CompiledProgram:
         """`values` show the sizes that are likely where the types of the `inputs` have none."""
         types, layouts = [type for type, _ in inputs], tuple(layout for _, layout in inputs)
-        is_per_shape = any(layouts) or self.device != CPU or self._is_sharded
+        is_per_shape = any(layouts) or self._is_sharded
         key = tuple(inputs) if is_per_shape else layouts
         if key not in self._made or self._made[key][0] not in (None, types):
             if len(self._made) >= _MOST_SPECIALISATIONS:

@@ -56,11 +56,12 @@ class Module:
         _scheduler()
         self._library = _build("\n".join([(HERE / "cuda.h").read_text(), source, *entries]))
 
-    def launch(self, name: str, blocks: int, threads: int, addresses: Sequence[int]) -> None:
+    def launch(self, name: str, blocks: int, threads: int, words: Sequence[int]) -> None:
+        """Each of the `words` is an address or a size."""
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0
-        assert len(addresses) == len(self.params[name])
+        assert len(words) == len(self.params[name])
         entry = getattr(self._library, f"enter_{name}")
-        arguments = (ctypes.c_void_p * len(addresses))(*addresses)
+        arguments = (ctypes.c_int64 * len(words))(*words)
         with _one_grid_at_a_time:
             if fault := _scheduler().emulate_launch(entry, arguments, blocks, threads):
                 raise RuntimeError(f"{name}: {FAULTS[fault]}")

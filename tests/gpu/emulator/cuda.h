@@ -39,6 +39,7 @@ UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
 BINARY(atan2) BINARY(pow) BINARY(fmod) BINARY(copysign)
 
 struct Argument {
-  void *address;
-  template <class T> operator T *() const { return (T *)address; }
+  long long word;
+  template <class T> operator T *() const { return (T *)word; }
+  operator long long() const { return word; }
 };

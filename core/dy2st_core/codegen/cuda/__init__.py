@@ -1,4 +1,4 @@
-"""From an optimized Program to CUDA C. Loop nests, fusion and memory planning are the CPU's."""
+"""From a sized Program to CUDA C. Loop nests, fusion and memory planning are the CPU's."""
 
 from __future__ import annotations
 
@@ -20,18 +20,24 @@ from dy2st_core.codegen.loops.steps import (
     Declare,
     Loop,
     Product,
+    Require,
+    Reserve,
+    SetSizes,
     View,
+    Widen,
     walk,
 )
-from dy2st_core.codegen.loops.storage import plan_storage
+from dy2st_core.codegen.loops.storage import Storage, plan_storage
 from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
+from dy2st_core.ir.extents import Atom, Size
 
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 # All that a plan may hold. `generate` gives no other, and mypy sees that the frame runs each.
-GpuStep = Launch | Scan | Product | Copy | Declare | Callback | Branch | Loop
+SizeStep = SetSizes | Require | Reserve | Widen
+GpuStep = Launch | Scan | Product | Copy | Declare | Callback | Branch | Loop | SizeStep
 
 
 class Call(NamedTuple):
@@ -39,7 +45,8 @@ class Call(NamedTuple):
 
     name: str
     buffers: list[Buffer]
-    blocks: int
+    sizes: list[Atom]
+    blocks: Size
 
 
 @dataclass(frozen=True)
@@ -51,27 +58,32 @@ class GeneratedCuda:
     calls: dict[Step, Call]
     params: list[View]
     results: list[View]  # those that are not updates
-    arena_bytes: int
-    object_slots: int
+    storage: Storage
+
+    @property
+    def has_symbols(self) -> bool:
+        is_open = any(view.type.is_symbolic for view in self.params)
+        return is_open or any(isinstance(step, SizeStep) for step in walk(self.steps))
 
 
 def generate(program: Program, arguments: int) -> GeneratedCuda:
     """The first `arguments` params are passed in each call, and the others are resident."""
     lowered = lower(program, arguments, CudaLowering(program))
     steps = plan_launches(fuse(lowered.steps, suits_gpu))
-    sizes = plan_storage(lowered, steps)[:2]
+    storage = plan_storage(lowered, steps)
     names: dict[str, str] = {}
     calls: dict[Step, Call] = {}
     for step in walk(steps):
         if not isinstance(step, GpuStep):
             raise TypeError(f"lowering for the GPU gave a {type(step).__name__}, which it lacks")
         if isinstance(step, (Launch, Scan)):
-            kind, text, buffers, blocks = render(step)
-            calls[step] = Call(names.setdefault(text, f"{kind}_{len(names)}"), buffers, blocks)
+            kind, text, buffers, sizes, blocks = render(step)
+            name = names.setdefault(text, f"{kind}_{len(names)}")
+            calls[step] = Call(name, buffers, sizes, blocks)
     kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
     monoids = (f"DY_COMBINER({name}, {monoid.c})" for name, monoid in known_monoids().items())
     source = "\n".join([_prelude(), *monoids, *kernels])
-    return GeneratedCuda(source, steps, calls, lowered.params, lowered.results, *sizes)
+    return GeneratedCuda(source, steps, calls, lowered.params, lowered.results, storage)
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """Renders a launch or a scan as a CUDA C kernel.
 
 As on the CPU, the text names no buffer and no op, so launches that differ only in their buffers
-share one kernel. All sizes are constants, which turns each division into a multiplication.
+share one kernel. Known sizes are constants, which turns each division into a multiplication. The
+others are int64 arguments, and any of them may be 0. So a kernel is launched only if it has a kept
+position, and it divides by folded sizes, and loads, only within the loop over its terms.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
 from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal
 from dy2st_core.codegen.loops.nests import Buffer, Store, extents_of
 from dy2st_core.ir.dtypes import c_type
+from dy2st_core.ir.extents import Atom, Size, at_most, ceil_divide, minimum
 from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.summation import MAX_SERIAL_TERMS
 
@@ -22,19 +25,36 @@ _MOST_32_BIT_POINTS = 2**30  # leaves a counter room to step past its end
 
 
 class Rendered(NamedTuple):
-    """`text` is a definition without its name. It takes pointers to `buffers`."""
+    """`text` is a definition without its name. It takes pointers to `buffers`, then `sizes`."""
 
     kind: str
     text: str
     buffers: list[Buffer]
-    blocks: int
+    sizes: list[Atom]
+    blocks: Size  # 0 if there is nothing to launch
 
 
 def render(step: Launch | Scan) -> Rendered:
-    return _scan(step) if isinstance(step, Scan) else _LaunchRenderer(step).kernel()
+    return (
+        _ScanRenderer(()).kernel(step) if isinstance(step, Scan) else _LaunchRenderer(step).kernel()
+    )
 
 
-class _LaunchRenderer(Expressions):
+class _Renderer(Expressions):
+    def _over_blocks(self, counter: str, count: Size, body: Sequence[str]) -> list[str]:
+        """All the threads of a block take the same trips, as barriers and shuffles need."""
+        trips = f"work = blockIdx.x; work < {self._size(count)}; work += gridDim.x"
+        return braced(f"for ({counter} {trips})", body)
+
+    def _kernel(
+        self, kind: str, params: list[str], lines: list[str], buffers: list[Buffer], blocks: Size
+    ) -> Rendered:
+        params = params + [f"i64 {name}" for name in self.atoms.values()]
+        text = "\n".join(braced(f"({', '.join(params)})", lines))
+        return Rendered(kind, text, buffers, list(self.atoms), minimum(blocks, launches.MAX_BLOCKS))
+
+
+class _LaunchRenderer(_Renderer):
     def __init__(self, launch: Launch) -> None:
         super().__init__(extents_of(launch.nest.size, launch.nest.cuts))
         self.launch, self.nest = launch, launch.nest
@@ -52,14 +72,16 @@ class _LaunchRenderer(Expressions):
             kind, blocks, lines = "map", launch.groups, self._map()
         elif self.folded[0].indirect:
             kind, lines = "scatter", self._scatter(*self.folded)
-            blocks = -(-launch.kept * launch.parts // THREADS)
+            blocks = ceil_divide(launch.kept * launch.parts, THREADS)
         else:
             kind, blocks, lines = "reduce", launch.groups * launch.parts, self._reduce()
+        if launch.combines is not None:
+            blocks *= minimum(launch.combines - 1, 1)
         params = [
             f"{'' if buffer in launch.writes else 'const '}{c_type(buffer.dtype)} *{name}"
             for buffer, name in self.pointers.items()
         ]
-        return _kernel(kind, params, lines, list(self.pointers), blocks)
+        return self._kernel(kind, params, lines, list(self.pointers), blocks)
 
     def _map(self) -> list[str]:
         body = [*self._counters("at", self.kept_axes), *self._point(self.stores)]
@@ -67,7 +89,8 @@ class _LaunchRenderer(Expressions):
 
     def _scatter(self, store: Store) -> list[str]:
         """A thread makes all the writes to its places, in the order in which the CPU makes them."""
-        kept, parts = self.launch.kept, self.launch.parts
+        launch = self.launch
+        kept, parts, terms = map(self._size, (launch.kept, launch.parts, self.terms_each))
         [(index, _)] = store.indirect
         place = self._term(index).text
         point = [
@@ -79,13 +102,14 @@ class _LaunchRenderer(Expressions):
         body = [
             f"const {self.counter} kept = at % {kept}, part = at / {kept};",
             *self._counters("kept", self.kept_axes),
-            *braced(f"for ({self.counter} term = 0; term < {self.terms_each}; term++)", point),
+            *braced(f"for ({self.counter} term = 0; term < {terms}; term++)", point),
         ]
-        return self._over_grid(kept * parts, body)
+        return self._over_grid(launch.kept * launch.parts, body)
 
     def _reduce(self) -> list[str]:
         launch, counter = self.launch, self.counter
-        team, stride, groups = launch.team, launch.stride, launch.groups
+        team, stride = launch.team, launch.stride
+        kept, groups, count = map(self._size, (launch.kept, launch.groups, self.terms_each))
         point = self._counters("term", self.folded_axes)
         point += self._point([store for store in self.stores if store not in self.folded])
         starts, totals, writes = [], [], []
@@ -93,43 +117,54 @@ class _LaunchRenderer(Expressions):
             buffer, how, name = store.access.buffer, store.combine, f"r{number}"
             assert how is not None
             type, combine = c_type(buffer.dtype), combiner(how, buffer.dtype)
-            is_long = self.terms_each > launch.parts * team * MAX_SERIAL_TERMS
+            is_long = not at_most(self.terms_each, launch.parts * team * MAX_SERIAL_TERMS)
             type = "f64" if type == "f32" and how is SUM and is_long else type
             starts.append(f"{type} {name} = {literal(how.identity(buffer.dtype), buffer.dtype)};")
             point.append(f"{name} = {combine}()({name}, ({type}){self.stored[buffer].text});")
             totals.append(f"{name} = dy_reduce<{stride}, {team}>({name}, {combine}());")
             address = self._address(store.access.offset, store.access.runs).text
-            pointer = self._pointer(launch.partials.get(buffer, buffer))
-            writes.append(f"{pointer}[part * {buffer.size} + {address}] = {name};")
-        step = launch.parts * team
+            writes.append(
+                f"{self._totals(buffer)}[part * {self._size(buffer.size)} + {address}] = {name};"
+            )
+        step = self._size(launch.parts * team)
         first = f"part * {team} + member"
-        terms = f"for ({counter} term = {first}; term < {self.terms_each}; term += {step})"
+        terms = f"for ({counter} term = {first}; term < {count}; term += {step})"
         body = [
             f"const {counter} part = work / {groups};",
             f"const {counter} kept = work % {groups} * {THREADS // team} + team;",
             *self._counters("kept", self.kept_axes),
             *starts,
-            *braced(f"if (kept < {launch.kept}) {terms}", point),
+            *braced(f"if (kept < {kept}) {terms}", point),
             *totals,
-            *braced(f"if (kept < {launch.kept} && member == 0)", writes),
+            *braced(f"if (kept < {kept} && member == 0)", writes),
         ]
         return [
             f"const u32 member = threadIdx.x / {stride} % {team};",
             f"const u32 team = threadIdx.x / {stride * team} * {stride} + threadIdx.x % {stride};",
-            *_over_blocks(counter, groups * launch.parts, body),
+            *self._over_blocks(counter, launch.groups * launch.parts, body),
         ]
 
-    def _over_grid(self, count: int, body: Sequence[str]) -> list[str]:
+    def _totals(self, buffer: Buffer) -> str:
+        """The pointer through which a part writes its share of a reduction."""
+        parts, pointer = self.launch.parts, self._pointer(self.launch.partials.get(buffer, buffer))
+        if isinstance(parts, int):
+            return pointer
+        return f"({self._size(parts)} > 1 ? {pointer} : {self._pointer(buffer)})"
+
+    def _over_grid(self, count: Size, body: Sequence[str]) -> list[str]:
         first, step = f"blockIdx.x * {THREADS} + threadIdx.x", f"gridDim.x * {THREADS}"
-        return braced(f"for ({self.counter} at = {first}; at < {count}; at += {step})", body)
+        return braced(
+            f"for ({self.counter} at = {first}; at < {self._size(count)}; at += {step})", body
+        )
 
     def _counters(self, flat: str, axes: Sequence[int]) -> list[str]:
         """Take a row-major position among `axes` apart."""
         lines = []
         for order, axis in enumerate(axes):
             inner = math.prod(self.extents[later] for later in axes[order + 1 :])
-            value = f"{flat} / {inner}" if inner > 1 else flat
-            lines.append(f"const i64 i{axis} = {value}{f' % {self.extents[axis]}' * bool(order)};")
+            value = flat if inner == 1 else f"{flat} / {self._size(inner)}"
+            value += f" % {self._size(self.extents[axis])}" if order else ""
+            lines.append(f"const i64 i{axis} = {value};")
         return lines
 
     def _point(self, written: Sequence[Store]) -> list[str]:
@@ -156,42 +191,35 @@ class _LaunchRenderer(Expressions):
         return lines
 
 
-def _scan(scan: Scan) -> Rendered:
-    dtype, length, inner, team = scan.target.dtype, scan.length, scan.inner, scan.team
-    stored, counter = c_type(dtype), _counter(scan.target.size)
-    type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
-    lines, start = scan.target.size // length, literal(scan.combine.identity(dtype), dtype)
-    blocks = -(-lines * team // THREADS)
-    along = f"{length - 1} - term" if scan.reverse else "term"
-    piece = [
-        f"const {counter} term = done + threadIdx.x % {team};",
-        f"const bool inside = line < {lines} && term < {length};",
-        f"const {counter} at = (line / {inner} * {length} + {along}) * {inner} + line % {inner};",
-        f"{type} x = inside ? source[at] : {start};",
-        f"x = dy_scan<{team}>(x, carry, {combiner(scan.combine, dtype)}());",
-        "if (inside) target[at] = x;",
-    ]
-    body = [
-        f"const {counter} line = work * {THREADS // team} + threadIdx.x / {team};",
-        f"{type} carry = {start};",
-        *braced(f"for ({counter} done = 0; done < {length}; done += {team})", piece),
-    ]
-    params = [f"{stored} *target", f"const {stored} *source"]
-    buffers = [scan.target, scan.source]
-    return _kernel("scan", params, _over_blocks(counter, blocks, body), buffers, blocks)
+class _ScanRenderer(_Renderer):
+    def kernel(self, scan: Scan) -> Rendered:
+        dtype, team, count = scan.target.dtype, scan.team, scan.target.size // scan.length
+        lines, length, inner = map(self._size, (count, scan.length, scan.inner))
+        stored, counter = c_type(dtype), _counter(scan.target.size)
+        type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
+        start, blocks = (
+            literal(scan.combine.identity(dtype), dtype),
+            ceil_divide(count * team, THREADS),
+        )
+        along = f"{self._size(scan.length - 1)} - term" if scan.reverse else "term"
+        at = f"(line / {inner} * {length} + {along}) * {inner} + line % {inner}"
+        piece = [
+            f"const {counter} term = done + threadIdx.x % {team};",
+            f"const bool inside = line < {lines} && term < {length};",
+            f"const {counter} at = {at};",
+            f"{type} x = inside ? source[at] : {start};",
+            f"x = dy_scan<{team}>(x, carry, {combiner(scan.combine, dtype)}());",
+            "if (inside) target[at] = x;",
+        ]
+        body = [
+            f"const {counter} line = work * {THREADS // team} + threadIdx.x / {team};",
+            f"{type} carry = {start};",
+            *braced(f"for ({counter} done = 0; done < {length}; done += {team})", piece),
+        ]
+        params = [f"{stored} *target", f"const {stored} *source"]
+        loop = self._over_blocks(counter, blocks, body)
+        return self._kernel("scan", params, loop, [scan.target, scan.source], blocks)
 
 
-def _counter(points: int) -> str:
-    return "u32" if points <= _MOST_32_BIT_POINTS else "u64"
-
-
-def _over_blocks(counter: str, count: int, body: Sequence[str]) -> list[str]:
-    """All the threads of a block take the same trips, as barriers and shuffles need."""
-    return braced(f"for ({counter} work = blockIdx.x; work < {count}; work += gridDim.x)", body)
-
-
-def _kernel(
-    kind: str, params: Sequence[str], lines: Sequence[str], buffers: list[Buffer], blocks: int
-) -> Rendered:
-    text = "\n".join(braced(f"({', '.join(params)})", lines))
-    return Rendered(kind, text, buffers, min(blocks, launches.MAX_BLOCKS))
+def _counter(points: Size) -> str:
+    return "u32" if isinstance(points, int) and points <= _MOST_32_BIT_POINTS else "u64"

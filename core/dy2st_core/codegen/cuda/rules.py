@@ -13,7 +13,7 @@ from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
 from dy2st_core.ir import Monoid, Op, Type
 from dy2st_core.ir.dtypes import has_c_type, is_float
-from dy2st_core.ir.extents import Sizes
+from dy2st_core.ir.extents import Size, Sizes, symbols_of
 from dy2st_core.ops.products import matmul
 
 
@@ -26,7 +26,8 @@ class CudaLowering(Lowering):
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         if op.body:  # The host makes each launch either way.
             return self.block(op.body.block, scope, inputs)
-        if all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
+        is_sized = symbols_of(*(v.shape for v in op.outputs)) <= self._defined
+        if is_sized and all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
             if op.primitive is matmul and is_float(op.outputs[0].dtype):
                 x, y = inputs
                 return [lower_matmul_by(_product, scope, op, x, y)]
@@ -36,7 +37,7 @@ class CudaLowering(Lowering):
 
 
 def _product(
-    scope: Scope, op: Op, a: Matrices, b: Matrices, _: Node, batch: Sizes, m: int, n: int, k: int
+    scope: Scope, op: Op, a: Matrices, b: Matrices, _: Node, batch: Sizes, m: Size, n: Size, k: Size
 ) -> Buffer:
     c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
     reads, sizes = {a.buffer, b.buffer}, (batch, m, n, k)

@@ -17,7 +17,7 @@ from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.extents import Atom, estimate
-from dy2st_core.runtime.callbacks import CallbackServer
+from dy2st_core.runtime.callbacks import CallbackServer, no_memory
 from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
 from dy2st_core.runtime.cpu.stacks import from_native, to_native
@@ -70,11 +70,6 @@ def _release(release: Callable[[int, int], object], slots: NDArray[Any]) -> None
     release(address(slots), len(slots))
 
 
-def _no_memory(wanted: int) -> MemoryError:
-    amount = f"{wanted} bytes" if wanted >= 0 else "more bytes than an int64 can count"
-    return MemoryError(f"Unable to allocate {amount} for a tensor of a compiled function.")
-
-
 class Frame(CallbackServer):
     """An arena, a table of pointers, and a heap for lists. See dy_frame in driver.h."""
 
@@ -120,7 +115,7 @@ class Frame(CallbackServer):
                 elif request == HEAP_FULL:
                     self._grow_heap()
                 elif request == NO_MEMORY:
-                    raise _no_memory(self._state.wanted)
+                    raise no_memory(self._state.wanted)
                 request = self._resume(self.address)
 
     def reset(self) -> None:
@@ -180,7 +175,7 @@ class Frame(CallbackServer):
             return
         slot = address(self._slots[view.buffer.place]) if view.buffer.home is Home.HEAP else None
         if slot is not None and not self._reserve(slot, value.nbytes):
-            raise _no_memory(value.nbytes)
+            raise no_memory(value.nbytes)
         self._read(view)[...] = value
 
     def _top_cell(self, view: View) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from dy2st_core.codegen.cuda.launches import Launch, Scan
 from dy2st_core.codegen.loops.steps import Kernel, Product, walk
 from dy2st_core.ir import ListType, Program
 from dy2st_core.runtime import timeline
-from dy2st_core.runtime.calls import BoundCall, fresh
+from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 from dy2st_core.runtime.cuda.kernels import run_kernel
@@ -37,7 +37,11 @@ class GpuExecutable(Executable):
         with cupy.cuda.Device(device):
             self.code = None if generated is None else GpuCode(generated)
         self.idle: list[GpuFrame] = []
-        self.arena_bytes = 0 if generated is None else generated.arena_bytes
+        if generated is not None:
+            self.arena_bytes, self.has_symbols = (
+                generated.storage.arena_bytes,
+                generated.has_symbols,
+            )
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return _GpuCall(self, residents)
@@ -80,11 +84,9 @@ class _GpuCall(BoundCall):
             except IndexError:
                 frame = GpuFrame(code, run_kernel)
             try:
-                results = frame.call(given, list(self._residents))
+                return frame.call(given, list(self._residents))
             finally:
                 idle.append(frame)
-            pairs = zip(code.generated.results, results, strict=True)
-            return [value if view.type.is_static else fresh(value) for view, value in pairs]
 
     def _accept(self, param: int, value: Any) -> Any:
         array = devices.as_operand(value, self._device)

@@ -1,4 +1,4 @@
-"""One call on the GPU: its arena, and the host's walk over the steps.
+"""One call on the GPU: its memory, and the host's walk over the steps.
 
 Everything goes onto the current stream in order, so the host runs ahead of the device. It waits
 only where it reads: a condition, the operands of a collective, or a size that the data decides.
@@ -22,11 +22,18 @@ from dy2st_core.codegen.loops.steps import (
     Loop,
     Matrices,
     Product,
+    Require,
+    Reserve,
+    SetSizes,
     View,
+    Widen,
+    walk,
 )
-from dy2st_core.ir import TensorType
-from dy2st_core.ir.extents import Atom, Extent, evaluate
-from dy2st_core.runtime.callbacks import CallbackServer
+from dy2st_core.ir.extents import MAX_DIM, Atom, Extent, Size
+from dy2st_core.ir.types import sized_type
+from dy2st_core.runtime.callbacks import CallbackServer, no_memory
+from dy2st_core.runtime.calls import fresh
+from dy2st_core.runtime.cuda.sizes import NO_SIZE, SizeValues, Slot
 from dy2st_core.runtime.interpreter import Kernels
 
 
@@ -41,8 +48,15 @@ class GpuCode:
         # CuPy keeps the binary on disk, under a hash of the source, the options and the GPU.
         module = cupy.RawModule(code=generated.source, options=OPTIONS)
         self.launches = {
-            step: (module.get_function(call.name), (call.blocks,), call.buffers)
-            for step, call in generated.calls.items()
+            step: (module.get_function(call.name), call) for step, call in generated.calls.items()
+        }
+        # Arithmetic on formulas is slow, so each is made once.
+        steps = list(walk(generated.steps))
+        self.needs = {step: step.by_slot() for step in steps if isinstance(step, Reserve)}
+        self.copied_bytes = {
+            step: step.source.size * step.source.buffer.dtype.itemsize
+            for step in steps
+            if isinstance(step, Copy)
         }
 
 
@@ -52,12 +66,13 @@ class GpuFrame(CallbackServer):
     def __init__(self, code: GpuCode, kernels: Kernels) -> None:
         import cupy
 
-        super().__init__(code.generated.object_slots, cupy, kernels)
-        self._launches, self._constants = code.launches, code.constants
-        self._generated = code.generated
-        self._arena = cupy.empty(code.generated.arena_bytes, np.uint8)
+        storage = code.generated.storage
+        super().__init__(storage.object_slots, cupy, kernels)
+        self._code, self._generated = code, code.generated
+        self._arena = cupy.empty(storage.arena_bytes, np.uint8)
+        self._slots = [Slot() for _ in storage.heap_slots]
         self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
-        self._symbols: dict[Atom, int] = {}
+        self._sizes = SizeValues()
         self._given: dict[Home, Sequence[Any]] = {}
 
     def call(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
@@ -65,78 +80,156 @@ class GpuFrame(CallbackServer):
         import cupy
 
         params, views = self._generated.params, self._generated.results
-        results = [cupy.empty(v.type.shape, v.type.dtype) if _is_array(v) else None for v in views]
+        results = [
+            cupy.empty(v.type.shape, v.type.dtype) if v.buffer.home is Home.RESULT else None
+            for v in views
+        ]
         table = [*arguments, *results]
         self._given = {Home.ARGUMENT: table, Home.RESULT: table, Home.RESIDENT: residents}
-        for view, value in zip(params, (*arguments, *residents), strict=True):
-            if not _is_array(view):
-                self.objects[view.buffer.place] = value
         try:
+            for view, value in zip(params, (*arguments, *residents), strict=True):
+                if view.buffer.home is Home.OBJECT:
+                    self.objects[view.buffer.place] = value
+                elif view.type.is_symbolic:
+                    self._take_sizes(view, value.shape)
             self._run(self._generated.steps)
             pairs = zip(views, results, strict=True)
-            return [result if _is_array(view) else self._read(view) for view, result in pairs]
+            return [self._result(view) if result is None else result for view, result in pairs]
         finally:
-            self._given, self.objects = {}, [None] * self._generated.object_slots
+            self._given, self.objects = {}, [None] * len(self.objects)
+
+    def _take_sizes(self, param: View, shape: Sequence[int]) -> None:
+        if max(shape) > MAX_DIM:
+            raise ValueError(f"A dim of an input is larger than {MAX_DIM}.")
+        for size, found in zip(param.type.shape, shape, strict=True):
+            if isinstance(size, Extent):
+                self.set_size(size.atoms[0], found)
+
+    def _result(self, view: View) -> Any:
+        """One that is a list, or lies in the heap."""
+        if view.buffer.home is Home.OBJECT:
+            return fresh(self.objects[view.buffer.place])
+        array = self._read(view)
+        try:
+            return array.copy()
+        except MemoryError:  # The updates are written, so it is too late to fail.
+            self._slots[view.buffer.place].release()
+            return array
 
     def _run(self, steps: Sequence[Step]) -> None:
         for step in cast("Sequence[GpuStep]", steps):
             if isinstance(step, (Launch, Scan)):
-                kernel, grid, buffers = self._launches[step]
-                kernel(grid, (THREADS,), tuple(map(self._memory, buffers)))
+                self._launch(step)
             elif isinstance(step, Product):
                 self._multiply(step)
             elif isinstance(step, Copy):
-                if size := step.target.buffer.nbytes:
+                if size := self._count(self._code.copied_bytes[step]):
                     target, source = map(self._memory, (step.target.buffer, step.source.buffer))
                     target.data.copy_from_device_async(source.data, size)
             elif isinstance(step, Branch):
-                self._run(step.then if self._holds(step.condition) else step.otherwise)
+                self._run(step.then if self._scalar(step.condition) else step.otherwise)
             elif isinstance(step, Loop):
-                while self._holds(step.condition):
+                while self._scalar(step.condition):
                     self._run(step.body)
             elif isinstance(step, Callback):
                 self._call_back(step)
+            elif isinstance(step, SetSizes):
+                self._set_sizes(step)
+            elif isinstance(step, Require):
+                first, second = map(self._sizes.__getitem__, step.sizes)
+                if first == NO_SIZE or (first != second if step.equal else first > second):
+                    self._call_back(step.failure)
+            elif isinstance(step, Reserve):
+                for slot, needed in self._code.needs[step]:
+                    self._slots[slot].reserve(self._sizes[needed])
+            elif isinstance(step, Widen):
+                self._widen(step)
             elif not isinstance(step, Declare):
                 assert_never(step)
 
-    def _holds(self, condition: Buffer) -> bool:
-        if condition.home is Home.CONSTANT:
-            return bool(condition.data)
-        return bool(self._memory(condition).item())
+    def _launch(self, step: Launch | Scan) -> None:
+        kernel, (_, buffers, atoms, blocks) = self._code.launches[step]
+        if count := self._count(blocks):
+            sizes = [np.int64(self._sizes[atom]) for atom in atoms]
+            kernel((count,), (THREADS,), (*map(self._memory, buffers), *sizes))
+
+    def _scalar(self, buffer: Buffer) -> int:
+        return int((buffer.data if buffer.home is Home.CONSTANT else self._memory(buffer)).item())
 
     def _multiply(self, step: Product) -> None:
         import cupy
 
-        def matrices(operand: Matrices, *shape: int) -> Any:
-            type = TensorType(step.c.dtype, (*step.batch, *shape))
+        def matrices(operand: Matrices, *shape: Size) -> Any:
+            type = sized_type(step.c.dtype, (*step.batch, *shape))
             return self._read(View(type, operand.buffer, operand.offset, operand.strides))
 
-        out = self._read(View(TensorType(step.c.dtype, (*step.batch, step.m, step.n)), step.c))
-        cupy.matmul(matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n), out=out)
+        out = self._read(View(sized_type(step.c.dtype, (*step.batch, step.m, step.n)), step.c))
+        if not self._sizes[step.k]:
+            out[...] = 0
+        elif out.size:
+            cupy.matmul(matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n), out=out)
+
+    # ---- Symbolic sizes ----
 
     def _value(self, atom: Atom) -> int:
-        return evaluate(Extent(1, (atom,)), dict(self._symbols))
+        return self._sizes[atom]
 
     def set_size(self, symbol: Atom, value: int) -> None:
-        self._symbols[symbol] = value
+        self._sizes.define(symbol, value)
+
+    def _count(self, size: Size) -> int:
+        if (count := self._sizes[size]) < 0:
+            raise no_memory(count)
+        return count
+
+    def _set_sizes(self, step: SetSizes) -> None:
+        values = [
+            (symbol, self._scalar(x) if isinstance(x, Buffer) else self._sizes[x])
+            for symbol, x in step.values.items()
+            if x is not None
+        ]
+        for symbol, value in values:
+            self.set_size(symbol, value)
+
+    def _widen(self, step: Widen) -> None:
+        rows, used, before, after = map(self._count, (step.rows, step.used, *step.pitches))
+        in_place = (step.target.home, step.target.place) == (step.source.home, step.source.place)
+        if not rows * used or (in_place and (rows == 1 or before == after)):
+            return
+        target, source = (
+            self._array(buffer, (rows, used), 0, (pitch, 1))
+            for buffer, pitch in ((step.target, after), (step.source, before))
+        )
+        # Threads run in any order, so rows cannot move over each other. It is rare: room doubles.
+        self._xp.copyto(target, source.copy() if in_place else source)
+
+    # ---- Memory ----
 
     def _write(self, view: View, value: Any) -> None:
+        if view.buffer.home is Home.HEAP:
+            self._slots[view.buffer.place].reserve(value.nbytes)
         self._xp.copyto(self._read(view), value)
 
     def _read(self, view: View) -> Any:
-        import cupy
-
-        type, buffer, offset, strides = view
-        if buffer.home is Home.OBJECT:
-            return self.objects[buffer.place]
         if (array := self._lasting.get(view)) is None:
-            item = buffer.dtype.itemsize
-            in_bytes = tuple(stride * item for stride in strides) if strides else None
-            start = self._memory(buffer).data + offset * item
-            array = cupy.ndarray(type.shape, buffer.dtype, start, in_bytes)
-            if buffer.home not in self._given:
+            layout = view.type.shape, view.offset, view.strides
+            numbers = self._evaluated(layout)
+            array = self._array(view.buffer, *numbers)
+            if view.buffer.home in (Home.ARENA, Home.CONSTANT) and numbers == layout:
                 self._lasting[view] = array
         return array
+
+    def _array(
+        self, buffer: Buffer, shape: Sequence[int], offset: int, strides: Sequence[int] | None
+    ) -> Any:
+        import cupy
+
+        if 0 in shape:  # Its offset may then lie anywhere.
+            return cupy.empty(shape, buffer.dtype)
+        item = buffer.dtype.itemsize
+        in_bytes = tuple(stride * item for stride in strides) if strides else None
+        start = self._memory(buffer).data + offset * item
+        return cupy.ndarray(shape, buffer.dtype, start, in_bytes)
 
     def _memory(self, buffer: Buffer) -> Any:
         """A contiguous array over all of the buffer, of whatever shape."""
@@ -144,16 +237,13 @@ class GpuFrame(CallbackServer):
             return array
         if buffer.home in self._given:
             return self._given[buffer.home][buffer.place]
+        if buffer.home is Home.HEAP:
+            return self._slots[buffer.place].array(buffer.dtype)
         import cupy
 
         if buffer.home is Home.ARENA:
             array = cupy.ndarray((buffer.size,), buffer.dtype, self._arena.data + buffer.place)
-        elif (array := self._constants.get(buffer)) is None:
-            array = self._constants[buffer] = cupy.asarray(buffer.data, order="C")
+        elif (array := self._code.constants.get(buffer)) is None:
+            array = self._code.constants[buffer] = cupy.asarray(buffer.data, order="C")
         self._lasting[buffer] = array
         return array
-
-
-def _is_array(view: View) -> bool:
-    """Whether it lies in planned memory, which later steps may write again."""
-    return view.buffer.home is not Home.OBJECT

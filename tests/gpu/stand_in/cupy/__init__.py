@@ -89,11 +89,13 @@ class RawModule:
         def launch(grid, block, args):
             assert type(grid) is type(block) is type(args) is tuple
             assert _arrays.current.device == device
-            for array, param in zip(_arrays.unwrap(args), params, strict=True):
-                type_name = f"{array.dtype.kind.replace('b', 'u')}{array.itemsize * 8}"
-                assert array.flags.c_contiguous and f"{type_name} *" in param, (array.dtype, param)
+            for given, param in zip(_arrays.unwrap(args), params, strict=True):
+                type_name = f"{given.dtype.kind.replace('b', 'u')}{given.itemsize * 8}"
+                wanted = f"{type_name} *" if isinstance(given, np.ndarray) else f"{type_name} s"
+                assert given.flags.c_contiguous and wanted in param, (given.dtype, param)
             _arrays.events["launch"] += 1
-            self._module.launch(name, *grid, *block, [array.data.ptr for array in args])
+            words = [x.data.ptr if isinstance(x, ndarray) else int(x) for x in args]
+            self._module.launch(name, *grid, *block, words)
 
         return launch
 
