@@ -24,7 +24,7 @@ from typing import Any, TypeAlias
 
 MAX_DIM = 2**40  # A larger run-time size is refused, so that formulas rarely overflow.
 MAX_BOUND = 2**56  # A formula that may exceed this is checked before it is used.
-_PROOF_STEPS = 200
+_PROOF_STEPS = 40
 _MOST_TERMS = 64
 
 
@@ -58,6 +58,7 @@ class Atom:
     estimate: int
     is_natural: bool  # it is never negative
     symbols: frozenset[Atom]
+    weight: int  # how many atoms it takes to spell it out
 
     def __init__(self, formula: Formula, operands: tuple[Size, ...] = ()) -> None:
         self.formula, self.operands, self.serial = formula, operands, next(_serials)
@@ -140,7 +141,7 @@ Sizes: TypeAlias = tuple[Size, ...]
 def symbol(estimate: int, *, is_dim: bool = True) -> Extent:
     """A new unknown: the size of a dim, or else any int64."""
     atom = Atom(Formula.SYMBOL)
-    atom.estimate, atom.symbols = estimate, frozenset([atom])
+    atom.estimate, atom.symbols, atom.weight = estimate, frozenset([atom]), 1
     atom.is_natural, atom.bound = is_dim, MAX_DIM if is_dim else 2**63
     return Extent(1, (atom,))
 
@@ -174,6 +175,10 @@ def estimate(size: Size) -> int:
     if not isinstance(size, Extent):
         return size
     return size.coefficient * math.prod(max(atom.estimate, 2) for atom in size.atoms)
+
+
+def weight(*sizes: Size) -> int:
+    return sum(atom.weight for atom in atoms_of(sizes))
 
 
 def bound(size: Size) -> int:
@@ -370,7 +375,7 @@ def _atom(formula: Formula, *operands: Size) -> Extent:
     if (atom := _interned.get((formula, operands))) is None:
         atom, apply = Atom(formula, operands), EVALUATE[formula]
         atom.estimate = apply(*map(_likely, operands))
-        atom.symbols = symbols_of(*operands)
+        atom.symbols, atom.weight = symbols_of(*operands), 1 + weight(*operands)
         atom.bound = sum(map(bound, operands)) * (2 if formula is Formula.POWER else 1)
         if formula is Formula.SUM:
             atom.is_natural = _Proof().is_natural(_Polynomial.of(*operands))

@@ -74,8 +74,9 @@ class Scope:
 
     def define(self, symbol: Any, value: Node) -> None:
         """Give the Extent that is one `symbol` the value of a scalar."""
-        source = store(value)
-        self.steps.append(SetSizes({source}, set(), {symbol.atoms[0]: source}))
+        source = value.attrs["value"] if value.primitive is constant else store(value)
+        reads = {source} if isinstance(source, Buffer) else set()
+        self.steps.append(SetSizes(reads, set(), {symbol.atoms[0]: source}))
 
     def constant(self, data: Any) -> Node:
         buffer = Buffer(data.dtype, data.size, Home.CONSTANT, data=data)

@@ -10,7 +10,7 @@ from dy2st_core.ir.extents import Size, at_most
 from dy2st_core.ops import elementwise as ops
 from dy2st_core.ops.extents import define_symbol, extent
 from dy2st_core.ops.shapes import iota
-from dy2st_core.passes.rewrite import made_by
+from dy2st_core.passes.rewrite import OpenBlock, made_by
 from dy2st_core.passes.sizes.knowledge import GUESS, LIKELY_SIZE, Guessing, SizeKnowledge
 
 _FORMULAS: dict[Primitive, Callable[..., Size]] = {
@@ -26,6 +26,7 @@ _DIVISIONS: dict[Primitive, Callable[..., Size]] = {
     ops.remainder: operator.mod,
 }
 _DEEPEST = 24
+_HEAVIEST = 32
 
 
 class ScalarSizer(SizeKnowledge):
@@ -33,6 +34,7 @@ class ScalarSizer(SizeKnowledge):
         super().__init__(shared, guessing)
         self._formulas: dict[Variable, Size | None] = {}
         self._named: dict[Variable, Size] = {}
+        self._short: dict[tuple[OpenBlock, Size], Size] = {}
 
     def scalar(self, size: Size) -> Variable:
         if isinstance(size, int):
@@ -99,7 +101,7 @@ class ScalarSizer(SizeKnowledge):
 
         A loop over chunks does in its last trip, so a start that the data decides needs n = 1.
         """
-        size = self.as_dim(self.size_from(x))
+        size = self._shortened(self.as_dim(self.size_from(x)))
         difference = made_by(_unclamped(x), ops.subtract)
         if difference is None or isinstance(size, int):
             return size
@@ -111,6 +113,19 @@ class ScalarSizer(SizeKnowledge):
             self.equate(size, length, GUESS)
             return length
         return size
+
+    def _shortened(self, size: Size) -> Size:
+        """A long formula becomes a symbol, or a chain of slices would make ever longer proofs."""
+        if extents.weight(size) <= _HEAVIEST:
+            return size
+        for scope in self.scopes():
+            if (scope, size) in self._short:
+                return self._short[scope, size]
+        coefficient, _ = extents.factors(size)
+        symbol = self.new_symbol(extents.estimate(rest := size // coefficient))
+        self.scope.append(define_symbol, [self.scalar(rest)], {"symbol": symbol}, [SIZE], None)
+        self._short[self.scope, size] = coefficient * symbol
+        return coefficient * symbol
 
     def window(self, index: Variable) -> tuple[Size, Size] | None:
         """The start and the length, if `index` is `start, start + 1, ...`."""

@@ -275,10 +275,12 @@ class TensorSizer(ScalarSizer):
         if (found := self.window(index)) is None:
             return None
         start, length = found
-        if not (at_most(0, start) and at_most(start + length, x.shape[axis] or 0)):
+        stop = start + length
+        edges = 0, start, stop, x.shape[axis] or 0
+        if stop - start != length or not all(map(at_most, edges, edges[1:])):
             return None
         self.in_range(start)
-        return tuple((start, start + length, 1) if i == axis else None for i in range(x.ndim))
+        return tuple((start, stop, 1) if i == axis else None for i in range(x.ndim))
 
     def _padded(
         self, primitive: Primitive, inputs: list[Variable], attrs: dict[str, Any]
