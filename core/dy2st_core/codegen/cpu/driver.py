@@ -26,7 +26,7 @@ from dy2st_core.codegen.loops.steps import (
     View,
     Widen,
 )
-from dy2st_core.ir.extents import Atom, symbols_of
+from dy2st_core.ir.extents import Atom, estimate, is_symbolic, symbols_of
 
 _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
 _NEWLINE = "\n"
@@ -43,7 +43,7 @@ class Driver:
         self.kernels: list[Kernel] = []
         self.constants: list[Buffer] = []
         self.slots = slots  # in the frame's table; the call's own arrays come first
-        self._labels = 0
+        self._labels = self._loops = 0
         self._most_buffers = 1
         self._subroutines: dict[Lowered, tuple[str, str]] = {}  # each one's name and definition
         self._given: Sequence[str] = ()  # within one: its arena, and then its buffers
@@ -146,9 +146,13 @@ class Driver:
         if isinstance(step, Loop):
             work = 1 + int(min(sum(inner.work for inner in step.body), tuning.WORK_BETWEEN_POLLS))
             refill = f"f->budget = {tuning.WORK_BETWEEN_POLLS};"
+            heading = f"while (*(u8 *)({self.pointer(step.condition)})) {{"
+            self._loops += 1
+            body = self._block(step.body)
+            self._loops -= 1
             return [
-                f"while (*(u8 *)({self.pointer(step.condition)})) {{",
-                *self._block(step.body),
+                heading,
+                *body,
                 f"  if ((f->budget -= {work}) < 0) {{ {refill} {self._yield('DY_POLL')} }}",
                 "}",
             ]
@@ -216,6 +220,9 @@ class Driver:
                 f"dy2st_parallel({name}, buffers, {self.sizes.checked(kernel.parts)});",
             ]
         self.kernels.append(kernel)
+        points = max((stage.points for stage in kernel.stages), key=estimate)
+        if self._loops and is_symbolic(points):  # It may take far longer than the loop expects.
+            lines.append(f"f->budget -= {self.sizes.checked(points)} / {tuning.LANES};")
         return lines
 
     def _list(self, action: str, *buffers: Buffer) -> str:

@@ -148,7 +148,7 @@ class NativeCall(BoundCall):
     def _collect(self, frame: Frame, results: list[Any]) -> list[Any]:
         for index, view in enumerate(self._results):
             type, buffer, *_ = view
-            if buffer.home is Home.HEAP:
+            if type.is_symbolic and not isinstance(type, ListType):
                 results[index] = frame.copy_of(view)
             elif buffer.home is Home.OBJECT:
                 results[index] = fresh(frame.objects[buffer.place])
