@@ -37,6 +37,12 @@ class Stack(NamedTuple):
     def push(self, element: Any) -> Stack:
         return Stack(element, self, self.size + 1)
 
+    def below(self, count: int) -> Stack:
+        """What is left without so many elements."""
+        for _ in range(min(count, self.size)):
+            self = self.rest
+        return self
+
     def from_top(self) -> Iterator[Any]:
         while self.size:
             yield self.top
@@ -60,6 +66,16 @@ def zeros_like(value: Value) -> Value:
     if isinstance(value.type, ListType):
         return bind(list_new, element=value.type.element)
     return full(sizes_of(value), 0, value.dtype)
+
+
+def _check_alike(first: Type, second: Type) -> None:
+    """Generated code compares the sizes of elements, and relies on their dtype and rank."""
+    _joined_type(first, second)
+
+
+def _like_type(items: ListType, like: Type) -> Type:
+    _check_alike(items.element, like)
+    return like
 
 
 def _or_zeros(xp: Any, element: Any, like: Any) -> Any:
@@ -129,7 +145,7 @@ list_pop = Primitive(
 
 list_pop_like: Primitive = Primitive(
     "list_pop_like",
-    infer=lambda items, like: (items, like),
+    infer=lambda items, like: (items, _like_type(items, like)),
     kernel=lambda xp, items, like: (items.rest or EMPTY, _or_zeros(xp, items.top, like)),
     vjp=_pop_vjp,
     multiple=True,
@@ -139,9 +155,7 @@ list_pop_like: Primitive = Primitive(
 
 
 def _at_depth(items: Stack, depth: int) -> Any:
-    for _ in range(min(depth, items.size)):
-        items = items.rest
-    return items.top
+    return items.below(max(depth, 0)).top
 
 
 def _get(xp: Any, items: Stack, index: Any) -> Any:
@@ -176,7 +190,7 @@ list_single: Primitive = Primitive(
 
 list_get_like: Primitive = Primitive(
     "list_get_like",
-    infer=lambda items, depth, like: like,
+    infer=lambda items, depth, like: _like_type(items, like),
     kernel=lambda xp, items, depth, like: _or_zeros(xp, _at_depth(items, int(depth)), like),
     vjp=each(lambda grad, out, items, depth, like: bind(list_single, grad, depth)),
     list_roles=("ene", "e"),
@@ -242,9 +256,14 @@ def _split_like(xp: Any, joined: Any, like: Stack, axis: int, stack: bool) -> St
     return pieces
 
 
+def _split_type(joined: TensorType, like: ListType, axis: int, stack: bool) -> ListType:
+    _check_alike(joined, _join_type(like, axis, stack))
+    return like
+
+
 list_split_like: Primitive = Primitive(
     "list_split_like",
-    infer=lambda joined, like, axis, stack: like,
+    infer=_split_type,
     kernel=_split_like,
     vjp=each(lambda grad, out, joined, like, **how: bind(list_join_like, grad, like, **how)),
     list_roles=("je", "e"),
@@ -259,7 +278,9 @@ def _join_like(xp: Any, items: Stack, like: Stack, axis: int, stack: bool) -> An
 
 list_join_like: Primitive = Primitive(
     "list_join_like",
-    infer=lambda items, like, axis, stack: _join_type(like, axis, stack),
+    infer=lambda items, like, axis, stack: _join_type(
+        _like_type(ListType(items), like), axis, stack
+    ),
     kernel=_join_like,
     vjp=each(lambda grad, out, items, like, **how: bind(list_split_like, grad, like, **how)),
     list_roles=("ee", "j"),

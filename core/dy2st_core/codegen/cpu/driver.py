@@ -26,6 +26,7 @@ from dy2st_core.codegen.loops.steps import (
     View,
     Widen,
 )
+from dy2st_core.ir import ListType
 from dy2st_core.ir.extents import Atom, estimate, is_symbolic, symbols_of
 
 _HEADERS = '#include "driver.h"\n#include "reduce.h"\n'
@@ -83,8 +84,10 @@ class Driver:
 
     def _keep(self, view: View) -> None:
         """Python will look at it."""
-        if view.buffer.home is not Home.OBJECT:
+        if not isinstance(view.type, ListType):
             self.sizes.keep(view.type.shape, view.offset, view.strides)
+        if view.buffer.home is Home.ELEMENT:
+            self.sizes.keep(view.buffer.size)
 
     def pointer(self, buffer: Buffer) -> str:
         if buffer.home is Home.HEAP:
@@ -139,7 +142,7 @@ class Driver:
         if isinstance(step, Subroutine):
             return self._call(step.body, [*map(self.pointer, (step.arena, *step.buffers))])
         if isinstance(step, ListStep):
-            return [self._list(step.action, *step.buffers)]
+            return [self._list(step)]
         if isinstance(step, Branch):
             heading = f"if (*(u8 *)({self.pointer(step.condition)})) {{"
             return [heading, *self._block(step.then), "} else {", *self._block(step.otherwise), "}"]
@@ -225,15 +228,25 @@ class Driver:
             lines.append(f"f->budget -= {self.sizes.checked(points)} / {tuning.LANES};")
         return lines
 
-    def _list(self, action: str, *buffers: Buffer) -> str:
-        result, *operands = map(self.pointer, buffers)
-        arguments = ", ".join(operands)
-        if action == "push":
-            push = f"dy2st_push(f, {result}, {arguments}, {buffers[-1].nbytes})"
-            return f"while (!{push}) {{ {self._yield('DY_HEAP_FULL')} }}"
-        if action == "element":
-            return f"{result} = dy2st_element({arguments});"
-        return f"DY_{action.upper()}({result}, {arguments});"
+    def _list(self, step: ListStep) -> str:
+        arguments = [
+            f"{'&' * (x.home is Home.ELEMENT and x in step.writes)}{self.pointer(x)}"
+            if isinstance(x, Buffer)
+            else str(x)
+            for x in step.operands
+        ]
+        before = after = ""
+        if step.form is not None:
+            numbers = [str(step.form.dtype.itemsize), str(len(step.form.shape))]
+            for size in step.form.shape:
+                if defined := [*step.defines & symbols_of(size)]:
+                    after += f" {self.sizes.atom(defined[0])} = form[{len(numbers)}];"
+                numbers.append("DY_ANY_SIZE" if defined else self.sizes.checked(size or 0))
+            before, arguments = f"i64 form[] = {{{', '.join(numbers)}}}; ", ["form", *arguments]
+        if step.failures:
+            after = f" if (status) {{ {' '.join(map(self._call_back, step.failures))} }}{after}"
+        call = f"dy2st_list_{step.action}(f->heap, {', '.join(arguments)})"
+        return f"{{ {before}DY_LIST({call});{after} }}"
 
 
 class TimedDriver(Driver):

@@ -45,7 +45,7 @@ class Buffer:
     home: Home = Home.ARENA
     place: int = -1
     updated: bool = False  # a param that the Program overwrites
-    data: Any = None  # a constant's; None for zeros
+    data: Any = None  # a constant's
     serial: int = field(default_factory=itertools.count().__next__)
 
     def __post_init__(self) -> None:

@@ -313,17 +313,24 @@ class Callback(Step):
 
 @dataclass(eq=False)
 class ListStep(Step):
-    """`action` is push, pop, length or element. `buffers` are its result, then its operands."""
+    """Calls `dy2st_list_<action>` of lists.h. The first of its `operands` is its result, if any.
+
+    `form` is the type of the tensor that it handles. It sets those symbols that it `defines`.
+    If a list holds other shapes, Python runs the `failures`, the last of which surely raises.
+    """
 
     action: str
-    buffers: Sequence[Buffer]
+    operands: Sequence[Buffer | int]
+    form: TensorType | None = None
+    defines: frozenset[Atom] = frozenset()
+    failures: Sequence[Callback] = ()
 
     @property
     def may_fail(self) -> bool:
-        return self.action == "push"  # it may ask Python for memory
+        return self.action != "length"
 
     def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
-        return source is self.buffers[1] and self.action in ("push", "pop")
+        return self.action in ("push", "pop", "add")
 
 
 @dataclass(eq=False)

@@ -36,14 +36,10 @@ from dy2st_core.ir.extents import Atom, symbols_of
 from dy2st_core.ir.program import every_op
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.extents import require
-from dy2st_core.ops.lists import list_split_like
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import concat, constant, reshape
 from dy2st_core.passes.rewrite import made_by
-
-# These build a whole list at once, so converting it to native cells is not quadratic.
-_WHOLE_LISTS = (undefined, list_split_like)
 
 
 def needs_code(program: Program) -> bool:
@@ -96,22 +92,9 @@ class Lowering:
         self._defined: set[Atom] = set()
         self._growing = growth.growing(program)
         self._subroutines: dict[Body, Lowered | None] = {}
-        # Lists that Python builds stay in Python; converting them in a loop would be quadratic.
-        self._python_lists = {
-            output.type
-            for op in program.all_ops()
-            if not op.blocks
-            and op.primitive not in lists.RULES
-            and op.primitive not in _WHOLE_LISTS
-            for output in op.outputs
-            if isinstance(output.type, ListType)
-        }
 
     def is_native(self, type: Type) -> bool:
-        if isinstance(type, ListType):
-            is_plain = type not in self._python_lists and not type.is_symbolic
-            return is_plain and self.is_native(type.element)
-        return type.is_static
+        return isinstance(type, ListType) or type.is_static
 
     def fresh_symbols(self, variables: Sequence[Variable]) -> frozenset[Atom]:
         """Those that `variables` are the first to mention, and so define."""
@@ -167,8 +150,8 @@ class Lowering:
             scope.steps.append(Require(set(), set(), op.attrs["sizes"], op.attrs["equal"], failure))
             return []
         if all(self.is_native(v.type) for v in (*op.inputs, *op.outputs)):
-            if primitive in lists.RULES and lists.is_uniform(op):
-                return lists.RULES[primitive](scope, op, *inputs)
+            if lists.has_rule(op):
+                return lists.lower_list_op(scope, op, inputs, fresh)
             if primitive is constant:
                 return [scope.constant(op.attrs["value"])]
             if primitive is undefined and isinstance(type := op.outputs[0].type, ListType):

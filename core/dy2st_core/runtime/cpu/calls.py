@@ -11,13 +11,12 @@ from numpy import asarray, empty
 from numpy.typing import NDArray
 
 from dy2st_core.codegen.cpu import Generated
-from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType, Program, Type
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.extents import MAX_DIM, Extent
 from dy2st_core.runtime import timeline
-from dy2st_core.runtime.calls import BoundCall, fresh
+from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cpu.frame import UNUSUAL_ARGUMENT, Code, Frame
 from dy2st_core.runtime.cpu.libraries import data_of
 from dy2st_core.runtime.cpu.stacks import to_native
@@ -52,14 +51,14 @@ class NativeCall(BoundCall):
         self._params, self._results = code.tables.params, code.tables.results
         self._layouts = [_layout(view) for view in self._results]
         self._resident_objects = [
-            i for i, v in enumerate(self._params[arguments:]) if _is_object(v) or v.type.is_symbolic
+            i for i, v in enumerate(self._params[arguments:]) if _is_list(v) or v.type.is_symbolic
         ]
         self._takes_arrays = not (
-            any(map(_is_object, self._params))
+            any(map(_is_list, self._params))
             or self._resident_objects
             or any(param < arguments for param in self._updated)
         )
-        self._gives_arrays = not any(_is_object(v) or v.type.is_symbolic for v in self._results)
+        self._gives_arrays = not any(_is_list(v) or v.type.is_symbolic for v in self._results)
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
         pointers = np.array([data_of(array) for array in arrays], INT64)
         self._table = _ResidentTable(data_of(pointers), pointers, arrays)
@@ -130,12 +129,8 @@ class NativeCall(BoundCall):
         return (*arrays, *results), table
 
     def _native(self, param: int, value: Any, frame: Frame | None) -> NDArray[Any]:
-        """What stands for a param in the tables. An object gets into `frame` on each call."""
+        """What stands for a param in the tables. A list gets into `frame` on each call."""
         type, buffer, *_ = self._params[param]
-        if buffer.home is Home.OBJECT:
-            if frame is not None:
-                frame.objects[buffer.place] = value
-            return np.zeros((), INT64)
         if isinstance(type, ListType):
             return np.array(0 if frame is None else to_native(value, type, frame.owners), INT64)
         for size, found in zip(type.shape, value.shape, strict=True) if frame else ():
@@ -150,16 +145,13 @@ class NativeCall(BoundCall):
             type, buffer, *_ = view
             if type.is_symbolic and not isinstance(type, ListType):
                 results[index] = frame.copy_of(view)
-            elif buffer.home is Home.OBJECT:
-                results[index] = fresh(frame.objects[buffer.place])
             elif isinstance(type, ListType):
                 results[index] = frame.exposed(int(results[index]), type)
         return results
 
 
-def _is_object(view: View) -> bool:
-    """Whether Python holds it as something other than an array of a known shape."""
-    return not view.type.is_static
+def _is_list(view: View) -> bool:
+    return isinstance(view.type, ListType)
 
 
 def _layout(view: View) -> tuple[Any, Any]:

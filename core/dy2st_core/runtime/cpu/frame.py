@@ -16,16 +16,15 @@ from dy2st_core.codegen.loops.nests import Buffer, Home
 from dy2st_core.codegen.loops.steps import View
 from dy2st_core.ir import ListType
 from dy2st_core.ir.dtypes import INT64
-from dy2st_core.ir.extents import Atom, estimate
+from dy2st_core.ir.extents import Atom
 from dy2st_core.runtime.callbacks import CallbackServer, no_memory
 from dy2st_core.runtime.cpu.libraries import load_driver
 from dy2st_core.runtime.cpu.memory import address, aligned_copy, aligned_empty, bytes_at
-from dy2st_core.runtime.cpu.stacks import from_native, to_native
+from dy2st_core.runtime.cpu.stacks import Heap, from_native, to_native
 
-UNUSUAL_ARGUMENT, HEAP_FULL, NO_MEMORY = -1, -2, -4  # as in driver.h
-FIRST_HEAP_BYTES = 1 << 16
-_FIELDS = """driver arena table residents signature resume heap heap_end heap_start wanted budget
-    log sizes slots"""
+UNUSUAL_ARGUMENT, NO_MEMORY = -1, -4  # as in driver.h
+_MOST_COPIED_BYTES = 1 << 16
+_FIELDS = "driver arena table residents signature resume heap wanted budget log sizes slots"
 
 
 class _State(ctypes.Structure):
@@ -41,15 +40,13 @@ class Code:
         # A process that meets ever new shapes would otherwise run out of memory mappings.
         weakref.finalize(self, self.entry.unload).atexit = False
         self.idle: list[Frame] = []  # each concurrent or nested call takes a frame of its own
+        self.spare_heap = Heap()
         self.constants = {b.place: _constant(b) for b in tables.constants}
         signature = [id(np.ndarray), arguments + len(tables.results), arguments]
         for type, buffer, *_ in tables.params[:arguments]:
             shape: Any = () if isinstance(type, ListType) else type.shape
-            if buffer.home is Home.OBJECT:
-                signature += [0, -1]
-            else:
-                dims = [n if isinstance(n, int) else -1 - tables.sizes[n.atoms[0]] for n in shape]
-                signature += [id(buffer.dtype), len(dims), *dims]
+            dims = [n if isinstance(n, int) else -1 - tables.sizes[n.atoms[0]] for n in shape]
+            signature += [id(buffer.dtype), len(dims), *dims]
         self.signature = np.array(signature, INT64)
 
     def new_frame(self) -> Frame:
@@ -57,10 +54,8 @@ class Code:
 
 
 def _constant(buffer: Buffer) -> NDArray[Any]:
-    if buffer.data is None:
-        return np.zeros(estimate(buffer.size), buffer.dtype)
     # Large ones are not worth holding twice.
-    is_small = buffer.nbytes <= FIRST_HEAP_BYTES
+    is_small = buffer.nbytes <= _MOST_COPIED_BYTES
     return (
         aligned_copy(buffer.data) if is_small else np.require(buffer.data, requirements=("C", "A"))
     )
@@ -75,7 +70,7 @@ class Frame(CallbackServer):
 
     def __init__(self, code: Code) -> None:
         tables = code.tables
-        super().__init__(tables.storage.object_slots)
+        super().__init__(object_slots=0)
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = tables.callbacks, code.entry.resume
         self._constants = code.constants
@@ -88,7 +83,9 @@ class Frame(CallbackServer):
         self._table = np.zeros(tables.slots, INT64)
         for slot, array in code.constants.items():
             self._table[slot] = address(array)
+        self._heap = Heap(code.spare_heap)
         self._state = _State(
+            heap=self._heap.address,
             driver=code.entry.address,
             arena=address(self._arena),
             table=address(self._table),
@@ -98,9 +95,7 @@ class Frame(CallbackServer):
             budget=tuning.WORK_BETWEEN_POLLS,
         )
         self.address = ctypes.addressof(self._state)
-        self.owners: list[Any] = []  # of the memory that this call's lists lie in
-        self._chunk: NDArray[Any] | None = None  # the heap's latest and largest
-        self._chunk_bytes = FIRST_HEAP_BYTES
+        self.owners: list[Any] = []  # of the other memory that this call's lists lie in
         self._is_exposed = False  # whether Python may still hold a list that lies in the heap
         self._views: dict[int, NDArray[Any]] = {}  # of the arena, by the id of their View
         self._given: dict[Home, Sequence[Any]] = {}
@@ -112,34 +107,21 @@ class Frame(CallbackServer):
             while request:
                 if request > 0:
                     self._call_back(self._callbacks[request - 1])
-                elif request == HEAP_FULL:
-                    self._grow_heap()
                 elif request == NO_MEMORY:
                     raise no_memory(self._state.wanted)
                 request = self._resume(self.address)
 
     def reset(self) -> None:
         """Let go of all that the last call used. The heap is kept, unless its lists live on."""
-        self._given, self.objects = {}, [None] * len(self.objects)
+        self._given, self.owners = {}, []
         if self._is_exposed:
-            self._state.heap_start = self._state.heap_end = 0
-            self._chunk, self._is_exposed = None, False
-        self.owners = [] if self._chunk is None else [self._chunk]
+            self._heap, self._is_exposed = Heap(self._heap.spare), False
+            self._state.heap = self._heap.address
 
     def exposed(self, cell: int, type: ListType) -> Any:
         """A native list as a Python one."""
-        self._is_exposed = True
-        return from_native(cell, type, self.owners)
-
-    def _grow_heap(self) -> None:
-        if self._chunk is not None:
-            self._chunk_bytes *= 2
-        self._chunk_bytes = max(self._chunk_bytes, self._state.wanted)
-        self._chunk = aligned_empty((self._chunk_bytes,), np.uint8)
-        self.owners.append(self._chunk)
-        start = address(self._chunk)
-        self._state.heap = self._state.heap_start = start
-        self._state.heap_end = start + self._chunk_bytes
+        self._is_exposed |= cell != 0
+        return from_native(cell, type, (self._heap, *self.owners))
 
     def _value(self, atom: Atom) -> int:
         return int(self._sizes[self._size_slots[atom]])
@@ -188,7 +170,8 @@ class Frame(CallbackServer):
         if buffer.home is Home.HEAP:
             return bytes_at(*self._slots[buffer.place, :2].tolist())
         if buffer.home is Home.ELEMENT:
-            return bytes_at(int(self._table[buffer.place]), buffer.nbytes)
+            size = self._evaluated(buffer.size) * buffer.dtype.itemsize
+            return bytes_at(int(self._table[buffer.place]), size)
         if buffer.home is Home.CONSTANT:
             return self._constants[buffer.place]
         return self._given[buffer.home][buffer.place]  # type: ignore[no-any-return]

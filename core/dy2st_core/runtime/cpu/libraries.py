@@ -73,6 +73,14 @@ def load_driver(tables: Tables) -> EntryPoints:
     return EntryPoints(call, resume, start, unload, reserve, release)
 
 
+@functools.cache
+def list_function(name: str, arguments: int) -> Callable[..., int]:
+    """`dy2st_<name>` of lists.h, for use once a driver is loaded. All that it takes are words."""
+    function = getattr(_loaded[_RUNTIME], f"dy2st_{name}")
+    function.argtypes, function.restype = (ctypes.c_int64,) * arguments, ctypes.c_int64
+    return function  # type: ignore[no-any-return]
+
+
 def data_of(array: NDArray[Any]) -> int:
     """A quicker `address`, for use once a driver is loaded and so the layout is checked."""
     return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
@@ -81,7 +89,7 @@ def data_of(array: NDArray[Any]) -> int:
 def _load_fixed(compiler: Compiler, library: Library) -> None:
     headers, flags = [library.header], [f"-DDY_T={library.type}"]
     if library == _RUNTIME:
-        headers, flags = ["pool", "call", "sizes"], ["-pthread", *_SIZES]
+        headers, flags = ["pool", "call", "sizes", "lists"], ["-pthread", *_SIZES]
     elif library.header == "matmul":
         size = int(library.type[1:]) // 8
         flags = ["-ffp-contract=fast", f"-DDY_REAL={library.type}", f"-DDY_REAL_BYTES={size}"]

@@ -1,6 +1,6 @@
 /* The state of one call, and what a driver does with it.
  *
- * A driver is a coroutine. To have Python run an op, grow the heap or notice Ctrl-C, it returns a
+ * A driver is a coroutine. To have Python run an op or notice Ctrl-C, it returns a
  * request, and is called again to resume. It keeps nothing in C variables, so no Python frame is
  * ever beneath a C one, and an exception simply leaves it unresumed.
  */
@@ -8,7 +8,7 @@
 #include "base.h"
 
 /* Requests. A positive one is the number of a callback. */
-enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_HEAP_FULL = -2, DY_POLL = -3, DY_NO_MEMORY = -4 };
+enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_WRONG_SHAPE = -2, DY_POLL = -3, DY_NO_MEMORY = -4 };
 
 typedef struct dy_frame dy_frame;
 typedef i64 dy_driver(dy_frame *frame);
@@ -20,6 +20,18 @@ typedef struct {
   char *block;
 } dy_slot;
 
+/* Memory for lists: chunks that are filled in turn, and kept from call to call.
+ * runtime/cpu/stacks.py has the same fields. */
+typedef struct dy_chunk dy_chunk;
+typedef struct dy_heap {
+  dy_chunk *first, *current;
+  i64 used; /* of the current one */
+  void *zeros;
+  i64 zero_bytes;
+  i64 wanted;            /* by the last allocation */
+  struct dy_heap *spare; /* holds the chunks of lists that outlived a call, once they are dead */
+} dy_heap;
+
 /* runtime/cpu/frame.py has the same fields. */
 struct dy_frame {
   dy_driver *driver;
@@ -28,8 +40,8 @@ struct dy_frame {
   void **residents;
   const i64 *signature; /* see call.h */
   i64 resume;           /* where the driver goes on */
-  char *heap, *heap_end, *heap_start;
-  i64 wanted; /* bytes that did not fit in the heap */
+  dy_heap *heap;
+  i64 wanted; /* bytes that could not be had */
   i64 budget; /* work left until the next poll */
   i64 *log;   /* of a timed driver: a count, and then rows of kernel, start and end */
   i64 *sizes; /* symbols, and formulas of them */
@@ -66,21 +78,32 @@ int dy2st_reserve(dy_slot *slot, i64 bytes);
   if ((u64)f->slots[slot].bytes < (u64)(size) && !dy2st_reserve(f->slots + slot, f->wanted = size)) \
   return DY_NO_MEMORY
 
-/* ---- Lists: the address of the top cell, or null. Cells are never changed once made. ---- */
+/* ---- Lists. The functions are defined in lists.h. ---- */
 
-typedef struct dy_cell {
-  struct dy_cell *rest;
-  i64 length;
-  char element[] __attribute__((aligned(DY_CACHE_LINE)));
-} dy_cell;
+typedef struct dy_cell dy_cell;
+typedef dy_cell *const dy_list; /* its top cell, or null */
 
-/* Defined in call.h. dy2st_push returns 0 if the heap is full. */
-int dy2st_push(dy_frame *f, dy_cell **result, dy_cell *const *list, const void *element, i64 bytes);
-void *dy2st_element(dy_cell *const *list, const i64 *depth, void *zeros);
+/* A form describes an element. A function fills in each DY_ANY_SIZE of it. */
+#define DY_ITEM_BYTES(form) (form)[0]
+#define DY_RANK(form) (form)[1]
+#define DY_SHAPE(form) ((form) + 2)
+#define DY_ANY_SIZE (-1)
 
-#define DY_CELL(list) (*(dy_cell **)(list))
-#define DY_POP(result, list) DY_CELL(result) = DY_CELL(list) ? DY_CELL(list)->rest : 0
-#define DY_LENGTH(result, list) *(i64 *)(result) = DY_CELL(list) ? DY_CELL(list)->length : 0
+/* Each gives DY_DONE, DY_NO_MEMORY or DY_WRONG_SHAPE. Its result may overwrite a list that it reads. */
+i64 dy2st_list_push(dy_heap *, i64 *form, dy_cell **result, dy_list *, const void *data),
+    dy2st_list_pop(dy_heap *, dy_cell **result, dy_list *),
+    dy2st_list_length(dy_heap *, i64 *result, dy_list *),
+    dy2st_list_element(dy_heap *, i64 *form, void **result, dy_list *, const i64 *depth),
+    dy2st_list_full(dy_heap *, i64 *form, dy_cell **result, const i64 *length, const void *data),
+    dy2st_list_single(dy_heap *, i64 *form, dy_cell **result, const void *data, const i64 *depth),
+    dy2st_list_add(dy_heap *, i64 *form, dy_cell **result, dy_list *, dy_list *, i64 nesting),
+    dy2st_list_measure(dy_heap *, i64 *form, dy_list *, i64 axis, i64 stack),
+    dy2st_list_join(dy_heap *, i64 *form, char *result, dy_list *, dy_list *like, i64 axis, i64 stack),
+    dy2st_list_split(dy_heap *, i64 *form, dy_cell **result, const char *, dy_list *like, i64 axis, i64 stack);
+
+#define DY_LIST(call)       \
+  const i64 status = call; \
+  if (status == DY_NO_MEMORY) return f->wanted = f->heap->wanted, DY_NO_MEMORY
 
 i64 dy2st_nanoseconds(void);
 #define DY_LOG_ROW (f->log + 1 + 3 * f->log[0])
