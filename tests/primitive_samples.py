@@ -115,8 +115,8 @@ def _selections(repeats: bool) -> list[tuple[np.ndarray, np.ndarray, int, int]]:
 
 
 def _scatters() -> Iterator[Sample]:
-    for mode in ("set", "add"):
-        for x, index, axis, batch in _selections(repeats=mode == "add"):
+    for mode in ("set", "add", "mul", "max", "min"):
+        for x, index, axis, batch in _selections(repeats=mode != "set"):
             updates = floats(*x.shape[:axis], *index.shape[batch:], *x.shape[axis + 1 :])
             yield of(x, index, updates, axis=axis, batch=batch, mode=mode)
 
@@ -152,6 +152,19 @@ SAMPLES: dict[str, list[Sample]] = {
     **{name: [of(x) for x in _squares()] for name in ("det", "slogdet")},
     **{name: [of(x) for x in _squares(symmetric=True)] for name in sorted(SYMMETRIC)},
     "argsort": _along(descending=False) + _along(descending=True),
+    "top_k": [
+        of(x, ints(range(k)), axis=axis, descending=descending)
+        for x, k, axis in [(floats(2, 520), 9, 1), (strided(5, 3), 2, 0), (floats(2, 2), 3, 1)]
+        + [(floats(4), 0, 0), (floats(0, 40), 1, 1), (floats(2, 0), 1, 1)]
+        for descending in (False, True)
+    ],
+    "lexsort": [of(x) for x in (floats(7, 3).round(), strided(4, 1), floats(0, 2), floats(3, 0))],
+    "logcumsumexp": _along(),
+    "running_best": _along(largest=True) + _along(largest=False),
+    "discounted_sum": [
+        of(x, floats(*x.shape), **attrs)
+        for (x,), attrs in _along(reverse=False) + _along(reverse=True)
+    ],
     "nonzero": [of(np.asarray(x > 0)) for x in (floats(2, 3), floats(0), floats(), strided(3, 2))],
     "constant": [of(value=x) for x in (floats(2, 3), floats(), floats(0), ints([1, 2]))],
     "size_of": _along(),

@@ -7,7 +7,7 @@ from primitive_samples import SAMPLES
 import dy2st
 import dy2st.distributed as dist
 from dy2st.tensor.tensor import apply
-from dy2st_core.codegen.lower import lists, tensors
+from dy2st_core.codegen.lower import lists, routines, tensors
 from dy2st_core.ir import REGISTRY, Attr, Builder, Layout, Monoid, Program, TensorType, bind, each
 from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ops.elementwise import elementwise, masked, sign
@@ -100,9 +100,9 @@ def test_it_runs_on_blocks(primitive):
 
 
 def test_each_primitive_on_tensors_is_lowered_unless_it_is_listed_here():
-    lowered = {"matmul", *(p.name for p in lists.RULES)}
+    lowered = {"matmul", *(p.name for p in (*lists.RULES, *routines.RULES))}
     lowered |= {name for name, primitive in REGISTRY.items() if tensors.rule_for(primitive)}
     assert SAMPLES.keys() - lowered == {
-        *("argsort", "nonzero", "searchsorted", "cumsum", "cumprod", "detach"),
+        "detach",
         *("solve", "det", "slogdet", "cholesky", "eigh", "svd", "qr"),
     }

@@ -12,6 +12,9 @@ CYCLES_PER_STREAMED_BYTE = 1 / 12  # of b, when few rows share it
 # For a single row. It is set high: split, the matrix may stay in the cores' own caches.
 CYCLES_PER_MATVEC_BYTE = 1 / 4
 STRIDED_CYCLES = 0.7  # an element that is loaded by itself
+SORT_CYCLES = 20  # an element
+PROBE_CYCLES = 2  # a step of a binary search
+SCAN_CYCLES = 3  # an element, which waits for the one before
 
 
 def product_cycles(rows: int) -> float:

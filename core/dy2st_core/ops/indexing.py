@@ -7,15 +7,23 @@ pure, and never leave their buffers whatever they are given.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from dy2st_core.ir import SIZE, Attr, Primitive, Purity, TensorType, Value, bind, each, literal
+from dy2st_core.ir import SIZE, Attr, Op, Primitive, Purity, TensorType, Value, bind, each, literal
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ir.rule import Rule, Site, axes_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
+from dy2st_core.ops.reductions import MAX, MIN, PROD, SUM
 from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, window
+
+# The modes in which a scatter combines each update with what is there.
+COMBINING_MODES = {"add": SUM, "mul": PROD, "max": MAX, "min": MIN}
+_MODES = ("set", *COMBINING_MODES)
+_UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_EXTREMES = {"max": ReduceType.kRedMax, "min": ReduceType.kRedMin}
 
 
 def _check_index_type(index: TensorType, size: TensorType, wrap: bool) -> TensorType:
@@ -137,7 +145,7 @@ def _scatter_type(
     x: TensorType, index: TensorType, updates: TensorType, axis: int, batch: int, mode: str
 ) -> TensorType:
     selected = _gather_type(x, index, axis, batch)
-    if mode not in ("set", "add"):
+    if mode not in _MODES:
         raise ValueError(f"scatter has no mode {mode!r}")
     if updates.dtype != x.dtype or not agree(updates.shape, selected.shape):
         raise ValueError(f"cannot write {updates} to a selection of type {selected}")
@@ -152,18 +160,18 @@ def _scatter(xp: Any, x: Any, index: Any, updates: Any, axis: int, batch: int, m
     if mode == "set":
         result[key] = updates
     elif index.ndim == batch:  # no position repeats
-        result[key] += updates
+        result[key] = getattr(xp, _UFUNCS[mode])(result[key], updates)
     else:
         # ufunc.at is quick only with a flat target and flat positions.
         positions = xp.arange(x.size).reshape(x.shape)[key]
-        xp.add.at(result.reshape(-1), positions.ravel(), updates.ravel())
+        getattr(xp, _UFUNCS[mode]).at(result.reshape(-1), positions.ravel(), updates.ravel())
     return result
 
 
 def _local_scatter(
     site: Site, x: Value, index: Value, updates: Value, axis: int, batch: int, mode: str
 ) -> Value:
-    """Each rank writes the rows that it holds. If the updates are split, the results add up."""
+    """Each rank writes the rows that it holds. If the updates are split, the results combine."""
     at = {"axis": axis, "batch": batch, "mode": mode}
     if (found := _within_block(site, index, axis)) is None:
         return bind(scatter, x, index, updates, **at)
@@ -182,8 +190,55 @@ def _local_scatter(
 def _scatter_sharding(
     x: TensorType, index: TensorType, updates: TensorType, axis: int, batch: int, mode: str
 ) -> Rule:
-    operands = _factors(x, index, axis, batch, whole_index=mode == "set")
-    return Rule(operands, operands[:1], linear=[[0, 2]], local=_local_scatter, addends=[0])
+    operands = _factors(x, index, axis, batch, whole_index=mode in ("set", "mul"))
+    if mode in ("set", "add"):
+        return Rule(operands, operands[:1], linear=[[0, 2]], local=_local_scatter, addends=[0])
+    # An extreme is the same however many ranks count `x` in.
+    across_ranks = _EXTREMES.get(mode, ReduceType.kRedSum)
+    return Rule(operands, operands[:1], reduce=across_ranks, local=_local_scatter)
+
+
+def _shared_among_ties(
+    grad: Value, out: Value, x: Value, index: Value, updates: Value, mode: str, **at: int
+) -> tuple[Value, Value]:
+    wins = updates.equals(bind(gather, out, index, **at))
+    winners = bind(
+        scatter, full(sizes_of(x), 0, INT64), index, wins.astype(INT64), **at, mode="add"
+    )
+    # The identity only marks a place as empty, and takes no share from an update.
+    is_vacated = x.equals(COMBINING_MODES[mode].identity(x.dtype)) & (winners > 0)
+    stays = x.equals(out) & ~is_vacated
+    ties = bind(maximum, winners + stays.astype(INT64), literal(1, INT64))
+    share = grad / ties.astype(x.dtype)
+    return masked(stays, share), masked(wins, bind(gather, share, index, **at))
+
+
+def _products_of_others(
+    grad: Value, x: Value, index: Value, updates: Value, **at: int
+) -> tuple[Value, Value]:
+    # Dividing the product by an update would give NaN at a zero, so zeros are set apart.
+    is_zero, ones = updates.equals(0), full(sizes_of(x), 1, x.dtype)
+    own_zeros, nonzero = is_zero.astype(x.dtype), bind(where, is_zero, literal(1, x.dtype), updates)
+    zeros = bind(gather, bind(scatter, _zeros(x), index, own_zeros, **at, mode="add"), index, **at)
+    whole = bind(gather, grad * bind(scatter, x, index, nonzero, **at, mode="mul"), index, **at)
+    others = masked(zeros.equals(own_zeros), whole / nonzero)
+    return grad * bind(scatter, ones, index, updates, **at, mode="mul"), others
+
+
+def _scatter_vjp(
+    op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]
+) -> list[Value | None]:
+    (grad,), (x, index, updates), at = grads, op.inputs, dict(op.attrs)
+    mode = at.pop("mode")
+    if mode in _EXTREMES:
+        kept, written = _shared_among_ties(grad, op.outputs[0], x, index, updates, mode, **at)
+    elif mode == "mul":
+        kept, written = _products_of_others(grad, x, index, updates, **at)
+    else:
+        is_cleared = mode == "set" and wanted[0]
+        kept = bind(scatter, grad, index, _zeros(updates), **op.attrs) if is_cleared else grad
+        written = bind(gather, grad, index, **at) if wanted[2] else grad
+    return [kept if wanted[0] else None, None, written if wanted[2] else None]
 
 
 # `updates` has the shape that `gather` would give. With mode "set", the last of a repeat wins.
@@ -191,13 +246,7 @@ scatter: Primitive = Primitive(
     "scatter",
     infer=_scatter_type,
     kernel=_scatter,
-    vjp=each(
-        lambda grad, out, x, index, updates, mode, **at: (
-            grad if mode == "add" else bind(scatter, grad, index, _zeros(updates), **at, mode=mode)
-        ),
-        None,
-        lambda grad, out, x, index, updates, mode, **at: bind(gather, grad, index, **at),
-    ),
+    vjp=_scatter_vjp,
     sharding=_scatter_sharding,
-    attributes={"axis": Attr.AXIS, "batch": Attr.COUNT, "mode": ("set", "add")},
+    attributes={"axis": Attr.AXIS, "batch": Attr.COUNT, "mode": _MODES},
 )

@@ -1,4 +1,4 @@
-"""Sorting, binary search, and finding what is true."""
+"""Sorting, selection, binary search, and finding what is true."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from dy2st_core.ir.types import agree
 from dy2st_core.ops.reductions import check_axes
 
 _KEYED_LENGTHS = range(1024, 2**32)
+# Shorter rows, and smaller arrays, are sorted sooner than they are partitioned.
+_LEAST_PARTITIONED_ROW, _LEAST_PARTITIONED = 32, 1024
 
 
 def _searchsorted_type(rows: TensorType, values: TensorType, right: bool) -> TensorType:
@@ -77,6 +79,72 @@ argsort = Primitive(
     sharding=lambda x, axis, descending: along([axis], x, linear=False),
     attributes={"axis": Attr.AXIS, "descending": Attr.FLAG},
 )
+
+
+def _candidates(rows: Any, k: int, descending: bool) -> Any:
+    """For each row, positions among which are its first `k`. Those that tie are in order."""
+    at = rows.shape[1] - k if descending else k - 1
+    bar = np.partition(rows, at)[:, at, None]
+    behind = rows < bar if descending else rows > bar  # never, if either is NaN
+    reached = np.flatnonzero(~behind)
+    if reached.size == k * len(rows):
+        return reached.reshape(-1, k) % rows.shape[1]
+    return np.argsort(behind, kind="stable")[:, : rows.shape[1] - behind.sum(1).min()]
+
+
+def _top_k(xp: Any, x: Any, like: Any, axis: int, descending: bool) -> Any:
+    (k,), x = like.shape, x.swapaxes(axis, -1)
+    *batch, n = x.shape
+    if xp is np and k and x.size >= _LEAST_PARTITIONED and n >= max(4 * k, _LEAST_PARTITIONED_ROW):
+        rows = x.reshape(-1, n)
+        each, places = np.arange(len(rows))[:, None], _candidates(rows, k, descending)
+        order = _argsort(np, rows[each, places], 1, descending)
+        found = places[each, order[:, :k]].reshape(*batch, k)
+    else:
+        found = _argsort(xp, x, len(batch), descending)[..., :k]
+    if k > n:
+        found = xp.concatenate([found, xp.zeros((*batch, k - n), INT64)], -1)
+    return found.swapaxes(axis, -1)
+
+
+def _top_k_type(x: TensorType, like: TensorType, axis: int, descending: bool) -> TensorType:
+    check_axes(x, axis)
+    if len(like.shape) != 1:
+        raise ValueError(f"top_k takes its count from a vector, not from {like}")
+    return TensorType(INT64, x.shape[:axis] + like.shape + x.shape[axis + 1 :])
+
+
+def _top_k_sharding(x: TensorType, like: TensorType, axis: int, descending: bool) -> Rule:
+    factors = axes_of(x, whole=[axis])
+    return Rule([factors, [None]], [factors])
+
+
+# The start of `argsort`, as long as the vector `like`. Zeros follow if the axis is shorter.
+top_k = Primitive(
+    "top_k",
+    infer=_top_k_type,
+    kernel=_top_k,
+    sharding=_top_k_sharding,
+    shape_only=(1,),
+    attributes={"axis": Attr.AXIS, "descending": Attr.FLAG},
+)
+
+
+def _lexsort(xp: Any, rows: Any) -> Any:
+    order = xp.arange(rows.shape[0])
+    for column in reversed(range(rows.shape[1])):
+        order = order[_argsort(xp, rows[:, column][order], 0, False)]
+    return order
+
+
+def _lexsort_type(rows: TensorType) -> TensorType:
+    if len(rows.shape) != 2:
+        raise ValueError(f"lexsort takes a matrix, not {rows}")
+    return TensorType(INT64, rows.shape[:1])
+
+
+# The stable order of a matrix's rows, as in a dictionary.
+lexsort = Primitive("lexsort", infer=_lexsort_type, kernel=_lexsort)
 
 # The row-major positions of the true elements.
 nonzero = Primitive(

@@ -23,11 +23,11 @@ from dy2st.tensor.functions.arguments import (
 )
 from dy2st.tensor.functions.joining import concat
 from dy2st.tensor.functions.logic import isfinite, isnan, where
-from dy2st.tensor.functions.shape_helpers import flattened, positions, reshaped, window
+from dy2st.tensor.functions.shape_helpers import flattened, reshaped, window
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
-from dy2st_core.ops import indexing, reductions, scans, shapes
+from dy2st_core.ops import reductions, scans, shapes
 
 FUNCTIONS_AND_METHODS = """
     all amax amin any argmax argmin count_nonzero cummax cummin cumprod cumprod_ cumsum cumsum_ diff
@@ -273,17 +273,6 @@ def cumprod(
     return _scan(scans.cumprod, as_tensor(x, dtype), dim)
 
 
-def _doubling_steps(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
-    """For each round of a parallel scan: the index of each element's partner, and who has one."""
-    length = known_shape(x)[axis]
-    if length is None:
-        require(x.shape[axis] <= 2**32, ValueError, "A scan takes at most 2**32 elements.")
-    index = positions([x.shape[axis]], 0)
-    column = reshaped(index, [x.shape[axis], *[1] * (x.ndim - axis - 1)])
-    rounds = 32 if length is None else builtins.max(length - 1, 0).bit_length()
-    return [((index - 2**i).clip(0), column >= 2**i) for i in range(rounds)]
-
-
 def _running_extreme(
     largest: bool,
     x: Tensor,
@@ -292,12 +281,7 @@ def _running_extreme(
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     line, dim = along(x, axis)
-    best, index = line.detach(), positions(line.shape, dim)
-    for partner, _ in _doubling_steps(line, dim):
-        earlier = apply(indexing.gather, best, partner, axis=dim, batch=0)
-        stays = isnan(best) | (best >= earlier if largest else best <= earlier)
-        best = where(stays, best, earlier)
-        index = where(stays, index, apply(indexing.gather, index, partner, axis=dim, batch=0))
+    index = apply(scans.running_best, line, axis=dim, largest=largest)
     shape = line.shape if axis is None else as_tensor(x).shape
     values = line.take_along_axis(index, dim)
     return reshaped(values, shape), as_tensor(reshaped(index, shape), index_dtype(dtype))
@@ -315,12 +299,7 @@ def logcumsumexp(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return `log(cumsum(exp(x)))`, without overflow."""
-    x = floating(as_tensor(x, dtype))
-    total, dim = along(x, axis)
-    for partner, paired in _doubling_steps(total, dim):
-        earlier = apply(indexing.gather, total, partner, axis=dim, batch=0)
-        total = where(paired, total.logaddexp(earlier), total)
-    return unaliased(total if axis is None else reshaped(total, x.shape))
+    return _scan(scans.logcumsumexp, floating(as_tensor(x, dtype)), axis)
 
 
 def diff(

@@ -16,7 +16,7 @@ from dy2st.tensor.functions.arguments import (
     into,
     require,
 )
-from dy2st.tensor.functions.creation import ones, zeros
+from dy2st.tensor.functions.creation import full, ones, zeros
 from dy2st.tensor.functions.gathering import (
     aligned,
     axis_back,
@@ -29,7 +29,7 @@ from dy2st.tensor.functions.gathering import (
 )
 from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.logic import as_mask, where
-from dy2st.tensor.functions.shape_helpers import expanded, flattened, positions, reshaped, with_rank
+from dy2st.tensor.functions.shape_helpers import expanded, flattened, reshaped, with_rank
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops import indexing
@@ -42,6 +42,16 @@ FUNCTIONS_AND_METHODS = """
 FUNCTIONS = "scatter_nd"
 METHODS = "put_along_axis_"
 WITHOUT_ALIASES = "scatter scatter_add scatter_nd scatter_reduce"
+
+_SCATTER_MODES = {
+    "assign": "set",
+    "add": "add",
+    "mul": "mul",
+    "multiply": "mul",
+    "mean": "add",
+    "amin": "min",
+    "amax": "max",
+}
 
 
 def _key_along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
@@ -144,41 +154,20 @@ def _scatter_rows(x: Tensor, index: Tensor, values: Tensor, mode: str) -> Tensor
     return apply(indexing.scatter, x, index, values, axis=x.ndim - 1, batch=x.ndim - 1, mode=mode)
 
 
-def _gather_rows(x: Tensor, index: Tensor) -> Tensor:
-    return apply(indexing.gather, x, index, axis=x.ndim - 1, batch=x.ndim - 1)
-
-
 def _divided(total: Tensor, count: Tensor) -> Tensor:
     return total / count if is_float(total.dtype) else as_tensor(total // count, total.dtype)
 
 
-def _extreme_rows(x: Tensor, index: Tensor, values: Tensor, largest: bool, own: Tensor) -> Tensor:
-    """`own` says where the element of `x` takes part. Ties share the gradient."""
-    # Written from the worst to the best, the best is what stays.
-    order = (values if largest or not is_float(values.dtype) else -values).detach().argsort()
-    order = order.flip(-1) if not largest and not is_float(values.dtype) else order
-    best = _scatter_rows(x, _gather_rows(index, order), _gather_rows(values, order), "set").detach()
-    best = where(own, best.maximum(x) if largest else best.minimum(x), best).detach()
-    if not is_float(x.dtype):
-        return best
-    winners, kept = values == _gather_rows(best, index), own & (x == best)
-    count = _scatter_rows(as_tensor(kept, INT64), index, as_tensor(winners, INT64), "add")
-    total = _scatter_rows(where(kept, x, 0), index, where(winners, values, 0), "add")
-    return where(count > 0, total / count.clip(1), best)
-
-
 def _reduce_rows(x: Tensor, index: Tensor, values: Tensor, how: str, include_self: bool) -> Tensor:
-    if how == "assign" or (how == "add" and include_self):
-        return _scatter_rows(x, index, values, "set" if how == "assign" else "add")
+    mode = _SCATTER_MODES[how]
+    if mode != "set" and not include_self:
+        identity = indexing.COMBINING_MODES[mode].identity(x.dtype)
+        x = _scatter_rows(x, index, full(index.shape, identity, x.dtype), "set")
+    total = _scatter_rows(x, index, values, mode)
+    if how != "mean":
+        return total
     hits = _scatter_rows(zeros(x.shape, INT64), index, ones(index.shape, INT64), "add")
-    own = (hits == 0) | include_self
-    if how in ("amax", "amin"):
-        return _extreme_rows(x, index, values, how == "amax", own)
-    if how in ("mul", "multiply"):
-        lands = index.unsqueeze(-2) == positions([x.shape[-1], 1], 0)
-        return where(own, x, 1) * where(lands, values.unsqueeze(-2), 1).prod(-1)
-    total = _scatter_rows(where(own, x, 0), index, values, "add")
-    return total if how == "add" else _divided(total, hits + own)
+    return _divided(total, hits + 1 if include_self else hits.clip(1))
 
 
 def put_along_axis(
@@ -191,7 +180,7 @@ def put_along_axis(
     broadcast: bool = True,
 ) -> Tensor:
     """Write one of `values` along `axis` for each of `indices`, or combine them by `reduce`."""
-    check_choice("reduce", reduce, ("assign", "add", "mul", "multiply", "mean", "amin", "amax"))
+    check_choice("reduce", reduce, tuple(_SCATTER_MODES))
     x, index, axis = aligned("put_along_axis", arr, indices, axis)
     source = axis_last(with_rank(as_tensor(values, x.dtype), x.ndim), axis)
     if broadcast:

@@ -9,8 +9,10 @@ from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.promotion import as_tensor, comparable
 from dy2st.tensor.functions.arguments import (
     IntLike,
+    Size,
     as_size,
     check_choice,
+    known_shape,
     product,
     require,
     shown,
@@ -88,6 +90,11 @@ def _ranked(name: str, x: Tensor, k: IntLike, axis: int | None, least: int) -> t
     return line, axis, count
 
 
+def _first(x: Tensor, count: Size, axis: int, descending: bool) -> Tensor:
+    """Return the first `count` of the indices that `argsort` would."""
+    return apply(search.top_k, x, positions([count], 0), axis=axis, descending=descending)
+
+
 def topk(
     x: Tensor,
     k: IntLike,
@@ -98,7 +105,7 @@ def topk(
 ) -> Selection:
     """Return the `k` largest or smallest elements along `axis`, in order, and their indices."""
     line, dim, count = _ranked("topk", x, k, axis, 0)
-    index = window(argsort(line, dim, largest), dim, 0, count)
+    index = _first(line, count, dim, bool(largest))
     return Selection(_shaped_as(_taken(line, index, dim), x), _shaped_as(index, x))
 
 
@@ -112,7 +119,9 @@ def kthvalue(
 ) -> Selection:
     """Return the `k`-th smallest element along `axis`, counting from 1, and its index."""
     line, dim, count = _ranked("kthvalue", x, k, axis, 1)
-    return _chosen(x, line, window(argsort(line, dim), dim, count - 1, 1), dim, keepdim)
+    return _chosen(
+        x, line, window(_first(line, count, dim, False), dim, count - 1, 1), dim, keepdim
+    )
 
 
 def mode(x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None) -> Selection:
@@ -231,9 +240,7 @@ def unique(
     """
     line, dim = along(x, axis)
     rows = _as_rows(line, dim)
-    order = positions(rows.shape[:1], 0)
-    for column in reversed(range(rows.shape[1])):
-        order = order[argsort(rows[order, column])]
+    order = apply(search.lexsort, rows)
     first, run, counts = _runs(rows[order])
     index, inverse = order[first], updated(run, order, run)
     extras = (return_index, index), (return_inverse, inverse), (return_counts, counts)
@@ -255,6 +262,16 @@ def unique_consecutive(
     return _requested(line.detach().index_select(first, dim), dtype, *extras)
 
 
+def _ascending(count: Size, length: int, strictly: bool) -> Tensor:
+    """Return the rows of `length` ascending indices below `count`, in dictionary order."""
+    following = positions([1, count], 1)
+    columns = [positions([count], 0)]
+    for _ in range(length - 1):
+        kept, last = nonzero(following >= columns[-1].unsqueeze(1) + int(strictly), as_tuple=True)
+        columns = [*(column[kept] for column in columns), last]
+    return stack(columns, 1)
+
+
 def combinations(
     x: Tensor, r: int = 2, with_replacement: bool = False, name: str | None = None
 ) -> Tensor:
@@ -262,6 +279,8 @@ def combinations(
     x = as_tensor(x)
     if x.ndim != 1 or r < 0:
         raise ValueError(f"combinations takes a vector and r >= 0, not {shown(x)} and {r}.")
+    if r and known_shape(x)[0] is None:
+        return x[_ascending(x.shape[0], r, strictly=not with_replacement)]
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     rows = list(choose(range(len(x)), r))
     return x[as_tensor(rows, INT64).reshape([len(rows), r])] if r else zeros([0], x.dtype)

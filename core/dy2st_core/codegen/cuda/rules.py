@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from dy2st_core.codegen.cuda.launches import Scan
 from dy2st_core.codegen.loops.nests import Buffer
@@ -12,13 +13,15 @@ from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
 from dy2st_core.ir import Monoid, Op, Type
-from dy2st_core.ir.dtypes import has_c_type, is_float
+from dy2st_core.ir.dtypes import has_c_type
 from dy2st_core.ir.extents import Size, Sizes, symbols_of
 from dy2st_core.ops.products import matmul
 
 
 class CudaLowering(Lowering):
     """cuBLAS packs for itself, scans have kernels, and lists stay on the host."""
+
+    routines = MappingProxyType({})  # CuPy sorts and searches.
 
     def is_native(self, type: Type) -> bool:
         return type.is_static
@@ -28,7 +31,7 @@ class CudaLowering(Lowering):
             return self.block(op.body.block, scope, inputs)
         is_sized = symbols_of(*(v.shape for v in op.outputs)) <= self._defined
         if is_sized and all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
-            if op.primitive is matmul and is_float(op.outputs[0].dtype):
+            if op.primitive is matmul:
                 x, y = inputs
                 return [lower_matmul_by(_product, scope, op, x, y)]
             if op.primitive.scans:

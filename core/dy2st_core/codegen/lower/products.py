@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops import indices
@@ -12,6 +13,7 @@ from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Matrices, Pack, Produ
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import reduce
 from dy2st_core.ir import Op
+from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.extents import Size, Sizes, ceil_divide, estimate, is_symbolic
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import elementwise
@@ -43,6 +45,8 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
     if k == 1:  # an outer product, which can fuse with its users
         view(x), view(y)
         return reduce(scope, scope.apply(elementwise.multiply, x, y), summed, SUM)
+    if not is_float(type.dtype):
+        return _by_loops(scope, x, y, summed, type.shape)
     a, b = _matrices(x), _matrices(y)
     if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums
         products = estimate(math.prod(batch) * m * n)
@@ -62,6 +66,20 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
         batch = ()
     node = Node(sized_type(type.dtype, shape), scope, multiply(scope, op, a, b, y, batch, m, n, k))
     return reduce(scope, node, summed, SUM) if summed else node
+
+
+def _by_loops(scope: Scope, x: Node, y: Node, summed: Sizes, shape: Any) -> Node:
+    """For integers, whose sums are exact. The inner loop is over the columns, or the depth."""
+    rank = len(x.shape)
+    is_narrow = estimate(y.shape[-1]) < min(estimate(x.shape[-1]), tuning.LANES)
+    y = _stored(_transposed(scope, y) if is_narrow else y)
+    left = _with_unit_axis(scope, _stored(x), rank - 1 if is_narrow else rank)
+    terms = scope.apply(elementwise.multiply, left, _with_unit_axis(scope, y, rank - 2))
+    return reduce(scope, terms, (*summed, rank if is_narrow else rank - 1), SUM, shape)
+
+
+def _with_unit_axis(scope: Scope, x: Node, axis: int) -> Node:
+    return Node(sized_type(x.type.dtype, (*x.shape[:axis], 1, *x.shape[axis:])), scope, x.buffer)
 
 
 def _transposed(scope: Scope, x: Node) -> Node:

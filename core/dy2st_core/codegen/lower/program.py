@@ -8,7 +8,7 @@ removes the copies whose two sides can share memory.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dy2st_core.codegen import tuning
@@ -25,13 +25,13 @@ from dy2st_core.codegen.loops.steps import (
     Subroutine,
     View,
 )
-from dy2st_core.codegen.lower import growth, lists, tensors
+from dy2st_core.codegen.lower import growth, lists, routines, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
-from dy2st_core.ir import Block, Body, ListType, Op, Program, TensorType, Type, Variable
-from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type, is_float
+from dy2st_core.ir import Block, Body, ListType, Op, Primitive, Program, TensorType, Type, Variable
+from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type
 from dy2st_core.ir.extents import Atom, symbols_of
 from dy2st_core.ir.program import every_op
 from dy2st_core.ops.effects import check
@@ -49,11 +49,12 @@ def needs_code(program: Program) -> bool:
     return any(not op.primitive.only_copies and _has_kernel(op) for op in every_op(program))
 
 
+def _rule_for(primitive: Primitive) -> Callable[..., Node] | None:
+    return lower_matmul if primitive is matmul else tensors.rule_for(primitive)
+
+
 def _has_kernel(op: Op) -> bool:
-    if op.primitive is matmul:
-        known = is_float(op.outputs[0].dtype)
-    else:
-        known = tensors.rule_for(op.primitive) is not None
+    known = _rule_for(op.primitive) is not None or op.primitive in routines.RULES
     types = {value.type for value in (*op.inputs, *op.outputs)}
     return known and all(map(_is_computable, types))
 
@@ -87,6 +88,8 @@ def lower(program: Program, arguments: int, lowering: Lowering | None = None) ->
 
 class Lowering:
     """The rules for the CPU. Another target overrides those that do not suit it."""
+
+    routines: Mapping[Primitive, Callable[..., Node]] = routines.RULES
 
     def __init__(self, program: Program) -> None:
         self._defined: set[Atom] = set()
@@ -133,8 +136,8 @@ class Lowering:
         fresh = frozenset() if op.blocks else self.fresh_symbols(op.outputs)
         if primitive is concat and op.outputs[0] in self._growing:
             return [growth.append(scope, op, *inputs)]
-        if _has_kernel(op) and not fresh:
-            rule: Any = lower_matmul if primitive is matmul else tensors.rule_for(primitive)
+        rule = self.routines.get(primitive) or _rule_for(primitive)
+        if rule and _has_kernel(op) and (not fresh or primitive in routines.DEFINE_SIZES):
             return [rule(scope, op, *inputs)]
         if op.body:
             return self._call(op, op.body, scope, inputs)

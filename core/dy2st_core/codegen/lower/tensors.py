@@ -27,7 +27,7 @@ from dy2st_core.ops.elementwise import (
     where,
 )
 from dy2st_core.ops.extents import define_symbol, extent
-from dy2st_core.ops.indexing import check_index, gather, scatter
+from dy2st_core.ops.indexing import COMBINING_MODES, check_index, gather, scatter
 from dy2st_core.ops.reductions import MAX, MIN, SUM, argmax, argmin
 from dy2st_core.ops.shapes import (
     broadcast_axes,
@@ -137,7 +137,7 @@ def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> N
         x,
         updates,
         lambda nest: nest.selecting(positions, nest.index, x.shape, axis, batch),
-        SUM if op.attrs["mode"] == "add" else None,
+        COMBINING_MODES.get(op.attrs["mode"]),
     )
 
 
