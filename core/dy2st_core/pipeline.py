@@ -87,6 +87,7 @@ class Compilation:
         ]
         self.guesses: bool = guesses
         self.wrong_guesses: list[str] = []  # where a run found one, and so caused another build
+        self.on_wrong_guess: Callable[[WrongGuess], None] = lambda _: None
         self.is_sharded = is_sharded(program)
         self._first_stage, self._made = stage, {stage: program}
         self._gathers: list[Gather] = []
@@ -133,10 +134,11 @@ class Compilation:
             made = self._for_cpu() if self.device == CPU else self._for_gpu()
         if not (self.guesses and made.has_symbols):
             return made
-        again, noted = self._again(guesses=False), self.wrong_guesses
+        again, noted, tell = self._again(guesses=False), self.wrong_guesses, self.on_wrong_guess
 
         def build(guess: WrongGuess) -> Executable:
             noted.append(str(getattr(guess, "_dy2st_location", "an unknown line")))
+            tell(guess)
             return again.executable
 
         return GuessingExecutable(made, build)

@@ -12,9 +12,10 @@ import numpy as np
 
 from dy2st.jit.cache.claims import turns
 from dy2st.jit.cache.compiled import CompiledProgram
-from dy2st.jit.cache.function_cache import MOST_SPECIALIZATIONS, FunctionCache
+from dy2st.jit.cache.function_cache import MOST_SPECIALIZATIONS, Failure, FunctionCache
+from dy2st.jit.cache.history import explained
 from dy2st.jit.cache.specialization import Miss, Specialization
-from dy2st.jit.cache.tracing import staging_lock, trace
+from dy2st.jit.cache.tracing import definition_of
 from dy2st.jit.semantics.stager import converting
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.session import Session
@@ -23,10 +24,11 @@ from dy2st.tensor import to_tensor
 from dy2st.tensor.engine.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
-from dy2st_core.ir.location import is_user_frame
-from dy2st_core.runtime import mpi
+from dy2st_core.ir.location import is_user_frame, locate
+from dy2st_core.runtime.calls import AllocationError
 
 if TYPE_CHECKING:
+    from dy2st.tools.explain.call import StagedCall
     from dy2st.tools.explain.display import DisplayedReport
 
 BOUND_METHODS = "_compiled_methods"
@@ -104,22 +106,33 @@ class StaticFunction:
             return staged.claim.run(found[0], in_turn)
         except Exception as error:
             compiled = staged.variants.last
+            if isinstance(error, AllocationError):
+                locate(error, definition_of(self._function))
             if not self._eager_form:
                 raise
             # Other ranks may not have failed, so a sharded call cannot run again on this one.
             if not hasattr(error, "_dy2st_location") or compiled is None or compiled.is_sharded:
                 raise
             failure = f"{type(error).__name__} at {error._dy2st_location} ({error})"
+            blames_sizes = bool(staged.opened) and not isinstance(error, MemoryError)
+            where, why = error._dy2st_location, explained(error)
         # The run has changed nothing. Python can now fail, or recover, exactly as it would have.
         with skipping_output(printed.characters - already_printed):
+            if blames_sizes and where in staged.failed_at:
+                return self._stage_and_run(args, kwargs, Failure(staged, why, in_run=True))
             result = self._function(*args, **kwargs)
-        self._cache.warn_once(
-            FallbackWarning, f"ran eagerly, because its compiled code raised {failure}."
-        )
+        if blames_sizes:  # Nobody asked for open sizes. The next such call is staged without.
+            staged.failed_at.add(where)
+        else:
+            self._cache.warn_once(
+                FallbackWarning, f"ran eagerly, because its compiled code raised {failure}."
+            )
         return result
 
     @interruptible
-    def _stage_and_run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _stage_and_run(
+        self, args: Sequence[Any], kwargs: dict[str, Any], failure: Failure | None = None
+    ) -> Any:
         if Switch.intercept is not None:
             return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
@@ -129,7 +142,7 @@ class StaticFunction:
             try:
                 if self._cache.stagings - stagings > MOST_SPECIALIZATIONS:
                     raise self._cache.unsettled("State")
-                staged, found = self._cache.matching(args, kwargs)
+                staged, found = self._cache.matching(args, kwargs, failure)
             except StagingError as error:
                 if self._full_graph:
                     raise _without_compiler_frames(error) from error.__cause__
@@ -138,7 +151,13 @@ class StaticFunction:
                     FallbackWarning, f"runs eagerly, because it cannot be staged:\n{error}"
                 )
                 return self._function(*args, **kwargs)
-            staged.bindings.build(found[1])  # this takes long, so state is read again after it
+            try:
+                staged.bindings.build(found[1])  # this takes long, so state is read again after it
+            except (StagingError, NotImplementedError, ValueError) as error:
+                if not staged.opened:
+                    raise
+                failure = Failure(staged, explained(error), in_run=False)
+                continue
             finished = turns.finished
             if type(found := staged.match(args, kwargs)) is tuple:
                 if type(result := self._run(staged, found, finished, args, kwargs)) is not Miss:
@@ -148,28 +167,28 @@ class StaticFunction:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> DisplayedReport:
         """Report what this call would compute, send and allocate, without running it."""
-        from dy2st.tools.explain.call import StagedCall
         from dy2st.tools.explain.display import report_on
 
         name = getattr(self._function, "__qualname__", type(self._function).__name__)
         try:
-            return report_on(name, self._inspect(args, kwargs, StagedCall))
+            return report_on(name, self._inspect(args, kwargs))
         except StagingError as error:
             raise _without_compiler_frames(error) from error.__cause__
 
-    def _inspect(
-        self, args: Sequence[Any], kwargs: dict[str, Any], keep: Callable[..., Any]
-    ) -> Any:
-        """Stage as a call would, but make `keep` and not a Specialization, and cache nothing."""
+    def _inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> StagedCall:
+        """Stage as a call would, but cache nothing."""
+        from dy2st.tools.explain.call import StagedCall
+
         if staging.session is not None:
             raise StagingError(
                 "A compiled function cannot explain or verify a call.", "Do that outside it."
             )
         args = [as_argument(value) for value in args]
         kwargs = {name: as_argument(value) for name, value in kwargs.items()}
-        varying = self._cache.policy.inputs()
-        with staging_lock, mpi.busy():
-            return trace(self._function, args, kwargs, self._input_spec, varying, keep)
+        call, taker = self._cache.preview(args, kwargs, StagedCall)
+        if taker is not None:
+            call.follow(taker)
+        return call
 
     @property
     def code(self) -> str:
@@ -195,6 +214,11 @@ class StaticFunction:
     def get_traced_count(self) -> int:
         """How many times the function has been staged."""
         return self._cache.stagings
+
+    @property
+    def history(self) -> list[str]:
+        """Why it was staged or built: a line for each of the last 200 times, the oldest first."""
+        return list(self._cache.history.entries)
 
     @property
     def main_program(self) -> Program:

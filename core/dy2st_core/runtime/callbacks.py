@@ -15,6 +15,7 @@ from dy2st_core.codegen.loops.steps import Callback, View
 from dy2st_core.ir import ListType, Op, Purity, locate, show_shape
 from dy2st_core.ir.extents import Atom, Extent, atoms_of
 from dy2st_core.ir.types import VACANT
+from dy2st_core.runtime.calls import AllocationError
 from dy2st_core.runtime.interpreter import Kernels, run_op
 from dy2st_core.runtime.straight_line import numpy_kernel
 
@@ -139,7 +140,7 @@ class CallbackServer(ABC):
 
 def no_memory(wanted: int) -> MemoryError:
     amount = f"{wanted} bytes" if wanted >= 0 else "more bytes than an int64 can count"
-    return MemoryError(f"Unable to allocate {amount} for a tensor of a compiled function.")
+    return AllocationError(f"Unable to allocate {amount} for a tensor of a compiled function.")
 
 
 def _has_sizes(op: Op) -> bool:

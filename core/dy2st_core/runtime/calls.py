@@ -14,6 +14,10 @@ from dy2st_core.runtime import timeline
 from dy2st_core.runtime.interpreter import Kernels, Timer, interpret
 
 
+class AllocationError(MemoryError):
+    """Generated code got no memory for a tensor. The call has changed no state."""
+
+
 class BoundCall:
     """Calling it writes the updates in place, all or none, and returns the other results.
 

@@ -129,7 +129,7 @@ class Bindings:
             id(h.cell): session.heap.name_of(session.inputs.held(h.cell)) for h in inputs
         }
         self._made = weakref.WeakKeyDictionary[CompiledProgram, Binding]()
-        self.only: tuple[CompiledProgram, Binding] | None = None  # if every shape is static
+        self.only: tuple[CompiledProgram, Binding] | None = None  # if it serves every call
         self._is_static = all(param.type.is_static for param in variants.program.block.params)
         self.lock = threading.RLock()
 
@@ -147,6 +147,6 @@ class Bindings:
         compiled = self._variants.for_values(values)
         if compiled not in self._made:
             self._made[compiled] = Binding(self.residents)
-        if self._is_static:
+        if self._is_static or compiled.is_general:
             self.only = compiled, self._made[compiled]
         return compiled, self._made[compiled]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from dy2st.jit.cache.history import History, cited, shortened
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Layout, ListType, Program, Type, Value
 from dy2st_core.passes import remove_dead_code, specialize
@@ -13,13 +15,47 @@ from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime import timeline
 from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.runtime.executable import Executable
 from dy2st_core.sharding import is_sharded
 
 _MOST_SPECIALISATIONS = 64
+_LAYOUT = operator.attrgetter("layout")
+
+
+class Builds(NamedTuple):
+    """How a Program is to be built, and where that is told."""
+
+    history: History | None = None
+    event: str = "build"
+    for_any_size: bool = False  # from the first, since its sizes are known to vary
+
+    def of_backward(self) -> Builds:
+        return self._replace(event="backward build")
+
+    def note(self, why: str) -> None:
+        if self.history is not None:
+            self.history.note(self.event, why)
+
+    def note_wrong_guess(self, guess: Exception) -> None:
+        where = cited(getattr(guess, "_dy2st_location", None))
+        self.note(
+            f"with no guesses about sizes. At {where}, sizes that broadcast were not as guessed, "
+            "or a slice was cut short."
+        )
 
 
 class CompiledProgram(Compilation):
     """One Program for one set of input types and layouts, called on Arrays."""
+
+    builds, purpose = Builds(), ""
+    is_general = False  # whether it takes all the sizes that the staged Program does
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        self.on_wrong_guess = self.builds.note_wrong_guess
+        made = super().executable
+        self.builds.note(self.purpose)
+        return made
 
     @functools.cached_property
     def _unbound(self) -> Any:
@@ -64,13 +100,32 @@ class Variants:
     The first sizes that come get code of their own. Once others come, code for any replaces it.
     """
 
-    def __init__(self, program: Program, arguments: int, device: int = CPU) -> None:
+    def __init__(
+        self, program: Program, arguments: int, device: int = CPU, builds: Builds | None = None
+    ) -> None:
         self.program, self.arguments, self.device = program, arguments, device
+        self.builds = builds or Builds()
         # By layouts: the types that it is for, or None if it is for any.
         self._made: dict[Any, tuple[Any, CompiledProgram]] = {}
-        self.last: CompiledProgram | None = None
+        self._latest: tuple[CompiledProgram | None, tuple[Layout | None, ...]] = None, ()
+
+    @property
+    def last(self) -> CompiledProgram | None:
+        return self._latest[0]
+
+    @functools.cached_property
+    def has_run_time_sizes(self) -> bool:
+        made = (value for op in self.program.all_ops() for value in op.outputs)
+        return any(None in value.shape for value in (*self.program.block.params, *made))
+
+    def is_for_other_sizes(self, types: Sequence[Type]) -> bool:
+        """Whether a call on these `types` would get general code."""
+        return any(made != types for made, _ in self._made.values())
 
     def for_values(self, values: Sequence[Value]) -> CompiledProgram:
+        last, layouts = self._latest
+        if last is not None and last.is_general and tuple(map(_LAYOUT, values)) == layouts:
+            return last
         return self.for_inputs([(value.type, value.layout) for value in values])
 
     def for_inputs(
@@ -84,15 +139,27 @@ class Variants:
             if len(self._made) >= _MOST_SPECIALISATIONS:
                 del self._made[next(iter(self._made))]
             likely = [type.shape for type in [value.type for value in values] or types]
-            is_general = key in self._made
+            is_general = not is_per_shape and (key in self._made or self.builds.for_any_size)
             if is_general:
                 inputs = [*zip((p.type for p in self.program.block.params), layouts, strict=False)]
             program = self._specialised(inputs)
             is_open = not all(None not in param.shape for param in program.block.params)
             made = CompiledProgram(program, self.arguments, self.device, likely=likely * is_open)
+            made.builds, made.is_general = self.builds, is_general
+            made.purpose = self._purpose(program, is_general)
             self._made[key] = None if is_general else types, made
-        self.last = self._made[key][1]
-        return self.last
+        self._latest = (found := self._made[key][1]), layouts
+        return found
+
+    def _purpose(self, program: Program, is_general: bool) -> str:
+        pairs = zip(self.program.block.params, program.block.params, strict=True)
+        shown = [
+            f"{old.label}: {new.type}" for old, new in pairs if old.label and None in old.shape
+        ]
+        inputs = f", with {shortened(', '.join(shown))}" if shown else ""
+        if is_general:
+            return f"for any sizes{inputs}."
+        return f"for {'new' if self._made else 'the first'} sizes{inputs}."
 
     @functools.cached_property
     def _is_sharded(self) -> bool:

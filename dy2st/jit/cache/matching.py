@@ -25,7 +25,7 @@ from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array, Value, Variable, context, fits
+from dy2st_core.ir import Array, Type, Value, Variable, context
 from dy2st_core.runtime.cuda import devices
 
 _INT_LIMIT = 2**63
@@ -64,9 +64,8 @@ class Matcher:
         source, resident = self._source, []
         for key, held in self._session.inputs.cells.items():
             cell = held.cell
-            stays = not getattr(cell, "_view", None) and can_be_bound(
-                getattr(held.seen, "data", None)
-            )
+            keeps_shape = held.staged.type.is_static and not getattr(cell, "_view", None)
+            stays = keeps_shape and can_be_bound(getattr(held.seen, "data", None))
             if key in self._floating or all_per_call or not stays:
                 self._check_cell(held, self._floating.get(key) or source.name(cell))
             else:
@@ -164,11 +163,8 @@ class Matcher:
             self._check(f"not {name(same)}({cell}._value, {name(staged)})", reason)
             return
         value = source.assign(f"{cell}._read()")
-        wanted = name(staged.type)
         tests = [
-            f"{value}.type != {wanted}"
-            if staged.type.is_static
-            else f"not {name(fits)}({value}.type, {wanted})",
+            *self._misfits(value, staged.type),
             f"{value}.layout != {name(staged.layout)}",
             f"{value}.requires_grad is not {staged.requires_grad}",
         ]
@@ -184,6 +180,17 @@ class Matcher:
         if held.as_leaf is not None:
             self._values.append(f"{name(as_leaf)}({value}, {cell}._grad_slot())")
             self.params.append(held.as_leaf)
+
+    def _misfits(self, value: str, wanted: Type) -> list[str]:
+        """Tests of which one holds unless `value` fits the type."""
+        name = self._source.name
+        if wanted.is_static:
+            return [f"{value}.type != {name(wanted)}"]
+        return [
+            f"{value}.type.dtype != {name(wanted.dtype)}",
+            f"len(shape := {value}.type.shape) != {len(wanted.shape)}",
+            *(f"shape[{axis}] != {n}" for axis, n in enumerate(wanted.shape) if n is not None),
+        ]
 
 
 def _runs_on(device: int, bound: set[int], values: Sequence[Value]) -> bool:

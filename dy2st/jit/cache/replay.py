@@ -84,7 +84,10 @@ class Replay:
         leaf = is_leaf(held.cell, value)
         plain = leaf or not value.requires_grad
         if isinstance(value, Zero):
-            source.lines.append(f"{cell}._write({source.name(value)})")
+            zeros = source.name(value)
+            if not value.type.is_static:  # the cleared gradient of a tensor with open dims
+                zeros = f"{source.name(Zero)}({cell}._value.type, {zeros}.layout)"
+            source.lines.append(f"{cell}._write({zeros})")
             return
         if plain and value.requires_grad != seen.requires_grad:
             source.lines.append(f"{cell}._set_requires_grad({leaf})")

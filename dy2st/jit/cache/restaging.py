@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from dy2st.jit.cache.specialization import Specialization
 
+_Staged = TypeVar("_Staged")
 _STAGINGS_TO_WARN_AT = 8
-# How often a value may change before it is an input. An int is often a size, and best left fixed.
+# How often a value may change before it is an input. An int often chooses what is staged.
 _CHANGES_ALLOWED = 1
 _INT_CHANGES_ALLOWED = 3
 
@@ -29,6 +31,10 @@ class RestagingPolicy:
         """The Python numbers that the next staging should take as inputs."""
         return self.varying - self._constant
 
+    def changed(self) -> Collection[str]:
+        """All that has caused a miss."""
+        return self._changes.keys()
+
     def note_miss(self, reason: str, nearest: Specialization) -> bool:
         """Whether it is time to warn that `reason` keeps changing."""
         self._changes[reason] += 1
@@ -37,7 +43,7 @@ class RestagingPolicy:
             self.varying.add(reason)
         return self._changes[reason] == _STAGINGS_TO_WARN_AT
 
-    def stage(self, with_inputs: Callable[[set[str]], Specialization]) -> Specialization:
+    def stage(self, with_inputs: Callable[[set[str]], _Staged]) -> _Staged:
         """Try all of `inputs`, then all but each one, and then none."""
         suspects = self.inputs()
         attempts = [suspects, *(suspects - {path} for path in sorted(suspects))]

@@ -3,33 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2st.jit.cache.binding import Bindings
 from dy2st.jit.cache.claims import Claim
-from dy2st.jit.cache.compiled import Variants
+from dy2st.jit.cache.compiled import Builds, Variants
+from dy2st.jit.cache.history import History
 from dy2st.jit.cache.late_reads import LateReads
-from dy2st.jit.cache.matching import Matcher
+from dy2st.jit.cache.matching import Matcher, kind_of
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import Replay
+from dy2st.jit.cache.sizes_seen import SizeName
 from dy2st.jit.cache.taped import FirstOrder, TapedProgram, unpacked, writing_nothing_outside
+from dy2st.jit.state.kinds import is_constant, same
 from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
 from dy2st_core.backward.freed import not_freed
-from dy2st_core.ir import Array, ListType, Program, StagingError, Value, Variable
+from dy2st_core.ir import (
+    Array,
+    Layout,
+    ListType,
+    Location,
+    Program,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    fits,
+)
 from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda.devices import CPU
+from dy2st_core.sharding import is_sharded
 
 
 class Miss:
     """Stands for a result when a bound tensor has become another kind of tensor."""
 
 
+class Kind(NamedTuple):
+    """What is checked of an outside tensor."""
+
+    type: Type
+    layout: Layout | None
+    requires_grad: bool
+
+    def __repr__(self) -> str:
+        layout = f" in {self.layout}" if self.layout else ""
+        return f"{self.type}{layout}{' with a gradient' * self.requires_grad}"
+
+
 class Specialization:
     """Made while the session is still active, and before its writes are undone."""
 
-    def __init__(self, session: Session, roots: Sequence[Any], result: Any) -> None:
+    def __init__(
+        self, session: Session, roots: Sequence[Any], result: Any, history: History | None = None
+    ) -> None:
+        opening = session.inputs.opening
+        builds = Builds(history, for_any_size=opening is not None)
         root, outcome = session.root, Outcome(session, result)
         backward = _LaterBackward(session, outcome)
         matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)
@@ -41,7 +72,7 @@ class Specialization:
 
         params = [*matcher.params, *(h.staged for h in resident if isinstance(h.staged, Variable))]
         results = [root.lift(value) for value in (*replay.results, *replay.updates.values())]
-        self.taped = backward.taped(params, results, replay, position)
+        self.taped = backward.taped(params, results, replay, position, builds)
         if self.taped is not None:
             self.variants = self.taped.forward
         else:
@@ -49,7 +80,7 @@ class Specialization:
             numbers: dict[Value, int] = {param: index for index, param in enumerate(params)}
             updates = {index: numbers[held.staged] for index, held in updated}
             program = extract(root.block, params, results, updates)
-            self.variants = Variants(program, len(matcher.params), device)
+            self.variants = Variants(program, len(matcher.params), device, builds)
         self.bindings = Bindings(session, self.variants, resident, replay.updates)
         self._has_lists = any(isinstance(result.type, ListType) for result in results)
         self._overlaps = _Overlaps(session, position, outcome.cells) if outcome.cells else None
@@ -60,6 +91,17 @@ class Specialization:
         self.reasons, self.identity_reasons = matcher.reasons, matcher.identity_reasons
         self.int_paths = {r.path for r in session.guards.reads.values() if type(r.value) is int}
         self.written_paths = {session.heap.name_of(place) for place in outcome.writes}
+        reads = session.guards.reads.values()
+        self.found = {r.path: r.value for r in reads if r.number is None and is_constant(r.value)}
+        for key, held in session.inputs.cells.items():
+            if node := session.guards.nodes.get(key):
+                kind = Kind(held.staged.type, held.staged.layout, held.staged.requires_grad)
+                self.found[kind_of(node.path)] = kind
+        # The sizes that were opened unasked, and where they have failed a run that eager did not
+        self.opened: Sequence[SizeName] = ()
+        self._open_paths = opening.paths if opening else set()
+        self.failed_at: set[Location | None] = set()
+        self.is_withdrawn = False
         # What it is bound to, for its lifetime
         self.floating = position.keys()  # the ids of what each call gives anew
         fixed = [h.cell for key, h in session.inputs.cells.items() if key not in position]
@@ -68,6 +110,30 @@ class Specialization:
         # Under an InputSpec, the tensor that was given is more exact than the param.
         seen = {held.staged: held.seen for held in session.inputs.cells.values()}
         self.first_kinds = [(v.type, v.layout) for v in map(seen.get, params, params)]
+
+        if opening is not None:
+            self._check_opening(session, results)
+
+    def _check_opening(self, session: Session, results: Sequence[Variable]) -> None:
+        """Refuse what would be an error only later, when fixed sizes can no longer stand in."""
+        if session.inputs.doubt is not None and is_sharded(self.variants.program):
+            # Other ranks may not fail, so such a call cannot run again.
+            raise StagingError(session.inputs.doubt[0], "", session.inputs.doubt[1])
+        if self.taped and any(isinstance(v.type, ListType) and v.requires_grad for v in results):
+            problem = (
+                "A list of run-time length leaves the call, and could have no second gradient."
+            )
+            raise StagingError(problem, "", session.location)
+
+    def covers(self, older: Specialization, reason: str) -> bool:
+        """Whether this takes the calls of `older`, which has missed this one for `reason`."""
+        if reason in older.identity_reasons:
+            is_wider = reason in self._open_paths and reason not in self.identity_reasons
+        else:
+            is_open = reason in self._open_paths or reason in map(kind_of, self._open_paths)
+            is_wider = is_open and older.found.get(reason) != self.found.get(reason)
+        shared = self.found.keys() & older.found
+        return is_wider and all(_admits(self.found[key], older.found[key]) for key in shared)
 
     @property
     def program(self) -> Program:
@@ -98,6 +164,12 @@ class Specialization:
         return self._finish(list(map(unpacked, results)) if self._has_lists else results, floating)
 
 
+def _admits(wide: Any, narrow: Any) -> bool:
+    if type(wide) is Kind and type(narrow) is Kind:
+        return fits(narrow.type, wide.type) and narrow[1:] == wide[1:]
+    return same(wide, narrow)
+
+
 class _LaterBackward:
     """The backward pass that may run after the call, if a tensor leaves it with a history."""
 
@@ -121,6 +193,7 @@ class _LaterBackward:
         results: list[Variable],
         replay: Replay,
         position: dict[int, int],
+        builds: Builds,
     ) -> TapedProgram | None:
         session = self._session
         if self.first is None:
@@ -132,7 +205,8 @@ class _LaterBackward:
                 "Make it outside, and pass it in.",
                 session.location,
             )
-        taped = TapedProgram(session.root, params, results, self.first, session.device())
+        device = session.device()
+        taped = TapedProgram(session.root, params, results, self.first, device, builds=builds)
         if self._changes_result:
             taped.refusal = (
                 "A hook or a PyLayer's backward changes something that the compiled function "

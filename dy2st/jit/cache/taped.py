@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2st.jit.cache.compiled import CompiledProgram, Variants
+from dy2st.jit.cache.compiled import Builds, CompiledProgram, Variants
 from dy2st.jit.cache.late_reads import LateReads
 from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.state.session import Session
@@ -199,6 +199,7 @@ class TapedProgram:
         first: FirstOrder,
         device: int,
         done: Collection[Any] = (),
+        builds: Builds | None = None,
     ) -> None:
         """`done` are the `write`s of print ops that have had their run."""
         self.refusal: tuple[str, str, Location | None] | None = None  # of any backward pass
@@ -213,10 +214,11 @@ class TapedProgram:
         self._saved_inputs = [position[v] for v in fetched if v in position]
         kept = [v for v in fetched if v not in position]
         forward = _extract_once_more(root.block, params, [*results, *kept], done)
-        self.forward = Variants(forward, len(params), device)
+        self.forward = Variants(forward, len(params), device, builds)
         reads = [fetched[v] for v in (*(v for v in fetched if v in position), *kept)]
         program = extract(first.builder.block, [*reads, *backward.params], backward.results)
-        self.backward = Variants(program, len(program.block.params), device)
+        builds = self.forward.builds.of_backward()
+        self.backward = Variants(program, len(program.block.params), device, builds)
         self._twins = {
             index: results.index(v) for index, v in enumerate(results) if v.requires_grad
         }
@@ -338,11 +340,12 @@ class TapedProgram:
 
         def complete(state: list[Variable]) -> _Recomputing:
             params, device = [*self._params, *backward.params, *state], self.forward.device
-            gradients = _Gradients.of(backward, params)
+            gradients, builds = _Gradients.of(backward, params), self.backward.builds
             if first is not None:
-                return TapedProgram(root, params, backward.results, first, device, done), gradients
+                taped = TapedProgram(root, params, backward.results, first, device, done, builds)
+                return taped, gradients
             program = _extract_once_more(root.block, params, backward.results, done)
-            plain = Variants(program, len(params), device)
+            plain = Variants(program, len(params), device, builds)
             return lambda values: plain.for_values(values).call(values), gradients
 
         return complete

@@ -14,6 +14,7 @@ from dy2st.jit.input_spec import declare_types
 from dy2st.jit.merging.branches import stage_failure
 from dy2st.jit.semantics.stager import converting
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
+from dy2st.jit.state.inputs import Opening
 from dy2st.jit.state.iterators import Iterators, pushing_may_help
 from dy2st.jit.state.places import Contents, DictEntry, Item, Length
 from dy2st.jit.state.session import Session, grad_mode_kept
@@ -42,11 +43,14 @@ def trace(
     input_spec: Sequence[Any] | None,
     varying: Collection[str],
     finish: Callable[[Session, Any, Any], _Made],
+    opening: Opening | None = None,
 ) -> _Made:
     """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
 
     def attempt(iterators: Iterators) -> _Made:
         session = Session(varying, location=definition_of(function), iterators=iterators)
+        if opening is not None:
+            session.inputs.open(opening)
         return stage_in(session, function, arguments, keywords, input_spec, finish)
 
     first = Iterators(patience=_TRIPS_BEFORE_PUSHING)

@@ -96,6 +96,8 @@ def stage_failure(session: Session, error: BaseException) -> None:
     """Raise at run time what staging has just raised: the path may never be taken."""
     if isinstance(error, (StagingError, RecursionError, MemoryError)):
         raise error
+    if isinstance(error, (TypeError, AttributeError)):  # it may be a run-time number's doing
+        session.inputs.guess(f"Some path raises {type(error).__name__}.")
     has_message = len(error.args) == 1 and isinstance(error.args[0], str)
     values, render = session.texts.template(error.args[0] if has_message else "")
     builder = current_builder()

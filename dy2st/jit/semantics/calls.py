@@ -21,6 +21,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import OneOf
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import not_staging
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.ir import StagingError
 from dy2st_core.ir.location import is_own_module
@@ -131,6 +132,8 @@ def _call_cached(session: Session, function: Any, /, *arguments: Any, **keywords
         isinstance(thing, Handle) or not (is_constant(thing) or session.journal.is_outside(thing))
         for thing in given
     ):
+        if any(isinstance(thing, Number) for thing in given):
+            session.inputs.need_fixed_sizes("A number that may be a size is the key of a cache.")
         inner = function.__wrapped__
         if isinstance(function, types.MethodType):
             inner = types.MethodType(inner, function.__self__)

@@ -169,6 +169,7 @@ def set_item(
         call_on_mixed(session, lambda given: native(thing, *given), prepared)
     elif type(thing) is dict and isinstance(key, Number) and thing:
         # A new key cannot be staged, so a run that needs one fails and is done eagerly.
+        session.inputs.need_fixed_sizes("A number that may be a size is the key of a new entry.")
         write = functools.partial(set_item, session, thing, value=value)
         by_staged_key(session, thing, key, lambda: _missing(thing, key), write)
     elif isinstance(thing, dict):

@@ -57,6 +57,7 @@ from dy2st_core.ir.location import is_own_module
 ALL_THE_WAY = 16  # objects deep, for code that may read anything that it can reach
 _DEEP = (copy.deepcopy, pickle.dumps)
 _COMPARING = (operator.eq, operator.ne, operator.contains)
+_CLASS_TESTS = frozenset(["isinstance", "type", "int", "isscalar"])
 _GETTER = re.compile(r"get|is[_A-Z]")
 # These change in ways that the journal cannot copy or compare.
 _HIDDEN_STATE = (bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
@@ -246,6 +247,9 @@ def guard_function(session: Session, function: Any, /) -> None:
     try:
         adopt_function(session, function)
         touch_written(session, function, nested=True)
+        if _CLASS_TESTS.intersection(function.__code__.co_names):
+            problem = f"`{name_of(function)}` is not converted, and may ask if a size is an int."
+            session.inputs.need_fixed_sizes(problem)
         for name in names_used(function.__code__, ("LOAD",), nested=True):
             value = _guarded(session, variable_place(session, function, name))
             _touch_all(session, _named(session, value, function))
@@ -309,6 +313,10 @@ def call_watched(
     containers = reach(session, given, ALL_THE_WAY if is_deep else through_objects)
     if any(function is each for each in _COMPARING):
         refuse_staged_text(*(p for each in containers for p in (parts_of(each) or {}).values()))
+    if str(getattr(function, "__module__", "")).startswith("numpy"):
+        parts = (part for each in (given, *containers) for part in (parts_of(each) or {}).values())
+        if any(isinstance(part, Number) for part in parts):
+            session.inputs.need_fixed_sizes("NumPy is given a number that may be a size.")
     copies = [(thing, _copy(thing)) for thing in containers if not isinstance(thing, tuple)]
     try:
         result = [function(*arguments, **keywords)]

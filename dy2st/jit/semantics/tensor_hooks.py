@@ -25,7 +25,7 @@ class TensorHooks:
     def __init__(self, session: Session, by_hand: bool = False) -> None:
         self.session, self.by_hand = session, by_hand
         self.device = session.device
-        self.write = session.inputs.write
+        self.write, self.guess = session.inputs.write, session.inputs.guess
         self.is_outside = session.journal.is_outside
         self.before_mutation = session.aliases.before_write
         self.in_backward = functools.partial(_in_backward, session)

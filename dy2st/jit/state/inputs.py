@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2st.jit.state.guards import Guards, Read
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.places import Place
 from dy2st.nn.layer.containers import as_subscripted
 from dy2st.tensor.engine import device_dispatch
-from dy2st.tensor.engine.handle import Cell, standing_in
+from dy2st.tensor.engine.handle import Cell, Handle, standing_in
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.engine.number import Number, number_value
-from dy2st_core.ir import Builder, Type, Value, Variable, Zero
+from dy2st_core.ir import (
+    Builder,
+    Location,
+    StagingError,
+    Type,
+    Value,
+    Variable,
+    Zero,
+    user_location,
+)
 from dy2st_core.ir.builder import escaped
 
 
@@ -27,6 +36,13 @@ class Input:
     staged: Value  # a param of the Program; or the same Zero, which needs none
     current: Any  # what it holds at this point of the function
     as_leaf: Variable | None = None  # a param to gather its gradient, if it becomes a leaf inside
+
+
+class Opening(NamedTuple):
+    """Sizes that nobody has declared, and that are to be open because they were seen to change."""
+
+    types: dict[int, Type]  # by the id of the tensor
+    paths: set[str]  # of those tensors, and of the ints
 
 
 class Held(Place):
@@ -54,6 +70,22 @@ class Inputs:
         self._root, self._guards, self._journal, self.varying = root, guards, journal, varying
         self.cells: dict[int, Input] = {}  # by the id of the cell
         self.declared_types: dict[int, Type] = {}  # from InputSpec, likewise
+        self.opening: Opening | None = None
+        self.doubt: tuple[str, Location | None] | None = None  # the first `guess`
+
+    def open(self, opening: Opening) -> None:
+        self.opening, self.varying = opening, {*self.varying, *opening.paths}
+        self.declared_types.update(opening.types)
+
+    def need_fixed_sizes(self, problem: str) -> None:
+        """Staging cannot tell if what follows would treat an open size as it does an int."""
+        if self.opening is not None:
+            raise StagingError(problem)
+
+    def guess(self, problem: str) -> None:
+        """What follows may fail a run on open sizes that it would not fail on fixed ones."""
+        if self.opening is not None and self.doubt is None:
+            self.doubt = problem, user_location()
 
     def held(self, cell: Cell) -> Held:
         self._guards.watch(place := Held(cell))
@@ -64,9 +96,11 @@ class Inputs:
                 seen = staged = cell._peek()
             if isinstance(seen, Variable):
                 raise escaped(seen)
-            if not isinstance(seen, Zero) or seen.requires_grad:
+            type = self.declared_types.get(id(cell), seen.type)
+            if not type.is_static and isinstance(cell, Handle) and cell._slot is not None:
+                self.declared_types[id(cell._slot.value)] = type  # its gradient has its shape
+            if not isinstance(seen, Zero) or seen.requires_grad or not type.is_static:
                 node = self._guards.nodes.get(id(cell))
-                type = self.declared_types.get(id(cell), seen.type)
                 label = as_subscripted(node.path.removeprefix("self.")) if node else None
                 staged = self._root.param(type, seen.layout, seen.requires_grad, label)
                 staged.sink = seen.sink

@@ -67,6 +67,9 @@ class Listener(Protocol):
     def detached(self, copy: _Handle, handle: _Handle, view: Callable[[], _Handle]) -> None:
         """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
 
+    def guess(self, problem: str) -> None:
+        """What follows may fail a run on open sizes that it would not fail on fixed ones."""
+
     def mixed_text(self, handle: _Handle, show: Callable[[Any], str]) -> str | None:
         """Stands for `show(it)`, if `handle` is a Python number on some paths."""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.engine.handle import distinct
+from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
 from dy2st.tensor.engine.views import viewing
 from dy2st.tensor.functions import shape_helpers
@@ -218,6 +219,8 @@ def squeeze(x: Tensor, axis: Axes = None, name: str | None = None) -> Tensor:
             "guessed wrongly whether it is 1. Name the axes that are sure to be 1, and no others."
         )
         require((sizes[unknown] == 1) == named, ValueError, message)
+        if staging.session is not None:
+            staging.session.guess("The rank of the result depends on whether a size is 1.")
     dropped = (1, None) if named else (1,)
     kept = [n for i, n in enumerate(sizes) if i not in axes or known[i] not in dropped]
     return _reshaped_view(x, kept)

@@ -37,6 +37,14 @@ class StagedCall:
         found = (thing for _, thing in self.reached if isinstance(thing, FunctionType))
         return [f for f in found if is_converted(module_of(f)) and not is_own_module(module_of(f))]
 
+    def follow(self, earlier: Specialization) -> None:
+        """Get general code if `earlier`, which would take the call, has met other sizes."""
+        own = self._specialization
+        types = [type for type, _ in self._kinds[: own.variants.arguments]]
+        if earlier.variants.is_for_other_sizes(types):
+            for variants in (own.variants, *([own.taped.backward] if own.taped else [])):
+                variants.builds = variants.builds._replace(for_any_size=True)
+
     def lower(self) -> tuple[CompiledProgram, CompiledProgram | None]:
         """The call's Program, and the one that a later backward() through its results runs."""
         forward, taped = (

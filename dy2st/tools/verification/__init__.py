@@ -18,7 +18,6 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.gradients import gradients_of
 from dy2st.tensor.engine.handle import Cell
 from dy2st.tensor.functions.random import _state as random_state
-from dy2st.tools.explain.call import StagedCall
 from dy2st.tools.verification.comparison import Tolerance, compare
 from dy2st.tools.verification.snapshots import Parts, Snapshot, frozen, held
 from dy2st_core.backward.freed import not_freed
@@ -90,7 +89,7 @@ def _reachable_state(
     compiled: StaticFunction, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Snapshot:
     """Staging finds the globals and the tensors that a call uses, however it gets to them."""
-    call: StagedCall = compiled._inspect(args, kwargs, StagedCall)
+    call = compiled._inspect(args, kwargs)
     inner = compiled._function
     names = parameter_names(inner.forward if isinstance(inner, Layer) else inner)
     names += [f"argument {index}" for index in range(len(names), len(args))]
