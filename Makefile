@@ -65,7 +65,8 @@ test-gpu-job:
 	$(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k "not two_ranks"
 
 test-gpu-kernels:
-	$(ON_GPU) -m pytest -n auto -v tests/gpu/test_devices.py tests/gpu/test_cuda_kernels.py
+	$(ON_GPU) -m pytest -n auto -v tests/gpu/test_devices.py tests/gpu/test_cuda_kernels.py \
+		tests/gpu/test_cuda_sizes.py
 
 test-gpu-convert test-gpu-api: test-gpu-%:
 	$(GPU_CASES) tests/conformance/$*

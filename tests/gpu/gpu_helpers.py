@@ -11,15 +11,26 @@ from typing import Any
 sys.path.append(str(Path(__file__).parents[1] / "native"))
 
 from native_helpers import assert_same, compile_program, op, stage, total
+from odd_sizes import CASES, check_case
 from primitive_samples import SAMPLES, Sample, edges, smooth
 from random_graphs import random_program
+from random_sizes import check_random_function
 
 from dy2st_core.ir import REGISTRY, Program, Value, bind_all
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.executable import Executable
 from dy2st_core.runtime.interpreter import interpret
 
-__all__ = ["assert_same", "op", "random_program", "stage", "total"]
+__all__ = [
+    "CASES",
+    "assert_same",
+    "check_case",
+    "check_random_function",
+    "op",
+    "random_program",
+    "stage",
+    "total",
+]
 
 BATCHES = 4
 NVRTC = Path(__file__).with_name("nvrtc.py")

@@ -4,6 +4,7 @@ A plan is a list of steps on a pool of tensors. While it is drawn, a dim is an i
 dims with one name are equal in every run. The inputs' own dims may also be 1, or not match.
 """
 
+import functools
 import itertools
 import random
 
@@ -207,24 +208,37 @@ def random_function(seed, length=8):
 
 
 def check_random_function(seed, calls=8):
-    """Compare it with eager mode. Returns the compiled function."""
+    """Compare it with eager mode on the CPU. Returns the compiled function."""
     function, declared, inputs = random_function(seed)
     specs = [dy2st.static.InputSpec(shape, "float64") for shape in declared]
     compiled = dy2st.to_static(function, input_spec=specs, full_graph=True)
     for _ in range(calls):
         given = inputs()
-        expected, found = (_outcome(each, given) for each in (function, compiled))
-        note = f"seed {seed}, shapes {[x.shape for x in given]}"
-        if isinstance(expected, Exception) or isinstance(found, Exception):
-            assert type(found) is type(expected), f"{note}: {found!r}, but eagerly {expected!r}"
-            continue
-        for x, y in zip(found, expected, strict=True):
-            np.testing.assert_allclose(x.numpy(), y.numpy(), 1e-7, 1e-7, err_msg=note, strict=True)
+        assert_same_outcome(compiled, functools.partial(_on_cpu, function), given, f"seed {seed}")
     return compiled
+
+
+def _on_cpu(function, *inputs):
+    device = dy2st.get_device()
+    dy2st.set_device("cpu")
+    try:
+        return function(*(x.cpu() for x in inputs))
+    finally:
+        dy2st.set_device(device)
+
+
+def assert_same_outcome(compiled, function, inputs, note):
+    expected, found = (_outcome(each, inputs) for each in (function, compiled))
+    note += f", shapes {[x.shape for x in inputs]}"
+    if isinstance(expected, Exception) or isinstance(found, Exception):
+        assert type(found) is type(expected), f"{note}: {found!r}, but eagerly {expected!r}"
+        return
+    for x, y in zip(found, expected, strict=True):
+        np.testing.assert_allclose(x.numpy(), y.numpy(), 1e-7, 1e-7, err_msg=note, strict=True)
 
 
 def _outcome(function, inputs):
     try:
         return function(*inputs)
-    except (ValueError, IndexError, ZeroDivisionError) as error:
+    except (ValueError, IndexError, ZeroDivisionError, MemoryError) as error:
         return error

@@ -77,9 +77,9 @@ class Frame(CallbackServer):
         self._arena = aligned_empty((tables.storage.arena_bytes,), np.uint8)
         self._size_slots, self._sizes = tables.sizes, np.zeros(len(tables.sizes), INT64)
         self._slots = np.zeros((len(tables.storage.heap_slots), 3), INT64)  # as dy_slot
-        self._reserve = code.entry.reserve
+        self._reserve, self._release = code.entry.reserve, code.entry.release
         if self._slots.size:
-            weakref.finalize(self, _release, code.entry.release, self._slots).atexit = False
+            weakref.finalize(self, _release, self._release, self._slots).atexit = False
         self._table = np.zeros(tables.slots, INT64)
         for slot, array in code.constants.items():
             self._table[slot] = address(array)
@@ -130,8 +130,17 @@ class Frame(CallbackServer):
         self._sizes[self._size_slots[symbol]] = value
 
     def copy_of(self, view: View) -> Any:
-        """A result that lies in the heap."""
-        return self._read(view).copy()
+        """A result of a symbolic size."""
+        array = self._read(view)
+        try:
+            return array.copy()
+        except (
+            MemoryError
+        ):  # The updates are written, so it is too late to fail: it keeps its slot.
+            slot = self._slots[view.buffer.place : view.buffer.place + 1]
+            weakref.finalize(array.base, _release, self._release, slot.copy()).atexit = False
+            slot[:] = 0
+            return array
 
     def _read(self, view: View) -> Any:
         if (known := self._views.get(id(view))) is not None:

@@ -81,8 +81,8 @@ class GpuFrame(CallbackServer):
 
         params, views = self._generated.params, self._generated.results
         results = [
-            cupy.empty(v.type.shape, v.type.dtype) if v.buffer.home is Home.RESULT else None
-            for v in views
+            cupy.empty(type.shape, type.dtype) if type.is_static and not type.is_symbolic else None
+            for type, *_ in views
         ]
         table = [*arguments, *results]
         self._given = {Home.ARGUMENT: table, Home.RESULT: table, Home.RESIDENT: residents}
@@ -106,13 +106,15 @@ class GpuFrame(CallbackServer):
                 self.set_size(size.atoms[0], found)
 
     def _result(self, view: View) -> Any:
-        """One that is a list, or lies in the heap."""
+        """One that is a list, or has a symbolic size."""
         if view.buffer.home is Home.OBJECT:
             return fresh(self.objects[view.buffer.place])
         array = self._read(view)
         try:
             return array.copy()
-        except MemoryError:  # The updates are written, so it is too late to fail.
+        except (
+            MemoryError
+        ):  # The updates are written, so it is too late to fail: it keeps its slot.
             self._slots[view.buffer.place].release()
             return array
 

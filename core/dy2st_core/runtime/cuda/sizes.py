@@ -96,4 +96,7 @@ class Slot:
 def _allocate(count: int) -> Any:
     import cupy
 
-    return cupy.empty(count, np.uint8)
+    try:
+        return cupy.empty(count, np.uint8)
+    except MemoryError as error:
+        raise no_memory(count) from error
