@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2st_core.codegen.loops.nests import Home
 from dy2st_core.codegen.loops.steps import Callback, View
 from dy2st_core.ir import ListType, Op, Purity, locate, show_shape
 from dy2st_core.ir.extents import Atom, Extent, atoms_of
@@ -21,33 +20,26 @@ from dy2st_core.runtime.straight_line import numpy_kernel
 
 
 class _Prepared(NamedTuple):
-    """What is the same each time that a callback comes. A growing loop makes many a trip."""
+    """What is the same each time that a callback comes."""
 
-    inputs: Sequence[View | int]  # in planned memory, or the slot of an object
-    outputs: Sequence[View | int]
-    borrowed: Sequence[int]  # the inputs that are tensors in memory which later steps may write
-    keeps_inputs: bool
+    copied: Sequence[int]  # the inputs that must outlast the memory which later steps write
     kernel: Callable[..., Any] | None  # of an op with one result, which needs no interpreter
 
 
 class CallbackServer(ABC):
-    """The part of a frame that runs ops in Python. A subclass knows the planned memory.
+    """The part of a frame that runs ops in Python. A subclass knows where values lie."""
 
-    `objects` are the values that have no place in it, such as tensors of a run-time shape.
-    """
-
-    def __init__(self, object_slots: int, xp: Any = np, kernels: Kernels = None) -> None:
-        self.objects: list[Any] = [None] * object_slots
-        self._xp, self._kernels = xp, kernels
+    def __init__(self, kernels: Kernels = None) -> None:
+        self._kernels = kernels
         self._plans: dict[Callback, _Prepared] = {}
 
     @abstractmethod
     def _read(self, view: View) -> Any:
-        """A value in planned memory. A tensor is not copied."""
+        """A tensor is not copied."""
 
     @abstractmethod
     def _write(self, view: View, value: Any) -> None:
-        """Copy a value into planned memory."""
+        """A tensor is copied."""
 
     @abstractmethod
     def _value(self, atom: Atom) -> int:
@@ -73,17 +65,15 @@ class CallbackServer(ABC):
 
     def _call_back(self, callback: Callback) -> None:
         try:
-            sources, targets, borrowed, keeps_inputs, kernel = self._plans[callback]
+            copied, kernel = self._plans[callback]
         except KeyError:
-            self._plans[callback] = plan = self._plan(callback)
-            sources, targets, borrowed, keeps_inputs, kernel = plan
-        op, objects = callback.op, self.objects
+            copied, kernel = self._plans[callback] = self._plan(callback)
+        op = callback.op
         if kernel is None and op is not None and _has_sizes(op):
             op = self._with_numbers(op)
-        inputs = [objects[x] if isinstance(x, int) else self._read(x) for x in sources]
-        if keeps_inputs:
-            for index in borrowed:
-                inputs[index] = inputs[index].copy()
+        inputs = [*map(self._read, callback.inputs)]
+        for index in copied:
+            inputs[index] = inputs[index].copy()
         outputs: Sequence[Any] = ()
         if op is None:
             outputs = inputs
@@ -102,13 +92,8 @@ class CallbackServer(ABC):
             for size, found in zip(view.type.shape, shape, strict=False):
                 if isinstance(size, Extent) and size.atoms[0] in callback.defines:
                     self.set_size(size.atoms[0], found)
-        for target, value in zip(targets, outputs, strict=False):
-            if isinstance(target, int):
-                for index in () if keeps_inputs else borrowed:
-                    if self._xp.may_share_memory(inputs[index], value):
-                        value = value.copy()
-                objects[target] = value
-            elif isinstance(target.type, ListType):
+        for target, value in zip(callback.outputs, outputs, strict=False):
+            if isinstance(target.type, ListType):
                 self._write(target, value)
             elif value.shape == (shape := self._evaluated(target.type.shape)):
                 self._write(target, value)
@@ -116,8 +101,6 @@ class CallbackServer(ABC):
                 found, needed = show_shape(value.shape), show_shape(shape)
                 problem = ValueError(f"the result has shape {found} where {needed} is needed")
                 raise locate(problem, op.location if op else None)
-        for slot in callback.released:
-            objects[slot] = None
 
     def _plan(self, callback: Callback) -> _Prepared:
         op, kernel = callback.op, None
@@ -128,14 +111,10 @@ class CallbackServer(ABC):
                 op.blocks or op.primitive.multiple or is_effect or gives_list or _has_sizes(op)
             ):
                 kernel = numpy_kernel(op.primitive, op.attrs)
-        return _Prepared(
-            [*map(_place, callback.inputs)],
-            [*map(_place, callback.outputs)],
-            [index for index, view in enumerate(callback.inputs) if _is_borrowed(view)],
-            # A list, a print or an error may hold on to them; a collective does not.
-            gives_list or (is_effect and callback.may_fail),
-            kernel,
-        )
+        # A list, a print or an error may hold on to its inputs; a collective does not.
+        keeps_inputs = gives_list or (is_effect and callback.may_fail)
+        tensors = [i for i, v in enumerate(callback.inputs) if not isinstance(v.type, ListType)]
+        return _Prepared(tensors if keeps_inputs else (), kernel)
 
 
 def no_memory(wanted: int) -> MemoryError:
@@ -145,11 +124,3 @@ def no_memory(wanted: int) -> MemoryError:
 
 def _has_sizes(op: Op) -> bool:
     return any(atoms_of(op.attrs.values()))
-
-
-def _place(view: View) -> View | int:
-    return view.buffer.place if view.buffer.home is Home.OBJECT else view
-
-
-def _is_borrowed(view: View) -> bool:
-    return view.buffer.home is not Home.OBJECT and not isinstance(view.type, ListType)

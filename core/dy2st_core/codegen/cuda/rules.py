@@ -12,7 +12,7 @@ from dy2st_core.codegen.loops.steps import Matrices, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.ir import Monoid, Op, Type
+from dy2st_core.ir import ListType, Monoid, Op, Type
 from dy2st_core.ir.dtypes import has_c_type
 from dy2st_core.ir.extents import Size, Sizes, symbols_of
 from dy2st_core.ops.products import matmul
@@ -24,7 +24,7 @@ class CudaLowering(Lowering):
     routines = MappingProxyType({})  # CuPy sorts and searches.
 
     def is_native(self, type: Type) -> bool:
-        return type.is_static
+        return not isinstance(type, ListType)
 
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         if op.body:  # The host makes each launch either way.

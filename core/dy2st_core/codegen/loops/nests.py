@@ -33,7 +33,7 @@ class Home(enum.Enum):
     RESULT = enum.auto()
     CONSTANT = enum.auto()
     ELEMENT = enum.auto()  # inside a list's cell, so its address is known only at run time
-    OBJECT = enum.auto()  # a Python object, for a value that the target cannot hold
+    OBJECT = enum.auto()  # a list that Python holds, for a target that has none of its own
 
 
 @dataclass(eq=False, slots=True)

@@ -56,7 +56,6 @@ class _Storage:
 
 class Storage(NamedTuple):
     arena_bytes: int
-    object_slots: int
     heap_slots: list[int]  # the likely bytes of each
 
 
@@ -259,7 +258,7 @@ class _Planner:
             storage.place = slot
         for buffer, storage in self.storage.items():
             buffer.home, buffer.place = storage.home, storage.place
-        return Storage(arena, len(objects), heap)
+        return Storage(arena, heap)
 
     def release_objects(self) -> None:
         for storage in {*self.storage.values()}:

@@ -97,7 +97,8 @@ class Lowering:
         self._subroutines: dict[Body, Lowered | None] = {}
 
     def is_native(self, type: Type) -> bool:
-        return isinstance(type, ListType) or type.is_static
+        """Whether the target holds such a value itself. Every target holds tensors."""
+        return True
 
     def fresh_symbols(self, variables: Sequence[Variable]) -> frozenset[Atom]:
         """Those that `variables` are the first to mention, and so define."""

@@ -70,7 +70,7 @@ class Frame(CallbackServer):
 
     def __init__(self, code: Code) -> None:
         tables = code.tables
-        super().__init__(object_slots=0)
+        super().__init__()
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = tables.callbacks, code.entry.resume
         self._constants = code.constants
@@ -134,9 +134,7 @@ class Frame(CallbackServer):
         array = self._read(view)
         try:
             return array.copy()
-        except (
-            MemoryError
-        ):  # The updates are written, so it is too late to fail: it keeps its slot.
+        except MemoryError:  # It is too late to fail, after the updates. So it takes its slot.
             slot = self._slots[view.buffer.place : view.buffer.place + 1]
             weakref.finalize(array.base, _release, self._release, slot.copy()).atexit = False
             slot[:] = 0

@@ -67,10 +67,11 @@ class GpuFrame(CallbackServer):
         import cupy
 
         storage = code.generated.storage
-        super().__init__(storage.object_slots, cupy, kernels)
+        super().__init__(kernels)
         self._code, self._generated = code, code.generated
         self._arena = cupy.empty(storage.arena_bytes, np.uint8)
         self._slots = [Slot() for _ in storage.heap_slots]
+        self._lists: dict[int, Any] = {}  # by place; they stay on the host
         self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
         self._sizes = SizeValues()
         self._given: dict[Home, Sequence[Any]] = {}
@@ -89,14 +90,14 @@ class GpuFrame(CallbackServer):
         try:
             for view, value in zip(params, (*arguments, *residents), strict=True):
                 if view.buffer.home is Home.OBJECT:
-                    self.objects[view.buffer.place] = value
+                    self._write(view, value)
                 elif view.type.is_symbolic:
                     self._take_sizes(view, value.shape)
             self._run(self._generated.steps)
             pairs = zip(views, results, strict=True)
             return [self._result(view) if result is None else result for view, result in pairs]
         finally:
-            self._given, self.objects = {}, [None] * len(self.objects)
+            self._given, self._lists = {}, {}
 
     def _take_sizes(self, param: View, shape: Sequence[int]) -> None:
         if max(shape) > MAX_DIM:
@@ -107,16 +108,13 @@ class GpuFrame(CallbackServer):
 
     def _result(self, view: View) -> Any:
         """One that is a list, or has a symbolic size."""
-        if view.buffer.home is Home.OBJECT:
-            return fresh(self.objects[view.buffer.place])
-        array = self._read(view)
+        value = self._read(view)
         try:
-            return array.copy()
-        except (
-            MemoryError
-        ):  # The updates are written, so it is too late to fail: it keeps its slot.
-            self._slots[view.buffer.place].release()
-            return array
+            return fresh(value)
+        except MemoryError:  # It is too late to fail, after the updates. So it takes its slot.
+            if view.buffer.home is Home.HEAP:
+                self._slots[view.buffer.place].release()
+            return value
 
     def _run(self, steps: Sequence[Step]) -> None:
         for step in cast("Sequence[GpuStep]", steps):
@@ -135,6 +133,8 @@ class GpuFrame(CallbackServer):
                     self._run(step.body)
             elif isinstance(step, Callback):
                 self._call_back(step)
+                for place in step.released:
+                    self._lists.pop(place, None)
             elif isinstance(step, SetSizes):
                 self._set_sizes(step)
             elif isinstance(step, Require):
@@ -203,16 +203,21 @@ class GpuFrame(CallbackServer):
             for buffer, pitch in ((step.target, after), (step.source, before))
         )
         # Threads run in any order, so rows cannot move over each other. It is rare: room doubles.
-        self._xp.copyto(target, source.copy() if in_place else source)
+        target[...] = source.copy() if in_place else source
 
     # ---- Memory ----
 
     def _write(self, view: View, value: Any) -> None:
+        if view.buffer.home is Home.OBJECT:
+            self._lists[view.buffer.place] = value
+            return
         if view.buffer.home is Home.HEAP:
             self._slots[view.buffer.place].reserve(value.nbytes)
-        self._xp.copyto(self._read(view), value)
+        self._read(view)[...] = value
 
     def _read(self, view: View) -> Any:
+        if view.buffer.home is Home.OBJECT:
+            return self._lists[view.buffer.place]
         if (array := self._lasting.get(view)) is None:
             layout = view.type.shape, view.offset, view.strides
             numbers = self._evaluated(layout)

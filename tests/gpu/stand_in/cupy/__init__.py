@@ -21,7 +21,7 @@ _UNARY = """abs sign negative exp expm1 log log1p sqrt sin cos tan arcsin arccos
 tanh floor ceil trunc rint invert flatnonzero zeros_like""".split()
 _BINARY = """add subtract multiply divide fmod copysign power maximum minimum arctan2 equal
 not_equal less less_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift broadcast_to
-flip concatenate stack zeros copyto may_share_memory""".split()
+flip concatenate stack zeros""".split()
 _TERNARY = "where clip full tensordot searchsorted".split()
 for _most, _names in enumerate((_UNARY, _BINARY, _TERNARY), 1):
     globals().update({name: _arrays.lifted(getattr(np, name), most=_most) for name in _names})
