@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from unittest import mock
 
 import numpy as np
@@ -94,7 +95,7 @@ def test_symbolic_kernels_compile_for_sm_90(real_cupy, launch, tmp_path):
     compiled(*map(dy2st.to_tensor, calls_of_every_length()[0]))
     source = Compilation(compiled.main_program, len(specs)).cuda.source
     assert all(f"DY_KERNEL {kind}_" in source for kind in ("map", "reduce", "scan", "scatter"))
-    assert "i64 s0" in source and "for (u32 at" not in source
+    assert "i64 s0" in source and not re.search(r"for \(u32 .*\bs\d", source)
     (tmp_path / "kernels.cu").write_text(source)
     launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)
 

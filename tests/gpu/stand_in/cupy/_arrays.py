@@ -74,10 +74,13 @@ def lifted(function, *keywords, most=None):
 def _wrapped_around(shape, key):
     """CuPy wraps an index array that is out of range."""
     key = key if isinstance(key, tuple) else (key,)
-    return tuple(
-        part % size if isinstance(part, np.ndarray) and size else part
-        for part, size in zip(key, (*shape, *[0] * len(key)), strict=False)
-    )
+    at = next((i for i, part in enumerate(key) if part is ...), len(key))
+    whole = [slice(None)] * (len(shape) - sum(part is not None and part is not ... for part in key))
+    sizes, parts = iter(shape), []
+    for part in (*key[:at], *whole, *key[at + 1 :]):
+        size = 0 if part is None else next(sizes)
+        parts.append(part % size if isinstance(part, np.ndarray) and size else part)
+    return (*parts, ...)  # so that one element is an array too
 
 
 class ndarray:
@@ -135,6 +138,9 @@ class ndarray:
     def tobytes(self):
         return self.get().tobytes()
 
+    def __len__(self):
+        return len(self._host)
+
     def __bool__(self):
         return bool(self.get())
 
@@ -142,7 +148,7 @@ class ndarray:
         return int(self.get())
 
     def __getitem__(self, key):
-        return wrap(unwrap(self)[(*_wrapped_around(self.shape, unwrap(key)), ...)])
+        return wrap(unwrap(self)[_wrapped_around(self.shape, unwrap(key))])
 
     def __setitem__(self, key, value):
         unwrap(self)[_wrapped_around(self.shape, unwrap(key))] = unwrap(value)
