@@ -31,15 +31,7 @@ from dy2st.convert.passes.super_calls import SpellOutSuper
 from dy2st.convert.passes.variables import ConvertVariables
 from dy2st.convert.scope import FunctionScope, Unit
 from dy2st.convert.sources import NoSource
-from dy2st.convert.tree import (
-    COMPREHENSIONS,
-    SCOPES,
-    Node,
-    children,
-    header,
-    split_docstring,
-    walk,
-)
+from dy2st.convert.tree import COMPREHENSIONS, SCOPES, Node, children, header, split_docstring, walk
 
 # These rewrite Python as simpler Python. The functions that they add are converted like the user's.
 SIMPLIFYING = (

@@ -16,17 +16,8 @@ from typing import NamedTuple
 
 import gast
 
-from dy2st.convert.lines import (
-    DECLARING,
-    Line,
-    Token,
-    fits,
-    flat,
-    join,
-    lay_out,
-    logical_lines,
-    outermost,
-)
+from dy2st.convert import lines
+from dy2st.convert.lines import Line, Token, join
 from dy2st.convert.tree import Node
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -61,17 +52,17 @@ def print_lines(statements: list[Node], source: str) -> list[tuple[str, int]]:
     heirs = {each.origin.number: each for each in printed}
     heirs |= {each.origin.number: each for each in printed if each.is_quoted}
     seen: set[int] = set()
-    lines: list[tuple[str, int]] = []
+    numbered: list[tuple[str, int]] = []
     opens_block = True
     for each in printed:
         line, origin, _, indent, is_set_off = each
         above = [] if origin.number in seen else [text.strip() for text in origin.above]
         seen.add(origin.number)
-        code = lay_out(line, indent)
+        code = lines.lay_out(line, indent)
         if heirs[origin.number] is each:
             inner = re.findall("#.*", "\n".join(gap for gap, _ in origin.tokens))
             above += [comment for comment in inner if comment not in code]
-            if origin.remark and fits(f"{code.splitlines()[-1]}  {origin.remark}"):
+            if origin.remark and lines.fits(f"{code.splitlines()[-1]}  {origin.remark}"):
                 code += f"  {origin.remark}"
             elif origin.remark:
                 above.append(origin.remark)
@@ -81,19 +72,19 @@ def print_lines(statements: list[Node], source: str) -> list[tuple[str, int]]:
             del above[0]
         opens_block = line.tokens[-1].text == ":"
         texts = [*(text and indent + text for text in above), *code.split("\n")]
-        lines += [(text, origin.number) for text in texts]
-    return lines
+        numbered += [(text, origin.number) for text in texts]
+    return numbered
 
 
 def _written(source: str) -> list[Line]:
     """The lines of `source`. No node stands for an `else:`, so the next line gets its comments."""
-    lines = [Line(0, [], "", [Token("", "")], "")]  # behind what comes from no line
-    for line in logical_lines(source):
-        if join(lines[-1].tokens) in ("else:", "finally:"):
-            clause = lines.pop()
+    written = [Line(0, [], "", [Token("", "")], "")]  # behind what comes from no line
+    for line in lines.logical_lines(source):
+        if join(written[-1].tokens) in ("else:", "finally:"):
+            clause = written.pop()
             line = line._replace(above=[*filter(None, [*clause.above, clause.remark]), *line.above])
-        lines.append(line)
-    return lines
+        written.append(line)
+    return written
 
 
 def _printed(statements: list[ast.stmt], written: list[Line]) -> Iterator[_Printed]:
@@ -106,12 +97,12 @@ def _printed(statements: list[ast.stmt], written: list[Line]) -> Iterator[_Print
             starts.add(min(each.lineno for each in (new, *new.decorator_list)))
             ends.add(new.end_lineno)
     origin, previous = written[0], 0
-    for line in logical_lines(text)[:-1]:
+    for line in lines.logical_lines(text)[:-1]:
         number = numbers.get(line.number, origin.number)
         found = written[bisect.bisect(written, number, key=lambda each: each.number) - 1]
         quoted = _quote(line, found)
         # A declaration that a pass added has the line of the user's `def`, wherever it stands.
-        origin = origin if not quoted and line.tokens[0].text in DECLARING else found
+        origin = origin if not quoted and line.tokens[0].text in lines.DECLARING else found
         is_set_off = line.number in starts or previous in ends
         yield _Printed(quoted or line, origin, quoted is not None, line.indent, is_set_off)
         previous = line.number + join(line.tokens).count("\n")
@@ -152,12 +143,12 @@ def _quote(line: Line, origin: Line) -> Line | None:
     if not (opening := _OPERATOR_CALL.match(join(tokens))):
         return None
     start = next(i for i in range(len(tokens)) if join(tokens[:i]) == opening[0])
-    commas = (start + i for i in outermost(tokens[start:]) if tokens[start + i].text == ",")
+    commas = (start + i for i in lines.outermost(tokens[start:]) if tokens[start + i].text == ",")
     stop = next(commas, -1)
     first = words.index("in") + 1 if words[0] == "for" else 1
     own = origin.tokens[first : -1 if words[-1] == ":" else None]
     # The user's outer brackets may be needless in a call, and a tuple needs the printed ones.
-    for operand, kept in ((flat(own[1:-1]), 0), (own, 0), (own, 1)):
+    for operand, kept in ((lines.flat(own[1:-1]), 0), (own, 0), (own, 1)):
         joined = [Token(" " if opening["lambda"] else "", text) for _, text in operand[:1]]
         spelt = [*tokens[: start + kept], *joined, *operand[1:], *tokens[stop - kept :]]
         if _meaning(join(spelt)) == meaning:

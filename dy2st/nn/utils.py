@@ -13,14 +13,9 @@ from dy2st.tensor.engine.agreeing import in_common_order
 from dy2st.tensor.functions.arguments import check_choice
 
 __all__ = [
-    "clip_grad_norm_",
-    "clip_grad_value_",
-    "parameters_to_vector",
-    "remove_weight_norm",
-    "spectral_norm",
-    "vector_to_parameters",
-    "weight_norm",
-]
+    "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_weight_norm",
+    "spectral_norm", "vector_to_parameters", "weight_norm",
+]  # fmt: skip
 
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -19,32 +19,15 @@ from dy2st.nn._checks import refuse
 from dy2st.nn._holders import note_optimizer
 from dy2st.nn.clip import ClipGradBase
 from dy2st.nn.functional._primitives import placed_grad
+from dy2st.optimizer import _update
 from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, matched_keys
 from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
-from dy2st.optimizer._update import (
-    Changes,
-    Rule,
-    State,
-    clipped,
-    update,
-    with_l1_penalty,
-    with_l2_penalty,
-)
+from dy2st.optimizer._update import Changes, Rule, State, update
 from dy2st.tensor import Parameter, Tensor, full, zeros
-from dy2st.tensor.engine.agreeing import (
-    check_loads,
-    check_update,
-    in_common_order,
-    in_order_of_names,
-)
+from dy2st.tensor.engine import agreeing, dist_tensor
 from dy2st.tensor.engine.custom import deferred
-from dy2st.tensor.engine.dist_tensor import (
-    in_compiled_function,
-    laid_out,
-    lay_out_in_place,
-    state_layout,
-)
+from dy2st.tensor.engine.dist_tensor import in_compiled_function, state_layout
 from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st_core.ir import Deferred, Program
@@ -190,14 +173,14 @@ class Optimizer:
         with no_grad():
             groups = self._param_groups
             members = [[p for p in group["params"] if not p.stop_gradient] for group in groups]
-            check_update(members, self._settings, self._state_of)
-            for index, parameters in in_common_order(members):
+            agreeing.check_update(members, self._settings, self._state_of)
+            for index, parameters in agreeing.in_common_order(members):
                 group = groups[index]
                 rate, clip = _scaled(self._rate_tensor, group["learning_rate"]), group["grad_clip"]
                 gradients = [(p, placed_grad(p)) for p in parameters]
                 if clip is not None:
                     survey = clip._survey([(p, or_zeros) for p, (_, or_zeros) in gradients])
-                    clipping: Changes = [(clipped, (clip._clipped, survey))]
+                    clipping: Changes = [(_update.clipped, (clip._clipped, survey))]
                 for parameter, (grad, _) in gradients:
                     if grad is not None:
                         clips = clip is not None and getattr(parameter, "need_clip", True)
@@ -229,8 +212,10 @@ class Optimizer:
         if penalty is None or (isinstance(penalty, float) and penalty == 0):
             return []
         if isinstance(penalty, L1Decay):
-            return [(with_l1_penalty, penalty.coeff)]
-        return [(with_l2_penalty, penalty.coeff if isinstance(penalty, L2Decay) else penalty)]
+            return [(_update.with_l1_penalty, penalty.coeff)]
+        return [
+            (_update.with_l2_penalty, penalty.coeff if isinstance(penalty, L2Decay) else penalty)
+        ]
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         raise NotImplementedError(
@@ -305,7 +290,7 @@ class Optimizer:
         layout = state_layout(self._parameter_list[position])
         for state in self._states.get(position, ()):
             if state.ndim and layout:
-                lay_out_in_place(state, layout)
+                dist_tensor.lay_out_in_place(state, layout)
 
     def _state_at(self, position: int) -> State:
         if position not in self._states:
@@ -319,7 +304,9 @@ class Optimizer:
         if name == _STEP:
             return zeros([], "float64")
         if in_compiled_function():
-            return laid_out(full(parameter.shape, start, parameter.dtype), state_layout(parameter))
+            return dist_tensor.laid_out(
+                full(parameter.shape, start, parameter.dtype), state_layout(parameter)
+            )
         program = _filling(tuple(parameter.shape), start, parameter.dtype)
         return Tensor._wrap(Deferred(program, state_layout(parameter)))
 
@@ -353,7 +340,7 @@ class Optimizer:
         names = matched_keys([k for k in state_dict if not is_identity(k)], state_dict, listed)
         given = {own: state_dict[key] for key, own in names.items()}
         own: dict[str, Tensor] = {}
-        for position in in_order_of_names(self._parameter_list):  # since a copy may gather
+        for position in agreeing.in_order_of_names(self._parameter_list):  # since a copy may gather
             parameter, keys = self._parameter_list[position], self._keys(position)
             if not parameter.stop_gradient or any(key in given for key in keys):
                 own.update(zip(keys, self._state_at(position), strict=True))
@@ -374,7 +361,7 @@ class Optimizer:
                     loads.append((tensor, stored_for(tensor, key, value)))
         if problems:
             raise ValueError(f"This state does not fit the optimizer: {'; '.join(problems)}.")
-        check_loads("set_state_dict", loads)
+        agreeing.check_loads("set_state_dict", loads)
         if isinstance(self._rate, LRScheduler):
             self._rate.set_state_dict(state_dict[_SCHEDULE])
         for tensor, value in loads:

@@ -28,16 +28,8 @@ from dy2st.jit.state.text import without_placeholders
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE
 from dy2st_core.control import current_builder, emit_conditional
-from dy2st_core.ir import (
-    PREDICATE,
-    Builder,
-    StagingError,
-    Value,
-    bind_all,
-    constant_of,
-    user_location,
-)
-from dy2st_core.ir.location import raised_at
+from dy2st_core.ir import PREDICATE, Builder, StagingError, Value, bind_all, constant_of
+from dy2st_core.ir.location import raised_at, user_location
 from dy2st_core.ops.effects import Failure, check
 
 MOST_NESTED_BLOCKS = 64

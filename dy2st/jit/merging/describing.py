@@ -5,22 +5,9 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import TAG, Facts, Rank, facts_of
-from dy2st.jit.merging.forms import (
-    ARRAY_FORMS,
-    ConflictForm,
-    ContainerForm,
-    Form,
-    IrrelevantForm,
-    ListForm,
-    NumberForm,
-    OneOfForm,
-    OpaqueForm,
-    OptionalForm,
-    RowsForm,
-    TensorForm,
-    ValueForm,
-)
+from dy2st.jit.merging.forms import Form, OpaqueForm
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, parts_of
 from dy2st.jit.state.places import UNSET, Contents, Place
@@ -46,25 +33,27 @@ class Describer:
         if id(thing) not in self._forms:
             self._forms[id(thing)] = OpaqueForm(thing)  # what a cycle finds
             form = self._forms[id(thing)] = self._describe(thing)
-            if isinstance(form, ARRAY_FORMS):
+            if isinstance(form, forms.ARRAY_FORMS):
                 form.classes = self._session.mixed.classes_of(thing) or form.classes
                 form.facts = _fact_forms(facts_of(self._session, thing, form.value))
         return self._forms[id(thing)]
 
     def _describe(self, thing: Any) -> Form:
         if thing is IRRELEVANT:
-            return IrrelevantForm()
+            return forms.IrrelevantForm()
         if isinstance(thing, OneOf):
-            return OneOfForm(thing, SIZE, thing.index.value, conflict=thing, options=thing.options)
+            return forms.OneOfForm(
+                thing, SIZE, thing.index.value, conflict=thing, options=thing.options
+            )
         if isinstance(thing, Conflict):
-            return ConflictForm(thing)
+            return forms.ConflictForm(thing)
         if isinstance(thing, Value):
-            return ValueForm.of(thing, thing, type(thing))
+            return forms.ValueForm.of(thing, thing, type(thing))
         if isinstance(thing, Number):
-            return NumberForm.of(thing, thing.value, thing.python_type)
+            return forms.NumberForm.of(thing, thing.value, thing.python_type)
         if isinstance(thing, Maybe):
             absent, parts = UNSET if isinstance(thing, Unbound) else None, {0: self(thing.item)}
-            return OptionalForm(thing, value=thing.present, absent=absent, parts=parts)
+            return forms.OptionalForm(thing, value=thing.present, absent=absent, parts=parts)
         if is_constant(thing) and type(thing) is not tuple:
             return OpaqueForm(thing)
         outside = self._session.journal.is_outside(thing)
@@ -73,16 +62,16 @@ class Describer:
         try:
             self._session.aliases.check(thing)
             if isinstance(thing, Handle):
-                tensor = TensorForm.of(thing, thing._read(), type(thing))
+                tensor = forms.TensorForm.of(thing, thing._read(), type(thing))
                 tensor.sources = (thing,)
                 return tensor
             if isinstance(thing, StagedRows):
                 columns = {key: self(column) for key, column in thing.columns.items()}
-                return RowsForm(thing, empty=thing.blank, parts=columns)
+                return forms.RowsForm(thing, empty=thing.blank, parts=columns)
             if isinstance(thing, StagedList):
                 return _list_form(thing)
         except StagingError as error:
-            return ConflictForm(_put_off(error))
+            return forms.ConflictForm(_put_off(error))
         return self._container(thing, outside)
 
     def _container(self, thing: Any, outside: bool) -> Form:
@@ -96,13 +85,11 @@ class Describer:
             session.guards.note_whole(thing)
         if outside and hasattr(thing, "__dict__"):
             session.guards.note_whole(session.heap.attributes(thing))
-        forms = {key: self(part) for key, part in parts.items()}
-        form = ContainerForm(thing, empty=emptied(thing), parts=forms)
+        described = {key: self(part) for key, part in parts.items()}
+        form = forms.ContainerForm(thing, empty=emptied(thing), parts=described)
         if not isinstance(thing, (tuple, slice)):
-            form.sources, form.facts = (
-                (thing,),
-                _fact_forms({TAG: session.identities.of(thing).tag}),
-            )
+            form.sources = (thing,)
+            form.facts = _fact_forms({TAG: session.identities.of(thing).tag})
         if session.key_orders.is_undecided(thing):
             ranks = session.key_orders.ranks(thing).items()
             form.unordered = True
@@ -134,13 +121,13 @@ def describe_place(session: Session, describe: Describer, place: Place, before: 
     return describe(Conflict(problem, "Set it before the branch or loop.", None))
 
 
-def _fact_forms(facts: Facts) -> dict[Any, ValueForm]:
-    return {name: ValueForm(type=fact.type, value=fact) for name, fact in facts.items()}
+def _fact_forms(facts: Facts) -> dict[Any, forms.ValueForm]:
+    return {name: forms.ValueForm(type=fact.type, value=fact) for name, fact in facts.items()}
 
 
-def _list_form(items: StagedList) -> ListForm:
+def _list_form(items: StagedList) -> forms.ListForm:
     item = python_type_of(items.value.dtype) if items.holds_numbers else Tensor
-    form = ListForm.of(items, items.value, *(items.classes or [item]))
+    form = forms.ListForm.of(items, items.value, *(items.classes or [item]))
     form.holds_numbers, form.facts = items.holds_numbers, _fact_forms(items.facts)
     return form
 

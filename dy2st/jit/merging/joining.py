@@ -13,31 +13,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
-from dy2st.jit.merging.forms import (
-    ABSENT,
-    ARRAY_FORMS,
-    MERGED,
-    NOTHING,
-    ConflictForm,
-    ContainerForm,
-    DataForm,
-    Form,
-    IrrelevantForm,
-    ListForm,
-    NumberForm,
-    OneOfForm,
-    OpaqueForm,
-    OptionalForm,
-    RecordForm,
-    RowsForm,
-    TensorForm,
-    ValueForm,
-    column,
-    may_be,
-    position_of,
-    present_part,
-)
+from dy2st.jit.merging.forms import MERGED, ContainerForm, Form, ListForm, NumberForm, TensorForm
 from dy2st.jit.state.kinds import Attribute, same
 from dy2st.jit.state.mixed import EXACT, LEVEL, levels_of
 from dy2st.jit.state.places import UNSET
@@ -73,20 +51,22 @@ class Joiner:
     def join(self, a: Form, b: Form, name: str) -> Form:
         if (a, b) not in self._joined:
             joined = self._join(a, b, name)
-            self._joined[a, b] = joined or ConflictForm(self._conflict(name, a.show(), b.show()))
+            self._joined[a, b] = joined or forms.ConflictForm(
+                self._conflict(name, a.show(), b.show())
+            )
         return self._joined[a, b]
 
     def _join(self, a: Form, b: Form, name: str) -> Form | None:
-        if isinstance(a, ConflictForm) or isinstance(b, ConflictForm):
-            return a if isinstance(a, ConflictForm) else b
+        if isinstance(a, forms.ConflictForm) or isinstance(b, forms.ConflictForm):
+            return a if isinstance(a, forms.ConflictForm) else b
         if a.thing is not MERGED and _interchangeable(a, b):
             return a.but(kept=True)
-        if isinstance(a, IrrelevantForm) or isinstance(b, IrrelevantForm):
-            return self._carried(b if isinstance(a, IrrelevantForm) else a, name)
+        if isinstance(a, forms.IrrelevantForm) or isinstance(b, forms.IrrelevantForm):
+            return self._carried(b if isinstance(a, forms.IrrelevantForm) else a, name)
         for absent in (UNSET, None):
-            if may_be(a, absent) or may_be(b, absent):
-                part = self.join(present_part(a, absent), present_part(b, absent), name)
-                return OptionalForm(absent=absent, parts={0: part})
+            if forms.may_be(a, absent) or forms.may_be(b, absent):
+                part = self.join(forms.present_part(a, absent), forms.present_part(b, absent), name)
+                return forms.OptionalForm(absent=absent, parts={0: part})
         if _is_list(a) and _is_list(b) and not _line_up(a, b):
             return join_lists(a, b)
         if isinstance(a, ContainerForm) and isinstance(b, ContainerForm):
@@ -97,22 +77,22 @@ class Joiner:
 
     def _join_options(self, a: Form, b: Form, name: str) -> Form | None:
         known = a.as_options()
-        new = tuple(each for each in b.as_options() if position_of(each, known) is None)
+        new = tuple(each for each in b.as_options() if forms.position_of(each, known) is None)
         if not all(map(self._lasting, filter(callable, new))):
             return None
-        if isinstance(a, OneOfForm) and a.thing is MERGED and not new:
+        if isinstance(a, forms.OneOfForm) and a.thing is MERGED and not new:
             return a.but()
         conflict = self._conflict(name, a.show(), b.show())
-        return OneOfForm(type=SIZE, options=known + new, conflict=conflict)
+        return forms.OneOfForm(type=SIZE, options=known + new, conflict=conflict)
 
     def _carried(self, form: Form, name: str) -> Form | None:
         """The form for a value that only one path has."""
         is_older = form.sources and form.thing is not MERGED and self._predates(form.thing)
-        if is_older or isinstance(form, (OpaqueForm, IrrelevantForm)):
+        if is_older or isinstance(form, (forms.OpaqueForm, forms.IrrelevantForm)):
             return form.but(kept=True)
         if any(map(_starts_its_list, form.parts.values())):
             return join_lists(form, form) if _is_list(form) else None
-        parts = {key: self.join(part, NOTHING, name) for key, part in form.parts.items()}
+        parts = {key: self.join(part, forms.NOTHING, name) for key, part in form.parts.items()}
         facts = {name: fact.but() for name, fact in form.facts.items()}
         return form.but(thing=MERGED, parts=parts, facts=facts, kept=False)
 
@@ -121,7 +101,9 @@ class Joiner:
         if kind is not _class_of(b) or (hasattr(kind, "index") and not _line_up(a, b)):
             return None
         parts = {
-            key: self.join(a.parts.get(key, ABSENT), b.parts.get(key, ABSENT), _part(name, key))
+            key: self.join(
+                a.parts.get(key, forms.ABSENT), b.parts.get(key, forms.ABSENT), _part(name, key)
+            )
             for key in {**a.parts, **b.parts}
         }
         order = [key for key in parts if key in b.parts]
@@ -137,19 +119,23 @@ class Joiner:
         )
 
 
-def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, ValueForm]:
+def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, forms.ValueForm]:
     types = {name: fact_type(name) for name in names}
-    return {name: ValueForm(type=ListType(t) if of_items else t) for name, t in types.items()}
+    return {name: forms.ValueForm(type=ListType(t) if of_items else t) for name, t in types.items()}
 
 
 def _interchangeable(a: Form, b: Form) -> bool:
     if a.thing is b.thing:
         return True
-    return type(a) is type(b) and isinstance(a, (OpaqueForm, ValueForm)) and same(a.thing, b.thing)
+    return (
+        type(a) is type(b)
+        and isinstance(a, (forms.OpaqueForm, forms.ValueForm))
+        and same(a.thing, b.thing)
+    )
 
 
 def _class_of(form: Form) -> Any:
-    kind = form.python_type if isinstance(form, RecordForm) else None
+    kind = form.python_type if isinstance(form, forms.RecordForm) else None
     return list if kind is Size else kind
 
 
@@ -160,7 +146,7 @@ def _part(name: str, key: Any) -> str:
 
 
 def _is_list(form: Form) -> bool:
-    return isinstance(form, (ListForm, RowsForm)) or _class_of(form) is list
+    return isinstance(form, (ListForm, forms.RowsForm)) or _class_of(form) is list
 
 
 def _line_up(a: Form, b: Form) -> bool:
@@ -179,7 +165,7 @@ def _items(whole: Form) -> list[Form]:
 
 def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
     first, held = rows[0], a.item_sources + b.item_sources
-    if not isinstance(first, RecordForm):
+    if not isinstance(first, forms.RecordForm):
         return None
     for row in rows:
         is_ragged = isinstance(row, ContainerForm) and any(
@@ -192,19 +178,19 @@ def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
             held += (row.thing,) if _starts_its_list(row) else row.sources
     columns = {}
     for key in first.parts:
-        if (joined := join_lists(column(a, key), column(b, key))) is None:
+        if (joined := join_lists(forms.column(a, key), forms.column(b, key))) is None:
             return None
         columns[key] = joined
     sources = a.sources + b.sources
-    return RowsForm(empty=first.empty, parts=columns, sources=sources, item_sources=held)
+    return forms.RowsForm(empty=first.empty, parts=columns, sources=sources, item_sources=held)
 
 
 def join_lists(a: Form, b: Form) -> Form | None:
     """The run-time list that two lists of any lengths both fit."""
     items = _items(a) + _items(b)
-    if any(isinstance(item, RecordForm) for item in items):
+    if any(isinstance(item, forms.RecordForm) for item in items):
         return _join_rows(a, b, items)
-    element: DataForm | None = None
+    element: forms.DataForm | None = None
     held = a.item_sources + b.item_sources
     for whole in (a, b):
         for index, item in enumerate(_items(whole)):
@@ -229,9 +215,9 @@ def join_lists(a: Form, b: Form) -> Form | None:
     )
 
 
-def _join_arrays(a: Form, b: Form) -> DataForm | None:
+def _join_arrays(a: Form, b: Form) -> forms.DataForm | None:
     a, b = a.as_number() or a, b.as_number() or b
-    if not (isinstance(a, ARRAY_FORMS) and isinstance(b, ARRAY_FORMS)):
+    if not (isinstance(a, forms.ARRAY_FORMS) and isinstance(b, forms.ARRAY_FORMS)):
         return None
     kind = type(a) if type(a) is type(b) else TensorForm
     joined: Type | None

@@ -27,16 +27,7 @@ from dy2st.tensor.engine.number import Number, python_type_of
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.functions.random import _state as generator_state
 from dy2st_core.backward import Cotangent, walk
-from dy2st_core.ir import (
-    PREDICATE,
-    Builder,
-    ListType,
-    Program,
-    Value,
-    fits,
-    grad_mode,
-    verify,
-)
+from dy2st_core.ir import PREDICATE, Builder, ListType, Program, Value, fits, grad_mode, verify
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.lists import zeros_like
 

@@ -8,19 +8,9 @@ from typing import Any
 from dy2st.formats.archive import FormatError
 from dy2st.jit.saved.attributes import expect, read_attribute, read_type
 from dy2st.tensor.engine.journal_hooks import replaced
+from dy2st_core import ir
 from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
-from dy2st_core.ir import (
-    REGISTRY,
-    Array,
-    Builder,
-    Location,
-    Primitive,
-    Value,
-    bind_all,
-    context,
-    fits,
-    grad_mode,
-)
+from dy2st_core.ir import Builder, Location, Primitive, Value
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.shapes import constant
@@ -34,7 +24,7 @@ class BlockReader:
         """Add the block's ops to the current one, and return its results."""
         types = map(read_type, expect(block["params"], list, "a block's params"))
         for argument, declared in zip(arguments, types, strict=True):
-            if not fits(argument.type, declared):
+            if not ir.fits(argument.type, declared):
                 raise TypeError(f"a block takes {declared}, but is given {argument.type}")
         values, builder = list(arguments), current_builder()
         with replaced((builder, "location", None)):
@@ -44,11 +34,13 @@ class BlockReader:
         return _pick(values, block["results"])
 
     def _op(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
-        primitive = REGISTRY.get(expect(op["op"], str, "an op's name"))
+        primitive = ir.REGISTRY.get(expect(op["op"], str, "an op's name"))
         if primitive is None:
             raise FormatError(f"there is no op named {op['op'][:40]!r}")
         if primitive is constant:
-            return [Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])]
+            return [
+                ir.Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])
+            ]
         stored = expect(op["attrs"], dict, "an op's attributes")
         attrs = {name: read_attribute(primitive, name, value) for name, value in stored.items()}
         blocks = expect(op["blocks"], list, "an op's blocks")
@@ -60,8 +52,8 @@ class BlockReader:
             raise FormatError(f"the op {primitive.name} cannot be stored")
         if primitive is custom:
             attrs["vjp"] = self._vjp(*blocks)
-        with grad_mode(context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")):
-            return bind_all(primitive, *inputs, **attrs)
+        with ir.grad_mode(ir.context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")):
+            return ir.bind_all(primitive, *inputs, **attrs)
 
     def _conditional(
         self, primitive: Primitive, inputs: list[Value], blocks: list[Any]
@@ -76,7 +68,7 @@ class BlockReader:
         self, primitive: Primitive, inputs: list[Value], carried: int, body: Any
     ) -> Sequence[Value]:
         loop = LoopBuilder(Builder(current_builder()))
-        tracked = context.grad_enabled and any(value.requires_grad for value in inputs)
+        tracked = ir.context.grad_enabled and any(value.requires_grad for value in inputs)
         pairs = zip(inputs[1 : 1 + carried], body["params"][:carried], strict=True)
         params = [loop.carry(start, read_type(type), tracked) for start, type in pairs]
         with loop.body:

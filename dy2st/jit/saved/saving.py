@@ -14,16 +14,9 @@ from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_arguments
+from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, Rank
-from dy2st.jit.merging.forms import (
-    ConflictForm,
-    ContainerForm,
-    Form,
-    ListForm,
-    NumberForm,
-    OptionalForm,
-    TensorForm,
-)
+from dy2st.jit.merging.forms import Form
 from dy2st.jit.saved.attributes import write_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.writing import BlockWriter
@@ -179,7 +172,7 @@ class _Writer:
 
         node, facts = self._node(session, form, results, position), form.fact_values()
         node |= {name: position(facts[name]) for name in (LEVEL, EXACT, HISTORY) if name in facts}
-        unordered = isinstance(form, ContainerForm) and form.unordered
+        unordered = isinstance(form, forms.ContainerForm) and form.unordered
         if unordered and all(Rank(key) in facts for key in form.parts):
             node["ranks"] = [position(facts[Rank(key)]) for key, _ in node["dict"]]
         return node
@@ -188,20 +181,20 @@ class _Writer:
         self, session: Session, form: Form, results: list[Value], position: Callable[[Value], int]
     ) -> Any:
         parts = {key: self._tree(session, part, results) for key, part in form.parts.items()}
-        if isinstance(form, ConflictForm):
+        if isinstance(form, forms.ConflictForm):
             form.thing.refuse_at_origin()
         if isinstance(form.thing, Tensor):
             return {"tensor": position(form.thing._read())}
-        if isinstance(form, OptionalForm) and form.absent is None:
+        if isinstance(form, forms.OptionalForm) and form.absent is None:
             return {"optional": parts[0], "present": position(form.value)}
-        if isinstance(form, NumberForm):
+        if isinstance(form, forms.NumberForm):
             return {"number": position(form.value)}
-        if isinstance(form, ListForm):
+        if isinstance(form, forms.ListForm):
             return {"numbers" if form.holds_numbers else "tensors": position(form.value)}
-        if isinstance(form.thing, (list, tuple)) and isinstance(form, ContainerForm):
+        if isinstance(form.thing, (list, tuple)) and isinstance(form, forms.ContainerForm):
             return {"list" if isinstance(form.thing, list) else "tuple": list(parts.values())}
         keys = [key.name if isinstance(key, Attribute) else key for key in parts]
-        if isinstance(form, ContainerForm) and all(type(key) in _PLAIN for key in keys):
+        if isinstance(form, forms.ContainerForm) and all(type(key) in _PLAIN for key in keys):
             return {"dict": [list(pair) for pair in zip(keys, parts.values(), strict=True)]}
         if type(form.thing) in _PLAIN and not is_staged_text(form.thing):
             return {"value": form.thing}
@@ -217,7 +210,10 @@ def _rebound_buffers(session: Session, outcome: Outcome) -> list[tuple[Input, Va
     updates = []
     for place, form in outcome.writes.items():
         old = session.journal.before(place)
-        if not (isinstance(old, Tensor) and isinstance(form, TensorForm)) or form.type != old._type:
+        if (
+            not (isinstance(old, Tensor) and isinstance(form, forms.TensorForm))
+            or form.type != old._type
+        ):
             raise _changes_python_state(session)
         updates.append((session.inputs.held(old).key, form.value))
     return updates

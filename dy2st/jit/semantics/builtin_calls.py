@@ -17,23 +17,16 @@ import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import (
-    attributes,
-    containers,
-    effects,
-    formatting,
-    items,
-    numbers,
-    polyfills,
-    sorting,
-)
+from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.cases import cases
 from dy2st.jit.semantics.chosen import as_key
+from dy2st.jit.semantics.formatting import text
 from dy2st.jit.semantics.iteration import iterate, length, needs_for, source
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.opaque import refuse_older_iterator
+from dy2st.jit.semantics.sorting import sorted_
 from dy2st.jit.semantics.truth import any_of, not_, truth_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
@@ -92,8 +85,8 @@ _handles(*effects.FUNCTIONS)(effects.call_later)
 _handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
 _handles(min, max)(numbers.extreme)
 _handles(len)(lambda session, _, thing: length(session, thing))
-_handles(str, repr, format, ascii)(formatting.text)
-_handles(sorted)(sorting.sorted_)
+_handles(str, repr, format, ascii)(text)
+_handles(sorted)(sorted_)
 
 
 @_handles(bool)
@@ -144,9 +137,7 @@ def _dict(session: Session, _: Any, /, *given: Any, **more: Any) -> Any:
 
 @_handles(heapq.nlargest, heapq.nsmallest)
 def _extremes(session: Session, function: Any, n: Any, iterable: Any, key: Any = None) -> Any:
-    ordered = sorting.sorted_(
-        session, sorted, iterable, key=key, reverse=function is heapq.nlargest
-    )
+    ordered = sorted_(session, sorted, iterable, key=key, reverse=function is heapq.nlargest)
     return session.heap.new(ordered[: max(n, 0)])
 
 

@@ -27,23 +27,9 @@ import numpy as np
 
 from dy2st.jit.merging.sequences import refuse_list_use
 from dy2st.jit.policy import is_converted, is_user_class
-from dy2st.jit.semantics.variables import (
-    adopt_function,
-    module_of,
-    names_used,
-    touch_written,
-    variable_place,
-)
-from dy2st.jit.state.kinds import (
-    CONTAINERS,
-    SEQUENCES,
-    is_constant,
-    is_plain_instance,
-    is_record,
-    parts_of,
-    slot_names,
-    wrapped_by,
-)
+from dy2st.jit.semantics import variables
+from dy2st.jit.state import kinds
+from dy2st.jit.state.kinds import CONTAINERS, is_constant, parts_of
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot, entries_of
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -128,7 +114,11 @@ def refuse_older_iterator(session: Session, thing: Any) -> None:
             "branch or loop on a tensor, and changes to it cannot be followed.",
             "Use a tensor or a list, or dy2st's random functions.",
         )
-    if not isinstance(thing, Iterator) or is_plain_instance(thing) or not journal.is_older(thing):
+    if (
+        not isinstance(thing, Iterator)
+        or kinds.is_plain_instance(thing)
+        or not journal.is_older(thing)
+    ):
         return
     if journal.is_outside(thing):
         raise StagingError(
@@ -192,9 +182,9 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
         if isinstance(thing, CONTAINERS):
             found[id(thing)] = thing
             session.heap.observe_whole(thing)
-            if isinstance(thing, (dict, *SEQUENCES)):
+            if isinstance(thing, (dict, *kinds.SEQUENCES)):
                 frontier += [(part, depth) for part in (parts_of(thing) or {}).values()]
-        elif parts := wrapped_by(thing):
+        elif parts := kinds.wrapped_by(thing):
             frontier += [(part, depth) for part in parts]
         elif not depth or isinstance(thing, types.ModuleType):
             continue
@@ -209,12 +199,14 @@ def reach(session: Session, things: Iterable[Any], through_objects: int) -> list
             frontier.append((type(thing), depth))
             # A library reads its own objects, and plain data, to any depth.
             is_foreign = not (is_user_class(type(thing)) or is_own_module(type(thing).__module__))
-            inner = depth if is_foreign or is_record(thing) else depth - 1
+            inner = depth if is_foreign or kinds.is_record(thing) else depth - 1
             if type(getattr(thing, "__dict__", None)) is dict:
                 frontier.append((session.heap.attributes(thing), inner))
-            if is_plain_instance(thing):
+            if kinds.is_plain_instance(thing):
                 session.heap.buffer.flush(thing)
-                slots = (session.heap.observe(Slot(thing, name)) for name in slot_names(thing))
+                slots = (
+                    session.heap.observe(Slot(thing, name)) for name in kinds.slot_names(thing)
+                )
                 frontier += [(part, inner) for part in slots]
     return list(found.values())
 
@@ -240,14 +232,14 @@ def _members(session: Session, kind: type, depth: int) -> list[Any]:
 
 def guard_function(session: Session, function: Any, /) -> None:
     """Guard what a function that runs as it is could read by name, and so for its callees."""
-    if function in session.guards.in_progress or not is_converted(module_of(function)):
+    if function in session.guards.in_progress or not is_converted(variables.module_of(function)):
         return
     session.guards.in_progress.add(function)
     try:
-        adopt_function(session, function)
-        touch_written(session, function, nested=True)
-        for name in names_used(function.__code__, ("LOAD",), nested=True):
-            value = _guarded(session, variable_place(session, function, name))
+        variables.adopt_function(session, function)
+        variables.touch_written(session, function, nested=True)
+        for name in variables.names_used(function.__code__, ("LOAD",), nested=True):
+            value = _guarded(session, variables.variable_place(session, function, name))
             _touch_all(session, _named(session, value, function))
     finally:
         session.guards.in_progress.remove(function)

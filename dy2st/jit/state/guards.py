@@ -9,17 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dy2st.jit.state import places
 from dy2st.jit.state.kinds import SEQUENCES, is_constant, wrapped_by
-from dy2st.jit.state.places import (
-    Attributes,
-    Contents,
-    DictEntry,
-    FunctionField,
-    Item,
-    Length,
-    Place,
-    entries_of,
-)
+from dy2st.jit.state.places import Contents, DictEntry, Length, Place
 from dy2st.jit.state.write_buffer import WriteBuffer
 from dy2st.tensor.engine.number import Number
 from dy2st_core.ir import StagingError
@@ -60,7 +52,9 @@ class Guards:
         self.buffer = WriteBuffer(self.is_outside)
 
     def watch(self, place: Place) -> None:
-        if self.watched is not None and not isinstance(place, (Attributes, FunctionField, Item)):
+        if self.watched is not None and not isinstance(
+            place, (places.Attributes, places.FunctionField, places.Item)
+        ):
             self.watched[Contents(place.owner) if isinstance(place, Length) else place] = None
 
     def forget_reads(self) -> None:
@@ -121,7 +115,7 @@ class Guards:
         node = self.node(container)
         if node.original is None:
             is_dict = isinstance(container, dict)
-            node.original = entries_of(container) if is_dict else Contents(container).load()
+            node.original = places.entries_of(container) if is_dict else Contents(container).load()
         return node.original
 
     def note_whole(self, container: Any) -> None:
@@ -151,7 +145,7 @@ class Guards:
         elif isinstance(container, SEQUENCES) and not _is_table(original):
             self.note(Length(container), len(original))
             for index, item in enumerate(original):
-                self.note(Item(container, index), item)
+                self.note(places.Item(container, index), item)
         else:
             self.note(Contents(container), original)
             for item in () if isinstance(original, np.ndarray) else original:

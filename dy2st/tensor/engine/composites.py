@@ -18,19 +18,9 @@ from dy2st.tensor.engine.eager import quiet
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.engine.signatures import call_on_stand_ins, describe
 from dy2st.tensor.tensor import Tensor
+from dy2st_core import ir
 from dy2st_core.backward import Cotangent, walk
-from dy2st_core.ir import (
-    Array,
-    Builder,
-    Op,
-    Purity,
-    Value,
-    Variable,
-    bind_all,
-    context,
-    grad_mode,
-    needed_ops,
-)
+from dy2st_core.ir import Array, Op, Value, Variable, context
 from dy2st_core.ops.markers import custom
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.straight_line import straight_line
@@ -75,7 +65,7 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
-class _TraceBuilder(Builder):
+class _TraceBuilder(ir.Builder):
     """Gives each use of an input a variable of its own, and so a gradient of its own.
 
     The tape then adds them up in the order in which it would have without a trace.
@@ -119,7 +109,7 @@ def _staged(
 
 
 def _is_plain(op: Op) -> bool:
-    return op.purity != Purity.EFFECT and all(output.type.is_static for output in op.outputs)
+    return op.purity != ir.Purity.EFFECT and all(output.type.is_static for output in op.outputs)
 
 
 class _Trace:
@@ -138,7 +128,7 @@ class _Trace:
         found = walk([(result, Cotangent(self._seed))])
         self._owners = [self._inputs.index(self._uses[use]) for use, _ in found]  # type: ignore[index]
         self._gradients = [builder.lift(cotangent.value) for _, cotangent in found]
-        backward = needed_ops(self._ops[count:], self._gradients)
+        backward = ir.needed_ops(self._ops[count:], self._gradients)
         made = {self._seed, *(output for op in backward for output in op.outputs)}
         read = [*(value for op in backward for value in op.inputs), *self._gradients]
         saved = [value for value in dict.fromkeys(read) if value not in made]
@@ -182,9 +172,9 @@ class _Trace:
         held |= {use: held[variable] for use, variable in self._uses.items()}
         held[self._results[0]], held[self._seed] = output, grad
         results = [result for result, want in zip(self._gradients, wanted, strict=True) if want]
-        for op in needed_ops(self._ops, results, given=held):
+        for op in ir.needed_ops(self._ops, results, given=held):
             recorded = context.grad_enabled and any(v.requires_grad for v in op.outputs)
-            with grad_mode(recorded):
-                outputs = bind_all(op.primitive, *[held[v] for v in op.inputs], **op.attrs)
+            with ir.grad_mode(recorded):
+                outputs = ir.bind_all(op.primitive, *[held[v] for v in op.inputs], **op.attrs)
             held = dict(zip(op.outputs, outputs, strict=True)) | held
         return (held[g] if want else None for g, want in zip(self._gradients, wanted, strict=True))

@@ -9,29 +9,15 @@ from typing import Any
 from dy2st.tensor.engine.eager import evaluate
 from dy2st.tensor.engine.journal_hooks import interruptible, not_staging
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import (
-    Array,
-    Block,
-    Builder,
-    Deferred,
-    Layout,
-    Primitive,
-    Program,
-    Value,
-    bind_all,
-    context,
-    grad_mode,
-    result_types,
-)
+from dy2st_core import ir
+from dy2st_core.ir import Value, bind_all, context, grad_mode
 from dy2st_core.ops.markers import custom
 
 _FOLDED_ELEMENTS = 4  # enough for the random generator's state
 
 
 def custom_vjp(
-    forward: Callable[..., Any],
-    backward: Callable[..., Sequence[Tensor | None]],
-    *inputs: Tensor,
+    forward: Callable[..., Any], backward: Callable[..., Sequence[Tensor | None]], *inputs: Tensor
 ) -> Any:
     """`forward(*inputs)`, a tensor or a tuple of them, whose gradient is given by `backward`.
 
@@ -55,18 +41,18 @@ def custom_vjp(
     return tensors if isinstance(result, tuple) else tensors[0]
 
 
-class _InitialiserBuilder(Builder):
+class _InitialiserBuilder(ir.Builder):
     """Runs tiny ops at once, so that the random generator advances now, as it would have."""
 
     def emit(
         self,
-        primitive: Primitive,
+        primitive: ir.Primitive,
         operands: Sequence[Value],
         attrs: dict[str, Any],
-        blocks: Sequence[Block] = (),
+        blocks: Sequence[ir.Block] = (),
     ) -> Sequence[Any]:
-        if operands and all(isinstance(operand, Array) for operand in operands):
-            types = result_types(primitive, [operand.type for operand in operands], attrs)
+        if operands and all(isinstance(operand, ir.Array) for operand in operands):
+            types = ir.result_types(primitive, [operand.type for operand in operands], attrs)
             if all(math.prod(n or 0 for n in t.shape) <= _FOLDED_ELEMENTS for t in types):
                 with not_staging():
                     return evaluate(primitive, operands, attrs)
@@ -74,10 +60,10 @@ class _InitialiserBuilder(Builder):
 
 
 @interruptible
-def deferred(initialise: Callable[[], Tensor], layout: Layout | None = None) -> Deferred:
+def deferred(initialise: Callable[[], Tensor], layout: ir.Layout | None = None) -> ir.Deferred:
     """The value of `initialise()`, which is computed when it is first read: `Tensor._wrap` it.
 
     With a layout, a rank only ever makes its own block.
     """
     with not_staging(), grad_mode(False), _InitialiserBuilder() as builder:
-        return Deferred(Program(builder.close([initialise()._read()])), layout)
+        return ir.Deferred(ir.Program(builder.close([initialise()._read()])), layout)

@@ -8,17 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st_core.ir.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    SUPPORTED,
-    DType,
-    float_limits,
-    is_float,
-    is_int,
-)
+from dy2st_core.ir import dtypes
+from dy2st_core.ir.dtypes import BOOL, INT64, SUPPORTED, DType, is_float
 
 FUNCTIONS = "finfo get_default_dtype iinfo set_default_dtype"
 
@@ -29,9 +20,9 @@ _BY_SPEC: dict[Any, DType] = {
 }
 
 
-_BY_SPEC |= {float: FLOAT64, int: INT64, bool: BOOL}
+_BY_SPEC |= {float: dtypes.FLOAT64, int: INT64, bool: BOOL}
 
-_default = FLOAT32
+_default = dtypes.FLOAT32
 
 
 class UnsupportedDType(NotImplementedError, TypeError):
@@ -117,7 +108,7 @@ class finfo:
         dtype = as_dtype(dtype)
         if not is_float(dtype):
             raise ValueError(f"finfo describes floating-point dtypes, not {dtype}. Use iinfo.")
-        limits = float_limits(dtype)
+        limits = dtypes.float_limits(dtype)
         names = ("min", "max", "eps", "tiny", "smallest_normal", "resolution")
         vars(self).update({name: float(getattr(limits, name)) for name in names})
         vars(self).update(bits=limits.bits, dtype=dtype.name)
@@ -134,7 +125,7 @@ class iinfo:
 
     def __init__(self, dtype: DTypeLike) -> None:
         dtype = as_dtype(dtype)
-        if not is_int(dtype):
+        if not dtypes.is_int(dtype):
             raise ValueError(f"iinfo describes integer dtypes, not {dtype}.")
         limits = np.iinfo(dtype)
         vars(self).update(min=limits.min, max=limits.max, bits=limits.bits, dtype=dtype.name)

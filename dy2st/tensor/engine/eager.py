@@ -11,17 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2st.tensor.engine import device_dispatch, sharded
-from dy2st_core.ir import (
-    Array,
-    Deferred,
-    Op,
-    Primitive,
-    Type,
-    Value,
-    Variable,
-    context,
-    result_types,
-)
+from dy2st_core import ir
+from dy2st_core.ir import Array, Op, Primitive, Type, Value, context
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
 from dy2st_core.ir.dtypes import is_differentiable
@@ -36,11 +27,11 @@ def materialize(value: Value) -> Array:
     """Run an initialiser. With a layout, only this rank's block is made."""
     if isinstance(value, Array):
         return value
-    if isinstance(value, Variable):
+    if isinstance(value, ir.Variable):
         raise escaped(value)
     if value.layout is not None:
         array = sharded.materialize(value)
-    elif isinstance(value, Deferred):
+    elif isinstance(value, ir.Deferred):
         array = Array(sharded.run_initialiser(value.program), value.type)
     else:
         array = Array(np.zeros(value.shape, value.dtype), value.type)
@@ -51,7 +42,7 @@ def materialize(value: Value) -> Array:
 
 
 def _plan(primitive: Primitive, /, *types: Type, **attrs: Any) -> _Plan:
-    inferred = result_types(primitive, types, attrs)
+    inferred = ir.result_types(primitive, types, attrs)
     is_known = not primitive.multiple and None not in inferred[0].shape
     return inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
 

@@ -7,14 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.tensor.engine.conversion import (
-    FITS_ANY_FLOAT,
-    WEAK,
-    as_value,
-    common_dtype,
-    constant_value,
-    scalar_kind,
-)
+from dy2st.tensor.engine import conversion
+from dy2st.tensor.engine.conversion import FITS_ANY_FLOAT, WEAK, as_value, common_dtype
 from dy2st.tensor.engine.custom import custom_vjp
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
 from dy2st.tensor.engine.handle import copy_of, distinct
@@ -29,7 +23,7 @@ _literal = functools.lru_cache(256)(literal)  # Not for zeros, since 0.0 == -0.0
 
 def constant(data: Any, dtype: DType) -> Tensor:
     """Return a tensor with a copy of Python or NumPy data. Floats that are too large become inf."""
-    return Tensor._wrap(constant_value(data, dtype))
+    return Tensor._wrap(conversion.constant_value(data, dtype))
 
 
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
@@ -74,7 +68,7 @@ def comparable(x: Any, y: Any) -> list[Tensor]:
     tensors = [item.dtype for item in pair if isinstance(item, Tensor)]
     if any(is_float(dtype) for dtype in tensors):
         return promoted(*pair)
-    kinds = {scalar_kind(item) for item in pair if not isinstance(item, Tensor)}
+    kinds = {conversion.scalar_kind(item) for item in pair if not isinstance(item, Tensor)}
     dtype = functools.reduce(promote, tensors, BOOL)
     if kinds - {"b"}:
         dtype = FLOAT64 if "f" in kinds else INT64

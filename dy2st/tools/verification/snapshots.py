@@ -10,16 +10,8 @@ from typing import Any
 import numpy as np
 
 from dy2st.jit.function import BOUND_METHODS, StaticFunction
+from dy2st.jit.state import kinds
 from dy2st.jit.state.journal import restore
-from dy2st.jit.state.kinds import (
-    CONTAINERS,
-    SEQUENCES,
-    Attribute,
-    is_constant,
-    is_plain_instance,
-    parts_of,
-    slot_names,
-)
 from dy2st.jit.state.places import UNSET, Closure, Contents, DictEntry, Place, Slot
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
@@ -37,7 +29,7 @@ class Snapshot:
             pending = [(name, root)]
             while pending:
                 name, thing = pending.pop()
-                if id(thing) not in self.names and not is_constant(thing):
+                if id(thing) not in self.names and not kinds.is_constant(thing):
                     self.names[id(thing)] = name
                     self._things.append(thing)
                     pending += reversed(list(_children(name, thing)))
@@ -55,12 +47,12 @@ class Snapshot:
             elif isinstance(thing, dict):
                 entries = (DictEntry(thing, key) for key in _users_keys(thing))
                 yield from ((entry, entry.describe(name)) for entry in entries)
-            elif isinstance(thing, CONTAINERS) and not isinstance(thing, tuple):
+            elif isinstance(thing, kinds.CONTAINERS) and not isinstance(thing, tuple):
                 yield Contents(thing), name
             elif isinstance(thing, type):
                 yield from ((Slot(thing, key), f"{name}.{key}") for key in _class_variables(thing))
-            elif is_plain_instance(thing) and not isinstance(thing, Cell):
-                yield from ((Slot(thing, key), f"{name}.{key}") for key in slot_names(thing))
+            elif kinds.is_plain_instance(thing) and not isinstance(thing, Cell):
+                yield from ((Slot(thing, key), f"{name}.{key}") for key in kinds.slot_names(thing))
 
     def changes(self) -> dict[Place, str]:
         """The places that hold something else by now, with their names."""
@@ -96,9 +88,9 @@ def frozen(value: Any, known: dict[int, str], within: frozenset[int] = frozenset
         return Known(known[id(value)])
     if id(value) in within:
         return Known("an object that holds it")
-    if (parts := parts_of(value)) is not None:
+    if (parts := kinds.parts_of(value)) is not None:
         inner = within | {id(value)}
-        parts.pop(Attribute(BOUND_METHODS), None)
+        parts.pop(kinds.Attribute(BOUND_METHODS), None)
         return Parts(type(value), {key: frozen(part, known, inner) for key, part in parts.items()})
     return copy.copy(value) if isinstance(value, (np.ndarray, set, bytearray)) else value
 
@@ -123,7 +115,7 @@ class Parts:
 
 
 def part_name(owner: str, key: Any) -> str:
-    if isinstance(key, Attribute):
+    if isinstance(key, kinds.Attribute):
         return f"{owner}.{key.name}"
     return DictEntry({}, key).describe(owner)
 
@@ -158,11 +150,11 @@ def _children(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(thing, dict):
         if "__builtins__" not in thing:  # of a module's variables, staging finds those that matter
             yield from ((part_name(name, k), DictEntry(thing, k).get()) for k in _users_keys(thing))
-    elif isinstance(thing, SEQUENCES):
+    elif isinstance(thing, kinds.SEQUENCES):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(Contents(thing).get()))
-    elif is_plain_instance(thing):
+    elif kinds.is_plain_instance(thing):
         yield from ((f"{name}.{key}", part) for key, part in _public_parts(thing))
-        yield from ((f"{name}.{key}", Slot(thing, key).get()) for key in slot_names(thing))
+        yield from ((f"{name}.{key}", Slot(thing, key).get()) for key in kinds.slot_names(thing))
         yield f"{name}.", getattr(thing, "__dict__", None)
 
 
