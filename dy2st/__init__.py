@@ -7,12 +7,8 @@ import typing as _typing
 import numpy as _np
 
 from dy2st import amp, autograd, device, linalg, tensor
-from dy2st._builds import (
-    is_compiled_with_custom_device,
-    is_compiled_with_rocm,
-    is_compiled_with_xpu,
-)
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from dy2st.device import is_compiled_with_custom_device, is_compiled_with_rocm, is_compiled_with_xpu
 from dy2st.formats.state import load, save
 from dy2st.tensor import *  # noqa: F403
 from dy2st_core.ir import StagingError

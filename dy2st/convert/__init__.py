@@ -16,10 +16,15 @@ import weakref
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from dy2st.convert.naming import OPERATORS_MODULE, OPERATORS_NAME
+from dy2st.convert.sources import (
+    OPERATORS_MODULE,
+    OPERATORS_NAME,
+    all_code,
+    find_definition,
+    remember,
+)
 from dy2st.convert.sources import Listing as Listing
 from dy2st.convert.sources import NoSource as NoSource
-from dy2st.convert.sources import all_code, find_definition, remember
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # From Python 3.14 on, reading `__annotations__` evaluates them, which may name what is undefined.

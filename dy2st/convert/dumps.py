@@ -10,10 +10,10 @@ import warnings
 import gast
 
 from dy2st.convert.lines import logical_lines
-from dy2st.convert.naming import CONTROL_FLOW_MODULE, OPERATORS_MODULE
 from dy2st.convert.pipeline import convert_functions
 from dy2st.convert.printing import print_lines
 from dy2st.convert.scope import Unit
+from dy2st.convert.sources import CONTROL_FLOW_MODULE, OPERATORS_MODULE
 from dy2st.convert.templates import constant, instantiate
 from dy2st.convert.tree import DEFS, Node, blocks, split_docstring, walk
 

@@ -9,7 +9,6 @@ from collections.abc import Set
 import gast
 
 from dy2st.convert.analysis import comprehension_variables, safe_reads
-from dy2st.convert.naming import CONTROL_FLOW_MODULE
 from dy2st.convert.passes.asserts import ConvertAsserts
 from dy2st.convert.passes.augmented import ExpandAugmented
 from dy2st.convert.passes.calls import ConvertCalls
@@ -30,7 +29,7 @@ from dy2st.convert.passes.restoring import RestoreControlFlow
 from dy2st.convert.passes.super_calls import SpellOutSuper
 from dy2st.convert.passes.variables import ConvertVariables
 from dy2st.convert.scope import FunctionScope, Unit
-from dy2st.convert.sources import NoSource
+from dy2st.convert.sources import CONTROL_FLOW_MODULE, NoSource
 from dy2st.convert.tree import COMPREHENSIONS, SCOPES, Node, children, header, split_docstring, walk
 
 # These rewrite Python as simpler Python. The functions that they add are converted like the user's.

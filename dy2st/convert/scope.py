@@ -8,7 +8,7 @@ from collections.abc import Set
 import gast
 
 from dy2st.convert.analysis import bound_names, reads_frame, suspends
-from dy2st.convert.naming import DUMP_IMPORT
+from dy2st.convert.sources import DUMP_IMPORT
 from dy2st.convert.tree import SCOPES, Node, parameters, walk
 
 

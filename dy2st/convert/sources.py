@@ -13,6 +13,7 @@ import dis
 import functools
 import linecache
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
@@ -21,6 +22,14 @@ from typing import Any, NamedTuple
 
 _VERSIONS_KEPT = 8
 _Function = ast.FunctionDef | ast.Lambda
+
+
+# Converted code knows the operators as `_jst`, or as `_jst1`, `_jst2` and so on if the source
+# already holds that text. Generated names begin with it, as `_jst_if_true_3` does.
+OPERATORS_MODULE = "dy2st_core.converted.operators"
+CONTROL_FLOW_MODULE = "dy2st_core.converted.control_flow"  # all that a readable dump needs
+OPERATORS_NAME = re.compile(r"_jst\d*")
+DUMP_IMPORT = re.compile(r"^import (dy2st_core\.converted\.\w+) as (_jst\d*)\b", re.MULTILINE)
 
 
 class NoSource(Exception):

@@ -21,6 +21,7 @@ _CONVERTED = (
     ("dy2st.optimizer", True),
     ("dy2st.distribution", True),
     ("dy2st.metric", True),
+    ("dy2st.regularizer", True),
     ("dy2st.jit.semantics.polyfills", True),
     ("contextlib", True),
 )

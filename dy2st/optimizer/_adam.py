@@ -13,15 +13,15 @@ from dy2st.nn._checks import refuse
 from dy2st.nn._fields import declared
 from dy2st.nn.clip import ClipGradBase
 from dy2st.optimizer._base import Decay, Group, Optimizer, Parameters
-from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.optimizer._update import Changes, Rule, State, descended
+from dy2st.regularizer import L1Decay, L2Decay
 from dy2st.tensor import Tensor, maximum, sqrt, where
 
 _MOMENTS = ("step", "moment1", "moment2")
 
 
-def next_moments(
+def _next_moments(
     grad: Tensor, state: State, beta1: float, beta2: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The step, the running mean and the running mean square, once `grad` is counted."""
@@ -33,7 +33,7 @@ def _advanced(
     grad: Tensor, state: State, rate: Tensor | float, beta1: float, beta2: float, epsilon: float
 ) -> tuple[Tensor, ...]:
     """`rate * mean / (sqrt(mean square) + epsilon)`, and then the next state."""
-    step, mean, *squares = next_moments(grad, state, beta1, beta2)
+    step, mean, *squares = _next_moments(grad, state, beta1, beta2)
     correction = sqrt(1 - beta2**step)
     size: Tensor = (rate * correction / (1 - beta1**step)).astype(grad.dtype)
     floor: Tensor = (epsilon * correction).astype(grad.dtype)
@@ -42,7 +42,7 @@ def _advanced(
     return size * mean / (sqrt(squares[-1]) + floor), step, mean, *squares
 
 
-def adam_settings(group: Group) -> tuple[float, float, float]:
+def _adam_settings(group: Group) -> tuple[float, float, float]:
     return group["beta1"], group["beta2"], group["epsilon"]
 
 
@@ -68,7 +68,7 @@ class Adam(Optimizer):
         self._state_names = (*_MOMENTS, "moment2_max") if self._amsgrad else _MOMENTS
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
-        return _adam, state, adam_settings(group)
+        return _adam, state, _adam_settings(group)
 
 
 def _adam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
@@ -115,8 +115,8 @@ class AdamW(Adam):
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         ratio = None if self._lr_ratio is None else self._lr_ratio(parameter)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
-            return _adamw, state, (ratio, group["weight_decay"], *adam_settings(group))
-        return _adamw, state, (ratio, None, *adam_settings(group))
+            return _adamw, state, (ratio, group["weight_decay"], *_adam_settings(group))
+        return _adamw, state, (ratio, None, *_adam_settings(group))
 
 
 def _adamw(
@@ -152,7 +152,7 @@ class Adamax(Optimizer):
     name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
-        return _adamax, state, adam_settings(group)
+        return _adamax, state, _adam_settings(group)
 
 
 def _adamax(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
@@ -188,7 +188,7 @@ class Lamb(Optimizer):
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         spared = self._is_spared is not None and self._is_spared(parameter)
         decay = 0.0 if spared else group["lamb_weight_decay"]
-        return _lamb, state, (decay, self.always_adapt, *adam_settings(group))
+        return _lamb, state, (decay, self.always_adapt, *_adam_settings(group))
 
 
 def _lamb(
@@ -206,3 +206,74 @@ def _lamb(
         size, length = sqrt((parameter * parameter).sum()), sqrt((move * move).sum())
         move = move * where((size > 0) & (length > 0), size / length, 1.0)
     return descended(parameter, move, rate), *moments
+
+
+@declared(via="_start")
+class NAdam(Optimizer):
+    """Adam that looks a step ahead, with a momentum that grows at the pace of `momentum_decay`."""
+
+    _state_names = ("step", "moment1", "moment2", "mu_product")
+
+    learning_rate: float | LRScheduler = 0.002
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    momentum_decay: float = 0.004
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
+
+    def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
+        if name == "mu_product":  # a float64 scalar, like the step
+            return super()._new_state(parameter, "step") + 1
+        return super()._new_state(parameter, name, start)
+
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _nadam, state, (*_adam_settings(group), group["momentum_decay"])
+
+
+def _nadam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    beta1, beta2, epsilon, pace = settings
+    step, mean, square = _next_moments(grad, state, beta1, beta2)
+    now = beta1 * (1 - 0.5 * 0.96 ** (step * pace))
+    ahead = beta1 * (1 - 0.5 * 0.96 ** ((step + 1) * pace))
+    product = state[3] * now
+    of_grad: Tensor = (rate * (1 - now) / (1 - product)).astype(grad.dtype)
+    of_mean: Tensor = (rate * ahead / (1 - product * ahead)).astype(grad.dtype)
+    correction: Tensor = (1 - beta2**step).astype(grad.dtype)
+    spread: Tensor = sqrt(square / correction) + epsilon
+    return parameter - (of_grad * grad + of_mean * mean) / spread, step, mean, square, product
+
+
+@declared(via="_start")
+class RAdam(Optimizer):
+    """Adam that scales its steps by how far its mean square can be trusted; at first not at all."""
+
+    _state_names = _MOMENTS
+
+    learning_rate: float | LRScheduler = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-08
+    parameters: Parameters = None
+    weight_decay: Decay = None
+    grad_clip: ClipGradBase | None = None
+    name: str | None = None
+
+    def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
+        return _radam, state, _adam_settings(group)
+
+
+def _radam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *settings: float) -> State:
+    beta1, beta2, epsilon = settings
+    step, mean, square = _next_moments(grad, state, beta1, beta2)
+    faded = beta2**step
+    # How many gradients the mean square in effect averages: in the end, and by now.
+    limit = 2 / (1 - beta2) - 1
+    length = limit - 2 * step * faded / (1 - faded)
+    trust = (length - 4) * (length - 2) * limit / (length * (limit - 4) * (limit - 2))
+    adapts = length > 5
+    size: Tensor = rate / (1 - beta1**step) * sqrt(where(adapts, trust * (1 - faded), 1.0))
+    spread = where(adapts, sqrt(square) + epsilon, 1.0)
+    return parameter - size.astype(grad.dtype) * mean / spread, step, mean, square

@@ -21,9 +21,9 @@ from dy2st.nn.clip import ClipGradBase
 from dy2st.nn.functional._primitives import placed_grad
 from dy2st.optimizer import _update
 from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, matched_keys
-from dy2st.optimizer._regularizers import L1Decay, L2Decay
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.optimizer._update import Changes, Rule, State, update
+from dy2st.regularizer import L1Decay, L2Decay
 from dy2st.tensor import Parameter, Tensor, full, zeros
 from dy2st.tensor.engine import agreeing, dist_tensor
 from dy2st.tensor.engine.custom import deferred

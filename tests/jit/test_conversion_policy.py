@@ -23,36 +23,29 @@ dy2st.nn.clip
 dy2st.nn.functional._ctc_forward
 dy2st.nn.init
 dy2st.nn.layer._forwarding
-dy2st.nn.layer._members
 dy2st.nn.layer._tree
 dy2st.nn.layer.activation
 dy2st.nn.layer.attention
 dy2st.nn.layer.base
-dy2st.nn.layer.channels
 dy2st.nn.layer.common
 dy2st.nn.layer.containers
 dy2st.nn.layer.conv
 dy2st.nn.layer.loss
-dy2st.nn.layer.noise
 dy2st.nn.layer.norm
-dy2st.nn.layer.padding
 dy2st.nn.layer.pooling
 dy2st.nn.layer.reshaping
 dy2st.nn.layer.rnn
 dy2st.nn.layer.rnn_cells
 dy2st.nn.layer.transformer
-dy2st.nn.layer.unpooling
 dy2st.nn.parameters
 dy2st.nn.utils
 dy2st.optimizer._adam
-dy2st.optimizer._adam_variants
 dy2st.optimizer._base
-dy2st.optimizer._cyclic
 dy2st.optimizer._identities
-dy2st.optimizer._regularizers
 dy2st.optimizer._scheduler
 dy2st.optimizer._sgd
 dy2st.optimizer.lr
+dy2st.regularizer
 """
 
 

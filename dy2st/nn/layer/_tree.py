@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -12,7 +20,6 @@ import numpy as np
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
 from dy2st.nn._holders import note_layer, note_replacement
-from dy2st.nn.layer._members import Members
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.journal_hooks import outside_staging
@@ -22,6 +29,46 @@ if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer
 
 _Member = TypeVar("_Member")
+
+
+class Members(MutableMapping[str, _Member]):
+    """A layer's members of one kind, as the dict that Paddle keeps them in.
+
+    It has what `owner` held when asked. Setting or deleting an entry does so to its attribute.
+    """
+
+    def __init__(self, owner: object, found: dict[str, _Member]) -> None:
+        self._owner, self._found = owner, found
+
+    def __getitem__(self, name: str) -> _Member:
+        return self._found[name]
+
+    def __setitem__(self, name: str, member: _Member) -> None:
+        setattr(self._owner, name, member)
+        self._found[name] = member
+
+    def __delitem__(self, name: str) -> None:
+        del self._found[name]
+        delattr(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __repr__(self) -> str:
+        return repr(self._found)
+
+    # A dict's own views, which unlike the inherited ones can be reversed.
+    def keys(self) -> KeysView[str]:
+        return self._found.keys()
+
+    def values(self) -> ValuesView[_Member]:
+        return self._found.values()
+
+    def items(self) -> ItemsView[str, _Member]:
+        return self._found.items()
 
 
 class Unmatched(NamedTuple):

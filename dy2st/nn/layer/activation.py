@@ -8,12 +8,13 @@ from dy2st.nn.layer._forwarding import Unary, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
+from dy2st.tensor.functions.arguments import shown
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
-    "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SELU", "Sigmoid", "Silu",
-    "Softmax", "Softplus", "Softshrink", "Softsign", "Swish", "Tanh", "Tanhshrink",
-    "ThresholdedReLU",
+    "LogSigmoid", "LogSoftmax", "Maxout", "Mish", "PReLU", "RReLU", "ReLU", "ReLU6", "SELU",
+    "Sigmoid", "Silu", "Softmax", "Softmax2D", "Softplus", "Softshrink", "Softsign", "Swish",
+    "Tanh", "Tanhshrink", "ThresholdedReLU",
 ]  # fmt: skip
 
 
@@ -179,3 +180,29 @@ class PReLU(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.prelu(x, self._weight, self._data_format)
+
+
+@forwards_to(F.rrelu, prefix="_")
+class RReLU(Unary):
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    name: str | None = None
+
+
+@forwards_to(F.maxout, prefix="_")
+class Maxout(Unary):
+    groups: int
+    axis: int = 1
+    name: str | None = None
+
+
+class Softmax2D(Layer):
+    """Softmax over the channels of an image, or of a batch of them."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim not in (3, 4):
+            raise ValueError(f"Softmax2D needs 3 or 4 axes, not the shape {shown(x)}.")
+        return F.softmax(x, -3)

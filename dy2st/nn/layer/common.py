@@ -12,8 +12,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import DTypeLike
 
 __all__ = [
-    "Bilinear", "CosineSimilarity", "Dropout", "Dropout2D", "Dropout3D", "Embedding", "Linear",
-    "PairwiseDistance",
+    "AlphaDropout", "Bilinear", "CosineSimilarity", "Dropout", "Dropout2D", "Dropout3D",
+    "Embedding", "FeatureAlphaDropout", "Linear", "PairwiseDistance",
 ]  # fmt: skip
 
 
@@ -152,3 +152,15 @@ class PairwiseDistance(Forwarding):
     name: str | None = None
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor: ...
+
+
+@forwards_to(F.alpha_dropout)
+class AlphaDropout(OfInput):
+    p: float = 0.5
+    name: str | None = None
+
+
+@forwards_to(F.feature_alpha_dropout)
+class FeatureAlphaDropout(OfInput):
+    p: float = 0.5
+    name: str | None = None

@@ -9,6 +9,7 @@ from dy2st.nn import functional as F
 from dy2st.nn._checks import Sizes, check_device, check_positive, refuse
 from dy2st.nn.functional.activation import activation_named
 from dy2st.nn.initializer import Constant
+from dy2st.nn.layer._forwarding import OfInput, forwards_to
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr, ParamAttr
 from dy2st.tensor import Parameter, Tensor
@@ -17,7 +18,7 @@ from dy2st.tensor.functions.arguments import api, check_choice, shown
 
 __all__ = [
     "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D",
-    "InstanceNorm2D", "InstanceNorm3D", "LayerNorm",
+    "InstanceNorm2D", "InstanceNorm3D", "LayerNorm", "LocalResponseNorm",
 ]  # fmt: skip
 
 
@@ -265,3 +266,13 @@ class InstanceNorm3D(_InstanceNorm):
     """Standardise each channel of each volume; then scale and shift it."""
 
     _ranks, _formats = (5,), ("NCDHW", "NDHWC")
+
+
+@forwards_to(F.local_response_norm)
+class LocalResponseNorm(OfInput):
+    size: int
+    alpha: float = 0.0001
+    beta: float = 0.75
+    k: float = 1.0
+    data_format: str = "NCHW"
+    name: str | None = None

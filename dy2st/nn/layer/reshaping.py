@@ -13,9 +13,11 @@ from dy2st.nn.layer.base import Layer
 from dy2st.tensor import Tensor
 
 __all__ = [
-    "ChannelShuffle", "Flatten", "Fold", "Identity", "Pad1D", "Pad2D", "Pad3D", "PixelShuffle",
-    "PixelUnshuffle", "Unflatten", "Unfold", "Upsample", "UpsamplingBilinear2D",
-    "UpsamplingNearest2D", "ZeroPad2D",
+    "ChannelShuffle", "CircularPad1D", "CircularPad2D", "CircularPad3D", "ConstantPad1D",
+    "ConstantPad2D", "ConstantPad3D", "Flatten", "Fold", "Identity", "Pad1D", "Pad2D", "Pad3D",
+    "PixelShuffle", "PixelUnshuffle", "ReflectionPad1D", "ReflectionPad2D", "ReflectionPad3D",
+    "ReplicationPad1D", "ReplicationPad2D", "ReplicationPad3D", "Unflatten", "Unfold", "Upsample",
+    "UpsamplingBilinear2D", "UpsamplingNearest2D", "ZeroPad1D", "ZeroPad2D", "ZeroPad3D",
 ]  # fmt: skip
 
 
@@ -114,6 +116,77 @@ class ZeroPad2D(_Pad, axes=2):
     padding: Sizes
     data_format: str = "NCHW"
     name: str | None = None
+
+
+@declared()
+class _NamedPad(_Pad):
+    padding: Sizes
+    data_format: str | None = None
+    name: str | None = None
+
+
+@declared()
+class _ConstantPad(_Pad):
+    padding: Sizes
+    value: float
+    data_format: str | None = None
+    name: str | None = None
+
+
+class ZeroPad1D(_NamedPad, axes=1, mode="constant"):
+    """`Pad1D` with zeros."""
+
+
+class ZeroPad3D(_NamedPad, axes=3, mode="constant"):
+    """`Pad3D` with zeros."""
+
+
+class ConstantPad1D(_ConstantPad, axes=1):
+    """`Pad1D` with `value`."""
+
+
+class ConstantPad2D(_ConstantPad, axes=2):
+    """`Pad2D` with `value`."""
+
+
+class ConstantPad3D(_ConstantPad, axes=3):
+    """`Pad3D` with `value`."""
+
+
+class ReflectionPad1D(_NamedPad, axes=1, mode="reflect"):
+    """`Pad1D` that mirrors the input about its edge."""
+
+
+class ReflectionPad2D(_NamedPad, axes=2, mode="reflect"):
+    """`Pad2D` that mirrors the input about its edge."""
+
+
+class ReflectionPad3D(_NamedPad, axes=3, mode="reflect"):
+    """`Pad3D` that mirrors the input about its edge."""
+
+
+class ReplicationPad1D(_NamedPad, axes=1, mode="replicate"):
+    """`Pad1D` that repeats the edge."""
+
+
+class ReplicationPad2D(_NamedPad, axes=2, mode="replicate"):
+    """`Pad2D` that repeats the edge."""
+
+
+class ReplicationPad3D(_NamedPad, axes=3, mode="replicate"):
+    """`Pad3D` that repeats the edge."""
+
+
+class CircularPad1D(_NamedPad, axes=1, mode="circular"):
+    """`Pad1D` that wraps around."""
+
+
+class CircularPad2D(_NamedPad, axes=2, mode="circular"):
+    """`Pad2D` that wraps around."""
+
+
+class CircularPad3D(_NamedPad, axes=3, mode="circular"):
+    """`Pad3D` that wraps around."""
 
 
 @forwards_to(F.interpolate)
