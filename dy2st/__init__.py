@@ -98,7 +98,6 @@ def enable_static() -> None:
     _importlib.import_module("dy2st.static.program").set_static_mode(True)
 
 
-# fmt: off
 __all__ = [
     "DataParallel", "LazyGuard", "Model", "ParamAttr", "StagingError", "amp", "autograd",
     "bfloat16", "bool", "callbacks", "complex128", "complex64", "create_parameter", "device",
@@ -109,6 +108,5 @@ __all__ = [
     "long", "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
     "regularizer", "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8",
     "utils",
-]
-# fmt: on
+]  # fmt: skip
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

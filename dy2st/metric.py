@@ -128,7 +128,12 @@ def _paired(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return flat, truths == 1
 
 
-class Precision(_Counting):
+class _Share(_Counting):
+    def accumulate(self) -> float:
+        return _share(self._counts[0], self._counts[1])
+
+
+class Precision(_Share):
     """The share of true positives among the samples whose probability is at least 0.5."""
 
     def __init__(self, name: str = "precision") -> None:
@@ -139,11 +144,8 @@ class Precision(_Counting):
         chosen = scores >= 0.5
         self._count(ops.stack([(chosen & positive).sum(), chosen.sum()]))
 
-    def accumulate(self) -> float:
-        return _share(self._counts[0], self._counts[1])
 
-
-class Recall(_Counting):
+class Recall(_Share):
     """The share of the positive samples whose probability is above 0.5."""
 
     def __init__(self, name: str = "recall") -> None:
@@ -152,9 +154,6 @@ class Recall(_Counting):
     def update(self, preds: Tensor, labels: Tensor) -> None:
         scores, positive = _paired(as_tensor(preds), as_tensor(labels))
         self._count(ops.stack([((scores > 0.5) & positive).sum(), positive.sum()]))
-
-    def accumulate(self) -> float:
-        return _share(self._counts[0], self._counts[1])
 
 
 class Auc(_Counting):

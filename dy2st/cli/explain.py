@@ -98,10 +98,8 @@ def _report_on_script(script: Path, arguments: Sequence[str]) -> DisplayedReport
         raise _Reached
 
     Switch.intercept = intercept
-    talking = {
-        op.name: functools.partial(_stand_in, op) for op in REGISTRY.values() if op.is_collective
-    }
-    collectives.set_transport(**talking)
+    talking = [op for op in REGISTRY.values() if op.is_collective]
+    collectives.set_transport(**{op.name: functools.partial(_stand_in, op) for op in talking})
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     ending = "ended"

@@ -29,7 +29,7 @@ from dy2st.convert.sources import NoSource as NoSource
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # From Python 3.14 on, reading `__annotations__` evaluates them, which may name what is undefined.
 _ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
-_COPIED = ("__qualname__", "__module__", "__doc__", "__kwdefaults__", _ANNOTATIONS)
+_COPIED = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 _lock = threading.RLock()
 # By file as well, since code objects from different files can be equal.
@@ -50,10 +50,8 @@ def convert_function(function: FunctionType) -> FunctionType:
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
     operators = CellType(importlib.import_module(OPERATORS_MODULE))
     closure = tuple(cells.get(name, operators) for name in code.co_freevars)
-    result = FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, closure
-    )
-    for name in (*_COPIED, "__dict__", "__type_params__"):
+    result = FunctionType(code, function.__globals__, closure=closure)
+    for name in (*_COPIED, _ANNOTATIONS, "__dict__", "__type_params__"):
         if hasattr(function, name):
             setattr(result, name, getattr(function, name))
     return result
@@ -70,9 +68,8 @@ def is_converted(function: FunctionType) -> bool:
 
 @functools.lru_cache(1024)
 def _names_for_operators(code: CodeType) -> list[str]:
-    return [
-        name for each in all_code(code) for name in each.co_names if OPERATORS_NAME.fullmatch(name)
-    ]
+    names = (name for each in all_code(code) for name in each.co_names)
+    return list(filter(OPERATORS_NAME.fullmatch, names))
 
 
 def remember_source(function: object) -> None:

@@ -41,23 +41,18 @@ def converted_code(definition: FunctionSource, original: CodeType) -> CodeType:
     # The surroundings never run. They tell the compiler which names are free, and which to mangle.
     body = _as_statement(function)
     if definition.class_name is not None:
-        body = gast.copy_location(
-            gast.ClassDef(definition.class_name, [], [], [body], [], []), body
-        )
+        owner = gast.ClassDef(definition.class_name, [], [], [body], [], [])
+        body = gast.copy_location(owner, body)
     name = getattr(body, "name", None)
     declarations = []
     if name is not None and name not in original.co_freevars:
         declarations.append(gast.copy_location(gast.Global([name]), body))
-    holes = {
-        "NAME": unit.variable("closure"),
-        "FREE": [unit.prefix, *original.co_freevars],
-        "BODY": [*declarations, body],
-    }
+    free = [unit.prefix, *original.co_freevars]
+    holes = {"NAME": unit.variable("closure"), "FREE": free, "BODY": [*declarations, body]}
     module = gast.gast_to_ast(gast.Module(instantiate("def NAME(FREE): BODY", body, holes), []))
     with warnings.catch_warnings(action="ignore"):  # the user saw them at import
-        compiled = compile(
-            module, original.co_filename, "exec", future_flags(original), dont_inherit=True
-        )
+        flags = future_flags(original)
+        compiled = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = list(all_code(compiled))[2 if definition.class_name is None else 3]
     generated = re.compile(rf"{unit.prefix}_\w+\.<locals>\.")
     return _requalify(code, code.co_qualname, original.co_qualname, generated)

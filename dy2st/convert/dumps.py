@@ -26,9 +26,8 @@ def convert_module(text: str, filename: str, function: str | None, full: bool) -
         tree = ast.parse(text, filename)
         compile(tree, filename, "exec", dont_inherit=True)  # the parser alone misses some errors
     docstring, body = split_docstring(gast.ast_to_gast(tree).body)
-    imports = list(
-        itertools.takewhile(lambda n: isinstance(n, (gast.Import, gast.ImportFrom)), body)
-    )
+    kinds = (gast.Import, gast.ImportFrom)
+    imports = list(itertools.takewhile(lambda node: isinstance(node, kinds), body))
     head, body = docstring + imports, body[len(imports) :]
     if function is not None:
         head = [node for node in imports if getattr(node, "module", None) == "__future__"]

@@ -72,9 +72,8 @@ def lay_out(line: Line, indent: str) -> str:
     if fits(text := indent + join(tokens)) or any("#" in gap or "\n" in t for gap, t in tokens):
         return text
     if tokens[0].text in DECLARING:  # these allow no brackets
-        rows = textwrap.wrap(
-            join(flat(tokens)), max(_WIDTH - len(indent) - 6, 1), break_long_words=False
-        )
+        width = max(_WIDTH - len(indent) - 6, 1)
+        rows = textwrap.wrap(join(flat(tokens)), width, break_long_words=False)
         return indent + f" \\\n{indent}    ".join(rows)
     return _wrap(_with_brackets(flat(tokens)), indent, in_brackets=False)
 

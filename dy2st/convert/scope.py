@@ -77,11 +77,8 @@ class FunctionScope:
     def declarations(self, names: set[str]) -> list[Node]:
         """The statements that let a nested function bind these variables of this one."""
         kinds = (gast.Global, self.globals), (gast.Nonlocal, self.locals | self.nonlocals)
-        return [
-            gast.copy_location(kind(sorted(names & known)), self.function)
-            for kind, known in kinds
-            if names & known
-        ]
+        declared = [kind(sorted(names & known)) for kind, known in kinds if names & known]
+        return [gast.copy_location(statement, self.function) for statement in declared]
 
 
 def _declared(nodes: list[Node], kind: type[Node]) -> set[str]:

@@ -75,7 +75,8 @@ class _File:
             pairs = [pair for pair in pairs if pair[0].co_name == code.co_name]
             pairs.sort(key=lambda p: (p[0] != code, p[0].co_qualname != code.co_qualname))
             for candidate, parent in pairs:
-                if _same_code(candidate, code) or (rewritten and self._rewrites(candidate, code)):
+                is_same = candidate == code or _unplaced(candidate) == _unplaced(code)
+                if is_same or (rewritten and self._rewrites(candidate, code)):
                     return self._definition(candidate, parent)
         return None
 
@@ -207,10 +208,6 @@ def _functions(body: list[ast.stmt], line: int) -> Iterator[tuple[_Function, str
                 pending.append((child, node.name))
             else:
                 pending.append((child, class_name))
-
-
-def _same_code(first: CodeType, second: CodeType) -> bool:
-    return first == second or _unplaced(first) == _unplaced(second)
 
 
 def _unplaced(code: CodeType) -> CodeType:

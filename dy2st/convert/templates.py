@@ -13,7 +13,7 @@ from dy2st.convert.tree import Node
 def instantiate(form: str, at: Node, holes: dict[str, Any]) -> list[Node]:
     """The statements of `form`, placed on the line of `at`, with their holes filled.
 
-    A hole takes a node, an identifier as a string, or a list of either to splice in.
+    A hole takes a node, an identifier as a string, an int, or a list of these to splice in.
     """
     statements: list[Node] = _fill(_parse(form), at, holes)
     return statements
@@ -54,7 +54,7 @@ def _fill_name(filling: Any, context: Node, at: Node) -> Any:
         return [_fill_name(item, context, at) for item in filling]
     if isinstance(filling, str):
         return _place(gast.Name(filling, context, None, None), at, whole=False)
-    return filling
+    return constant(filling, at) if isinstance(filling, int) else filling
 
 
 def _place(node: Node, at: Node, *, whole: bool) -> Node:

@@ -18,12 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.distributed import _manifest
-from dy2st.distributed._entries import Data, Node, describe, key_of
-from dy2st.distributed._manifest import Manifest, SavedTensor
+from dy2st.distributed._manifest import Data, Manifest, Node, SavedTensor, describe, key_of
 from dy2st.distributed._restoring import Commit, prepare_restore
 from dy2st.distributed._shards import whole, write_shard
+from dy2st.formats.archive import check_replaceable
 from dy2st.formats.atomic import SCRATCH_PREFIX, sync
-from dy2st.formats.document import check_replaceable
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dist_tensor import laid_out
@@ -94,12 +93,10 @@ def save_state_dict(
         raise
 
     def commit() -> None:
-        tensors = {
-            name: SavedTensor(
-                held.dtype, held.shape, [p for *_, own in written for p in own.get(name, ())]
-            )
-            for (_, held), (name, _) in writers.items()
-        }
+        tensors = {}
+        for (_, held), (name, _) in writers.items():
+            pieces = [piece for *_, own in written for piece in own.get(name, ())]
+            tensors[name] = SavedTensor(held.dtype, held.shape, pieces)
         by_rank = [
             others | {at: {item.kind: writers[at, item][0]} for at, item in held.items()}
             for others, held in reports

@@ -88,9 +88,8 @@ def joined(block: Tensor, layout: Layout) -> Value:
     value, groups = bind(from_local, block._read(), layout=layout), _replicas(layout, True)
     if _is_compared(block, layout) and any(len(group) > 1 for group in groups):
         what = f"dtensor_from_local of a {block._type}"
-        _check_replicas(
-            groups, _compare(layout, what, _Copy(0, fingerprint_of_copy(block._peek()))), what
-        )
+        own = _Copy(0, fingerprint_of_copy(block._peek()))
+        _check_replicas(groups, _compare(layout, what, own), what)
     return value
 
 
@@ -148,11 +147,8 @@ def _differ(copies: Mapping[int, _Copy], field: str) -> bool:
 @functools.lru_cache(maxsize=256)
 def _replicas(layout: Layout, own_terms: bool) -> set[tuple[int, ...]]:
     """The groups of ranks that must have equal blocks."""
-    dims = [
-        dim
-        for dim, placement in enumerate(layout.placements)
-        if not (isinstance(placement, Shard) or (own_terms and placement.is_partial()))
-    ]
+    differ = (isinstance(p, Shard) or (own_terms and p.is_partial()) for p in layout.placements)
+    dims = [dim for dim, may_differ in enumerate(differ) if not may_differ]
     return {layout.mesh._group(dims, rank) for rank in layout.mesh.process_ids}
 
 
@@ -169,11 +165,10 @@ def _check_replicas(groups: set[tuple[int, ...]], copies: Mapping[int, _Copy], w
 def _first_ranks(value: Value, layout: Layout, what: str) -> Value:
     """The first rank's copy of a plain value. An initialiser that waits goes on waiting."""
     ranks = tuple(layout.mesh.process_ids)
+    steps = []
     if isinstance(value, Deferred):
         program = remove_dead_code(value.program)
         steps = [(op.type, op.attrs.get("value")) for op in program.block.ops]
-    else:
-        steps = []
     everyone = mpi.confer(ranks, what, steps)
     if len({tuple(kind for kind, _ in others) for others in everyone.values()}) > 1:
         raise ValueError(f"The ranks initialise {what} in ways that differ. {ADVICE}")

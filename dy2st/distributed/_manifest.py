@@ -1,19 +1,22 @@
-"""The manifest of a sharded checkpoint: what it holds, and where each block lies."""
+"""The manifest of a sharded checkpoint: a node for each entry, and where each block lies."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dy2st.distributed._entries import ROOT, Node
-from dy2st.formats.archive import FormatError
-from dy2st.formats.document import read_document, write_document
+from dy2st._nested import leaves
+from dy2st.formats.archive import FormatError, read_document, write_document
 from dy2st.formats.tree import plain_node
+from dy2st.tensor import Tensor
+from dy2st_core.ir.dtypes import is_real
 from dy2st_core.ir.layout import Region
 
 NAME = "manifest.json"
@@ -23,6 +26,70 @@ GENERATION = re.compile(r"shards-[0-9a-f]{16}")
 SHARD = re.compile(GENERATION.pattern + r"/rank-\d{1,9}\.safetensors")
 
 _DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+
+
+# One key, which says what is there: "tensor" or "array" and the name of its data; "value" and a
+# state file's node; "dict" and the nodes of its keys; or "list" or "tuple" and its length.
+Node: TypeAlias = dict[str, Any]
+Data: TypeAlias = Tensor | NDArray[Any]
+
+ROOT = ""
+
+
+def path_of(parent: str, name: object) -> str:
+    """Escaped, so that two entries never share a path."""
+    return f"{parent}/{str(name).replace('%', '%25').replace('/', '%2F')}"
+
+
+def key_of(path: str) -> str:
+    """The path as errors and shards give it."""
+    return path.removeprefix("/")
+
+
+def names_in(value: Any) -> Iterable[Any] | None:
+    """The keys or indices of a container that is saved item by item; None for anything else."""
+    if isinstance(value, Mapping):
+        return list(value)
+    holds_data = isinstance(value, (list, tuple)) and any(
+        isinstance(leaf, (Tensor, np.ndarray)) for leaf in leaves(value)
+    )
+    return range(len(value)) if holds_data else None
+
+
+def describe(state: Mapping[Any, Any]) -> tuple[dict[str, Node], dict[str, Data]]:
+    """The nodes of all but the tensors and arrays, and those themselves, by path."""
+    nodes: dict[str, Node] = {}
+    data: dict[str, Data] = {}
+
+    def visit(value: Any, path: str) -> None:
+        if path in nodes or path in data:
+            raise ValueError(f"Two entries of the state dict are both called {key_of(path)!r}.")
+        if isinstance(value, np.ndarray) and (not is_real(value.dtype) or value.itemsize > 8):
+            raise TypeError(f"Cannot save {key_of(path)!r}: it is an array of {value.dtype}.")
+        if isinstance(value, (Tensor, np.ndarray)):
+            data[path] = value
+        elif (names := names_in(value)) is None:
+            nodes[path] = {"value": plain_node(value, repr(key_of(path)))}
+        else:
+            if isinstance(value, Mapping):
+                nodes[path] = {"dict": [_key_node(name) for name in names]}
+            else:
+                nodes[path] = {"list" if isinstance(value, list) else "tuple": len(value)}
+            for name in names:
+                visit(value[name], path_of(path, name))
+
+    visit(state, ROOT)
+    return nodes, data
+
+
+def _key_node(name: object) -> Any:
+    """A key that would not come back with the same text is stored as that text."""
+    if type(name) is tuple and all(type(part) in (int, str) for part in name):
+        return plain_node(name, "a key")
+    if isinstance(name, np.integer):
+        return int(name)
+    is_plain = type(name) in (str, int, float, bool, bytes, type(None))
+    return plain_node(name, "a key") if is_plain else str(name)
 
 
 @dataclass(frozen=True)
@@ -115,8 +182,7 @@ def _piece(file: str, name: str, region: list[list[int]], checksum: int) -> Piec
 
 def _validate(manifest: Manifest) -> None:
     for name, file in manifest.files.items():
-        sizes = (file.header_size, file.size)
-        if not SHARD.fullmatch(name) or not _ascending(0, *sizes):
+        if not SHARD.fullmatch(name) or not _ascending(0, file.header_size, file.size):
             raise ValueError(name)
     stored = sum(file.size for file in manifest.files.values())
     for key, entry in manifest.tensors.items():
@@ -124,9 +190,8 @@ def _validate(manifest: Manifest) -> None:
             raise ValueError(key)
         for piece in entry.pieces:
             spans = zip(piece.region, entry.shape, strict=True)
-            if not all(_ascending(0, *span, size) for span, size in spans):
-                raise ValueError(key)
-            if piece.file not in manifest.files or not isinstance(piece.name, str):
+            is_inside = all(_ascending(0, *span, size) for span, size in spans)
+            if not (is_inside and piece.file in manifest.files and isinstance(piece.name, str)):
                 raise ValueError(key)
         covered = sum(math.prod(stop - start for start, stop in p.region) for p in entry.pieces)
         if covered != math.prod(entry.shape) or covered * np.dtype(entry.dtype).itemsize > stored:

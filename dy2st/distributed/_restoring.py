@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.distributed import _manifest
-from dy2st.distributed._entries import ROOT, Node, key_of, names_in, path_of
+from dy2st.distributed._manifest import ROOT, Node, key_of, names_in, path_of
 from dy2st.distributed._shards import ShardReader, whole
 from dy2st.formats.archive import FormatError
 from dy2st.formats.tree import plain_value
@@ -43,6 +43,12 @@ def _content(node: Node) -> object:
     return frozenset(map(repr, node["dict"])) if "dict" in node else repr(node)
 
 
+def _filled(holder: Any, items: Mapping[Any, Any]) -> Any:
+    for name, item in items.items():
+        holder[name] = item
+    return holder
+
+
 class _Restorer:
     def __init__(self, folder: Path, manifest: _manifest.Manifest) -> None:
         self._manifest, self._reader = manifest, ShardReader(folder, manifest)
@@ -66,12 +72,7 @@ class _Restorer:
         if not (isinstance(target, MutableMapping) and isinstance(value, dict)):
             return lambda: value
 
-        def fill() -> Any:
-            for name, item in value.items():
-                target[name] = item
-            return target
-
-        return fill
+        return lambda: _filled(target, value)
 
     def _restore_items(self, holder: Any, path: str, names: Iterable[Any]) -> Commit:
         # In one order on every rank, since a tensor that changes its layout may talk.
@@ -88,9 +89,7 @@ class _Restorer:
             if new and isinstance(holder, tuple):
                 items = [new.get(index, item) for index, item in enumerate(holder)]
                 return getattr(holder, "_make", tuple)(items)
-            for name, item in new.items():
-                holder[name] = item
-            return holder
+            return _filled(holder, new)
 
         return commit
 
@@ -111,9 +110,8 @@ class _Restorer:
             raise FormatError(f"it has no entry {key!r} of that kind")
         entry = self._manifest.tensors[name]
         if entry.shape != target._type.shape:
-            raise FormatError(
-                f"{key!r} has shape {list(entry.shape)} there, and {target.shape} here"
-            )
+            saved = list(entry.shape)
+            raise FormatError(f"{key!r} has shape {saved} there, and {target.shape} here")
         layout = target._layout
         reduced = layout and layout.reduced()
         if reduced is None:

@@ -69,8 +69,8 @@ class ShardReader:
         for piece in entry.pieces:
             if (common := overlap(piece.region, region)) is not None:
                 source = self._piece(key, entry, piece)[index_of(relative(common, piece.region))]
-                block[index_of(relative(common, region))] = source
-                filled[index_of(relative(common, region))] = True
+                target = index_of(relative(common, region))
+                block[target], filled[target] = source, True
         if not filled.all():
             raise self._damaged("manifest.json", f"it lists no data for a part of {key!r}")
         return block

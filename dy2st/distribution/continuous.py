@@ -32,6 +32,10 @@ class _Shifted(Distribution):
         """The width, in the batch's shape."""
         return self._scale.expand(self.batch_shape)
 
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
     def _standardized(self, value: Given) -> Tensor:
         return (as_point(value, self._loc.dtype) - self._loc) / self._scale
 
@@ -41,10 +45,6 @@ class Normal(_Shifted):
 
     def __init__(self, loc: Given, scale: Given, name: str | None = None) -> None:
         super().__init__(loc, scale)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:
@@ -90,10 +90,6 @@ class LogNormal(_Shifted):
 
 class Laplace(_Shifted):
     """The distribution whose density falls as `exp(-abs(x - loc) / scale)`."""
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st import linalg
-from dy2st.distribution.base import (
-    Distribution,
-    Given,
-    as_parameters,
-    as_point,
-    kl_divergence,
-    register_kl,
-)
+from dy2st.distribution.base import Distribution, Given, as_parameters, as_point, register_kl
 from dy2st.distribution.continuous import LOG_ROOT_TAU
 from dy2st.nn._checks import sizes_differ
 from dy2st.tensor import Tensor
@@ -122,7 +115,7 @@ def _between_independents(p: Independent, q: Independent) -> Tensor:
         raise ValueError("The two distributions must reinterpret as many axes as each other.")
     # A divergence of Categoricals ends in an axis of size 1, which the reshape drops.
     batch = as_parameters(p._base.entropy(), q._base.entropy())[0].shape
-    return kl_divergence(p._base, q._base).reshape(batch).sum(p._axes)
+    return Distribution.kl_divergence(p._base, q._base).reshape(batch).sum(p._axes)
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)

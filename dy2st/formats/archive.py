@@ -1,12 +1,18 @@
-"""Named arrays and a JSON description in one safetensors file, versioned and checksummed."""
+"""Files that are versioned and checksummed.
+
+An *archive* is a safetensors file of named arrays, with a JSON description. A *document* is a JSON
+file that names its format.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,10 +45,7 @@ def write_archive(
     import safetensors.numpy
 
     # safetensors copies memory as it lies, whatever the strides say.
-    packed = {
-        name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-        for name, array in arrays.items()
-    }
+    packed = {key: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for key, x in arrays.items()}
     text = json.dumps(contents, allow_nan=False, separators=(",", ":"))
     metadata = {
         _VERSION_KEY: str(VERSION),
@@ -107,10 +110,8 @@ def check_version(version: object, newest: int) -> None:
 
 
 def _checksums(arrays: Mapping[str, NDArray[Any]], text: str) -> dict[str, Any]:
-    return {
-        "contents": zlib.crc32(text.encode()),
-        "arrays": {name: _checksum(array) for name, array in arrays.items()},
-    }
+    by_name = {name: _checksum(array) for name, array in arrays.items()}
+    return {"contents": zlib.crc32(text.encode()), "arrays": by_name}
 
 
 def _checksum(array: NDArray[Any]) -> int:
@@ -124,3 +125,47 @@ def _compare(found: Mapping[str, Any], contents: object, arrays: Mapping[str, ob
     for name in sorted(found["arrays"].keys() | arrays.keys()):
         if found["arrays"].get(name) != arrays.get(name):
             raise FormatError(f"the entry {name!r} was altered: its checksum does not match")
+
+
+def write_document(path: Path, format: str, version: int, contents: dict[str, Any]) -> None:
+    """Replace the file at `path`, atomically."""
+    document = {"format": format, "version": version, "checksum": checksum(contents)} | contents
+    # It names the files beside it. Through a link, it would spoil the set in another folder.
+    with replacing(path, through_link=False) as scratch:
+        scratch.write_text(json.dumps(document, separators=(",", ":")), "ascii")
+
+
+def check_replaceable(path: Path, format: str, what: str) -> None:
+    """Raise if `path` holds something else than such a document, whole or damaged.
+
+    The user named only its folder or its prefix, and may not know that a save writes there.
+    """
+    text = path.read_bytes() if path.exists() else b""
+    opening = f'{{"format":"{format}"'.encode()
+    if opening.startswith(text[: len(opening)]):
+        return
+    with contextlib.suppress(ValueError, RecursionError, AttributeError):
+        if json.loads(text).get("format") == format:
+            return
+    raise FileExistsError(
+        f"Cannot save {what} there: it would replace {path}, which is not part of one. "
+        "Choose another path, or move that file."
+    )
+
+
+def read_document(path: Path, format: str, newest: int, foreign: str) -> dict[str, Any]:
+    """The contents, checked. `foreign` is the cause to give for a file of another format."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        raise FormatError("it is truncated or damaged: it is not JSON") from None
+    if not isinstance(document, dict) or document.pop("format", None) != format:
+        raise FormatError(foreign)
+    check_version(document.pop("version", None), newest)
+    if document.pop("checksum", None) != checksum(document):
+        raise FormatError("it was altered: its checksum does not match")
+    return document
+
+
+def checksum(contents: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())

@@ -1,26 +1,28 @@
-"""Saving and loading state dicts."""
+"""Saving and loading state dicts, and which ranks write a file of sharded tensors."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.archive import FormatError, read_archive, write_archive
-from dy2st.formats.ranks import write_whole
 from dy2st.formats.tree import flatten, unflatten
 from dy2st.tensor.engine.device_dispatch import loaded
+from dy2st.tensor.engine.dist_tensor import laid_out
+from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Array, StagingError, context
-from dy2st_core.ir.dtypes import SUPPORTED
+from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
+from dy2st_core.ir.dtypes import INT32, INT64, SUPPORTED
+from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.runtime import mpi
 
-_WIDER: dict[Any, Any] = {
-    np.dtype("uint16"): np.dtype("int32"),
-    np.dtype("uint32"): np.dtype("int64"),
-}
+_WIDER: dict[Any, Any] = {np.dtype(np.uint16): INT32, np.dtype(np.uint32): INT64}
 
 
 def _check_not_staging(name: str) -> None:
@@ -78,9 +80,7 @@ def load(
 def _is_pickle(data: bytes) -> bool:
     """A safetensors file starts with a length, whose first bytes can look like a pickle's."""
     plausible = data[8:9] == b"{" and data[4:8] == bytes(4)
-    return (
-        data[:1] == b"\x80" and data[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05") and not plausible
-    )
+    return data.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")) and not plausible
 
 
 def _supported(array: NDArray[Any]) -> NDArray[Any]:
@@ -93,3 +93,35 @@ def _supported(array: NDArray[Any]) -> NDArray[Any]:
 
 def _tensor(array: NDArray[Any]) -> Tensor:
     return Tensor._wrap(loaded(Array(_supported(array))))
+
+
+def write_whole(
+    function: str, path: str, tensors: Mapping[str, Any], write: Callable[[dict[str, Any]], None]
+) -> None:
+    """Call `write` with each of `tensors` as one NumPy array.
+
+    If some are sharded, all ranks must call this, and the first that names each `path` writes it.
+    """
+    layouts = [x._layout for x in tensors.values() if isinstance(x, Handle) and x._layout]
+    whole = dict(tensors)
+
+    def write_arrays() -> None:
+        write({name: np.asarray(tensor) for name, tensor in whole.items()})
+
+    if all(to.is_replicated and to.mesh.size == mpi.world_size() for to in layouts):
+        with mpi.busy():
+            return write_arrays()
+    paths = mpi.share(f"{function} of sharded tensors", path)
+    writers = ProcessMesh(sorted({paths.index(other) for other in paths}))
+    with grad_mode(False):
+        for name in sorted(tensors, key=lambda name: _common_name(name, tensors)):
+            if isinstance(tensor := tensors[name], Handle) and tensor._layout:
+                whole[name] = laid_out(tensor, Layout.replicated(writers))
+    mpi.together(function, lambda: write_arrays() if writers.contains(mpi.rank()) else None)
+
+
+def _common_name(name: str, tensors: Mapping[str, Any]) -> str:
+    """Ranks may number an optimizer's parameters differently, but agree on their identities."""
+    owner, _, entry = name.rpartition(".")
+    identity = tensors.get(f"{owner}.identity")
+    return name if identity is None else f"{owner.rstrip(digits)}{np.asarray(identity)}.{entry}"

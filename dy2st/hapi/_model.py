@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2st import jit
+from dy2st._nested import listed
 from dy2st.autograd import no_grad
 from dy2st.convert.signatures import signature_of
 from dy2st.formats.state import load, save
@@ -28,9 +29,7 @@ _Callbacks = Callback | Sequence[Callback] | None
 
 
 def _listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, (list, tuple)) else [value]
+    return [] if value is None else listed(value)
 
 
 def _tensors(values: Any) -> list[Tensor]:
@@ -96,10 +95,7 @@ class Model:
         both = [*_listed(self.network(*_tensors(inputs))), *_tensors(labels)]
         losses = _listed(self._loss(*both)) if self._loss is not None else []
         with no_grad():
-            scores = [
-                metric.update(*[np.asarray(x) for x in _listed(metric.compute(*both))])
-                for metric in self._metrics
-            ]
+            scores = [m.update(*map(np.asarray, _listed(m.compute(*both)))) for m in self._metrics]
         values = [loss.numpy() for loss in losses]
         return losses, (values, scores) if values and scores else values or scores
 
@@ -237,15 +233,10 @@ class Model:
         steps, left = _length(training), num_iters
         if num_iters is not None and steps:
             epochs = -(-num_iters // steps)
-        called = self._callbacks(
-            callbacks,
-            [LRScheduler(), ProgBarLogger(log_freq, verbose), ModelCheckpoint(save_freq, save_dir)],
-            batch_size=sizes[0],
-            epochs=epochs,
-            steps=steps,
-            verbose=verbose,
-            save_dir=save_dir,
-        )
+        logger, saver = ProgBarLogger(log_freq, verbose), ModelCheckpoint(save_freq, save_dir)
+        params = {"epochs": epochs, "steps": steps, "verbose": verbose, "save_dir": save_dir}
+        defaults = [LRScheduler(), logger, saver]
+        called = self._callbacks(callbacks, defaults, batch_size=sizes[0], **params)
         pending = False
 
         def train(step: int, inputs: list[Any], labels: list[Any]) -> Any:
@@ -282,13 +273,8 @@ class Model:
     ) -> dict[str, Any]:
         """Return each metric over the data by its name, and as "loss" the last batch's losses."""
         batches = _batches(eval_data, batch_size, num_workers)
-        called = self._callbacks(
-            callbacks,
-            [ProgBarLogger(log_freq, verbose)],
-            batch_size=batch_size,
-            steps=_length(batches),
-            verbose=verbose,
-        )
+        params = {"batch_size": batch_size, "steps": _length(batches), "verbose": verbose}
+        called = self._callbacks(callbacks, [ProgBarLogger(log_freq, verbose)], **params)
         logs = self._evaluated(batches, called, num_iters)
         return {name: logs[name] for name in self._score_names()}
 
@@ -327,9 +313,8 @@ class Model:
         """Read what `save` wrote. With `skip_mismatch`, weights that do not fit only warn."""
         stem = os.fspath(path).removesuffix(".pdparams").removesuffix(".pdopt")
         state, own = load(f"{stem}.pdparams"), self.network.state_dict()
-        optimizer = (
-            None if reset_optimizer or not os.path.exists(f"{stem}.pdopt") else self._optimizer
-        )
+        resumes = not reset_optimizer and os.path.exists(f"{stem}.pdopt")
+        optimizer = self._optimizer if resumes else None
         progress = {} if optimizer is None else load(f"{stem}.pdopt")  # It too may be damaged.
         wanted = {name: value for name, value in state.items() if name in own}
         self.network.load_state_dict(wanted or state, strict=not skip_mismatch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dy2st._nested import leaves
+from dy2st._nested import leaves, listed
 from dy2st.autograd import no_grad
 from dy2st.jit.input_spec import InputSpec
 from dy2st.nn import Layer
@@ -52,11 +52,8 @@ def _calls(net: Layer, args: list[Any], kwargs: Mapping[str, Any]) -> list[tuple
     modes = [(layer, layer.training) for layer in net.sublayers(include_self=True)]
     handles = [layer.register_forward_post_hook(record) for layer, _ in modes]
     # A compiled `forward` would be staged with these hooks, so the original one stands in.
-    compiled = [
-        (layer, forward)
-        for layer, _ in modes
-        if hasattr(forward := vars(layer).get("forward"), "dygraph_function")
-    ]
+    forwards = [(layer, vars(layer).get("forward")) for layer, _ in modes]
+    compiled = [pair for pair in forwards if hasattr(pair[1], "dygraph_function")]
     try:
         for layer, forward in compiled:
             vars(layer)["forward"] = forward.dygraph_function  # type: ignore[union-attr]
@@ -82,10 +79,7 @@ def summary(
     if input is None and input_size is None:
         raise ValueError("summary needs input_size or input.")
     given = _examples(input_size, dtypes) if input is None else input
-    if isinstance(given, Mapping):
-        rows = _calls(net, [], given)
-    else:
-        rows = _calls(net, list(given) if isinstance(given, (list, tuple)) else [given], {})
+    rows = _calls(net, [], given) if isinstance(given, Mapping) else _calls(net, listed(given), {})
     widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
     rule = tuple("-" * width for width in widths)
     for row in (_HEADINGS, rule, *rows, rule):

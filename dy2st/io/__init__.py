@@ -1,30 +1,12 @@
 """Data sets, samplers, and the loader that makes batches of tensors from them."""
 
-from dy2st.io._datasets import (
-    ChainDataset,
-    ComposeDataset,
-    ConcatDataset,
-    Dataset,
-    IterableDataset,
-    Subset,
-    TensorDataset,
-    random_split,
-)
-from dy2st.io._loader import DataLoader, default_collate_fn
-from dy2st.io._samplers import (
-    BatchSampler,
-    DistributedBatchSampler,
-    RandomSampler,
-    Sampler,
-    SequenceSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
-from dy2st.io._workers import get_worker_info
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "BatchSampler", "ChainDataset", "ComposeDataset", "ConcatDataset", "DataLoader", "Dataset",
-    "DistributedBatchSampler", "IterableDataset", "RandomSampler", "Sampler", "SequenceSampler",
-    "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler",
-    "default_collate_fn", "get_worker_info", "random_split",
-]  # fmt: skip
+from dy2st.io._datasets import *  # noqa: F403
+from dy2st.io._loader import DataLoader as DataLoader
+from dy2st.io._loader import default_collate_fn as default_collate_fn
+from dy2st.io._samplers import *  # noqa: F403
+from dy2st.io._workers import get_worker_info as get_worker_info
+
+if not TYPE_CHECKING:  # a checker would take this for an empty list
+    __all__ = sorted(name for name, member in globals().items() if callable(member))

@@ -8,9 +8,15 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from dy2st._nested import listed
 from dy2st.io._samplers import host_generator
 from dy2st.nn._checks import refuse
 from dy2st.tensor import Tensor
+
+__all__ = [
+    "ChainDataset", "ComposeDataset", "ConcatDataset", "Dataset", "IterableDataset", "Subset",
+    "TensorDataset", "random_split",
+]  # fmt: skip
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -64,8 +70,7 @@ class ComposeDataset(Dataset[tuple[Any, ...]]):
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         fields: list[Any] = []
         for dataset in self.datasets:
-            sample = dataset[index]
-            fields.extend(sample if isinstance(sample, (list, tuple)) else [sample])
+            fields += listed(dataset[index])
         return tuple(fields)
 
     def __len__(self) -> int:

@@ -13,6 +13,11 @@ from dy2st.nn._checks import check_positive
 from dy2st.tensor import randint
 from dy2st_core.runtime import mpi
 
+__all__ = [
+    "BatchSampler", "DistributedBatchSampler", "RandomSampler", "Sampler", "SequenceSampler",
+    "SubsetRandomSampler", "WeightedRandomSampler",
+]  # fmt: skip
+
 _T = TypeVar("_T")
 
 

@@ -68,9 +68,8 @@ def in_workers(
 
     try:
         for index, own_seed in enumerate(seeds):
-            workers.append(
-                _Worker(produce, WorkerInfo(index, len(seeds), dataset, own_seed), ahead)
-            )
+            info = WorkerInfo(index, len(seeds), dataset, own_seed)
+            workers.append(_Worker(produce, info, ahead))
         atexit.register(stop)  # multiprocessing would only ask them to end, and then wait.
         turns = deque(workers)
         while turns:
@@ -156,9 +155,8 @@ def _work(
 ) -> None:
     global _this_worker
     _this_worker = info
-    device_dispatch.current = (
-        CPU  # CUDA does not survive a fork; the parent uploads what it is sent
-    )
+    # CUDA does not survive a fork; the parent uploads what it is sent.
+    device_dispatch.current = CPU
     # The trainer's handlers would act on stale copies, and might save them as a checkpoint.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -29,11 +29,8 @@ class ClipGradBase:
         """Return the `(parameter, gradient)` pairs that have a gradient, clipped."""
         survey = self._survey(params_grads)
         return [
-            (
-                parameter,
-                self._clipped(grad, survey) if getattr(parameter, "need_clip", True) else grad,
-            )
-            for parameter, grad in params_grads
+            (p, self._clipped(grad, survey) if getattr(p, "need_clip", True) else grad)
+            for p, grad in params_grads
             if grad is not None
         ]
 

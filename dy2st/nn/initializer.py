@@ -174,9 +174,8 @@ class _Kaiming(_Scaled):
         self._fan_in, self._gain = fan_in, calculate_gain(nonlinearity, negative_slope)
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
-        return self._gain / math.sqrt(
-            self._fan_in or (fan_in if self._mode == "fan_in" else fan_out)
-        )
+        fan = fan_in if self._mode == "fan_in" else fan_out
+        return self._gain / math.sqrt(self._fan_in or fan)
 
 
 class KaimingNormal(_Kaiming):
@@ -198,12 +197,10 @@ class Assign(Initializer):
         self._value = np.array(value.numpy() if isinstance(value, Tensor) else value)
 
     def forward(self, var: Tensor, block: None = None) -> None:
-        if self._value.size != math.prod(var.shape) or (
-            self._value.ndim == var.ndim and list(self._value.shape) != list(var.shape)
-        ):
+        given, wanted = list(self._value.shape), list(var.shape)
+        if math.prod(given) != math.prod(wanted) or (len(given) == len(wanted) and given != wanted):
             raise ValueError(
-                f"A value of shape {list(self._value.shape)} cannot initialise a parameter of "
-                f"shape {list(var.shape)}."
+                f"A value of shape {given} cannot initialise a parameter of shape {wanted}."
             )
         var.set_value(self._value.astype(var.dtype).reshape(var.shape))
 
@@ -249,9 +246,8 @@ class Bilinear(_Generated):
         if len(shape) != 4 or shape[2] != shape[3]:
             raise ValueError(f"The shape {shape} is not that of a square filter for images.")
         size = shape[3]
-        tent: Tensor = 1 - (ops.arange(size, dtype=dtype) - (size - 1) / 2).abs() / (
-            (size + 1) // 2
-        )
+        distance = (ops.arange(size, dtype=dtype) - (size - 1) / 2).abs()
+        tent: Tensor = 1 - distance / ((size + 1) // 2)
         return ops.outer(tent, tent).expand(shape)
 
 

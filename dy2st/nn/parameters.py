@@ -78,9 +78,8 @@ def make_parameter(
 ) -> Parameter:
     """A parameter as `attr` describes it, named `name` unless that has a name."""
     if building_by_hand():
-        return outside_staging(make_parameter)(
-            shape, dtype, name, attr, is_bias, default_initializer
-        )
+        for_real = outside_staging(make_parameter)
+        return for_real(shape, dtype, name, attr, is_bias, default_initializer)
     sizes = tuple(operator.index(size) for size in shape)
     if any(size < 0 for size in sizes):
         raise ValueError(f"A parameter cannot have the shape {list(sizes)}.")

@@ -119,15 +119,8 @@ class AdamW(Adam):
         return _adamw, state, (ratio, None, *_adam_settings(group))
 
 
-def _adamw(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    ratio: float | None,
-    decay: float | None,
-    *settings: float,
-) -> State:
+def _adamw(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *given: Any) -> State:
+    ratio, decay, *settings = given
     rate = rate if ratio is None else rate * ratio
     move, *moments = _advanced(grad, state, rate, *settings)
     if decay is not None:
@@ -137,11 +130,7 @@ def _adamw(
 
 
 @declared(via="_start")
-class Adamax(Optimizer):
-    """Adam, with a decaying maximum of the gradient's size in place of its mean square."""
-
-    _state_names = ("step", "moment", "inf_norm")
-
+class _WithBetas(Optimizer):
     learning_rate: float | LRScheduler = 0.001
     beta1: float = 0.9
     beta2: float = 0.999
@@ -150,6 +139,12 @@ class Adamax(Optimizer):
     weight_decay: Decay = None
     grad_clip: ClipGradBase | None = None
     name: str | None = None
+
+
+class Adamax(_WithBetas):
+    """Adam, with a decaying maximum of the gradient's size in place of its mean square."""
+
+    _state_names = ("step", "moment", "inf_norm")
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _adamax, state, _adam_settings(group)
@@ -191,15 +186,8 @@ class Lamb(Optimizer):
         return _lamb, state, (decay, self.always_adapt, *_adam_settings(group))
 
 
-def _lamb(
-    parameter: Tensor,
-    state: State,
-    grad: Tensor,
-    rate: Tensor,
-    decay: float,
-    always_adapt: bool,
-    *settings: float,
-) -> State:
+def _lamb(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *given: Any) -> State:
+    decay, always_adapt, *settings = given
     move, *moments = _advanced(grad, state, 1.0, *settings)
     move = move + decay * parameter
     if decay or always_adapt:
@@ -246,20 +234,10 @@ def _nadam(parameter: Tensor, state: State, grad: Tensor, rate: Tensor, *setting
     return parameter - (of_grad * grad + of_mean * mean) / spread, step, mean, square, product
 
 
-@declared(via="_start")
-class RAdam(Optimizer):
+class RAdam(_WithBetas):
     """Adam that scales its steps by how far its mean square can be trusted; at first not at all."""
 
     _state_names = _MOMENTS
-
-    learning_rate: float | LRScheduler = 0.001
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float = 1e-08
-    parameters: Parameters = None
-    weight_decay: Decay = None
-    grad_clip: ClipGradBase | None = None
-    name: str | None = None
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _radam, state, _adam_settings(group)

@@ -295,9 +295,7 @@ class Optimizer:
     def _state_at(self, position: int) -> State:
         if position not in self._states:
             parameter = self._parameter_list[position]
-            self._states[position] = tuple(
-                self._new_state(parameter, name) for name in self._state_names
-            )
+            self._states[position] = tuple(self._new_state(parameter, n) for n in self._state_names)
         return self._states[position]
 
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
@@ -346,17 +344,13 @@ class Optimizer:
                 own.update(zip(keys, self._state_at(position), strict=True))
         expected = [*own, *([_SCHEDULE] if isinstance(self._rate, LRScheduler) else [])]
         problems = [f"{key} is missing" for key in expected if key not in given]
-        problems += [
-            f"{key} is not expected" for key in given if key not in own and key != _SCHEDULE
-        ]
+        problems += [f"{k} is not expected" for k in given if k not in own and k != _SCHEDULE]
         loads = []
         for key, tensor in own.items():
             if key in given:
                 value = given[key] if isinstance(given[key], Tensor) else np.asarray(given[key])
-                if list(value.shape) != list(tensor.shape):
-                    problems.append(
-                        f"{key} has shape {list(value.shape)}, not {list(tensor.shape)}"
-                    )
+                if (shape := list(value.shape)) != list(tensor.shape):
+                    problems.append(f"{key} has shape {shape}, not {list(tensor.shape)}")
                 elif value is not tensor:
                     loads.append((tensor, stored_for(tensor, key, value)))
         if problems:

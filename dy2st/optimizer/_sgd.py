@@ -47,10 +47,8 @@ class Momentum(Optimizer):
     name: str | None = None
 
     def _changes(self, penalty: Decay, group: Group) -> Changes:
-        changes = Optimizer._changes(self, penalty, group)
-        return (
-            changes if group["rescale_grad"] == 1 else [(scaled, group["rescale_grad"]), *changes]
-        )
+        changes, factor = Optimizer._changes(self, penalty, group), group["rescale_grad"]
+        return changes if factor == 1 else [(scaled, factor), *changes]
 
     def _rule(self, parameter: Tensor, state: State, group: Group) -> Rule:
         return _momentum, state, (group["momentum"], group["use_nesterov"])

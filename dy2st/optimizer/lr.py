@@ -57,10 +57,7 @@ class MultiStepDecay(LRScheduler):
         self.milestones = _increasing("milestones", self.milestones)
 
     def get_lr(self) -> float:
-        passed = 0
-        for milestone in self.milestones:
-            if self.last_epoch >= milestone:
-                passed += 1
+        passed = sum(1 for milestone in self.milestones if self.last_epoch >= milestone)
         return self.base_lr * self.gamma**passed
 
 
@@ -285,24 +282,20 @@ def _cosine_between(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
+@declared(via="_begin")
 class LinearWarmup(LRScheduler):
     """Rise from `start_lr` to `end_lr`, then follow `learning_rate`: a number or a schedule."""
 
-    def __init__(
-        self,
-        learning_rate: float | LRScheduler,
-        warmup_steps: int,
-        start_lr: float,
-        end_lr: float,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        check_positive(warmup_steps=warmup_steps)
-        self.learning_rate = learning_rate
-        self.warmup_steps = warmup_steps
-        self.start_lr = start_lr
-        self.end_lr = end_lr
-        super().__init__(start_lr, last_epoch, verbose)
+    learning_rate: float | LRScheduler
+    warmup_steps: int
+    start_lr: float
+    end_lr: float
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def _begin(self, last_epoch: int, verbose: bool) -> None:
+        check_positive(warmup_steps=self.warmup_steps)
+        super().__init__(self.start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
         if self.last_epoch < self.warmup_steps:

@@ -27,9 +27,7 @@ class Executor:
     def __init__(self, place: Device = None) -> None:
         if place is not None and not is_current(place):
             raise ValueError(f"An Executor runs on the current device. Call set_device({place!r}).")
-        self._plans: weakref.WeakKeyDictionary[Program, dict[Any, _Plan]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._plans = weakref.WeakKeyDictionary[Program, dict[Any, _Plan]]()
 
     def run(
         self,

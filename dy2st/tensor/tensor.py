@@ -159,9 +159,8 @@ class Tensor(Distributed, Methods):
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
-        if gradient is not None and (
-            not isinstance(gradient, Tensor) or gradient._type != self._type
-        ):
+        fits = isinstance(gradient, Tensor) and gradient._type == self._type
+        if gradient is not None and not fits:
             found = getattr(gradient, "_type", type(gradient).__name__)
             raise ValueError(f"The gradient of a {self._type} tensor cannot be a {found}.")
         gradients.write_grad(self, None if gradient is None else gradient._read())
@@ -332,9 +331,8 @@ class Tensor(Distributed, Methods):
         return self._text(lambda array: printing.describe(array, details))
 
     def __format__(self, spec: str) -> str:
-        if staging.session and (
-            text := staging.session.mixed_text(self, lambda x: format(x, spec))
-        ):
+        session = staging.session
+        if session and (text := session.mixed_text(self, lambda x: format(x, spec))):
             return text
         if set(self._type.shape) - {1} or (self.ndim and not spec):
             return super().__format__(spec)
@@ -368,9 +366,8 @@ class Tensor(Distributed, Methods):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Handle.__init__(
-            self, device_dispatch.loaded(sharded.from_global(state["array"], state["layout"]))
-        )
+        value = sharded.from_global(state["array"], state["layout"])
+        Handle.__init__(self, device_dispatch.loaded(value))
         vars(self).update(state["attributes"])
         self._set_requires_grad(not state["stop_gradient"])
 

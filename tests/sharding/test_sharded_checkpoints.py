@@ -12,7 +12,7 @@ import pytest
 import dy2st
 import dy2st.distributed as dist
 from dy2st.distributed import _manifest
-from dy2st.formats.document import checksum
+from dy2st.formats.archive import checksum
 
 JOB = Path(__file__).with_name("job_checkpoints.py")
 VERSION_1 = Path(__file__).with_name("checkpoint_v1")

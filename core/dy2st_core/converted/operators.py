@@ -90,9 +90,7 @@ def or_(value: Any, rest: Thunk) -> Any:
 
 def not_(value: Any) -> Any:
     """`not value`."""
-    if (stager := active.stager) is not None:
-        return stager.not_(value)
-    return not value
+    return not value if (stager := active.stager) is None else stager.not_(value)
 
 
 def if_exp(test: Any, then: Thunk, orelse: Thunk) -> Any:
@@ -104,16 +102,12 @@ def if_exp(test: Any, then: Thunk, orelse: Thunk) -> Any:
 
 def is_(left: Any, right: Any) -> Any:
     """`left is right`."""
-    if (stager := active.stager) is not None:
-        return stager.is_(left, right)
-    return left is right
+    return left is right if (stager := active.stager) is None else stager.is_(left, right)
 
 
 def in_(item: Any, container: Any) -> Any:
     """`item in container`."""
-    if (stager := active.stager) is not None:
-        return stager.in_(item, container)
-    return item in container
+    return item in container if (stager := active.stager) is None else stager.in_(item, container)
 
 
 # Variables
@@ -127,16 +121,12 @@ def scope(variables: Thunk) -> None:
 
 def load(value: Any) -> Any:
     """The value of a local that a branch, a loop or a nested function may have bound."""
-    if (stager := active.stager) is not None:
-        return stager.load(value)
-    return value
+    return value if (stager := active.stager) is None else stager.load(value)
 
 
 def outer(variable: Thunk) -> Any:
     """Read a global, a builtin, or a variable of an enclosing function."""
-    if (stager := active.stager) is not None:
-        return stager.outer(variable)
-    return variable()
+    return variable() if (stager := active.stager) is None else stager.outer(variable)
 
 
 def assign(variable: Thunk, value: Any) -> Any:
@@ -158,9 +148,9 @@ def peek(variables: Thunk) -> None:
 
 def evaluated(source: Any) -> Any:
     """The code that `eval` or `exec` is about to run with the caller's variables."""
-    if (stager := active.stager) is not None:
-        return stager.evaluated(source, sys._getframe(1))
-    return source
+    return (
+        source if (stager := active.stager) is None else stager.evaluated(source, sys._getframe(1))
+    )
 
 
 def imported(module: str, package: str | None, *names: str) -> None:
@@ -174,16 +164,12 @@ def imported(module: str, package: str | None, *names: str) -> None:
 
 def call(function: Any) -> Any:
     """What to call in place of `function`."""
-    if (stager := active.stager) is not None:
-        return stager.call(function)
-    return function
+    return function if (stager := active.stager) is None else stager.call(function)
 
 
 def at(receiver: Any) -> Any:
     """What to apply an attribute, a subscript, an operator or `with` to in place of `receiver`."""
-    if (stager := active.stager) is not None:
-        return stager.at(receiver)
-    return receiver
+    return receiver if (stager := active.stager) is None else stager.at(receiver)
 
 
 def inplace(name: str, target: Any, value: Any) -> Any:
@@ -195,9 +181,7 @@ def inplace(name: str, target: Any, value: Any) -> Any:
 
 def new(container: Any) -> Any:
     """A list, dict, set or generator that a display or a comprehension has just made."""
-    if (stager := active.stager) is not None:
-        return stager.new(container)
-    return container
+    return container if (stager := active.stager) is None else stager.new(container)
 
 
 def extended(display: list[Any], iterable: Any) -> Any:
@@ -218,23 +202,17 @@ def field(value: Any, conversion: str = "") -> Any:
 
 def unpacked(value: Any, before: int, after: int | None = None) -> Any:
     """A value for `before` targets; and if `after` is given, a starred one and so many more."""
-    if (stager := active.stager) is not None:
-        return stager.unpacked(value, before, after)
-    return value
+    return value if (stager := active.stager) is None else stager.unpacked(value, before, after)
 
 
 def plain(value: Any) -> Any:
     """A value that Python itself is about to consume whole: to unpack, iterate or match it."""
-    if (stager := active.stager) is not None:
-        return stager.plain(value)
-    return value
+    return value if (stager := active.stager) is None else stager.plain(value)
 
 
 def truth(value: Any) -> Any:
     """The test of a statement that could not be converted, such as one that holds a `yield`."""
-    if (stager := active.stager) is not None:
-        return stager.truth(value)
-    return value
+    return value if (stager := active.stager) is None else stager.truth(value)
 
 
 # The rest need nothing of their own from a stager.

@@ -14,10 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 from dy2st_core.ir.dtypes import is_int
 
 
-def _alone() -> int:
-    return 0
-
-
 class ProcessMesh:
     """An array of distinct ranks. It is only a description: one process can build any mesh.
 
@@ -28,7 +24,7 @@ class ProcessMesh:
     __slots__ = ("_hash", "_ids", "_names", "_positions", "_shape")
 
     # Whose line `mesh["y"]` is. The runtime, which knows the job, replaces it.
-    _current_rank = staticmethod(_alone)
+    _current_rank = staticmethod(lambda: 0)
 
     def __init__(
         self,

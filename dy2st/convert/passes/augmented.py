@@ -7,24 +7,10 @@ import copy
 import gast
 
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.templates import constant
 from dy2st.convert.tree import Node
 
-_NAMES = {
-    gast.Add: "add",
-    gast.Sub: "sub",
-    gast.Mult: "mul",
-    gast.MatMult: "matmul",
-    gast.Div: "truediv",
-    gast.FloorDiv: "floordiv",
-    gast.Mod: "mod",
-    gast.Pow: "pow",
-    gast.LShift: "lshift",
-    gast.RShift: "rshift",
-    gast.BitAnd: "and",
-    gast.BitOr: "or",
-    gast.BitXor: "xor",
-}
+# `operator` names the others as gast does, less any "bit".
+_NAMES = {"mult": "mul", "matmult": "matmul", "div": "truediv"}
 
 
 class ExpandAugmented(Pass):
@@ -47,14 +33,9 @@ class ExpandAugmented(Pass):
             target.slice = self._evaluate(target.slice, setup)
         current = copy.deepcopy(target)
         current.ctx = gast.Load()
-        return setup + self.statements(
-            "TARGET = _jst.inplace(NAME, CURRENT, VALUE)",
-            node,
-            TARGET=target,
-            NAME=constant(_NAMES[type(node.op)], node),
-            CURRENT=current,
-            VALUE=node.value,
-        )
+        name = type(node.op).__name__.lower().removeprefix("bit")
+        form = f"TARGET = _jst.inplace({_NAMES.get(name, name)!r}, OLD, VALUE)"
+        return setup + self.statements(form, node, TARGET=target, OLD=current, VALUE=node.value)
 
     def _evaluate(self, part: Node, setup: list[Node]) -> Node:
         """Evaluate `part` in `setup`, and return an expression for it that can be repeated."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gast
 
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.templates import constant
 from dy2st.convert.tree import Node
 
 
@@ -24,8 +23,7 @@ class ConvertCalls(Pass):
         if self.scope.is_frame_call(node):
             if callee.id in ("eval", "exec"):
                 return node
-            prefix = constant(self.unit.prefix, node)
-            return self.expression("_jst.visible(NAMES, PREFIX)", node, NAMES=node, PREFIX=prefix)
+            return self.expression(f"_jst.visible(NAMES, {self.unit.prefix!r})", node, NAMES=node)
         if self.is_operator(callee) or (isinstance(callee, gast.Name) and callee.id == "globals"):
             return node
         if isinstance(callee, gast.Attribute) and callee.end_lineno != node.lineno:

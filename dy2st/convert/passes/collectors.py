@@ -33,14 +33,11 @@ class AnnounceCollectors(Pass):
         return [node, *self._announce(_collectors(node.targets), node)]
 
     def visit_For(self, node: Node) -> Node:
-        self.generic_visit(node)
-        node.body[:0] = self._announce(_collectors([node.target]), node.target)
+        binder = node.target if isinstance(node, gast.For) else node.pattern
+        self.generic_visit(node).body[:0] = self._announce(_collectors([binder]), binder)
         return node
 
-    def visit_match_case(self, node: Node) -> Node:
-        self.generic_visit(node)
-        node.body[:0] = self._announce(_collectors([node.pattern]), node.pattern)
-        return node
+    visit_match_case = visit_For
 
 
 def _collectors(targets: list[Node]) -> list[str]:

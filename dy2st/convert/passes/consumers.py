@@ -58,9 +58,8 @@ class MarkConsumers(Pass):
         return self._mark(node, "value", "plain")
 
     def visit_Starred(self, node: Node) -> Node:
-        if isinstance(node.ctx, gast.Load):
-            return self._mark(node, "value", "plain")
-        return self.generic_visit(node)
+        is_read = isinstance(node.ctx, gast.Load)
+        return self._mark(node, "value", "plain") if is_read else self.generic_visit(node)
 
     def visit_keyword(self, node: Node) -> Node:
         return self.generic_visit(node) if node.arg else self._mark(node, "value", "plain")

@@ -93,17 +93,14 @@ class ConvertControlFlow(Pass):
             return self.statements("return _jst.Return(VALUE)", node, VALUE=value)
         if isinstance(node, (gast.Break, gast.Continue)) and not place.in_native_loop:
             return self.statements(f"return _jst.{type(node).__name__.upper()}", node)
-        if isinstance(node, _CONVERTIBLE) and not self._stays_native(node, place):
-            return self._convert(node, place)
+        if isinstance(node, _CONVERTIBLE):
+            needs_frame = self.scope.reads_frame or (self.scope.suspends and suspends([node]))
+            if not needs_frame and (place.can_relay or not may_jump(node)):
+                return self._convert(node, place)
         if isinstance(node, TRIES) and node.orelse:
             if any(self._relays(statement, place) for statement in node.body):
                 return self._try_else(node, place)
         return [self._native(node, place)]
-
-    def _stays_native(self, node: Node, place: _Place) -> bool:
-        if self.scope.reads_frame or (self.scope.suspends and suspends([node])):
-            return True
-        return not place.can_relay and may_jump(node)
 
     def _convert(self, node: Node, place: _Place) -> list[Node]:
         jumps = may_jump(node)

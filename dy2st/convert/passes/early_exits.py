@@ -31,11 +31,8 @@ class NestAfterExits(Pass):
             return
         for index, statement in enumerate(block):
             if isinstance(statement, gast.If) and (rest := block[index + 1 :]):
-                if never_ends(statement.body):
-                    statement.orelse += rest
-                    del block[index + 1 :]
-                elif never_ends(statement.orelse):
-                    statement.body += rest
+                if (body_leaves := never_ends(statement.body)) or never_ends(statement.orelse):
+                    (statement.orelse if body_leaves else statement.body).extend(rest)
                     del block[index + 1 :]
             for inner in blocks(statement):
                 # An `if` in a `finally` stays native if it holds a jump, so it gets no more.

@@ -21,13 +21,10 @@ class AnnounceHiddenReads(Pass):
     """
 
     def visit_ImportFrom(self, node: Node) -> list[Node]:
-        return [node] + self.statements(
-            "_jst.imported(MODULE, PACKAGE, NAMES)",
-            node,
-            MODULE=constant("." * node.level + (node.module or ""), node),
-            PACKAGE="__package__" if node.level else constant(None, node),
-            NAMES=[constant(alias.name, node) for alias in node.names],
-        )
+        module = "." * node.level + (node.module or "")
+        form = f"_jst.imported({module!r}, {'__package__' if node.level else None}, NAMES)"
+        names = [constant(alias.name, node) for alias in node.names]
+        return [node, *self.statements(form, node, NAMES=names)]
 
     def visit_ClassDef(self, node: Node) -> list[Node]:
         names = (each for each in walk(node.body) if isinstance(each, gast.Name))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gast
 
 from dy2st.convert.passes.base import Pass
-from dy2st.convert.templates import constant
 from dy2st.convert.tree import Node
 
 _LONGEST_NESTED = 16
@@ -37,30 +36,19 @@ class FlattenLadders(Pass):
         arm = self.unit.variable("arm")
         self.scope.locals.add(arm)
         last = len(rungs)
-        choice = self.statements("ARM = LAST", node.test, ARM=arm, LAST=constant(last, node.test))
+        choice = self.statements("ARM = LAST", node.test, ARM=arm, LAST=last)
+        form = "if ARM == LAST and TEST: ARM = NUMBER"
         for number, rung in enumerate(rungs):
-            choice += self.statements(
-                "if ARM == LAST and TEST: ARM = NUMBER",
-                rung.test,
-                ARM=arm,
-                LAST=constant(last, rung.test),
-                TEST=rung.test,
-                NUMBER=constant(number, rung.test),
-            )
+            test = rung.test
+            choice += self.statements(form, test, ARM=arm, LAST=last, TEST=test, NUMBER=number)
         bodies = [*(rung.body for rung in rungs), rungs[-1].orelse]
 
         def bisect(start: int, stop: int) -> list[Node]:
             if stop - start == 1:
                 return self.visit_all(bodies[start])
             middle = (start + stop) // 2
-            at = rungs[middle - 1].test
-            return self.statements(
-                "if ARM < MIDDLE: LOWER\nelse: UPPER",
-                at,
-                ARM=arm,
-                MIDDLE=constant(middle, at),
-                LOWER=bisect(start, middle),
-                UPPER=bisect(middle, stop),
-            )
+            lower, upper = bisect(start, middle), bisect(middle, stop)
+            form, at = "if ARM < MIDDLE: LOWER\nelse: UPPER", rungs[middle - 1].test
+            return self.statements(form, at, ARM=arm, MIDDLE=middle, LOWER=lower, UPPER=upper)
 
         return choice + bisect(0, len(bodies))

@@ -62,13 +62,8 @@ class ConvertLogic(Pass):
             return gast.copy_location(gast.Compare(left, operators, operands), at)
         first, second = self.unit.temporary("left"), self.unit.temporary("middle")
         a, b, b_again = (self.expression("NAME", at, NAME=n) for n in (first, second, second))
-        return self.expression(
-            "(lambda A, B: _jst.and_(LINK, lambda: REST))(LEFT, MIDDLE)",
-            at,
-            A=first,
-            B=second,
-            LINK=self._chain(a, operators[:1], [b], at),
-            REST=self._chain(b_again, operators[1:], operands[1:], at),
-            LEFT=left,
-            MIDDLE=operands[0],
-        )
+        link = self._chain(a, operators[:1], [b], at)
+        rest = self._chain(b_again, operators[1:], operands[1:], at)
+        form = "(lambda A, B: _jst.and_(LINK, lambda: REST))(PAIR)"
+        pair = [left, operands[0]]
+        return self.expression(form, at, A=first, B=second, LINK=link, REST=rest, PAIR=pair)

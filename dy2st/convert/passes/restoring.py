@@ -45,10 +45,7 @@ class RestoreControlFlow(gast.NodeTransformer):  # type: ignore[misc]
                 return gast.copy_location(_JUMPS[name](), node)
             case gast.Call(func=gast.Attribute(value=gast.Name(id=self.prefix), attr=name)):
                 made = self._statements(name, node.value.args)
-                return [
-                    each if hasattr(each, "lineno") else gast.copy_location(each, node)
-                    for each in made
-                ]
+                return [n if hasattr(n, "lineno") else gast.copy_location(n, node) for n in made]
         return self.generic_visit(node)
 
     visit_Expr = visit_Assign = visit_Return

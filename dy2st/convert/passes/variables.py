@@ -85,9 +85,8 @@ class ConvertVariables(Pass):
         name = getattr(node.targets[0], "id", None)
         if len(node.targets) > 1 or name not in self.scope.globals | self.scope.nonlocals:
             return node
-        return self.statements(
-            "_jst.assign(lambda: NAME, VALUE)", node, NAME=name, VALUE=node.value
-        )
+        form = "_jst.assign(lambda: NAME, VALUE)"
+        return self.statements(form, node, NAME=name, VALUE=node.value)
 
     def visit_NamedExpr(self, node: Node) -> Node:
         self.generic_visit(node)

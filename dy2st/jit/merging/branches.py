@@ -150,9 +150,7 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
 
 def _compare_new_keys(session: Session, before: dict[Place, Any], arms: list[Arm]) -> None:
     """A dict gets the arms' new keys in the order of `before`, which may not be each arm's."""
-    new = [
-        place for place, value in before.items() if isinstance(place, DictEntry) and value is UNSET
-    ]
+    new = [place for place, old in before.items() if isinstance(place, DictEntry) and old is UNSET]
     positions: dict[Place, int] = {place: position for position, place in enumerate(new)}
     for arm in arms:
         last: dict[int, int] = {}

@@ -45,11 +45,10 @@ class Carrier:
             if isinstance(form, StagedForm):
                 found[form] = form.value_of(actual) if matters else form.placeholder()
             for name, fact in form.facts.items():
-                found[fact] = (
-                    _facts_of_items(name, actual, fact.type.element)
-                    if isinstance(fact.type, ListType)
-                    else _fact(name, actual)
-                )
+                if isinstance(fact.type, ListType):
+                    found[fact] = _facts_of_items(name, actual, fact.type.element)
+                else:
+                    found[fact] = _fact(name, actual)
             for key, part in form.parts.items():
                 visit(part, form.part_of(actual, key) if matters else actual)
 

@@ -69,7 +69,9 @@ class Describer:
                 columns = {key: self(column) for key, column in thing.columns.items()}
                 return forms.RowsForm(thing, empty=thing.blank, parts=columns)
             if isinstance(thing, StagedList):
-                return _list_form(thing)
+                item = python_type_of(thing.value.dtype) if thing.holds_numbers else Tensor
+                items = forms.ListForm.of(thing, thing.value, *(thing.classes or [item]))
+                return items.but(holds_numbers=thing.holds_numbers, facts=_fact_forms(thing.facts))
         except StagingError as error:
             return forms.ConflictForm(_put_off(error))
         return self._container(thing, outside)
@@ -108,11 +110,8 @@ def describe_place(session: Session, describe: Describer, place: Place, before: 
     if not isinstance(place, Held):
         return describe(session.heap.observe(place))
     value = place.get()
-    if (
-        isinstance(value, Conflict)
-        or isinstance(before, Conflict)
-        or before.sink is value.sink is None
-    ):
+    conflicts = isinstance(value, Conflict) or isinstance(before, Conflict)
+    if conflicts or before.sink is value.sink is None:
         return describe(value)
     if value.sink is before.sink:
         # Only a leaf's data is carried, so backward need not pass through the optimizer's branch.
@@ -123,13 +122,6 @@ def describe_place(session: Session, describe: Describer, place: Place, before: 
 
 def _fact_forms(facts: Facts) -> dict[Any, forms.ValueForm]:
     return {name: forms.ValueForm(type=fact.type, value=fact) for name, fact in facts.items()}
-
-
-def _list_form(items: StagedList) -> forms.ListForm:
-    item = python_type_of(items.value.dtype) if items.holds_numbers else Tensor
-    form = forms.ListForm.of(items, items.value, *(items.classes or [item]))
-    form.holds_numbers, form.facts = items.holds_numbers, _fact_forms(items.facts)
-    return form
 
 
 def _put_off(error: StagingError) -> Conflict:

@@ -75,8 +75,6 @@ def with_facts(
         session.histories.note(value, facts[HISTORY])
     if TAG in facts:
         session.identities.choose(thing, identity_in(facts))
-    return (
-        session.mixed.note(thing, classes, facts.get(LEVEL), facts.get(EXACT))
-        if len(classes) > 1
-        else thing
-    )
+    if len(classes) > 1:
+        return session.mixed.note(thing, classes, facts.get(LEVEL), facts.get(EXACT))
+    return thing

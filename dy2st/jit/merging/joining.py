@@ -59,7 +59,8 @@ class Joiner:
     def _join(self, a: Form, b: Form, name: str) -> Form | None:
         if isinstance(a, forms.ConflictForm) or isinstance(b, forms.ConflictForm):
             return a if isinstance(a, forms.ConflictForm) else b
-        if a.thing is not MERGED and _interchangeable(a, b):
+        by_value = type(a) is type(b) and isinstance(a, (forms.OpaqueForm, forms.ValueForm))
+        if a.thing is not MERGED and (same(a.thing, b.thing) if by_value else a.thing is b.thing):
             return a.but(kept=True)
         if isinstance(a, forms.IrrelevantForm) or isinstance(b, forms.IrrelevantForm):
             return self._carried(b if isinstance(a, forms.IrrelevantForm) else a, name)
@@ -124,16 +125,6 @@ def _facts(names: Iterable[Any], of_items: bool = False) -> dict[Any, forms.Valu
     return {name: forms.ValueForm(type=ListType(t) if of_items else t) for name, t in types.items()}
 
 
-def _interchangeable(a: Form, b: Form) -> bool:
-    if a.thing is b.thing:
-        return True
-    return (
-        type(a) is type(b)
-        and isinstance(a, (forms.OpaqueForm, forms.ValueForm))
-        and same(a.thing, b.thing)
-    )
-
-
 def _class_of(form: Form) -> Any:
     kind = form.python_type if isinstance(form, forms.RecordForm) else None
     return list if kind is Size else kind
@@ -168,9 +159,7 @@ def _join_rows(a: Form, b: Form, rows: list[Form]) -> Form | None:
     if not isinstance(first, forms.RecordForm):
         return None
     for row in rows:
-        is_ragged = isinstance(row, ContainerForm) and any(
-            map(_starts_its_list, row.parts.values())
-        )
+        is_ragged = type(row) is ContainerForm and any(map(_starts_its_list, row.parts.values()))
         is_alike = _class_of(row) is _class_of(first) and list(row.parts) == list(first.parts)
         if is_ragged or not is_alike or not row.parts:
             return None
@@ -194,9 +183,8 @@ def join_lists(a: Form, b: Form) -> Form | None:
     held = a.item_sources + b.item_sources
     for whole in (a, b):
         for index, item in enumerate(_items(whole)):
-            if isinstance(item, ListForm) and (
-                item is whole or (not index and _starts_its_list(item))
-            ):
+            is_start = item is whole or (not index and _starts_its_list(item))
+            if is_start and isinstance(item, ListForm):
                 held += () if item is whole else (item.thing,)
                 item = item.element()
             held += item.sources

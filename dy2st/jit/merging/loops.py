@@ -113,9 +113,8 @@ class _Loop:
 
     def _lasts(self, function: Any) -> bool:
         """Whether every pass will see this very function."""
-        return self.session.journal.is_outside(function) or not is_converted(
-            getattr(function, "__module__", None)
-        )
+        module = getattr(function, "__module__", None)
+        return self.session.journal.is_outside(function) or not is_converted(module)
 
     def _stage_body(self) -> bool:
         """Stage one trip on the present forms. True if they held, else they are widened."""
@@ -135,10 +134,8 @@ class _Loop:
             self.repeat = self._run_trip()
             touched = session.journal.touched()
             describe = Describer(session)
-            ends = {
-                place: describe_place(session, describe, place, session.journal.before(place))
-                for place in touched
-            }
+            before = session.journal.before
+            ends = {at: describe_place(session, describe, at, before(at)) for at in touched}
             newly_stale = session.aliases.count_stale(self._predates) > stale
 
         if self.memory.forget_mismatched():

@@ -76,9 +76,7 @@ class Guess(Joiner):
     ) -> None:
         super().__init__(*rules)
         self._session, self._memory, self._describe = session, memory, describe
-        self._now = {
-            id(old): objects[path] for path, old in memory.objects.items() if path in objects
-        }
+        self._now = {id(old): objects[at] for at, old in memory.objects.items() if at in objects}
         self._now |= {id(thing): thing for thing in objects.values()}
         groups = [g for f in forms_in(memory.forms.values()) for g in (f.sources, f.item_sources)]
         self._candidates = {id(group): session.aliases.candidates(group) for group in groups}

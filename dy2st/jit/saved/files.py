@@ -14,9 +14,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dy2st.formats.archive import FormatError, read_archive, write_archive
+from dy2st.formats.archive import (
+    FormatError,
+    check_replaceable,
+    read_archive,
+    read_document,
+    write_archive,
+    write_document,
+)
 from dy2st.formats.atomic import make_folders, sync
-from dy2st.formats.document import check_replaceable, read_document, write_document
 
 FORMAT, VERSION = "dy2st.program", 2
 
@@ -73,8 +79,7 @@ class ProgramFiles:
         if not self._waiting.exists():
             return
         with contextlib.suppress(OSError, FormatError):
-            is_current = self._contents()["weights_checksum"] == _file_checksum(self._waiting)
-            if is_current:
+            if self._contents()["weights_checksum"] == _file_checksum(self._waiting):
                 os.replace(self._waiting, self.weights)
                 sync(self.weights.parent)
             else:
@@ -97,9 +102,8 @@ class ProgramFiles:
                     return contents, read_archive(data)[0]
             if not self.weights.is_file():
                 raise FileNotFoundError(f"Cannot load {self.weights}: there is no such file.")
-            raise FormatError(
-                f"it is truncated or altered, or does not belong to {self.program.name}"
-            )
+            name = self.program.name
+            raise FormatError(f"it is truncated or altered, or does not belong to {name}")
         except FormatError as error:
             raise ValueError(f"Cannot load {file}: {error}.") from None
 

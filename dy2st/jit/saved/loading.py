@@ -89,9 +89,7 @@ class TranslatedLayer(Layer):
         """Stage it, forward and backward, so that no fault waits for the first call."""
         with not_staging(), grad_mode(True), Builder() as builder:
             state = [self._tensor(name)._value for name in program["reads"]]
-            params = [
-                builder.param(type, None, is_differentiable(type.dtype)) for type in self._types
-            ]
+            params = [builder.param(t, None, is_differentiable(t.dtype)) for t in self._types]
             params += [builder.param(value.type, None, value.requires_grad) for value in state]
             results = self._reader.stage(program["block"], params)
             _build(program["result"], results, Session(root=builder))
@@ -152,9 +150,7 @@ def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
     if "ranks" in tree:
         ranks = dict(zip(built, map(fact, tree["ranks"]), strict=True))
         session.key_orders.set_ranks(built, ranks)
-    facts: Facts = {
-        name: fact(tree[name], name) for name in (LEVEL, EXACT, HISTORY) if name in tree
-    }
+    facts: Facts = {key: fact(tree[key], key) for key in (LEVEL, EXACT, HISTORY) if key in tree}
     if not facts:
         return built
     value = built._read() if isinstance(built, Tensor) else built.value

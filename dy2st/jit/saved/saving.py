@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.formats.ranks import write_whole
+from dy2st.formats.state import write_whole
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.tracing import staging_lock, trace
 from dy2st.jit.function import StaticFunction
@@ -134,9 +134,8 @@ class _Writer:
         writes_argument = any(self._is_argument(held) for held, _ in updates)
         if outcome.appends or outcome.reordered or writes_argument:
             raise _changes_python_state(session)
-        updated = {
-            self._name_of(session, held): len(results) + i for i, (held, _) in enumerate(updates)
-        }
+        numbered = enumerate(updates, len(results))
+        updated = {self._name_of(session, held): index for index, (held, _) in numbered}
         lifted = [session.root.lift(value) for value in (*results, *(v for _, v in updates))]
         arguments = [session.inputs.held(example).key for example in self._examples]
         state = [held for held in session.inputs.cells.values() if not self._is_argument(held)]

@@ -55,7 +55,9 @@ class BlockWriter:
         blocks = [self.write(block, block.params, block.results) for block in op.blocks]
         for name, value in op.attrs.items():
             if op.primitive is constant:
-                attrs[name] = self._constant(value)
+                key = value.dtype, value.shape, value.tobytes()
+                attrs[name] = self._names.setdefault(key, f"constant#{len(self._names)}")
+                self.constants[attrs[name]] = value
             elif op.primitive is custom and name == "vjp":
                 blocks = self._vjp(op)
             elif name in op.primitive.attributes and not op.hooks:
@@ -73,12 +75,6 @@ class BlockWriter:
             "grad": any(output.op is not None for output in op.outputs),
             "at": where,
         }
-
-    def _constant(self, array: Any) -> str:
-        name = f"constant#{len(self._names)}"
-        name = self._names.setdefault((array.dtype, array.shape, array.tobytes()), name)
-        self.constants[name] = array
-        return name
 
     def _vjp(self, op: Op) -> list[Any]:
         """A block from (grads, results, other operands) to the gradients of the other operands."""
@@ -100,12 +96,9 @@ class BlockWriter:
 
 
 def _unsaveable(op: Op) -> StagingError:
-    if op.hooks:
-        what = "A hook"
-    else:
-        what = "Printing" if op.primitive is print_ else "What differs from rank to rank"
+    what = "Printing" if op.primitive is print_ else "What differs from rank to rank"
     return StagingError(
-        f"{what} cannot be stored in a saved Program.",
+        f"{'A hook' if op.hooks else what} cannot be stored in a saved Program.",
         "Take it out of the code that is saved.",
         op.location,
     )

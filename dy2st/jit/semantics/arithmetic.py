@@ -83,9 +83,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
             return session.heap.new(whole(session, left) + whole(session, right))
         if name in ("eq", "ne") and any(map(is_undecided, (*left, *right))):
             pairs = zip(whole(session, left), whole(session, right), strict=False)
-            differ = len(left) != len(right) or any_of(
-                session, (binary(session, "ne", a, b) for a, b in pairs)
-            )
+            unequal = (binary(session, "ne", a, b) for a, b in pairs)
+            differ = len(left) != len(right) or any_of(session, unequal)
             return differ if name == "ne" else not_(session, differ)
         if name in _ORDERINGS and any(isinstance(i, (Number, Handle)) for i in (*left, *right)):
             return call(polyfills.compare)(left, right, native)

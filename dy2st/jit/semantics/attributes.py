@@ -78,13 +78,15 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
         if is_own or name in (*_OF_THE_LEAF, "name"):
             position, options = options_of(session, thing, _owner_test(session, name))
             if options[-1] is not thing:
-                return pick(
-                    session, position, options, lambda t: get_attribute(session, t, name, True)
-                )
+                get = functools.partial(get_attribute, session, name=name, default_only=True)
+                return pick(session, position, options, get)
     if isinstance(thing, types.ModuleType):
         is_stream = thing is sys and name in _STREAMS
         if name not in vars(thing) or is_own_module(thing.__name__) or is_stream:
-            return _from_library(session, getattr(thing, name), name)
+            value = getattr(thing, name)
+            if not callable(value) and not is_constant(value):
+                session.guards.adopt(value, name)
+            return value
         return session.heap.observe(DictEntry(session.heap.attributes(thing), name))
     if isinstance(thing, super):
         owner = thing.__self__  # type: ignore[attr-defined]
@@ -131,15 +133,8 @@ def _owner_test(session: Session, name: str) -> Callable[[Any], bool]:
         return _has_gradient
     if name == "name":
         return lambda tensor: tensor._name is not None or session.journal.is_outside(tensor)
-    return lambda tensor: (
-        name in vars(tensor) or name in vars(Parameter) and type(tensor) is Parameter
-    )
-
-
-def _from_library(session: Session, value: Any, name: str) -> Any:
-    if not callable(value) and not is_constant(value):
-        session.guards.adopt(value, name)
-    return value
+    of_parameters = name in vars(Parameter)
+    return lambda tensor: name in vars(tensor) or (of_parameters and type(tensor) is Parameter)
 
 
 def _instance_attribute(session: Session, thing: Any, name: str) -> Any:

@@ -85,13 +85,11 @@ _handles(*effects.FUNCTIONS)(effects.call_later)
 _handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
 _handles(min, max)(numbers.extreme)
 _handles(len)(lambda session, _, thing: length(session, thing))
+_handles(bool)(lambda session, _, value=False: truth_of(session, value))
+_handles(callable)(lambda session, _, value: cases(session, value, callable))
+_handles(id, hash)(lambda session, key_of, value: key_of(as_key(session, session.path.use(value))))
 _handles(str, repr, format, ascii)(text)
 _handles(sorted)(sorted_)
-
-
-@_handles(bool)
-def _bool(session: Session, _: Any, value: Any = False) -> Any:
-    return truth_of(session, value)
 
 
 @_handles(isinstance)
@@ -121,11 +119,6 @@ def _getenv(session: Session, _: Any, key: str, default: Any = None) -> Any:
     return call_opaque(session, os.environ.get, key, default)
 
 
-@_handles(callable)
-def _callable(session: Session, _: Any, value: Any) -> Any:
-    return cases(session, value, callable)
-
-
 @_handles(dict)
 def _dict(session: Session, _: Any, /, *given: Any, **more: Any) -> Any:
     if not given or not containers.has_optional_items(session, given[0]):
@@ -144,11 +137,6 @@ def _extremes(session: Session, function: Any, n: Any, iterable: Any, key: Any =
 @_handles(issubclass, slice, sys.exc_info, sys._getframe, functools.partial, functools.wraps)
 def _harmless(session: Session, function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
-
-
-@_handles(id, hash)
-def _identity(session: Session, function: Any, value: Any) -> Any:
-    return function(as_key(session, session.path.use(value)))
 
 
 @_handles(getattr)

@@ -51,9 +51,8 @@ def _resolve(session: Session, function: Any) -> Callable[..., Any]:
         return builtin
     if isinstance(function, functools.partial):
         opaque.reach(session, [function.args, function.keywords], through_objects=0)
-        return functools.partial(
-            _resolve(session, function.func), *function.args, **function.keywords
-        )
+        inner = _resolve(session, function.func)
+        return functools.partial(inner, *function.args, **function.keywords)
     if isinstance(function, type) and type(function).__call__ is type.__call__:
         if is_user_class(function):
             return functools.partial(_instantiate, session, function)
@@ -125,7 +124,8 @@ def _instantiate(session: Session, kind: Any, /, *arguments: Any, **keywords: An
 def _call_cached(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A cache must never keep a staged value, so it is filled for real, or passed by."""
     given = (*arguments, *keywords.values())
-    if _is_made_inside(session, function.__wrapped__):  # then so is the cache
+    cells = getattr(function.__wrapped__, "__closure__", None) or ()
+    if any(map(session.journal.knows, cells)):  # It was made by this call, and so was its cache.
         return function(*arguments, **keywords)
     if any(
         isinstance(thing, Handle) or not (is_constant(thing) or session.journal.is_outside(thing))
@@ -147,11 +147,6 @@ def _call_cached(session: Session, function: Any, /, *arguments: Any, **keywords
 
     cached.__name__ = opaque.name_of(function)
     return session.heap.ask_again(cached, arguments, keywords, result)
-
-
-def _is_made_inside(session: Session, function: Any) -> bool:
-    """Whether `function` closes over variables of the call that is being staged."""
-    return any(map(session.journal.knows, getattr(function, "__closure__", None) or ()))
 
 
 def _call_for_real(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -181,9 +176,7 @@ def _call_tensor_code(session: Session, function: Any, /, *arguments: Any, **key
     return if_present(session, maybe, call_with)
 
 
-def _call_prepared(
-    session: Session, function: Any, arguments: Any, keywords: dict[str, Any]
-) -> Any:
+def _call_prepared(session: Session, function: Any, arguments: Any, keywords: Any) -> Any:
     prepare = functools.partial(for_tensor_code, session)
 
     def call(given: Any) -> Any:

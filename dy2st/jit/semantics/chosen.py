@@ -22,9 +22,8 @@ def options_of(
     options, position = [chosen], Number(literal(0, INT64))
     if (identity := session.identities.chosen(chosen)) is not None:
         found = session.identities.candidates(session.aliases.sources([chosen]))
-        others = {
-            n: t for n, t in found.items() if t is not chosen and not session.identities.chosen(t)
-        }
+        is_choice = session.identities.chosen
+        others = {n: t for n, t in found.items() if t is not chosen and not is_choice(t)}
         for number, thing in others.items():
             if matters(thing):
                 position += (Number(identity.tag) % NUMBERS == number) * len(options)
@@ -89,9 +88,8 @@ def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | N
     if not session.identities.chosen(chosen):
         return
     if roots is None:
-        require_own(
-            session, chosen, lambda t: session.journal.is_outside(t) and t._value.requires_grad
-        )
+        is_outside = session.journal.is_outside
+        require_own(session, chosen, lambda t: is_outside(t) and t._value.requires_grad)
         return
     merge, frontier = origin(chosen._peek()).op, list(roots)
     seen: set[Op | None] = {merge, None}
@@ -100,9 +98,9 @@ def before_gradient(session: Session, chosen: Handle, roots: Sequence[Value] | N
             seen.add(op)
             frontier += op.inputs
     used = {key_of(value) for value in frontier if value.requires_grad}
-    require_own(session, chosen, lambda tensor: _is_among(session, tensor, used))
 
+    def is_used(tensor: Handle) -> bool:
+        value = session.inputs.held(tensor).get()
+        return isinstance(value, Value) and key_of(value) in used
 
-def _is_among(session: Session, tensor: Handle, keys: set[Any]) -> bool:
-    value = session.inputs.held(tensor).get()
-    return isinstance(value, Value) and key_of(value) in keys
+    require_own(session, chosen, is_used)

@@ -190,9 +190,7 @@ def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> 
         value = call(list)(value)
     is_whole = is_slice and key.start is key.stop is key.step is None
     is_in_tail = isinstance(key, int) and -len(items) < key < 0
-    is_staged = sequences.has_staged_length(items) or (
-        is_slice and sequences.has_staged_length(value)
-    )
+    is_staged = any(map(sequences.has_staged_length, (items, value) if is_slice else (items,)))
     if is_staged and not is_whole and not is_in_tail:
         if is_slice and key.step is not None:
             sequences.refuse_list_use("Assigning to a slice with a step")

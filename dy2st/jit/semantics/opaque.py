@@ -66,9 +66,8 @@ def name_of(function: Any) -> str:
 
 def refuse_unrepeatable(session: Session, function: Any) -> None:
     receiver = getattr(function, "__self__", None)
-    owner = (
-        function if receiver is None or isinstance(receiver, types.ModuleType) else type(receiver)
-    )
+    is_free = receiver is None or isinstance(receiver, types.ModuleType)
+    owner = function if is_free else type(receiver)
     module = f"{getattr(owner, '__module__', None)}."
     differs = module.startswith(tuple(f"{name}." for name in _UNREPEATABLE_MODULES))
     if differs and session.journal.knows(receiver):
@@ -295,7 +294,8 @@ def call_watched(
     for thing in given:
         refuse_older_iterator(session, thing)
         refuse_undecided(session, thing)
-    if not (isinstance(receiver, (str, list)) or _makes_exception(function)):
+    makes_exception = isinstance(function, type) and issubclass(function, BaseException)
+    if not (makes_exception or isinstance(receiver, (str, list, BaseException))):
         refuse_staged_text(*given)
     is_deep = any(function is each for each in _DEEP)
     containers = reach(session, given, ALL_THE_WAY if is_deep else through_objects)
@@ -329,12 +329,6 @@ def _is_own(session: Session, thing: Any) -> bool:
     """Whether a result could have come out of `thing`, which this call made."""
     is_inert = is_constant(thing) or callable(thing) or isinstance(thing, Handle)
     return not is_inert and not session.journal.is_outside(thing)
-
-
-def _makes_exception(function: Any) -> bool:
-    if isinstance(getattr(function, "__self__", None), BaseException):
-        return True
-    return isinstance(function, type) and issubclass(function, BaseException)
 
 
 def _copy(container: Any) -> Any:

@@ -57,14 +57,10 @@ def names_used(code: types.CodeType, verbs: tuple[str, ...], nested: bool) -> tu
             or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
         )
     ]
-    for inner in code.co_consts:
+    for inner in (each for each in code.co_consts if isinstance(each, types.CodeType)):
         # A comprehension that stayed native runs without any operator seeing it begin.
-        if isinstance(inner, types.CodeType) and (
-            nested or inner.co_name.endswith(("comp>", "expr>"))
-        ):
-            found += [
-                name for name in names_used(inner, verbs, nested) if name not in code.co_cellvars
-            ]
+        if nested or inner.co_name.endswith(("comp>", "expr>")):
+            found += [n for n in names_used(inner, verbs, nested) if n not in code.co_cellvars]
     return tuple(dict.fromkeys(found))
 
 

@@ -60,9 +60,8 @@ class Guards:
     def forget_reads(self) -> None:
         """Start on the guards of another Program, which sees the same objects."""
         self.reads = {}
-        self.nodes = {
-            key: GuardNode(n.thing, n.path, pinned=n.pinned) for key, n in self.nodes.items()
-        }
+        nodes = self.nodes.items()
+        self.nodes = {key: GuardNode(n.thing, n.path, pinned=n.pinned) for key, n in nodes}
 
     def is_outside(self, thing: Any) -> bool:
         return id(thing) in self.nodes or isinstance(thing, (type, types.ModuleType))

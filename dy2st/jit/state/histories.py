@@ -40,9 +40,8 @@ class Histories:
                 continue
             if each.op is None or each.sink is not None or each.op.blocks:
                 return None
-            earlier = [
-                v for v in dict.fromkeys(each.op.inputs) if v.requires_grad and v not in seen
-            ]
+            inputs = dict.fromkeys(each.op.inputs)
+            earlier = [v for v in inputs if v.requires_grad and v not in seen]
             seen.update(earlier)
             frontier += earlier
         return functools.reduce(operator.or_, map(_of_any_item, bits))

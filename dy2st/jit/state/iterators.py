@@ -32,12 +32,10 @@ class Iterators:
     spent: dict[int, Any] = field(default_factory=dict)  # by id: the run decides their position
 
     def can_push(self, value: Any) -> bool:
-        return (
-            self.pushing
-            and isinstance(value, types.GeneratorType)
-            and inspect.getgeneratorstate(value) == inspect.GEN_CREATED
-            and _has_push_form(value.gi_code)
-        )
+        if not (self.pushing and isinstance(value, types.GeneratorType)):
+            return False
+        is_new = inspect.getgeneratorstate(value) == inspect.GEN_CREATED
+        return is_new and _has_push_form(value.gi_code)
 
 
 def _has_push_form(code: types.CodeType) -> bool:

@@ -50,11 +50,9 @@ class Mixed(NamedTuple):
         """The float64 scalar that `value` stands for, on the paths where it is a number."""
         if self.exact is not None:
             return self.exact
-        first = (
-            untracked(value)
-            if not value.shape
-            else Tensor._wrap(untracked(value)).flatten()[:1].sum()._read()
-        )
+        first = untracked(value)
+        if value.shape:
+            first = Tensor._wrap(first).flatten()[:1].sum()._read()
         return first.astype(FLOAT64)
 
     def parts(self, value: Value) -> list[Value]:

@@ -17,6 +17,7 @@ class _Unset(enum.Enum):
 
 
 UNSET: Final = _Unset.UNSET
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which classes written in C have
 
 # Puts an object into generated code's namespace, and returns its name there.
 Namer: TypeAlias = Callable[[Any], str]
@@ -249,6 +250,3 @@ def entries_of(mapping: dict[Any, Any]) -> dict[Any, Any]:
 def builtin_base(container: Any) -> Any:
     """The class whose methods reach a container's storage, past any that a subclass overrides."""
     return next(kind for kind in type(container).__mro__ if kind.__flags__ & _IMMUTABLE_TYPE)
-
-
-_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which classes written in C have

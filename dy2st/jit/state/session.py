@@ -86,9 +86,8 @@ class Session:
         """Where the function runs, to judge by the tensors that it has read so far."""
         found = devices_of(self.inputs.cells.values()) if devices.in_use else set()
         if len(found) > 1:
-            raise StagingError(
-                device_dispatch.mixing("The compiled function", found), "", self.location
-            )
+            problem = device_dispatch.mixing("The compiled function", found)
+            raise StagingError(problem, "", self.location)
         return found.pop() if found else device_dispatch.current
 
     def region(self, builder: Builder) -> contextlib.ExitStack:

@@ -97,9 +97,7 @@ def _check_some_key_matches(layer: object, own: Mapping[str, Any], given: object
     if not isinstance(given, Mapping):
         raise TypeError(f"A state dict maps names to tensors, and is not a {type(given).__name__}.")
     if (own or given) and not any(name in given for name in own):
-        inner = [
-            key for key, item in given.items() if isinstance(item, Mapping) and own.keys() & item
-        ]
+        inner = [key for key, x in given.items() if isinstance(x, Mapping) and own.keys() & x]
         raise ValueError(
             f"No key of the state dict matches, so nothing would be loaded. {type(layer).__name__} "
             f"has keys such as {list(own)[:3]}, and the state dict such as {list(given)[:3]}. "
@@ -285,11 +283,11 @@ class LayerTree:
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._nn_parameters())
+        return self._nn_found(target, lambda m: m._nn_parameters())
 
     def get_buffer(self, target: str) -> Tensor:
         """Return the buffer with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._nn_buffers())
+        return self._nn_found(target, lambda m: m._nn_buffers())
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on every layer below this one, children first, and then on this one."""

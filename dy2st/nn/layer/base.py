@@ -96,10 +96,8 @@ class Layer(LayerTree):
     def _nn_run_post_hook(
         self, handle: HookHandle, inputs: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any
     ) -> Any:
-        if handle.with_kwargs:
-            changed = handle.hook(self, inputs, kwargs, outputs)
-        else:
-            changed = handle.hook(self, inputs, outputs)
+        given = (inputs, kwargs) if handle.with_kwargs else (inputs,)
+        changed = handle.hook(self, *given, outputs)
         return outputs if changed is None else changed
 
     def _nn_register(self, handle: HookHandle, prepend: bool) -> HookHandle:

@@ -50,9 +50,8 @@ class _Container(Layer, Generic[_Item]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, self._nn_kind) or (
-            name in self._nn_by_name and not hasattr(Layer, name)
-        ):
+        is_item = name in self._nn_by_name and not hasattr(Layer, name)
+        if is_item or isinstance(value, self._nn_kind):
             self._nn_replace({**self._nn_by_name, name: value})
         else:
             super().__setattr__(name, value)
@@ -127,10 +126,8 @@ class Sequential(_List[Layer]):
         super().__init__()
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             layers = tuple(layers[0].items())
-        pairs: list[Any] = [
-            item if isinstance(item, (tuple, list)) else (str(position), item)
-            for position, item in enumerate(layers)
-        ]
+        numbered = enumerate(layers)
+        pairs: list[Any] = [x if isinstance(x, (tuple, list)) else (str(i), x) for i, x in numbered]
         if any(len(pair) != 2 or not isinstance(pair[0], str) for pair in pairs):
             raise TypeError("Sequential takes layers or (name, layer) pairs. Unpack a list with *.")
         if len(dict(pairs)) != len(pairs):
@@ -141,10 +138,8 @@ class Sequential(_List[Layer]):
         return Sequential(*self._nn_items[index])
 
     def __delitem__(self, index: int | slice | str) -> None:
-        names = (
-            list(self._nn_by_name)[index] if isinstance(index, slice) else [self._nn_name_at(index)]
-        )
-        for name in names:
+        names = list(self._nn_by_name)
+        for name in names[index] if isinstance(index, slice) else [self._nn_name_at(index)]:
             delattr(self, name)
 
     def forward(self, input: Any) -> Any:

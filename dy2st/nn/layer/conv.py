@@ -18,18 +18,25 @@ from dy2st.tensor.functions.arguments import check_choice
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
-def _check_groups(in_channels: int, out_channels: int, groups: int) -> None:
-    check_positive(in_channels=in_channels, out_channels=out_channels, groups=groups)
-    if in_channels % groups or out_channels % groups:
-        raise ValueError(
-            f"{groups} groups do not divide {in_channels} input and {out_channels} output channels."
-        )
-
-
-class _Conv(Layer):
+class _Filters(Layer):
     _axes: int
     _nn_shown = ("_in_channels", "_out_channels", "_kernel_size", "_stride", "_padding", "_groups")
 
+    def _nn_set_channels(self, inputs: int, outputs: int, groups: int) -> None:
+        check_positive(in_channels=inputs, out_channels=outputs, groups=groups)
+        if inputs % groups or outputs % groups:
+            raise ValueError(
+                f"{groups} groups do not divide {inputs} input and {outputs} output channels."
+            )
+        self._in_channels, self._out_channels, self._groups = inputs, outputs, groups
+
+    def _nn_set_window(self, size: Sizes, stride: Sizes, dilation: Sizes) -> None:
+        self._kernel_size = per_axis("kernel_size", size, self._axes)
+        self._stride = per_axis("stride", stride, self._axes)
+        self._dilation = per_axis("dilation", dilation, self._axes)
+
+
+class _Conv(_Filters):
     def __init__(
         self,
         in_channels: int,
@@ -50,37 +57,20 @@ class _Conv(Layer):
     ) -> None:
         super().__init__(dtype=dtype)
         check_device(device)
-        _check_groups(in_channels, out_channels, groups)
+        self._nn_set_channels(in_channels, out_channels, groups)
         check_choice("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
-        self._in_channels, self._out_channels = in_channels, out_channels
-        self._kernel_size = per_axis("kernel_size", kernel_size, self._axes)
-        self._stride = per_axis("stride", stride, self._axes)
-        self._dilation = per_axis("dilation", dilation, self._axes)
+        self._nn_set_window(kernel_size, stride, dilation)
         self._padding, self._padding_mode = padding, padding_mode
-        self._groups, self._data_format = groups, data_format
-        self.weight = self.create_parameter(
-            [out_channels, in_channels // groups, *self._kernel_size],
-            weight_attr,
-            default_initializer=Normal(
-                0.0, math.sqrt(2 / (in_channels * math.prod(self._kernel_size)))
-            ),
-        )
-        self.bias = self.create_parameter(
-            [out_channels], bias_attr if bias else False, is_bias=True
-        )
+        self._data_format = data_format
+        shape = [out_channels, in_channels // groups, *self._kernel_size]
+        he = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(self._kernel_size))))
+        self.weight = self.create_parameter(shape, weight_attr, default_initializer=he)
+        self.bias = self.create_parameter([out_channels], bool(bias) and bias_attr, is_bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
+        window = self._stride, self._padding, self._dilation, self._groups
         return convolve(
-            self._axes,
-            x,
-            self.weight,
-            self.bias,
-            self._stride,
-            self._padding,
-            self._dilation,
-            self._groups,
-            self._data_format,
-            self._padding_mode,
+            self._axes, x, self.weight, self.bias, *window, self._data_format, self._padding_mode
         )
 
 
@@ -102,10 +92,7 @@ class Conv3D(_Conv):
     _axes = 3
 
 
-class _ConvTranspose(Layer):
-    _axes: int
-    _nn_shown = _Conv._nn_shown
-
+class _ConvTranspose(_Filters):
     def __init__(
         self,
         in_channels: int,
@@ -121,16 +108,12 @@ class _ConvTranspose(Layer):
         data_format: str | None = None,
     ) -> None:
         super().__init__()
-        _check_groups(in_channels, out_channels, groups)
-        self._in_channels, self._out_channels = in_channels, out_channels
-        self._kernel_size = per_axis("kernel_size", kernel_size, self._axes)
-        self._stride = per_axis("stride", stride, self._axes)
-        self._dilation = per_axis("dilation", dilation, self._axes)
+        self._nn_set_channels(in_channels, out_channels, groups)
+        self._nn_set_window(kernel_size, stride, dilation)
         self._padding, self.output_padding = padding, output_padding
-        self._groups, self._data_format = groups, data_format
-        self.weight = self.create_parameter(
-            [in_channels, out_channels // groups, *self._kernel_size], weight_attr
-        )
+        self._data_format = data_format
+        shape = [in_channels, out_channels // groups, *self._kernel_size]
+        self.weight = self.create_parameter(shape, weight_attr)
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:

@@ -21,20 +21,29 @@ __all__ = [
     "InstanceNorm2D", "InstanceNorm3D", "LayerNorm", "LocalResponseNorm",
 ]  # fmt: skip
 
+_NO_AFFINE = (False, False)
+
 
 class _Norm(Layer):
-    def _gain(self, shape: list[int], attr: Attr) -> Parameter:
-        return self.create_parameter(shape, attr, default_initializer=Constant(1.0))
+    def _gain_and_bias(self, size: int, gain: Attr, bias: Attr) -> tuple[Parameter, Parameter]:
+        weight = self.create_parameter([size], gain, default_initializer=Constant(1.0))
+        return weight, self.create_parameter([size], bias, is_bias=True)
 
 
-def _as_list(shape: Sizes) -> list[int]:
-    return list(shape) if isinstance(shape, Sequence) else [shape]
+class _ChannelNorm(_Norm):
+    _ranks: tuple[int, ...]
+    _formats: tuple[str, ...]
 
+    def __init__(self, num_features: int, epsilon: float, data_format: str | None) -> None:
+        super().__init__()
+        self._num_features, self._epsilon = num_features, epsilon
+        self._data_format = data_format or self._formats[0]
+        check_choice("data_format", self._data_format, self._formats)
 
-def _check_rank(layer: Layer, x: Tensor, ranks: tuple[int, ...]) -> None:
-    if x.ndim not in ranks:
-        wanted = " or ".join(map(str, ranks))
-        raise ValueError(f"{type(layer).__name__} needs {wanted} axes, not the shape {shown(x)}.")
+    def _check_rank(self, x: Tensor) -> None:
+        if x.ndim not in self._ranks:
+            owner, wanted = type(self).__name__, " or ".join(map(str, self._ranks))
+            raise ValueError(f"{owner} needs {wanted} axes, not the shape {shown(x)}.")
 
 
 class LayerNorm(_Norm):
@@ -58,13 +67,10 @@ class LayerNorm(_Norm):
     ) -> None:
         super().__init__(dtype=dtype)
         check_device(device)
-        self._normalized_shape = tuple(_as_list(normalized_shape))
-        self._epsilon = epsilon
-        shape = [math.prod(self._normalized_shape)]
-        self.weight = self._gain(shape, weight_attr if elementwise_affine else False)
-        self.bias = self.create_parameter(
-            shape, bias_attr if elementwise_affine and bias else False, is_bias=True
-        )
+        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        self._normalized_shape, self._epsilon = tuple(sizes), epsilon
+        attrs = (weight_attr, bias_attr if bias else False) if elementwise_affine else _NO_AFFINE
+        self.weight, self.bias = self._gain_and_bias(math.prod(sizes), *attrs)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
@@ -97,10 +103,8 @@ class GroupNorm(_Norm):
             raise ValueError(f"{num_groups} groups do not divide {num_channels} channels.")
         self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon, self._data_format = epsilon, data_format
-        self.weight = self._gain([num_channels], weight_attr if affine else False)
-        self.bias = self.create_parameter(
-            [num_channels], bias_attr if affine else False, is_bias=True
-        )
+        attrs = (weight_attr, bias_attr) if affine else _NO_AFFINE
+        self.weight, self.bias = self._gain_and_bias(num_channels, *attrs)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(
@@ -108,9 +112,7 @@ class GroupNorm(_Norm):
         )
 
 
-class _BatchNorm(_Norm):
-    _ranks: tuple[int, ...]
-    _formats: tuple[str, ...]
+class _BatchNorm(_ChannelNorm):
     _nn_shown = ("_num_features", "_momentum", "_epsilon")
 
     def __init__(
@@ -124,14 +126,9 @@ class _BatchNorm(_Norm):
         use_global_stats: bool | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__()
-        self._num_features, self._momentum, self._epsilon = num_features, momentum, epsilon
-        self._data_format = check_choice(
-            "data_format", data_format or self._formats[0], self._formats
-        )
-        self._use_global_stats = use_global_stats
-        self.weight = self._gain([num_features], weight_attr)
-        self.bias = self.create_parameter([num_features], bias_attr, is_bias=True)
+        super().__init__(num_features, epsilon, data_format)
+        self._momentum, self._use_global_stats = momentum, use_global_stats
+        self.weight, self.bias = self._gain_and_bias(num_features, weight_attr, bias_attr)
         # Frozen parameters rather than buffers, as in Paddle's state dicts and parameter lists.
         self._mean = self._statistic(0.0)
         self._variance = self._statistic(1.0)
@@ -141,19 +138,10 @@ class _BatchNorm(_Norm):
         return self.create_parameter([self._num_features], attr)
 
     def forward(self, input: Tensor) -> Tensor:
-        _check_rank(self, input, self._ranks)
-        return F.batch_norm(
-            input,
-            self._mean,
-            self._variance,
-            self.weight,
-            self.bias,
-            self.training,
-            self._momentum,
-            self._epsilon,
-            self._data_format,
-            self._use_global_stats,
-        )
+        self._check_rank(input)
+        tensors = self._mean, self._variance, self.weight, self.bias
+        settings = self._momentum, self._epsilon, self._data_format, self._use_global_stats
+        return F.batch_norm(input, *tensors, self.training, *settings)
 
 
 class BatchNorm1D(_BatchNorm):
@@ -215,9 +203,7 @@ class BatchNorm(_BatchNorm):
         return out if self._activation is None else self._activation(out)
 
 
-class _InstanceNorm(_Norm):
-    _ranks: tuple[int, ...]
-    _formats: tuple[str, ...]
+class _InstanceNorm(_ChannelNorm):
     _nn_shown = ("_num_features", "_epsilon")
 
     def __init__(
@@ -230,24 +216,14 @@ class _InstanceNorm(_Norm):
         data_format: str | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__()
         refuse(type(self).__name__, momentum=momentum != 0.9)
-        self._num_features, self._epsilon = num_features, epsilon
-        self._data_format = check_choice(
-            "data_format", data_format or self._formats[0], self._formats
-        )
-        self.scale = self._gain([num_features], weight_attr)
-        self.bias = self.create_parameter([num_features], bias_attr, is_bias=True)
+        super().__init__(num_features, epsilon, data_format)
+        self.scale, self.bias = self._gain_and_bias(num_features, weight_attr, bias_attr)
 
     def forward(self, input: Tensor) -> Tensor:
-        _check_rank(self, input, self._ranks)
-        return F.instance_norm(
-            input,
-            weight=self.scale,
-            bias=self.bias,
-            eps=self._epsilon,
-            data_format=self._data_format,
-        )
+        self._check_rank(input)
+        eps, form = self._epsilon, self._data_format
+        return F.instance_norm(input, None, None, self.scale, self.bias, eps=eps, data_format=form)
 
 
 class InstanceNorm1D(_InstanceNorm):

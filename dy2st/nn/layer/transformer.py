@@ -69,12 +69,10 @@ class _TransformerLayer(Layer):
         weights, biases = _for_each_block(weight_attr, blocks), _for_each_block(bias_attr, blocks)
         attn_dropout = dropout if attn_dropout is None else attn_dropout
         for name, weight, bias in zip(self._attentions, weights, biases, strict=False):
-            self.add_sublayer(
-                name,
-                MultiHeadAttention(
-                    d_model, nhead, attn_dropout, weight_attr=weight, bias_attr=bias
-                ),
+            heads = MultiHeadAttention(
+                d_model, nhead, attn_dropout, weight_attr=weight, bias_attr=bias
             )
+            self.add_sublayer(name, heads)
         self.linear1 = Linear(d_model, dim_feedforward, weights[-1], biases[-1])
         self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
         self.linear2 = Linear(dim_feedforward, d_model, weights[-1], biases[-1])
@@ -148,9 +146,8 @@ class TransformerDecoderLayer(_TransformerLayer):
 
     def gen_cache(self, memory: Tensor) -> tuple[Any, Any]:
         """Make an empty cache for self-attention, and a static one of `memory`."""
-        return self.self_attn.gen_cache(memory), self.cross_attn.gen_cache(
-            memory, memory, StaticCache
-        )
+        growing = self.self_attn.gen_cache(memory)
+        return growing, self.cross_attn.gen_cache(memory, memory, StaticCache)
 
 
 class _Stack(Layer):
@@ -237,27 +234,15 @@ class Transformer(Layer):
     ) -> None:
         super().__init__()
         self.d_model, self.nhead = d_model, nhead
-        settings = (
-            d_model,
-            nhead,
-            dim_feedforward,
-            dropout,
-            activation,
-            attn_dropout,
-            act_dropout,
-            normalize_before,
-        )
+        sizes = d_model, nhead, dim_feedforward
+        settings = *sizes, dropout, activation, attn_dropout, act_dropout, normalize_before
         weights, biases = _for_decoder(weight_attr), _for_decoder(bias_attr)
         if custom_encoder is None:
-            encoder_layer = TransformerEncoderLayer(*settings, weights[::2], biases[::2])
-            custom_encoder = TransformerEncoder(
-                encoder_layer, num_encoder_layers, LayerNorm(d_model)
-            )
+            encoding = TransformerEncoderLayer(*settings, weights[::2], biases[::2])
+            custom_encoder = TransformerEncoder(encoding, num_encoder_layers, LayerNorm(d_model))
         if custom_decoder is None:
-            decoder_layer = TransformerDecoderLayer(*settings, weights, biases)
-            custom_decoder = TransformerDecoder(
-                decoder_layer, num_decoder_layers, LayerNorm(d_model)
-            )
+            decoding = TransformerDecoderLayer(*settings, weights, biases)
+            custom_decoder = TransformerDecoder(decoding, num_decoder_layers, LayerNorm(d_model))
         self.encoder, self.decoder = custom_encoder, custom_decoder
 
     def forward(

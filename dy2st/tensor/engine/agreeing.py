@@ -123,9 +123,7 @@ def check_update(
                     own.append(_Update(values, parameter.grad._peek(), numbers + hash(float(rate))))
     for mesh in sorted(updates, key=lambda mesh: mesh.process_ids):
         if _difference(mesh, updates[mesh]):
-            forget_history(
-                [x for update in updates[mesh] for x in (*update.state, update.gradient)]
-            )
+            forget_history([x for each in updates[mesh] for x in (*each.state, each.gradient)])
             if cause := _difference(mesh, updates[mesh]):
                 raise disagreement(_STEP, [cause])
 

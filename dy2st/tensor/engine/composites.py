@@ -105,11 +105,10 @@ def _staged(
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
         return None
     unchanged = all(tensor._value is param for tensor, param in builder.inputs.items())
-    return trace if unchanged and all(map(_is_plain, builder.block.ops)) else None
-
-
-def _is_plain(op: Op) -> bool:
-    return op.purity != ir.Purity.EFFECT and all(output.type.is_static for output in op.outputs)
+    ops = builder.block.ops
+    is_static = all(output.type.is_static for op in ops for output in op.outputs)
+    has_effects = any(op.purity == ir.Purity.EFFECT for op in ops)
+    return trace if unchanged and is_static and not has_effects else None
 
 
 class _Trace:

@@ -74,10 +74,8 @@ def stacked(values: Sequence[Value], axis: int) -> Value:
     if not all(shapes.agree(value.shape, values[0].shape) for value in values):
         listed = ", ".join(dict.fromkeys(show_shape(value.shape) for value in values))
         raise ValueError(f"stack needs tensors of one shape, but got {listed}.")
-    rows = [
-        shapes.reshape_to(value, [*(sizes := shapes.sizes_of(value))[:axis], 1, *sizes[axis:]])
-        for value in values
-    ]
+    sized = ((value, shapes.sizes_of(value)) for value in values)
+    rows = [shapes.reshape_to(value, [*sizes[:axis], 1, *sizes[axis:]]) for value, sizes in sized]
     return bind(shapes.concat, *rows, axis=axis) if len(rows) > 1 else rows[0]
 
 

@@ -64,9 +64,8 @@ def _staged(
     try:
         with thread_mode(builder), replaced((context, "refusals", None)):
             result = call_on_stand_ins(function, args, kwargs, stand_ins)
-            block = builder.close(
-                [t._read() for t in (result if type(result) is tuple else [result])]
-            )
+            tensors = result if type(result) is tuple else [result]
+            block = builder.close([tensor._read() for tensor in tensors])
     except Exception:  # It needs a tensor's values; or the call is wrong, and will now say so.
         return None
     return block if block.is_plain else None

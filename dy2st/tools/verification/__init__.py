@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -67,15 +68,12 @@ def verify(
     args = tuple(map(as_argument, args))
     kwargs = {name: as_argument(value) for name, value in kwargs.items()}
     target = function.forward if isinstance(function, Layer) else function
-    if isinstance(target, StaticFunction):
-        compiled = function
-    else:
+    compiled = function
+    if not isinstance(target, StaticFunction):
         compiled = target = StaticFunction(function)
     before = _reachable_state(target, function, args, kwargs)
 
-    def eager() -> Any:
-        return function(*args, **kwargs)
-
+    eager = functools.partial(function, *args, **kwargs)
     expected = _observe(eager, before, compiling=False)
     actual = _observe(lambda: compiled(*args, **kwargs), before, compiling=True)
     differences = _differences(expected, actual, {}, before, (rtol, atol))

@@ -50,18 +50,16 @@ class Snapshot:
             elif isinstance(thing, kinds.CONTAINERS) and not isinstance(thing, tuple):
                 yield Contents(thing), name
             elif isinstance(thing, type):
-                yield from ((Slot(thing, key), f"{name}.{key}") for key in _class_variables(thing))
+                keys = [key for key in vars(thing) if not key.startswith(("__", "_abc_"))]
+                yield from ((Slot(thing, key), f"{name}.{key}") for key in keys)
             elif kinds.is_plain_instance(thing) and not isinstance(thing, Cell):
                 yield from ((Slot(thing, key), f"{name}.{key}") for key in kinds.slot_names(thing))
 
     def changes(self) -> dict[Place, str]:
         """The places that hold something else by now, with their names."""
-        earlier = self._places | dict(self._current_places())
-        return {
-            place: name
-            for place, name in earlier.items()
-            if not place.unchanged(self._values.get(place, UNSET), place.get())
-        }
+        places = (self._places | dict(self._current_places())).items()
+        before = self._values.get
+        return {at: name for at, name in places if not at.unchanged(before(at, UNSET), at.get())}
 
     def restore(self) -> None:
         restore({place: self._values.get(place, UNSET) for place in self.changes()})
@@ -126,10 +124,6 @@ def _users_keys(mapping: dict[Any, Any]) -> list[Any]:
         return [key for key in mapping if not key.startswith("_")]
     caches = (BOUND_METHODS, "__warningregistry__")
     return [key for key in dict.keys(mapping) if not (type(key) is str and key in caches)]
-
-
-def _class_variables(kind: type) -> list[str]:
-    return [key for key in vars(kind) if not key.startswith(("__", "_abc_"))]
 
 
 def _children(name: str, thing: Any) -> Iterator[tuple[str, Any]]:

@@ -10,6 +10,8 @@ from dy2st_core.runtime.mpi import job as jobs
 from dy2st_core.runtime.mpi.meetings import Brought
 from dy2st_core.runtime.mpi.transport import check_schedule
 
+__all__ = ["attend", "confer", "differences", "invite", "meet", "share", "together"]
+
 _Value = TypeVar("_Value")
 
 

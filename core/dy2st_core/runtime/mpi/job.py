@@ -86,10 +86,8 @@ class Job:
         if self.rank == leader:
             requests = [self._control.Irecv(bytearray(), peer, tag) for peer in others]
         else:
-            requests = [
-                self._control.Irecv(bytearray(), leader, tag),
-                self._control.Isend(b"", leader, tag),
-            ]
+            answer = self._control.Irecv(bytearray(), leader, tag)
+            requests = [answer, self._control.Isend(b"", leader, tag)]
         for request in requests:
             self.watch.wait(request, group, what, barrier=True)
         if self.rank == leader:

@@ -60,9 +60,8 @@ def detect() -> RankEnvironment | None:
     for family, rank, size in _LAUNCHERS:
         if env.get(rank, "").isdecimal() and (size is None or size in env):
             count = env[size] if size else ""  # MPICH's port mode gives an address in its place
-            task = RankEnvironment(
-                family, int(env[rank]), int(count) if count.isdecimal() else None
-            )
+            tasks = int(count) if count.isdecimal() else None
+            task = RankEnvironment(family, int(env[rank]), tasks)
             if task.size != 1 or family in MPI_FAMILIES:
                 return task
     return None

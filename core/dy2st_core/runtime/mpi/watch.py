@@ -223,12 +223,10 @@ class Watch:
 
 def different_calls(calls: Sequence[tuple[int, str]]) -> str:
     """The message for ranks that met in one group with unlike calls."""
-    ranks_by_call: dict[str, list[int]] = {}
+    ranks_by_call: dict[str, list[str]] = {}
     for rank, call in calls:
-        ranks_by_call.setdefault(call, []).append(rank)
-    parts = [
-        f"rank {', '.join(map(str, ranks))} is in {call}" for call, ranks in ranks_by_call.items()
-    ]
+        ranks_by_call.setdefault(call, []).append(str(rank))
+    parts = [f"rank {', '.join(ranks)} is in {call}" for call, ranks in ranks_by_call.items()]
     return f"ranks entered different collectives: {'; '.join(parts)}. {_EVERY_RANK}"
 
 
