@@ -7,12 +7,8 @@ import typing as _typing
 import numpy as _np
 
 from dy2st import amp, autograd, device, linalg, tensor
-from dy2st._builds import (
-    is_compiled_with_custom_device,
-    is_compiled_with_rocm,
-    is_compiled_with_xpu,
-)
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from dy2st.device import is_compiled_with_custom_device, is_compiled_with_rocm, is_compiled_with_xpu
 from dy2st.formats.state import load, save
 from dy2st.tensor import *  # noqa: F403
 from dy2st_core.ir import StagingError
@@ -102,7 +98,6 @@ def enable_static() -> None:
     _importlib.import_module("dy2st.static.program").set_static_mode(True)
 
 
-# fmt: off
 __all__ = [
     "DataParallel", "LazyGuard", "Model", "ParamAttr", "StagingError", "amp", "autograd",
     "bfloat16", "bool", "callbacks", "complex128", "complex64", "create_parameter", "device",
@@ -113,6 +108,5 @@ __all__ = [
     "long", "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
     "regularizer", "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8",
     "utils",
-]
-# fmt: on
+]  # fmt: skip
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

@@ -13,6 +13,7 @@ import dis
 import functools
 import linecache
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
@@ -21,6 +22,14 @@ from typing import Any, NamedTuple
 
 _VERSIONS_KEPT = 8
 _Function = ast.FunctionDef | ast.Lambda
+
+
+# Converted code knows the operators as `_jst`, or as `_jst1`, `_jst2` and so on if the source
+# already holds that text. Generated names begin with it, as `_jst_if_true_3` does.
+OPERATORS_MODULE = "dy2st_core.converted.operators"
+CONTROL_FLOW_MODULE = "dy2st_core.converted.control_flow"  # all that a readable dump needs
+OPERATORS_NAME = re.compile(r"_jst\d*")
+DUMP_IMPORT = re.compile(r"^import (dy2st_core\.converted\.\w+) as (_jst\d*)\b", re.MULTILINE)
 
 
 class NoSource(Exception):
@@ -66,7 +75,8 @@ class _File:
             pairs = [pair for pair in pairs if pair[0].co_name == code.co_name]
             pairs.sort(key=lambda p: (p[0] != code, p[0].co_qualname != code.co_qualname))
             for candidate, parent in pairs:
-                if _same_code(candidate, code) or (rewritten and self._rewrites(candidate, code)):
+                is_same = candidate == code or _unplaced(candidate) == _unplaced(code)
+                if is_same or (rewritten and self._rewrites(candidate, code)):
                     return self._definition(candidate, parent)
         return None
 
@@ -198,10 +208,6 @@ def _functions(body: list[ast.stmt], line: int) -> Iterator[tuple[_Function, str
                 pending.append((child, node.name))
             else:
                 pending.append((child, class_name))
-
-
-def _same_code(first: CodeType, second: CodeType) -> bool:
-    return first == second or _unplaced(first) == _unplaced(second)
 
 
 def _unplaced(code: CodeType) -> CodeType:

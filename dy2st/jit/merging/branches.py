@@ -28,16 +28,8 @@ from dy2st.jit.state.text import without_placeholders
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE
 from dy2st_core.control import current_builder, emit_conditional
-from dy2st_core.ir import (
-    PREDICATE,
-    Builder,
-    StagingError,
-    Value,
-    bind_all,
-    constant_of,
-    user_location,
-)
-from dy2st_core.ir.location import raised_at
+from dy2st_core.ir import PREDICATE, Builder, StagingError, Value, bind_all, constant_of
+from dy2st_core.ir.location import raised_at, user_location
 from dy2st_core.ops.effects import Failure, check
 
 MOST_NESTED_BLOCKS = 64
@@ -160,9 +152,7 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
 
 def _compare_new_keys(session: Session, before: dict[Place, Any], arms: list[Arm]) -> None:
     """A dict gets the arms' new keys in the order of `before`, which may not be each arm's."""
-    new = [
-        place for place, value in before.items() if isinstance(place, DictEntry) and value is UNSET
-    ]
+    new = [place for place, old in before.items() if isinstance(place, DictEntry) and old is UNSET]
     positions: dict[Place, int] = {place: position for position, place in enumerate(new)}
     for arm in arms:
         last: dict[int, int] = {}

@@ -17,23 +17,16 @@ import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import (
-    attributes,
-    containers,
-    effects,
-    formatting,
-    items,
-    numbers,
-    polyfills,
-    sorting,
-)
+from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.cases import cases
 from dy2st.jit.semantics.chosen import as_key
+from dy2st.jit.semantics.formatting import text
 from dy2st.jit.semantics.iteration import iterate, length, needs_for, source
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.opaque import refuse_older_iterator
+from dy2st.jit.semantics.sorting import sorted_
 from dy2st.jit.semantics.truth import any_of, not_, truth_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
@@ -92,13 +85,11 @@ _handles(*effects.FUNCTIONS)(effects.call_later)
 _handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
 _handles(min, max)(numbers.extreme)
 _handles(len)(lambda session, _, thing: length(session, thing))
-_handles(str, repr, format, ascii)(formatting.text)
-_handles(sorted)(sorting.sorted_)
-
-
-@_handles(bool)
-def _bool(session: Session, _: Any, value: Any = False) -> Any:
-    return truth_of(session, value)
+_handles(bool)(lambda session, _, value=False: truth_of(session, value))
+_handles(callable)(lambda session, _, value: cases(session, value, callable))
+_handles(id, hash)(lambda session, key_of, value: key_of(as_key(session, session.path.use(value))))
+_handles(str, repr, format, ascii)(text)
+_handles(sorted)(sorted_)
 
 
 @_handles(isinstance)
@@ -128,11 +119,6 @@ def _getenv(session: Session, _: Any, key: str, default: Any = None) -> Any:
     return call_opaque(session, os.environ.get, key, default)
 
 
-@_handles(callable)
-def _callable(session: Session, _: Any, value: Any) -> Any:
-    return cases(session, value, callable)
-
-
 @_handles(dict)
 def _dict(session: Session, _: Any, /, *given: Any, **more: Any) -> Any:
     if not given or not containers.has_optional_items(session, given[0]):
@@ -144,20 +130,13 @@ def _dict(session: Session, _: Any, /, *given: Any, **more: Any) -> Any:
 
 @_handles(heapq.nlargest, heapq.nsmallest)
 def _extremes(session: Session, function: Any, n: Any, iterable: Any, key: Any = None) -> Any:
-    ordered = sorting.sorted_(
-        session, sorted, iterable, key=key, reverse=function is heapq.nlargest
-    )
+    ordered = sorted_(session, sorted, iterable, key=key, reverse=function is heapq.nlargest)
     return session.heap.new(ordered[: max(n, 0)])
 
 
 @_handles(issubclass, slice, sys.exc_info, sys._getframe, functools.partial, functools.wraps)
 def _harmless(session: Session, function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
-
-
-@_handles(id, hash)
-def _identity(session: Session, function: Any, value: Any) -> Any:
-    return function(as_key(session, session.path.use(value)))
 
 
 @_handles(getattr)

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -12,7 +20,6 @@ import numpy as np
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
 from dy2st.nn._holders import note_layer, note_replacement
-from dy2st.nn.layer._members import Members
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.journal_hooks import outside_staging
@@ -22,6 +29,46 @@ if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer
 
 _Member = TypeVar("_Member")
+
+
+class Members(MutableMapping[str, _Member]):
+    """A layer's members of one kind, as the dict that Paddle keeps them in.
+
+    It has what `owner` held when asked. Setting or deleting an entry does so to its attribute.
+    """
+
+    def __init__(self, owner: object, found: dict[str, _Member]) -> None:
+        self._owner, self._found = owner, found
+
+    def __getitem__(self, name: str) -> _Member:
+        return self._found[name]
+
+    def __setitem__(self, name: str, member: _Member) -> None:
+        setattr(self._owner, name, member)
+        self._found[name] = member
+
+    def __delitem__(self, name: str) -> None:
+        del self._found[name]
+        delattr(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __repr__(self) -> str:
+        return repr(self._found)
+
+    # A dict's own views, which unlike the inherited ones can be reversed.
+    def keys(self) -> KeysView[str]:
+        return self._found.keys()
+
+    def values(self) -> ValuesView[_Member]:
+        return self._found.values()
+
+    def items(self) -> ItemsView[str, _Member]:
+        return self._found.items()
 
 
 class Unmatched(NamedTuple):
@@ -50,9 +97,7 @@ def _check_some_key_matches(layer: object, own: Mapping[str, Any], given: object
     if not isinstance(given, Mapping):
         raise TypeError(f"A state dict maps names to tensors, and is not a {type(given).__name__}.")
     if (own or given) and not any(name in given for name in own):
-        inner = [
-            key for key, item in given.items() if isinstance(item, Mapping) and own.keys() & item
-        ]
+        inner = [key for key, x in given.items() if isinstance(x, Mapping) and own.keys() & x]
         raise ValueError(
             f"No key of the state dict matches, so nothing would be loaded. {type(layer).__name__} "
             f"has keys such as {list(own)[:3]}, and the state dict such as {list(given)[:3]}. "
@@ -238,11 +283,11 @@ class LayerTree:
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._nn_parameters())
+        return self._nn_found(target, lambda m: m._nn_parameters())
 
     def get_buffer(self, target: str) -> Tensor:
         """Return the buffer with the dotted name `target`."""
-        return self._nn_found(target, lambda layer: layer._nn_buffers())
+        return self._nn_found(target, lambda m: m._nn_buffers())
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on every layer below this one, children first, and then on this one."""
