@@ -9,10 +9,10 @@ from dy2st._nested import listed
 from dy2st.tensor import Tensor, stack, zeros_like
 from dy2st.tensor.engine import gradients
 from dy2st.tensor.engine.journal_hooks import replaced, staging
-from dy2st.tensor.engine.number import require
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.repeating import rolled
 from dy2st.tensor.engine.staged_containers import Maybe
-from dy2st.tensor.functions.arguments import as_int, product, shown
+from dy2st.tensor.functions.arguments import product, require, shown
 from dy2st.tensor.functions.backward import roots_and_seeds
 from dy2st_core.backward import origin
 from dy2st_core.ir import Value
@@ -77,7 +77,7 @@ def _result(index: int, found: tuple[Value, Value | None] | None, allow_unused: 
     if present is not None:
         if allow_unused:
             return Maybe(present, gradient)
-        require(present, ValueError, unused)
+        require(Tensor._wrap(present), ValueError, unused)
     return gradient
 
 
@@ -99,21 +99,25 @@ def _rows(x: Tensor, batch_axis: int | None) -> Tensor:
 def jacobian(ys: Any, xs: Any, batch_axis: int | None = None) -> Any:
     """Return the [M, N] derivatives of a vector by a vector, or with `batch_axis=0`, [B, M, N].
 
-    Sequences of tensors give nested tuples, `ys` outermost. It takes M backward passes.
+    Sequences of tensors give nested tuples, `ys` outermost. It takes M backward passes, which
+    a compiled function makes in one loop.
     """
     if not isinstance(ys, Tensor):
         return tuple(jacobian(y, xs, batch_axis) for y in ys)
     if not isinstance(xs, Tensor):
         return tuple(jacobian(ys, x, batch_axis) for x in xs)
     rows = _rows(ys, batch_axis)
-    slopes = [_gradient_or_zeros(rows[..., i], xs) for i in range(as_int(rows.shape[-1]))]
-    return stack([_rows(slope, batch_axis) for slope in slopes], -2)
+    return rolled(
+        rows.shape[-1],
+        lambda i: _rows(_gradient_or_zeros(rows[..., i], xs), batch_axis),
+        lambda slopes: stack(slopes, -2),
+    )
 
 
 def hessian(ys: Tensor, xs: Any, batch_axis: int | None = None) -> Any:
     """Return the [N, N] second derivatives of a scalar, or with `batch_axis=0`, [B, N, N]."""
-    if as_int(_rows(ys, batch_axis).shape[-1]) != 1:
-        raise ValueError(f"hessian takes one value for each sample, not the shape {shown(ys)}.")
+    message = f"hessian takes one value for each sample, not the shape {shown(ys)}."
+    require(_rows(ys, batch_axis).shape[-1] == 1, ValueError, message)
     if isinstance(xs, Tensor):
         return jacobian(_gradient_or_zeros(ys, xs), xs, batch_axis)
     return jacobian([_gradient_or_zeros(ys, x) for x in xs], xs, batch_axis)

@@ -10,7 +10,8 @@ import numpy as np
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.places import is_current
-from dy2st.tensor.functions.arguments import require, shown
+from dy2st.tensor.functions.arguments import as_size, as_sizes, both, require
+from dy2st_core.ir.dtypes import is_int
 
 _INTEGERS = (int, np.integer)
 
@@ -41,17 +42,51 @@ def check_device(device: object) -> None:
         )
 
 
+def positive(name: str, value: Any) -> Any:
+    """An integer argument that must be above zero, as an int, or a Number if the run decides it."""
+    size = as_size(value)
+    require(size > 0, ValueError, lambda: f"{name} must be positive, not {size}.")
+    return size
+
+
+def spelt_out(name: str, value: Any, count: int) -> list[Any]:
+    """The items of an argument that is one number for all spatial axes, or one for each."""
+    if isinstance(value, (Tensor, np.ndarray)) and value.ndim:
+        if isinstance(length := value.shape[0], Number):
+            message = f"{name} must be one number or {count}."
+            require((length == 1) | (length == count), ValueError, message)
+            return [value[index % length] for index in range(count)]
+    elif not isinstance(value, (list, tuple)):
+        return [value] * count
+    return [*value] * count if len(value) == 1 else [*value]
+
+
 def per_axis(name: str, value: Any, count: int, minimum: int | None = 1) -> tuple[int, ...]:
-    """Spell out an argument that is one integer for all spatial axes, or one for each."""
-    items = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
-    if len(items) == 1:
-        items *= count
-    if len(items) != count or not all(
-        isinstance(item, _INTEGERS) and (minimum is None or item >= minimum) for item in items
-    ):
+    """Spell out an argument that is one integer for all spatial axes, or one for each.
+
+    Those that the run decides are Numbers.
+    """
+    if type(value) is int and (minimum is None or value >= minimum):
+        return (value,) * count
+    items = spelt_out(name, value, count)
+
+    def message() -> str:
         bound = "" if minimum is None else f", each at least {minimum}"
-        raise ValueError(f"{name} must be one integer or {count}{bound}, not {value!r}.")
-    return tuple(int(item) for item in items)
+        return f"{name} must be one integer or {count}{bound}, not {value!r}."
+
+    require(len(items) == count and all(map(_is_integer, items)), ValueError, message)
+    sizes: list[Any] = as_sizes(items)
+    if minimum is not None:
+        require(both(*[size >= minimum for size in sizes]), ValueError, message)
+    return tuple(sizes)
+
+
+def _is_integer(item: Any) -> bool:
+    if isinstance(item, Tensor):
+        return is_int(item.dtype)
+    if isinstance(item, Number):
+        return item.python_type is not float
+    return isinstance(item, _INTEGERS)
 
 
 def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -67,13 +102,3 @@ def sizes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     for verdict in verdicts:
         require(verdict, ValueError, "Two sizes that must be equal differ at run time.")
     return False
-
-
-def static_size(owner: str, x: Tensor, axis: int) -> int:
-    """The size of an axis that must be known while staging."""
-    size = x.shape[axis]
-    if not isinstance(size, int):
-        raise ValueError(
-            f"{owner} needs a fixed size for axis {axis} of its input, whose shape is {shown(x)}."
-        )
-    return size

@@ -21,6 +21,7 @@ from dy2st.tensor.engine.handle import Handle, copy_of, untracked
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
 from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
+from dy2st.tensor.engine.repeating import listed
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
 from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode
@@ -286,7 +287,11 @@ class Tensor(Distributed, Methods):
         """Return the values as nested lists of Python numbers."""
         if isinstance(self._read(), Array):
             return self._array("tolist()").tolist()
-        return [row.tolist() for row in self] if self.ndim else self.item()
+        if not self.ndim:
+            return self.item()
+        # A run-time list cannot hold others.
+        count = len(self) if None in self._type.shape[1:] else self.shape[0]
+        return listed(count, lambda index: self[index].tolist())
 
     def __bool__(self) -> bool:
         return bool(self._scalar("A truth test"))

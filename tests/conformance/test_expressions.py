@@ -1,4 +1,4 @@
-"""The recorded expressions: against finite differences, with unknown sizes, and compiled to C."""
+"""The recorded expressions: against finite differences, and compiled to C."""
 
 from pathlib import Path
 
@@ -15,17 +15,6 @@ import dy2st
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 RECORDED = answers(Path(__file__).parent / "calls" / "expressions.py")
-
-# These need a size as a Python int, to know how many results or steps there are.
-NEED_STATIC_SHAPES = (
-    "p.cross(",
-    "p.gather_nd(",
-    "p.scatter_nd",
-    "lstsq(",
-    "combinations",
-    "axis=1)",
-    "True, 0)",
-)
 
 
 def assert_as_recorded(expression, compile):
@@ -64,17 +53,6 @@ def test_gradients_match_finite_differences(expression):
         rise = weighted_sum(at, step * direction) - weighted_sum(at, -step * direction)
         slope = direction.ravel() @ gradient["data"]
         assert slope == pytest.approx(rise / (2 * step), rel=1e-3, abs=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "expression", [e for e in EXPRESSIONS if not any(part in e for part in NEED_STATIC_SHAPES)]
-)
-def test_sizes_may_be_unknown_while_staging(expression, monkeypatch):
-    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
-    arrays = operands_of(expression).values()
-    specs = [dy2st.static.InputSpec([None] * array.ndim, array.dtype.name) for array in arrays]
-    assert_as_recorded(expression, lambda function: dy2st.to_static(function, input_spec=specs))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from dy2st.jit.state.iterators import Iterators, pushing_may_help
 from dy2st.jit.state.places import Contents, DictEntry, Item, Length
 from dy2st.jit.state.session import Session, grad_mode_kept
 from dy2st.tensor.engine.journal_hooks import interruptible, replaced
+from dy2st.tensor.engine.placeholders import hide_placeholders
 from dy2st_core.converted import operators
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
@@ -86,9 +87,11 @@ def stage_in(
             session.roll_back()
     except BaseException as error:
         session.roll_back()  # the first may be what was interrupted
+        hide_placeholders(error)
         if not refusals or isinstance(error, StagingError) or not isinstance(error, Exception):
             raise
     if refusals:  # the function's own `except` has swallowed it, but it still ends the staging
+        hide_placeholders(refusals[0])
         raise refusals[0]
     return made
 

@@ -24,9 +24,9 @@ from dy2st.jit.merging.forms import ConflictForm, OpaqueForm
 from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.text import without_placeholders
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE
+from dy2st.tensor.engine.placeholders import hide_placeholders
 from dy2st_core.control import current_builder, emit_conditional
 from dy2st_core.ir import (
     PREDICATE,
@@ -103,6 +103,7 @@ def stage_failure(session: Session, error: BaseException) -> None:
     builder = current_builder()
     outer, builder.location = builder.location, raised_at(error)
     error = error.with_traceback(None)
+    hide_placeholders(error)
 
     def raised(*arrays: Any) -> BaseException:
         try:
@@ -115,7 +116,7 @@ def stage_failure(session: Session, error: BaseException) -> None:
 
     raised.__name__ = type(error).__name__
     # What a saved Program keeps of it
-    raised.failure = Failure(type(error), without_placeholders(str(error)))  # type: ignore[attr-defined]
+    raised.failure = Failure(type(error), str(error))  # type: ignore[attr-defined]
     bind_all(check, FALSE, *values, error=raised)
     builder.location, session.stages_failures = outer, True
 

@@ -13,8 +13,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import (
@@ -24,6 +22,7 @@ from dy2st.jit.semantics import (
     formatting,
     items,
     numbers,
+    numpy_calls,
     polyfills,
     sorting,
 )
@@ -65,8 +64,8 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
     if isinstance(function, _FUNCTIONS) and (handler := _HANDLERS.get(function)) is not None:
         return functools.partial(handler, session, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
-    if isinstance(function, np.ufunc):
-        return functools.partial(numbers.call_ufunc, session, function)
+    if numpy_calls.is_known(function):
+        return functools.partial(numpy_calls.call_numpy, session, function)
     if receiver is math:
         return functools.partial(numbers.call_math, session, function)
     if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:

@@ -36,7 +36,8 @@ _NAMESAKES = (
 )
 _PRIMITIVES = {primitive.name: primitive for primitive in _NAMESAKES}
 _LOGARITHMS = {"log2": 2, "log10": 10}
-_UFUNCS = (*_PRIMITIVES, *_LOGARITHMS, "isnan", "isinf", "isfinite", "fabs")
+# What NumPy has under the same names
+OF_MATH = (*_PRIMITIVES, *_LOGARITHMS, "isnan", "isinf", "isfinite", "fabs")
 
 
 def _as_number(value: Any) -> Any:
@@ -102,17 +103,6 @@ def _logarithm(natural: Number, number: Any, base: int) -> Number:
     # The tolerance is that of `pow`. A number so near has the same logarithm, or a neighbour.
     is_power = bind(ops.abs_, power - given) <= given * (math.ulp(1) * (base != 2))
     return Number(bind(ops.where, is_power, whole, estimate))
-
-
-def call_ufunc(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """NumPy's functions on run-time numbers are staged as their namesakes in `math`."""
-    arguments = tuple(map(session.path.use, arguments))
-    staged = [each for each in arguments if isinstance(each, Number)]
-    if not staged:
-        return call_opaque(session, function, *arguments, **keywords)
-    if keywords or function.__name__ not in _UFUNCS or len(arguments) > 1:
-        staged[0]._refuse()
-    return call_math(session, getattr(math, function.__name__), *arguments)
 
 
 def _is_finite(value: Value) -> Value:

@@ -5,32 +5,24 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO, TypeAlias
 
+from dy2st.tensor.engine.placeholders import CLOSING, OPENING, PLACEHOLDER
 from dy2st_core.ir import StagingError, Value
-
-_OPENING = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}staged "
-_CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
-_PLACEHOLDER = re.compile(rf"{_OPENING}(\d+){_CLOSING}")
 
 # What only the run can make: staged values, and a function from their arrays to it
 LateValue: TypeAlias = tuple[Sequence[Value], Callable[..., Any]]
 
 
 def is_staged_text(value: Any) -> bool:
-    return type(value) is str and _OPENING in value
+    return type(value) is str and OPENING in value
 
 
 def may_be_empty(value: Any) -> bool:
-    return is_staged_text(value) and not _PLACEHOLDER.sub("", value)
-
-
-def without_placeholders(text: str) -> str:
-    return _PLACEHOLDER.sub("?", text)
+    return is_staged_text(value) and not PLACEHOLDER.sub("", value)
 
 
 def refuse_staged_text(*values: Any) -> None:
@@ -58,11 +50,11 @@ class Texts:
 
     def placeholder(self, values: Sequence[Value], show: Callable[..., str]) -> str:
         self._fields.append((values, show))
-        return f"{_OPENING}{len(self._fields) - 1}{_CLOSING}"
+        return f"{OPENING}{len(self._fields) - 1}{CLOSING}"
 
     def template(self, text: str) -> LateValue:
         """The values that `text` shows, and a function from their arrays to the true string."""
-        first, *rest = _PLACEHOLDER.split(text)
+        first, *rest = PLACEHOLDER.split(text)
         values, show = together([self._fields[int(number)] for number in rest[::2]])
 
         def render(*arrays: Any) -> str:

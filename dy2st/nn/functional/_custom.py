@@ -14,7 +14,7 @@ import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.custom import custom_vjp
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.functions.reductions import widened
+from dy2st.tensor.functions.reductions import peak, widened
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -59,7 +59,7 @@ def stable_softmax(x: Tensor, axis: int) -> Tensor:
     """Softmax. Backward reads only the result."""
 
     def forward(x: Tensor) -> Tensor:
-        weights = ops.exp(x - x.max(axis, keepdim=True))
+        weights = ops.exp(x - peak(x, axis))
         return weights * (1 / weights.sum(axis, keepdim=True))
 
     def backward(grads: Any, outputs: Any, *_: Any) -> list[Tensor]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import per_axis
+from dy2st.nn._checks import per_axis, spelt_out
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import check_choice, require
+from dy2st.tensor.functions.arguments import check_choice, larger, require, surely
 
 # "SAME" or "VALID"; one size, or one for each spatial axis; a size before and after each spatial
 # axis; or a pair for every axis of the input.
@@ -19,7 +19,7 @@ Padding = str | int | Sequence[int] | Sequence[Sequence[int]]
 
 @dataclass(frozen=True)
 class Sweep:
-    """How a window moves along one axis. `size` and `count` may be run-time numbers."""
+    """How a window moves along one axis. Any of these may be run-time numbers."""
 
     size: int
     kernel: int
@@ -64,14 +64,12 @@ def paddings(
             return [(0, 0)] * axes
         # The last window starts this far before the end, whatever the size if the stride is 1.
         tails = [
-            1 if step == 1 else (n - 1) % step + 1 for n, step in zip(sizes, strides, strict=True)
+            1 if surely(step == 1) else (n - 1) % step + 1
+            for n, step in zip(sizes, strides, strict=True)
         ]
-        totals = [
-            (reach - tail + abs(reach - tail)) // 2
-            for reach, tail in zip(spans, tails, strict=True)
-        ]
+        totals: list[Any] = [larger(n - tail, 0) for n, tail in zip(spans, tails, strict=True)]
         return [(total // 2, total - total // 2) for total in totals]
-    items: list[Any] = list(padding) if isinstance(padding, (list, tuple)) else [padding]
+    items = spelt_out("padding", padding, axes)
     if len(items) == axes + 2 and all(isinstance(item, (list, tuple)) for item in items):
         spatial = items[first_spatial : first_spatial + axes]
         if any(map(any, items[:first_spatial] + items[first_spatial + axes :])):
@@ -99,6 +97,13 @@ def sweeps(
     dilations = dilations_under(padding, dilation, axes)
     spans = list(map(span, kernels, dilations))
     margins = paddings(padding, first_spatial, sizes, spans, strides)
+
+    def too_large() -> str:
+        return (
+            f"{owner}: a window of sizes {spans} does not fit in an input of spatial sizes "
+            f"{list(sizes)} with the padding {margins}."
+        )
+
     result = []
     for axis, (size, (before, after)) in enumerate(zip(sizes, margins, strict=True)):
         step, room = strides[axis], before + size + after - spans[axis]
@@ -106,12 +111,7 @@ def sweeps(
         if ceil_mode:
             # One more window if it covers something new and starts within the input.
             count = count + (room % step > 0) * (count * step < before + size)
-        if isinstance(count, int) and count < 1:
-            raise ValueError(
-                f"{owner}: a window of sizes {spans} does not fit in an input of spatial sizes "
-                f"{list(sizes)} with the padding {margins}."
-            )
-        require(count >= 1, ValueError, f"{owner}: a window of sizes {spans} does not fit.")
+        require(count >= 1, ValueError, too_large)
         result.append(Sweep(size, kernels[axis], step, dilations[axis], before, after, count))
     return result
 

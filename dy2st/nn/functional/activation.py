@@ -14,8 +14,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.functions.arguments import api, check_choice, shown
-from dy2st.tensor.functions.reductions import widened
+from dy2st.tensor.functions.arguments import api, check_choice, shown, surely
+from dy2st.tensor.functions.reductions import peak, widened
 
 __all__ = [
     "celu", "elu", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
@@ -75,9 +75,12 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     """`leaky_relu` whose slope is `weight`: one value, or one for each channel."""
     if weight.ndim > 1:
         raise ValueError(f"prelu needs a weight with one axis, not the shape {shown(weight)}.")
-    if weight.size == 1:
+    count = weight.size
+    if surely(count == 1) or (x.ndim < 2 and not isinstance(count, int)):
         return ops.where(x > 0, x, x * weight.reshape([]))
-    return ops.where(x > 0, x, x * along(weight, x, channel_axis(data_format, x)))
+    axis = channel_axis(data_format, x)
+    slopes = weight if isinstance(count, int) else weight.expand([x.shape[axis]])
+    return ops.where(x > 0, x, x * along(slopes, x, axis))
 
 
 def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
@@ -251,7 +254,7 @@ def softmax(
 def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Two terms whose difference is `log_softmax(x)`; the second has size 1 along `axis`."""
     # The result does not depend on the shift, so with it detached the plain VJPs are lean.
-    shifted = x - x.detach().max(axis, keepdim=True)
+    shifted = x - peak(x.detach(), axis)
     return shifted, as_tensor(ops.log(ops.exp(widened(shifted)).sum(axis, keepdim=True)), x.dtype)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import refuse, sizes_differ
+from dy2st.nn._checks import refuse
 from dy2st.nn.functional.activation import softmax
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
-from dy2st.tensor.functions.arguments import shown
+from dy2st.tensor.functions.arguments import both, larger, require, same_sizes, shown, surely
 from dy2st_core.ir.dtypes import BOOL, is_float
 
 __all__ = ["scaled_dot_product_attention"]
@@ -20,16 +20,16 @@ _SWAP_TIME_AND_HEADS = [0, 2, 1, 3]
 
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     scores = ops.matmul(q, k, transpose_y=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
-    if mask is not None and (
-        mask.ndim > 4
-        or any(
-            isinstance(size, int) and size != 1 and sizes_differ([size], [full])
-            for size, full in zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-        )
-    ):
-        raise ValueError(
-            f"An attention mask of shape {shown(mask)} does not broadcast to "
-            f"[batch, heads, queries, keys], which is {shown(scores)}."
+    if mask is not None:
+        pairs = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
+        fits = [surely(size == 1) or (size == 1) | (size == full) for size, full in pairs]
+        require(
+            both(mask.ndim <= 4, *fits),
+            ValueError,
+            lambda: (
+                f"An attention mask of shape {shown(mask)} does not broadcast to "
+                f"[batch, heads, queries, keys], which is {shown(scores)}."
+            ),
         )
     return scores
 
@@ -48,16 +48,21 @@ def attend(
 
 
 def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
-    fits = query.ndim == key.ndim == value.ndim == 4 and not (
-        sizes_differ(key.shape[:3], value.shape[:3]) or sizes_differ(query.shape[3:], key.shape[3:])
-    )
-    if fits and sizes_differ(query.shape[2:3], key.shape[2:3]):
-        fits = enable_gqa and query.shape[2] % key.shape[2] == 0
-    if not fits:
-        raise ValueError(
+    fits = query.ndim == key.ndim == value.ndim == 4
+    if fits:
+        (*_, heads, width), (*shared, key_width) = query.shape, key.shape
+        groups = heads // larger(shared[2], 1) if enable_gqa else 1
+        fits = same_sizes(
+            [*shared, key_width, shared[2] * groups], [*value.shape[:3], width, heads]
+        )
+    require(
+        fits,
+        ValueError,
+        lambda: (
             f"Attention takes [batch, time, heads, width], and cannot combine query {shown(query)}"
             f", key {shown(key)} and value {shown(value)}."
-        )
+        ),
+    )
 
 
 def scaled_dot_product_attention(
@@ -101,8 +106,8 @@ def _attention(
     scale: float | None,
 ) -> Tensor:
     q, k, v = (x.transpose(_SWAP_TIME_AND_HEADS) for x in (query, key, value))
-    if sizes_differ(q.shape[1:2], k.shape[1:2]):
-        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    if not surely(q.shape[1] == k.shape[1]):
+        k, v = (x.repeat_interleave(q.shape[1] // larger(x.shape[1], 1), 1) for x in (k, v))
     scores = _scores(q, k, attn_mask, scale)
     allowed = ops.arange(k.shape[2]) <= ops.arange(q.shape[2]).unsqueeze(1) if is_causal else None
     if attn_mask is None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_positive, static_size
+from dy2st.nn._checks import Sizes, positive
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.functions.arguments import check_choice, shown
+from dy2st.tensor.functions.arguments import check_choice, require, shown
 from dy2st.tensor.functions.reductions import widened
 
 __all__ = ["local_response_norm", "maxout", "rms_norm", "temporal_shift"]
@@ -45,21 +47,27 @@ def local_response_norm(
 ) -> Tensor:
     """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` channels about each."""
     check_float("local_response_norm", x)
-    check_positive(size=size)
+    size = positive("size", size)
     axis = channel_axis(data_format, x)
     squares = x.square().moveaxis(axis, 0)
     margin = ops.zeros([size // 2, *squares.shape[1:]], x.dtype)
     padded = ops.concat([margin, squares, margin])
-    total = ops.add_n([padded[start : start + x.shape[axis]] for start in range(size)])
+    if isinstance(size, int):
+        total = ops.add_n([padded[start : start + x.shape[axis]] for start in range(size)])
+    else:
+        total = padded.unfold(0, size, 1)[: x.shape[axis]].sum(-1)
     return x / (k + alpha / size * total.moveaxis(0, axis)) ** beta
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
     """The largest of each `groups` adjacent channels of images."""
-    check_positive(groups=groups)
+    groups = positive("groups", groups)
     axis = check_choice("axis", axis, (1, -1, 3)) % 4
-    if x.ndim != 4 or static_size("maxout", x, axis) % groups:
-        raise ValueError(f"maxout cannot split axis {axis} of {shown(x)} into runs of {groups}.")
+    require(
+        x.ndim == 4 and x.shape[axis] % groups == 0,
+        ValueError,
+        lambda: f"maxout cannot split axis {axis} of {shown(x)} into runs of {groups}.",
+    )
     runs = x.unflatten(axis, [x.shape[axis] // groups, groups])
     # Choosing one, unlike `max`, gives the whole gradient to the first of a tie.
     return runs.take_along_axis(runs.argmax(axis + 1, keepdim=True), axis + 1).squeeze(axis + 1)
@@ -73,12 +81,12 @@ def temporal_shift(
     data_format: str = "NCHW",
 ) -> Tensor:
     """In each clip of `seg_num` frames, delay `shift_ratio` of the channels and advance as many."""
-    check_positive(seg_num=seg_num)
+    seg_num = positive("seg_num", seg_num)
     axis = channel_axis(check_choice("data_format", data_format, ("NCHW", "NHWC")), x)
     if x.ndim != 4 or not 0 <= shift_ratio <= 0.5:
         raise ValueError(f"temporal_shift cannot shift {shift_ratio} of the shape {shown(x)}.")
-    channels = static_size("temporal_shift", x, axis)
-    first, second = int(channels * shift_ratio), int(channels * 2 * shift_ratio)
+    channels = x.shape[axis]
+    first, second = math.floor(channels * shift_ratio), math.floor(channels * 2 * shift_ratio)
     clips = x.moveaxis(axis, 1).unflatten(0, [-1, seg_num])
     dark = ops.zeros_like(clips[:, :1])
     padded = ops.concat([dark, clips, dark], 1)

@@ -84,8 +84,11 @@ def embedding(
     out = take(weight, ids, 0)
     if padding_idx is None:
         return out
-    if not -rows <= padding_idx < rows:
-        raise ValueError(f"padding_idx {padding_idx} is not one of {rows} ids.")
+    require(
+        (-rows <= padding_idx) & (padding_idx < rows),
+        ValueError,
+        lambda: f"padding_idx {padding_idx} is not one of {rows} ids.",
+    )
     return ops.where((ids == padding_idx % rows).unsqueeze(-1), 0.0, out)
 
 

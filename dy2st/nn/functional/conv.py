@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, check_positive, per_axis, sizes_differ, static_size
+from dy2st.nn._checks import (
+    Sizes,
+    per_axis,
+    positive,
+    spelt_out,
+)
 from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import (
     along,
@@ -29,7 +35,7 @@ from dy2st.nn.functional._windows import (
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
-from dy2st.tensor.functions.arguments import api, shown
+from dy2st.tensor.functions.arguments import api, both, larger, require, shown, surely
 
 __all__ = [
     "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
@@ -40,7 +46,7 @@ __all__ = [
 def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
     """`[batch, windows, kernel, channels]` of an input whose channels come last."""
     x = padded(x, {axis: (move.before, move.after) for axis, move in enumerate(moves, 1)}, mode)
-    if all(move.kernel == move.stride == 1 for move in moves):
+    if all(surely(move.kernel == 1) and surely(move.stride == 1) for move in moves):
         return x.flatten(1, -2).unsqueeze(2)
     return windows(x, _table(moves))
 
@@ -59,10 +65,14 @@ def _overlaid(columns: Tensor, moves: Sequence[Sweep]) -> Tensor:
     return whole[(slice(None), *(slice(move.before, move.before + move.size) for move in moves))]
 
 
-def _mismatch(owner: str, x: Tensor, weight: Tensor, groups: int) -> ValueError:
-    return ValueError(
-        f"{owner}: an input of shape {shown(x)} does not fit a weight of shape {shown(weight)} "
-        f"with groups={groups}."
+def _check_weight(owner: str, x: Tensor, weight: Tensor, groups: int, fits: Any) -> None:
+    require(
+        fits,
+        ValueError,
+        lambda: (
+            f"{owner}: an input of shape {shown(x)} does not fit a weight of shape {shown(weight)} "
+            f"with groups={groups}."
+        ),
     )
 
 
@@ -83,22 +93,20 @@ def convolve(
     """A convolution over `axes` spatial axes."""
     owner = f"conv{axes}d"
     check_float(owner, x)
-    check_positive(groups=groups)
+    groups = positive("groups", groups)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     image = channels_last(x, first_spatial)
-    if (
-        weight.ndim != x.ndim
-        or weight.shape[0] % groups
-        or sizes_differ(image.shape[-1:], [weight.shape[1] * groups])
-    ):
-        raise _mismatch(owner, x, weight, groups)
+    _check_weight(owner, x, weight, groups, weight.ndim == x.ndim)
     outputs, inputs, *kernel = weight.shape
+    fits = both(outputs % groups == 0, image.shape[-1] == inputs * groups)
+    _check_weight(owner, x, weight, groups, fits)
     moves = sweeps(owner, image.shape[1:-1], first_spatial, kernel, stride, padding, dilation)
     columns = _columns(image, moves, "constant" if padding_mode == "zeros" else padding_mode)
     batch, count, taps, _ = columns.shape
-    if groups == 1:
+    if surely(groups == 1):
         out = ops.matmul(columns.flatten(2), channels_last(weight, 2).flatten(1), transpose_y=True)
-    elif inputs == 1:  # Each group's product would be a few numbers; this runs along the channels.
+    elif surely(inputs == 1):
+        # Each group's product would be a few numbers; this runs along the channels.
         filters = weight.reshape([groups, outputs // groups, taps]).transpose([2, 0, 1])
         out = (columns.unsqueeze(-1) * filters).sum(2)
     else:
@@ -122,8 +130,8 @@ def _transposed_sweeps(
     axes = len(counts)
     strides, dilations = per_axis("stride", stride, axes), dilations_under(padding, dilation, axes)
     extras = per_axis("output_padding", output_padding, axes, minimum=0)
-    if output_size is not None and any(extras):
-        raise ValueError("Give output_size or output_padding, not both.")
+    if output_size is not None:
+        require(sum(extras) == 0, ValueError, "Give output_size or output_padding, not both.")
     spans = list(map(span, kernel, dilations))
     moves = []
     for axis, (before, after) in enumerate(
@@ -133,13 +141,12 @@ def _transposed_sweeps(
         least = (counts[axis] - 1) * step + spans[axis] - before - after
         if output_size is not None:
             extra = per_axis("output_size", output_size, axes)[axis] - least
-        if not 0 <= extra < max(step, dilations[axis]) or (
-            isinstance(least, int) and least + extra < 1
-        ):
-            raise ValueError(
-                f"With stride {step}, spatial axis {axis} of the output cannot have the size "
-                f"{least + extra}: the least is {least}."
-            )
+        require(
+            both(extra >= 0, extra < larger(step, dilations[axis]), least + extra >= 1),
+            ValueError,
+            f"With stride {step}, spatial axis {axis} of the output cannot have the size "
+            f"{least + extra}: the least is {least}.",
+        )
         moves.append(
             Sweep(least + extra, kernel[axis], step, dilations[axis], before, after, counts[axis])
         )
@@ -160,16 +167,12 @@ def convolve_transposed(
     """A transposed convolution over `axes` spatial axes."""
     owner = f"conv{axes}d_transpose"
     check_float(owner, x)
-    check_positive(groups=groups)
+    groups = positive("groups", groups)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     image = channels_last(x, first_spatial)
-    if (
-        weight.ndim != x.ndim
-        or weight.shape[0] % groups
-        or sizes_differ(image.shape[-1:], weight.shape[:1])
-    ):
-        raise _mismatch(owner, x, weight, groups)
+    _check_weight(owner, x, weight, groups, weight.ndim == x.ndim)
     inputs, outputs, *kernel = weight.shape
+    _check_weight(owner, x, weight, groups, both(inputs % groups == 0, image.shape[-1] == inputs))
     moves = _transposed_sweeps(image.shape[1:-1], first_spatial, kernel, spread)
     rows, taps = image.flatten(1, -2), math.prod(kernel)
     batch, count, _ = rows.shape
@@ -246,8 +249,8 @@ def conv2d_transpose(
 def _patch_sweeps(
     owner: str, sizes: Sequence[int], kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> list[Sweep]:
-    if isinstance(padding, (list, tuple)) and len(padding) == 4:
-        top, left, bottom, right = padding
+    if len(margins := spelt_out("padding", padding, 2)) == 4:
+        top, left, bottom, right = margins
         padding = [top, bottom, left, right]
     return sweeps(owner, sizes, 2, kernel, stride, padding, dilation)
 
@@ -282,7 +285,10 @@ def fold(
     sizes = per_axis("output_sizes", output_sizes, 2)
     moves = _patch_sweeps("fold", sizes, kernel_sizes, strides, paddings, dilations)
     taps, count = moves[0].kernel * moves[1].kernel, moves[0].count * moves[1].count
-    if sizes_differ(x.shape[2:], [count]) or static_size("fold", x, 1) % taps:
-        raise ValueError(f"fold needs [batch, channels * {taps}, {count}], not {shown(x)}.")
+    require(
+        x.ndim == 3 and both(x.shape[2] == count, x.shape[1] % taps == 0),
+        ValueError,
+        lambda: f"fold needs [batch, channels * {taps}, {count}], not {shown(x)}.",
+    )
     columns = x.reshape([x.shape[0], x.shape[1] // taps, taps, count]).transpose([0, 3, 2, 1])
     return channels_back(_overlaid(columns, moves), 2)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
-from dy2st.nn._checks import Sizes, check_positive, refuse, sizes_differ, static_size
+from dy2st.nn._checks import Sizes, positive, refuse, sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along, channel_axis, check_float
 from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
-from dy2st.tensor.functions.arguments import api, shown
+from dy2st.tensor.functions.arguments import api, require, shown
 from dy2st.tensor.functions.reductions import widened
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize"]
@@ -174,11 +174,14 @@ def group_norm(
 ) -> Tensor:
     """Standardise each sample over groups of channels; then scale and shift each channel."""
     check_float("group_norm", x)
-    check_positive(num_groups=num_groups)
+    num_groups = positive("num_groups", num_groups)
     axis = channel_axis(data_format, x)
-    channels = static_size("group_norm", x, axis)
-    if channels % num_groups:
-        raise ValueError(f"{num_groups} groups do not divide axis {axis} of the shape {shown(x)}.")
+    channels = x.shape[axis]
+    require(
+        channels % num_groups == 0,
+        ValueError,
+        lambda: f"{num_groups} groups do not divide axis {axis} of the shape {shown(x)}.",
+    )
     grouped = x.reshape([*x.shape[:axis], num_groups, channels // num_groups, *x.shape[axis + 1 :]])
     within = [each for each in range(1, grouped.ndim) if each != axis]
     return _per_channel(standardize(grouped, within, epsilon).reshape(x.shape), axis, weight, bias)

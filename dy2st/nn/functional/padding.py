@@ -9,7 +9,15 @@ from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import api, check_choice, shown
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.functions.arguments import (
+    api,
+    both,
+    check_choice,
+    larger,
+    require,
+    shown,
+)
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -32,13 +40,12 @@ def _pad_with_constant(x: Tensor, axis: int, before: int, after: int, value: flo
 
 def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     size = x.shape[axis]
-    if all(isinstance(n, int) for n in (size, before, after)) and (
-        size == 0 or (mode == "reflect" and max(before, after) >= size)
-    ):
-        raise ValueError(
-            f"Axis {axis} of the shape {shown(x)} is too short to {mode} "
-            f"{max(before, after)} elements."
-        )
+    most = larger(before, after)
+    require(
+        both(size > 0, mode != "reflect" or most < size),
+        ValueError,
+        lambda: f"Axis {axis} of the shape {shown(x)} is too short to {mode} {most} elements.",
+    )
     positions = ops.arange(before + size + after) - before
     if mode == "reflect":
         positions = size - 1 - abs(size - 1 - abs(positions))
@@ -50,7 +57,10 @@ def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: str) -
 def padded(
     x: Tensor, margins: Mapping[int, tuple[int, int]], mode: str, value: float = 0
 ) -> Tensor:
-    """Pad `x` by `margins[axis]` before and after each axis. A negative one crops the result."""
+    """Pad `x` by `margins[axis]` before and after each axis. A negative one crops the result.
+
+    In the mode "constant", one that the run decides must not be negative.
+    """
     for axis, (before, after) in margins.items():
         if _is_zero(before) and _is_zero(after):
             continue
@@ -96,7 +106,13 @@ def pad(
     else:
         axes = range(x.ndim - count, x.ndim)[::-1]
     margins = {axis: (sizes[2 * i], sizes[2 * i + 1]) for i, axis in enumerate(axes)}
-    out = padded(x, margins, mode, value)
+    out = x
+    for axis, (before, after) in margins.items():
+        if mode == "constant" and (isinstance(before, Number) or isinstance(after, Number)):
+            kept = slice(larger(-before, 0), larger(x.shape[axis] + after, 0))
+            out = out[(*[slice(None)] * axis, kept)]
+            margins[axis] = larger(before, 0), larger(after, 0)
+    out = padded(out, margins, mode, value)
     return out.clone() if out is x else out
 
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import Sizes, per_axis, static_size
+from dy2st.nn._checks import Sizes, per_axis, spelt_out
 from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
-from dy2st.tensor.functions.arguments import api
+from dy2st.tensor.functions.arguments import api, both, larger, require, smaller, surely
 from dy2st.tensor.functions.reductions import widened
 
 __all__ = [
@@ -39,8 +39,12 @@ def _pool_sweeps(
     sizes = x.shape[first_spatial : first_spatial + x.ndim - 2]
     step = kernel if stride is None else stride
     moves = sweeps(owner, sizes, first_spatial, kernel, step, padding, 1, ceil_mode)
-    if not isinstance(padding, str) and any(max(m.before, m.after) >= m.kernel for m in moves):
-        raise ValueError(f"{owner}: the padding {padding} must be less than the window {kernel}.")
+    if not isinstance(padding, str):
+        require(
+            both(*[larger(move.before, move.after) < move.kernel for move in moves]),
+            ValueError,
+            lambda: f"{owner}: the padding {padding} must be less than the window {kernel}.",
+        )
     return moves
 
 
@@ -107,8 +111,8 @@ def _avg_pool(
     """The mean of each window of {inputs}. If `exclusive`, the padding is not counted."""
     owner, divisor = f"avg_pool{axes}d", divisor_override
     check_float(owner, x)
-    if divisor is not None and divisor <= 0:
-        raise ValueError(f"divisor_override must be positive, not {divisor}.")
+    if divisor is not None:
+        require(divisor > 0, ValueError, f"divisor_override must be positive, not {divisor}.")
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
     for axis, move in enumerate(moves, first_spatial):
@@ -121,19 +125,22 @@ def _avg_pool(
     return x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
 
 
-def _bins(owner: str, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
+def _bins(x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
     """For `count` bins that cover an axis: positions from each one's start, and its end."""
-    size = static_size(owner, x, axis)
-    widest = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    size = x.shape[axis]
+    if isinstance(size, int) and isinstance(count, int):
+        widest = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    else:  # at most one too many, and what lies past a bin's end is left out
+        widest = (size + count - 1) // count + smaller(size % count, 1)
     index = ops.arange(count).unsqueeze(1)
     return index * size // count + ops.arange(widest), ((index + 1) * size + count - 1) // count
 
 
 def _output_sizes(x: Tensor, output_size: Any) -> list[int | None]:
     """None keeps the size of an axis."""
-    sizes = list(output_size) if isinstance(output_size, (list, tuple)) else [output_size]
-    per_axis("output_size", [1 if size is None else size for size in sizes], x.ndim - 2)
-    return sizes * (x.ndim - 2) if len(sizes) == 1 else sizes
+    given = spelt_out("output_size", output_size, x.ndim - 2)
+    sizes = per_axis("output_size", [1 if size is None else size for size in given], x.ndim - 2)
+    return [None if item is None else size for item, size in zip(given, sizes, strict=True)]
 
 
 def adaptive_average(
@@ -144,11 +151,11 @@ def adaptive_average(
     check_float(owner, x)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     counts = list(enumerate(_output_sizes(x, output_size), first_spatial))
-    if whole := [axis for axis, count in counts if count == 1]:
+    if whole := [axis for axis, count in counts if surely(count == 1)]:
         x = x.mean(whole, keepdim=True)
     for axis, count in counts:
-        if count is not None and count != 1:
-            positions, ends = _bins(owner, x, axis, count)
+        if count is not None and axis not in whole:
+            positions, ends = _bins(x, axis, count)
             inside = positions < ends
             x = _averaged(x, axis, positions, inside, inside)
     return unaliased(x)
@@ -162,10 +169,10 @@ def _adaptive_max_pool(
     first_spatial = first_spatial_axis(owner, x, axes, None)
     tables = []
     for axis, count in enumerate(_output_sizes(x, output_size), first_spatial):
-        if count in (None, 1):
+        if count is None or surely(count == 1):
             tables.append(ops.arange(x.shape[axis]).unsqueeze(0 if count else 1))
         else:
-            positions, ends = _bins(owner, x, axis, count or 0)
+            positions, ends = _bins(x, axis, count)
             tables.append(ops.minimum(positions, ends - 1))
     return _maxima(x, first_spatial, tables, return_mask)
 

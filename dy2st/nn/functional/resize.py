@@ -7,12 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import dy2st.tensor as ops
-from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, check_positive, refuse, static_size
+from dy2st.nn._checks import (
+    DEFAULT_FORMAT,
+    Sizes,
+    positive,
+    refuse,
+    spelt_out,
+)
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.pooling import adaptive_average
 from dy2st.tensor import Tensor
-from dy2st.tensor.functions.arguments import check_choice, shown
+from dy2st.tensor.engine.number import Number
+from dy2st.tensor.functions.arguments import both, check_choice, require, shown, surely
 
 __all__ = ["channel_shuffle", "interpolate", "pixel_shuffle", "pixel_unshuffle", "upsample"]
 
@@ -22,13 +29,26 @@ _CUBIC = -0.75
 
 
 def _for_each_axis(name: str, value: Any, axes: int) -> list[Any]:
-    is_many = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
     items = [
-        each.item() if hasattr(each, "item") else each for each in (value if is_many else [value])
+        each.item() if hasattr(each, "item") else each for each in spelt_out(name, value, axes)
     ]
-    if len(items) not in (1, axes) or any(isinstance(n, (int, float)) and n <= 0 for n in items):
-        raise ValueError(f"{name} must be one positive number or {axes}, not {value}.")
-    return items * axes if len(items) == 1 else items
+    require(
+        len(items) == axes and both(*[item > 0 for item in items]),
+        ValueError,
+        lambda: f"{name} must be one positive number or {axes}, not {value}.",
+    )
+    return items
+
+
+def _scaled(size: Any, scale: Any) -> Any:
+    is_whole = isinstance(scale, (int, float)) and scale == int(scale)
+    return size * int(scale) if is_whole else math.floor(size * scale)
+
+
+def _keeps_size(size: Any, count: Any, scale: Any) -> Any:
+    if surely(scale < 1) or surely(scale >= 2):  # Only an empty axis does, and has nothing to copy.
+        return False
+    return surely(scale == 1) or count == size
 
 
 def _taps(mode: str, source: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -117,18 +137,13 @@ def interpolate(
         counts = _for_each_axis("size", size, axes)
     else:
         scales = _for_each_axis("scale_factor", scale_factor, axes)
-        counts = [
-            x.shape[axis] * int(scale)
-            if scale == int(scale)
-            else math.floor(static_size("interpolate", x, axis) * scale)
-            for axis, scale in enumerate(scales, first_spatial)
-        ]
-        sizes = x.shape[first_spatial:]
+        sizes = x.shape[first_spatial : first_spatial + axes]
+        counts = [*map(_scaled, sizes, scales)]
         # Paddle copies an input that keeps all its sizes, even if the factors are not quite 1.
-        if recompute_scale_factor or all(
-            scale == 1 or (scale != int(scale) and count == size)
-            for scale, count, size in zip(scales, counts, sizes, strict=False)
-        ):
+        is_kept = recompute_scale_factor or both(*map(_keeps_size, sizes, counts, scales))
+        if isinstance(is_kept, Number):
+            scales = [scale * (1 - is_kept) + is_kept for scale in scales]
+        elif is_kept:
             scales = [None] * axes
     if mode == "area":
         return adaptive_average(axes, x, counts, data_format or DEFAULT_FORMAT[axes])
@@ -160,8 +175,11 @@ def _images(
     first_spatial = first_spatial_axis(owner, x, 2, data_format)
     image = channels_last(x, first_spatial)
     pairs = zip(image.shape[1:], (space, space, channels), strict=True)
-    if any(isinstance(size, int) and size % factor for size, factor in pairs):
-        raise ValueError(f"{owner}: {max(space, channels)} does not divide the shape {shown(x)}.")
+    require(
+        both(*[size % factor == 0 for size, factor in pairs if not surely(factor == 1)]),
+        ValueError,
+        lambda: f"{owner}: {space * channels} does not divide the shape {shown(x)}.",
+    )
     return image, first_spatial
 
 
@@ -169,8 +187,7 @@ def pixel_shuffle(
     x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
     """Turn each `upscale_factor ** 2` channels into a square of pixels."""
-    check_positive(upscale_factor=upscale_factor)
-    r = upscale_factor
+    r = positive("upscale_factor", upscale_factor)
     image, first_spatial = _images("pixel_shuffle", x, data_format, 1, r * r)
     n, h, w, c = image.shape
     blocks = image.reshape([n, h, w, c // (r * r), r, r]).transpose([0, 1, 4, 2, 5, 3])
@@ -181,8 +198,7 @@ def pixel_unshuffle(
     x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
     """The inverse of `pixel_shuffle`."""
-    check_positive(downscale_factor=downscale_factor)
-    r = downscale_factor
+    r = positive("downscale_factor", downscale_factor)
     image, first_spatial = _images("pixel_unshuffle", x, data_format, r, 1)
     n, h, w, c = image.shape
     blocks = image.reshape([n, h // r, r, w // r, r, c]).transpose([0, 1, 3, 5, 2, 4])
@@ -193,7 +209,7 @@ def channel_shuffle(
     x: Tensor, groups: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
     """Interleave the channels of `groups` groups."""
-    check_positive(groups=groups)
+    groups = positive("groups", groups)
     image, first_spatial = _images("channel_shuffle", x, data_format, 1, groups)
     n, h, w, c = image.shape
     mixed = image.reshape([n, h, w, groups, c // groups]).transpose([0, 1, 2, 4, 3])

@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2st.tensor.engine import rounding
 from dy2st.tensor.engine.journal_hooks import staging
+from dy2st.tensor.engine.placeholders import without_placeholders
 from dy2st_core.ir import StagingError, Value, bind, bind_all, constant_of, literal
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind_of
 from dy2st_core.ops import elementwise as ops
@@ -25,7 +26,7 @@ def require(holds: Value, kind: type[BaseException], message: str) -> None:
     """Raise `kind(message)` at run time unless `holds`."""
     known = constant_of(holds)
     if known is None or not known:
-        bind_all(check, holds, error=Failure(kind, message))
+        bind_all(check, holds, error=Failure(kind, without_placeholders(message)))
 
 
 def number_value(number: Any) -> Value | None:
@@ -201,6 +202,27 @@ class Number:
 
     def __repr__(self) -> str:
         return format(self)
+
+
+class NumpyNumber(Number):
+    """What a function of NumPy gives for staged numbers, with the methods that undo that."""
+
+    __slots__ = ()
+    METHODS = ("astype", "item")
+
+    @classmethod
+    def of(cls, number: Any) -> NumpyNumber:
+        value = number_value(number)
+        assert value is not None
+        return cls(value)
+
+    def astype(self, dtype: Any) -> NumpyNumber:
+        if (dtype := np.dtype(dtype)) not in _DTYPES.values():
+            self._refuse()
+        return NumpyNumber(self.__trunc__().value if dtype == INT64 else _as(self.value, dtype))
+
+    def item(self) -> Number:
+        return Number(self.value)
 
 
 class NeedsPythonValueError(StagingError):

@@ -142,12 +142,33 @@ def check_choice(name: str, value: _R, choices: Sequence[object]) -> _R:
     return value
 
 
-def require(holds: object, error: type[Exception], message: str) -> None:
-    """Raise `error(message)` unless `holds`: now if that is known, and else at run time."""
+def require(holds: object, error: type[Exception], message: str | Callable[[], str]) -> None:
+    """Raise `error(message)` unless `holds`: now if that is known, and else at run time.
+
+    A message that takes time to make can be given as a function.
+    """
     if isinstance(holds, (Number, Tensor)):
-        number.require(holds.value if isinstance(holds, Number) else holds._read(), error, message)
+        value = holds.value if isinstance(holds, Number) else holds._read()
+        number.require(value, error, message if isinstance(message, str) else message())
     elif not holds:
-        raise error(message)
+        raise error(message if isinstance(message, str) else message())
+
+
+def surely(holds: object) -> bool:
+    """Whether a comparison of sizes is known to hold, whatever the run finds."""
+    return not isinstance(holds, Number) and bool(holds)
+
+
+def both(*verdicts: Any) -> Any:
+    """`all`, for verdicts that the run may decide."""
+    staged = [verdict for verdict in verdicts if isinstance(verdict, Number)]
+    rest = all(verdict for verdict in verdicts if not isinstance(verdict, Number))
+    return functools.reduce(operator.and_, staged) if staged and rest else rest
+
+
+def same_sizes(first: Sequence[Size], second: Sequence[Size]) -> Any:
+    """Whether two shapes are equal, which the run may decide."""
+    return len(first) == len(second) and both(*map(operator.eq, first, second))
 
 
 def _folded(value: Value, depth: int = 6) -> Any:
@@ -174,7 +195,7 @@ def as_size(size: Any) -> Size:
     if type(size) is int:
         return size
     if isinstance(size, Tensor):
-        if not is_int(size.dtype) or set(known_shape(size)) - {1}:
+        if not is_int(size.dtype) or set(known_shape(size)) - {1, None}:
             raise TypeError(f"Expected an integer, not a tensor of type {size._type}.")
         size = size.item()
     if not isinstance(size, Number):

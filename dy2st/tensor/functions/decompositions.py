@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import finfo
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import (
     apply_many,
     as_tensor,
@@ -20,7 +21,9 @@ from dy2st.tensor.functions.arguments import (
     known_shape,
     larger,
     require,
+    same_sizes,
     shown,
+    surely,
 )
 from dy2st.tensor.functions.creation import eye, zeros
 from dy2st.tensor.functions.joining import stack
@@ -48,6 +51,9 @@ def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
         raise ValueError(f"{name} takes {kind}, not the shape {shown(x)}.")
     if x.dtype == FLOAT16:
         raise NotImplementedError(f"{name} is not supported in float16. Cast to float32.")
+    if square and None in known_shape(x)[-2:]:
+        message = f"{name} takes square matrices, not the shape {shown(x)}."
+        require(x.shape[-2] == x.shape[-1], ValueError, message)
     return x
 
 
@@ -60,10 +66,20 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
     x, y = promoted(_matrices("solve", x), floating(y))
     if not left:
         return solve(x.mT, y) if y.ndim == 1 else solve(x.mT, y.mT).mT
-    stacked_vectors = y.ndim == x.ndim - 1 and known_shape(y) == known_shape(x)[:-1]
-    if y.ndim == 1 or stacked_vectors:
+    if y.ndim == 1 or _has_vector_for_each(x, y):
         return _solve_matrices(x, y.unsqueeze(-1)).squeeze(-1)
     return _solve_matrices(x, y)
+
+
+def _has_vector_for_each(x: Tensor, y: Tensor) -> bool:
+    """The rank of the solution depends on this, so where only the run knows, it is guessed."""
+    verdict = same_sizes(y.shape, x.shape[:-1])
+    if not isinstance(verdict, Number):
+        return bool(verdict)
+    guess = not surely(y.shape[-2] == x.shape[-1]) or known_shape(y) == known_shape(x)[:-1]
+    message = f"solve guessed wrongly whether {shown(y)} has a vector for each of {shown(x)}."
+    require(verdict == guess, ValueError, message)
+    return guess
 
 
 def _solve_matrices(x: Tensor, y: Tensor) -> Tensor:
@@ -206,11 +222,14 @@ def lstsq(
     """
     check_choice("driver", driver, (None, "gels", "gelsy", "gelsd", "gelss"))
     x = _matrices("lstsq", x, square=False)
-    rows, columns = (as_int(size) for size in x.shape[-2:])
-    rcond = finfo(x.dtype).eps * max(rows, columns) if rcond is None else rcond
+    rows, columns = x.shape[-2:]
+    rcond = finfo(x.dtype).eps * larger(rows, columns) if rcond is None else rcond
     solution, empty = pinv(x, rcond) @ y, zeros([0], x.dtype)
-    tall = rows > columns and driver not in (None, "gelsy")
-    residuals = ((x @ solution - y) ** 2).sum(-2) if tall else empty
+    tall, residuals = driver not in (None, "gelsy") and rows > columns, empty
+    if isinstance(tall, Number) and solution.ndim == 2:
+        residuals = ((x @ solution - y) ** 2).sum(-2)[: solution.shape[1] * tall]
+    elif tall:
+        residuals = ((x @ solution - y) ** 2).sum(-2)
     rank = (zeros([0]) if driver == "gels" else matrix_rank(x, rtol=rcond)).astype(INT32)
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else empty.clone()
 

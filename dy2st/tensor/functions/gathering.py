@@ -15,6 +15,7 @@ from dy2st.tensor.functions.arguments import (
     as_int,
     as_size,
     as_sizes,
+    both,
     check_choice,
     into,
     known_shape,
@@ -237,11 +238,11 @@ def crop(
 def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) -> Tensor:
     """Return the windows of `size` elements, `step` apart along `axis`, as a new last dim."""
     x = as_tensor(x)
-    axis = as_axis(axis, x)
-    message = f"Cannot take windows of {size}, {step} apart, along axis {axis} of {shown(x)}."
-    require(x.ndim and step > 0 and size >= 0 and size <= x.shape[axis], ValueError, message)
-    sizes = [(x.shape[axis] - size) // step + 1, size]
-    index = positions(sizes, 0) * step + positions(sizes, 1)
+    axis, width, stride = as_axis(axis, x), as_size(size), as_size(step)
+    message = f"Cannot take windows of {width}, {stride} apart, along axis {axis} of {shown(x)}."
+    require(x.ndim and both(stride > 0, width >= 0, width <= x.shape[axis]), ValueError, message)
+    sizes = [(x.shape[axis] - width) // stride + 1, width]
+    index = positions(sizes, 0) * stride + positions(sizes, 1)
     return axis_last(apply(indexing.gather, x, index, axis=axis, batch=0), axis + 1)
 
 
@@ -264,7 +265,8 @@ def shard_index(
     input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> Tensor:
     """Renumber the indices that fall in one of `nshards` equal ranges, and blank the others."""
-    require(0 <= shard_id < nshards, ValueError, f"There is no shard {shard_id} of {nshards}.")
-    index = as_tensor(checked_index("shard_index", input, index_num, wrap=False), input.dtype)
-    size = -(-index_num // nshards)
-    return where(index // size == shard_id, index % size, ignore_value)
+    total, count, own = as_sizes([index_num, nshards, shard_id])
+    require(both(own >= 0, own < count), ValueError, f"There is no shard {own} of {count}.")
+    index = as_tensor(checked_index("shard_index", input, total, wrap=False), input.dtype)
+    size = -(-total // count)
+    return where(index // size == own, index % size, ignore_value)

@@ -9,6 +9,7 @@ from typing import Any
 from dy2st.tensor.engine.conversion import joined_list, stacked
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor, integers, promoted, unaliased
+from dy2st.tensor.engine.repeating import listed
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.functions.arguments import (
     IntLike,
@@ -120,20 +121,29 @@ def _axis_to_cut(x: Tensor, axis: IntLike) -> int:
 
 
 def split(
-    x: Tensor, num_or_sections: int | Sequence[IntLike], axis: IntLike = 0, name: str | None = None
+    x: Tensor,
+    num_or_sections: IntLike | Sequence[IntLike] | StagedList,
+    axis: IntLike = 0,
+    name: str | None = None,
 ) -> list[Tensor]:
     """Cut along `axis` into that many equal pieces, or into the listed sizes, one of them -1."""
     x = as_tensor(x)
     axis = _axis_to_cut(x, axis)
     size = x.shape[axis]
+    if isinstance(num_or_sections, StagedList):
+        return _split_by(x, axis, integers("split", as_tensor(num_or_sections)))
     if isinstance(num_or_sections, (list, tuple)):
         lengths = as_sizes(num_or_sections)
         known = static_part(lengths)
         into_what = f"the sizes {show_shape(known)}"
         if known.count(-1) == 1:
             lengths[known.index(-1)] = size - sum(lengths) - 1
+    elif isinstance(count := as_size(num_or_sections), Number):
+        each = size // larger(count, 1)
+        message = f"Cannot split axis {axis} of the shape {shown(x)} into ? equal pieces."
+        require((count > 0) & (each * count == size), ValueError, message)
+        return listed(count, lambda i: _piece(x, axis, i * each, each))
     else:
-        count = as_int(num_or_sections)
         into_what = f"{count} equal pieces"
         lengths = [size // count] * count if count > 0 else [-1]
     message = f"Cannot split axis {axis} of the shape {shown(x)} into {into_what}."
@@ -144,15 +154,27 @@ def split(
     return [_piece(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
+def _split_by(x: Tensor, axis: int, lengths: Tensor) -> list[Tensor]:
+    """`split`, into as many pieces as a run-time list has sizes."""
+    size, is_rest = x.shape[axis], lengths == -1
+    lengths = lengths + is_rest.astype(lengths.dtype) * (size - lengths.sum())
+    fits = (is_rest.sum() <= 1) & (lengths >= 0).all() & (lengths.sum() == size)
+    require(fits, ValueError, f"Cannot split axis {axis} of the shape {shown(x)} into those sizes.")
+    starts = lengths.cumsum() - lengths
+    return listed(
+        lengths.shape[0], lambda i: _piece(x, axis, as_size(starts[i]), as_size(lengths[i]))
+    )
+
+
 def _piece(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     if isinstance(length, int) and (isinstance(start, Number) or known_shape(x)[axis] is None):
         return window(x, axis, start, length)  # Unlike a slice, it keeps the length static.
     return x[(*[slice(None)] * axis, slice(start, start + length))]
 
 
-def chunk(x: Tensor, chunks: int, axis: IntLike = 0, name: str | None = None) -> list[Tensor]:
+def chunk(x: Tensor, chunks: IntLike, axis: IntLike = 0, name: str | None = None) -> list[Tensor]:
     """Cut along `axis` into `chunks` equal pieces."""
-    return split(x, as_int(chunks), axis)
+    return split(x, as_size(chunks), axis)
 
 
 def tensor_split(
@@ -161,15 +183,27 @@ def tensor_split(
     """Cut along `axis` into that many nearly equal pieces, or before each listed index."""
     x = as_tensor(x)
     axis = _axis_to_cut(x, axis)
+
+    def between(start: Any, stop: Any) -> Tensor:
+        return x[(*[slice(None)] * axis, slice(start, stop))]
+
+    if isinstance(num_or_indices, StagedList):
+        ends = concat([as_tensor([0]), as_tensor(num_or_indices), as_tensor([x.shape[axis]])])
+        return listed(ends.shape[0] - 1, lambda i: between(ends[i], ends[i + 1]))
     if isinstance(num_or_indices, (list, tuple)):
         cuts = as_sizes(num_or_indices)
     else:
-        count = as_int(num_or_indices)
+        count = as_size(num_or_indices)
         require(count > 0, ValueError, f"Cannot split into {count} pieces.")
         each, extra = divmod(x.shape[axis], count)
-        cuts = [i * each + smaller(i, extra) for i in range(1, count)]
-    ends = itertools.pairwise([None, *cuts, None])
-    return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in ends]
+
+        def cut(i: Size) -> Size:
+            return i * each + smaller(i, extra)
+
+        if isinstance(count, Number):
+            return listed(count, lambda i: between(cut(i), cut(i + 1)))
+        cuts = [*map(cut, range(1, count))]
+    return [between(start, stop) for start, stop in itertools.pairwise([None, *cuts, None])]
 
 
 def vsplit(x: Tensor, num_or_indices: int | Sequence[int], name: str | None = None) -> list[Tensor]:
@@ -193,13 +227,14 @@ def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
 
 
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    """Return the slices along `axis`. `num` gives their count, if only the run knows the size."""
+    """Return the slices along `axis`. `num`, if given, is checked to be their count."""
     x = as_tensor(x)
     axis = _axis_to_cut(x, axis)
+    before = [slice(None)] * axis
     if num is not None:
         message = f"Cannot unstack axis {axis} of the shape {shown(x)} into {num} pieces."
         require(x.shape[axis] == num, ValueError, message)
-    return [x[(*[slice(None)] * axis, i)] for i in range(x.shape[axis] if num is None else num)]
+    return listed(as_size(x.shape[axis] if num is None else num), lambda i: x[(*before, i)])
 
 
 def tile(x: Tensor, repeat_times: ShapeLike, *more: Any, name: str | None = None) -> Tensor:

@@ -9,11 +9,11 @@ from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Size,
-    as_int,
     as_size,
     larger,
     shown,
     smaller,
+    surely,
 )
 from dy2st.tensor.functions.creation import as_shape, zeros
 from dy2st.tensor.functions.indexing import updated
@@ -57,33 +57,35 @@ def triu(x: Tensor, diagonal: IntLike = 0, name: str | None = None) -> Tensor:
     return where(_heights(x.shape[-2:]) >= as_size(diagonal), x, False)
 
 
-def tril_indices(row: int, col: int | None, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
+def tril_indices(
+    row: int, col: int | None, offset: IntLike = 0, dtype: DTypeLike = "int64"
+) -> Tensor:
     """Return the rows and the columns of a matrix's lower triangle, with the shape [2, n]."""
     heights = _heights(as_shape([row, row if col is None else col]))
-    return as_tensor((heights <= offset).nonzero().T, index_dtype(dtype))
+    return as_tensor((heights <= as_size(offset)).nonzero().T, index_dtype(dtype))
 
 
 def triu_indices(
-    row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64"
+    row: int, col: int | None = None, offset: IntLike = 0, dtype: DTypeLike = "int64"
 ) -> Tensor:
     """Return the rows and the columns of a matrix's upper triangle, with the shape [2, n]."""
     heights = _heights(as_shape([row, row if col is None else col]))
-    return as_tensor((heights >= offset).nonzero().T, index_dtype(dtype))
+    return as_tensor((heights >= as_size(offset)).nonzero().T, index_dtype(dtype))
 
 
-def _diagonal_key(x: Tensor, offset: int) -> tuple[object, Tensor, Tensor]:
-    down, right = max(-offset, 0), max(offset, 0)
+def _diagonal_key(x: Tensor, offset: Size) -> tuple[object, Tensor, Tensor]:
+    down, right = larger(-offset, 0), larger(offset, 0)
     rows, columns = x.shape[-2:]
     steps = positions([larger(smaller(rows - down, columns - right), 0)], 0)
     return ..., steps + down, steps + right
 
 
 def diagonal(
-    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+    x: Tensor, offset: IntLike = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """Return a view of the diagonal of two dims, as a new last dim."""
     x = moveaxis(_matrices("diagonal", x), [axis1, axis2], [-2, -1])
-    key = _diagonal_key(x, as_int(offset))
+    key = _diagonal_key(x, as_size(offset))
     return view_of(
         x,
         lambda base: Tensor._wrap(base)[key]._read(),
@@ -92,15 +94,20 @@ def diagonal(
 
 
 def diagonal_scatter(
-    x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+    x: Tensor,
+    y: Tensor,
+    offset: IntLike = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    name: str | None = None,
 ) -> Tensor:
     """Return a copy of `x` with `y` on a diagonal."""
     x = moveaxis(_matrices("diagonal_scatter", x), [axis1, axis2], [-2, -1])
-    return moveaxis(updated(x, _diagonal_key(x, as_int(offset)), y), [-2, -1], [axis1, axis2])
+    return moveaxis(updated(x, _diagonal_key(x, as_size(offset)), y), [-2, -1], [axis1, axis2])
 
 
 def fill_diagonal(
-    x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: str | None = None
+    x: Tensor, value: float, offset: IntLike = 0, wrap: bool = False, name: str | None = None
 ) -> Tensor:
     """Set a diagonal to `value`. With `wrap`, it starts again below itself in a tall matrix."""
     sizes = _matrices("fill_diagonal_", x).shape
@@ -112,42 +119,45 @@ def fill_diagonal(
 
 
 def trace(
-    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+    x: Tensor, offset: IntLike = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """Return the sum of a diagonal."""
     line = diagonal(x, offset, axis1, axis2)
     return line.sum(-1, line.dtype)
 
 
-def _on_diagonal(x: Tensor, offset: int, elsewhere: float) -> Tensor:
+def _on_diagonal(x: Tensor, offset: Size, elsewhere: float) -> Tensor:
     *batch, length = x.shape
-    size, gap = length + abs(offset), zeros([*batch, abs(offset)], x.dtype)
-    columns = concat([gap, x] if offset > 0 else [x, gap], -1) if offset else x
+    gaps = larger(offset, 0), larger(-offset, 0)
+    before, after = ([] if surely(n == 0) else [zeros([*batch, n], x.dtype)] for n in gaps)
+    size, columns = length + abs(offset), concat([*before, x, *after], -1) if before + after else x
     chosen = _heights([size, size]) == offset
     return where(chosen, reshaped(columns, [*batch, 1, size]), as_tensor(elsewhere, x.dtype))
 
 
-def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
+def diag(
+    x: Tensor, offset: IntLike = 0, padding_value: float = 0, name: str | None = None
+) -> Tensor:
     """Return a matrix with the vector `x` on a diagonal, or the diagonal of the matrix `x`."""
-    x, offset = as_tensor(x), as_int(offset)
+    x, above = as_tensor(x), as_size(offset)
     if x.ndim > 2:
         raise ValueError(f"diag takes a vector or a matrix, not the shape {shown(x)}.")
     if x.ndim == 2:
-        return x[_diagonal_key(x, offset)]
-    return _on_diagonal(flattened(x), offset, padding_value)
+        return x[_diagonal_key(x, above)]
+    return _on_diagonal(flattened(x), above, padding_value)
 
 
-def diagflat(x: Tensor, offset: int = 0, name: str | None = None) -> Tensor:
+def diagflat(x: Tensor, offset: IntLike = 0, name: str | None = None) -> Tensor:
     """Return a matrix with the elements of `x` on a diagonal."""
     return diag(flattened(as_tensor(x)), offset)
 
 
-def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+def diag_embed(input: Tensor, offset: IntLike = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Return matrices, in `dim1` and `dim2`, that have the last dim of `input` on a diagonal."""
     x = as_tensor(input)
     if not x.ndim:
         raise ValueError("diag_embed needs at least one dim.")
-    return moveaxis(_on_diagonal(x, as_int(offset), 0), [-2, -1], [dim1, dim2])
+    return moveaxis(_on_diagonal(x, as_size(offset), 0), [-2, -1], [dim1, dim2])
 
 
 def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:

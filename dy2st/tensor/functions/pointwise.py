@@ -9,6 +9,7 @@ from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased, with_gradient
 from dy2st.tensor.functions.arguments import api, as_int, variant
 from dy2st.tensor.functions.logic import isfinite, isnan, where
+from dy2st.tensor.functions.reductions import peak
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float
@@ -229,5 +230,5 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = Non
     """Normalise `exp(input)` along `dim`: by default 0 for 0, 1 or 3 dims, and else 1."""
     x = floating(as_tensor(input, dtype))
     axis = (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
-    weights = exp(x - x.detach().max(axis, True))
+    weights = exp(x - peak(x.detach(), axis))
     return weights / weights.sum(axis, keepdim=True)

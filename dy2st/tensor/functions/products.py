@@ -6,8 +6,8 @@ import math
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.promotion import as_tensor, promoted
-from dy2st.tensor.functions.arguments import as_axis, known_shape, shown
-from dy2st.tensor.functions.joining import stack, unbind
+from dy2st.tensor.functions.arguments import as_axis, both, known_shape, require, same_sizes, shown
+from dy2st.tensor.functions.joining import roll, stack, unstack
 from dy2st.tensor.functions.reductions import sum as sum_over
 from dy2st.tensor.functions.shape_helpers import reshaped, with_rank
 from dy2st.tensor.tensor import Tensor, apply
@@ -102,11 +102,11 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the inner product of two vectors, or of each pair of rows of two matrices."""
     x, y = promoted(x, y)
-    sizes = zip(known_shape(x), known_shape(y), strict=False)
-    if x.ndim != y.ndim or x.ndim not in (1, 2) or any(len({*pair} - {None}) > 1 for pair in sizes):
-        raise ValueError(
-            f"dot takes vectors or matrices of one shape, not {shown(x)} and {shown(y)}."
-        )
+    require(
+        x.ndim in (1, 2) and same_sizes(x.shape, y.shape),
+        ValueError,
+        lambda: f"dot takes vectors or matrices of one shape, not {shown(x)} and {shown(y)}.",
+    )
     return sum_over(x * y, -1, x.dtype)
 
 
@@ -144,13 +144,24 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
     """Return the cross product along `axis`; by default, along the first dim of size 3."""
     x, y = promoted(x, y)
-    if axis is None or axis == 9:
-        axis = known_shape(x).index(3) if 3 in known_shape(x) else 0
-    axis = as_axis(axis, x)
-    if x.ndim != y.ndim or not x.ndim or {known_shape(x)[axis], known_shape(y)[axis]} != {3}:
-        raise ValueError(f"cross needs a dim of size 3, but got {shown(x)} and {shown(y)}.")
-    a, b = unbind(x, axis), unbind(y, axis)
-    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axis)
+    message = f"cross needs a dim of size 3, but got {shown(x)} and {shown(y)}."
+    known, is_named = known_shape(x), axis is not None and axis != 9
+    last = as_axis(axis, x) if is_named else known.index(3) if 3 in known else x.ndim
+    axes = [last] if is_named else [i for i in range(x.ndim)[: last + 1] if known[i] in (3, None)]
+    require(x.ndim == y.ndim > 0 and axes, ValueError, message)
+    if len(axes) == 1:
+        require(both(x.shape[axes[0]] == 3, y.shape[axes[0]] == 3), ValueError, message)
+        a, b = unstack(x, axes[0], 3), unstack(y, axes[0], 3)
+        return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axes[0])
+    # The run decides which dim is the first of size 3. The others are rolled by nothing.
+    chosen = [both(x.shape[i] == 3, *(x.shape[j] != 3 for j in axes if j < i)) for i in axes]
+    fitting = sum(both(is_it, y.shape[i] == 3) for i, is_it in zip(axes, chosen, strict=True))
+    require(fitting == 1, ValueError, message)
+
+    def ahead(factor: Tensor, steps: int) -> Tensor:
+        return roll(factor, [-steps * is_it for is_it in chosen], axes)
+
+    return ahead(x, 1) * ahead(y, 2) - ahead(x, 2) * ahead(y, 1)
 
 
 def addmm(

@@ -131,6 +131,11 @@ def min(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = 
     return _reduce(reductions.reduce_min, x, axis, keepdim)
 
 
+def peak(x: Tensor, axis: Axes) -> Tensor:
+    """What to subtract before `exp`. Unlike `max`, it has a value where there is no element."""
+    return _reduce(reductions.reduce_max, x, axis, True)
+
+
 def amax(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Return the largest element over `axis`, as `max` does."""
     return max(x, axis, keepdim)
@@ -165,8 +170,8 @@ def logsumexp(
 ) -> Tensor:
     """Return `log(sum(exp(x)))` over `axis`, without overflow."""
     x = floating(x)
-    peak = _reduce(reductions.reduce_max, x.detach(), axis, True)
-    shift = where(isfinite(peak), peak, 0.0)
+    highest = peak(x.detach(), axis)
+    shift = where(isfinite(highest), highest, 0.0)
     total = sum((widened(x) - shift).exp(), axis, None, keepdim)
     return as_tensor(total.log() + reshaped(shift, total.shape), x.dtype)
 

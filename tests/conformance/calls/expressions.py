@@ -3,7 +3,7 @@
 import linecache
 
 import numpy as np
-from harness import fw, observe, row
+from harness import F, fw, observe, row
 
 _random = np.random.RandomState(0)
 
@@ -155,7 +155,8 @@ def operands_of(expression):
 def function_of(expression):
     """A function from those operands to `expression`, with a source that conversion can read."""
     source = f"def evaluate({', '.join(operands_of(expression))}):\n    return {expression}\n"
-    file, namespace = f"<expression {expression}>", {"__name__": __name__, "p": fw}
+    file = f"<expression {expression}>"
+    namespace = {"__name__": __name__, "p": fw, "F": F, "np": np}
     linecache.cache[file] = len(source), None, source.splitlines(True), file
     exec(compile(source, file, "exec"), namespace)
     return namespace["evaluate"]

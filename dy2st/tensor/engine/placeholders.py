@@ -1,0 +1,28 @@
+"""What stands in a string for a value that only the run knows."""
+
+from __future__ import annotations
+
+import re
+
+OPENING = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}staged "
+CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
+PLACEHOLDER = re.compile(rf"{OPENING}(\d+){CLOSING}")
+
+
+def without_placeholders(text: str) -> str:
+    return PLACEHOLDER.sub("?", text)
+
+
+def hide_placeholders(error: BaseException) -> None:
+    """Show `?` in an error that no run will fill in, and in those that led to it."""
+
+    def hidden(part: object) -> object:
+        return without_placeholders(part) if type(part) is str else part
+
+    seen: set[int] = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        cause.args = tuple(map(hidden, cause.args))
+        vars(cause).update({name: hidden(part) for name, part in vars(cause).items()})
+        cause = cause.__cause__ or cause.__context__
