@@ -8,9 +8,9 @@ from typing import Any
 from dy2st._nested import listed
 from dy2st.tensor import Tensor, stack, zeros_like
 from dy2st.tensor.engine import gradients
+from dy2st.tensor.engine.flow import rolled
 from dy2st.tensor.engine.journal_hooks import replaced, staging
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.engine.repeating import rolled
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions.arguments import product, require, shown
 from dy2st.tensor.functions.backward import roots_and_seeds

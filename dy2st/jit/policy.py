@@ -12,8 +12,8 @@ from dy2st_core.ir.location import is_library
 _CONVERTED = (
     # CTC's loop runs to a length that is a tensor.
     ("dy2st.nn.functional._ctc_forward", True),
-    # So do those that make a piece, or a row of a Jacobian, for each index.
-    ("dy2st.tensor.engine._loops", True),
+    # Other functions' loops and branches on sizes.
+    ("dy2st.tensor.engine._flow", True),
     # These are functions of tensors alone, which stage faster unconverted.
     ("dy2st.nn.functional", False),
     ("dy2st.nn.initializer", False),

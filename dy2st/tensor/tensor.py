@@ -17,11 +17,11 @@ from dy2st.tensor.engine.borrowing import note_shared
 from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
 from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.flow import listed
 from dy2st.tensor.engine.handle import Handle, copy_of, untracked
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
 from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
-from dy2st.tensor.engine.repeating import listed
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
 from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -22,8 +23,8 @@ from test_forwarding_layers import CASES
 _UNRECORDED = """
 p.floor_divide(n, k); p.true_divide(x, pos); p.add_n([x, y]); p.cast(x, 'float32'); p.rank(x)
 p.as_tensor(x); p.to_tensor(x); p.assign(x); p.ones(x.shape); x.new_zeros(v.shape); x.type_as(n)
-x.new_full(v.shape, 2.0); p.unbind(x, 1); p.to_tensor(k.tolist())
-p.bitwise_not(n); p.bitwise_left_shift(n, k); p.equal(n, k); p.not_equal(n, k); p.greater_equal(x, y); p.max(x, 1)
+x.new_full(v.shape, 2.0); p.unbind(x, 1); p.to_tensor(k.tolist()); p.bitwise_not(n)
+p.bitwise_left_shift(n, k); p.equal(n, k); p.not_equal(n, k); p.greater_equal(x, y); p.max(x, 1)
 p.less_than(x, y); p.logical_not(m); p.logical_or(m, x); x.contiguous(); p.argmax(x, 1); p.argmin(x)
 p.atleast_1d(s, x); p.transpose(z, [2, 0, 1]); p.t(x); p.zeros(p.broadcast_shape(z.shape, v.shape))
 p.zeros(p.broadcast_shapes(x.shape, [2, 1, 1])); x.clone().apply(p.sin); x.detach().apply_(p.sin)
@@ -34,10 +35,11 @@ x.clone().cast_('float32'); z.clone().flatten_(1); x.clone().reshape_([-1]); x.c
 x[:1].clone().squeeze_(0); z.clone().transpose_([1, 0, 2]); p.where_(m, x.clone(), y)
 x.clone().cauchy_(); x.clone().geometric_(0.5); x.clone().log_normal_(); x.clone().normal_()
 x.clone().exponential_(); x.clone().uniform_(); x.clone().fill_(2.0); x.clone().copy_(v)
-(c := x.detach().clone(), c.set_value(y))[0]; x.clone().cumsum_(1)
-p.increment(u[:1].clone()); p.linalg.lstsq(x.T, y.T)
-p.linalg.lstsq(x.T, y.T, driver='gelsd'); p.linalg.svd(x.detach(), True)[1]; p.linalg.solve(a[None], u[None])
-F.affine_grid(z[:, :2, :3], z[:, None].shape); F.grid_sample(z[None], z[None, ..., :2].flip(1))
+(c := x.detach().clone(), c.set_value(y))[0]; x.clone().cumsum_(1); p.increment(u[:1].clone())
+p.linalg.lstsq(x.T, y.T); p.linalg.svd(a, True)[1]; p.linalg.qr(a, 'complete')
+p.linalg.lstsq(x.T, y.T, driver='gelsd'); p.linalg.svd(x.detach(), True)[1]
+p.linalg.solve(a[None], u[None]); F.affine_grid(z[:, :2, :3], z[:, None].shape)
+F.grid_sample(z[None], z[None, ..., :2].flip(1))
 F.batch_norm(z, u.detach() * 0, u.detach().exp(), u, u, True, data_format='NCL'); F.conv1d(z, z * 2)
 F.dice_loss(pos, i[:, None]); F.dropout1d(z); F.gumbel_softmax(x, hard=True); F.instance_norm(z)
 F.log_loss(pos / 3, y); F.rms_norm(z, z.shape[1:], x); F.square_error_cost(x, y)
@@ -62,21 +64,23 @@ F.conv1d_transpose(z[..., ::2], a[..., None], stride=2, output_size=z.shape[2:])
 F.conv1d_transpose(z, a[..., None], None, k[2], k[0], k[1]); F.unfold(z[None], k[1], k[0])
 F.fold(F.unfold(z[None], 2), z.shape[1:], 2); F.fold(z.flatten(1)[..., None], x.shape, x.shape)
 F.max_unpool1d(*F.max_pool1d(z, k[1], return_mask=True), k[1]); F.pad(z, [-k[0], u.shape[0]])
-F.pad(z, [k[1], k[2]], 'reflect'); F.pad(z, [x.shape[0], 1], 'circular'); F.layer_norm(z, z.shape[1:], x)
-F.group_norm(z, z.shape[1], data_format='NCL'); F.one_hot(i, x.shape[1]); F.sequence_mask(i, k[3])
-F.pixel_shuffle(z.mT[..., None], k[1]); F.pixel_unshuffle(z.transpose([1, 0, 2])[None], k[1])
-F.channel_shuffle(z.mT[..., None], k[1]); F.maxout(z.mT[..., None], k[1])
-F.local_response_norm(z, k[2]); F.temporal_shift(z.mT[..., None], z.shape[0])
-p.unfold(x, 1, u.shape[0], k[0]); p.diagonal(x, k[0]); p.diag(v, -k[0]); p.diag_embed(x, k[1])
-p.trace(x, u.shape[0] - 2); p.diagonal_scatter(x, u, k[0]); p.tril_indices(*x.shape, k[0])
-p.vander(v, u.shape[0]); p.as_strided(x, x.T.shape, [1, x.shape[1]]); p.eye(*x.shape)
-p.shard_index(k[:, None], x.size, k[1], k[0]); p.linspace(0, 1, x.shape[0]); p.arange(x.size)
-p.split(v, p.bincount(k % 3, minlength=3)[:3].tolist()); p.split(v, p.bincount(k % 3).tolist())
-p.chunk(z, v.shape[0], 2); p.tensor_split(x, u.shape[0], 1); p.crop(z, z[:, 1:].shape)
-x.reshape([int(np.prod(x.shape))]); p.zeros([int(np.ceil(x.shape[1] / 3))]); x * np.sqrt(x.size)
-x[:, : np.minimum(x.shape[0], 2)]; x[: np.max(x.shape) - 2]; x[np.clip(x.shape[1], 0, 2)]
-p.autograd.jacobian((x @ v).sin(), v); p.autograd.hessian((x @ v).sin().sum(), v)
-p.autograd.jacobian((a @ x).tanh(), x, 0); p.autograd.hessian((x**3).sum(1), x, 0)
+F.pad(z, [k[1], k[2]], 'reflect'); F.pad(z, [x.shape[0], 1], 'circular')
+F.layer_norm(z, z.shape[1:], x); F.group_norm(z, z.shape[1], data_format='NCL')
+F.one_hot(i, x.shape[1]); F.sequence_mask(i, k[3]); F.pixel_shuffle(z.mT[..., None], k[1])
+F.pixel_unshuffle(z.transpose([1, 0, 2])[None], k[1]); F.channel_shuffle(z.mT[..., None], k[1])
+F.maxout(z.mT[..., None], k[1]); F.local_response_norm(z, k[2])
+F.temporal_shift(z.mT[..., None], z.shape[0]); p.unfold(x, 1, u.shape[0], k[0]); p.diagonal(x, k[0])
+p.diag(v, -k[0]); p.diag_embed(x, k[1]); p.trace(x, u.shape[0] - 2); p.diagonal_scatter(x, u, k[0])
+p.tril_indices(*x.shape, k[0]); p.vander(v, u.shape[0]); p.as_strided(x, x.T.shape, [1, x.shape[1]])
+p.eye(*x.shape); p.shard_index(k[:, None], x.size, k[1], k[0]); p.linspace(0, 1, x.shape[0])
+p.arange(x.size); p.split(v, p.bincount(k % 3, minlength=3)[:3].tolist())
+p.split(v, p.bincount(k % 3).tolist()); p.chunk(z, v.shape[0], 2); p.tensor_split(x, u.shape[0], 1)
+p.crop(z, z[:, 1:].shape); x.reshape([int(np.prod(x.shape))])
+p.zeros([int(np.ceil(x.shape[1] / 3))]); x * np.sqrt(x.size); x[:, : np.minimum(x.shape[0], 2)]
+x[: np.max(x.shape) - 2]; x[np.clip(x.shape[1], 0, 2)]; p.tensor_split(x, k.tolist(), 1)
+[f(row) for f, row in zip([p.sin, p.cos], x)]; p.autograd.jacobian((x @ v).sin(), v)
+p.autograd.hessian((x @ v).sin().sum(), v); p.autograd.jacobian((a @ x).tanh(), x, 0)
+p.autograd.hessian((x**3).sum(1), x, 0)
 """
 
 
@@ -93,7 +97,8 @@ def _named(text: str) -> list[Any]:
 
 
 def _of_expression(text: str) -> Sample:
-    return Sample(partial(function_of, text), (*operands_of(text).values(),), _named(text))
+    function = functools.cache(partial(function_of, text))
+    return Sample(function, (*operands_of(text).values(),), _named(text))
 
 
 def _in_place(texts: list[str]) -> list[str]:

@@ -5,9 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st_core.ir import Attr, Op, Primitive, Purity, Shape, TensorType, Value, bind, each, literal
+from dy2st_core.ir import (
+    Attr,
+    Op,
+    Primitive,
+    Purity,
+    Shape,
+    TensorType,
+    Value,
+    bind,
+    bind_all,
+    each,
+    literal,
+)
 from dy2st_core.ir.rule import Rule
 from dy2st_core.ir.types import agree
+from dy2st_core.ops.effects import Failure, check
 from dy2st_core.ops.elementwise import masked, minimum, where
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.shapes import (
@@ -168,12 +181,17 @@ def _factor_types(x: TensorType, full: bool) -> tuple[TensorType, TensorType, Te
 
 
 def _check_reduced(op: Op[Value]) -> None:
-    rows, columns = op.inputs[0].shape[-2:]
-    if op.attrs["full"] and (rows is None or rows != columns):
-        raise NotImplementedError(
-            f"The full {op.type} of a matrix that is not square has no gradient. "
-            "Use the reduced one."
-        )
+    if not op.attrs["full"]:
+        return
+    rows, columns = sizes_of(op.inputs[0])[-2:]
+    error = Failure(
+        NotImplementedError,
+        f"The full {op.type} of a matrix that is not square has no gradient. Use the reduced one.",
+    )
+    if isinstance(rows, Value) or isinstance(columns, Value):
+        bind_all(check, size_value(rows).equals(size_value(columns)), error=error)
+    elif rows != columns:
+        raise error()
 
 
 def _svd_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
@@ -185,8 +203,16 @@ def _svd_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
         """What the gradient of one orthonormal factor gives, but for the product with the other."""
         within = _mm(basis, grad, True)
         turned = _mm(basis, _over_gaps(within - _t(within), s * s)) * _row(s)
-        square = basis.shape[-1] is not None and basis.shape[-1] == basis.shape[-2]
-        return turned if square else turned + (grad - _mm(basis, within)) / _row(s)
+        rows, columns = sizes_of(basis)[-2:]
+        is_known = isinstance(rows, int) and isinstance(columns, int)
+        if is_known and rows == columns:
+            return turned
+        outside, scales = grad - _mm(basis, within), _row(s)
+        if not is_known:  # Outside a square basis is only rounding, which a small s would magnify.
+            is_tall = size_value(rows).differs(size_value(columns))
+            outside = masked(is_tall, outside)
+            scales = bind(where, is_tall, scales, literal(1, s.dtype))
+        return turned + outside / scales
 
     if grad_u is not None:
         total = total + _mm(through(u, grad_u), vh)

@@ -74,7 +74,7 @@ class HoistComprehensions(Pass):
         if not isinstance(lazy, gast.GeneratorExp) or not self.scope.can_defer(lazy):
             return lazy
         (copy,) = self.copy([lazy])
-        staged = self._loops(copy, ("", "yield ITEM", ""), {}, ITEM=copy.elt)
+        staged = self._flow(copy, ("", "yield ITEM", ""), {}, ITEM=copy.elt)
         return self.expression("STAGED if _jst.stages() else LAZY", lazy, STAGED=staged, LAZY=lazy)
 
     def _either(self, name: str, staged: Node, lazy: Node) -> Node:
@@ -85,7 +85,7 @@ class HoistComprehensions(Pass):
         step, end = _SEARCHES[name]
         default = {self.unit.temporary("default"): each for each in self.copy(call.args[1:])}
         end = f"return {next(iter(default))}" if default else end
-        found = self._loops(copy, ("", step, end), default, ITEM=copy.elt)
+        found = self._flow(copy, ("", step, end), default, ITEM=copy.elt)
         return self._either(name, found, self.generic_visit(call))
 
     def visit_ListComp(self, node: Node) -> Node:
@@ -102,9 +102,9 @@ class HoistComprehensions(Pass):
     def _hoist(self, node: Node, empty: str, step: str, **holes: Any) -> Node:
         if self.scope.suspends and suspends(children(node)):
             return node
-        return self._loops(node, (f"RESULT = {empty}", step, "return RESULT"), {}, **holes)
+        return self._flow(node, (f"RESULT = {empty}", step, "return RESULT"), {}, **holes)
 
-    def _loops(
+    def _flow(
         self, node: Node, forms: tuple[str, str, str], given: dict[str, Node], **holes: Any
     ) -> Node:
         """Hoist a function that loops over the clauses of `node`, and has `given` as arguments."""

@@ -10,7 +10,7 @@ import operator
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 from dy2st.jit.merging import sequences
@@ -39,7 +39,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
@@ -252,8 +252,28 @@ def _enumerate(session: Session, _: Any, iterable: Any, start: Any = 0) -> Any:
 def _zip(session: Session, _: Any, *iterables: Any, strict: bool = False) -> Any:
     if not any(map(sequences.has_staged_length, iterables)):
         return session.heap.new(zip(*[iterate(session, each) for each in iterables], strict=strict))
-    staged = [sequences.as_staged_sequence(session, each) for each in iterables]
-    return sequences.zipped(staged, strict)
+    objects = [each for each in iterables if _holds_objects(session, each)]
+    if not objects:
+        staged = [sequences.as_staged_sequence(session, each) for each in iterables]
+        return sequences.zipped(staged, strict)
+    # Layers and the like cannot be chosen between in a staged loop, so they give the length.
+    count = min(length(session, each) for each in objects)
+
+    def unrolled(iterable: Any) -> Any:
+        if not sequences.has_staged_length(iterable):
+            return iterable
+        items = sequences.as_staged_sequence(session, iterable)
+        fits = items.length == count if strict else items.length >= count
+        require(fits.value, ValueError, f"zip() was staged for {count} items of each argument")
+        return [items.item(Number(sequences.as_index(index))) for index in range(count)]
+
+    return _zip(session, zip, *map(unrolled, iterables), strict=strict)
+
+
+def _holds_objects(session: Session, iterable: Any) -> bool:
+    if not isinstance(iterable, Sized) or isinstance(iterable, (Handle, range)):
+        return False
+    return not sequences.has_staged_length(iterable) and sequences.joined(session, iterable) is None
 
 
 @_handles(reversed)

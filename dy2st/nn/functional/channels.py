@@ -7,6 +7,7 @@ import math
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, positive
 from dy2st.nn.functional._axes import channel_axis, check_float
+from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.promotion import as_tensor
@@ -55,7 +56,7 @@ def local_response_norm(
     if isinstance(size, int):
         total = ops.add_n([padded[start : start + x.shape[axis]] for start in range(size)])
     else:
-        total = padded.unfold(0, size, 1)[: x.shape[axis]].sum(-1)
+        total = take(padded, ops.arange(size).unsqueeze(1) + ops.arange(x.shape[axis]), 0).sum(0)
     return x / (k + alpha / size * total.moveaxis(0, axis)) ** beta
 
 

@@ -36,6 +36,7 @@ from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.functions.arguments import api, both, larger, require, shown, surely
+from dy2st.tensor.functions.shape_helpers import reshaped
 
 __all__ = [
     "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
@@ -177,7 +178,7 @@ def convolve_transposed(
     rows, taps = image.flatten(1, -2), math.prod(kernel)
     batch, count, _ = rows.shape
     rows = rows.reshape([batch, count, groups, inputs // groups]).transpose([0, 2, 1, 3])
-    filters = channels_last(weight, 2).reshape([groups, inputs // groups, taps * outputs])
+    filters = reshaped(channels_last(weight, 2), [groups, inputs // groups, taps * outputs])
     columns = ops.matmul(rows, filters).reshape([batch, groups, count, taps, outputs])
     out = _overlaid(columns.transpose([0, 2, 3, 1, 4]).flatten(3), moves)
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)

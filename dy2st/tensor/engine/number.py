@@ -160,6 +160,9 @@ class Number:
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def _whole(self, to_whole: Any) -> Number:
         if self.value.dtype != FLOAT64:
             return +self

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.promotion import as_tensor, promoted, unaliased
-from dy2st.tensor.functions.arguments import as_axis, known_shape, shown
+from dy2st.tensor.functions.arguments import as_axis, known_shape, require, shown
 from dy2st.tensor.functions.matrices import diagonal
 from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.reductions import sum as sum_over
@@ -122,6 +122,8 @@ def _without_repeats(term: Term) -> Term:
         while labels.count(label) > 1:
             first = labels.index(label)
             second = labels.index(label, first + 1)
+            message = f"einsum: the shape {shown(x)} disagrees on {label!r}."
+            require(x.shape[first] == x.shape[second], ValueError, message)
             x = diagonal(x, 0, first, second)
             labels = [k for i, k in enumerate(labels) if i not in (first, second)] + [label]
     return x, labels

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import finfo
+from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import (
     apply_many,
@@ -79,6 +80,8 @@ def _has_vector_for_each(x: Tensor, y: Tensor) -> bool:
     guess = not surely(y.shape[-2] == x.shape[-1]) or known_shape(y) == known_shape(x)[:-1]
     message = f"solve guessed wrongly whether {shown(y)} has a vector for each of {shown(x)}."
     require(verdict == guess, ValueError, message)
+    if staging.session is not None:
+        staging.session.guess("The rank of the solution depends on whether sizes are equal.")
     return guess
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st.tensor.engine.conversion import joined_list, stacked
+from dy2st.tensor.engine.flow import listed
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor, integers, promoted, unaliased
-from dy2st.tensor.engine.repeating import listed
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.functions.arguments import (
     IntLike,
@@ -197,7 +197,7 @@ def tensor_split(
         require(count > 0, ValueError, f"Cannot split into {count} pieces.")
         each, extra = divmod(x.shape[axis], count)
 
-        def cut(i: Size) -> Size:
+        def cut(i: Size) -> Any:
             return i * each + smaller(i, extra)
 
         if isinstance(count, Number):
@@ -283,6 +283,8 @@ def repeat_interleave(
         total = result.shape[axis]
     else:
         counts = integers("repeat_interleave", repeats)
+        if known_shape(counts) == (None,):  # one count serves all
+            counts = expanded(counts, [x.shape[axis]])
         message = f"Cannot repeat axis {axis} of {shown(x)} by counts of shape {shown(counts)}."
         require(counts.ndim == 1 and counts.shape[0] == x.shape[axis], ValueError, message)
         require((counts >= 0).all(), ValueError, "repeat_interleave takes no negative counts.")

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.flow import chosen
 from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
 from dy2st.tensor.functions import reductions
-from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, check_choice, into, shown
+from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, both, check_choice, into, shown
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
@@ -125,11 +126,19 @@ def cdist(
     x, y = promoted(floating(x), floating(y))
     if x.ndim < 2 or y.ndim < 2:
         raise ValueError(f"cdist takes matrices, not the shapes {shown(x)} and {shown(y)}.")
-    small = all(isinstance(size, int) and size <= 25 for size in (x.shape[-2], y.shape[-2]))
-    if p == 2 and compute_mode != never and (compute_mode == always or not small):
+
+    def by_product() -> Tensor:
         squares = (x * x).sum(-1, keepdim=True) + (y * y).sum(-1).unsqueeze(-2)
         return _power_flat_at_zero((squares - 2 * x.matmul(y, False, True)).clip(0), 0.5)
-    return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+
+    def by_differences() -> Tensor:
+        return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+
+    if p != 2 or compute_mode == never:
+        return by_differences()
+    # The product is faster, but loses small distances to rounding.
+    is_small = both(compute_mode != always, x.shape[-2] <= 25, y.shape[-2] <= 25)
+    return chosen(is_small, by_differences, by_product)
 
 
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:

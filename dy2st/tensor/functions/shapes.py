@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -30,6 +29,7 @@ from dy2st.tensor.functions.arguments import (
     require,
     shown,
     spread,
+    surely,
 )
 from dy2st.tensor.functions.shape_helpers import expanded, permuted, static_part
 from dy2st.tensor.tensor import Tensor, apply
@@ -111,36 +111,38 @@ def resolved(shape: Shape, own: Sequence[Size], wanted: Sequence[Size]) -> list[
     """
     sizes, known = list(wanted), static_part(wanted)
 
-    def mismatch() -> ValueError:
-        return ValueError(f"Cannot reshape {show_shape(shape)} to {show_shape(known)}.")
+    def mismatch() -> str:
+        return f"Cannot reshape {show_shape(shape)} to {show_shape(known)}."
 
-    if known.count(-1) > 1 or any(size is not None and size < -1 for size in known):
-        raise mismatch()
+    is_valid = known.count(-1) <= 1 and all(size is None or size >= -1 for size in known)
+    require(is_valid, ValueError, mismatch)
+    given = [size for size, n in zip(sizes, known, strict=True) if n != -1]
+    rest, divisors = list(own), given
+    if None in known + static_part(own) or (0 in known and -1 in known):
+        rest, divisors = _cancelled(own, given)
+    total, divisor = product(rest), product(divisors)
     if -1 not in known:
-        if None not in known + static_part(own) and math.prod(own) != math.prod(sizes):
-            raise mismatch()
-        return sizes
-    if None not in known + static_part(own) and 0 not in known:
-        counts = [as_int(math.prod(side)) for side in (own, sizes)]
-        sizes[known.index(-1)], left_over = divmod(counts[0], -counts[1])
-        if left_over:
-            raise mismatch()
-        return sizes
-    # Sizes on both sides cancel, so [batch, -1] is known even if the batch is unknown or zero.
+        # A run may not need the result, as when it returns a view, which Python takes again.
+        is_empty = len(given) > len(divisors) and not surely(total == divisor) and product(own) == 0
+        require(is_empty | (total == divisor), ValueError, mismatch)
+    elif surely(divisor == 1):
+        sizes[known.index(-1)] = total
+    else:
+        require(not surely(divisor == 0) and total % divisor == 0, ValueError, mismatch)
+        sizes[known.index(-1)] = total // divisor
+    return sizes
+
+
+def _cancelled(own: Sequence[Size], given: Sequence[Size]) -> tuple[list[Size], list[Size]]:
+    """Drop the sizes on both sides, so [batch, -1] is known even if batch is unknown or zero."""
     rest, divisors = list(own), []
-    for size in (size for size, n in zip(sizes, known, strict=True) if n != -1):
+    for size in given:
         keys = [_identity(other) for other in rest]
         if _identity(size) in keys:
             del rest[keys.index(_identity(size))]
         else:
             divisors.append(size)
-    total, divisor = product(rest), product(divisors)
-    if isinstance(divisor, int) and (not divisor or (isinstance(total, int) and total % divisor)):
-        raise mismatch()
-    sizes[known.index(-1)] = (
-        total if isinstance(divisor, int) and divisor == 1 else total // divisor
-    )
-    return sizes
+    return rest, divisors
 
 
 @api
@@ -315,7 +317,13 @@ def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[Any]
 
 def broadcast_shapes(*shapes: Sequence[int]) -> list[Any]:
     """Return the shape to which all the shapes broadcast."""
-    return shape_helpers.broadcast_shapes(*map(as_sizes, shapes))
+    given = [*map(as_sizes, shapes)]
+    result: list[Any] = shape_helpers.broadcast_shapes(*given)
+    for shape in given:
+        for size, whole in zip(shape[::-1], result[::-1], strict=False):
+            if not surely(size == 1):
+                require((size == 1) | (size == whole), ValueError, "The shapes do not broadcast.")
+    return result
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
