@@ -97,7 +97,7 @@ def test_an_input_spec_is_explained_for_the_sizes_given():
 def test_the_summary_names_reshards_and_python_ops_with_their_lines():
     def f(x):
         whole = dist.reshard(x, mesh, [dist.Replicate(), dist.Replicate()])
-        return dy2st.argsort(whole)
+        return dy2st.linalg.qr(whole)
 
     with mpi.planning(0, 6):
         mesh = dist.ProcessMesh([[0, 1], [2, 3], [4, 5]], dim_names=["dp", "tp"])
@@ -111,7 +111,7 @@ def test_the_summary_names_reshards_and_python_ops_with_their_lines():
     assert any(
         f"all_gather over 3 ranks along dp  {where}:{line_of(f, 'reshard')}" in x for x in lines
     )
-    assert any("argsort, as" in x and f"{where}:{line_of(f, 'argsort')}" in x for x in lines)
+    assert any("qr, as" in x and f"{where}:{line_of(f, 'qr')}" in x for x in lines)
 
 
 def test_checks_that_only_call_python_to_fail_are_not_listed():

@@ -14,7 +14,7 @@ from dy2st_core.runtime import timeline
 def repeat(x, trips):
     for _ in range(trips):
         x = dy2st.tanh(x) + 1
-    return dy2st.argsort(x), x
+    return dy2st.linalg.det(x.diag()), x
 
 
 FIRST_LINE = repeat.__code__.co_firstlineno
@@ -41,7 +41,7 @@ def test_every_run_of_every_kernel_is_an_event_at_its_line(backend, tmp_path, mo
     call, *inner = events_of(profiler, tmp_path)
     tanh = [event for event in inner if "tanh" in event["name"]]
     assert len(tanh) == 5000 and f"{__file__}:{FIRST_LINE + 2}" in tanh[0]["args"]["lines"]
-    assert [event["cat"] for event in inner if event["name"] == "argsort"] == ["python"]
+    assert [event["cat"] for event in inner if event["name"] == "det"] == ["python"]
     assert all(0 <= e["dur"] and call["ts"] <= e["ts"] <= call["ts"] + call["dur"] for e in inner)
     summary = profiler.summary()
     assert summary.startswith("1 compiled call on rank 0")

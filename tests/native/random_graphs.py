@@ -12,7 +12,7 @@ import numpy as np
 from native_helpers import branch, loop, matmul, op, stage, total
 
 from dy2st_core.ir import REGISTRY, Program, Value, bind_all, literal
-from dy2st_core.ir.dtypes import BOOL, INT64
+from dy2st_core.ir.dtypes import BOOL, FLOAT16, INT64
 
 SIZES = (1, 2, 3, 4, 6, 8, 17, 32, 70)
 MAX_ELEMENTS = 6000
@@ -180,12 +180,12 @@ class _Graph:
         return self.note(op("concat", x, y, axis=axis), max(self.bounds[x], self.bounds[y]))
 
     def in_python(self, pool: list[Value]) -> Value:
-        """Ops that call back: one with no kernel, or some on a run-time shape."""
+        """A sort, which on float16 calls back, or some ops on a run-time shape."""
         x = self.below(self.pick(pool), LARGE // MAX_ELEMENTS)
         if x.ndim and self.random.random() < 0.5:
-            return self.note(
-                op("argsort", x, axis=0, descending=False).astype(self.dtype), x.shape[0]
-            )
+            keys = x.astype(FLOAT16) if x.shape[0] % 2 else x
+            order = op("argsort", keys, axis=0, descending=False)
+            return self.note(order.astype(self.dtype), x.shape[0])
         flat = op("reshape", x, shape=(math.prod(x.shape),))
         chosen = op("gather", flat, op("nonzero", flat > 0), axis=0, batch=0)
         return self.note(total(chosen), LARGE)

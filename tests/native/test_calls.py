@@ -200,9 +200,9 @@ def test_temporaries_are_let_go_after_their_last_use(backend: str) -> None:
     def function(x):
         for _ in range(40):
             x = op("cumsum", x, axis=0) * 0.5
-        return total(x)
+        return total(total(x).astype(F32))
 
-    x = np.zeros(100_000, "float32")
+    x = np.zeros(400_000, "float16")  # which calls back
     run = compile_program(stage(function, x), 1).bind([])
     tracemalloc.start()
     try:

@@ -20,7 +20,7 @@ from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, shown
-from dy2st.tensor.functions.shape_helpers import checked_index, permuted
+from dy2st.tensor.functions.shape_helpers import checked_index, least_size, permuted
 from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, TensorType, Value, Zero, bind, grad_mode, literal, show_shape
@@ -149,6 +149,13 @@ def _slice_positions(start: Size | None, stop: Size | None, step: Size, size: Va
     return (counted if plain else counted * stride) + first
 
 
+def _surely_within(x: Tensor, axis: int, start: Any, stop: Any, step: Size) -> range | None:
+    """Return what a slice of an open dim selects, if that is the same at any size it may have."""
+    bounds = (0 if start is None else start, stop, step)
+    is_plain = all(type(bound) is int and bound >= 0 for bound in bounds)
+    return range(*bounds) if is_plain and stop <= least_size(x._read(), axis) else None
+
+
 def _basic_steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
     """Apply the scalars, slices and Nones. Dims that arrays index are left as they are."""
     known = known_shape(x)
@@ -168,6 +175,9 @@ def _basic_steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
             if any(isinstance(part, Number) for part in (start, stop, step)) or size is None:
                 if start is None and stop is None and isinstance(step, int) and abs(step) == 1:
                     flipped += [axis] * (step < 0)
+                elif size is None and (sure := _surely_within(x, axis, start, stop, step)):
+                    counted = iota_of([len(sure)], 0) * sure.step + sure.start
+                    ranges.append(_gathering(counted, here))
                 else:
                     limit = size_value(sizes_of(x._read())[axis])
                     ranges.append(_gathering(_slice_positions(start, stop, step, limit), here))

@@ -10,11 +10,15 @@ from dy2st.tensor.functions.arguments import (
     IntLike,
     Operand,
     ShapeLike,
+    Size,
     as_axis,
     as_size,
     check_choice,
     into,
+    known_shape,
+    product,
     require,
+    shown,
 )
 from dy2st.tensor.functions.creation import full, ones, zeros
 from dy2st.tensor.functions.gathering import (
@@ -29,7 +33,7 @@ from dy2st.tensor.functions.gathering import (
 )
 from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.logic import as_mask, where
-from dy2st.tensor.functions.shape_helpers import expanded, flattened, reshaped, with_rank
+from dy2st.tensor.functions.shape_helpers import expanded, flattened, positions, reshaped, with_rank
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops import indexing
@@ -80,7 +84,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     x, index = as_tensor(x), as_tensor(index)
     key = nd_key("scatter_nd_add", x, index)
     if not key:
-        return x + as_tensor(updates).reshape([-1, *x.shape]).sum(0, x.dtype)
+        return x + as_tensor(updates).reshape([product(index.shape[:-1]), *x.shape]).sum(0, x.dtype)
     return updated(x, key, updates, "add")
 
 
@@ -170,6 +174,22 @@ def _reduce_rows(x: Tensor, index: Tensor, values: Tensor, how: str, include_sel
     return _divided(total, hits + 1 if include_self else hits.clip(1))
 
 
+def _covering(source: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """Return the corner of `source` that has these sizes, or its only element repeated."""
+    known = set(known_shape(source))
+    if known == {1}:
+        return expanded(source, sizes)
+    if known - {1, None}:
+        return corner(source, sizes)
+    is_single = product(source.shape) == 1
+    message = f"The index is larger than {shown(source)} along a dim that it does not select from."
+    for axis, (size, own) in enumerate(zip(sizes, source.shape, strict=True)):
+        require(is_single | (size <= own), ValueError, message)
+        # A gather clamps its index, and so repeats.
+        source = apply(indexing.gather, source, positions([size], 0), axis=axis, batch=0)
+    return source
+
+
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,
@@ -187,8 +207,7 @@ def put_along_axis(
         index = with_batch(index, x.shape[:-1])
         result = _reduce_rows(x, index, expanded(source, index.shape), reduce, include_self)
         return axis_back(result, axis)
-    single = set(source._type.shape) == {1}
-    source = expanded(source, index.shape) if single else corner(source, index.shape)
+    source = _covering(source, index.shape)
     part = _reduce_rows(corner(x, index.shape[:-1]), index, source, reduce, include_self)
     return axis_back(updated(x, tuple(slice(size) for size in index.shape[:-1]), part), axis)
 

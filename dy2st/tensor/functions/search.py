@@ -279,8 +279,10 @@ def combinations(
     x = as_tensor(x)
     if x.ndim != 1 or r < 0:
         raise ValueError(f"combinations takes a vector and r >= 0, not {shown(x)} and {r}.")
-    if r and known_shape(x)[0] is None:
+    if not r:
+        return zeros([0], x.dtype)
+    if known_shape(x)[0] is None:
         return x[_ascending(x.shape[0], r, strictly=not with_replacement)]
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     rows = list(choose(range(len(x)), r))
-    return x[as_tensor(rows, INT64).reshape([len(rows), r])] if r else zeros([0], x.dtype)
+    return x[as_tensor(rows, INT64).reshape([len(rows), r])]

@@ -10,7 +10,7 @@ from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor, integers
 from dy2st.tensor.functions.arguments import Size, compiled, known_shape, product
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import Shape, Value, bind
+from dy2st_core.ir import Shape, Value, Variable, bind, constant_of
 from dy2st_core.ir import broadcast_shapes as broadcast_known
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops import elementwise, indexing, shapes
@@ -75,6 +75,25 @@ def checked_index(name: str, index: Any, size: Size | Value, wrap: bool = True) 
 def size_along(x: Tensor, axis: int) -> Size:
     size = known_shape(x)[axis]
     return Number(size_value(sizes_of(x._read())[axis])) if size is None else size
+
+
+def least_size(x: Value, axis: int) -> int:
+    """Return what an open size is sure to reach, as that of `bincount(y, minlength=3)` is 3."""
+    while isinstance(x, Variable) and (op := x.producer):
+        if op.primitive in (shapes.expand, shapes.iota):
+            return _least(op.inputs[-x.shape[axis:].count(None)])
+        shaped = [operand for operand in op.inputs if operand.ndim]
+        is_pointwise = op.primitive.c and len(shaped) == 1
+        if not (is_pointwise or op.primitive.scans or op.primitive is indexing.scatter):
+            break
+        x = shaped[0]
+    return 0
+
+
+def _least(size: Value) -> int:
+    op = size.producer if isinstance(size, Variable) else None
+    floors = map(constant_of, op.inputs if op and op.primitive is elementwise.maximum else ())
+    return max([0, *(int(floor) for floor in floors if floor is not None)])
 
 
 def broadcast_shapes(*listed: Sequence[Size]) -> list[Size]:
