@@ -17,6 +17,7 @@ from dy2st.tensor.engine.borrowing import note_shared
 from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
 from dy2st.tensor.engine.dtypes import default_float
+from dy2st.tensor.engine.flow import listed
 from dy2st.tensor.engine.handle import Handle, copy_of, untracked
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
@@ -285,7 +286,11 @@ class Tensor(Distributed, Methods):
         """Return the values as nested lists of Python numbers."""
         if isinstance(self._read(), Array):
             return self._array("tolist()").tolist()
-        return [row.tolist() for row in self] if self.ndim else self.item()
+        if not self.ndim:
+            return self.item()
+        # A run-time list cannot hold others.
+        count = len(self) if None in self._type.shape[1:] else self.shape[0]
+        return listed(count, lambda index: self[index].tolist())
 
     def __bool__(self) -> bool:
         return bool(self._scalar("A truth test"))

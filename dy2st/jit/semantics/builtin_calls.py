@@ -10,14 +10,26 @@ import operator
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
-
-import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
+<<<<<<< HEAD
 from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills
+=======
+from dy2st.jit.semantics import (
+    attributes,
+    containers,
+    effects,
+    formatting,
+    items,
+    numbers,
+    numpy_calls,
+    polyfills,
+    sorting,
+)
+>>>>>>> next
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.cases import cases
@@ -33,7 +45,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
@@ -58,8 +70,8 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
     if isinstance(function, _FUNCTIONS) and (handler := _HANDLERS.get(function)) is not None:
         return functools.partial(handler, session, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
-    if isinstance(function, np.ufunc):
-        return functools.partial(numbers.call_ufunc, session, function)
+    if numpy_calls.is_known(function):
+        return functools.partial(numpy_calls.call_numpy, session, function)
     if receiver is math:
         return functools.partial(numbers.call_math, session, function)
     if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:
@@ -232,8 +244,28 @@ def _enumerate(session: Session, _: Any, iterable: Any, start: Any = 0) -> Any:
 def _zip(session: Session, _: Any, *iterables: Any, strict: bool = False) -> Any:
     if not any(map(sequences.has_staged_length, iterables)):
         return session.heap.new(zip(*[iterate(session, each) for each in iterables], strict=strict))
-    staged = [sequences.as_staged_sequence(session, each) for each in iterables]
-    return sequences.zipped(staged, strict)
+    objects = [each for each in iterables if _holds_objects(session, each)]
+    if not objects:
+        staged = [sequences.as_staged_sequence(session, each) for each in iterables]
+        return sequences.zipped(staged, strict)
+    # Layers and the like cannot be chosen between in a staged loop, so they give the length.
+    count = min(length(session, each) for each in objects)
+
+    def unrolled(iterable: Any) -> Any:
+        if not sequences.has_staged_length(iterable):
+            return iterable
+        items = sequences.as_staged_sequence(session, iterable)
+        fits = items.length == count if strict else items.length >= count
+        require(fits.value, ValueError, f"zip() was staged for {count} items of each argument")
+        return [items.item(Number(sequences.as_index(index))) for index in range(count)]
+
+    return _zip(session, zip, *map(unrolled, iterables), strict=strict)
+
+
+def _holds_objects(session: Session, iterable: Any) -> bool:
+    if not isinstance(iterable, Sized) or isinstance(iterable, (Handle, range)):
+        return False
+    return not sequences.has_staged_length(iterable) and sequences.joined(session, iterable) is None
 
 
 @_handles(reversed)
