@@ -36,7 +36,7 @@ MAY_FALL_BACK = re.compile(
 )
 LAPACK = {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
 
-NAMES = [name for name in SAMPLES if not re.search("combinations|unique.*(0|=1)\\)", name)]
+NAMES = [*SAMPLES]
 GROUPS = [NAMES[first : first + 60] for first in range(0, len(NAMES), 60)]
 
 
@@ -70,7 +70,7 @@ def resized(array, shape):
     if array is None or array.shape == shape:
         return array
     for dim, size in enumerate(shape):
-        array = array.take(np.arange(size) % array.shape[dim], dim)
+        array = array.take(np.arange(size) * array.shape[dim] // max(size, 1), dim)
     if array.dtype.kind == "f":  # Repeated rows would make ties and singular matrices.
         array = array * np.random.default_rng(0).uniform(0.5, 1, shape).astype(array.dtype)
     return array
