@@ -128,7 +128,7 @@ class Calls:
             for function in (self.compiled, self.eager)
         )
         differences = [difference(found[key], expected[key], key, OF_ONE_CALL) for key in expected]
-        assert not [*filter(None, differences)]
+        assert not any(differences), [*filter(None, differences)]
 
     def outcome(self, function, arrays):
         try:
@@ -174,7 +174,7 @@ def test_empty_lone_and_wrong_sizes_give_eagers_result_or_error(names, interpret
             where = f"{name} on {[np.shape(array) for array in arrays]}"
             differences.append(difference(found, expected, where, OF_ONE_CALL))
 
-    assert not [*filter(None, differences)]
+    assert not any(differences), [*filter(None, differences)]
 
 
 def valid_operands(name):
@@ -204,4 +204,4 @@ def test_general_code_gives_the_same_and_calls_only_lapack(names, monkeypatch):
         calls.check([valid[turn % len(valid)] for valid in others])
     calls.check()
 
-    assert called <= LAPACK
+    assert called <= LAPACK, called - LAPACK
