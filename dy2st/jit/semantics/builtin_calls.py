@@ -15,21 +15,15 @@ from typing import Any
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
-<<<<<<< HEAD
-from dy2st.jit.semantics import attributes, containers, effects, items, numbers, polyfills
-=======
 from dy2st.jit.semantics import (
     attributes,
     containers,
     effects,
-    formatting,
     items,
     numbers,
     numpy_calls,
     polyfills,
-    sorting,
 )
->>>>>>> next
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.cases import cases
