@@ -107,10 +107,11 @@ lint: $(VENV)/installed
 generated: $(VENV)/installed
 	$(BIN)/python scripts/generate.py
 
-# Time dy2st beside JAX and PyTorch, as in `make bench ARGS="mlp gated"`. Run nothing else meanwhile.
+# Time dy2st beside its peers, as in `make bench ARGS="mlp moe"` or `ARGS=everyday`. Run nothing
+# else meanwhile.
 bench: $(VENV)/installed $(PEERS)/installed
 	PYTHON_TORCH=$(abspath $(PEERS))/bin/python PYTHON_JAX=$(abspath $(PEERS))/bin/python \
-		$(BIN)/python benchmarks/run.py $(ARGS)
+		PYTHON_ONNXRUNTIME=$(abspath $(PEERS))/bin/python $(BIN)/python benchmarks/run.py $(ARGS)
 
 $(VENV)/installed: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

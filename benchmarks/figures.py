@@ -22,7 +22,8 @@ def build(name: str, layers: int = 4):
     import with_paddle_api
 
     models.GPT_LAYERS = layers
-    return with_paddle_api.build("dy2st", models.workload(name), "")
+    step = with_paddle_api.build("dy2st", models.workload(name), "cpu")
+    return lambda i: step(i % models.BATCHES)
 
 
 def call() -> None:

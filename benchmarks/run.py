@@ -9,76 +9,130 @@ import json
 import os
 import resource
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 sys.dont_write_bytecode = True
 
-WORKLOADS = ["mlp", "gated", "solver", "decode", "gpt", "gpt-dp", "gpt-tp"]
+Report = dict[str, Any]
+WORKLOADS = ["mlp", "gated", "solver", "decode", "gpt", "gpt-dp", "gpt-tp"]  # in models.py
+SPLIT = ["gpt-dp", "gpt-tp"]  # on two ranks
 EXAMPLES = ["digits", "distilgpt2"]  # against PyTorch eager alone
+EVERYDAY = Path(__file__).with_name("everyday.py")
 ADAPTERS = {
     "dy2st": "with_paddle_api",
     "cupy": "with_paddle_api",  # dy2st's eager mode, where each op is a call of CuPy
     "paddle": "with_paddle_api",
     "torch": "with_torch",
     "jax": "with_jax",
+    "onnxruntime": "with_onnxruntime",
 }
-CONTENDERS = ["dy2st", "jax", "torch-eager", "torch-compile"]
+CONTENDERS = ["dy2st", "jax", "torch-eager", "torch-compile", "onnxruntime"]
+COMPILED = ["dy2st", "dy2st-gpu", "dy2st-nospec"]  # the first that is entered is the one scored
+ON_GPU = ["dy2st-gpu", "cupy-eager"]
+EXTRAS = ["dy2st-nospec", "dy2st-eager", *ON_GPU, "paddle-eager", "paddle-ast", "paddle-sot"]
+PEER_COMPILE_SECONDS, PROCESS_SECONDS = 240, 900
+# Of a result's largest element; integers must be equal. The everyday models train faster, and so
+# drift further apart.
+TOLERANCE, EVERYDAY_TOLERANCE = 1e-4, 1e-3
+PROFILE_LINES = 12
 
 
-def measure(name: str, contender: str, seconds: float) -> dict[str, Any]:
-    """Time one contender in this process. Each sample is one pass over the batches."""
+def load_everyday(path: Path) -> ModuleType:
+    """A file with `WORKLOADS`, a maker for each name, and `LIMITED`, those of some contenders."""
+    sys.path.append(str(path.resolve().parent))
+    return importlib.import_module(path.stem)
+
+
+# ---- One contender, in a process of its own ----
+
+
+def prepare(name: str, contender: str, device: str, everyday: Path) -> tuple[Callable, int]:
+    """A function that runs the batch of a given number, and how many there are."""
     import models
 
-    kind, _, split = name.partition("-")
     framework = contender.partition("-")[0]
     if name in EXAMPLES:
-        step = getattr(importlib.import_module(f"examples_on_{framework}"), name)()
-    else:
-        adapter = importlib.import_module(ADAPTERS[framework])
-        step = adapter.build(contender, models.workload(kind), split)
-    start = time.perf_counter()
-    results = [step(i) for i in range(models.BATCHES + 1)]
-    warm_up = time.perf_counter() - start
+        return getattr(importlib.import_module(f"examples_on_{framework}"), name)(), models.BATCHES
+    work = models.workload(name) if name in WORKLOADS else load_everyday(everyday).WORKLOADS[name]()
+    step = importlib.import_module(ADAPTERS[framework]).build(contender, work, device)
+    return step, len(work.batches)
+
+
+def measure(name: str, contender: str, options: argparse.Namespace) -> Report:
+    """Each sample is one pass over the batches."""
+    device = "gpu" if contender in ON_GPU else options.device
+    step, batches = prepare(name, contender, device, options.everyday)
+
+    def one_pass() -> tuple[float, list[Any]]:
+        start = time.perf_counter()
+        results = [step(i) for i in range(batches)]
+        return time.perf_counter() - start, results
+
+    if not contender.startswith("dy2st"):
+        too_slow = f"takes over {PEER_COMPILE_SECONDS} s to compile"
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(too_slow))
+        signal.alarm(PEER_COMPILE_SECONDS)
+    first_pass, results = one_pass()
+    results += one_pass()[1]  # the losses of the second pass show whether the gradients were right
+    signal.alarm(0)
     samples: list[float] = []
     # Ranks must agree on the number of steps, so a split run does not stop by the clock.
-    while len(samples) < 3 or (not split and sum(samples) < seconds and len(samples) < 200):
-        start = time.perf_counter()
-        for i in range(models.BATCHES):
-            step(i)
-        samples.append(time.perf_counter() - start)
-    return {
-        "ms": 1e3 * statistics.median(samples) / models.BATCHES,
-        "warm_up": warm_up - statistics.median(samples) * len(results) / models.BATCHES,
+    seconds = 0 if name in SPLIT else options.seconds
+    while len(samples) < 3 or (sum(samples) < seconds and len(samples) < 200):
+        samples.append(one_pass()[0])
+    report = {
+        "ms": 1e3 * statistics.median(samples) / batches,
+        "first_pass": first_pass,
         "mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "results": results,
+        "results": [np.asarray(result).tolist() for result in results],
     }
+    if contender in COMPILED:
+        import counts
+
+        report["builds"] = counts.builds()
+        if device == "cpu":  # last, since a profile builds and allocates
+            calls, report["profile"] = counts.calls_into_numpy(one_pass)
+            report["numpy_calls"] = round(calls / batches)
+    return report
 
 
-def launch(name: str, contender: str, seconds: float, caches: str) -> dict[str, Any]:
+def launch(name: str, contender: str, options: argparse.Namespace, caches: str) -> Report:
     """Time one contender in a new process, on the Python that PYTHON_<FRAMEWORK> names."""
     framework = contender.partition("-")[0]
     python = os.environ.get(f"PYTHON_{framework.upper()}", sys.executable)
     with tempfile.TemporaryDirectory() as scratch:
         env = dict(os.environ, BENCH_SCRATCH=scratch)
-        env.update(TORCHINDUCTOR_CACHE_DIR=f"{caches}/torch", DY2ST_CACHE_DIR=f"{caches}/dy2st")
+        for variable in ("TORCHINDUCTOR_CACHE_DIR", "DY2ST_CACHE_DIR", "CUPY_CACHE_DIR"):
+            env[variable] = f"{caches}/{contender}"
         for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
             env.pop(variable, None)
-        command = [python, __file__, name, "--seconds", str(seconds), "--measure", contender]
-        if "-" in name and framework != "jax":
+        command = [python, __file__, name, "--measure", contender]
+        for option in ("seconds", "device", "everyday"):
+            command += [f"--{option}", str(getattr(options, option))]
+        if name in SPLIT and framework != "jax":
             launcher = shutil.which("mpiexec", path=Path(python).parent) or "mpiexec"
             command = [launcher, "-n", "2", *command]
             if framework == "torch":
                 env["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // 2))
-        done = subprocess.run(["timeout", "900", *command], env=env, capture_output=True, text=True)
+        command = ["timeout", str(PROCESS_SECONDS), *command]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
         if done.returncode:
             return {"error": " ".join(done.stderr.split())[-200:] or f"exit {done.returncode}"}
         return json.loads(next(Path(scratch).glob("*.json")).read_text())
+
+
+# ---- The comparison ----
 
 
 def download_distilgpt2() -> None:
@@ -89,65 +143,98 @@ def download_distilgpt2() -> None:
         os.environ["BENCH_GPT2"] = os.path.dirname(hf_hub_download("distilbert/distilgpt2", name))
 
 
-def compare(name: str, options: argparse.Namespace) -> float:
-    """Print one workload's table. Returns dy2st's speed over the fastest peer's; 0 if any fails."""
-    entered = [
-        c for c in options.contenders if name not in EXAMPLES or c in ("dy2st", "torch-eager")
-    ]
+def can_run(contender: str, name: str, everyday: ModuleType) -> bool:
+    if name in EXAMPLES:
+        return contender in ("dy2st", "torch-eager")
+    if name in WORKLOADS:
+        return contender != "onnxruntime"
+    return name in everyday.LIMITED.get(contender, [name])
+
+
+def difference(report: Report, reference: Report, tolerance: float) -> str | None:
+    """The first way in which the results differ, if they do."""
+    for step, pair in enumerate(zip(report["results"], reference["results"], strict=True)):
+        got, expected = map(np.array, pair)
+        if got.shape != expected.shape:
+            return f"step {step} has the shape {got.shape}, not {expected.shape}"
+        allowed = tolerance * abs(expected).max(initial=0) if expected.dtype.kind == "f" else 0
+        if not (error := abs(got - expected).max(initial=0)) <= allowed:
+            return f"step {step} is off by {error:.3g}, where {allowed:.3g} is allowed"
+    return None
+
+
+def row(contender: str, reports: list[Report]) -> str:
+    first, last = reports[0], reports[-1]
+    text = f"  {contender:14}{min(report['ms'] for report in reports):10.3f}"
+    text += f"{first['first_pass']:14.2f}{last['mb']:9.0f}"
+    return f"{text}{first.get('builds', ''):8}{first.get('numpy_calls', ''):13}".rstrip()
+
+
+def compare(name: str, contenders: list[str], options: argparse.Namespace) -> float:
+    """Print one workload's table. Returns dy2st's speed over the fastest peer's.
+
+    That is 0 if dy2st fails or differs. A peer that does is shown, and left out.
+    """
     if name == "distilgpt2":
         download_distilgpt2()
-    runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in entered}
+    runs: dict[str, list[Report]] = {contender: [] for contender in contenders}
     with tempfile.TemporaryDirectory() as caches:  # the first round compiles from nothing
         for _ in range(options.rounds):
             for contender, reports in runs.items():
                 if not any("error" in report for report in reports):
-                    reports.append(launch(name, contender, options.seconds, caches))
-    working = {c: reports for c, reports in runs.items() if "error" not in reports[-1]}
-    peers = [c for c in working if not c.startswith("dy2st")]
-    print(f"\n{name:16}{'ms/step':>10}{'compile s':>11}{'peak MB':>9}")
+                    reports.append(launch(name, contender, options, caches))
+    working = [contender for contender, reports in runs.items() if "error" not in reports[-1]]
+    working.sort(key=lambda each: (each != "torch-eager", each in COMPILED))
+    tolerance = TOLERANCE if name in WORKLOADS + EXAMPLES else EVERYDAY_TOLERANCE
+    columns = f"{'ms/step':>10}{'first pass s':>14}{'peak MB':>9}{'builds':>8}{'NumPy calls':>13}"
+    print(f"\n{name:16}{columns}", flush=True)
     speeds = {}
     for contender, reports in runs.items():
         if contender not in working:
-            print(f"  {contender:14} fails: {reports[-1]['error']}")
+            print(f"  {contender:14} fails: {reports[-1]['error']}", flush=True)
             continue
-        reference = working[peers[0] if peers else contender][0]["results"]
-        pairs = zip(reports[0]["results"], reference, strict=True)
-        agrees = all(abs(a - b) <= 1e-4 * abs(b) for a, b in pairs)
-        ms = min(report["ms"] for report in reports)
-        if agrees:
-            speeds[contender] = 1 / ms
-        remark = "" if agrees else f"  DIFFERS: {reports[0]['results']} against {reference}"
-        compile_s, mb = max(reports[0]["warm_up"], 0), reports[-1]["mb"]
-        print(f"  {contender:14}{ms:10.3f}{compile_s:11.1f}{mb:9.0f}{remark}", flush=True)
-    if not peers or len(speeds) < len(runs):
-        return 0
-    return speeds.get("dy2st", speeds.get("dy2st-gpu", 0)) / max(speeds[peer] for peer in peers)
+        faults = (difference(report, runs[working[0]][0], tolerance) for report in reports)
+        if (fault := next(filter(None, faults), None)) is None:
+            speeds[contender] = 1 / min(report["ms"] for report in reports)
+        remark = f"  DIFFERS from {working[0]}: {fault}" if fault else ""
+        print(row(contender, reports) + remark, flush=True)
+        if options.profile:
+            for line in reports[-1].get("profile", "").splitlines()[:PROFILE_LINES]:
+                print(f"    | {line}")
+    peers = [speed for contender, speed in speeds.items() if not contender.startswith("dy2st")]
+    scored = next((contender for contender in COMPILED if contender in runs), "")
+    return speeds.get(scored, 0) / max(peers) if peers else 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=WORKLOADS + EXAMPLES)
-    parser.add_argument(
-        "--contenders",
-        nargs="+",
-        default=CONTENDERS,
-        help="also dy2st-eager, dy2st-gpu, cupy-eager, paddle-eager, paddle-ast and paddle-sot",
-    )
+    parser.add_argument("workloads", nargs="*", help="by default, all; `everyday` names that set")
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS + EXTRAS, default=CONTENDERS)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--everyday", type=Path, default=EVERYDAY, help="a file like everyday.py")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.5, help="timed work in each round")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this speed ratio")
     parser.add_argument("--odd", action="store_true", help="use sizes that fill no vector or tile")
+    parser.add_argument("--profile", action="store_true", help="show dy2st's slowest lines")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if unknown := set(options.workloads) - {*WORKLOADS, *EXAMPLES}:
-        parser.error(f"there is no workload named {min(unknown)}")
     if options.odd:
         os.environ["BENCH_ODD"] = "1"
     if options.measure:
-        report = measure(options.workloads[0], options.measure, options.seconds)
+        report = measure(options.workloads[0], options.measure, options)
         Path(os.environ["BENCH_SCRATCH"], f"{os.getpid()}.json").write_text(json.dumps(report))
         return 0
-    ratios = {name: compare(name, options) for name in options.workloads}
+    everyday = load_everyday(options.everyday)
+    known, names = [*WORKLOADS, *EXAMPLES, *everyday.WORKLOADS], []
+    for name in options.workloads or known:
+        names += everyday.WORKLOADS if name == "everyday" else [name]
+    if unknown := set(names) - set(known):
+        parser.error(f"there is no workload named {min(unknown)}; there are {', '.join(known)}")
+    ratios = {}
+    for name in names:
+        entered = [each for each in options.contenders if can_run(each, name, everyday)]
+        ratios[name] = compare(name, entered, options)
     listing = ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
     print(f"\ndy2st against the fastest peer: {listing}")
     return 0 if min(ratios.values()) >= options.at_least else 1

@@ -1,4 +1,4 @@
-"""GPT-2 generation, the digits classifier and the neural ODE, run as a user runs them."""
+"""The examples, but for the training of a GPT, run as a user runs them."""
 
 import json
 import re
@@ -108,3 +108,14 @@ def test_the_neural_ode_learns_and_adapts_its_step(launch):
 
     assert losses[-1] < losses[0] / 100
     assert len(set(steps)) > 1
+
+
+def test_the_mixture_of_experts_learns_drops_nothing_and_is_built_twice(launch):
+    output = launch(None, EXAMPLES / "mixture_of_experts.py", "--steps", 100).stdout
+    steps = re.findall(r"loss ([\d.]+), (\d+) tokens, by expert (.*)", output)
+    losses, tokens, counts = zip(*(map(json.loads, step) for step in steps), strict=True)
+
+    assert losses[-1] < losses[0] / 20
+    assert len(set(tokens)) > 2
+    assert [sum(each) for each in counts] == [2 * each for each in tokens]
+    assert re.findall(r"^build (\d+)", output, re.MULTILINE) == ["1", "2"]
