@@ -319,6 +319,16 @@ def numpy_asks_for_the_class(x):
 
 
 @on_all_shapes
+def numpy_gives_its_own_class(x):
+    return dy2st.to_tensor(np.sqrt(x.shape[0])), np.sqrt(x.shape[0])
+
+
+@on_all_shapes
+def the_first_axis_of_size_three(x):
+    return dy2st.cross(x, x.flip([0, 1]))
+
+
+@on_all_shapes
 def ranks_that_differ_by_size(x):
     return x[0] if len(x) == 1 else x
 

@@ -1,4 +1,4 @@
-"""What one rank's optimized Program sends, computes, and leaves to Python."""
+"""What one rank's sized Program sends, computes, and leaves to Python."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from dy2st_core.analysis.sizes import CallSizes
 from dy2st_core.codegen.loops.nests import Step
 from dy2st_core.codegen.loops.steps import Callback, walk
-from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity, Type
+from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.mesh import ProcessMesh
-from dy2st_core.ir.types import count_elements
 from dy2st_core.ops import collectives
 from dy2st_core.ops.effects import print_
 from dy2st_core.runtime.mpi.transport import messages
@@ -39,12 +39,6 @@ class PythonOp:
     line: int | None
 
 
-def size_in_bytes(type: Type) -> int | None:
-    if not type.is_static or type.is_symbolic:
-        return None
-    return count_elements(type.shape) * int(type.dtype.itemsize)
-
-
 def _in_order(block: Block) -> Iterator[Op]:
     for op in block.ops:
         yield op
@@ -56,13 +50,15 @@ def _place(location: Location | None) -> tuple[str | None, int | None]:
     return (None, None) if location is None else (location.file, location.line)
 
 
-def find_collectives(program: Program, rank: int, default: Location | None) -> list[Collective]:
+def find_collectives(
+    program: Program, sizes: CallSizes, rank: int, default: Location | None
+) -> list[Collective]:
     """In the order of the Program. Those with no line of their own are put at `default`."""
     return [
         Collective(op.type, payload, _group(op, rank), *_place(op.location or default))
         for op in _in_order(program.block)
         if op.primitive.is_collective and op.primitive is not collectives.check_schedule
-        for payload in _payloads(op, rank)
+        for payload in _payloads(op, sizes, rank)
     ]
 
 
@@ -72,14 +68,14 @@ def _group(op: Op, rank: int) -> list[int]:
     return sorted(op.attrs["ranks"])
 
 
-def _payloads(op: Op, rank: int) -> Sequence[int | None]:
+def _payloads(op: Op, call: CallSizes, rank: int) -> Sequence[int | None]:
     if op.primitive is collectives.exchange:
         transfers = (*op.attrs["sends"], *op.attrs["receives"])
         regions = [region for peer, region in transfers if peer != rank]
         moved = sum(math.prod(stop - start for start, stop in region) for region in regions)
-        return [moved * op.outputs[0].dtype.itemsize] if regions else []
+        return [call.exact(moved * op.outputs[0].dtype.itemsize)] if regions else []
     blocks = op.outputs if op.primitive is collectives.broadcast else op.inputs
-    sizes = [size_in_bytes(block.type) for block in blocks]
+    sizes = [call.exact_bytes(block.type) for block in blocks]
     known = [size for size in sizes if size is not None]
     if op.primitive is not collectives.all_reduce or len(known) < len(sizes):
         return sizes
@@ -96,9 +92,9 @@ def describe_group(ranks: Sequence[int], meshes: Sequence[ProcessMesh], rank: in
     return f"{len(ranks)} ranks"
 
 
-def count_flops(program: Program) -> int:
+def count_flops(program: Program, sizes: CallSizes) -> int:
     """Two for each term of a product, and one for each element of other floating-point work."""
-    return sum(map(_flops, program.all_ops()))
+    return sum(sizes.likely(_flops(op)) for op in program.all_ops())
 
 
 def _flops(op: Op) -> int:
@@ -126,6 +122,6 @@ def _reason(op: Op) -> str:
     if any(isinstance(type, ListType) for type in types):
         return "it works on a run-time list"
     if not all(type.is_static for type in types):
-        return "a shape is known only at run time"
+        return "a size is known only when it has run"
     dtypes = " and ".join(dict.fromkeys(type.dtype.name for type in types))
     return f"it has no generated kernel for {dtypes}"

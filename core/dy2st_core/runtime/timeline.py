@@ -124,7 +124,9 @@ def _name_of(stage: Stage) -> str:
     if isinstance(stage, Pack):
         return f"pack {_shown(stage.k)}x{_shown(stage.n)}"
     if isinstance(stage, Routine):
-        return f"{stage.function.removeprefix('dy2st_')} {stage.count}x{stage.length}"
+        return (
+            f"{stage.function.removeprefix('dy2st_')} {_shown(stage.count)}x{_shown(stage.length)}"
+        )
     counts = Counter(op.type for op in dict.fromkeys(stage.origins))
     names = " ".join(name if n == 1 else f"{name}*{n}" for name, n in counts.items())
     return f"[{_shown(stage.points)}] {names or 'copy'}"

@@ -110,6 +110,10 @@ class Specialization:
         # Under an InputSpec, the tensor that was given is more exact than the param.
         seen = {held.staged: held.seen for held in session.inputs.cells.values()}
         self.first_kinds = [(v.type, v.layout) for v in map(seen.get, params, params)]
+        ints = {
+            r.number.value: r.value for r in reads if r.number is not None and type(r.value) is int
+        }
+        self.first_ints = {i: ints[param] for i, param in enumerate(params) if param in ints}
 
         if opening is not None:
             self._check_opening(session, results)

@@ -237,14 +237,14 @@ class TapedProgram:
         gradients = builder.inline(backward, [*reads, *seeds])
         return Program(builder.close([*results[: self._count], *gradients]))
 
-    def expected_backward(self, forward: CompiledProgram, inputs: Sequence[Any]) -> CompiledProgram:
-        """The backward Program, if each gradient comes in the layout of its result."""
-        kinds = [*(inputs[index] for index in self._saved_inputs), *forward.results[self._count :]]
-        for type, layout in map(forward.results.__getitem__, self._tracked):
+    def backward_inputs(self, results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        """Their types and layouts, from forward's, if each gradient comes in that of its result."""
+        kinds = [*(inputs[index] for index in self._saved_inputs), *results[self._count :]]
+        for type, layout in map(results.__getitem__, self._tracked):
             kinds.append((type, layout and layout.reduced()))
             if (presence := _presence_type(type, len(self._tracked))) is not None:
                 kinds.append((presence, None))
-        return self.backward.for_inputs(kinds)
+        return kinds
 
     def __call__(self, inputs: Sequence[Array]) -> list[Any]:
         return self.run(inputs)[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.jit.cache.specialization import Specialization
@@ -13,8 +13,16 @@ from dy2st.jit.semantics.variables import module_of
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Parameter
-from dy2st_core.ir import Value
+from dy2st_core.analysis.sizes import CallSizes
+from dy2st_core.ir import Layout, Shape, Type, Value
 from dy2st_core.ir.location import is_own_module
+from dy2st_core.ir.types import with_shape
+from dy2st_core.sharding.resharding import local_type
+
+
+class Lowered(NamedTuple):
+    compiled: CompiledProgram
+    sizes: CallSizes
 
 
 class StagedCall:
@@ -25,6 +33,7 @@ class StagedCall:
         self.location = session.location
         inputs = session.inputs.cells.values()
         self._kinds = self._specialization.first_kinds
+        self._ints = self._specialization.first_ints
         self.parameters: list[Value] = [
             h.staged for h in inputs if _is_parameter(self._specialization, h)
         ]
@@ -45,13 +54,33 @@ class StagedCall:
             for variants in (own.variants, *([own.taped.backward] if own.taped else [])):
                 variants.builds = variants.builds._replace(for_any_size=True)
 
-    def lower(self) -> tuple[CompiledProgram, CompiledProgram | None]:
+    def lower(self) -> tuple[Lowered, Lowered | None]:
         """The call's Program, and the one that a later backward() through its results runs."""
-        forward, taped = (
-            self._specialization.variants.for_inputs(self._kinds),
-            self._specialization.taped,
-        )
-        return forward, None if taped is None else taped.expected_backward(forward, self._kinds)
+        variants, taped = self._specialization.variants, self._specialization.taped
+        compiled = variants.for_inputs(self._kinds)
+        forward = _lowered(compiled, self._kinds, self._ints)
+        if taped is None:
+            return forward, None
+        # General code gives results with open dims, which the sizes of this call settle.
+        results = compiled["sized"].block.results
+        settled = [
+            (_settled(type, value.shape, forward.sizes) if layout is None else type, layout)
+            for (type, layout), value in zip(compiled.results, results, strict=True)
+        ]
+        likely = taped.backward_inputs(settled, self._kinds)
+        backward = taped.backward.for_inputs(taped.backward_inputs(compiled.results, self._kinds))
+        return forward, _lowered(backward, likely, {})
+
+
+def _lowered(
+    compiled: CompiledProgram, kinds: Sequence[tuple[Type, Layout | None]], ints: dict[int, int]
+) -> Lowered:
+    shapes = [local_type(type, layout, compiled.rank).shape for type, layout in kinds]
+    return Lowered(compiled, CallSizes(compiled["sized"], shapes, ints))
+
+
+def _settled(type: Type, symbolic: Shape, sizes: CallSizes) -> Type:
+    return with_shape(type, tuple(map(sizes.exact, symbolic)))
 
 
 def _is_parameter(specialization: Specialization, held: Input) -> bool:

@@ -7,9 +7,8 @@ import functools
 from typing import Any
 
 from dy2st import convert
-from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.tools.explain import STAGES, sources
-from dy2st.tools.explain.call import StagedCall
+from dy2st.tools.explain.call import Lowered, StagedCall
 from dy2st_core.analysis import costs
 from dy2st_core.analysis.memory import plan_memory
 from dy2st_core.codegen.cpu import needs_code
@@ -27,27 +26,28 @@ class Report:
     """
 
     def __init__(
-        self, name: str, call: StagedCall, compiled: CompiledProgram, backward: Report | None = None
+        self, name: str, call: StagedCall, lowered: Lowered, backward: Report | None = None
     ) -> None:
-        self.name, self.backward = name, backward
+        compiled, sizes = lowered
+        self.name, self.backward, self._sizes = name, backward, sizes
         self.rank, self.ranks = mpi.rank(), mpi.world_size()
         self._functions, self._on_gpu = call.functions, compiled.device != CPU
         self._compiled, self._generated = compiled, compiled.c
-        optimized = compiled["optimized"]
-        self._memory = plan_memory(self._generated.tables)
+        sized = compiled["sized"]
+        self._memory = plan_memory(self._generated, sizes)
         self._meshes = meshes_of(compiled.program)
         driver = self._generated.driver
 
-        self.collectives = costs.find_collectives(optimized, self.rank, call.location)
+        self.collectives = costs.find_collectives(sized, sizes, self.rank, call.location)
         self.python_ops = costs.find_python_ops(driver.steps, call.location)
         blocks = (local_type(value.type, value.layout, self.rank) for value in call.parameters)
-        self.parameter_bytes = sum(costs.size_in_bytes(type) or 0 for type in blocks)
+        self.parameter_bytes = sum(sizes.exact_bytes(type) or 0 for type in blocks)
         self.peak_bytes = self._memory.peak
-        self.flops = costs.count_flops(optimized)
-        self.kernels = len(driver.kernels) if needs_code(compiled["sized"]) else 0
+        self.flops = costs.count_flops(sized, sizes)
+        self.kernels = len(driver.kernels) if needs_code(sized) else 0
 
     def stage(self, name: str) -> str:
-        """The text of source (converted), staged, completed, partitioned, optimized, c or cuda."""
+        """The text of source, staged, completed, partitioned, optimized, sized, c or cuda."""
         if name not in STAGES:
             raise ValueError(f"There is no stage {name!r}; the stages are {', '.join(STAGES)}.")
         if name == "source":

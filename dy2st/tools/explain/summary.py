@@ -55,7 +55,7 @@ def figures_of(report: Report) -> list[tuple[str, str, str]]:
     memory, sent = report._memory, sum(each.bytes or 0 for each in report.collectives)
     parts = {
         "inputs and state": memory.inputs,
-        "temporaries": memory.arena + memory.passing,
+        "temporaries": memory.arena + memory.heap + memory.passing,
         "results": memory.results,
     }
     split = ", ".join(f"{name} {scaled(size, 'B')}" for name, size in parts.items())

@@ -79,7 +79,9 @@ def _pane(name: str, title: Iterable[str], lines: Iterable[Markup]) -> Markup:
 
 
 def _costs(report: Report, at: Anchors) -> Iterator[Markup]:
-    chart = pictures.memory_chart(arena_over_time(report._generated.driver.steps), at)
+    chart = pictures.memory_chart(
+        arena_over_time(report._generated.driver.steps, report._sizes), at
+    )
     yield tag("section", tag("h2", "Memory over the call"), chart, class_="memory")
     rows = [
         _row(at, row.file, row.line, row.kind, row.group, str(row.calls), scaled(row.bytes, "B"))
