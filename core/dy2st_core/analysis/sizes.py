@@ -22,9 +22,9 @@ class CallSizes:
                     self._known[symbol.atoms[0]] = size
         given = {params[position]: value for position, value in ints.items()}
         for op in (op for op in sized.all_ops() if op.primitive is define_symbol):
-            source = op.inputs[0].producer
-            is_formula = source is not None and source.primitive is extent
-            value = self.exact(source.attrs["value"]) if is_formula else given.get(op.inputs[0])
+            source, value = op.inputs[0].producer, given.get(op.inputs[0])
+            if source is not None and source.primitive is extent:
+                value = self.exact(source.attrs["value"])
             if value is not None:
                 self._known[op.attrs["symbol"].atoms[0]] = value
 

@@ -38,6 +38,7 @@ from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.gradients import write_grad
 from dy2st.tensor.engine.handle import Handle, untracked
+from dy2st.tensor.engine.number import NumpyNumber
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.functions.backward import requires_grad_
 from dy2st.tensor.tensor import Parameter, Tensor
@@ -123,6 +124,8 @@ class Rebuilder:
                 return f"{item} if {self.array(form.value)} else {name(form.absent)}"
             case ListForm():
                 return self._list(form)
+            case NumberForm(thing=NumpyNumber()):
+                return f"{self.array(form.value)}[()]"
             case NumberForm() if level is None:
                 return f"{self.array(form.value)}.item()"
             case NumberForm() if level is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
 from dy2st.tensor.engine.handle import Handle, copy_of
-from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
@@ -43,6 +43,8 @@ def as_value(data: Any, dtype: DType | None = None) -> Value:
             return as_value(data.unwrap(), dtype)
         value = data._read() if isinstance(data, Handle) else joined_list(data, 0, stack=True)
         return value if dtype is None else value.astype(dtype)
+    if isinstance(data, NumpyNumber) and dtype is None:
+        return data.value
     if isinstance(data, Number):
         return data.value.astype(promote_weak(BOOL, scalar_kind(data)) if dtype is None else dtype)
     if isinstance(data, (list, tuple)) and _holds_tensors(data):

@@ -68,7 +68,8 @@ class StagedCall:
             for (type, layout), value in zip(compiled.results, results, strict=True)
         ]
         likely = taped.backward_inputs(settled, self._kinds)
-        backward = taped.backward.for_inputs(taped.backward_inputs(compiled.results, self._kinds))
+        kinds = taped.backward_inputs(compiled.results, self._kinds)
+        backward = taped.backward.for_inputs(kinds, [Value(*kind) for kind in likely])
         return forward, _lowered(backward, likely, {})
 
 
