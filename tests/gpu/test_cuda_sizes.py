@@ -173,6 +173,32 @@ def test_suppression_with_a_tensor_that_shrinks(builds):
     assert builds.call_count <= 3
 
 
+def test_eager_scatter_builds_no_more_for_other_sizes(gpu):
+    def added(rows, count):
+        x, index = whole_numbers(rows, 2), np.arange(count) % rows
+        found = dy2st.index_add(
+            dy2st.to_tensor(x), dy2st.to_tensor(index), 0, dy2st.ones([count, 2])
+        )
+        np.add.at(x, index, 1)
+        assert_same(found.numpy(), x)
+
+    added(3, 4)
+    with mock.patch.object(gpu, "RawModule", side_effect=AssertionError):
+        for rows, count in [(5, 300), (1, 1), (300, 2), (2, 0)]:
+            added(rows, count)
+
+
+@pytest.mark.parametrize("mode", ["amax", "amin", "mul", "add"])
+def test_ops_that_are_routines_on_the_cpu(mode, cupy):
+    def function(x, index):
+        scattered = dy2st.put_along_axis(dy2st.ones_like(x), index, x, 0, reduce=mode)
+        ordered, counts = x.sort(), dy2st.bincount(index)
+        found = [dy2st.searchsorted(ordered, x), dy2st.unique(index), *dy2st.topk(x, 2)]
+        return [scattered, ordered, counts, *found, *x.cummax(0), index[:, None] @ counts[None, :]]
+
+    assert_as_on_the_cpu(function, [(whole_numbers(n), np.arange(n) // 3) for n in (7, 2, 300)])
+
+
 @pytest.fixture
 def counter(gpu):
     """A compiled function whose result has a run-time size, and the state that it updates."""

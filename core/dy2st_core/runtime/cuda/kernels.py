@@ -14,13 +14,17 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.codegen.cuda import generate
-from dy2st_core.ir import Builder, Monoid, Primitive, Program, Purity, TensorType
-from dy2st_core.ir.dtypes import BOOL, is_float
+from dy2st_core.ir import Builder, Monoid, Primitive, Program, Purity
+from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
+from dy2st_core.ir.extents import symbol
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import effects, elementwise, indexing
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import collectives
 from dy2st_core.runtime.cuda.devices import to_host
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
+
+_LIKELY_SIZE = 64
 
 
 def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -94,16 +98,22 @@ def _scatter(xp: Any, x: Any, index: Any, updates: Any, **attrs: Any) -> Any:
     if x.dtype == np.float16:
         wide = _scatter(xp, x.astype(np.float32), index, updates.astype(np.float32), **attrs)
         return wide.astype(x.dtype)
+    if not x.size:
+        return x.copy()
     arrays = [array if array.flags.c_contiguous else array.copy() for array in (x, index, updates)]
-    types = [TensorType(array.dtype, array.shape) for array in arrays]
-    return GpuFrame(_scatter_code(x.device.id, *types, **attrs), run_kernel).call(arrays, ())[0]
+    code = _scatter_code(x.device.id, x.dtype, x.ndim, index.ndim, **attrs)
+    return GpuFrame(code, run_kernel).call(arrays, ())[0]
 
 
-@functools.lru_cache(256)
-def _scatter_code(device: int, *types: TensorType, **attrs: Any) -> GpuCode:
-    """`device` is the current GPU, into which the code is loaded."""
+@functools.cache
+def _scatter_code(device: int, dtype: DType, rank: int, index_rank: int, **attrs: Any) -> GpuCode:
+    """For any sizes, since CuPy never unloads code. It goes into `device`, the current GPU."""
+    axis, batch = attrs["axis"], attrs["batch"]
+    shape, own = ([symbol(_LIKELY_SIZE) for _ in range(n)] for n in (rank, index_rank - batch))
+    selected = (*shape[:axis], *own, *shape[axis + 1 :])
+    types = [(dtype, (*shape,)), (INT64, (*shape[:batch], *own)), (dtype, selected)]
     builder = Builder()
-    results = builder.emit(indexing.scatter, [builder.param(type) for type in types], attrs)
+    results = builder.emit(indexing.scatter, [builder.param(sized_type(*t)) for t in types], attrs)
     return GpuCode(generate(Program(builder.close(results)), len(types)))
 
 
