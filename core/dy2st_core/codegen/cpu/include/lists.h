@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "driver.h"
+#include "sanitizer.h"
 
 /* ---- The heap ---- */
 
@@ -38,7 +39,8 @@ static void *dy_allocate(dy_heap *heap, i64 bytes) {
     if (heap->current) {
       const i64 start = heap->used + -((u64)heap->current + heap->used) % alignment;
       if (start + bytes <= heap->current->bytes) {
-        heap->used = start + bytes;
+        heap->used = start + bytes + DY_SANITIZED; /* which leaves a gap */
+        DY_UNPOISON((char *)heap->current + start, bytes);
         return (char *)heap->current + start;
       }
     } else if (!heap->first && heap->spare) {
@@ -48,6 +50,7 @@ static void *dy_allocate(dy_heap *heap, i64 bytes) {
     if (!*next && !(*next = dy_new_chunk(heap, bytes + 2 * DY_CACHE_LINE))) return 0;
     heap->current = *next;
     heap->used = sizeof(dy_chunk);
+    DY_POISON(heap->current + 1, heap->current->bytes - heap->used);
   }
 }
 

@@ -2,19 +2,7 @@
 #include <stdlib.h>
 
 #include "driver.h"
-
-#ifndef __has_feature
-#define __has_feature(name) 0
-#endif
-/* Slack would hide small overruns from AddressSanitizer. So there is less, and that is poisoned. */
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-void __asan_poison_memory_region(const volatile void *start, size_t bytes);
-#define DY_POISON __asan_poison_memory_region
-#define DY_ROOM_TO_GROW(bytes) 0
-#else
-#define DY_POISON(start, bytes)
-#define DY_ROOM_TO_GROW(bytes) ((bytes) / 2)
-#endif
+#include "sanitizer.h"
 
 #define DY_SIZE_FUNCTION(name, value) \
   i64 dy2st_size_##name(i64 x, i64 y) { \
@@ -39,7 +27,8 @@ int dy2st_reserve(dy_slot *slot, i64 bytes) {
   if ((u64)bytes <= (u64)slot->bytes) return 1;
   if (bytes < 0 || bytes > __INT64_MAX__ / 2) return 0;
   /* What grows a little at a time is moved only a logarithmic number of times. */
-  const i64 roomy = slot->bytes + DY_ROOM_TO_GROW(slot->bytes), offset = slot->data - slot->block;
+  const i64 roomy = slot->bytes + (DY_SANITIZED ? 0 : slot->bytes / 2);
+  const i64 offset = slot->data - slot->block;
   char *block = roomy > bytes ? realloc(slot->block, roomy + DY_CACHE_LINE) : 0;
   if (block) bytes = roomy;
   else if (!(block = realloc(slot->block, bytes + DY_CACHE_LINE))) return 0;
