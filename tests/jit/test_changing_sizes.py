@@ -242,6 +242,16 @@ def test_training_on_any_length_and_batch_builds_three_times_and_keeps_one(loade
     assert "Open: x.shape[0], x.shape[1]." in step.history[-2]
 
 
+def test_a_later_backward_keeps_no_more_of_open_sizes_than_of_fixed_ones(interpreted):
+    def f(x):
+        return ((x * 2 + x[0]) - x.mean(0)).tanh()
+
+    compiled = dy2st.to_static(f)
+    fixed = compiled.explain(data(1000, 8, grad=True)).backward.peak_bytes
+    compiled(data(2, 8, grad=True)), compiled(data(3, 8, grad=True))
+    assert compiled.explain(data(1000, 8, grad=True)).backward.peak_bytes < 1.7 * fixed
+
+
 def test_models_of_other_sizes_keep_their_own_fixed_code(interpreted):
     f = dy2st.to_static(lambda net, x: net(x.tile([1, net.width])))
     nets = [nn.BatchNorm1D(width) for width in (2, 3)]
@@ -447,6 +457,17 @@ def test_a_size_that_must_stay_fixed_warns_once_with_its_line(interpreted):
     with pytest.warns(RestagingWarning, match=r"Fixed: x.shape\[0\], because of test_chan") as seen:
         assert [f(data(n)) for n in range(1, 20)] == ["a" * n for n in range(1, 20)]
     assert len(seen) == 1
+
+
+def test_sizes_that_must_stay_fixed_hold_one_arena(loaded):
+    def f(x):
+        wide = (x @ x.T).tanh()
+        return (wide @ wide).sum() * x.shape[0].bit_length()
+
+    compiled = dy2st.to_static(f)
+    for n in (600, 620, 640, 600):
+        compiled(dy2st.zeros([n, 2]))
+    assert [len(code().idle) for code in loaded] == [1, 0, 0]
 
 
 # ---- History ----

@@ -25,6 +25,9 @@ class Executable:
         """Those that are updated must be contiguous, and share memory with no other input."""
         return BoundCall(self.program, self.arguments, residents)
 
+    def release_memory(self) -> None:
+        """Free what finished calls have left for the next, if that is much."""
+
     @property
     def source(self) -> str | None:
         """The generated code."""

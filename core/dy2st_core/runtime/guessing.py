@@ -28,6 +28,9 @@ class GuessingExecutable(Executable):
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return _GuessingCall(self, residents)
 
+    def release_memory(self) -> None:
+        self.current.release_memory()
+
     @property
     def source(self) -> str | None:
         return self.current.source

@@ -118,6 +118,11 @@ class Variants:
         made = (value for op in self.program.all_ops() for value in op.outputs)
         return any(None in value.shape for value in (*self.program.block.params, *made))
 
+    def release_memory(self) -> None:
+        for _, made in list(self._made.values()):
+            if "executable" in vars(made):
+                made.executable.release_memory()
+
     def is_for_other_sizes(self, types: Sequence[Type]) -> bool:
         """Whether a call on these `types` would get general code."""
         return any(made != types for made, _ in self._made.values())

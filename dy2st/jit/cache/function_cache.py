@@ -14,7 +14,7 @@ from dy2st.jit.cache.lifetimes import Lease, refers_to
 from dy2st.jit.cache.opening import SizePolicy
 from dy2st.jit.cache.restaging import RestagingPolicy, RestagingWarning
 from dy2st.jit.cache.sizes_seen import SizeName, SizesSeen
-from dy2st.jit.cache.specialization import Specialization
+from dy2st.jit.cache.specialization import Siblings, Specialization
 from dy2st.jit.cache.tracing import definition_of, staging_lock, trace
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.state.inputs import Opening
@@ -57,6 +57,7 @@ class FunctionCache:
         self._function, self._input_spec = function, input_spec
         self.policy, self._sizes, self.history = RestagingPolicy(), SizePolicy(), History()
         self.leases: list[Lease] = []  # the newest first
+        self._siblings = Siblings()
         self.stagings = 0
         self.last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._newest: Variants | None = None  # it outlasts its Specialization, to be looked at
@@ -107,6 +108,9 @@ class FunctionCache:
         attempt = functools.partial(self._stage_open, call, seen)
         boldly = is_wider and _is_general(nearest)
         staged = self._sizes.stage(seen, attempt, boldly, but_for) or fixed
+        if nearest is not None and (but_for or self._sizes.obstacles(seen)):
+            self._siblings.add(nearest.staged)
+            self._siblings.add(staged)
 
         why = self._why(nearest, failure, fixed, staged, seen)
         self.history.note("staging", why)

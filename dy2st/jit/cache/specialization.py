@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from dy2st.jit.cache.binding import Bindings
@@ -51,6 +52,27 @@ class Kind(NamedTuple):
     def __repr__(self) -> str:
         layout = f" in {self.layout}" if self.layout else ""
         return f"{self.type}{layout}{' with a gradient' * self.requires_grad}"
+
+
+class Siblings:
+    """The stagings of a function for sizes that it needs fixed. Only the last to run has arenas."""
+
+    def __init__(self) -> None:
+        self._last: Callable[[], Specialization | None] = lambda: None
+
+    def add(self, staged: Specialization) -> None:
+        if staged.siblings is None:
+            staged.siblings = self
+            self.turn_to(staged)
+
+    def turn_to(self, staged: Specialization) -> None:
+        if (last := self._last()) is staged:
+            return
+        self._last = weakref.ref(staged)
+        if last is not None:
+            last.variants.release_memory()
+            if last.taped is not None:
+                last.taped.backward.release_memory()
 
 
 class Specialization:
@@ -102,6 +124,7 @@ class Specialization:
         self._open_paths = opening.paths if opening else set()
         self.failed_at: set[Location | None] = set()
         self.is_withdrawn = False
+        self.siblings: Siblings | None = None
         # What it is bound to, for its lifetime
         self.floating = position.keys()  # the ids of what each call gives anew
         fixed = [h.cell for key, h in session.inputs.cells.items() if key not in position]
@@ -145,6 +168,8 @@ class Specialization:
 
     def run(self, floating: Sequence[Any], values: list[Array]) -> Any:
         """The function's result, or a Miss."""
+        if self.siblings is not None:
+            self.siblings.turn_to(self)
         if self._overlaps is not None:
             self._overlaps.check(floating)
         if self.taped is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dy2st.jit.cache.compiled import Builds, CompiledProgram, Variants
 from dy2st.jit.cache.late_reads import LateReads
+from dy2st.jit.cache.shape_residuals import keep_shapes_only
 from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.eager import materialize
@@ -44,6 +45,7 @@ from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
 from dy2st_core.passes import extract
 from dy2st_core.runtime.cuda.devices import CPU, device_of
+from dy2st_core.sharding import is_sharded
 
 
 def _never_staged(*_: object, **__: object) -> Any:
@@ -210,6 +212,8 @@ class TapedProgram:
         self._tracked = [results.index(output) for output in self._outputs]
         position = {param: index for index, param in enumerate(params)}
         fetched, backward = first.builder.fetched, first.backward
+        if not is_sharded(Program(root.block)):  # there a shape goes with a layout
+            keep_shapes_only(root, first.builder, backward.results)
         self._gradients = _Gradients.of(backward, params)
         self._saved_inputs = [position[v] for v in fetched if v in position]
         kept = [v for v in fetched if v not in position]

@@ -14,6 +14,8 @@ from dy2st_core.runtime.cpu.frame import Code
 from dy2st_core.runtime.cpu.timing import TimedCode, timed_until_exit
 from dy2st_core.runtime.executable import Executable
 
+_BYTES_ALWAYS_KEPT = 1 << 20  # a call that needs less would notice the time for a new frame
+
 
 class CpuExecutable(Executable):
     def __init__(
@@ -30,6 +32,10 @@ class CpuExecutable(Executable):
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return NativeCall(self.program, self.arguments, residents, self._code, self._generate)
+
+    def release_memory(self) -> None:
+        if self.arena_bytes + sum(self._code.tables.storage.heap_slots) > _BYTES_ALWAYS_KEPT:
+            self._code.idle.clear()
 
     @property
     def source(self) -> str:
