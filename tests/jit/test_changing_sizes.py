@@ -198,6 +198,14 @@ def backward_after_the_call(compile):
 
 
 @opens
+def backward_after_a_call_of_library_layers(compile):
+    net = nn.TransformerEncoderLayer(4, 2, 8)
+    f = compile(lambda x: net(x))
+    sum((f(x := data(2, n, 4)) * x).sum() for n in LENGTHS[:6]).backward()
+    return net.linear1.weight.grad
+
+
+@opens
 def random_numbers(compile):
     f = compile(lambda x: nn.functional.dropout(x, 0.5) + dy2st.rand(x.shape))
     return [f(data(n, 2)) for n in LENGTHS]

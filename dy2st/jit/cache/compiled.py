@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dy2st.jit.cache.history import History, cited, shortened
 from dy2st.tensor.engine.sharded import known_type
-from dy2st_core.ir import Array, Layout, ListType, Program, Type, Value
+from dy2st_core.ir import Array, Layout, ListType, Program, TensorType, Type, Value
 from dy2st_core.passes import remove_dead_code, specialize
 from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime import timeline
@@ -90,7 +90,11 @@ class CompiledProgram(Compilation):
         types, layouts, unknown = self._wrapping
         values = list(map(Array, arrays, types, layouts))
         for index in unknown:
-            values[index].type = known_type(types[index], arrays[index], layouts[index])
+            type, array, layout = types[index], arrays[index], layouts[index]
+            is_plain = layout is None
+            values[index].type = (
+                TensorType(type.dtype, array.shape) if is_plain else known_type(type, array, layout)
+            )
         return values
 
 

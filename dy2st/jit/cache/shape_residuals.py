@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from dy2st_core.backward.residuals import GradBuilder
 from dy2st_core.ir import Block, Builder, TensorType, Variable, grad_mode
-from dy2st_core.ops.shapes import full, size_of, sizes_of, sum_like
+from dy2st_core.ops.shapes import constant, full, size_of, sizes_of, sum_like
 
 _SHAPE_OPERANDS = {(size_of, 0), (sum_like, 1)}
 
@@ -37,7 +37,9 @@ def keep_shapes_only(root: Builder, backward: GradBuilder, results: Sequence[Var
             stand_ins[param] = backward.lift(full(shape, 0, param.dtype))
     for op in block.ops[:count]:
         op.inputs = [stand_ins.get(value, value) for value in op.inputs]
-    block.ops = block.ops[count:] + block.ops[:count]
+    if stand_ins:  # They come first, but for the constants that they share with the rest.
+        ops = block.ops[count:] + block.ops[:count]
+        block.ops = sorted(ops, key=lambda op: op.primitive is not constant)
 
 
 def _data_needed(block: Block, results: Sequence[Variable]) -> set[Variable]:

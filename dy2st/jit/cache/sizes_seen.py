@@ -29,7 +29,8 @@ class SizeName(NamedTuple):
     ordinal: int
 
     def __str__(self) -> str:
-        return self.path if self.axis is None else f"{self.path}.shape[{self.axis}]"
+        path = f"({self.path})" if " " in self.path else self.path
+        return self.path if self.axis is None else f"{path}.shape[{self.axis}]"
 
 
 class _Tensor(NamedTuple):

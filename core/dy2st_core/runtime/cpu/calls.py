@@ -58,7 +58,10 @@ class NativeCall(BoundCall):
             or self._resident_objects
             or any(param < arguments for param in self._updated)
         )
-        self._gives_arrays = not any(_is_list(v) or v.type.is_symbolic for v in self._results)
+        self._late_results = [
+            (i, v) for i, v in enumerate(self._results) if _is_list(v) or v.type.is_symbolic
+        ]
+        self._gives_arrays = not self._late_results
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
         pointers = np.array([data_of(array) for array in arrays], INT64)
         self._table = _ResidentTable(data_of(pointers), pointers, arrays)
@@ -141,12 +144,11 @@ class NativeCall(BoundCall):
         return value if value.dtype is buffer.dtype else value.view(buffer.dtype)  # type: ignore[no-any-return]
 
     def _collect(self, frame: Frame, results: list[Any]) -> list[Any]:
-        for index, view in enumerate(self._results):
-            type, buffer, *_ = view
-            if type.is_symbolic and not isinstance(type, ListType):
+        for index, view in self._late_results:
+            if isinstance(view.type, ListType):
+                results[index] = frame.exposed(int(results[index]), view.type)
+            else:
                 results[index] = frame.copy_of(view)
-            elif isinstance(type, ListType):
-                results[index] = frame.exposed(int(results[index]), type)
         return results
 
 

@@ -98,11 +98,14 @@ class Frame(CallbackServer):
         self.owners: list[Any] = []  # of the other memory that this call's lists lie in
         self._is_exposed = False  # whether Python may still hold a list that lies in the heap
         self._views: dict[int, NDArray[Any]] = {}  # of the arena, by the id of their View
+        self._slot_views: dict[int, tuple[tuple[int, int], NDArray[Any]]] = {}
         self._given: dict[Home, Sequence[Any]] = {}
 
     def serve(self, request: int, arrays: Sequence[Any], residents: Sequence[Any]) -> None:
         """Answer the driver until it is done. After a poll, Python has seen any signal."""
         self._given = {Home.ARGUMENT: arrays, Home.RESULT: arrays, Home.RESIDENT: residents}
+        if not request:
+            return
         with np.errstate(all="ignore"):
             while request:
                 if request > 0:
@@ -124,7 +127,7 @@ class Frame(CallbackServer):
         return from_native(cell, type, (self._heap, *self.owners))
 
     def _value(self, atom: Atom) -> int:
-        return int(self._sizes[self._size_slots[atom]])
+        return int(self._sizes.item(self._size_slots[atom]))
 
     def set_size(self, symbol: Atom, value: int) -> None:
         self._sizes[self._size_slots[symbol]] = value
@@ -138,6 +141,7 @@ class Frame(CallbackServer):
             slot = self._slots[view.buffer.place : view.buffer.place + 1]
             weakref.finalize(array.base, _release, self._release, slot.copy()).atexit = False
             slot[:] = 0
+            self._slot_views.clear()
             return array
 
     def _read(self, view: View) -> Any:
@@ -146,7 +150,12 @@ class Frame(CallbackServer):
         type, buffer, *_ = view
         if isinstance(type, ListType):
             return self.exposed(int(self._top_cell(view)), type)
-        shape, offset, strides = layout = self._evaluated((type.shape, view.offset, view.strides))
+        shape = tuple(
+            [size if isinstance(size, int) else self._evaluated(size) for size in type.shape]
+        )
+        offset: Any = view.offset and self._evaluated(view.offset)
+        strides: Any = view.strides and self._evaluated(view.strides)
+        layout = shape, offset, strides
         if 0 in shape:
             return np.empty(shape, buffer.dtype)
         item = buffer.dtype.itemsize
@@ -175,7 +184,10 @@ class Frame(CallbackServer):
         if buffer.home is Home.ARENA:
             return self._arena[buffer.place : buffer.place + buffer.nbytes]
         if buffer.home is Home.HEAP:
-            return bytes_at(*self._slots[buffer.place, :2].tolist())
+            where = self._slots.item(buffer.place, 0), self._slots.item(buffer.place, 1)
+            if (known := self._slot_views.get(buffer.place)) is None or known[0] != where:
+                known = self._slot_views[buffer.place] = where, bytes_at(*where)
+            return known[1]
         if buffer.home is Home.ELEMENT:
             size = self._evaluated(buffer.size) * buffer.dtype.itemsize
             return bytes_at(int(self._table[buffer.place]), size)
