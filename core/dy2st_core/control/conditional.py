@@ -93,7 +93,7 @@ def _residual(op: Op, arm: int, variable: Variable) -> Value:
 
 
 def _pull_back(op: Op, cotangents: Sequence[Cotangent | None]) -> Gradients:
-    arms = [GradBuilder(op.blocks[i], functools.partial(_residual, op, i)) for i in (0, 1)]
+    arms = [GradBuilder(op.blocks[i], functools.partial(_residual, op, i), op) for i in (0, 1)]
     reached: list[list[Cotangent | None]] = []
     for arm, block in zip(arms, op.blocks, strict=True):
         with arm:

@@ -155,7 +155,7 @@ class _ReverseLoop:
     def __init__(self, op: Op, guess: dict[int, _Presence]) -> None:
         self.op, self.forward, self.guess = op, op.blocks[0], guess
         self.invariants = dict(zip(self.forward.params[op.carried :], op.invariants, strict=True))
-        self.body = GradBuilder(self.forward, self._fetch)
+        self.body = GradBuilder(self.forward, self._fetch, op)
         self.stacks: dict[Variable, tuple[Variable, Value]] = {}
         self.incoming: dict[int, Cotangent] = {}
         for index, presence in guess.items():

@@ -10,11 +10,14 @@ from dy2st_core.passes.products import join_products
 from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
 from dy2st_core.passes.sizes import name_sizes
+from dy2st_core.passes.sums import sink_totals
 from dy2st_core.passes.updates import delay_updates
+from dy2st_core.passes.windows import carry_windows
 
 # Each leaves no dead code, and all but the first give their argument if they find nothing to do.
 PASSES = (
     simplify,
+    carry_windows,
     merge_conditionals,
     drop_unseen_results,
     join_products,
@@ -24,6 +27,7 @@ PASSES = (
 
 
 def optimize(program: Program) -> Program:
+    program = sink_totals(program)
     for run in PASSES:
         program = run(program)
     return program

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st_core.ir import Primitive, Type, Variable, broadcast_shapes, constant_of
+from dy2st_core.ir import Op, Primitive, Type, Variable, broadcast_shapes, constant_of
 from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ops.elementwise import (
     add,
@@ -28,7 +28,7 @@ from dy2st_core.ops.elementwise import (
     subtract,
     where,
 )
-from dy2st_core.ops.indexing import scatter
+from dy2st_core.ops.indexing import gather, scatter
 from dy2st_core.ops.reductions import reduce_max, reduce_min, reduce_sum
 from dy2st_core.ops.shapes import concat, expand, reshape, slice_, transpose, update_slice
 from dy2st_core.passes.rewrite import Rewriter, made_by
@@ -128,22 +128,51 @@ def _is_scattered(x: Variable) -> bool:
     return False
 
 
+def _is_part(x: Variable) -> bool:
+    """Whether `x` is zeros but for a part, as the gradient of indexing is."""
+    op = x.producer
+    if op is not None and op.primitive in (reshape, transpose):
+        return op.inputs[0].type.is_static and _is_part(op.inputs[0])
+    is_window = op is not None and op.primitive is update_slice and _is_zeros(op.inputs[0])
+    return is_window or _is_scattered(x)
+
+
 def _add(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
     for total, term in ((x, y), (y, x)):
-        if not is_float(type.dtype) and _is_zeros(term):  # -0.0 + 0.0 is not -0.0
+        # -0.0 + 0.0 is not -0.0
+        if _is_zeros(term) and (not is_float(type.dtype) or math.copysign(1, _number(term)) < 0):
             return total
-        if total.shape != term.shape or term.producer is None:
-            continue
-        # The gradient of indexing is zeros but for a few elements: add only those.
-        op = term.producer
-        if _is_scattered(term):
-            rest = op.inputs[0]
-            total = total if _is_zeros(rest) else rewriter.make(add, total, rest)
-            return rewriter.make(scatter, total, *op.inputs[1:], **op.attrs)
-        if op.primitive is update_slice and _is_zeros(op.inputs[0]):
-            window = rewriter.make(add, rewriter.make(slice_, total, **op.attrs), op.inputs[1])
-            return rewriter.make(update_slice, total, window, **op.attrs)
+        if total.shape == term.shape and term.producer and _is_part(term):
+            return _add_part(rewriter, total, term.producer)
     return None
+
+
+def _add_part(rewriter: Rewriter, total: Variable, op: Op) -> Variable:
+    """Add only the elements that are not zero."""
+    if op.primitive in (reshape, transpose):
+        if op.primitive is reshape:
+            total = rewriter.make(reshape, total, shape=op.inputs[0].shape)
+        else:
+            total = rewriter.make(transpose, total, perm=_inverse(op.attrs["perm"]))
+        return rewriter.make(op.primitive, rewriter.make(add, total, op.inputs[0]), **op.attrs)
+    rest, *index, part = op.inputs
+    total = total if _is_zeros(rest) else rewriter.make(add, total, rest)
+    if index and index[0].shape:  # Positions may repeat.
+        return rewriter.make(scatter, total, *index, part, **op.attrs)
+    at = {name: value for name, value in op.attrs.items() if name != "mode"}
+    put = at | {"mode": "set"} if index else at
+    # The gradient of a write has just cleared the same place.
+    if (cleared := made_by(total, op.primitive)) and cleared.attrs == put:
+        if cleared.inputs[1:-1] == index and _is_zeros(cleared.inputs[-1]):
+            return rewriter.make(op.primitive, cleared.inputs[0], *index, part, **put)
+    if index and not _is_part(part):
+        return rewriter.make(scatter, total, *index, part, **op.attrs)
+    old = rewriter.make(gather if index else slice_, total, *index, **at)
+    return rewriter.make(op.primitive, total, *index, rewriter.make(add, old, part), **put)
+
+
+def _inverse(perm: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(perm.index, range(len(perm))))
 
 
 def _subtract(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
@@ -183,8 +212,13 @@ def _where(
     if op is None or c.shape or not _is_zeros(y) or x.type != type:
         return None
     # A gradient of indexing that may be absent: mask only its few elements, so that `_add` applies.
-    if _is_scattered(x) or (op.primitive is update_slice and _is_zeros(op.inputs[0])):
-        zero, (rest, *index, part) = rewriter.constant(_number(y), type.dtype), op.inputs
+    if _is_part(x):
+        zero = rewriter.constant(_number(y), type.dtype)
+        if op.primitive.is_view:
+            return rewriter.make(
+                op.primitive, rewriter.make(where, c, op.inputs[0], zero), **op.attrs
+            )
+        rest, *index, part = op.inputs
         rest = rest if _is_zeros(rest) else rewriter.make(where, c, rest, zero)
         part = rewriter.make(where, c, part, zero)
         return rewriter.make(op.primitive, rest, *index, part, **op.attrs)
@@ -250,7 +284,47 @@ def _slice(rewriter: Rewriter, type: Type, x: Variable, bounds: Any) -> Variable
 def _update_slice(
     rewriter: Rewriter, type: Type, x: Variable, update: Variable, bounds: Any
 ) -> Variable | None:
-    return update if update.type == type else None
+    if update.type == type:
+        return update
+    if (found := _in_memory_order(rewriter, x)) is None:
+        return None
+    source, perm = found
+    back = _inverse(perm)
+    update, bounds = rewriter.make(transpose, update, perm=back), tuple(bounds[i] for i in back)
+    written = rewriter.make(update_slice, source, update, bounds=bounds)
+    return rewriter.make(transpose, written, perm=perm)
+
+
+def _scatter(
+    rewriter: Rewriter, type: Type, x: Variable, index: Variable, updates: Variable, **at: Any
+) -> Variable | None:
+    if at["batch"] or (found := _in_memory_order(rewriter, x)) is None:
+        return None
+    (source, perm), axis = found, at["axis"]
+    origins = [*perm[:axis], *[perm[axis]] * index.ndim, *perm[axis + 1 :]]
+    order = tuple(sorted(range(updates.ndim), key=origins.__getitem__))
+    updates, at = rewriter.make(transpose, updates, perm=order), at | {"axis": perm[axis]}
+    written = rewriter.make(scatter, source, index, updates, **at)
+    return rewriter.make(transpose, written, perm=perm)
+
+
+def _in_memory_order(rewriter: Rewriter, x: Variable) -> tuple[Variable, tuple[int, ...]] | None:
+    """What `x` is a transpose of, and by which order. A write into that may be in place."""
+    op = x.producer
+    if op is None or not all(v.type.is_static for v in op.inputs):
+        return None
+    if op.primitive is transpose:
+        return op.inputs[0], op.attrs["perm"]
+    is_part = op.primitive is slice_ or (op.primitive is gather and not op.inputs[1].shape)
+    if not is_part or (found := _in_memory_order(rewriter, op.inputs[0])) is None:
+        return None
+    source, perm = found
+    if op.primitive is slice_:
+        bounds = tuple(op.attrs["bounds"][axis] for axis in _inverse(perm))
+        return rewriter.make(slice_, source, bounds=bounds), perm
+    gone = perm[op.attrs["axis"]]
+    taken = rewriter.make(gather, source, op.inputs[1], axis=gone, batch=0)
+    return taken, tuple(axis - (axis > gone) for axis in perm if axis != gone)
 
 
 def _concat(rewriter: Rewriter, type: Type, *parts: Variable, axis: int) -> Variable | None:
@@ -274,6 +348,7 @@ _RULES: dict[Primitive, Callable[..., Variable | None]] = {
     transpose: _transpose,
     slice_: _slice,
     update_slice: _update_slice,
+    scatter: _scatter,
     concat: _concat,
     **{each: _reduction(each) for each in (reduce_sum, reduce_max, reduce_min)},
 }

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Step, is_many
+from dy2st_core.codegen.loops.steps import Copy
 
 _Joinable = TypeVar("_Joinable", bound=Step)
 # (slot, 0) for a step that keeps its place; (slot, serial) for one moved up behind that slot.
@@ -42,6 +44,7 @@ class _Schedule(Generic[_Joinable]):
         self.steps: dict[_Place, Step] = {}
         self.writer: dict[Buffer, _Place] = {}
         self.last_reader: dict[Buffer, _Place] = {}
+        self.readers: defaultdict[Buffer, list[_Place]] = defaultdict(list)
         self.pinned: set[_Place] = set()  # steps that may not move down
         self.last_failure = self.last_barrier = _START
 
@@ -61,12 +64,16 @@ class _Schedule(Generic[_Joinable]):
                     place = (earliest[0], serial)  # out of the way of what it feeds
         else:
             self.pinned.add(place)
+            if isinstance(step, Copy) and is_many(step.source.size):
+                # It vanishes only if nothing reads its source later.
+                self.pinned.update(self.readers.pop(step.source.buffer, ()))
             if step.may_fail:
                 self.last_failure = place
             if step.is_barrier:
                 self.last_barrier = place
         self.steps[place] = step
         for buffer in step.reads:
+            self.readers[buffer].append(place)
             self.last_reader[buffer] = max(place, self.last_reader.get(buffer, _START))
             if buffer in self.writer:
                 self.pinned.add(self.writer[buffer])

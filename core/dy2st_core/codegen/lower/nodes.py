@@ -115,6 +115,13 @@ class Node:
             node = node.inputs[0]
         return node
 
+    @property
+    def whole_buffer(self) -> Buffer | None:
+        """The one that already holds its elements in order, under whatever shape."""
+        if self.buffer is None and (self.primitive is reshape or _is_renamed(self)):
+            return self.inputs[0].whole_buffer
+        return self.buffer
+
     def for_one_user(self) -> Node:
         """A copy that can be stored while this stays lazy, if it is one that repeats."""
         if not self.base.repeats or self.base.buffer is not None:

@@ -28,6 +28,7 @@ from dy2st_core.codegen.loops.steps import (
 from dy2st_core.codegen.lower import growth, lists, routines, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
+from dy2st_core.codegen.lower.patches import Patches, lower_chain
 from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import Block, Body, ListType, Op, Primitive, Program, TensorType, Type, Variable
@@ -115,9 +116,15 @@ class Lowering:
 
     def block(self, block: Block, scope: Scope, operands: Sequence[Node]) -> list[Node]:
         nodes = dict(zip(block.params, operands, strict=True))
-        stored = worth_storing(block)
-        for op in block.ops:
+        patches = Patches(block)
+        stored = worth_storing(block) - patches.unstored
+        for op in patches.ops:
             scope.op = op
+            if chain := patches.chains.get(op):
+                nodes[op.outputs[0]] = lower_chain(
+                    scope, chain, lambda v: _operand(nodes[v], scope)
+                )
+                continue
             inputs = [_operand(nodes[v], scope) for v in op.inputs]
             if op.body and op.body.in_place and _gains_in_line(op, inputs, stored):
                 outputs: Sequence[Node] = self.block(op.body.block, scope, inputs)
@@ -125,6 +132,8 @@ class Lowering:
                 outputs = self._op(op, scope, inputs)
             for variable, node in zip(op.outputs, outputs, strict=True):
                 nodes[variable] = node
+                if variable in patches.stored:
+                    store(node)
                 if node.buffer is None and (variable in stored or node.length > tuning.MAX_INLINED):
                     if node.base.inputs or node.length > tuning.MAX_INLINED:
                         store(node)

@@ -89,14 +89,14 @@ def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
 
 def own_copy(scope: Scope, x: Node) -> Buffer:
     """A buffer with the elements of `x` that may be patched."""
-    if x.buffer is None:
+    if (source := x.whole_buffer) is None:
         return compute(x, scope)
     buffer = Buffer(x.type.dtype, x.size)
-    scope.steps.append(Copy({x.buffer}, {buffer}, View(x.type, buffer), View(x.type, x.buffer)))
+    scope.steps.append(Copy({source}, {buffer}, View(x.type, buffer), View(x.type, source)))
     return buffer
 
 
-def _patch(
+def patch(
     scope: Scope,
     x: Node,
     update: Node,
@@ -114,9 +114,9 @@ def _patch(
     value: Expr = nest.element(update, nest.index)
     at = indices.flatten(locate(nest), x.shape)
     buffer = buffer or own_copy(scope, x)
-    patch = nest.finish(scope, buffer, at, value, combine)
-    patch.reads.add(buffer)
-    _credit(scope, patch.origins)
+    made = nest.finish(scope, buffer, at, value, combine)
+    made.reads.add(buffer)
+    _credit(scope, made.origins)
     return Node(x.type, scope, buffer)
 
 
@@ -127,12 +127,12 @@ def _depends_on(node: Node, buffer: Buffer) -> bool:
 
 
 def _update_slice(scope: Scope, op: Op, x: Node, update: Node) -> Node:
-    return _patch(scope, x, update, lambda nest: within(nest.index, op.attrs["bounds"]))
+    return patch(scope, x, update, lambda nest: within(nest.index, op.attrs["bounds"]))
 
 
 def _scatter(scope: Scope, op: Op, x: Node, positions: Node, updates: Node) -> Node:
     axis, batch = op.attrs["axis"], op.attrs["batch"]
-    return _patch(
+    return patch(
         scope,
         x,
         updates,
@@ -160,7 +160,7 @@ def join_into(
         scope.steps.append(Declare(set(), {buffer}))
     for part in parts:
         bounds: Any = tuple((start, 0, 1) if i == axis else None for i in range(len(type.shape)))
-        _patch(scope, whole, part, lambda nest: within(nest.index, bounds), buffer=buffer)  # noqa: B023
+        patch(scope, whole, part, lambda nest: within(nest.index, bounds), buffer=buffer)  # noqa: B023
         start += part.shape[axis]
     return whole
 
