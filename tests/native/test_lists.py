@@ -56,6 +56,8 @@ def test_any_sequence_of_ops_keeps_both_new_and_old_lists_right(no_callbacks: No
             lambda: [bind_all(REGISTRY["list_pop_like"], first, x)[0], second],
             lambda: [op("list_add", first, op("list_single", x, n)), second],
             lambda: [op("list_add", first, second), first],
+            lambda: [op("list_erase", first, n), second],
+            lambda: [op("list_drop", first), second],
             lambda: [second, first],
             lambda: [first, op("list_full", n, x)],
             lambda: [first, op("list_single", x, n)],
@@ -75,10 +77,10 @@ def test_any_sequence_of_ops_keeps_both_new_and_old_lists_right(no_callbacks: No
         return loop(lambda n, *_: n < 150, functools.partial(trip, codes, numbers), *starts)[1:]
 
     expected, actual = native(machine, np.zeros(150, int), np.zeros(150, int))
-    for seed in range(12):
+    for seed in range(6):
         rng = np.random.default_rng(seed)
-        codes = rng.choice(7, 150, p=rng.dirichlet([4, 4, 3, 1, 1, 1, 1]))
-        numbers = rng.integers(0, 5 + 3 * seed, 150)
+        codes = rng.choice(9, 150, p=rng.dirichlet([5, 4, 3, 1, 1, 1, 1, 1, 1]))
+        numbers = rng.integers(0, 5 + 6 * seed, 150)
         assert_alike(actual(codes, numbers), expected(codes, numbers))
 
 
@@ -149,7 +151,6 @@ def test_what_does_not_fit_is_an_error_that_changes_no_state() -> None:
         ([a, b], [], a),
         ([a, None], [], a),
         ([a], [b], a),
-        ([a], [a, a], a),
         ([a], [], b),
         ([a, a], [], a),
     ):

@@ -112,6 +112,7 @@ def staged_list_derivatives():
         zero, one, two = (literal(n, np.dtype("int64")) for n in range(3))
         index = bind(lists.list_get, bind(lists.list_full, two, zero), one)
         first = bind(lists.list_get, items, index)
+        rest = bind(lists.list_drop, lists.replaced(bind(lists.list_push, rest, x), one, top * x))
         joined = bind(lists.list_join, rest, axis=0, stack=True)
         mixed = bind(total, joined * joined * top * first, axes=(0, 1), keepdim=False)
         results = [mixed]

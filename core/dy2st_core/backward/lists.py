@@ -54,6 +54,14 @@ def _single(op: Op[Value], given: Cotangent) -> _Presences:
     return [bind(lists.list_get_like, given.marks(), op.inputs[1], _ABSENT)]
 
 
+def _erase(op: Op[Value], given: Cotangent) -> _Presences:
+    return [bind(lists.list_erase, given.marks(), op.inputs[1])]
+
+
+def _drop(op: Op[Value], given: Cotangent) -> _Presences:
+    return [given.marks()]
+
+
 def _whole(op: Op[Value], given: Cotangent) -> _Presences:
     return [None if given.is_marked else given.present]
 
@@ -65,6 +73,8 @@ MARK_RULES: dict[Primitive, Callable[..., _Presences]] = {
     lists.list_get: _get,
     lists.list_get_like: _get_like,
     lists.list_single: _single,
+    lists.list_erase: _erase,
+    lists.list_drop: _drop,
     lists.list_join: _whole,
     lists.list_join_like: _whole,
     lists.list_split_like: _whole,

@@ -7,6 +7,7 @@ is missing is zero, so the empty list is the zero gradient. Ops named `*_like` r
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -68,6 +69,13 @@ def zeros_like(value: Value) -> Value:
     return full(sizes_of(value), 0, value.dtype)
 
 
+def _indexed(items: Type, *numbers: Type) -> ListType:
+    """`items`. Generated code reads it as an address, and each of the `numbers` as an int64."""
+    if not isinstance(items, ListType) or any(number != SIZE for number in numbers):
+        raise TypeError(f"a list op does not take {', '.join(map(str, (items, *numbers)))}")
+    return items
+
+
 def _check_alike(first: Type, second: Type) -> None:
     """Generated code compares the sizes of elements, and relies on their dtype and rank."""
     _joined_type(first, second)
@@ -94,13 +102,13 @@ list_new = Primitive(
 
 list_full = Primitive(
     "list_full",
-    infer=lambda length, x: ListType(x),
+    infer=lambda length, x: _indexed(ListType(x), length),
     kernel=lambda xp, length, x: stack_of([x] * int(length)),
 )
 
 list_len = Primitive(
     "list_len",
-    infer=lambda items: SIZE,
+    infer=lambda items: _indexed(items) and SIZE,
     kernel=lambda xp, items: xp.asarray(items.size, INT64),
     list_roles=("e", "n"),
 )
@@ -172,7 +180,7 @@ def depth_of(items: Value, index: Value) -> Value:
 
 list_get = Primitive(
     "list_get",
-    infer=lambda items, index: items.element,
+    infer=lambda items, index: _indexed(items, index).element,
     kernel=_get,
     vjp=each(lambda grad, out, items, index: bind(list_single, grad, depth_of(items, index))),
     purity=Purity.MAY_FAIL,
@@ -182,7 +190,7 @@ list_get = Primitive(
 # A gradient list that is zero but for `x`, at `depth` below the top.
 list_single: Primitive = Primitive(
     "list_single",
-    infer=lambda x, depth: ListType(x),
+    infer=lambda x, depth: _indexed(ListType(x), depth),
     kernel=lambda xp, x, depth: stack_of([x] + [None] * int(depth)),
     vjp=each(lambda grad, out, x, depth: bind(list_get_like, grad, depth, x)),
     list_roles=("en", "e"),
@@ -190,12 +198,43 @@ list_single: Primitive = Primitive(
 
 list_get_like: Primitive = Primitive(
     "list_get_like",
-    infer=lambda items, depth, like: _like_type(items, like),
+    infer=lambda items, depth, like: _like_type(_indexed(items, depth), like),
     kernel=lambda xp, items, depth, like: _or_zeros(xp, _at_depth(items, int(depth)), like),
     vjp=each(lambda grad, out, items, depth, like: bind(list_single, grad, depth)),
     list_roles=("ene", "e"),
     shape_only=(2,),
 )
+
+
+def _erase(xp: Any, items: Stack, depth: Any) -> Stack:
+    if not 0 <= depth < items.size:
+        return items
+    above = [*itertools.islice(items.from_top(), int(depth))]
+    return stack_of([None, *above[::-1]], items.below(int(depth) + 1))
+
+
+# With a hole at `depth`.
+list_erase: Primitive = Primitive(
+    "list_erase",
+    infer=_indexed,
+    kernel=_erase,
+    vjp=each(lambda grad, out, items, depth: bind(list_erase, grad, depth)),
+    list_roles=("en", "e"),
+)
+
+# Without its first element. A gradient may be shorter, so it serves for both lists.
+list_drop = Primitive(
+    "list_drop",
+    infer=_indexed,
+    kernel=lambda xp, items: stack_of(items.elements()[1:]),
+    vjp=each(lambda grad, out, items: grad),
+    list_roles=("e", "e"),
+)
+
+
+def replaced(items: Value, depth: Value, x: Value) -> Value:
+    """The list with `x` at `depth` below the top."""
+    return bind(list_add, bind(list_erase, items, depth), bind(list_single, x, depth))
 
 
 def _add(xp: Any, first: Any, second: Any) -> Any:
@@ -212,7 +251,7 @@ def _add(xp: Any, first: Any, second: Any) -> Any:
 
 list_add = Primitive(
     "list_add",
-    infer=_joined_type,
+    infer=lambda first, second: _joined_type(_indexed(first), second),
     kernel=_add,
     vjp=lambda op, grads, wanted: [grads[0], grads[0]],
     list_roles=("ee", "e"),
@@ -222,8 +261,8 @@ list_add = Primitive(
 _JOINING = {"axis": Attr.AXIS, "stack": Attr.FLAG}
 
 
-def _join_type(items: ListType, axis: int, stack: bool) -> TensorType:
-    if not 0 <= axis < len(items.shape) + stack:
+def _join_type(items: Type, axis: int, stack: bool) -> TensorType:
+    if isinstance(_indexed(items).element, ListType) or not 0 <= axis < len(items.shape) + stack:
         raise ValueError(f"cannot join a {items} along axis {axis}")
     after = items.shape[axis:] if stack else items.shape[axis + 1 :]
     return TensorType(items.dtype, (*items.shape[:axis], None, *after))
@@ -272,8 +311,9 @@ list_split_like: Primitive = Primitive(
 
 
 def _join_like(xp: Any, items: Stack, like: Stack, axis: int, stack: bool) -> Any:
-    zeros = stack_of(map(xp.zeros_like, like.elements()))
-    return _join(xp, _add(xp, zeros, items), axis, stack)
+    own = itertools.chain(items.from_top(), itertools.repeat(None))
+    filled = [_or_zeros(xp, x, model) for model, x in zip(like.from_top(), own, strict=False)]
+    return _join(xp, stack_of(filled[::-1]), axis, stack)
 
 
 list_join_like: Primitive = Primitive(

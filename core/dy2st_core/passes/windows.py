@@ -44,11 +44,11 @@ def _range_of(index: Variable) -> tuple[Variable | None, Variable] | None:
 
     Those lie within their axis, as no `check_index` stands between them and their use.
     """
-    op, start = index.producer, None
-    if op is not None and op.primitive is add and op.inputs[1].type == SIZE:
-        op, start = op.inputs[0].producer, op.inputs[1]
-    is_range = op is not None and op.primitive is iota and op.attrs["shape"] == (None,)
-    return (start, op.inputs[0]) if op is not None and is_range else None
+    start = None
+    if (shifted := made_by(index, add)) and shifted.inputs[1].type == SIZE:
+        index, start = shifted.inputs
+    op = made_by(index, iota)
+    return (start, op.inputs[0]) if op and op.attrs["shape"] == (None,) else None
 
 
 def _carry_window(block: Block, op: Op, index: int) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from dy2st.jit.merging.facts import HISTORY, ROOT, TAG, Rank
 from dy2st.jit.merging.forms import DataForm, Form, IrrelevantForm, StagedForm, forms_in, split_list
-from dy2st.jit.state.histories import as_item
+from dy2st.jit.state.histories import as_item, for_each_item
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.mixed import EXACT, LEVEL, Mixed
 from dy2st.jit.state.places import Contents, Place
@@ -95,7 +95,10 @@ def _facts_of_items(name: Any, actual: Form, element: Type) -> Value:
     if first is not None:
         facts = _fact(name, first)
         if not isinstance(facts.type, ListType):
-            facts = bind(list_full, bind(list_len, first.value), facts)
+            length = bind(list_len, first.value)
+            facts = (
+                for_each_item(length, facts) if name == HISTORY else bind(list_full, length, facts)
+            )
     for item in items:
         fact = _fact(name, item)
         facts = bind(list_push, facts, as_item(fact, facts) if name == HISTORY else fact)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from dy2st.jit.merging.carrying import Carrier
 from dy2st.jit.merging.describing import Describer
 from dy2st.jit.merging.facts import HISTORY, Facts, with_facts
 from dy2st.jit.merging.joining import join_lists
+from dy2st.jit.state.histories import without_item
 from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
@@ -21,7 +23,15 @@ from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, bind, bind_all, grad_mode, literal
 from dy2st_core.ir.dtypes import INT64, is_float
 from dy2st_core.ops.elementwise import maximum, minimum
-from dy2st_core.ops.lists import depth_of, list_get, list_get_like, list_len, list_pop
+from dy2st_core.ops.lists import (
+    depth_of,
+    list_drop,
+    list_get,
+    list_get_like,
+    list_len,
+    list_pop,
+    replaced,
+)
 from dy2st_core.ops.shapes import reshape_to
 
 
@@ -162,24 +172,59 @@ def list_item(session: Session, items: StagedList, index: Any) -> Any:
     return _handle(session, items, element, facts)
 
 
-def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
+def _edited(
+    session: Session, items: StagedList, lost: Value | int, edit: Callable[[Value], Value]
+) -> StagedList:
+    """With an `edit` of its values and of each fact, which loses the item at the depth `lost`."""
     session.aliases.check(items)
-    shorter: StagedList
+    edited: StagedList
     if isinstance(items, StagedRows):
-        rests, fields = zip(*(pop_item(session, c) for c in items.columns.values()), strict=True)
-        shorter = StagedRows(items.blank, dict(zip(items.columns, rests, strict=True)))
-        session.aliases.may_be(shorter, [items])
-        return shorter, _row(session, items, list(fields))
+        columns = {key: _edited(session, c, lost, edit) for key, c in items.columns.items()}
+        edited = StagedRows(items.blank, columns)
+    else:
+        with grad_mode(True):
+            value = edit(items.value)
+        facts = {name: edit(each) for name, each in items.facts.items()}
+        if HISTORY in facts:
+            facts[HISTORY] = without_item(items.facts[HISTORY], lost, facts[HISTORY])
+            session.histories.note(value, facts[HISTORY])
+        edited = StagedList(value, items.holds_numbers, facts, items.classes)
+    session.aliases.may_be(edited, [items])
+    return edited
+
+
+def pop_item(session: Session, items: StagedList) -> tuple[StagedList, Any]:
     require(list_length(items).value > 0, IndexError, "pop from empty list")
-    with grad_mode(True):
-        rest, top = bind_all(list_pop, items.value)
-    shorter, facts = StagedList(rest, items.holds_numbers, classes=items.classes), {}
-    for name, each in items.facts.items():
-        shorter.facts[name], facts[name] = bind_all(list_pop, each)
-    if HISTORY in facts:
-        session.histories.note(rest, shorter.facts[HISTORY])
-    session.aliases.may_be(shorter, [items])
-    return shorter, _handle(session, items, top, facts)
+    # Both halves of one op, whose gradient is then one push.
+    popped = functools.cache(lambda each: bind_all(list_pop, each))
+    shorter = _edited(session, items, 0, lambda each: popped(each)[0])
+
+    def top(column: StagedList) -> Any:
+        if isinstance(column, StagedRows):
+            return _row(session, column, [*map(top, column.columns.values())])
+        facts = {name: popped(each)[1] for name, each in column.facts.items()}
+        return _handle(session, column, popped(column.value)[1], facts)
+
+    return shorter, top(items)
+
+
+def without_first(session: Session, items: StagedList) -> StagedList:
+    length = list_length(items).value
+    require(length > 0, IndexError, "list assignment index out of range")
+    return _edited(session, items, length - 1, functools.partial(bind, list_drop))
+
+
+def with_last_moved(session: Session, items: StagedList, key: Any) -> StagedList:
+    """The others, with the last item in place of the one that `key` picks among them."""
+    index, length = as_index(key), list_length(items).value - 1
+    require((index >= -length) & (index < length), IndexError, "list assignment index out of range")
+    depth = length - 1 - index % length
+
+    def move(each: Value) -> Value:
+        rest, last = bind_all(list_pop, each)
+        return replaced(rest, depth, last)
+
+    return _edited(session, items, depth + 1, move)
 
 
 def refuse_list_use(use: str) -> NoReturn:

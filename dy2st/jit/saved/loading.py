@@ -17,6 +17,7 @@ from dy2st.jit.saved.attributes import expect, read_type
 from dy2st.jit.saved.files import ProgramFiles
 from dy2st.jit.saved.reading import BlockReader
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
+from dy2st.jit.state.histories import counted
 from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
 from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
@@ -161,6 +162,8 @@ def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
     if not is_list:
         return with_facts(session, built, value, facts, classes)
     session.mixed.has_levels |= LEVEL in facts
+    if HISTORY in facts:
+        facts[HISTORY] = counted(facts[HISTORY])
     return StagedList(value, holds_numbers, facts, classes)
 
 

@@ -184,6 +184,15 @@ def set_item(
         call_opaque(session, native, thing, *arguments)
 
 
+def _with_one_change(session: Session, items: list[Any], key: Any, value: Any) -> Any:
+    """The contents of a run-time list after a change that needs no loop over it, or else None."""
+    if value is not UNSET:
+        longer = sequences.joined(session, [*items, value])
+        return None if longer is None else sequences.with_last_moved(session, longer, key)
+    whole = sequences.joined(session, items) if isinstance(key, int) and key == 0 else None
+    return None if whole is None else sequences.without_first(session, whole)
+
+
 def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> None:
     is_slice = isinstance(key, slice)
     session.heap.observe_whole(items)
@@ -195,6 +204,10 @@ def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> 
     if is_staged and not is_whole and not is_in_tail:
         if is_slice and key.step is not None:
             sequences.refuse_list_use("Assigning to a slice with a step")
+        if not is_slice and (edited := _with_one_change(session, items, key, value)) is not None:
+            session.heap.before_write(items, Contents(items))
+            list.__setitem__(items, slice(None), [edited])
+            return
         new = value if is_slice and value is not UNSET else [] if value is UNSET else [value]
         call(polyfills.replace)(items, key, session.heap.new(new))
     elif _is_staged_index(key):

@@ -28,7 +28,7 @@ def replace(items: list[Any], key: Any, new: list[Any]) -> None:
 
 def pop(items: list[Any], index: int) -> Any:
     item = items[index]
-    replace(items, index, [])
+    del items[index]
     return item
 
 

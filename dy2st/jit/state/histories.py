@@ -13,14 +13,16 @@ import functools
 import operator
 
 from dy2st_core.backward import origin
-from dy2st_core.ir import ListType, Value, bind_all, literal
+from dy2st_core.ir import ListType, Value, bind, literal
 from dy2st_core.ir.dtypes import INT64
-from dy2st_core.ops.lists import list_pop_like
+from dy2st_core.ops.lists import list_add, list_full, list_get_like, list_join, list_len, list_push
+from dy2st_core.ops.reductions import reduce_sum
+from dy2st_core.ops.shapes import size_value
 
 
 class Histories:
-    """The bits are int64. A list has one for each item, which is odd if that item has a history,
-    and zero only if no item up to it has.
+    """The bits are int64. A list has one for each item, which is odd if that item has a history.
+    The last one also holds twice the number of earlier items that have.
     """
 
     def __init__(self) -> None:
@@ -48,11 +50,41 @@ class Histories:
 
 
 def _of_any_item(bit: Value) -> Value:
-    if not isinstance(bit.type, ListType):
-        return bit
-    return bind_all(list_pop_like, bit, literal(0, INT64))[1].differs(0).astype(INT64)
+    return _at(bit, 0).differs(0).astype(INT64) if isinstance(bit.type, ListType) else bit
+
+
+def _at(bits: Value, depth: Value | int) -> Value:
+    return bind(list_get_like, bits, size_value(depth), literal(0, INT64))
+
+
+def _count(bits: Value) -> Value:
+    return (_at(bits, 0) + 1) // 2
+
+
+def _recounted(bits: Value, count: Value) -> Value:
+    last = _at(bits, 0)
+    change = 2 * count - (last & 1) - last
+    return bind(
+        list_add, bits, bind(list_full, bind(list_len, bits).differs(0).astype(INT64), change)
+    )
 
 
 def as_item(bit: Value, earlier: Value) -> Value:
     """What a list holds for a tensor's bit, after the `earlier` ones."""
-    return bit + 2 * _of_any_item(earlier)
+    return bit + 2 * _count(earlier)
+
+
+def for_each_item(length: Value, bit: Value) -> Value:
+    """Those of a list whose items are all alike."""
+    return _recounted(bind(list_full, length, bit), length * bit)
+
+
+def counted(bits: Value) -> Value:
+    """Those of a saved Program's list, which may say only whether any earlier item has one."""
+    every = bind(list_join, bind(list_push, bits, literal(0, INT64)), axis=0, stack=True)
+    return _recounted(bits, bind(reduce_sum, every & 1, axes=(0,), keepdim=False))
+
+
+def without_item(before: Value, depth: Value | int, after: Value) -> Value:
+    """`after`, which has the bits of `before` but for the one at `depth`, with the right count."""
+    return _recounted(after, _count(before) - (_at(before, depth) & 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from dy2st_core.codegen.loops.nests import Runs, collapse, is_many, nestable, stays_below
 from dy2st_core.ir.affine import ZERO, Affine, Index, Term, total
@@ -79,3 +80,13 @@ def runs_of(terms: Sequence[Term], size: Size) -> Runs:
         remaining = cut
     dimensions.append((remaining, 0))
     return collapse(dimensions)
+
+
+def long_dims(shape: Sequence[Any]) -> list[Any]:
+    return [size for size in shape if size != 1]
+
+
+def squeezed_to(index: Index, shape: Sequence[Any], other: Sequence[Any]) -> Index:
+    """An index into `shape` as one into the `other`, which has the same `long_dims`."""
+    moved = (at for at, size in zip(index, shape, strict=True) if size != 1)
+    return tuple(Affine() if size == 1 else next(moved) for size in other)

@@ -330,7 +330,7 @@ class ListStep(Step):
         return self.action != "length"
 
     def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
-        return self.action in ("push", "pop", "add")
+        return self.action in ("push", "pop", "add", "erase", "drop")
 
 
 @dataclass(eq=False)

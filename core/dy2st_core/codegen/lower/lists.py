@@ -12,7 +12,7 @@ from dy2st_core.codegen.loops.steps import Callback, ListStep, SetSizes
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import guard
 from dy2st_core.ir import SIZE, ListType, Op, Primitive, TensorType, Type
-from dy2st_core.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from dy2st_core.ir.dtypes import BOOL, INT64, has_c_type, is_float
 from dy2st_core.ir.extents import Atom
 from dy2st_core.ops import lists
 from dy2st_core.ops.elementwise import add, bitwise_and, less_equal, less_than, subtract, where
@@ -31,10 +31,8 @@ def empty_list(scope: Scope, type: Type) -> Node:
 
 
 def has_rule(op: Op) -> bool:
-    if op.primitive is lists.list_add:  # Gradients and their marks; NumPy adds float16.
-        return op.outputs[0].dtype in (FLOAT32, FLOAT64, BOOL)
-    if "stack" in op.attrs and any(_nesting(v.type) > 1 for v in op.inputs):
-        return False  # Only tensors can be joined.
+    if op.primitive is lists.list_add:
+        return has_c_type(op.outputs[0].dtype)
     return op.primitive in _RULES
 
 
@@ -136,8 +134,17 @@ class _ListOp:
         return self._make("single", [x, depth], _form(x.type))
 
     def add(self, first: Node, second: Node) -> Sequence[Node]:
-        form = TensorType(first.type.dtype, (0,) * len(first.shape))  # The items have the sizes.
-        return self._make("add", [first, second, _nesting(first.type) - 1], form, self._refusal())
+        dtype = first.type.dtype
+        form = TensorType(dtype, (0,) * len(first.shape))  # The items have the sizes.
+        kind = 2 if is_float(dtype) else int(dtype != BOOL)  # as dy_kind
+        operands: list[Node | int] = [first, second, _nesting(first.type) - 1, kind]
+        return self._make("add", operands, form, self._refusal())
+
+    def erase(self, items: Node, depth: Node) -> Sequence[Node]:
+        return self._make("erase", [items, depth])
+
+    def drop(self, items: Node) -> Sequence[Node]:
+        return self._make("drop", [items])
 
     @property
     def _along(self) -> list[int]:
@@ -167,6 +174,8 @@ _RULES: dict[Primitive, Callable[..., Sequence[Node]]] = {
     lists.list_full: _ListOp.full,
     lists.list_single: _ListOp.single,
     lists.list_add: _ListOp.add,
+    lists.list_erase: _ListOp.erase,
+    lists.list_drop: _ListOp.drop,
     lists.list_join: _ListOp.join,
     lists.list_join_like: _ListOp.join,
     lists.list_split_like: _ListOp.split,

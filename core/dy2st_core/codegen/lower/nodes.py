@@ -211,6 +211,8 @@ class NestBuilder:
                 return self.element(x, indices.every(x.shape))
             if x.buffer is None:
                 inner = indices.unflatten(position, x.shape, self._possible_cuts)
+                if inner is None and indices.long_dims(node.shape) == indices.long_dims(x.shape):
+                    inner = indices.squeezed_to(index, node.shape, x.shape)
                 if inner is not None:
                     return self.element(x, inner)
             return self._load(store(x), position)

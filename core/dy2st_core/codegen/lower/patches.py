@@ -13,10 +13,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from dy2st_core.codegen.loops.indices import long_dims, squeezed_to
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.codegen.lower.tensors import patch
 from dy2st_core.ir import Block, Op, Variable
-from dy2st_core.ir.affine import Affine, Index
+from dy2st_core.ir.affine import Index
 from dy2st_core.ir.dtypes import has_c_type
 from dy2st_core.ir.extents import atoms_of, estimate
 from dy2st_core.ops.elementwise import add
@@ -57,9 +58,14 @@ class Patches:
 
     def _within(self, outer: Op) -> list[Op]:
         """The ops that patch the part which `outer` puts back."""
-        op, found = self._only_use(outer.inputs[-1]), []
-        if op and op.primitive is reshape and _long_dims(op.inputs[0]) == _long_dims(op.outputs[0]):
-            op, found = self._only_use(op.inputs[0]), [op]
+        op, found = self._only_use(outer.inputs[-1]), list[Op]()
+        if (
+            op
+            and op.primitive is reshape
+            and long_dims(op.inputs[0].shape) == long_dims(op.outputs[0].shape)
+        ):
+            found.append(op)
+            op = self._only_use(op.inputs[0])
         if op is None or not _is_patch(op):
             return []
         taken = made_by(op.inputs[0], reshape) if found else None
@@ -81,7 +87,7 @@ class Patches:
                     and _has_strides(op.inputs[1])
                     and (whole in patched or whole.producer is None)
                 ):
-                    self.unstored.add(part)
+                    self.unstored.update([part, op.inputs[1]] if op.inputs[1].shape else [part])
             elif whole in patched and has_c_type(part.dtype) and _is_small(part, whole):
                 self.stored.add(part)
                 last[whole] = position
@@ -124,8 +130,7 @@ def lower_chain(scope: Scope, chain: Sequence[Op], node: Callable[[Variable], No
                 axis, batch = op.attrs["axis"], op.attrs["batch"]
                 index = nest.selecting(node(op.inputs[1]), index, shape, axis, batch)  # type: ignore[arg-type]
             else:
-                moved = (at for at, n in zip(index, op.inputs[0].shape, strict=True) if n != 1)
-                index = tuple(Affine() if size == 1 else next(moved) for size in shape)
+                index = squeezed_to(index, op.inputs[0].shape, shape)
         return index
 
     x, last = node(chain[0].inputs[0]), chain[-1]
@@ -153,7 +158,7 @@ def _puts_back(outer: Op, part: Variable) -> bool:
 
 def _patched(block: Block) -> set[Variable]:
     """The values that some op of the block would overwrite if they were dead."""
-    found = set()
+    found: set[Variable] = set()
     for op in block.ops:
         operands = [op.inputs[0]] if _is_patch(op) else []
         for inner in op.blocks:
@@ -182,7 +187,3 @@ def _is_small(part: Variable, whole: Variable) -> bool:
     """Or whether it may be, as it lacks a symbolic dim."""
     few, all_ = (math.prod(size or 0 for size in x.shape) for x in (part, whole))
     return 2 * estimate(few) <= estimate(all_) or not {*atoms_of([all_])} <= {*atoms_of([few])}
-
-
-def _long_dims(x: Variable) -> list[int | None]:
-    return [size for size in x.shape if size != 1]

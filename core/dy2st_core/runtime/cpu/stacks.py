@@ -16,7 +16,7 @@ from dy2st_core.runtime.callbacks import no_memory
 from dy2st_core.runtime.cpu.libraries import data_of, list_function
 from dy2st_core.runtime.cpu.memory import bytes_at
 
-_HEAP_FIELDS = "first current used zeros zero_bytes wanted spare"
+_HEAP_FIELDS = "first current used zeros zero_bytes wanted moved spare"
 
 
 class _HeapState(ctypes.Structure):

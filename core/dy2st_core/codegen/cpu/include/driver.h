@@ -29,6 +29,7 @@ typedef struct dy_heap {
   void *zeros;
   i64 zero_bytes;
   i64 wanted;            /* by the last allocation */
+  i64 moved;             /* bytes, since the driver last counted them as work */
   struct dy_heap *spare; /* holds the chunks of lists that outlived a call, once they are dead */
 } dy_heap;
 
@@ -96,13 +97,16 @@ i64 dy2st_list_push(dy_heap *, i64 *form, dy_cell **result, dy_list *, const voi
     dy2st_list_element(dy_heap *, i64 *form, void **result, dy_list *, const i64 *depth),
     dy2st_list_full(dy_heap *, i64 *form, dy_cell **result, const i64 *length, const void *data),
     dy2st_list_single(dy_heap *, i64 *form, dy_cell **result, const void *data, const i64 *depth),
-    dy2st_list_add(dy_heap *, i64 *form, dy_cell **result, dy_list *, dy_list *, i64 nesting),
+    dy2st_list_add(dy_heap *, i64 *form, dy_cell **result, dy_list *, dy_list *, i64 nesting, i64 kind),
+    dy2st_list_erase(dy_heap *, dy_cell **result, dy_list *, const i64 *depth),
+    dy2st_list_drop(dy_heap *, dy_cell **result, dy_list *),
     dy2st_list_measure(dy_heap *, i64 *form, dy_list *, i64 axis, i64 stack),
     dy2st_list_join(dy_heap *, i64 *form, char *result, dy_list *, dy_list *like, i64 axis, i64 stack),
     dy2st_list_split(dy_heap *, i64 *form, dy_cell **result, const char *, dy_list *like, i64 axis, i64 stack);
 
-#define DY_LIST(call)       \
-  const i64 status = call; \
+#define DY_LIST(call)                                       \
+  const i64 status = call;                                  \
+  f->budget -= f->heap->moved / 8, f->heap->moved = 0;      \
   if (status == DY_NO_MEMORY) return f->wanted = f->heap->wanted, DY_NO_MEMORY
 
 i64 dy2st_nanoseconds(void);

@@ -2,7 +2,7 @@
  *
  * A list is a persistent stack that can also be indexed: a chain of balanced trees, each of which
  * holds its elements in preorder (Okasaki's skew-binary random-access list). A push or a pop takes
- * constant time, and reading or adding to any one element logarithmic time. A missing subtree stands
+ * constant time, and reading or changing any one element logarithmic time. A missing subtree stands
  * for holes, as does all that lies past the chain, so the gradient of one element is small.
  *
  * No function trusts a list to hold what its type says: each compares the shapes of its items.
@@ -41,6 +41,7 @@ static void *dy_allocate(dy_heap *heap, i64 bytes) {
       if (start + bytes <= heap->current->bytes) {
         heap->used = start + bytes + DY_SANITIZED; /* which leaves a gap */
         DY_UNPOISON((char *)heap->current + start, bytes);
+        heap->moved += bytes;
         return (char *)heap->current + start;
       }
     } else if (!heap->first && heap->spare) {
@@ -231,10 +232,13 @@ i64 dy2st_list_single(dy_heap *heap, i64 *form, dy_cell **result, const void *da
   return dy_give(result, holes);
 }
 
-/* ---- Sums of gradients, which are lined up from the top ---- */
+/* ---- Changes within a list. Two that are added are lined up from the top. ---- */
+
+typedef enum { DY_BOOLS, DY_INTEGERS, DY_FLOATS } dy_kind;
 
 typedef struct {
   dy_heap *heap;
+  dy_kind kind;
   i64 item_bytes, rank;
   i64 nesting; /* how many lists lie between this one and its tensors */
   dy_cell *top;
@@ -278,12 +282,16 @@ static i64 dy_add_item(dy_sum *sum, i64 depth, dy_item *y) {
   dy_item *z = cell->item = dy_new_item(sum->heap, rank, x->shape, x->bytes, 0);
   if (!z) return DY_NO_MEMORY;
   if (sum->nesting) {
-    const dy_sum inner = {sum->heap, sum->item_bytes, sum->rank, sum->nesting - 1, 0};
+    const dy_sum inner = {sum->heap, sum->kind, sum->item_bytes, sum->rank, sum->nesting - 1, 0};
     return dy_add_lists(inner, (dy_cell **)z->data, *(dy_list *)x->data, *(dy_list *)y->data);
   }
-  if (sum->item_bytes == sizeof(f32)) DY_COMBINE(f32, +);
-  else if (sum->item_bytes == sizeof(f64)) DY_COMBINE(f64, +);
-  else DY_COMBINE(u8, |);
+  if (sum->kind == DY_BOOLS) DY_COMBINE(u8, |);
+  else if (sum->kind == DY_FLOATS && sum->item_bytes == 4) DY_COMBINE(f32, +);
+  else if (sum->kind == DY_FLOATS) DY_COMBINE(f64, +);
+  else if (sum->item_bytes == 1) DY_COMBINE(u8, +);
+  else if (sum->item_bytes == 2) DY_COMBINE(u16, +);
+  else if (sum->item_bytes == 4) DY_COMBINE(u32, +);
+  else DY_COMBINE(u64, +);
   return DY_DONE;
 }
 
@@ -308,15 +316,38 @@ static i64 dy_add_lists(dy_sum sum, dy_cell **result, dy_cell *first, dy_cell *s
   return dy_give(result, sum.top);
 }
 
-/* The innermost elements have the `form`, and are float32, float64 or bool. */
-i64 dy2st_list_add(dy_heap *heap, i64 *form, dy_cell **result, dy_list *first, dy_list *second, i64 nesting) {
-  return dy_add_lists((dy_sum){heap, DY_ITEM_BYTES(form), DY_RANK(form), nesting, 0}, result, *first, *second);
+/* The innermost elements have the `form`. */
+i64 dy2st_list_add(dy_heap *heap, i64 *form, dy_cell **result, dy_list *first, dy_list *second, i64 nesting, i64 kind) {
+  return dy_add_lists((dy_sum){heap, kind, DY_ITEM_BYTES(form), DY_RANK(form), nesting, 0}, result, *first, *second);
+}
+
+/* A copy of the list that has a hole at `depth`, and a top of its own. */
+static dy_cell *dy_erased(dy_heap *heap, const dy_cell *list, i64 depth) {
+  dy_sum copy = {.heap = heap, .top = dy_copy_cell(heap, list, 0)};
+  dy_cell *cell = copy.top ? dy_owned_at(&copy, depth) : 0;
+  if (!cell) return 0;
+  copy.top->filled -= !!cell->item;
+  cell->item = 0;
+  return copy.top;
+}
+
+i64 dy2st_list_erase(dy_heap *heap, dy_cell **result, dy_list *list, const i64 *depth) {
+  if ((u64)*depth >= (u64)dy_length(*list)) return *result = *list, DY_DONE;
+  return dy_give(result, dy_erased(heap, *list, *depth));
+}
+
+i64 dy2st_list_drop(dy_heap *heap, dy_cell **result, dy_list *list) {
+  if (dy_length(*list) < 2) return *result = 0, DY_DONE;
+  dy_cell *shorter = dy_erased(heap, *list, (*list)->length - 1);
+  if (shorter) shorter->length--;
+  return dy_give(result, shorter);
 }
 
 /* ---- `stack` and `concat`, and their gradients. The `form` is that of the joined tensor. ---- */
 
 i64 dy2st_list_measure(dy_heap *heap, i64 *form, dy_list *list, i64 axis, i64 stack) {
   i64 *shape = DY_SHAPE(form), total = 0;
+  heap->moved += dy_length(*list) * sizeof(dy_cell);
   for (i64 depth = 0; depth < dy_length(*list); depth++) {
     const dy_item *item = dy2st_list_item(*list, depth);
     if (!item) return DY_WRONG_SHAPE;
@@ -331,7 +362,7 @@ i64 dy2st_list_measure(dy_heap *heap, i64 *form, dy_list *list, i64 axis, i64 st
 i64 dy2st_list_join(dy_heap *heap, i64 *form, char *result, dy_list *list, dy_list *like, i64 axis, i64 stack) {
   const i64 rows = dy_bytes(1, axis, DY_SHAPE(form));
   const i64 bytes = dy_bytes(DY_ITEM_BYTES(form), DY_RANK(form), DY_SHAPE(form));
-  if (dy_length(*list) > dy_length(*like)) return DY_WRONG_SHAPE;
+  heap->moved += bytes;
   for (i64 depth = dy_length(*like); bytes && depth--;) {
     const dy_item *item = dy2st_list_item(*list, depth), *model = dy2st_list_item(*like, depth);
     if (item && !dy_same_shape(DY_RANK(form) - stack, item->shape, model->shape)) return DY_WRONG_SHAPE;
