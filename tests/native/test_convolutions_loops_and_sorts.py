@@ -101,7 +101,7 @@ def test_a_loop_that_indexes_a_sequence_adds_to_its_gradient_in_place():
     assert not any(op.startswith(("add", "where")) for op in whole)
 
 
-def test_stacking_a_loops_outputs_calls_python_only_after_the_loop():
+def test_stacking_a_loops_outputs_never_calls_python():
     @dy2st.to_static
     def gradient(x, steps):
         state, states = x, []
@@ -121,7 +121,7 @@ def test_stacking_a_loops_outputs_calls_python_only_after_the_loop():
 
     x = dy2st.to_tensor([0.5, 1.5], stop_gradient=False)
     gradient(x, dy2st.to_tensor(1))
-    assert 0 < python_calls(3) == python_calls(30)
+    assert python_calls(3) == python_calls(30) == 0
 
 
 @pytest.mark.parametrize("descending", [False, True])
