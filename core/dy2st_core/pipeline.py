@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from dy2st_core.codegen import cpu, cuda
-from dy2st_core.ir import Block, Layout, Program, Shape, Type, Variable, verify
+from dy2st_core.ir import Block, Layout, Program, Shape, Type, Variable, extents, verify
 from dy2st_core.ops.extents import WrongGuess
 from dy2st_core.passes import name_sizes, optimize
 from dy2st_core.runtime import mpi, settings
@@ -82,9 +82,7 @@ class Compilation:
         self.program, self.arguments, self.device = program, arguments, device
         self.rank: int = mpi.rank() if rank is None else rank
         # Rounded, so that other data mostly gives the same code, and finds it in the cache.
-        self.likely: list[Shape] = [
-            tuple(n and 1 << (n + n // 2).bit_length() - 1 for n in s) for s in likely
-        ]
+        self.likely: list[Shape] = [tuple(n and extents.rounded(n) for n in s) for s in likely]
         self.guesses: bool = guesses
         self.wrong_guesses: list[str] = []  # where a run found one, and so caused another build
         self.on_wrong_guess: Callable[[WrongGuess], None] = lambda _: None

@@ -1,7 +1,8 @@
 """Random functions with branches, loops, reshards and hooks, and a layout for each input.
 
 Each runs on plain tensors, on distributed ones eagerly, and on distributed ones compiled. Values
-and gradients must agree, even if the ranks' generators do not.
+and gradients must agree, even if the ranks' generators do not. It is then compiled once more with
+open dims, and called on several sizes.
 """
 
 import importlib.util
@@ -13,6 +14,7 @@ import numpy as np
 
 import dy2st
 import dy2st.distributed as dist
+from dy2st.static import InputSpec
 from dy2st_core.runtime import mpi
 
 MESHES = {
@@ -96,8 +98,9 @@ def hooked(x, hook):
         x.register_hook(hook)
     return x
 
-def make(move, everywhere, rows, m, n):
-    def function(a, b, c, w):
+def make(move, everywhere):
+    def function(a, b, c, w, rows):
+        m, n = a.shape
         # Irregular steps, so that adding them leaves no ties for rounding to break.
         ramp = dy2st.sin(dy2st.arange(1, m * n + 1).reshape([m, n]).astype("float64"))
 """
@@ -149,6 +152,8 @@ def draw(seed):
         "seed": chance.randrange(100),
         "backward inside": chance.random() < 0.5,
         "the rank with that seed": int(np.ravel(meshes[0])[0]) if apart else None,
+        "other rows": [chance.randint(1, 8) for _ in range(3)],
+        "other columns": chance.choice([None, chance.randint(1, 6)]),
     }
 
 
@@ -180,33 +185,43 @@ def load(case, path):
     return module.make
 
 
-def observe(case, make, mode):
-    m, n = case["shape"]
-    numbers = np.random.default_rng(case["seed"])
-    arrays = [numbers.uniform(-1, 1, shape) for shape in [(m, n)] * 3 + [(n, n)]]
-    weights = [dy2st.to_tensor(numbers.uniform(-1, 1, shape)) for shape in [(m, n), (m, n), ()]]
-    rows = dy2st.to_tensor(numbers.integers(0, m, m))
-    inputs = [dy2st.to_tensor(array) for array in arrays]
-    if mode == "plain":
-        function = make(stay, stay, rows, m, n)
-    else:
-        inputs = [move(x, to) if to else x for x, to in zip(inputs, case["inputs"], strict=True)]
-        # A compiled branch needs no help to reach the ranks outside its condition's mesh.
-        function = make(move, everywhere if mode == "eager" else stay, rows, m, n)
-    for x in inputs:
-        x.stop_gradient = False
+def program(case, make, mode):
+    # A compiled branch needs no help to reach the ranks outside its condition's mesh.
+    function = make(stay if mode == "plain" else move, everywhere if mode == "eager" else stay)
 
-    def forward(*inputs):
-        outputs = function(*inputs)
+    def forward(a, b, c, w, rows, *weights):
+        outputs = function(a, b, c, w, rows)
         loss = sum((x * weight).sum() for x, weight in zip(outputs, weights, strict=True))
         loss = loss if mode == "plain" else everywhere(loss)
         if case["backward inside"]:
             loss.backward()
         return loss, *outputs
 
+    if mode != "open":
+        return dy2st.to_static(forward) if mode == "compiled" else forward
+    n = None if opens_columns(case) else case["shape"][1]
+    shapes = [[None, n]] * 3 + [[n, n], [None], [None, n], [None, n], []]
+    specs = [InputSpec(shape, "int64" if len(shape) == 1 else "float64") for shape in shapes]
+    return dy2st.to_static(forward, input_spec=specs)
+
+
+def opens_columns(case):
+    return case["other columns"] and not any("layer_norm" in line for line in case["body"])
+
+
+def observe(case, forward, mode, m, n):
+    numbers = np.random.default_rng(case["seed"])
+    arrays = [numbers.uniform(-1, 1, shape) for shape in [(m, n)] * 3 + [(n, n)]]
+    weights = [dy2st.to_tensor(numbers.uniform(-1, 1, shape)) for shape in [(m, n), (m, n), ()]]
+    rows = dy2st.to_tensor(numbers.integers(0, m, m))
+    inputs = [dy2st.to_tensor(array) for array in arrays]
+    if mode != "plain":
+        inputs = [move(x, to) if to else x for x, to in zip(inputs, case["inputs"], strict=True)]
+    for x in inputs:
+        x.stop_gradient = False
     is_apart = mode != "plain" and case["the rank with that seed"] not in (None, mpi.rank())
     dy2st.seed(case["seed"] + is_apart * (1 + mpi.rank()))
-    loss, *outputs = (dy2st.to_static(forward) if mode == "compiled" else forward)(*inputs)
+    loss, *outputs = forward(*inputs, rows, *weights)
     if not case["backward inside"]:
         loss.backward()
     seen = [*outputs, *(x.grad for x in inputs)]
@@ -215,14 +230,23 @@ def observe(case, make, mode):
     ]
 
 
+def is_close(got, want):
+    return got.shape == want.shape and np.allclose(got, want, 1e-7, 1e-9, True)
+
+
 def judge(case, path):
     make = load(case, path)
-    expected = observe(case, make, "plain")
-    problems = []
-    for mode in ("eager", "compiled"):
-        pairs = zip(observe(case, make, mode), expected, strict=True)
+    forwards = {mode: program(case, make, mode) for mode in ("plain", "eager", "compiled", "open")}
+    (m, n), problems = case["shape"], []
+    runs = [("eager", m, n), ("compiled", m, n), ("open", m, n)]
+    columns = case["other columns"] if opens_columns(case) else n
+    runs += [("open", rows, columns) for rows in case["other rows"]]
+    for mode, *shape in runs:
+        expected = observe(case, forwards["plain"], "plain", *shape)
+        pairs = zip(observe(case, forwards[mode], mode, *shape), expected, strict=True)
         for index, (got, want) in enumerate(pairs):
             alike = (got is None) == (want is None)
-            if not alike or not (got is None or np.allclose(got, want, 1e-7, 1e-9, True)):
-                problems.append(f"{mode}, result {index}, rank {mpi.rank()}: {got} != {want}")
+            if not alike or not (got is None or is_close(got, want)):
+                where = f"{mode} at {shape}, result {index}, rank {mpi.rank()}"
+                problems.append(f"{where}: {got} != {want}")
     return "right", "\n".join(problems)

@@ -15,7 +15,7 @@ from dy2st_core.backward import lists
 from dy2st_core.backward.cotangent import Cotangent, Gradients, accumulate, either
 from dy2st_core.ir import Array, Op, StagingError, TensorType, Value, Variable, context
 from dy2st_core.ir.dtypes import is_differentiable
-from dy2st_core.ops.layout import align
+from dy2st_core.ops.layout import align_to
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 
@@ -214,7 +214,7 @@ def _narrowed(cotangent: Cotangent, value: Value) -> Cotangent:
 
 def _finished(value: Value, cotangent: Cotangent, hooks: Iterable[Any]) -> Cotangent:
     if (value.layout or cotangent.value.layout) and isinstance(value.type, TensorType):
-        cotangent = replace(cotangent, value=align(cotangent.value, value.layout))
+        cotangent = replace(cotangent, value=align_to(cotangent.value, value))
     for hook in [*hooks]:
         if cotangent.present is not None and isinstance(hook, UserCode):
             hook = hook.only_if(cotangent.present)

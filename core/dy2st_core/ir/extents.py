@@ -181,6 +181,11 @@ def weight(*sizes: Size) -> int:
     return sum(atom.weight for atom in atoms_of(sizes))
 
 
+def rounded(size: int) -> int:
+    """The nearest power of two, so that other data mostly gives the same code."""
+    return size and 1 << (size + size // 2).bit_length() - 1
+
+
 def bound(size: Size) -> int:
     coefficient, atoms = factors(size)
     return abs(coefficient) * math.prod(atom.bound for atom in atoms)
@@ -194,6 +199,15 @@ def evaluate(size: Size, known: dict[Atom, int]) -> int:
             known[atom] = EVALUATE[atom.formula](*(evaluate(x, known) for x in atom.operands))
         value *= known[atom]
     return value
+
+
+def evaluated(item: Any, known: dict[Atom, int]) -> Any:
+    """With numbers for the Extents, also within tuples such as types."""
+    if isinstance(item, Extent):
+        return evaluate(item, known)
+    if not isinstance(item, tuple):
+        return item
+    return getattr(item, "_make", tuple)(evaluated(each, known) for each in item)
 
 
 def divides(divisor: Size, size: Size) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dy2st_core.ir.extents import ceil_divide, minimum
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, Replicate, Shard
 
 # The half-open range of global indices that a block covers, for each tensor dim.
+# Along an open dim its ends are Extents, which only `minimum` and the like can compare.
 Region = tuple[tuple[int, int], ...]
 
 REPLICATE = Replicate()
@@ -66,14 +68,15 @@ class Layout:
 
     def region(self, shape: Sequence[int], rank: int) -> Region:
         """The block that `rank`, which is in the mesh, holds of a tensor of this global shape."""
-        bounds = [(0, size) for size in shape]
+        bounds: list[Any] = [(0, size) for size in shape]
         cuts = zip(self.placements, self.mesh.shape, self.mesh._coordinates(rank), strict=True)
         for placement, count, index in cuts:
             if isinstance(placement, Shard):
                 start, stop = bounds[placement.get_dim()]
-                step = -((start - stop) // count)
-                first = min(start + index * step, stop)
-                bounds[placement.get_dim()] = (first, min(first + step, stop))
+                step = ceil_divide(stop - start, count)
+                skipped = minimum(index * step, stop - start)
+                length = minimum(step, stop - start - skipped)
+                bounds[placement.get_dim()] = (start + skipped, start + skipped + length)
         return tuple(bounds)
 
     def local_shape(self, shape: Sequence[int | None], rank: int) -> tuple[int | None, ...]:

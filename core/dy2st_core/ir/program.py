@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
+from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ir.primitive import Primitive, Purity
 from dy2st_core.ir.printer import show_op, show_program
 
@@ -122,7 +123,8 @@ class Block:
         """Whether it is a straight line of pure ops on static shapes."""
         values = (*self.params, *(output for op in self.ops for output in op.outputs))
         is_pure = all(op.purity is Purity.PURE and not op.blocks for op in self.ops)
-        return is_pure and all(value.type.is_static for value in values)
+        sizes = (*(v.shape for v in values), *(x for op in self.ops for x in op.attrs.values()))
+        return is_pure and all(v.type.is_static for v in values) and not symbols_of(*sizes)
 
     def evaluate(
         self, operands: Iterable[_T], apply: Callable[[Op, list[_T]], Iterable[_T]]

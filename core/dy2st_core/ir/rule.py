@@ -49,6 +49,7 @@ class Rule:
     reduce: ReduceType = ReduceType.kRedSum
     local: Callable[..., Any] | None = None
     addends: Collection[int] = ()
+    renames: bool = False  # Dims that share a factor are equal, however their sizes are spelt.
 
 
 def axes_of(x: Type, whole: Collection[int] = ()) -> list[Hashable | None]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from dy2st_core.ir.dtypes import BOOL, INT64, DType
-from dy2st_core.ir.extents import Sizes, is_symbolic, symbol
+from dy2st_core.ir.dtypes import BOOL, INT64, UINT8, DType
+from dy2st_core.ir.extents import Atom, Formula, Sizes, factors, is_symbolic, symbol
 
 # After the stage "sized", a tensor has an Extent wherever it had None.
 Shape: TypeAlias = tuple[int | None, ...]
@@ -105,6 +105,14 @@ def with_shape(type: Type, shape: Any) -> Type:
 def unnamed(type: Type) -> Type:
     """With None for each symbolic size."""
     return with_shape(type, (None if is_symbolic(size) else size for size in type.shape))
+
+
+def carried_symbol(type: Type) -> Atom | None:
+    """The symbol that a param of this type is there to define. See passes/opening.py."""
+    is_carrier = isinstance(type, TensorType) and type.dtype == UINT8 and type.shape[1:] == (0,)
+    coefficient, atoms = factors(type.shape[0] or 0) if is_carrier else (0, ())
+    is_bare = coefficient == len(atoms) == 1 and atoms[0].formula is Formula.SYMBOL
+    return atoms[0] if is_bare else None
 
 
 def fits(actual: Type, declared: Type) -> bool:

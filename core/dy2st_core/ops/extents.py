@@ -9,6 +9,7 @@ from dy2st_core.ir import SIZE, Primitive, Purity, TensorType
 from dy2st_core.ir.affine import Index
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.extents import Sizes, maximum, minimum
+from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ops.shapes import view
 
 
@@ -55,5 +56,8 @@ resized = view(
     "resized",
     infer=lambda x, shape, stretched: TensorType(x.dtype, shape),
     kernel=lambda xp, x, shape, stretched: xp.broadcast_to(x, shape),
+    sharding=lambda x, shape, stretched: Rule(
+        [axes_of(x, stretched)], [axes_of(x, stretched)], linear=[[0]], renames=True
+    ),
     index=_stretched,
 )

@@ -17,7 +17,7 @@ from dy2st_core.ir.rule import Rule, Site, axes_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
 from dy2st_core.ops.reductions import MAX, MIN, PROD, SUM
-from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, window
+from dy2st_core.ops.shapes import concat, full, reshape_to, size_value, sizes_of, window
 
 # The modes in which a scatter combines each update with what is there.
 COMBINING_MODES = {"add": SUM, "mul": PROD, "max": MAX, "min": MIN}
@@ -105,8 +105,9 @@ def _within_block(site: Site, index: Value, axis: int) -> tuple[Value, Value] | 
     (start, stop), size = site.operands[0][axis], site.operand_shapes[0][axis]
     if stop - start == size:
         return None
-    clamped = bind(minimum, bind(maximum, index, literal(0, INT64)), literal(size - 1, INT64))
-    return clamped - start, (clamped >= start) & (clamped < stop)
+    clamped = bind(minimum, bind(maximum, index, literal(0, INT64)), size_value(size - 1))
+    first, end = size_value(start), size_value(stop)
+    return clamped - first, (clamped >= first) & (clamped < end)
 
 
 def _over_selection(mask: Value, x: Value, axis: int, batch: int) -> Value:
@@ -182,7 +183,7 @@ def _local_scatter(
     # What belongs to other ranks goes to a spare row.
     sizes = sizes_of(x)
     spare = full([*sizes[:axis], 1, *sizes[axis + 1 :]], 0, x.dtype)
-    local = bind(where, held, local, literal(sizes[axis], INT64))
+    local = bind(where, held, local, size_value(sizes[axis]))
     written = bind(scatter, bind(concat, x, spare, axis=axis), local, updates, **at)
     return window(written, axis, 0, sizes[axis])
 

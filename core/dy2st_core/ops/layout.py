@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import math
 
-from dy2st_core.ir import Array, Layout, Primitive, TensorType, Value, bind, each
-from dy2st_core.ir.mesh import Partial, ReduceType, Shard
+from dy2st_core.ir import Array, Layout, Primitive, TensorType, Value, Variable, bind, context, each
+from dy2st_core.ir.mesh import Partial, ReduceType
 from dy2st_core.ops.elementwise import masked
+from dy2st_core.ops.markers import detach
 
 
 def move(x: Value, layout: Layout | None) -> Value:
@@ -30,11 +31,13 @@ reshard = Primitive(
 )
 
 # A reshard whose target is settled late, by `gradient_layout`, from its operand's final layout.
+# The primal may follow as an operand, and then its final layout counts in place of `layout`.
 align_gradient = Primitive(
     "align_gradient",
-    infer=lambda x, layout: x,
-    kernel=lambda xp, x, layout: x,
-    vjp=each(lambda grad, out, x, layout: grad),
+    infer=lambda x, *primal, layout: x,
+    kernel=lambda xp, x, *primal, layout: x,
+    vjp=each(lambda grad, out, x, *primal, layout: grad),
+    shape_only=(1,),
     keeps_zeros=True,
 )
 
@@ -63,18 +66,27 @@ def align(gradient: Value, layout: Layout | None) -> Value:
     return bind(align_gradient, gradient, layout=layout)
 
 
-def _blocks_along(layout: Layout, dim: int) -> int:
+def align_to(gradient: Value, primal: Value) -> Value:
+    """`align`. With open dims a staged layout is a guess, so a primal at hand is named."""
+    if isinstance(primal, Variable) and primal.producer and not primal.type.is_static:
+        if context.builder is not None and primal.block is context.builder.block:
+            return bind(align_gradient, gradient, bind(detach, primal), layout=primal.layout)
+    return align(gradient, primal.layout)
+
+
+def blocks_along(layout: Layout, dim: int) -> int:
+    """Into how many blocks `layout` cuts a tensor's `dim`."""
     cuts = zip(layout.placements, layout.mesh.shape, strict=True)
-    return math.prod(count for placement, count in cuts if placement == Shard(dim))
+    return math.prod(count for placement, count in cuts if placement.is_shard(dim))
 
 
 def _from_local_type(x: TensorType, layout: Layout) -> TensorType:
-    sizes = (size and size * _blocks_along(layout, dim) for dim, size in enumerate(x.shape))
+    sizes = (size and size * blocks_along(layout, dim) for dim, size in enumerate(x.shape))
     return TensorType(x.dtype, tuple(sizes))
 
 
 def _to_local_type(x: TensorType, layout: Layout) -> TensorType:
-    sizes = (size and size // _blocks_along(layout, dim) for dim, size in enumerate(x.shape))
+    sizes = (size and size // blocks_along(layout, dim) for dim, size in enumerate(x.shape))
     return TensorType(x.dtype, tuple(sizes))
 
 

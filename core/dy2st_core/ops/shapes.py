@@ -25,6 +25,7 @@ from dy2st_core.ir import (
 )
 from dy2st_core.ir.affine import Index, broadcast
 from dy2st_core.ir.dtypes import INT64, DType
+from dy2st_core.ir.extents import is_symbolic
 from dy2st_core.ir.rule import Rule, Site, along, broadcast_into
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.summation import accurate_sum
@@ -40,6 +41,8 @@ def sizes_of(x: Value) -> list[Size]:
 
 
 def size_value(size: Size) -> Value:
+    if is_symbolic(size):
+        return bind(REGISTRY["extent"], value=size)
     return size if isinstance(size, Value) else literal(size, INT64)
 
 
@@ -151,14 +154,15 @@ def _local_iota(site: Site, shape: Shape, axis: int | None) -> Value:
     region, sizes = site.results[0], site.result_shapes[0]
     local = tuple(stop - start for start, stop in region)
     if axis is not None:
-        return iota_of(local, axis) + region[axis][0]
+        return iota_of(local, axis) + size_value(region[axis][0])
     strides = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
     first = sum(start * stride for (start, _), stride in zip(region, strides, strict=True))
-    positions = iota_of(local, None) + first
+    positions = iota_of(local, None) + size_value(first)
     # Each step along a dim also skips what other ranks hold of the next one.
     for dim in range(len(local) - 1):
         skipped = strides[dim] - math.prod(local[dim + 1 :])
-        positions = positions + iota_of(local, dim) * skipped if skipped else positions
+        if skipped:
+            positions = positions + iota_of(local, dim) * size_value(skipped)
     return positions
 
 
@@ -385,7 +389,8 @@ def window(x: Value, axis: int, start: Size, length: Size) -> Value:
     if isinstance(start, int) and isinstance(length, int) and x.shape[axis] is not None:
         bounds = tuple((start, start + length, 1) if i == axis else None for i in range(x.ndim))
         return bind(slice_, x, bounds=bounds)
-    return bind(REGISTRY["gather"], x, iota_of([length], 0) + start, axis=axis, batch=0)
+    positions = iota_of([length], 0) + size_value(start)
+    return bind(REGISTRY["gather"], x, positions, axis=axis, batch=0)
 
 
 def _concat_vjp(

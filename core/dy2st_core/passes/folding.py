@@ -16,6 +16,7 @@ from dy2st_core.ir import Primitive, Purity, Shape, Type, Variable, constant_of
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ops.effects import check
+from dy2st_core.ops.extents import extent
 from dy2st_core.ops.reductions import reduce_sum
 from dy2st_core.ops.shapes import broadcast_axes, reshape, size_of, sum_like
 from dy2st_core.passes.rewrite import Rewriter
@@ -33,7 +34,8 @@ def fold(
 ) -> Sequence[Variable] | None:
     """The op's outputs, if they are known now and have at `most` so many elements."""
     if primitive is size_of and (size := inputs[0].shape[attrs["axis"]]) is not None:
-        return [rewriter.constant(size, INT64)]
+        is_number = isinstance(size, int)
+        return [rewriter.constant(size, INT64) if is_number else rewriter.make(extent, value=size)]
     if primitive is sum_like and inputs[0].type.is_static and inputs[1].type.is_static:
         return _sum_to(rewriter, inputs[0], inputs[1].shape)
     if not inputs or (first := constant_of(inputs[0])) is None:

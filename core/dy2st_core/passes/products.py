@@ -9,12 +9,13 @@ Each term writes a whole weight for a few rows of input. Joined, they write it o
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Block, Op, Primitive, Program, Variable, append_op
+from dy2st_core.ir.extents import estimate
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.elementwise import add
 from dy2st_core.ops.markers import detach
 from dy2st_core.ops.products import matmul
@@ -104,6 +105,6 @@ def _kind(term: Variable) -> Hashable:
     op = term.producer
     if op is None or op.primitive is not matmul or not all(v.type.is_static for v in op.inputs):
         return None
-    copied = sum(math.prod(size or 0 for size in value.shape) for value in op.inputs)
-    is_shallow = copied < math.prod(size or 0 for size in term.shape)
+    copied = sum(estimate(count_elements(value.shape)) for value in op.inputs)
+    is_shallow = copied < estimate(count_elements(term.shape))
     return (op.attrs["transpose_x"], op.attrs["transpose_y"]) if is_shallow else None

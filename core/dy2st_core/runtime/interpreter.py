@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
@@ -10,6 +11,8 @@ import numpy as np
 
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import Block, Op, Primitive, Program, locate
+from dy2st_core.ir.extents import Atom, evaluated
+from dy2st_core.ir.types import carried_symbol
 
 # Runs a primitive on another library's arrays. None stands for its own kernel, on NumPy.
 Kernels: TypeAlias = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any] | None
@@ -21,8 +24,21 @@ def interpret(
     program: Program, arguments: Sequence[Any], kernels: Kernels = None, timer: Timer = None
 ) -> list[Any]:
     """All the results of `program`, updates included. They may share memory with anything."""
+    block = program.block
+    if block.params and carried_symbol(block.params[0].type):
+        carriers = zip((carried_symbol(p.type) for p in block.params), arguments, strict=True)
+        block = _with_numbers(block, {symbol: len(x) for symbol, x in carriers if symbol})
     with np.errstate(all="ignore"):
-        return run_block(program.block, arguments, kernels, timer)
+        return run_block(block, arguments, kernels, timer)
+
+
+def _with_numbers(block: Block, sizes: dict[Atom, int]) -> Block:
+    """A rank's block with open dims, with one call's sizes in its attributes."""
+    ops = [copy.copy(op) for op in block.ops]
+    for op in ops:
+        op.attrs = {name: evaluated(value, sizes) for name, value in op.attrs.items()}
+        op.blocks = [_with_numbers(inner, sizes) for inner in op.blocks]
+    return Block(block.params, ops, block.results)
 
 
 def run_block(

@@ -2,4 +2,4 @@
 
 from dy2st_core.sharding.completion import GatherWarning, complete
 from dy2st_core.sharding.partitioner import partition
-from dy2st_core.sharding.propagation import is_sharded, keep_plain_scalars, propagate
+from dy2st_core.sharding.propagation import is_joint, is_sharded, keep_plain_scalars, propagate

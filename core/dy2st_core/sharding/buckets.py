@@ -69,7 +69,8 @@ def _may_share(op: Op, step: ReshardStep, read: Container[Variable]) -> bool:
     cut = step.source if step.kind == "all_gather" else step.target
     value, pairs = op.inputs[0], zip(cut.placements, cut.mesh.shape, strict=True)
     blocks = math.prod(count for placement, count in pairs if placement.is_shard(0))
-    by_rows = cut.placements[step.mesh_dims[0]].is_shard(0) and value.type.is_static
+    is_known = value.type.is_static and not value.type.is_symbolic
+    by_rows = cut.placements[step.mesh_dims[0]].is_shard(0) and is_known
     return by_rows and (value.shape[0] or 0) % blocks == 0 and 0 < _bytes(op) < _SMALL_BYTES
 
 

@@ -8,15 +8,16 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dy2st_core.ir import Layout, Op, Primitive, Type
+from dy2st_core.ir import Layout, Op, Primitive, Type, extents
 from dy2st_core.ir.dtypes import is_float
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, ReduceType, Shard, StoredShard
 from dy2st_core.ir.rule import Factors, Rule
 from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
 
-# What a dimension that is known only at run time counts for, when costs are compared.
-_ASSUMED_SIZE = 64
+# What a dimension that is known only at run time counts for, when costs are compared. It is not
+# taken from a call, since ranks may build at different calls and must still make the same choices.
+ASSUMED_SIZE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +28,11 @@ class Signature:
     operands: Sequence[Type]
     results: Sequence[Type]
 
-    def sizes(self, factor: Hashable) -> set[int | None]:
-        """The sizes of the dims that bear this name."""
+    def sizes(self, factor: Hashable) -> Collection[int | None]:
+        """The distinct sizes of the dims that bear this name, in an order that all ranks share."""
         names, types = (*self.rule.operands, *self.rule.results), (*self.operands, *self.results)
         return {
-            size
+            size: None
             for factors, type in zip(names, types, strict=True)
             for name, size in zip(factors, type.shape, strict=True)
             if name == factor
@@ -43,8 +44,10 @@ class Signature:
             return False
         sizes = self.sizes(factor)
         if None in sizes:
-            return tentative  # The Program is specialised for its shapes before it is completed.
-        return len(sizes) == 1 or all(size and size % blocks == 0 for size in sizes)
+            return tentative  # Open dims get numbers or formulas before the Program is completed.
+        if len(sizes) == 1 or self.rule.renames:
+            return True
+        return all(size and extents.divides(blocks, size) for size in sizes)
 
 
 def signature_of(op: Op) -> Signature:
@@ -95,7 +98,15 @@ class Choice:
 @functools.lru_cache(4096)
 def elements(type: Type) -> int:
     """The number of elements, or a guess at it."""
-    return math.prod(_ASSUMED_SIZE if size is None else size for size in type.shape)
+    assumed = dict.fromkeys(extents.symbols_of(*type.shape), ASSUMED_SIZE)
+    return math.prod(
+        ASSUMED_SIZE if size is None else size if isinstance(size, int) else _guess(size, assumed)
+        for size in type.shape
+    )
+
+
+def _guess(size: extents.Extent, assumed: dict[extents.Atom, int]) -> int:
+    return max(extents.evaluate(size, assumed), 2)  # 0 and 1 would be taken at their word
 
 
 def union_mesh(meshes: Collection[ProcessMesh]) -> ProcessMesh:

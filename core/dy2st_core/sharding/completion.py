@@ -17,11 +17,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dy2st_core.ir import Block, Body, Layout, Location, Op, Program, Variable, constant_of
+from dy2st_core.ir import SIZE, Block, Body, Layout, Location, Op, Program, Variable, constant_of
+from dy2st_core.ir.extents import Size, divides, estimate
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Placement, Shard, StoredShard
+from dy2st_core.ir.types import count_elements, unnamed
 from dy2st_core.ops import layout as moves
-from dy2st_core.ops.elementwise import divide, multiply
+from dy2st_core.ops.elementwise import cast, divide, multiply
+from dy2st_core.ops.extents import extent
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.reductions import reduce_sum
@@ -256,7 +259,8 @@ class _Walk:
     def _align(self, op: Op) -> Variable:
         source = op.inputs[0]
         held = self.value(source).layout
-        target = fit(moves.gradient_layout(held, op.attrs["layout"]), source.type)
+        primal = self.value(op.inputs[1]).layout if op.inputs[1:] else op.attrs["layout"]
+        target = fit(moves.gradient_layout(held, primal), source.type)
         if target is None:
             return self.value(source)
         users = self._users.get(op.outputs[0], [])
@@ -282,7 +286,8 @@ class _Walk:
 
     def _note_gathers(self, op: Op, inputs: Sequence[Variable], choice: Choice) -> None:
         for value in inputs:
-            size = elements(value.type) * value.dtype.itemsize
+            likely = elements(value.type) if None in value.shape else count_elements(value.shape)
+            size = estimate(likely) * value.dtype.itemsize
             if not value.layout or value.layout.mesh != choice.mesh or size < _LARGE_BYTES:
                 continue
             cuts = zip(value.layout.placements, choice.ways, choice.mesh.shape, strict=True)
@@ -290,8 +295,8 @@ class _Walk:
                 type(p) is Shard and way.factor is None and count > 1 for p, way, count in cuts
             ):
                 message = (
-                    f"`{op.type}` cannot run on the blocks of a {value.type} tensor laid out as "
-                    f"{value.layout}, so each rank gathers it ({size / 1e6:.1f} MB). Shard "
+                    f"`{op.type}` cannot run on the blocks of a {unnamed(value.type)} tensor laid "
+                    f"out as {value.layout}, so each rank gathers it ({size / 1e6:.1f} MB). Shard "
                     "another dim, or call dist.reshard yourself if that is what you want."
                 )
                 self.gathers.append((message, op.location))
@@ -433,9 +438,30 @@ def _shrinks(op: Op, position: int, operand: Variable) -> bool:
     """Whether `op` is known to scale by this operand without making anything larger, if at all."""
     if position in op.primitive.shape_only:
         return True
+    if op.primitive is divide and position == 1 and _is_mean(*op.inputs):
+        return True
     if op.primitive not in (multiply, divide) or (factor := constant_of(operand)) is None:
         return False
     return bool((abs(factor) <= 1 if op.primitive is multiply else abs(factor) >= 1).all())
+
+
+def _is_mean(total: Variable, count: Variable) -> bool:
+    """Whether a sum is divided by an open size, which is 0 only if there is nothing to sum."""
+    summing, casting = total.producer, count.producer
+    if not (summing and summing.primitive is reduce_sum and casting and casting.primitive is cast):
+        return False
+    return divides(_product_in(casting.inputs[0]), count_elements(summing.inputs[0].shape))
+
+
+def _product_in(scalar: Variable) -> Size:
+    """What it holds, if that is a product of sizes; or else 0."""
+    if (op := scalar.producer) is None or scalar.type != SIZE:
+        return 0
+    if op.primitive is multiply:
+        return _product_in(op.inputs[0]) * _product_in(op.inputs[1])
+    if op.primitive is constant:
+        return int(op.attrs["value"])
+    return op.attrs["value"] if op.primitive is extent else 0
 
 
 def _is_blank(op: Op, inputs: Sequence[Variable], blanks: set[Variable]) -> bool:

@@ -22,7 +22,9 @@ from numpy.typing import NDArray
 
 from dy2st_core.ir import Layout, Location, Op, Program, Variable
 from dy2st_core.ir.dtypes import is_signed_int
+from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ir.mesh import ProcessMesh
+from dy2st_core.ir.types import carried_symbol, unnamed
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.collectives import digest_of
 from dy2st_core.ops.elementwise import random_bits
@@ -45,8 +47,8 @@ def checksum(array: Any) -> int:
 
 
 def of_contents(array: Any) -> int:
-    """The fingerprint of a NumPy array's elements."""
-    return checksum(array) % MODULUS
+    """The fingerprint of a NumPy array's elements, or of its sizes if it has none."""
+    return (checksum(array) if array.size else sum(array.shape)) % MODULUS
 
 
 def of_op(op: Op) -> int:
@@ -55,7 +57,7 @@ def of_op(op: Op) -> int:
         return of_contents(op.attrs["value"])
     # Other attributes hold text or Python objects, whose spelling may differ between processes.
     numeric = sorted((key, item) for key, item in op.attrs.items() if _is_numeric(item))
-    return _digest(f"{op.type} {numeric} {[output.shape for output in op.outputs]}")
+    return _digest(f"{op.type} {numeric} {[unnamed(output.type).shape for output in op.outputs]}")
 
 
 def _is_numeric(item: object) -> bool:
@@ -128,6 +130,8 @@ class ProgramPrints:
         self._shared = self._constant(0)  # what the ranks must agree on, weighted for this one
         self._used: dict[ProcessMesh, _Form] = {}  # the same for each mesh, with no weights
         self._sent = 0
+        carried = enumerate(carried_symbol(param.type) for param in block.params)
+        self._carriers = {symbol: index for index, symbol in reversed([*carried]) if symbol}
         ends = block.evaluate(map(self._param, range(len(block.params))), self._op)
         # For each updated param, what tells its next value from others; None if its contents do.
         self.stamps = self._note_updates(program, ends)
@@ -159,6 +163,15 @@ class ProgramPrints:
         form = self._constant(0)
         form[index] = 1
         return form
+
+    def _sizes(self, op: Op) -> list[_Form]:
+        """What stands for the open dims that `op` mentions, if it has any."""
+        if not self._carriers:
+            return []
+        form, shapes = self._constant(0), (output.shape for output in op.outputs)
+        params = sorted(map(self._carriers.__getitem__, symbols_of(*op.attrs.values(), *shapes)))
+        form[params] = [_factor(place, -4) for place in range(len(params))]
+        return [form] if params else []
 
     def _mixed(self, digest: int, operands: Iterable[_Form]) -> _Form:
         form = self._constant(_factor(digest, -1))
@@ -213,10 +226,13 @@ class ProgramPrints:
             return self._loop(op, operands) if op.is_loop else self._arms(op, operands)
         if op.primitive is moves.reshard and (source := op.inputs[0].layout):
             return [self._move(op, source, operands[0])]
-        digest, read = of_op(op), () if ignores_contents(op) else operands
+        digest, read = of_op(op), [] if ignores_contents(op) else operands
         if read and op.location in self._requests and lays_out_plain(op):
             self._require(operands[0], op.attrs["layout"].mesh, 0)
             self.makes_replicas = True
+        read = [*read, *(sizes := self._sizes(op))]
+        for form in sizes if op.primitive is moves.from_local else ():
+            self._require(form, op.attrs["layout"].mesh, 0)
         return [self._mixed(digest + index, read) for index in range(len(op.outputs))]
 
     def _move(self, op: Op, source: Layout, form: _Form) -> _Form:
@@ -224,6 +240,8 @@ class ProgramPrints:
             return form
         self._sent += 1
         self._require(form, source.mesh, self._sent)
+        for sizes in self._sizes(op):
+            self._require(sizes, self.team, self._sent)
         target = op.outputs[0].layout
         within = all(map(source.mesh.contains, (target.mesh if target else self.team).process_ids))
         # Ranks outside a mesh need not have its inputs, so they cannot know its fingerprints.

@@ -31,7 +31,7 @@ def is_list_op(op: Op) -> bool:
 
 
 def fit(layout: Layout | None, type: Type) -> Layout | None:
-    """`layout` without the cuts of dims whose size is known only at run time."""
+    """`layout` without the cuts of dims whose size the data or a loop decides."""
     if layout is None or None not in type.shape:
         return layout
     placements = (

@@ -16,10 +16,12 @@ from dy2st_core.ir import (
     Body,
     Builder,
     Layout,
+    ListType,
     Op,
     Program,
     Purity,
     StagingError,
+    Type,
     Value,
     Variable,
     bind,
@@ -29,6 +31,7 @@ from dy2st_core.ir import (
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ir.rule import Site
+from dy2st_core.ir.types import carried_symbol, unnamed
 from dy2st_core.ops import collectives
 from dy2st_core.ops import layout as moves
 from dy2st_core.ops.elementwise import add
@@ -48,6 +51,7 @@ from dy2st_core.sharding.resharding import (
     may_send,
     placeholder,
     steps_of,
+    with_sizes,
 )
 
 _SHOWN_STEPS = 3
@@ -63,7 +67,7 @@ def partition(program: Program, rank: int) -> Program:
     team = union_mesh(meshes)
     agreement = Agreement(program, team)
     partitioner = _Partitioner(Layout.replicated(team), rank, agreement)
-    block = partitioner.block(program.block)
+    block = partitioner.block(program.block, root=True)
     if partitioner.transfers and team.contains(rank):
         for op in (op for inner in block.nested() for op in inner.ops):
             if op.primitive is collectives.offer:
@@ -90,6 +94,13 @@ def _check_first(
     block.ops += rest
 
 
+def _given(builder: Builder, type: Type, label: str | None) -> Value:
+    """A param of the Program. Only carriers define symbols, and blocks are checked against them."""
+    if isinstance(type, ListType) or carried_symbol(type):
+        return builder.param(type, label=label)
+    return with_sizes(builder.param(unnamed(type), label=label), type.shape)
+
+
 class _Partitioner:
     """`team` is every rank that the Program names. All of them follow its control flow."""
 
@@ -101,7 +112,7 @@ class _Partitioner:
         self._agreement = agreement
         self._bodies: dict[Body, Body] = {}
 
-    def block(self, block: Block, loop: bool = False) -> Block:
+    def block(self, block: Block, loop: bool = False, root: bool = False) -> Block:
         """Partition a block. The first result of a loop's body is its predicate."""
         values: _Values = {}
         agreed: _Values = {}
@@ -109,7 +120,9 @@ class _Partitioner:
         with Builder() as builder:
             for param in block.params:
                 type = local_type(param.type, param.layout, self.rank)
-                values[param] = builder.param(type, label=param.label)
+                values[param] = (_given if root else Builder.param)(
+                    builder, type, label=param.label
+                )
             for ops in schedule(block):
                 builder.location = ops[0].location
                 inputs = [values[variable] for op in ops for variable in op.inputs]
@@ -147,7 +160,7 @@ class _Partitioner:
             return [full(known(op.outputs[0].shape), 0, op.outputs[0].dtype)]
         if op.primitive is moves.from_local and (layout := op.attrs["layout"]).mesh.size > 1:
             # Nothing is sent, but unlike blocks would give each rank another global shape.
-            joining = f"dtensor_from_local of {op.inputs[0].type}"
+            joining = f"dtensor_from_local of {unnamed(op.inputs[0].type)}"
             if any(placement.is_shard() for placement in layout.placements):
                 self.transfers.append((f"{joining}, whose blocks must be of one size", joining))
         variables = (*op.inputs, *op.outputs)
@@ -164,7 +177,7 @@ class _Partitioner:
             return [placeholder(types[0])]
         rule = None if is_list_op(op) else signature_of(op).rule
         if rule and rule.local:
-            return [rule.local(self._site(op), *inputs, **op.attrs)]
+            return [with_sizes(rule.local(self._site(op), *inputs, **op.attrs), types[0].shape)]
         attrs = {**op.attrs, "shape": types[0].shape} if rule and "shape" in op.attrs else op.attrs
         return bind_all(op.primitive, *inputs, **attrs)
 
@@ -210,6 +223,7 @@ class _Partitioner:
             if step.communicates:
                 self._note(step.kind, [value], step.source, step.target)
             block = lower_step(block, step, value.shape, self.rank)
+            block = with_sizes(block, local_type(value.type, step.target, self.rank).shape)
         return block
 
     def _bucket(self, ops: Sequence[Op], blocks: Sequence[Value]) -> Sequence[Value]:
@@ -220,9 +234,10 @@ class _Partitioner:
 
     def _note(self, kind: str, values: Sequence[Variable], source: Layout, target: Layout) -> None:
         more = f" and {len(values) - 1} more" if len(values) > 1 else ""
-        text = f"{kind} of {values[0].type}{more} from {source} to {target}"
+        text = f"{kind} of {unnamed(values[0].type)}{more} from {source} to {target}"
         route = [(to.mesh.shape, to.mesh.process_ids, to.placements) for to in (source, target)]
-        self.transfers.append((text, f"{kind} {[str(value.type) for value in values]} {route}"))
+        types = [str(unnamed(value.type)) for value in values]  # fingerprints cover open dims
+        self.transfers.append((text, f"{kind} {types} {route}"))
 
     def _control(
         self, builder: Builder, op: Op, values: _Values, agreed: _Values

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+from dy2st_core.ir.extents import is_symbolic, maximum, minimum
 from dy2st_core.ir.layout import REPLICATE, Layout, Region
 from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
 
@@ -156,9 +157,17 @@ def plan_exchange(
 
 
 def overlap(first: Region, second: Region) -> Region | None:
-    """The elements that two regions share; None if there are none."""
-    common = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
-    return common if all(start < stop for start, stop in common) else None
+    """The elements that two regions share; None if there are none, whatever the open dims are."""
+    common: list[Any] = []
+    for (a, b), (c, d) in zip(first, second, strict=True):
+        start, stop = maximum(a, c), minimum(b, d)
+        # Sender and receiver must agree, so nothing hangs on what can be proved of formulas.
+        if is_symbolic(a, b, c, d):
+            stop = maximum(start, stop)
+        elif start >= stop:
+            return None
+        common.append((start, stop))
+    return tuple(common)
 
 
 def index_of(region: Region) -> tuple[Any, ...]:

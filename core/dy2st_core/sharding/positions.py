@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dy2st_core.ir import Block, Builder, Op, Variable, bind, grad_mode, literal
-from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir import Block, Builder, Op, Variable, bind, grad_mode
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.reductions import argmax, argmin, reduce_max, reduce_min
-from dy2st_core.ops.shapes import iota_of, reshape_to
+from dy2st_core.ops.shapes import iota_of, reshape_to, size_value
 
 _EXTREMES = {argmax: reduce_max, argmin: reduce_min}
 
@@ -26,5 +25,5 @@ def as_reductions(op: Op, x: Variable) -> Block | None:
         # A row with a NaN has that as its extreme, which nothing equals.
         wins = rows.equals(best) | ~rows.equals(rows)
         indices = reshape_to(iota_of([size], 0), [size, *[1] * (x.ndim - axis - 1)])
-        candidates = bind(where, wins, indices, literal(size, INT64))
+        candidates = bind(where, wins, indices, size_value(size))
         return builder.close([bind(reduce_min, candidates, axes=(axis,), keepdim=False)])

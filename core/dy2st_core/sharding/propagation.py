@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from dy2st_core.ir import Block, Layout, Op, Program, TensorType, Type, append_op
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, ProcessMesh
 from dy2st_core.ir.program import every_op
 from dy2st_core.ops import layout as moves
-from dy2st_core.ops.shapes import size_of
-from dy2st_core.sharding.choice import choose, signature_of
+from dy2st_core.ops.shapes import reshape, size_of
+from dy2st_core.sharding.choice import Signature, choose, signature_of
 from dy2st_core.sharding.lists import ListConflictError, choose_for_list, is_list_op
 from dy2st_core.sharding.plan import LINEAR_REDUCTIONS
 
@@ -38,8 +39,24 @@ def _result_layouts(op: Op) -> list[Layout | None]:
         with contextlib.suppress(ListConflictError):
             return choose_for_list(op, layouts, empty=plain)[1]
         return []
-    results = choose(signature_of(op), layouts, tentative=True).results
+    results = choose(_likely_signature(op), layouts, tentative=True).results
     return [for_user(layout, out.type) for layout, out in zip(results, op.outputs, strict=True)]
+
+
+def _likely_signature(op: Op) -> Signature:
+    """A reshape most likely keeps the open dims at the front, as when it splits off the heads."""
+    signature = signature_of(op)
+    if op.primitive is not reshape or None not in op.inputs[0].shape:
+        return signature
+    rule, old, new = signature.rule, op.inputs[0].shape, op.outputs[0].shape
+    before, after = [*rule.operands[0]], [*rule.results[0]]
+    for axis, sizes in enumerate(zip(old, new, strict=False)):
+        if before[axis] is None and after[axis] is None and 1 not in sizes:
+            before[axis] = after[axis] = axis
+        if sizes[0] != sizes[1] and None not in sizes:
+            break
+    likely = replace(rule, operands=[before, *rule.operands[1:]], results=[after])
+    return replace(signature, rule=likely)
 
 
 def for_user(layout: Layout, type: Type) -> Layout:
@@ -80,6 +97,13 @@ def keep_plain_scalars(program: Program) -> Program:
             (result,) = append_op(block, moves.reshard, [result], {"layout": None}).outputs
         block.results.append(result)
     return Program(block, dict(program.updates))
+
+
+def is_joint(program: Program) -> bool:
+    """Whether ranks share its work, rather than each being able to run it alone."""
+    layouts = [param.layout for param in program.block.params]
+    layouts += [op.attrs.get("layout") for op in every_op(program)]
+    return any(layout and not layout.is_replicated for layout in layouts)
 
 
 def is_sharded(program: Program) -> bool:

@@ -20,11 +20,14 @@ from dy2st_core.ir import (
     bind,
     bind_all,
 )
+from dy2st_core.ir.extents import is_symbolic
 from dy2st_core.ir.mesh import Partial, Placement, ReduceType, Shard
+from dy2st_core.ir.types import count_elements
 from dy2st_core.ops import collectives
+from dy2st_core.ops.extents import resized
 from dy2st_core.ops.layout import reshard
 from dy2st_core.ops.lists import list_new
-from dy2st_core.ops.shapes import concat, full, reshape_to, sizes_of, slice_, window
+from dy2st_core.ops.shapes import concat, full, reshape_to, size_of, sizes_of, slice_, window
 from dy2st_core.sharding.plan import ReshardStep, plan_exchange, plan_reshard, relative
 
 # What the other ranks hold when the first holds the value. Under the rest, all hold the value.
@@ -49,8 +52,20 @@ def placeholder(type: Type) -> Value:
 
 
 def known(shape: Shape) -> tuple[int, ...]:
-    """`shape` with 0 for each run-time size. Such dims are never cut, so it does not matter."""
+    """`shape` with 0 for each size that has no formula. Such dims are never cut."""
     return tuple(size or 0 for size in shape)
+
+
+def with_sizes(block: Value, shape: Shape) -> Value:
+    """`block`, whose sizes equal those of `shape`, under these names for them."""
+    if block.shape == shape or not is_symbolic(*block.shape, *shape):
+        return block
+    if None not in block.shape:
+        flat = reshape_to(block, [count_elements(block.shape)])
+        block = bind(resized, flat, shape=(count_elements(shape),), stretched=())
+        return reshape_to(block, known(shape))
+    sizes = (bind(size_of, block, axis=i) if n is None else n for i, n in enumerate(shape))
+    return reshape_to(block, list(sizes))
 
 
 def steps_of(source: Layout, target: Layout, shape: Shape) -> Sequence[ReshardStep]:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from dy2st.jit.cache.history import History, cited, shortened
+from dy2st.jit.cache.open_shards import opened
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Layout, ListType, Program, TensorType, Type, Value
+from dy2st_core.ir.dtypes import UINT8
+from dy2st_core.ir.extents import evaluated
 from dy2st_core.passes import remove_dead_code, specialize
-from dy2st_core.pipeline import Compilation
-from dy2st_core.runtime import timeline
+from dy2st_core.passes.assumptions import Assumptions
+from dy2st_core.pipeline import Compilation, collector_paused
+from dy2st_core.runtime import mpi, timeline
 from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.executable import Executable
 from dy2st_core.sharding import is_sharded
 
 _MOST_SPECIALISATIONS = 64
+_MOST_REMEMBERED_SIZES = 1024
+_MOST_REFUSALS = 4  # after which no more general code is sought for some layouts
 _LAYOUT = operator.attrgetter("layout")
 
 
@@ -73,9 +83,14 @@ class CompiledProgram(Compilation):
         """Call `run`, to which `residents` are bound, once the ranks agree on all its inputs."""
         if timeline.recording is not None:  # Built after the meeting, it would count as waiting.
             run.build_timed(timeline.recording)
-        inputs = [*values, *residents]
+        given = [*self._carriers(values), *values]
+        inputs = [*given, *residents]
         fingerprints = self.checker.admit(inputs)
-        results = self.wrap(run(*[value.data for value in values]))
+        arrays = run(*[value.data for value in given])
+        results = [
+            Array(array, known_type(type, array, layout), layout)
+            for array, (type, layout) in zip(arrays, self.results_for(values), strict=True)
+        ]
         self.checker.mark(inputs, results, fingerprints)
         return results
 
@@ -86,16 +101,54 @@ class CompiledProgram(Compilation):
         unknown = [i for i, t in enumerate(types) if not (isinstance(t, ListType) or t.is_static)]
         return types, [layout for _, layout in self.results], unknown
 
+    def _carriers(self, values: Sequence[Value]) -> list[Array]:
+        return []
+
+    def results_for(self, values: Sequence[Value]) -> list[tuple[Type, Layout | None]]:
+        return self.results
+
     def wrap(self, arrays: Sequence[Any]) -> list[Array]:
         types, layouts, unknown = self._wrapping
         values = list(map(Array, arrays, types, layouts))
         for index in unknown:
-            type, array, layout = types[index], arrays[index], layouts[index]
-            is_plain = layout is None
-            values[index].type = (
-                TensorType(type.dtype, array.shape) if is_plain else known_type(type, array, layout)
-            )
+            values[index].type = TensorType(types[index].dtype, arrays[index].shape)
         return values
+
+
+class _Sized(NamedTuple):
+    carriers: list[Array]
+    results: list[tuple[Type, Layout | None]]
+
+
+class OpenShardedProgram(CompiledProgram):
+    """A sharded Program with open dims, for all the sizes that meet its assumptions."""
+
+    def __init__(
+        self, staged: Program, arguments: int, general: Program, assumptions: Assumptions
+    ) -> None:
+        super().__init__(general, len(assumptions.symbols) + arguments, stage="simplified")
+        self._made["staged"], self._assumptions = staged, assumptions
+        self._sizes: dict[tuple[int, ...], _Sized] = {}
+
+    def sized(self, values: Sequence[Value]) -> _Sized | None:
+        """None if it does not serve a call on these."""
+        given = self._assumptions.read(values)
+        if (found := self._sizes.get(given)) is None:
+            if (known := self._assumptions.solve(given)) is None:
+                return None
+            shapes = ((known[symbol], 0) for symbol in self._assumptions.symbols)
+            results = [(evaluated(type, known), layout) for type, layout in self.results]
+            if len(self._sizes) >= _MOST_REMEMBERED_SIZES:
+                self._sizes.clear()
+            found = _Sized([Array(np.empty(shape, UINT8)) for shape in shapes], results)
+            self._sizes[given] = found
+        return found
+
+    def _carriers(self, values: Sequence[Value]) -> list[Array]:
+        return cast("_Sized", self.sized(values)).carriers
+
+    def results_for(self, values: Sequence[Value]) -> list[tuple[Type, Layout | None]]:
+        return cast("_Sized", self.sized(values)).results
 
 
 class Variants:
@@ -111,6 +164,8 @@ class Variants:
         self.builds = builds or Builds()
         # By layouts: the types that it is for, or None if it is for any.
         self._made: dict[Any, tuple[Any, CompiledProgram]] = {}
+        self._open: defaultdict[Any, list[OpenShardedProgram]] = defaultdict(list)
+        self._refusals: Counter[Any] = Counter()
         self._latest: tuple[CompiledProgram | None, tuple[Layout | None, ...]] = None, ()
 
     @property
@@ -123,7 +178,8 @@ class Variants:
         return any(None in value.shape for value in (*self.program.block.params, *made))
 
     def release_memory(self) -> None:
-        for _, made in list(self._made.values()):
+        general = itertools.chain(*self._open.values())
+        for made in [*(made for _, made in list(self._made.values())), *general]:
             if "executable" in vars(made):
                 made.executable.release_memory()
 
@@ -135,7 +191,7 @@ class Variants:
         last, layouts = self._latest
         if last is not None and last.is_general and tuple(map(_LAYOUT, values)) == layouts:
             return last
-        return self.for_inputs([(value.type, value.layout) for value in values])
+        return self.for_inputs([(value.type, value.layout) for value in values], values)
 
     def for_inputs(
         self, inputs: Sequence[tuple[Type, Layout | None]], values: Sequence[Value] = ()
@@ -144,6 +200,10 @@ class Variants:
         types, layouts = [type for type, _ in inputs], tuple(layout for _, layout in inputs)
         is_per_shape = any(layouts) or self._is_sharded
         key = tuple(inputs) if is_per_shape else layouts
+        if is_per_shape and values and key not in self._made:
+            if (general := self._open_sharded(types, layouts, values)) is not None:
+                self._latest = general, layouts
+                return general
         if key not in self._made or self._made[key][0] not in (None, types):
             if len(self._made) >= _MOST_SPECIALISATIONS:
                 del self._made[next(iter(self._made))]
@@ -169,6 +229,32 @@ class Variants:
         if is_general:
             return f"for any sizes{inputs}."
         return f"for {'new' if self._made else 'the first'} sizes{inputs}."
+
+    def _open_sharded(
+        self, types: list[Type], layouts: tuple[Layout | None, ...], values: Sequence[Value]
+    ) -> CompiledProgram | None:
+        """It is general from the first call, so ranks that were staged at other times run alike."""
+        for made in self._open[layouts]:
+            if made.sized(values) is not None:
+                return made
+        params = self.program.block.params
+        is_open = any(param.type != type for param, type in zip(params, types, strict=False))
+        if not is_open or self.device != CPU or self._refusals[layouts] >= _MOST_REFUSALS:
+            return None
+        program = self._specialised([*zip((p.type for p in params), layouts, strict=False)])
+        with mpi.busy(), collector_paused():
+            found = opened(program, [*types, *(p.type for p in params[len(types) :])], values)
+        if found is None:
+            self._refusals[layouts] += 1
+            return None
+        made = OpenShardedProgram(program, self.arguments, *found)
+        made.builds, made.purpose = self.builds, self._purpose(program, is_general=True)
+        if earlier := self._open[layouts][1 - _MOST_SPECIALISATIONS :]:
+            made.purpose += (
+                " They divide among the ranks, or broadcast, in another way than before."
+            )
+        self._open[layouts] = [*earlier, made]
+        return made
 
     @functools.cached_property
     def _is_sharded(self) -> bool:

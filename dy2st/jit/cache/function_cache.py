@@ -24,6 +24,7 @@ from dy2st.jit.state.session import Session
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.pipeline import collector_paused
 from dy2st_core.runtime import mpi
+from dy2st_core.sharding import is_joint
 
 MOST_SPECIALIZATIONS = 64
 _MOST_DISTURBED_STAGINGS = 8
@@ -106,7 +107,7 @@ class FunctionCache:
         is_wider = self._sizes.learn(seen)
         but_for = () if failure is None else self._give_way(failure, seen)
         attempt = functools.partial(self._stage_open, call, seen)
-        boldly = is_wider and _is_general(nearest)
+        boldly = seen.is_joint or (is_wider and _is_general(nearest))
         staged = self._sizes.stage(seen, attempt, boldly, but_for) or fixed
         if nearest is not None and (but_for or self._sizes.obstacles(seen)):
             self._siblings.add(nearest.staged)
@@ -134,7 +135,7 @@ class FunctionCache:
     ) -> tuple[Specialization, SizesSeen]:
         def finish(session: Session, roots: Any, result: Any) -> tuple[Specialization, SizesSeen]:
             staged = Specialization(session, roots, result, self.history)
-            return staged, SizesSeen(session, staged.floating)
+            return staged, SizesSeen(session, staged.floating, is_joint(staged.variants.program))
 
         return trace(self._function, *call, self._input_spec, varying, finish)
 
@@ -202,7 +203,8 @@ class FunctionCache:
             _, seen = self._stage_fixed(call, self.policy.inputs())
             sizes, staged = self._sizes.copy(), taker
             if taker is None:
-                boldly = sizes.learn(seen) and any(each.opened for each in alive)
+                is_wider = sizes.learn(seen)
+                boldly = seen.is_joint or (is_wider and any(each.opened for each in alive))
                 staged = sizes.stage(seen, functools.partial(self._stage_open, call, seen), boldly)
             opening = seen.opening(set(staged.opened), self.policy.changed()) if staged else None
             return self._trace(call, keep, opening), taker

@@ -44,7 +44,9 @@ class _Tensor(NamedTuple):
 class SizesSeen:
     """Made when the function has been staged, and kept no longer than that call's arguments."""
 
-    def __init__(self, session: Session, floating: Collection[int]) -> None:
+    def __init__(self, session: Session, floating: Collection[int], is_joint: bool) -> None:
+        """Calls that ranks make jointly get other names, so that all ranks open the same."""
+        self.is_joint = is_joint
         self.values: dict[SizeName, int] = {}
         self.owners: dict[int, Any] = {}
         self._tensors: list[_Tensor] = []
@@ -72,6 +74,7 @@ class SizesSeen:
     def _name(self, path: str, holders: list[GuardNode], kind: Any) -> SizeName:
         owner = holders[-1].thing if _is_owner(holders[-1].thing) else None
         self.owners[id(owner)] = owner
+        kind = kind, self.is_joint
         self._counts[key := (path, id(owner), kind)] += 1
         return SizeName(path, None, id(owner), kind, self._counts[key])
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2st.jit.cache.compiled import Builds, CompiledProgram, Variants
+from dy2st.jit.cache.compiled import Builds, Variants
 from dy2st.jit.cache.late_reads import LateReads
 from dy2st.jit.cache.shape_residuals import keep_shapes_only
 from dy2st.jit.cache.tracing import staging_lock
@@ -265,11 +265,10 @@ class TapedProgram:
         if not outputs:
             return results, None
         saved = [inputs[index] for index in self._saved_inputs]
-        kinds = [(value.type, value.layout) for value in saved] + compiled.results[self._count :]
+        given = compiled.results_for(inputs)
+        kinds = [(value.type, value.layout) for value in saved] + given[self._count :]
         saved += arrays[self._count :]
-        pull_back = functools.partial(
-            self._pull_back, compiled, saved, kinds, list(map(len, groups))
-        )
+        pull_back = functools.partial(self._pull_back, given, saved, kinds, list(map(len, groups)))
         op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
         op.attrs["slots"] = {}
         op.attrs["inside"] = [[v for v, g in zip(self._outputs, groups, strict=True) for _ in g]]
@@ -283,7 +282,7 @@ class TapedProgram:
     @interruptible
     def _pull_back(
         self,
-        forward: CompiledProgram,
+        forward_results: list[Any],
         saved: list[Array],
         kinds: list[Any],
         counts: list[int],
@@ -296,7 +295,7 @@ class TapedProgram:
         start = 0
         for index, count in zip(self._tracked, counts, strict=True):
             given = [c and materialize(c.value) for c in cotangents[start : start + count]]
-            type, _ = forward.results[index]
+            type, _ = forward_results[index]
             if isinstance(type, ListType):
                 if context.grad_enabled:
                     raise NotImplementedError("create_graph through a returned run-time list")

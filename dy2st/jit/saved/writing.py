@@ -40,7 +40,7 @@ class BlockWriter:
             hooks = [hook for each in (op.hooks or {}).values() for hook in each]
             if all(isinstance(hook, Retain) for hook in hooks):
                 if op.primitive in (reshard, align_gradient, first_copy):
-                    return inputs  # A layout never changes a value.
+                    return inputs[:1]  # A layout never changes a value.
             if op.body and not hooks:
                 return op.body.block.evaluate(inputs, number)
             ops.append(self._op(op, inputs))

@@ -102,7 +102,11 @@ class Inputs:
             if not isinstance(seen, Zero) or seen.requires_grad or not type.is_static:
                 node = self._guards.nodes.get(id(cell))
                 label = as_subscripted(node.path.removeprefix("self.")) if node else None
-                staged = self._root.param(type, seen.layout, seen.requires_grad, label)
+                # Zeros get a buffer when they are read, and that is never Partial.
+                layout = seen.layout
+                if isinstance(seen, Zero) and layout:
+                    layout = layout.reduced()
+                staged = self._root.param(type, layout, seen.requires_grad, label)
                 staged.sink = seen.sink
             self.cells[id(cell)] = Input(cell, seen, staged, staged)
         return Held(cell, self.cells[id(cell)])

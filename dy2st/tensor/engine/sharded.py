@@ -15,6 +15,7 @@ from dy2st_core.ir import (
     Builder,
     Deferred,
     Layout,
+    ListType,
     Primitive,
     Program,
     TensorType,
@@ -87,8 +88,8 @@ def _plan(
 
 
 def known_type(type: Type, block: Any, layout: Layout | None) -> Type:
-    """`type` with the sizes that only the run could tell. Such dims are never sharded."""
-    if type.is_static:
+    """`type` with the sizes that the data decides. Such dims are never sharded."""
+    if type.is_static or isinstance(type, ListType):
         return type
     shape = np.shape(block)
     if layout is not None and layout.mesh.size < mpi.world_size():

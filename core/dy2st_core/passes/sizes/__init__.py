@@ -26,7 +26,7 @@ from dy2st_core.passes.sizes.knowledge import Guessing
 def name_sizes(program: Program, likely: Sequence[Shape] = (), *, guess: bool = True) -> Program:
     """`likely` has typical shapes for the leading params, to tune the code for."""
     values = (v for block in program.blocks for op in block.ops for v in op.outputs)
-    if not any(None in value.shape for value in (*program.block.params, *values)):
+    if not any(None in v.shape or v.type.is_symbolic for v in (*program.block.params, *values)):
         return program
     effects = {op.primitive for op in every_op(program) if op.primitive.purity is Purity.EFFECT}
     guessing = Guessing.AT_THE_START if effects - {check} else Guessing.ANYWHERE

@@ -68,6 +68,7 @@ class SizeKnowledge(Simplifier):
 
     def param_types(self, params: Sequence[Variable], likely: Sequence[Shape]) -> list[Type]:
         types = [param.type for param in params]
+        self._given.update(symbols_of(*(type.shape for type in types)))  # see passes/opening.py
         for index, type in enumerate(types):
             if isinstance(type, TensorType) and not type.is_static:
                 seen = likely[index] if index < len(likely) else type.shape

@@ -13,7 +13,7 @@ from dy2st_core.ops.shapes import iota
 from dy2st_core.passes.rewrite import OpenBlock, made_by
 from dy2st_core.passes.sizes.knowledge import GUESS, LIKELY_SIZE, Guessing, SizeKnowledge
 
-_FORMULAS: dict[Primitive, Callable[..., Size]] = {
+FORMULAS: dict[Primitive, Callable[..., Size]] = {
     ops.add: operator.add,
     ops.subtract: operator.sub,
     ops.multiply: operator.mul,
@@ -21,7 +21,7 @@ _FORMULAS: dict[Primitive, Callable[..., Size]] = {
     ops.minimum: extents.minimum,
     ops.maximum: extents.maximum,
 }
-_DIVISIONS: dict[Primitive, Callable[..., Size]] = {
+DIVISIONS: dict[Primitive, Callable[..., Size]] = {
     ops.floor_divide: operator.floordiv,
     ops.remainder: operator.mod,
 }
@@ -76,11 +76,11 @@ class ScalarSizer(SizeKnowledge):
         return self._formulas[x]
 
     def _rule(self, op: Op) -> Callable[..., Size] | None:
-        if op.primitive in _DIVISIONS:  # An integer over zero is zero, and leaves no remainder.
+        if op.primitive in DIVISIONS:  # An integer over zero is zero, and leaves no remainder.
             divisor = self.formula(op.inputs[1])
             if divisor is not None and at_most(1, divisor):
-                return _DIVISIONS[op.primitive]
-        return _FORMULAS.get(op.primitive)
+                return DIVISIONS[op.primitive]
+        return FORMULAS.get(op.primitive)
 
     def decide(self, comparison: Primitive, x: Variable, y: Variable) -> bool | None:
         """The outcome of comparing two scalars, if it is the same for all sizes."""

@@ -48,7 +48,8 @@ class StoredPlan:
         self._numbers: dict[Hashable, int] = {}
         self._layouts: dict[int, int] = {}
         self._path = None
-        if sum(len(block.ops) for block in program.blocks) >= FEWEST_OPS:
+        is_open = any(p.type.is_symbolic for p in program.block.params)  # symbols are not portable
+        if sum(len(block.ops) for block in program.blocks) >= FEWEST_OPS and not is_open:
             with contextlib.suppress(_UnknownAttribute):
                 described = (self._block(program.block), program.updates, [*self._numbers])
                 key = repr((_SOURCES, sys.version, np.__version__, context, described))
