@@ -33,14 +33,14 @@ def empty_list(scope: Scope, type: Type) -> Node:
 def has_rule(op: Op) -> bool:
     if op.primitive is lists.list_add:
         return has_c_type(op.outputs[0].dtype)
-    return op.primitive in _RULES
+    return op.primitive in RULES
 
 
 def lower_list_op(
     scope: Scope, op: Op, inputs: Sequence[Node], fresh: frozenset[Atom]
 ) -> Sequence[Node]:
     """The shapes that a list holds decide the `fresh` symbols of the op's result."""
-    return _RULES[op.primitive](_ListOp(scope, op, fresh), *inputs)
+    return RULES[op.primitive](_ListOp(scope, op, fresh), *inputs)
 
 
 def _nesting(type: Type) -> int:
@@ -163,7 +163,7 @@ class _ListOp:
         )
 
 
-_RULES: dict[Primitive, Callable[..., Sequence[Node]]] = {
+RULES: dict[Primitive, Callable[..., Sequence[Node]]] = {
     lists.list_new: _ListOp.new,
     lists.list_push: _ListOp.push,
     lists.list_pop: _ListOp.pop,
