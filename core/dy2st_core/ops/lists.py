@@ -34,14 +34,19 @@ class Stack(NamedTuple):
     top: Any
     rest: Any
     size: int
+    jump: Any = None  # further down than `rest`, by skew-binary steps: a search takes log time
 
     def push(self, element: Any) -> Stack:
-        return Stack(element, self, self.size + 1)
+        near = self.jump
+        far = None if near is None else near.jump
+        is_even = far is not None and self.size - near.size == near.size - far.size
+        return Stack(element, self, self.size + 1, far if is_even else self)
 
     def below(self, count: int) -> Stack:
         """What is left without so many elements."""
-        for _ in range(min(count, self.size)):
-            self = self.rest
+        size = max(self.size - count, 0)
+        while self.size > size:
+            self = self.jump if self.jump is not None and self.jump.size >= size else self.rest
         return self
 
     def from_top(self) -> Iterator[Any]:

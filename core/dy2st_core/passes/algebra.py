@@ -309,9 +309,12 @@ def _scatter(
 
 
 def _in_memory_order(rewriter: Rewriter, x: Variable) -> tuple[Variable, tuple[int, ...]] | None:
-    """What `x` is a transpose of, and by which order. A write into that may be in place."""
+    """What `x` is a transpose of, and by which order. A write into that may be in place.
+
+    Only in a loop: elsewhere the copy is made once, and the result may be wanted in this order.
+    """
     op = x.producer
-    if op is None or not all(v.type.is_static for v in op.inputs):
+    if op is None or not rewriter.scope.is_repeated or not all(v.type.is_static for v in op.inputs):
         return None
     if op.primitive is transpose:
         return op.inputs[0], op.attrs["perm"]

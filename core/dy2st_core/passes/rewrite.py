@@ -49,6 +49,7 @@ class OpenBlock:
     def __init__(self, parent: OpenBlock | None = None, is_loop: bool = False) -> None:
         self.parent, self.is_loop = parent, is_loop
         self.depth: int = parent.depth + 1 if parent else 0
+        self.is_repeated: bool = is_loop or (parent is not None and parent.is_repeated)
         self.block = Block()
         self.captures: dict[Variable, Variable] = {}
         self.known: dict[Any, Sequence[Variable]] = {}  # the outputs of ops, by what they compute
