@@ -114,8 +114,9 @@ def _in_place(texts: list[str]) -> list[str]:
 
 
 def _of_function(function: Any, *arrays: np.ndarray) -> Sample:
-    names = function.__code__.co_names if function.__name__ == "<lambda>" else ()
-    return Sample(lambda: lambda *x: function(*x), arrays, [function, *map(vars(F).get, names)])
+    is_own = function.__name__ == "<lambda>"
+    ops = [*map(vars(F).get, function.__code__.co_names)] if is_own else [function]
+    return Sample(lambda: function, arrays, ops)
 
 
 def _of_layer(make: Callable[[], Any], *arrays: Any) -> Sample:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import warnings
 
 import numpy as np
@@ -15,6 +16,7 @@ from dy2st.jit import FallbackWarning
 from dy2st.static import InputSpec
 from dy2st.tensor import namespace
 from dy2st_core.runtime.callbacks import CallbackServer
+from dy2st_core.runtime.cpu.compiler import find_compiler
 
 # A compiled call that fails runs again eagerly and warns, which would hide the failure.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -37,7 +39,11 @@ MAY_FALL_BACK = re.compile(
 LAPACK = {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
 
 NAMES = [*SAMPLES]
-GROUPS = [NAMES[first : first + 60] for first in range(0, len(NAMES), 60)]
+LARGER, LONE, EMPTY = (lambda n: 2 * n + 1), (lambda n: 1), (lambda n: 0)
+
+
+def grouped(names):
+    return [names[first : first + 60] for first in range(0, len(names), 60)]
 
 
 def over(groups):
@@ -76,7 +82,7 @@ def resized(array, shape):
     return array
 
 
-def other_operands(name):
+def other_operands(name, changes=(LARGER, LONE, EMPTY)):
     """Equal sizes become larger, 1 or 0 together; then each one alone, which mostly is wrong."""
     arrays, dims = SAMPLES[name].arrays, dims_of(name)
     sizes = {(at, i): arrays[at].shape[i] for at, i in dims}
@@ -84,7 +90,7 @@ def other_operands(name):
     found = dict.fromkeys(
         shaped(name, lambda dim, n: change(n) if dim in changed else n)  # noqa: B023
         for sets in (alike, [[dim] for dim in dims])
-        for change in (lambda n: 2 * n + 1, lambda n: 1, lambda n: 0)
+        for change in changes
         for changed in sets
     )
     found.pop(shaped(name, lambda dim, n: n), None)
@@ -146,13 +152,13 @@ def test_every_public_op_has_a_sample():
     assert not [name for name, op in ops if op not in known]
 
 
-@over(GROUPS)
+@over(grouped(NAMES))
 def test_all_dims_may_be_open(names, interpreted):
     Calls(names).check()
 
 
 @pytest.mark.slow
-@over(GROUPS)
+@over(grouped(NAMES))
 def test_each_dim_may_be_open_alone(names, interpreted):
     for turn in range(max(len(dims_of(name)) for name in names)):
         chosen = {name: dims[turn] for name in names if len(dims := dims_of(name)) > max(turn, 1)}
@@ -161,7 +167,7 @@ def test_each_dim_may_be_open_alone(names, interpreted):
 
 
 @pytest.mark.slow
-@over(GROUPS)
+@over(grouped(NAMES))
 def test_empty_lone_and_wrong_sizes_give_eagers_result_or_error(names, interpreted):
     differences = []
     for name in names:
@@ -177,22 +183,29 @@ def test_empty_lone_and_wrong_sizes_give_eagers_result_or_error(names, interpret
     assert not any(differences), [*filter(None, differences)]
 
 
-def valid_operands(name):
-    calls, others = Calls([name]), other_operands(name)
-    if MAY_FALL_BACK.search(name):
-        others = [each for each in others if all(n > 1 for array in each for n in array.shape)]
-    valid = [each for each in others if not isinstance(calls.outcome(calls.eager, each), str)]
-    return valid or calls.operands
+def larger_operands(name):
+    """The first that eager mode takes. A size of 1 could broadcast, and so cause another build."""
+    calls = Calls([name])
+    for arrays in other_operands(name, [LARGER]):
+        if not isinstance(calls.outcome(calls.eager, arrays), str):
+            return arrays
+    return SAMPLES[name].arrays
+
+
+def one_for_each_op():
+    """A form that works in place stages the same ops as its function."""
+    first = {op: name for name in reversed(NAMES) for op in SAMPLES[name].ops}
+    chosen = {name for op, name in first.items() if not getattr(op, "__name__", "_").endswith("_")}
+    return [name for name in NAMES if name in chosen]
 
 
 @pytest.mark.slow
-@over(GROUPS)
+@over(grouped(one_for_each_op()))
 def test_general_code_gives_the_same_and_calls_only_lapack(names, monkeypatch):
-    calls, others = Calls(names), [*map(valid_operands, names)]
+    calls = Calls(names)
     with monkeypatch.context() as patch:  # The first sizes get code of their own, so skip that.
         patch.setenv("DY2ST_BACKEND", "interpreter")
-        calls.observed(calls.compiled, calls.operands)
-        calls.observed(calls.eager, calls.operands)
+        calls.check()
     called, call_back = set(), CallbackServer._call_back
 
     def spy(server, callback):
@@ -200,8 +213,11 @@ def test_general_code_gives_the_same_and_calls_only_lapack(names, monkeypatch):
         call_back(server, callback)
 
     monkeypatch.setattr(CallbackServer, "_call_back", spy)
-    for turn in range(max(map(len, others))):
-        calls.check([valid[turn % len(valid)] for valid in others])
+    monkeypatch.setenv(
+        "CC", shlex.join([*find_compiler().command, "-O0"])
+    )  # in a third of the time
+    calls.check([*map(larger_operands, names)])
     calls.check()
 
-    assert called <= LAPACK, called - LAPACK
+    assert calls.compiled.get_traced_count() == 1
+    assert not called - LAPACK - {"require"}  # which is called only to raise, at a wrong guess
