@@ -46,6 +46,13 @@ def grouped(names):
     return [names[first : first + 60] for first in range(0, len(names), 60)]
 
 
+def one_for_each_op():
+    """A form that works in place stages the same ops as its function."""
+    first = {op: name for name in reversed(NAMES) for op in SAMPLES[name].ops}
+    chosen = {name for op, name in first.items() if not getattr(op, "__name__", "_").endswith("_")}
+    return [name for name in NAMES if name in chosen]
+
+
 def over(groups):
     return pytest.mark.parametrize("names", groups, ids=lambda names: names[0])
 
@@ -152,14 +159,15 @@ def test_every_public_op_has_a_sample():
     assert not [name for name, op in ops if op not in known]
 
 
-@over(grouped(NAMES))
+@over(grouped(one_for_each_op()))
 def test_all_dims_may_be_open(names, interpreted):
     Calls(names).check()
 
 
 @pytest.mark.slow
 @over(grouped(NAMES))
-def test_each_dim_may_be_open_alone(names, interpreted):
+def test_each_dim_may_be_open_alone_or_with_all_others(names, interpreted):
+    Calls(names).check()
     for turn in range(max(len(dims_of(name)) for name in names)):
         chosen = {name: dims[turn] for name in names if len(dims := dims_of(name)) > max(turn, 1)}
         if chosen:
@@ -190,13 +198,6 @@ def larger_operands(name):
         if not isinstance(calls.outcome(calls.eager, arrays), str):
             return arrays
     return SAMPLES[name].arrays
-
-
-def one_for_each_op():
-    """A form that works in place stages the same ops as its function."""
-    first = {op: name for name in reversed(NAMES) for op in SAMPLES[name].ops}
-    chosen = {name for op, name in first.items() if not getattr(op, "__name__", "_").endswith("_")}
-    return [name for name in NAMES if name in chosen]
 
 
 @pytest.mark.slow

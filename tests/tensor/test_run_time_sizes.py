@@ -60,6 +60,18 @@ def test_the_program_of_a_jacobian_does_not_grow_with_its_rows(function):
     assert general.get_traced_count() == 1
 
 
+def test_a_program_built_by_hand_takes_jacobians_and_distances():
+    program = dy2st.static.Program()
+    with dy2st.static.program_guard(program):
+        x, rows = dy2st.static.data("x", [2]), dy2st.static.data("rows", [None, 2])
+        x.stop_gradient = False
+        wanted = [jacobian(x * x, x), dy2st.cdist(rows, x[None])]
+    feed = {"x": np.float32([3, 4]), "rows": np.zeros((1, 2), "float32")}
+    found = dy2st.static.Executor().run(program, feed=feed, fetch_list=wanted)
+
+    assert [each.tolist() for each in found] == [[[6, 0], [0, 8]], [[5]]]
+
+
 def with_numpy(x):
     n, m = x.shape
     folded = [

@@ -25,6 +25,8 @@ def _searchsorted_type(rows: TensorType, values: TensorType, right: bool) -> Ten
 
 
 def _searchsorted(xp: Any, rows: Any, values: Any, right: bool) -> Any:
+    if rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]:
+        raise ValueError(f"cannot search rows of shape {rows.shape} for {values.shape}")
     found = xp.empty(values.shape, INT64)
     for row in np.ndindex(rows.shape[:-1]):
         found[row] = xp.searchsorted(rows[row], values[row], "right" if right else "left")

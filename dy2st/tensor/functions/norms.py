@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
-from dy2st.tensor.engine.flow import chosen
+from dy2st.tensor.engine.flow import preferring
 from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, both, check_choice, into, shown
@@ -138,7 +138,7 @@ def cdist(
         return by_differences()
     # The product is faster, but loses small distances to rounding.
     is_small = both(compute_mode != always, x.shape[-2] <= 25, y.shape[-2] <= 25)
-    return chosen(is_small, by_differences, by_product)
+    return preferring(is_small, by_differences, by_product)
 
 
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
