@@ -521,6 +521,22 @@ def test_history_names_the_line_of_a_wrong_guess(loaded):
     )
 
 
+def test_a_wrong_guess_is_not_made_again_for_a_further_dim(loaded):
+    f = dy2st.to_static(lambda x, y: x + y)
+    for m, n, width in [(2, 2, 2), (3, 3, 2), (4, 1, 2), (4, 1, 3), (1, 5, 4)]:
+        x, y = data(m, width), data(n, width)
+        np.testing.assert_array_equal(f(x, y), x + y)
+    assert len(loaded) == 4
+
+
+def test_a_last_batch_of_one_row_is_not_taken_for_the_usual_size(loaded):
+    f = dy2st.to_static(lambda x, y: x + y[:, :1] + dy2st.zeros([len(x), 2]))
+    for n in (32, 1, 32):
+        np.testing.assert_array_equal(f(x := data(n, 2), x * 2), x + x[:, :1] * 2)
+    assert len(loaded) == 2
+    assert f.explain(x, x * 2)._compiled.likely == [(32, 2)] * 2
+
+
 # ---- No memory ----
 
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -38,6 +38,14 @@ class Builds(NamedTuple):
     history: History | None = None
     event: str = "build"
     for_any_size: bool = False  # from the first, since its sizes are known to vary
+    # For a size of the first call, the larger one that came before it. A last batch is often small.
+    usual: Mapping[int | None, int] = {}
+
+    @property
+    def may_guess(self) -> bool:
+        """Not once a guess was wrong: code for more sizes would only be built twice too."""
+        is_burnt = self.history is not None and self.event in self.history.wrongly_guessed
+        return not (self.for_any_size and is_burnt)
 
     def of_backward(self) -> Builds:
         return self._replace(event="backward build")
@@ -47,6 +55,8 @@ class Builds(NamedTuple):
             self.history.note(self.event, why)
 
     def note_wrong_guess(self, guess: Exception) -> None:
+        if self.history is not None:
+            self.history.wrongly_guessed.add(self.event)
         where = cited(getattr(guess, "_dy2st_location", None))
         self.note(
             f"with no guesses about sizes. At {where}, sizes that broadcast were not as guessed, "
@@ -213,7 +223,12 @@ class Variants:
                 inputs = [*zip((p.type for p in self.program.block.params), layouts, strict=False)]
             program = self._specialised(inputs)
             is_open = not all(None not in param.shape for param in program.block.params)
-            made = CompiledProgram(program, self.arguments, self.device, likely=likely * is_open)
+            likely = [
+                tuple(self.builds.usual.get(n, n) for n in shape) for shape in likely
+            ] * is_open
+            made = CompiledProgram(
+                program, self.arguments, self.device, likely=likely, guesses=self.builds.may_guess
+            )
             made.builds, made.is_general = self.builds, is_general
             made.purpose = self._purpose(program, is_general)
             self._made[key] = None if is_general else types, made

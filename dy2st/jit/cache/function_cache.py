@@ -202,8 +202,8 @@ class FunctionCache:
                 return self._trace(call, keep, None), taker
             _, seen = self._stage_fixed(call, self.policy.inputs())
             sizes, staged = self._sizes.copy(), taker
+            is_wider = sizes.learn(seen)
             if taker is None:
-                is_wider = sizes.learn(seen)
                 boldly = seen.is_joint or (is_wider and any(each.opened for each in alive))
                 staged = sizes.stage(seen, functools.partial(self._stage_open, call, seen), boldly)
             opening = seen.opening(set(staged.opened), self.policy.changed()) if staged else None

@@ -17,6 +17,7 @@ class History:
 
     def __init__(self) -> None:
         self.entries: deque[str] = deque(maxlen=MOST_ENTRIES)
+        self.wrongly_guessed: set[str] = set()  # the kinds of build that have
         self._counts: Counter[str] = Counter()
 
     def note(self, event: str, why: str) -> None:

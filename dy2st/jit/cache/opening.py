@@ -51,7 +51,7 @@ class SizePolicy:
                 known = _Known(_weakly(seen.owners[name.owner]), value)
             elif known.change is None and known.value != value:
                 known, is_new = known._replace(change=(known.value, value)), True
-            self._known[name] = known
+            self._known[name], seen.earlier[name] = known, known.value
         for name in list(self._known)[: -max(_MOST_NAMES, len(seen.values))]:
             del self._known[name]
         return is_new

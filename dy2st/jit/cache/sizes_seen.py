@@ -48,6 +48,7 @@ class SizesSeen:
         """Calls that ranks make jointly get other names, so that all ranks open the same."""
         self.is_joint = is_joint
         self.values: dict[SizeName, int] = {}
+        self.earlier: dict[SizeName, int] = {}  # their first values, once the policy has looked
         self.owners: dict[int, Any] = {}
         self._tensors: list[_Tensor] = []
         self._widths: set[int | None] = set()  # the sizes that weights have
@@ -98,7 +99,10 @@ class SizesSeen:
             if None in shape:
                 types[id(tensor.cell)] = TensorType(tensor.type.dtype, shape)
                 paths.update(path for path in tensor.holders if path in replaced)
-        return Opening(types, paths)
+        pairs = sorted(
+            (self.values[name], self.earlier[name]) for name in self.values.keys() & names
+        )
+        return Opening(types, paths, {now: before for now, before in pairs if before > now})
 
 
 def _is_owner(thing: Any) -> bool:

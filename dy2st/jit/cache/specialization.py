@@ -82,7 +82,9 @@ class Specialization:
         self, session: Session, roots: Sequence[Any], result: Any, history: History | None = None
     ) -> None:
         opening = session.inputs.opening
-        builds = Builds(history, for_any_size=opening is not None)
+        builds = (
+            Builds(history, for_any_size=True, usual=opening.usual) if opening else Builds(history)
+        )
         root, outcome = session.root, Outcome(session, result)
         backward = _LaterBackward(session, outcome)
         matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)

@@ -43,6 +43,7 @@ class Opening(NamedTuple):
 
     types: dict[int, Type]  # by the id of the tensor
     paths: set[str]  # of those tensors, and of the ints
+    usual: dict[int | None, int]  # for a size of this call, a larger one that it has had
 
 
 class Held(Place):
