@@ -32,11 +32,12 @@ reshard = Primitive(
 
 # A reshard whose target is settled late, by `gradient_layout`, from its operand's final layout.
 # The primal may follow as an operand, and then its final layout counts in place of `layout`.
+# If `layout` merely `is_guess`, as a loop's first trip gives, no blocks are gathered to suit it.
 align_gradient = Primitive(
     "align_gradient",
-    infer=lambda x, *primal, layout: x,
-    kernel=lambda xp, x, *primal, layout: x,
-    vjp=each(lambda grad, out, x, *primal, layout: grad),
+    infer=lambda x, *primal, **how: x,
+    kernel=lambda xp, x, *primal, **how: x,
+    vjp=each(lambda grad, out, x, *primal, **how: grad),
     shape_only=(1,),
     keeps_zeros=True,
 )
@@ -67,10 +68,12 @@ def align(gradient: Value, layout: Layout | None) -> Value:
 
 
 def align_to(gradient: Value, primal: Value) -> Value:
-    """`align`. With open dims a staged layout is a guess, so a primal at hand is named."""
-    if isinstance(primal, Variable) and primal.producer and not primal.type.is_static:
-        if context.builder is not None and primal.block is context.builder.block:
-            return bind(align_gradient, gradient, bind(detach, primal), layout=primal.layout)
+    """`align`, for a primal whose layout is only a guess if it was staged with open dims."""
+    if isinstance(primal, Variable) and not primal.type.is_static and primal.sink is None:
+        if context.builder is None or primal.block is not context.builder.block:
+            # To name it would be to keep it as a residual.
+            return bind(align_gradient, gradient, layout=primal.layout, is_guess=True)
+        return bind(align_gradient, gradient, bind(detach, primal), layout=primal.layout)
     return align(gradient, primal.layout)
 
 

@@ -36,13 +36,13 @@ from dy2st_core.ir.types import UnprovedSizes, sized_type, with_shape
 from dy2st_core.ops import elementwise as ops
 from dy2st_core.ops.extents import extent, resized
 from dy2st_core.ops.layout import blocks_along, to_local
-from dy2st_core.ops.lists import list_add, list_push
+from dy2st_core.ops.lists import list_add, list_new, list_push
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.reductions import argmax, argmin
 from dy2st_core.ops.shapes import expand, iota, reshape, size_of, sum_like
 from dy2st_core.passes.assumptions import Assumptions, Unfit
 from dy2st_core.passes.dce import remove_dead_code
-from dy2st_core.passes.rewrite import OpenBlock
+from dy2st_core.passes.rewrite import OpenBlock, made_by
 from dy2st_core.passes.simplify import Simplifier
 from dy2st_core.passes.sizes.scalars import DIVISIONS, FORMULAS
 
@@ -107,6 +107,8 @@ class _Opener(Simplifier):
         if self._decides and primitive in _RELATIONS:
             if (holds := self._outcome(primitive, inputs)) is not None:
                 return [self.constant(holds)]
+        if primitive is list_push and made_by(inputs[0], list_new):
+            inputs[0] = self.make(list_new, element=inputs[1].type)  # or it would widen the sizes
         if primitive in (list_push, list_add):
             self._meet(*inputs)
         if primitive in (reshape, expand, iota) and None in attrs["shape"]:

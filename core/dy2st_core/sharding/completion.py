@@ -278,7 +278,7 @@ class _Walk:
                     target = target.with_placement(dim, own)
         # The gradient of a broadcast value is about to be summed: its blocks can be summed first.
         summed = all(user and user.primitive in (reduce_sum, sum_like) for user in users)
-        if summed and held and held.mesh == target.mesh:
+        if (summed or op.attrs.get("is_guess")) and held and held.mesh == target.mesh:
             pairs = zip(held.placements, target.placements, strict=True)
             kept = (own if own.is_shard() and to.is_replicated() else to for own, to in pairs)
             target = Layout(target.mesh, tuple(kept))
