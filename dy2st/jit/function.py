@@ -229,7 +229,9 @@ class StaticFunction:
     def partitioned_program(self) -> Program:
         """This rank's part of `main_program`, with local shapes and collectives."""
         program, variants = self._cache.newest()
-        if program is variants.program and variants.last is not None:
+        # With open dims, the blocks of a later backward pass are not known until it runs.
+        is_open = any(None in param.shape and param.layout for param in program.block.params)
+        if (program is variants.program or is_open) and variants.last is not None:
             return variants.last["partitioned"]
         return CompiledProgram(program, 0)["partitioned"]
 

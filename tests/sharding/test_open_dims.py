@@ -86,6 +86,15 @@ class ConvNet(nn.Layer):
         return (self.head(x.mean(axis=[2, 3])) ** 2).mean()
 
 
+class Recurrent(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm = nn.Embedding(VOCABULARY, 4), nn.LSTM(4, VOCABULARY)
+
+    def forward(self, tokens):
+        return F.cross_entropy(self.lstm(self.embed(tokens))[0], tokens)
+
+
 def tokens(batch, length):
     return np.random.default_rng(batch * length).integers(0, VOCABULARY, (batch, length))
 
@@ -152,6 +161,12 @@ def check_tensor_parallel_transformer():
     step = trains_as_one_process(Transformer, tokens, IDS, R, MEGATRON, builds=1)
     fixed = dy2st.to_static(trainer(Transformer, MEGATRON)[1])
     sends_what_fixed_sizes_do(step, fixed, dist.shard_tensor(tokens(4, 9), LINE, [R]))
+
+
+def check_a_loop_over_the_length_gathers_nothing():
+    with counting() as counts:
+        trains_as_one_process(Recurrent, tokens, IDS, S0, {}, builds=1)
+    assert counts["all_reduce"] and not counts["all_gather"], counts
 
 
 def check_zero_transformer():
@@ -269,6 +284,23 @@ def check_a_branch_on_sizes_gathers_nothing():
     assert counts["builds"] <= 2 and not counts["all_gather"], counts
 
 
+def check_a_batch_that_outgrows_a_weight_is_not_what_moves():
+    weight = dist.shard_tensor(dy2st.ones([24, 240]), LINE, [S1])
+    step = dy2st.to_static(lambda x: x @ weight, input_spec=[InputSpec([None, 24])])
+    for rows in (12, 24, 2400):
+        x, fixed = dy2st.ones([rows, 24]), dy2st.to_static(lambda x: x @ weight)
+        sends_what_fixed_sizes_do(step, fixed, dist.shard_tensor(x, LINE, [S0]))
+
+
+def check_programs_with_open_dims_can_be_shown():
+    layer = dist.shard_layer(nn.Linear(2, 2), LINE)
+    loss = dy2st.to_static(lambda x: layer(x).mean())
+    for rows in (4, 5, 7):
+        loss(x := dist.shard_tensor(dy2st.ones([rows, 2]), LINE, [S0])).backward()
+    assert "all_reduce" in str(loss.partitioned_program)
+    assert "all_reduce" in str(loss.explain(x))
+
+
 def check_one_rank_evaluates_and_is_staged_again_alone():
     dy2st.seed(0)
     layer, settings = dist.shard_layer(nn.Linear(2, 2), LINE), {"title": "first"}
@@ -286,11 +318,19 @@ def check_one_rank_evaluates_and_is_staged_again_alone():
                 settings["title"] = "second" if index else "first"
 
 
-def check_a_rank_whose_block_is_empty_builds_again_alone():
-    pick = dy2st.to_static(lambda x: x[-1], input_spec=[InputSpec([None, 2])])
-    for rows in (6, 1, 5):
-        x = dy2st.arange(rows * 2.0).reshape([rows, 2])
-        assert_close(pick(dist.shard_tensor(x, LINE, [S0])), x[-1])
+def check_one_rank_builds_again_alone():
+    @dy2st.to_static(input_spec=[InputSpec([None, 2]), InputSpec([None]), InputSpec([None])])
+    def last_row(x, own, other):
+        return dist.reshard(x[-1], LINE, [R]), own + other
+
+    with counting() as counts:
+        for rows in (12, 1, 5):
+            x, own = dy2st.arange(rows * 2.0).reshape([rows, 2]), dy2st.ones([3])
+            other = own[:1] if rows == 5 and dist.get_rank() == 1 else own
+            row, total = last_row(dist.shard_tensor(x, LINE, [S0]), own, other)
+            assert row.tolist() == x[-1].tolist() and total.tolist() == [2, 2, 2]
+    # Generated code is also built again where a block has first been empty.
+    assert counts["builds"] in {0: [1], 1: [2, 3]}.get(dist.get_rank(), [1, 2]), counts
 
 
 def check_ranks_whose_sizes_differ_all_raise():
@@ -321,3 +361,29 @@ test_on_two_ranks = on_ranks(2, globals(), INTERPRETED)
 if __name__ != "__main__":
     test_generated_code_on_three_ranks = pytest.mark.slow(on_ranks(3, globals()))
     test_on_four_ranks = pytest.mark.slow(on_ranks(4, globals(), INTERPRETED))
+
+
+UNLIKE_SIZES = """
+import dy2st, dy2st.distributed as dist
+from dy2st.static import InputSpec
+
+@dy2st.to_static(input_spec=[InputSpec([None, 2])] * 2)
+def total(x, y):
+    return (dist.shard_tensor(x, dist.ProcessMesh([0, 1]), [dist.Shard(0)]) + y).flatten().sum()
+
+own = dy2st.ones([4 + dist.get_rank(), 2])
+total(dy2st.ones([4, 2]), dy2st.ones([4, 2]))
+total({}, own)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [("own", "ranks entered different collectives"), ("own[:4]", "rank 1 ends the job: it raised")],
+)
+def test_sizes_that_suit_one_rank_alone_end_the_job(launch, tmp_path, x, message):
+    (script := tmp_path / "unlike.py").write_text(UNLIKE_SIZES.format(x))
+    job = launch(2, script, check=False)
+
+    assert job.returncode != 0 and message in job.stderr

@@ -7,16 +7,16 @@ import itertools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dy2st.jit.cache.history import History, cited, shortened
-from dy2st.jit.cache.open_shards import opened
+from dy2st.jit.cache.open_shards import opened, traffic_limit
 from dy2st.tensor.engine.sharded import known_type
 from dy2st_core.ir import Array, Layout, ListType, Program, TensorType, Type, Value
 from dy2st_core.ir.dtypes import UINT8
-from dy2st_core.ir.extents import evaluated
+from dy2st_core.ir.extents import evaluate, evaluated
 from dy2st_core.passes import remove_dead_code, specialize
 from dy2st_core.passes.assumptions import Assumptions
 from dy2st_core.pipeline import Compilation, collector_paused
@@ -25,6 +25,7 @@ from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.runtime.executable import Executable
 from dy2st_core.sharding import is_sharded
+from dy2st_core.sharding.open_dims import traffic
 
 _MOST_SPECIALISATIONS = 64
 _MOST_REMEMBERED_SIZES = 1024
@@ -134,18 +135,32 @@ class OpenShardedProgram(CompiledProgram):
     """A sharded Program with open dims, for all the sizes that meet its assumptions."""
 
     def __init__(
-        self, staged: Program, arguments: int, general: Program, assumptions: Assumptions
+        self, staged: Program, arguments: int, general: Program, assumptions: Assumptions, sent: int
     ) -> None:
         super().__init__(general, len(assumptions.symbols) + arguments, stage="simplified")
         self._made["staged"], self._assumptions = staged, assumptions
         self._sizes: dict[tuple[int, ...], _Sized] = {}
+        self._compared = sent  # its most traffic that was found to be near specialised code's
 
-    def sized(self, values: Sequence[Value]) -> _Sized | None:
-        """None if it does not serve a call on these."""
+    def serves(self, types: Sequence[Type], values: Sequence[Value]) -> bool:
+        """What is cheapest to move depends on the sizes, so traffic is compared when it doubles."""
+        if (given := self._assumptions.read(values)) in self._sizes:
+            return True
+        if (known := self._assumptions.solve(given)) is None:
+            return False
+        sent = traffic(self["completed"], lambda size: evaluate(size, known))
+        if sent > 2 * self._compared:
+            with mpi.busy(), collector_paused():
+                if sent > traffic_limit(self["staged"], types):
+                    return False
+            self._compared = sent
+        return True
+
+    def _sized(self, values: Sequence[Value]) -> _Sized:
         given = self._assumptions.read(values)
         if (found := self._sizes.get(given)) is None:
-            if (known := self._assumptions.solve(given)) is None:
-                return None
+            known = self._assumptions.solve(given)
+            assert known is not None  # it `serves` the call
             shapes = ((known[symbol], 0) for symbol in self._assumptions.symbols)
             results = [(evaluated(type, known), layout) for type, layout in self.results]
             if len(self._sizes) >= _MOST_REMEMBERED_SIZES:
@@ -155,10 +170,10 @@ class OpenShardedProgram(CompiledProgram):
         return found
 
     def _carriers(self, values: Sequence[Value]) -> list[Array]:
-        return cast("_Sized", self.sized(values)).carriers
+        return self._sized(values).carriers
 
     def results_for(self, values: Sequence[Value]) -> list[tuple[Type, Layout | None]]:
-        return cast("_Sized", self.sized(values)).results
+        return self._sized(values).results
 
 
 class Variants:
@@ -210,7 +225,8 @@ class Variants:
         types, layouts = [type for type, _ in inputs], tuple(layout for _, layout in inputs)
         is_per_shape = any(layouts) or self._is_sharded
         key = tuple(inputs) if is_per_shape else layouts
-        if is_per_shape and values and key not in self._made:
+        is_call = bool(values) and isinstance(values[0], Array)  # and no report on one
+        if is_per_shape and is_call and key not in self._made:
             if (general := self._open_sharded(types, layouts, values)) is not None:
                 self._latest = general, layouts
                 return general
@@ -250,7 +266,7 @@ class Variants:
     ) -> CompiledProgram | None:
         """It is general from the first call, so ranks that were staged at other times run alike."""
         for made in self._open[layouts]:
-            if made.sized(values) is not None:
+            if made.serves(types, values):
                 return made
         params = self.program.block.params
         is_open = any(param.type != type for param, type in zip(params, types, strict=False))
@@ -258,7 +274,7 @@ class Variants:
             return None
         program = self._specialised([*zip((p.type for p in params), layouts, strict=False)])
         with mpi.busy(), collector_paused():
-            found = opened(program, [*types, *(p.type for p in params[len(types) :])], values)
+            found = opened(program, types, values)
         if found is None:
             self._refusals[layouts] += 1
             return None

@@ -22,30 +22,34 @@ class _Trial(Compilation):
         """Only what is built warns."""
 
 
+def traffic_limit(program: Program, types: Sequence[Type]) -> float:
+    """The bytes that general code may send in a call whose leading params have these types."""
+    types = [*types, *(param.type for param in program.block.params[len(types) :])]
+    exact = _Trial(specialize(program, types))["completed"]
+    return _MOST_TRAFFIC * traffic(exact, extents.estimate) + _SPARE_BYTES
+
+
 def opened(
     program: Program, types: Sequence[Type], example: Sequence[Value]
-) -> tuple[Program, Assumptions] | None:
+) -> tuple[Program, Assumptions, int] | None:
     """A simplified Program for calls like the `example`, unless each size needs code of its own.
 
-    `types` are those of all params in that call. The outcome does not depend on the rank.
+    With it come its assumptions, and its traffic in that call. None of it depends on the rank.
     """
     if any(None in program.block.params[param].shape for param in program.updates.values()):
         return None
-    exact = _Trial(specialize(program, types))["completed"]
-    limit = _MOST_TRAFFIC * traffic(exact, extents.estimate) + _SPARE_BYTES
+    limit = traffic_limit(program, types)
     simplified = _Trial(program)["simplified"]
     # A branch on sizes that is left to the run costs no build, but its results may lose theirs.
     for decides in (False, True):
         assumptions = Assumptions(example)
         try:
-            general, sent = _as_even_as_wanted(
-                simplified, types[: len(example)], assumptions, decides
-            )
+            general, sent = _as_even_as_wanted(simplified, types, assumptions, decides)
         except Unfit:
             continue
         if sent <= limit:
             assumptions.forget_example()
-            return general, assumptions
+            return general, assumptions, sent
     return None
 
 
