@@ -330,7 +330,8 @@ class ListStep(Step):
         return self.action != "length"
 
     def may_overwrite(self, target: Buffer, source: Buffer) -> bool:
-        return self.action in ("push", "pop", "add", "erase", "drop")
+        is_edit = self.action in ("push", "pop", "add", "erase", "drop")
+        return is_edit and source is self.operands[1]
 
 
 @dataclass(eq=False)
