@@ -56,7 +56,7 @@ def test_sorts_and_selections_are_stable_at_every_length(dtype):
         return whole + [x.topk(k, largest=flag).indices for flag in (False, True)]
 
     run = compiled(orders, ([None, None], dtype), ([], "int64"))
-    for n in (0, 1, 2, 8, 9, 33, 64, 65, 300, 2048, 66_000):
+    for n in (0, 1, 2, 8, 9, 33, 64, 65, 300, 2048, 20_000):
         x = rows_of(n, dtype)[: 5 if n > 10_000 else None]
         whole = [stable_order(x, flag) for flag in (False, True)]
         for k in {min(n, most) for most in ((50,) if n > 10_000 else (0, 1, 4, 50, 500))}:
@@ -64,6 +64,14 @@ def test_sorts_and_selections_are_stable_at_every_length(dtype):
             eager = [y.numpy() for y in orders(dy2st.to_tensor(x), k)]
             for actual, wanted in zip(run(x, np.int64(k)) + eager, 2 * expected, strict=True):
                 assert_same(actual, wanted, note=f"{k} of {n}")
+
+
+@pytest.mark.slow
+def test_a_row_too_long_for_the_cache_is_sorted():
+    x = RANDOM.standard_normal(1_100_000, "float32").round(3)
+    assert_same(
+        compiled(lambda x: [x.argsort()], ([None], "float32"))(x)[0], x.argsort(kind="stable")
+    )
 
 
 def test_top_k_needs_no_memory_for_a_whole_sort():

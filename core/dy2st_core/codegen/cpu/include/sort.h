@@ -3,7 +3,7 @@
 
 enum {
   DY_MAX_RANKED = 256 / sizeof(dy_key), /* so few keys are each compared with all the others */
-  DY_MAX_CACHED = 1 << 16,              /* more are split first, so that later passes stay in cache */
+  DY_MAX_CACHED = 1 << 20,              /* more are split first, so that later passes stay in cache */
   DY_BUCKETS = 256,
   DY_MAX_PASSES = 4,
   DY_BLOCK = 32, /* elements that a selection passes over at once; SELECTED_BLOCK in routines.py */
@@ -26,6 +26,13 @@ DY_INLINE dy_items dy_from(dy_items items, i64 start) {
 DY_INLINE void dy_move(dy_items to, i64 at, dy_items from, i64 index) {
   to.keys[at] = from.keys[index];
   to.places[at] = from.places[index];
+}
+
+/* The same, to one of more streams than a processor follows by itself. */
+DY_INLINE void dy_deal(dy_items to, i64 at, dy_items from, i64 index) {
+  __builtin_prefetch((char *)(to.keys + at) + DY_CACHE_LINE, 1);
+  __builtin_prefetch((char *)(to.places + at) + DY_CACHE_LINE, 1);
+  dy_move(to, at, from, index);
 }
 
 DY_INLINE void dy_copy(dy_items to, dy_items from, i64 n) {
@@ -78,7 +85,7 @@ static __attribute__((noinline)) void dy_sort_by_passes(dy_items items, dy_items
       next[bucket] = start;
       start += count;
     }
-    for (i64 i = 0; i < n; i++) dy_move(to, next[dy_digit(from.keys[i], least, 8 * pass)]++, from, i);
+    for (i64 i = 0; i < n; i++) dy_deal(to, next[dy_digit(from.keys[i], least, 8 * pass)]++, from, i);
     const dy_items done = to;
     to = from, from = done;
   }
@@ -94,7 +101,7 @@ static __attribute__((noinline)) void dy_sort_by_buckets(dy_items items, dy_item
   i64 next[DY_BUCKETS + 1] = {0};
   for (i64 i = 0; i < n; i++) next[dy_digit(items.keys[i], least, shift) + 1]++;
   for (int bucket = 1; bucket < DY_BUCKETS; bucket++) next[bucket] += next[bucket - 1];
-  for (i64 i = 0; i < n; i++) dy_move(spare, next[dy_digit(items.keys[i], least, shift)]++, items, i);
+  for (i64 i = 0; i < n; i++) dy_deal(spare, next[dy_digit(items.keys[i], least, shift)]++, items, i);
   for (i64 bucket = 0, start = 0; bucket < DY_BUCKETS; start = next[bucket++])
     if (next[bucket] - start > 1)
       dy_sort(dy_from(spare, start), dy_from(items, start), next[bucket] - start);
