@@ -188,3 +188,14 @@ def test_scatter_reduce_shares_ties_and_differentiates_at_zeros(
         for actual, wanted in zip(results, (values, own_slopes, slopes), strict=True):
             np.testing.assert_allclose(actual, wanted, 1e-6)
     assert static.explain(*given).python_ops == []
+
+
+def test_the_routines_can_be_saved(tmp_path):
+    def function(x):
+        peaks = x.scatter_reduce(1, x.argsort() // 2, x, "amax")
+        return *x.topk(2), *x.cummin(1), x.logcumsumexp(0), x.sign().unique(axis=0), peaks
+
+    dy2st.jit.save(function, str(tmp_path / "f"), [InputSpec([None, None])])
+    x = dy2st.to_tensor(RANDOM.standard_normal((6, 3), "float32"))
+    for actual, wanted in zip(dy2st.jit.load(str(tmp_path / "f"))(x), function(x), strict=True):
+        assert_same(actual.numpy(), wanted.numpy(), 1e-6)
