@@ -85,3 +85,7 @@ def test_the_step_and_the_sampler_compile_for_sm_90(train, launch, with_gpu, rea
 @pytest.mark.skipif(ON_DEVICE, reason="it counts the stand-in's events")
 def test_collectives_are_staged_unless_device_pointers_are_asked_for(launch, with_gpu):
     launch(2, HERE / "job_collectives.py", env=with_gpu)
+
+
+def test_two_ranks_share_their_builds_among_batches_of_any_size(launch, with_gpu):
+    launch(2, HERE / "job_open_dims.py", env=with_gpu, seconds=600)

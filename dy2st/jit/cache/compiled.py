@@ -135,9 +135,15 @@ class OpenShardedProgram(CompiledProgram):
     """A sharded Program with open dims, for all the sizes that meet its assumptions."""
 
     def __init__(
-        self, staged: Program, arguments: int, general: Program, assumptions: Assumptions, sent: int
+        self,
+        staged: Program,
+        arguments: int,
+        device: int,
+        general: Program,
+        assumptions: Assumptions,
+        sent: int,
     ) -> None:
-        super().__init__(general, len(assumptions.symbols) + arguments, stage="simplified")
+        super().__init__(general, len(assumptions.symbols) + arguments, device, stage="simplified")
         self._made["staged"], self._assumptions = staged, assumptions
         self._sizes: dict[tuple[int, ...], _Sized] = {}
         self._compared = sent  # its most traffic that was found to be near specialised code's
@@ -270,7 +276,7 @@ class Variants:
                 return made
         params = self.program.block.params
         is_open = any(param.type != type for param, type in zip(params, types, strict=False))
-        if not is_open or self.device != CPU or self._refusals[layouts] >= _MOST_REFUSALS:
+        if not is_open or self._refusals[layouts] >= _MOST_REFUSALS:
             return None
         program = self._specialised([*zip((p.type for p in params), layouts, strict=False)])
         with mpi.busy(), collector_paused():
@@ -278,7 +284,7 @@ class Variants:
         if found is None:
             self._refusals[layouts] += 1
             return None
-        made = OpenShardedProgram(program, self.arguments, *found)
+        made = OpenShardedProgram(program, self.arguments, self.device, *found)
         made.builds, made.purpose = self.builds, self._purpose(program, is_general=True)
         if earlier := self._open[layouts][1 - _MOST_SPECIALISATIONS :]:
             made.purpose += (
