@@ -4,6 +4,7 @@ import itertools
 import re
 import shlex
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from dy2st.jit import FallbackWarning
 from dy2st.static import InputSpec
 from dy2st.tensor import namespace
 from dy2st_core.runtime.callbacks import CallbackServer
+from dy2st_core.runtime.cpu import frame
 from dy2st_core.runtime.cpu.compiler import find_compiler
 
 # A compiled call that fails runs again eagerly and warns, which would hide the failure.
@@ -217,8 +219,10 @@ def test_general_code_gives_the_same_and_calls_only_lapack(names, monkeypatch):
     monkeypatch.setenv(
         "CC", shlex.join([*find_compiler().command, "-O0"])
     )  # in a third of the time
-    calls.check([*map(larger_operands, names)])
-    calls.check()
+    with mock.patch.object(frame, "load_driver", wraps=frame.load_driver) as load:
+        calls.check([*map(larger_operands, names)])
+        calls.check()
 
+    assert load.called  # The interpreter would pass too.
     assert calls.compiled.get_traced_count() == 1
     assert not called - LAPACK - {"require"}  # which is called only to raise, at a wrong guess
