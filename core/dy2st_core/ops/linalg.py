@@ -175,7 +175,7 @@ eigh = Primitive(
 
 def _factor_types(x: TensorType, full: bool) -> tuple[TensorType, TensorType, TensorType]:
     batch, rows, columns = _dims(x, square=False)
-    rank = None if rows is None or columns is None else extents.minimum(rows, columns)
+    rank: Any = None if rows is None or columns is None else extents.minimum(rows, columns)
     shapes = (rows, rows if full else rank), (rank,), (columns if full else rank, columns)
     u, s, vh = (TensorType(x.dtype, batch + shape) for shape in shapes)
     return u, s, vh

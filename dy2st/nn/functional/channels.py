@@ -57,7 +57,8 @@ def local_response_norm(
         total = ops.add_n([padded[start : start + x.shape[axis]] for start in range(size)])
     else:
         total = take(padded, ops.arange(size).unsqueeze(1) + ops.arange(x.shape[axis]), 0).sum(0)
-    return x / (k + alpha / size * total.moveaxis(0, axis)) ** beta
+    scaled: Tensor = alpha / size * total.moveaxis(0, axis)
+    return x / (k + scaled) ** beta
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
