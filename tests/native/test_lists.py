@@ -185,3 +185,13 @@ def test_the_memory_of_lists_that_outlived_a_call_serves_again_once_they_are_dea
         del made
     assert len(places) == 1
     assert_alike(kept, stack_of([ramp(30, 30)] * 99))
+
+
+def test_a_large_element_that_dies_in_a_push_has_room_in_the_arena() -> None:
+    def function(x):
+        starts = ZERO, op("list_push", op("list_new", element=x.type), x * x)
+        _, items = loop(lambda n, _: n < 3, lambda n, y: [n + 1, op("list_push", y, x)], *starts)
+        return op("list_len", items)
+
+    x = ramp(40, 40)
+    assert compile_program(stage(function, x), 1).arena_bytes >= x.nbytes
