@@ -10,13 +10,15 @@ import sys
 from pathlib import Path
 
 
-def on_ranks(ranks, namespace, env=None):
+def on_ranks(ranks, namespace, env=None, only=(), seconds=120):
     names = [name for name in namespace if name.startswith("check_")]
     if namespace["__name__"] == "__main__":
         return _run(namespace, names)
+    names = [check.__name__ for check in only] or names
 
     def test(launch, tmp_path):
-        job = launch(ranks, namespace["__file__"], tmp_path, env=env, check=False)
+        script = namespace["__file__"]
+        job = launch(ranks, script, tmp_path, *names, seconds=seconds, env=env, check=False)
         assert job.returncode == 0, job.stderr
         for rank in range(ranks):
             assert (tmp_path / f"passed-{rank}").read_text().split() == names

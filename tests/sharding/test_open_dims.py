@@ -357,10 +357,16 @@ def check_each_ranks_own_rows():
 
 
 INTERPRETED = {"DY2ST_BACKEND": "interpreter"}
-test_on_two_ranks = on_ranks(2, globals(), INTERPRETED)
+QUICK = [
+    check_sizes_open_by_themselves,
+    check_stages_on_other_meshes_and_sizes_of_zero,
+    check_one_rank_evaluates_and_is_staged_again_alone,
+    check_ranks_whose_sizes_differ_all_raise,
+]
+test_on_two_ranks = on_ranks(2, globals(), INTERPRETED, only=QUICK)
 if __name__ != "__main__":
-    test_generated_code_on_three_ranks = pytest.mark.slow(on_ranks(3, globals()))
-    test_on_four_ranks = pytest.mark.slow(on_ranks(4, globals(), INTERPRETED))
+    test_generated_code_on_three_ranks = pytest.mark.slow(on_ranks(3, globals(), seconds=600))
+    test_on_four_ranks = pytest.mark.slow(on_ranks(4, globals(), INTERPRETED, seconds=600))
 
 
 UNLIKE_SIZES = """
