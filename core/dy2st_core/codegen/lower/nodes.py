@@ -216,8 +216,8 @@ class NestBuilder:
                 if inner is not None:
                     return self.element(x, inner)
             return self._load(store(x), position)
-        if x.buffer is not None and _is_renamed(node):
-            return self._load(x.buffer, indices.flatten(index, node.shape))
+        if _is_renamed(node) and _is_in_memory(x):
+            return self._load(store(x), indices.flatten(index, node.shape))
         if primitive is gather:
             return self.element(x, self.selecting(node.inputs[1], index, x.shape, **attrs))
         if primitive.index is not None:
@@ -235,6 +235,13 @@ class NestBuilder:
 
 def _is_renamed(node: Node) -> bool:
     return node.primitive is resized and not node.attrs["stretched"]
+
+
+def _is_in_memory(node: Node) -> bool:
+    """Whether it is a stored node under other shapes."""
+    while node.buffer is None and (node.primitive is reshape or _is_renamed(node)):
+        node = node.inputs[0]
+    return node.buffer is not None
 
 
 def compute(node: Node, scope: Scope) -> Buffer:
@@ -261,7 +268,7 @@ def store(node: Node) -> Buffer:
     ):
         data = np.asarray(node.attrs["value"], node.type.dtype)
         node.buffer = Buffer(data.dtype, 1, Home.CONSTANT, data=data)
-    elif node.primitive is reshape or (_is_renamed(node) and node.inputs[0].buffer is not None):
+    elif node.primitive is reshape or _is_in_memory(node):
         node.buffer = store(node.inputs[0])
     else:
         access = _access(node)
@@ -271,7 +278,7 @@ def store(node: Node) -> Buffer:
 
 def view(node: Node) -> View:
     """The node as strides on a buffer, with no copy where that can be."""
-    if node.is_view and node.size:
+    if node.is_view and node.size and not _is_in_memory(node):
         if estimate(node.base.size) <= estimate(node.size):
             store(node.base)
         access = _access(node)

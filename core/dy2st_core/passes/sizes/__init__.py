@@ -31,5 +31,8 @@ def name_sizes(program: Program, likely: Sequence[Shape] = (), *, guess: bool = 
     effects = {op.primitive for op in every_op(program) if op.primitive.purity is Purity.EFFECT}
     guessing = Guessing.AT_THE_START if effects - {check} else Guessing.ANYWHERE
     sizer = ControlSizer(set(program.bodies), guessing if guess else Guessing.NEVER)
-    sized = sizer.program(program, sizer.param_types(program.block.params, likely))
+    types = sizer.param_types(program.block.params, likely)
+    sized = sizer.program(program, types)
+    if sizer.equal_params:  # Ops before the one that found them equal have two names for one size.
+        sized = sizer.again().program(program, types)
     return remove_dead_code(sized, is_sized=True)

@@ -6,14 +6,14 @@ import enum
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from dy2st_core.ir import Body, Primitive, Shape, TensorType, Type, Variable, extents
+from dy2st_core.ir import Body, Location, Primitive, Shape, TensorType, Type, Variable, extents
 from dy2st_core.ir.extents import Atom, Extent, Size, Sizes, at_most, atoms_of, symbols_of
 from dy2st_core.ir.types import VACANT, with_shape
 from dy2st_core.ops.extents import WrongGuess, require, resized
 from dy2st_core.ops.indexing import gather, scatter
-from dy2st_core.passes.rewrite import OpenBlock
+from dy2st_core.passes.rewrite import OpenBlock, made_by
 from dy2st_core.passes.simplify import Simplifier
 
 LIKELY_SIZE = 64  # of a dim about which nothing is known
@@ -65,6 +65,15 @@ class SizeKnowledge(Simplifier):
         self._given: set[Atom] = set()  # the symbols of the params
         self._ones: set[Atom] = set()  # those of them that are likely to be 1
         self._opening = 0  # how many checks stand at the start of the Program
+        self.equal_params: list[tuple[Size, Size, Callable[..., Exception], Location | None]] = []
+
+    def again(self) -> Self:
+        """One for the same params, which knows from the start what this has learnt of them."""
+        sizer = type(self)(self._shared, self._guessing)
+        sizer._given, sizer._ones = self._given, self._ones
+        for first, second, error, sizer.location in self.equal_params:
+            sizer.equate(first, second, error)
+        return sizer
 
     def param_types(self, params: Sequence[Variable], likely: Sequence[Shape]) -> list[Type]:
         types = [param.type for param in params]
@@ -140,6 +149,8 @@ class SizeKnowledge(Simplifier):
 
     def with_sizes(self, x: Variable, shape: Sequence[Any], stretched: Sizes = ()) -> Variable:
         """`x`, under other names for its sizes."""
+        if (op := made_by(x, resized)) and not (stretched or op.attrs["stretched"]):
+            x = op.inputs[0]
         if tuple(shape) == x.shape or not isinstance(x.type, TensorType):
             return x
         return self.make(resized, x, shape=tuple(shape), stretched=stretched)
@@ -150,6 +161,8 @@ class SizeKnowledge(Simplifier):
     def equate(self, first: Size, second: Size, error: Callable[..., Exception]) -> Size:
         """Require two dims to be equal, and return the one by which both go from now on."""
         self.require(first, second, error, first, second, equal=True)
+        if self._is_opening(first, second):
+            self.equal_params.append((first, second, error, self.location))
         kept, replaced = sorted((first, second), key=_complexity)
         coefficient, atoms = extents.factors(replaced)
         if len(atoms) == 1 and extents.divides(coefficient, kept) and not _mentions(kept, atoms[0]):
