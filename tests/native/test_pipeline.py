@@ -52,10 +52,18 @@ def unseen_result(x):
     return [other, *branch(holds, lambda: [made + other], lambda: [other])]
 
 
+def shrinking(x):
+    total = dy2st.zeros([])
+    while x.shape[0] > 0:
+        total, x = total + x[0], x[1:]
+    return total
+
+
 def test_no_pass_changes_its_argument(monkeypatch):
     monkeypatch.setattr(outlining, "_FEWEST_OPS", 1)
     monkeypatch.setattr(outlining, "FEWEST_SHARED_CALLS", 1)
     changing, graphs = set(), [random_program(seed)[0] for seed in range(12)]
+    graphs.append(dy2st.to_static(shrinking).explain(dy2st.ones([3]))._compiled["staged"])
     for program in [staged_step(), stage(unseen_result, np.ones(2)), *graphs]:
         for run in PASSES:
             before, result = fingerprint(program), verify(run(program))
