@@ -63,7 +63,9 @@ def test_no_pass_changes_its_argument(monkeypatch):
     monkeypatch.setattr(outlining, "_FEWEST_OPS", 1)
     monkeypatch.setattr(outlining, "FEWEST_SHARED_CALLS", 1)
     changing, graphs = set(), [random_program(seed)[0] for seed in range(12)]
-    graphs.append(dy2st.to_static(shrinking).explain(dy2st.ones([3]))._compiled["staged"])
+    opened = dy2st.to_static(shrinking, input_spec=[dy2st.static.InputSpec([None])])
+    opened(dy2st.ones([3]))
+    graphs.append(opened.main_program)
     for program in [staged_step(), stage(unseen_result, np.ones(2)), *graphs]:
         for run in PASSES:
             before, result = fingerprint(program), verify(run(program))

@@ -131,3 +131,15 @@ def test_ranks_keep_their_layouts_warnings_and_checks(launch, tmp_path):
     (script := tmp_path / "job.py").write_text(TWO_RANKS)
     runs = [launch(2, script, env={"DY2ST_CACHE_DIR": str(tmp_path / "cache")}) for _ in range(2)]
     assert [run.stdout for run in runs] == ["optimized True\n", "stored True\n"]
+
+
+def test_a_stored_plan_with_run_time_sizes_can_be_profiled(optimized):
+    def positive(x):
+        return x[x > 0] * 2
+
+    anew(positive, X)
+    restored, x = dy2st.to_static(positive), dy2st.to_tensor(X)
+    restored(x)
+    assert len(optimized) == 1
+    with dy2st.profiler.Profiler():
+        assert restored(x).tolist() == [2, 6, 8, 10]

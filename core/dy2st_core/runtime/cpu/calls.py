@@ -59,7 +59,7 @@ class NativeCall(BoundCall):
             or any(param < arguments for param in self._updated)
         )
         self._late_results = [
-            (i, v) for i, v in enumerate(self._results) if _is_list(v) or v.type.is_symbolic
+            i for i, v in enumerate(self._results) if _is_list(v) or v.type.is_symbolic
         ]
         self._gives_arrays = not self._late_results
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
@@ -133,7 +133,7 @@ class NativeCall(BoundCall):
 
     def _native(self, param: int, value: Any, frame: Frame | None) -> NDArray[Any]:
         """What stands for a param in the tables. A list gets into `frame` on each call."""
-        type, buffer, *_ = self._params[param]
+        type, buffer, *_ = (frame.params if frame else self._params)[param]
         if isinstance(type, ListType):
             return np.array(0 if frame is None else to_native(value, type, frame.owners), INT64)
         for size, found in zip(type.shape, value.shape, strict=True) if frame else ():
@@ -144,7 +144,8 @@ class NativeCall(BoundCall):
         return value if value.dtype is buffer.dtype else value.view(buffer.dtype)  # type: ignore[no-any-return]
 
     def _collect(self, frame: Frame, results: list[Any]) -> list[Any]:
-        for index, view in self._late_results:
+        for index in self._late_results:
+            view = frame.results[index]
             if isinstance(view.type, ListType):
                 results[index] = frame.exposed(int(results[index]), view.type)
             else:

@@ -74,6 +74,8 @@ class Frame(CallbackServer):
         # Not `code` itself: with no cycle, the arena is freed as soon as its Executable is.
         self._callbacks, self._resume = tables.callbacks, code.entry.resume
         self._constants = code.constants
+        # A timed copy of a stored plan is generated anew, and so has symbols of its own.
+        self.params, self.results = tables.params, tables.results
         self._arena = aligned_empty((tables.storage.arena_bytes,), np.uint8)
         self._size_slots, self._sizes = tables.sizes, np.zeros(len(tables.sizes), INT64)
         self._slots = np.zeros((len(tables.storage.heap_slots), 3), INT64)  # as dy_slot
