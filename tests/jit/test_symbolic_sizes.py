@@ -114,3 +114,28 @@ def test_a_long_chain_of_slices_compiles():
 def test_a_result_with_no_elements_keeps_its_open_size():
     compiled = opened(lambda x: x[:, :0] * x.sum(), [None, 3])
     assert [compiled(dy2st.ones([rows, 3])).shape for rows in (4, 5)] == [[4, 0], [5, 0]]
+
+
+def _sliced(rows):
+    return rows[1:]
+
+
+def _shortened(rows):
+    del rows[:1]
+    return rows
+
+
+def _replaced(rows):
+    rows[1] = None
+    return rows
+
+
+@pytest.mark.parametrize("edit", [_sliced, _shortened, _replaced])
+def test_a_list_that_cannot_be_staged_is_not_taken_for_one_item(edit):
+    def count(x):
+        return len(edit([[x[i, j] for j in range(x.shape[1])] for i in range(x.shape[0])]))
+
+    compiled, inputs = dy2st.to_static(count), [dy2st.ones([n, n]) for n in (2, 3, 4)]
+    assert [*map(compiled, inputs)] == [*map(count, inputs)]
+    with pytest.raises(dy2st.StagingError, match="is a list of 0 before a trip"):
+        opened(count, [None, None])(inputs[0])

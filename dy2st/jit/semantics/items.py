@@ -26,7 +26,7 @@ from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, DictEntry
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
-from dy2st.jit.state.undecided import Unbound, is_undecided
+from dy2st.jit.state.undecided import Conflict, Unbound, is_undecided
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.engine.size import Size
@@ -77,6 +77,7 @@ def get_item(session: Session, thing: Any, key: Any) -> Any:
             thing[key] if is_constant(thing) else call_opaque(session, operator.getitem, thing, key)
         )
     session.heap.observe_whole(thing)
+    _refuse_unmerged(thing)
     if sequences.has_staged_length(thing):
         if isinstance(key, slice):
             return _staged_slice(session, list(thing), key)
@@ -91,6 +92,12 @@ def get_item(session: Session, thing: Any, key: Any) -> Any:
         return sequences.list_item(session, sequences.as_staged_list(session, thing), key)
     value = thing[key]
     return session.heap.new(value) if isinstance(key, slice) else session.path.fetch(value)
+
+
+def _refuse_unmerged(items: Sequence[Any]) -> None:
+    """A list whose contents could not be merged holds one Conflict, whatever its real length."""
+    if isinstance(items, list) and len(items) == 1 and type(items[0]) is Conflict:
+        items[0].refuse()
 
 
 def _default_for(session: Session, mapping: Any, key: Any) -> Any:
@@ -199,6 +206,8 @@ def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> 
     if is_slice and value is not UNSET:
         value = call(list)(value)
     is_whole = is_slice and key.start is key.stop is key.step is None
+    if not is_whole:
+        _refuse_unmerged(items)
     is_in_tail = isinstance(key, int) and -len(items) < key < 0
     is_staged = any(map(sequences.has_staged_length, (items, value) if is_slice else (items,)))
     if is_staged and not is_whole and not is_in_tail:
