@@ -73,6 +73,17 @@ def test_a_slice_keeps_its_length_until_it_meets_the_end(built):
     assert len(built) == 2
 
 
+def test_a_context_window_that_is_not_yet_full_costs_no_further_build(built):
+    def extended(tokens, trips):
+        for _ in range(trips):
+            tokens = dy2st.concat([tokens, tokens[-8:].mean(keepdim=True)])
+        return tokens
+
+    compiled = dy2st.to_static(extended, full_graph=True)
+    assert_as_eager(compiled, extended, dy2st.randn([3]), dy2st.to_tensor(12))
+    assert len(built) == 1
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_a_cache_grows_in_place_along_any_axis(axis, built):
     def extended(cache, trips):

@@ -100,6 +100,7 @@ class ScalarSizer(SizeKnowledge):
         """What the scalar `x` holds, as a dim. `x[i:i + n]` is guessed not to reach past the end.
 
         A loop over chunks does in its last trip, so a start that the data decides needs n = 1.
+        So does one that may lie before the first element, as that of `tokens[-context:]`.
         """
         size = self._shortened(self.as_dim(self.size_from(x)))
         difference = made_by(_unclamped(x), ops.subtract)
@@ -108,7 +109,8 @@ class ScalarSizer(SizeKnowledge):
         stop, start = (self.size_from(_unclamped(end)) for end in difference.inputs)
         length = stop - start
         follows_dims = not isinstance(start, int) and self.formula(_unclamped(difference.inputs[1]))
-        is_likely = length == 1 or (follows_dims and length != 0 and extents.is_dim(length))
+        is_inside = follows_dims and at_most(0, start)
+        is_likely = length == 1 or (is_inside and length != 0 and extents.is_dim(length))
         if is_likely and size != length and self.may_guess(size, length):
             self.equate(size, length, GUESS)
             return length
