@@ -50,10 +50,11 @@ int16 = short = _dtypes.INT16
 int32 = _dtypes.INT32
 int64 = long = _dtypes.INT64
 float16 = half = _dtypes.FLOAT16
+bfloat16: _dtypes.DType  # made on first use
 float32 = _dtypes.FLOAT32
 float64 = double = _dtypes.FLOAT64
 # These exist so that code can compare a dtype with them. Using one raises.
-bfloat16, complex64, complex128 = "bfloat16", _np.dtype("complex64"), _np.dtype("complex128")
+complex64, complex128 = _np.dtype("complex64"), _np.dtype("complex128")
 
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
@@ -73,6 +74,8 @@ if not _typing.TYPE_CHECKING:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'dy2st' has no attribute {name!r}")
+        if name == "bfloat16":
+            return _dtypes.named(name)
         if name not in _HOMES:
             return _importlib.import_module(f"dy2st.{name}")
         globals()[name] = getattr(_importlib.import_module(f"dy2st.{_HOMES[name]}"), name)

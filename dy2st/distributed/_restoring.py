@@ -18,7 +18,7 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.device_dispatch import loaded, where_is
 from dy2st.tensor.engine.stored_casts import array_for
 from dy2st_core.ir import Array
-from dy2st_core.ir.dtypes import SUPPORTED
+from dy2st_core.ir.dtypes import is_supported
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
 from dy2st_core.runtime.cuda.devices import transfer
@@ -136,7 +136,7 @@ class _Restorer:
             return plain_value(body)
         if kind in ("tensor", "array"):
             array = self._reader.read(body, whole(self._manifest.tensors[body].shape))
-            is_tensor = kind == "tensor" and array.dtype in SUPPORTED
+            is_tensor = kind == "tensor" and is_supported(array.dtype)
             return Tensor._wrap(loaded(Array(array))) if is_tensor else array
         names = map(plain_value, body) if kind == "dict" else range(body)
         paths = ((name, path_of(path, name)) for name in names)

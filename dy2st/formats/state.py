@@ -18,7 +18,7 @@ from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Layout, StagingError, context, grad_mode
-from dy2st_core.ir.dtypes import INT32, INT64, SUPPORTED
+from dy2st_core.ir.dtypes import INT32, INT64, is_supported
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.runtime import mpi
 
@@ -85,7 +85,7 @@ def _is_pickle(data: bytes) -> bool:
 
 def _supported(array: NDArray[Any]) -> NDArray[Any]:
     dtype = _WIDER.get(array.dtype, array.dtype)
-    if dtype not in SUPPORTED:
+    if not is_supported(dtype):
         raise FormatError(f"it holds a tensor of dtype {dtype}, which is not supported")
     usable = array.flags.aligned and array.flags.writeable
     return np.array(array, dtype, order="C", copy=None if usable else True)

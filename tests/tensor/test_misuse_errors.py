@@ -24,7 +24,7 @@ MISUSES = {
     "x[x]": (IndexError, "not float32"),
     "x.long() // (x - x).long()": (ZeroDivisionError, "by zero"),
     "dy2st.linalg.inv(x.T @ x)": (ValueError, "Singular"),
-    "x.astype(dy2st.bfloat16)": (NotImplementedError, "bfloat16 is not supported"),
+    "x.astype('uint32')": (NotImplementedError, "uint32 is not supported"),
     "dy2st.to_tensor(1j)": (NotImplementedError, "complex128 is not supported"),
     "dy2st.amp.auto_cast()": (NotImplementedError, "auto_cast is not supported"),
     "x.to('xpu:0')": (ValueError, "'xpu:0' is not supported"),

@@ -1,11 +1,12 @@
 """The element types, which are NumPy's, and every question that is asked about one.
 
-Nothing else reads `dtype.kind`, which says nothing true of a dtype from outside NumPy.
+Nothing else reads `dtype.kind`, which says nothing true of bfloat16, a dtype from outside NumPy.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,16 +23,45 @@ FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
 
-SUPPORTED = (BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
+# The names of the dtypes that a tensor may have
+SUPPORTED = (
+    "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+)  # fmt: skip
+
+
+@functools.cache
+def named(name: str) -> DType:
+    """ml_dtypes, which teaches NumPy bfloat16, may take a second to load. So it waits until now."""
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype.name in SUPPORTED and dtype.isnative
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.char == "E"
 
 
 def kind_of(dtype: DType) -> str:
     """NumPy's letter for the family: b, i, u, f or c for booleans and numbers."""
-    return dtype.kind
+    return "f" if dtype.char == "E" else dtype.kind
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind == "f" or dtype.char == "E"
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is a float of 16 bits. Those only store numbers."""
+    return dtype.char in "eE"
+
+
+def computed_in(dtype: DType) -> DType:
+    """The dtype in which elements are combined, before the result is rounded to `dtype`."""
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def is_int(dtype: DType) -> bool:
@@ -44,11 +74,11 @@ def is_signed_int(dtype: DType) -> bool:
 
 def is_real(dtype: DType) -> bool:
     """Whether the elements are booleans, integers or floats."""
-    return dtype.kind in "biuf"
+    return kind_of(dtype) in "biuf"
 
 
 def is_differentiable(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind == "f" or dtype.char == "E"
 
 
 @functools.cache
@@ -62,12 +92,15 @@ def highest(dtype: DType) -> Any:
 
 
 def float_limits(dtype: DType) -> np.finfo[Any]:
-    return np.finfo(dtype)
+    library = importlib.import_module("ml_dtypes") if is_bfloat16(dtype) else np
+    return library.finfo(dtype)  # type: ignore[no-any-return]
 
 
 @functools.cache
 def c_type(dtype: DType) -> str:
     """What generated code calls an element in memory, as base.h defines it."""
+    if is_bfloat16(dtype):
+        return "bf16"
     return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
 
 

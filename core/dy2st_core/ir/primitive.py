@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dy2st_core.ir.affine import Index
-from dy2st_core.ir.dtypes import BOOL, DType
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, DType, is_half
 from dy2st_core.ir.rule import Rule
 
 if TYPE_CHECKING:
@@ -75,6 +76,9 @@ class Primitive:
     purity: Purity = Purity.PURE
     attributes: Mapping[str, Attr | tuple[str, ...]] = field(default_factory=dict)
     numpy: Callable[..., Any] | None = None  # the function that `kernel` only calls
+    # It computes with its elements, rather than move them. So it takes half floats as float32, and
+    # rounds its results once. If that depends on the attributes: (**attrs) -> bool.
+    computes: bool | Callable[..., bool] = False
 
     # ---- Gradients ----
     vjp: Vjp | None = None  # None: no gradient flows through
@@ -111,14 +115,39 @@ class Primitive:
     def __post_init__(self) -> None:
         if REGISTRY.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name!r}")
+        if self.computes and self.kernel:
+            object.__setattr__(self, "kernel", _in_float32(self, self.kernel))
 
     def __repr__(self) -> str:
         return self.name
+
+    def widens(self, dtypes: Iterable[DType], attrs: Mapping[str, Any]) -> bool:
+        """Whether it takes some operand of these `dtypes` as float32."""
+        if not self.computes or not any(map(is_half, dtypes)):
+            return False
+        return self.computes is True or self.computes(**attrs)
 
     @property
     def is_free(self) -> bool:
         """Whether generated code does it for nothing, and so is better off seeing the op."""
         return self.is_view or self.is_source
+
+
+def _in_float32(primitive: Primitive, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """`kernel`, which then never meets a half float."""
+
+    @functools.wraps(kernel)
+    def widening(xp: Any, *arrays: Any, **attrs: Any) -> Any:
+        dtypes = [x.dtype for x in arrays]
+        if not primitive.widens(dtypes, attrs):
+            return kernel(xp, *arrays, **attrs)
+        half = next(filter(is_half, dtypes))
+        wide = kernel(xp, *[x.astype(FLOAT32) if is_half(x.dtype) else x for x in arrays], **attrs)
+        parts = wide if primitive.multiple else [wide]
+        rounded = [part.astype(half) if part.dtype == FLOAT32 else part for part in parts]
+        return rounded if primitive.multiple else rounded[0]
+
+    return widening
 
 
 def each(*rules: Callable[..., Value] | None) -> Vjp:

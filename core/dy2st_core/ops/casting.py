@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir.dtypes import INT64, DType, is_float, is_int
+from dy2st_core.ir.dtypes import INT64, DType, computed_in, is_float, is_int
 
 _PROCESSOR_FOLLOWS_THE_RULE = platform.machine() == "x86_64"
 
@@ -33,6 +33,6 @@ def cast_kernel(xp: Any, x: Any, dtype: DType) -> Any:
         return x.astype(dtype)
     if xp is not np or not _PROCESSOR_FOLLOWS_THE_RULE:
         least = float(np.iinfo(whole).min)
-        x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+        x = x.astype(computed_in(x.dtype), copy=False)
         x = xp.where(xp.abs(x) < -least, x, least)
     return x.astype(whole).astype(dtype, copy=False)

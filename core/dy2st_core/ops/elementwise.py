@@ -54,6 +54,7 @@ def elementwise(
     if isinstance(vjp, tuple):
         rules = [rule and functools.partial(summed, i, rule) for i, rule in enumerate(vjp)]
     facts.setdefault("flops", lambda op: count_elements(op.outputs[0].shape))
+    facts.setdefault("computes", True)
     return Primitive(
         name,
         infer=infer or common_type,
@@ -73,7 +74,7 @@ def _broadcasting(linear: Sequence[Sequence[int]], *operands: TensorType) -> Rul
 
 def _cast_sharding(x: TensorType, dtype: DType) -> Rule:
     # Terms that cancel would lose their sum if each were rounded first.
-    widens = is_float(x.dtype) and is_float(dtype) and dtype.itemsize >= x.dtype.itemsize
+    widens = is_float(x.dtype) and is_float(dtype) and np.can_cast(x.dtype, dtype)
     return _broadcasting([[0]] if widens else (), x)
 
 
@@ -103,6 +104,7 @@ where: Primitive = elementwise(
     ),
     linear=[[1, 2]],
     c="({x} ? {y} : {z})",
+    computes=False,
     flops=None,
 )
 
@@ -114,6 +116,7 @@ cast = elementwise(
     sharding=_cast_sharding,
     c="(({T}){x})",
     attributes={"dtype": Attr.DTYPE},
+    computes=False,
     keeps_zeros=True,
     flops=None,
 )

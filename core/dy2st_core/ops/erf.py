@@ -32,13 +32,12 @@ def _coefficients() -> list[NDArray[np.float32]]:
 def erf_kernel(xp: Any, x: Any) -> Any:
     if x.dtype == np.float64:
         return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-    wide = x.astype(np.float32, copy=False)
-    square = wide * wide
+    square = x * x
     highest, *rest, lowest = _coefficients()
     total = square * highest
     for coefficient in rest:
         total += coefficient
         total *= square
     total += lowest
-    total *= wide
-    return xp.tanh(total).astype(x.dtype, copy=False)
+    total *= x
+    return xp.tanh(total)

@@ -247,6 +247,7 @@ scatter: Primitive = Primitive(
     "scatter",
     infer=_scatter_type,
     kernel=_scatter,
+    computes=lambda mode, **_: mode != "set",
     vjp=_scatter_vjp,
     sharding=_scatter_sharding,
     attributes={"axis": Attr.AXIS, "batch": Attr.COUNT, "mode": _MODES},

@@ -101,6 +101,7 @@ matmul = Primitive(
     "matmul",
     infer=_matmul_type,
     kernel=_matmul,
+    computes=True,
     vjp=each(_grad_x, _grad_y),
     sharding=_matmul_sharding,
     attributes=dict.fromkeys(("transpose_x", "transpose_y", "sum_batch"), Attr.FLAG),

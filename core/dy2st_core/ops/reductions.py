@@ -72,6 +72,7 @@ def reduction(
         name,
         infer=_reduced_type,
         kernel=kernel,
+        computes=True,
         vjp=vjp and each(vjp),
         sharding=sharding,
         attributes={"axes": Attr.COUNTS, "keepdim": Attr.FLAG},
@@ -148,6 +149,7 @@ argmax = Primitive(
     "argmax",
     infer=_position_type,
     kernel=lambda xp, x, axis: x.argmax(axis),
+    computes=True,
     sharding=_position_sharding,
     attributes={"axis": Attr.AXIS},
 )
@@ -155,6 +157,7 @@ argmin = Primitive(
     "argmin",
     infer=_position_type,
     kernel=lambda xp, x, axis: x.argmin(axis),
+    computes=True,
     sharding=_position_sharding,
     attributes={"axis": Attr.AXIS},
 )

@@ -42,6 +42,7 @@ searchsorted = Primitive(
     "searchsorted",
     infer=_searchsorted_type,
     kernel=_searchsorted,
+    computes=True,
     sharding=_searchsorted_sharding,
     attributes={"right": Attr.FLAG},
 )
@@ -78,6 +79,7 @@ argsort = Primitive(
     "argsort",
     infer=_argsort_type,
     kernel=_argsort,
+    computes=True,
     sharding=lambda x, axis, descending: along([axis], x, linear=False),
     attributes={"axis": Attr.AXIS, "descending": Attr.FLAG},
 )
@@ -126,6 +128,7 @@ top_k = Primitive(
     "top_k",
     infer=_top_k_type,
     kernel=_top_k,
+    computes=True,
     sharding=_top_k_sharding,
     shape_only=(1,),
     attributes={"axis": Attr.AXIS, "descending": Attr.FLAG},
@@ -146,7 +149,7 @@ def _lexsort_type(rows: TensorType) -> TensorType:
 
 
 # The stable order of a matrix's rows, as in a dictionary.
-lexsort = Primitive("lexsort", infer=_lexsort_type, kernel=_lexsort)
+lexsort = Primitive("lexsort", infer=_lexsort_type, kernel=_lexsort, computes=True)
 
 # The row-major positions of the true elements.
 nonzero = Primitive(

@@ -262,6 +262,7 @@ sum_like = Primitive(
     "sum_like",
     infer=lambda x, like: TensorType(x.dtype, like.shape),
     kernel=_sum_like,
+    computes=True,
     vjp=each(lambda grad, out, x, like: expand_to(grad, sizes_of(x))),
     sharding=_sum_like_sharding,
     shape_only=(1,),

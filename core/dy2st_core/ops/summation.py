@@ -44,7 +44,7 @@ def _shortening(
     serial = [axis for axis in axes if axis not in pairwise]
     if not is_float(dtype) or math.prod(shape[axis] for axis in serial) <= MAX_SERIAL_TERMS:
         return None
-    if math.prod(shape) <= _MAX_WIDENED_SIZE or dtype == np.float16:
+    if math.prod(shape) <= _MAX_WIDENED_SIZE:
         return lambda x: _reduce(x, axes, np.float64, None, True)
     if pairwise:
         return lambda x: _reduce(x, pairwise, None, None, True)

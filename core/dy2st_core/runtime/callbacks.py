@@ -110,7 +110,7 @@ class CallbackServer(ABC):
             if not (
                 op.blocks or op.primitive.multiple or is_effect or gives_list or _has_sizes(op)
             ):
-                kernel = numpy_kernel(op.primitive, op.attrs)
+                kernel = numpy_kernel(op.primitive, [x.type for x in op.inputs], op.attrs)
         # A list, a print or an error may hold on to its inputs; a collective does not.
         keeps_inputs = gives_list or (is_effect and callback.may_fail)
         tensors = [i for i, v in enumerate(callback.inputs) if not isinstance(v.type, ListType)]

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Op, Primitive, Variable, needed_ops
+from dy2st_core.ir import Op, Primitive, Type, Variable, needed_ops
 from dy2st_core.ops.shapes import constant
 
 
-def numpy_kernel(primitive: Primitive, attrs: Mapping[str, Any]) -> Callable[..., Any]:
-    """The kernel as a function of NumPy arrays alone."""
+def numpy_kernel(
+    primitive: Primitive, types: Sequence[Type], attrs: Mapping[str, Any]
+) -> Callable[..., Any]:
+    """The kernel as a function of NumPy arrays of these `types` alone."""
     assert primitive.kernel is not None
-    return primitive.numpy or functools.partial(primitive.kernel, np, **attrs)
+    if primitive.widens((type.dtype for type in types), attrs):
+        return functools.partial(primitive.kernel, np, **attrs)
+    return primitive.numpy or functools.partial(inspect.unwrap(primitive.kernel), np, **attrs)
 
 
 def straight_line(
@@ -39,7 +44,7 @@ def straight_line(
             scope[name] = op.attrs["value"].view()
             scope[name].flags.writeable = False  # all calls share it
         else:
-            scope[f"k{index}"] = numpy_kernel(op.primitive, op.attrs)
+            scope[f"k{index}"] = numpy_kernel(op.primitive, [x.type for x in op.inputs], op.attrs)
             names.update((output, f"v{index}_{output.index}") for output in op.outputs)
             steps.append((_assignment(op, names, f"k{index}({', '.join(operands)})"), operands))
     returned = [names[result] for result in results]

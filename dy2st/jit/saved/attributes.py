@@ -14,11 +14,10 @@ import numpy as np
 
 from dy2st.formats.archive import FormatError
 from dy2st_core.ir import Attr, ListType, Primitive, TensorType, Type
-from dy2st_core.ir.dtypes import SUPPORTED
+from dy2st_core.ir.dtypes import SUPPORTED, DType, named
 from dy2st_core.ops.effects import Failure
 
 _T = TypeVar("_T")
-_DTYPES = {dtype.name: dtype for dtype in SUPPORTED}
 _MOST_ELEMENTS = 2**48
 _MOST_AXES = 32
 
@@ -64,10 +63,14 @@ def _shape(sizes: Any) -> tuple[int | None, ...]:
     return shape
 
 
+def _dtype(data: Any) -> DType:
+    return named(_one_of({name: name for name in SUPPORTED})(data))
+
+
 def read_type(data: Any) -> Type:
     if "list" in expect(data, dict, "a type"):
         return ListType(read_type(data["list"]))
-    return TensorType(_one_of(_DTYPES)(data["dtype"]), _shape(data["shape"]))
+    return TensorType(_dtype(data["dtype"]), _shape(data["shape"]))
 
 
 def write_type(type: Type) -> Any:
@@ -95,7 +98,7 @@ _READERS: dict[Attr, Callable[[Any], Any]] = {
     Attr.AXIS: _optional(_count),
     Attr.SHAPE: _shape,
     Attr.BOUNDS: _each(_optional(_each(_count))),
-    Attr.DTYPE: _one_of(_DTYPES),
+    Attr.DTYPE: _dtype,
     Attr.TYPE: read_type,
     Attr.ERROR: _failure,
 }

@@ -15,18 +15,13 @@ FUNCTIONS = "finfo get_default_dtype iinfo set_default_dtype"
 
 DTypeLike: TypeAlias = DType | str | type
 
-_BY_SPEC: dict[Any, DType] = {
-    spec: dtype for dtype in SUPPORTED for spec in (dtype, dtype.name, dtype.type)
-}
-
-
-_BY_SPEC |= {float: dtypes.FLOAT64, int: INT64, bool: BOOL}
+_BY_SPEC: dict[Any, DType] = {float: dtypes.FLOAT64, int: INT64, bool: BOOL}
 
 _default = dtypes.FLOAT32
 
 
 class UnsupportedDType(NotImplementedError, TypeError):
-    """A real element type, such as bfloat16, that tensors cannot have."""
+    """A real element type, such as uint32, that tensors cannot have."""
 
 
 def as_dtype(spec: DTypeLike) -> DType:
@@ -35,10 +30,10 @@ def as_dtype(spec: DTypeLike) -> DType:
         return _BY_SPEC[spec]
     except (KeyError, TypeError):
         pass
-    name = "bfloat16" if isinstance(spec, str) and spec == "bfloat16" else _numpy_name(spec)
-    if name in _BY_SPEC:
-        return _BY_SPEC[name]
-    known = ", ".join(dtype.name for dtype in SUPPORTED)
+    name = spec if isinstance(spec, str) and spec in SUPPORTED else _numpy_name(spec)
+    if name in SUPPORTED:
+        return _BY_SPEC.setdefault(spec, dtypes.named(name))
+    known = ", ".join(SUPPORTED)
     raise UnsupportedDType(f"The dtype {name} is not supported. Use one of: {known}.")
 
 
@@ -81,6 +76,8 @@ def promote(a: DType, b: DType) -> DType:
         return a
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
+    if dtypes.is_half(a) and dtypes.is_half(b):  # neither holds the other
+        return dtypes.FLOAT32
     return np.promote_types(a, b)
 
 

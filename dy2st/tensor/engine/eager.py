@@ -44,7 +44,7 @@ def materialize(value: Value) -> Array:
 def _plan(primitive: Primitive, /, *types: Type, **attrs: Any) -> _Plan:
     inferred = ir.result_types(primitive, types, attrs)
     is_known = not primitive.multiple and None not in inferred[0].shape
-    return inferred, numpy_kernel(primitive, attrs), inferred[0] if is_known else None
+    return inferred, numpy_kernel(primitive, types, attrs), inferred[0] if is_known else None
 
 
 _cached_plan = functools.lru_cache(20_000)(_plan)

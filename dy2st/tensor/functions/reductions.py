@@ -26,7 +26,7 @@ from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.shape_helpers import flattened, reshaped, window
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
+from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, computed_in, is_float
 from dy2st_core.ops import reductions, scans, shapes
 
 FUNCTIONS_AND_METHODS = """
@@ -43,8 +43,8 @@ def count(x: Tensor, axes: tuple[int, ...]) -> Size:
 
 
 def widened(x: Tensor) -> Tensor:
-    """float16 only stores numbers: sums of them are taken in float32."""
-    return as_tensor(x, FLOAT32) if x.dtype == FLOAT16 else x
+    """Return `x` in the dtype to compute in: float32, if it is a half float."""
+    return as_tensor(x, computed_in(x.dtype))
 
 
 def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
@@ -53,9 +53,8 @@ def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tenso
 
 
 def _accumulated(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
-    if x.dtype == FLOAT16 or x.dtype == BOOL:
-        wide = as_tensor(x, INT64 if x.dtype == BOOL else FLOAT32)
-        return as_tensor(_reduce(primitive, wide, axis, keepdim), x.dtype)
+    if x.dtype == BOOL:
+        return as_tensor(_reduce(primitive, as_tensor(x, INT64), axis, keepdim), BOOL)
     return _reduce(primitive, x, axis, keepdim)
 
 
