@@ -53,8 +53,8 @@ float16 = half = _dtypes.FLOAT16
 bfloat16: _dtypes.DType  # made on first use
 float32 = _dtypes.FLOAT32
 float64 = double = _dtypes.FLOAT64
-# These exist so that code can compare a dtype with them. Using one raises.
-complex64, complex128 = _np.dtype("complex64"), _np.dtype("complex128")
+complex64 = cfloat = _dtypes.COMPLEX64
+complex128 = cdouble = _dtypes.COMPLEX128
 
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
@@ -103,7 +103,8 @@ def enable_static() -> None:
 
 __all__ = [
     "DataParallel", "LazyGuard", "Model", "ParamAttr", "StagingError", "amp", "autograd",
-    "bfloat16", "bool", "callbacks", "complex128", "complex64", "create_parameter", "device",
+    "bfloat16", "bool", "callbacks", "cdouble", "cfloat", "complex128", "complex64",
+    "create_parameter", "device",
     "disable_static", "distributed", "distribution", "double", "dtype", "e", "enable_grad",
     "enable_static", "float16", "float32", "float64", "grad", "half", "in_dynamic_mode", "inf",
     "int16", "int32", "int64", "int8", "io", "is_compiled_with_custom_device",

@@ -57,6 +57,8 @@ def _elementwise(name: str) -> list[Sample]:
         return [of(np.asarray(floats(*y.shape) > 0), x, y) for x, y in pairs]
     if name == "cast":
         return [of(x, dtype=np.dtype("float64")) for x, _ in pairs]
+    if name in ("real", "imag", "conj"):
+        return [of(np.asarray(x + 1j * floats(*x.shape))) for x, _ in pairs]
     if name in ("log", "sqrt", "pow"):
         pairs = [[np.asarray(abs(x)), y] for x, y in pairs]
     if not _accepts(name, of(*pairs[0][:count])):

@@ -5,7 +5,7 @@ from dy2st.tensor.engine.places import CPUPlace as CPUPlace, CUDAPlace as CUDAPl
 from dy2st.tensor.functions import (
     arithmetic, contraction, creation, decompositions, devices, gathering, inplace, joining, logic,
     matrices, memory, norms, pointwise, products, random, reductions, scattering, search, shapes,
-    special, statistics
+    special, statistics, complexes
 )
 from dy2st.tensor.tensor import Parameter as Parameter, Tensor as Tensor
 
@@ -74,22 +74,22 @@ cdist = norms.cdist; dist = norms.dist; norm = norms.norm; renorm = renorm_ = no
 pdist = norms.pdist; abs = abs_ = pointwise.abs; acos = acos_ = pointwise.acos
 acosh = acosh_ = pointwise.acosh; asin = asin_ = pointwise.asin; asinh = asinh_ = pointwise.asinh
 atan = atan_ = pointwise.atan; atanh = atanh_ = pointwise.atanh; ceil = pointwise.ceil
-conj = real = positive = pointwise.positive; cos = cos_ = pointwise.cos
-cosh = cosh_ = pointwise.cosh; deg2rad = pointwise.deg2rad; erf = erf_ = pointwise.erf
-exp = pointwise.exp; expm1 = expm1_ = pointwise.expm1; floor = pointwise.floor
-frac = frac_ = pointwise.frac; frexp = pointwise.frexp; log = log_ = pointwise.log
-log10 = log10_ = pointwise.log10; log1p = log1p_ = pointwise.log1p; log2 = log2_ = pointwise.log2
-logit = logit_ = pointwise.logit; nan_to_num = nan_to_num_ = pointwise.nan_to_num
-neg = neg_ = negative = pointwise.neg; rad2deg = pointwise.rad2deg
-reciprocal = pointwise.reciprocal; round = pointwise.round; rsqrt = pointwise.rsqrt
-sgn = sign = pointwise.sign; sigmoid = pointwise.sigmoid; sin = sin_ = pointwise.sin
-sinc = sinc_ = pointwise.sinc; sinh = sinh_ = pointwise.sinh; softmax = pointwise.softmax
-sqrt = pointwise.sqrt; square = square_ = pointwise.square; stanh = pointwise.stanh
-tan = tan_ = pointwise.tan; tanh = tanh_ = pointwise.tanh; trunc = trunc_ = pointwise.trunc
-addmm = addmm_ = products.addmm; baddbmm = baddbmm_ = products.baddbmm; bmm = products.bmm
-cross = products.cross; dot = products.dot; inner = products.inner; kron = products.kron
-matmul = products.matmul; mm = products.mm; mv = products.mv; outer = ger = products.outer
-vecdot = products.vecdot; multinomial = random.multinomial; bernoulli = random.bernoulli
+cos = cos_ = pointwise.cos; cosh = cosh_ = pointwise.cosh; deg2rad = pointwise.deg2rad
+erf = erf_ = pointwise.erf; exp = pointwise.exp; expm1 = expm1_ = pointwise.expm1
+floor = pointwise.floor; frac = frac_ = pointwise.frac; frexp = pointwise.frexp
+log = log_ = pointwise.log; log10 = log10_ = pointwise.log10; log1p = log1p_ = pointwise.log1p
+log2 = log2_ = pointwise.log2; logit = logit_ = pointwise.logit
+nan_to_num = nan_to_num_ = pointwise.nan_to_num; neg = neg_ = negative = pointwise.neg
+rad2deg = pointwise.rad2deg; reciprocal = pointwise.reciprocal; round = pointwise.round
+rsqrt = pointwise.rsqrt; sigmoid = pointwise.sigmoid; sign = pointwise.sign
+sin = sin_ = pointwise.sin; sinc = sinc_ = pointwise.sinc; sinh = sinh_ = pointwise.sinh
+softmax = pointwise.softmax; sqrt = pointwise.sqrt; square = square_ = pointwise.square
+stanh = pointwise.stanh; tan = tan_ = pointwise.tan; tanh = tanh_ = pointwise.tanh
+trunc = trunc_ = pointwise.trunc; positive = pointwise.positive; addmm = addmm_ = products.addmm
+baddbmm = baddbmm_ = products.baddbmm; bmm = products.bmm; cross = products.cross
+dot = products.dot; inner = products.inner; kron = products.kron; matmul = products.matmul
+mm = products.mm; mv = products.mv; outer = ger = products.outer; vecdot = products.vecdot
+multinomial = random.multinomial; bernoulli = random.bernoulli
 get_rng_state = random.get_rng_state; log_normal = random.log_normal
 manual_seed = seed = random.seed; normal = random.normal; rand = random.rand
 rand_like = random.rand_like; randint = random.randint; randint_like = random.randint_like
@@ -128,5 +128,8 @@ bincount = statistics.bincount; cumulative_trapezoid = statistics.cumulative_tra
 histogram = statistics.histogram; histogram_bin_edges = statistics.histogram_bin_edges
 median = statistics.median; nanmedian = statistics.nanmedian; nanquantile = statistics.nanquantile
 quantile = statistics.quantile; std = statistics.std; trapezoid = statistics.trapezoid
-var = statistics.var; get_default_dtype = dtypes.get_default_dtype
-set_default_dtype = dtypes.set_default_dtype; set_printoptions = printing.set_printoptions
+var = statistics.var; angle = complexes.angle; as_complex = view_as_complex = complexes.as_complex
+as_real = view_as_real = complexes.as_real; conj = complexes.conj; imag = complexes.imag
+real = complexes.real; sgn = complexes.sgn; complex = complexes.complex; polar = complexes.polar
+get_default_dtype = dtypes.get_default_dtype; set_default_dtype = dtypes.set_default_dtype
+set_printoptions = printing.set_printoptions

@@ -2,7 +2,7 @@
 from dy2st.tensor.functions import (
     arithmetic, backward as _backward, contraction, creation, decompositions, devices, gathering,
     inplace, joining, logic, matrices, memory, norms, operators, pointwise, products, random,
-    reductions, scattering, search, shapes, special, statistics
+    reductions, scattering, search, shapes, special, statistics, complexes
 )
 
 class Methods(operators.Operators):
@@ -77,17 +77,16 @@ class Methods(operators.Operators):
     apply = apply_ = operators.apply; abs = abs_ = pointwise.abs; acos = acos_ = pointwise.acos
     acosh = acosh_ = pointwise.acosh; asin = asin_ = pointwise.asin
     asinh = asinh_ = pointwise.asinh; atan = atan_ = pointwise.atan
-    atanh = atanh_ = pointwise.atanh; ceil = ceil_ = pointwise.ceil
-    conj = real = pointwise.positive; cos = cos_ = pointwise.cos; cosh = cosh_ = pointwise.cosh
-    deg2rad = pointwise.deg2rad; erf = erf_ = pointwise.erf; exp = exp_ = pointwise.exp
-    expm1 = expm1_ = pointwise.expm1; floor = floor_ = pointwise.floor
+    atanh = atanh_ = pointwise.atanh; ceil = ceil_ = pointwise.ceil; cos = cos_ = pointwise.cos
+    cosh = cosh_ = pointwise.cosh; deg2rad = pointwise.deg2rad; erf = erf_ = pointwise.erf
+    exp = exp_ = pointwise.exp; expm1 = expm1_ = pointwise.expm1; floor = floor_ = pointwise.floor
     frac = frac_ = pointwise.frac; frexp = pointwise.frexp; log = log_ = pointwise.log
     log10 = log10_ = pointwise.log10; log1p = log1p_ = pointwise.log1p
     log2 = log2_ = pointwise.log2; logit = logit_ = pointwise.logit
     nan_to_num = nan_to_num_ = pointwise.nan_to_num; neg = neg_ = negative = pointwise.neg
     rad2deg = pointwise.rad2deg; reciprocal = reciprocal_ = pointwise.reciprocal
-    round = round_ = pointwise.round; rsqrt = rsqrt_ = pointwise.rsqrt; sgn = sign = pointwise.sign
-    sigmoid = sigmoid_ = pointwise.sigmoid; sin = sin_ = pointwise.sin
+    round = round_ = pointwise.round; rsqrt = rsqrt_ = pointwise.rsqrt
+    sigmoid = sigmoid_ = pointwise.sigmoid; sign = pointwise.sign; sin = sin_ = pointwise.sin
     sinc = sinc_ = pointwise.sinc; sinh = sinh_ = pointwise.sinh; softmax = pointwise.softmax
     sqrt = sqrt_ = pointwise.sqrt; square = square_ = pointwise.square; stanh = pointwise.stanh
     tan = tan_ = pointwise.tan; tanh = tanh_ = pointwise.tanh; trunc = trunc_ = pointwise.trunc
@@ -128,4 +127,7 @@ class Methods(operators.Operators):
     median = statistics.median; nanmedian = statistics.nanmedian
     nanquantile = statistics.nanquantile; quantile = statistics.quantile; std = statistics.std
     trapezoid = statistics.trapezoid; var = statistics.var; corrcoef = statistics.corrcoef
-    cov = statistics.cov
+    cov = statistics.cov; angle = complexes.angle
+    as_complex = view_as_complex = complexes.as_complex; as_real = view_as_real = complexes.as_real
+    conj = complexes.conj; imag = complexes.imag; real = complexes.real; sgn = complexes.sgn
+    polar = complexes.polar

@@ -46,6 +46,7 @@ F.log_loss(pos / 3, y); F.rms_norm(z, z.shape[1:], x); F.square_error_cost(x, y)
 F.temporal_shift(z.mT[..., None], 2); F.upsample(z, [7]); F.zeropad2d(z[None], [1, 0, 2, 1])
 F.linear(z, x.T, u); F.softmax_(x.clone()); F.elu_(x.clone()); F.hardtanh_(x.clone())
 F.leaky_relu_(x.clone()); F.tanh_(x.clone()); F.thresholded_relu_(x.clone())
+p.imag(p.complex(x, y).conj() * x); p.angle(p.polar(pos, y)); p.as_real(p.as_complex(z[..., :2]))
 """
 
 # Windows, counts and factors that come from a shape or from a tensor.

@@ -25,7 +25,7 @@ MISUSES = {
     "x.long() // (x - x).long()": (ZeroDivisionError, "by zero"),
     "dy2st.linalg.inv(x.T @ x)": (ValueError, "Singular"),
     "x.astype('uint32')": (NotImplementedError, "uint32 is not supported"),
-    "dy2st.to_tensor(1j)": (NotImplementedError, "complex128 is not supported"),
+    "(x * 1j).max()": (NotImplementedError, "max does not support complex64"),
     "dy2st.amp.auto_cast()": (NotImplementedError, "auto_cast is not supported"),
     "x.to('xpu:0')": (ValueError, "'xpu:0' is not supported"),
     "dy2st.set_device('npu')": (ValueError, "'npu' is not supported"),

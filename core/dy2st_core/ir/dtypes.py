@@ -22,10 +22,13 @@ INT64: DType = np.dtype("int64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+COMPLEX64: DType = np.dtype("complex64")
+COMPLEX128: DType = np.dtype("complex128")
 
 # The names of the dtypes that a tensor may have
 SUPPORTED = (
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+    "complex64", "complex128",
 )  # fmt: skip
 
 
@@ -77,8 +80,23 @@ def is_real(dtype: DType) -> bool:
     return kind_of(dtype) in "biuf"
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def real_of(dtype: DType) -> DType:
+    """The dtype of a complex number's parts. Any other stays."""
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def complex_of(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds this float or complex one."""
+    return COMPLEX128 if dtype in (FLOAT64, COMPLEX128) else COMPLEX64
+
+
 def is_differentiable(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype.char == "E"
+    """Whether the elements are floats or complex."""
+    return dtype.kind in "fc" or dtype.char == "E"
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dy2st_core.ir.affine import Index
-from dy2st_core.ir.dtypes import BOOL, FLOAT32, DType, is_half
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, DType, is_complex, is_half
 from dy2st_core.ir.rule import Rule
 
 if TYPE_CHECKING:
@@ -163,3 +163,19 @@ def each(*rules: Callable[..., Value] | None) -> Vjp:
         ]
 
     return vjp
+
+
+def holomorphic(vjp: Vjp) -> Vjp:
+    """The VJP of a function with a complex derivative, from its formula for real numbers.
+
+    A gradient is multiplied by the conjugate of the derivative: `conj(conj(grad) * f'(z))`. Along a
+    chain of such ops the conjugates in between cancel.
+    """
+
+    def conjugated(op: Op[Value], grads: Sequence[Any], wanted: Sequence[bool]) -> Sequence[Any]:
+        if not is_complex(op.outputs[0].type.dtype):
+            return vjp(op, grads, wanted)
+        found = vjp(op, [grad and grad.conj() for grad in grads], wanted)
+        return [grad and grad.conj() for grad in found]
+
+    return conjugated

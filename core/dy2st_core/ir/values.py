@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dy2st_core.ir.context import bind
-from dy2st_core.ir.dtypes import DType
+from dy2st_core.ir.dtypes import DType, is_complex
 from dy2st_core.ir.layout import dist_attr_of
 from dy2st_core.ir.primitive import REGISTRY
 from dy2st_core.ir.types import Shape, TensorType, Type
@@ -76,6 +76,15 @@ class Value:
 
     def astype(self, dtype: DType) -> Value:
         return self if dtype == self.dtype else bind(REGISTRY["cast"], self, dtype=dtype)
+
+    def conj(self) -> Value:
+        return bind(REGISTRY["conj"], self) if is_complex(self.dtype) else self
+
+    def real(self) -> Value:
+        return bind(REGISTRY["real"], self) if is_complex(self.dtype) else self
+
+    def imag(self) -> Value:
+        return bind(REGISTRY["imag"], self)
 
 
 class Array(Value):

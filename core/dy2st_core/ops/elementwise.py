@@ -8,9 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Attr, Primitive, TensorType, Value, bind, broadcast_shapes, each, literal
-from dy2st_core.ir.dtypes import BOOL, DType, is_float, is_signed_int, kind_of
+from dy2st_core.ir import (
+    REGISTRY,
+    Attr,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    broadcast_shapes,
+    each,
+    holomorphic,
+    literal,
+)
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    DType,
+    is_complex,
+    is_differentiable,
+    is_signed_int,
+    kind_of,
+    real_of,
+)
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ir.refusals import UnsupportedDType, called_name, require_real
 from dy2st_core.ir.rule import Rule, broadcast_into
 from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.casting import cast_kernel
@@ -19,6 +39,7 @@ from dy2st_core.ops.shapes import unbroadcast
 
 # NumPy's letters for kinds of dtype
 FLOATS, INTEGERS, NUMBERS, BITS, ALL = "f", "iu", "fiu", "biu", "bfiu"
+COMPLEX = "c"
 
 _Rule = Callable[..., Value]
 
@@ -38,11 +59,16 @@ def elementwise(
 ) -> Primitive:
     """`kernel` may name a NumPy function. `vjp` has a rule `(grad, out, *inputs)` an input.
 
+    For complex numbers the rules are made `holomorphic`, unless the op is linear in all its
+    operands together, and so has no factor to conjugate.
+
     `facts` are further fields of the Primitive.
     """
 
     def common_type(*operands: TensorType) -> TensorType:
         dtype = operands[0].dtype
+        if COMPLEX not in dtypes:
+            require_real(name, dtype)
         if kind_of(dtype) not in dtypes or any(operand.dtype != dtype for operand in operands):
             raise TypeError(f"{name} does not take {' and '.join(map(str, operands))}")
         shape = broadcast_shapes(*(operand.shape for operand in operands))
@@ -53,13 +79,17 @@ def elementwise(
 
     if isinstance(vjp, tuple):
         rules = [rule and functools.partial(summed, i, rule) for i, rule in enumerate(vjp)]
+    gradient = each(vjp) if callable(vjp) else each(*rules) if rules else None
+    is_linear = bool(linear) and (callable(vjp) or len(linear[0]) == len(vjp))
+    if gradient and COMPLEX in dtypes and not is_linear:
+        gradient = holomorphic(gradient)
     facts.setdefault("flops", lambda op: count_elements(op.outputs[0].shape))
     facts.setdefault("computes", True)
     return Primitive(
         name,
         infer=infer or common_type,
         kernel=_numpy_function(kernel) if isinstance(kernel, str) else kernel,
-        vjp=each(vjp) if callable(vjp) else each(*rules) if rules else None,
+        vjp=gradient,
         sharding=sharding or functools.partial(_broadcasting, linear),
         c=c,
         numpy=getattr(np, kernel) if isinstance(kernel, str) else None,
@@ -74,7 +104,7 @@ def _broadcasting(linear: Sequence[Sequence[int]], *operands: TensorType) -> Rul
 
 def _cast_sharding(x: TensorType, dtype: DType) -> Rule:
     # Terms that cancel would lose their sum if each were rounded first.
-    widens = is_float(x.dtype) and is_float(dtype) and np.can_cast(x.dtype, dtype)
+    widens = is_differentiable(x.dtype) and np.can_cast(x.dtype, dtype)
     return _broadcasting([[0]] if widens else (), x)
 
 
@@ -108,11 +138,26 @@ where: Primitive = elementwise(
     flops=None,
 )
 
+
+def check_cast(source: DType, target: DType) -> None:
+    """No cast drops an imaginary part. Where that is meant, `real` comes first."""
+    if is_complex(source) and not (is_complex(target) or target == BOOL):
+        raise UnsupportedDType(
+            f"{called_name('cast')} does not support {source} where {target} is needed, as the "
+            "imaginary part would be lost. Give it abs(), real() or imag()."
+        )
+
+
+def _cast_type(x: TensorType, dtype: DType) -> TensorType:
+    check_cast(x.dtype, dtype)
+    return TensorType(dtype, x.shape)
+
+
 cast = elementwise(
     "cast",
-    infer=lambda x, dtype: TensorType(dtype, x.shape),
+    infer=_cast_type,
     kernel=cast_kernel,
-    vjp=lambda grad, out, x, dtype: grad.astype(x.dtype),
+    vjp=lambda grad, out, x, dtype: (grad if is_complex(x.dtype) else grad.real()).astype(x.dtype),
     sharding=_cast_sharding,
     c="(({T}){x})",
     attributes={"dtype": Attr.DTYPE},
@@ -123,7 +168,7 @@ cast = elementwise(
 
 add = elementwise(
     "add",
-    dtypes=NUMBERS,
+    dtypes=NUMBERS + COMPLEX,
     kernel="add",
     vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: grad),
     linear=[[0, 1]],
@@ -131,7 +176,7 @@ add = elementwise(
 )
 subtract = elementwise(
     "subtract",
-    dtypes=NUMBERS,
+    dtypes=NUMBERS + COMPLEX,
     kernel="subtract",
     vjp=(lambda grad, out, x, y: grad, lambda grad, out, x, y: -grad),
     linear=[[0, 1]],
@@ -139,7 +184,7 @@ subtract = elementwise(
 )
 multiply = elementwise(
     "multiply",
-    dtypes=NUMBERS,
+    dtypes=NUMBERS + COMPLEX,
     kernel="multiply",
     vjp=(lambda grad, out, x, y: grad * y, lambda grad, out, x, y: grad * x),
     linear=[[0], [1]],
@@ -147,6 +192,7 @@ multiply = elementwise(
 )
 divide = elementwise(
     "divide",
+    dtypes=FLOATS + COMPLEX,
     kernel="divide",
     vjp=(lambda grad, out, x, y: grad / y, lambda grad, out, x, y: -grad * out / y),
     linear=[[0]],
@@ -179,7 +225,7 @@ def _power(xp: Any, x: Any, y: Any) -> Any:
 
 pow_: Primitive = elementwise(
     "pow",
-    dtypes=NUMBERS,
+    dtypes=NUMBERS + COMPLEX,
     kernel=_power,
     vjp=(
         # The masks keep 0 ** 0 and log(0) out of the gradient.
@@ -232,10 +278,10 @@ def _function(name: str, vjp: _Rule, kernel: Any = None, **facts: Any) -> Primit
 
 
 def _transcendental(
-    name: str, vjp: _Rule, kernel: Any = None, float32_cycles: float | None = None
+    name: str, vjp: _Rule, kernel: Any = None, dtypes: str = FLOATS + COMPLEX, **facts: Any
 ) -> Primitive:
     """A call of the C library for each element, unless elementary.h vectorises it for float32."""
-    return _function(name, vjp, kernel, cycles=LIBRARY_CYCLES, float32_cycles=float32_cycles)
+    return _function(name, vjp, kernel, dtypes=dtypes, cycles=LIBRARY_CYCLES, **facts)
 
 
 def _flat(grad: Value, out: Value, x: Value) -> Value:
@@ -244,13 +290,45 @@ def _flat(grad: Value, out: Value, x: Value) -> Value:
 
 negative = elementwise(
     "negative",
-    dtypes=NUMBERS,
+    dtypes=NUMBERS + COMPLEX,
     kernel="negative",
     vjp=lambda grad, out, x: -grad,
     linear=[[0]],
     c="(-{x})",
 )
-abs_ = _function("abs", lambda grad, out, x: grad * bind(sign, x), dtypes=NUMBERS)
+
+
+def part_type(z: TensorType) -> TensorType:
+    return TensorType(real_of(z.dtype), z.shape)
+
+
+def _abs_type(x: TensorType) -> TensorType:
+    if x.dtype == BOOL:
+        raise TypeError(f"abs does not take {x}")
+    return part_type(x)
+
+
+def direction(z: Value, size: Value) -> Value:
+    """`z / size` for a complex `z` and its absolute value; at zero, 0 with a gradient of 0."""
+    away = size.differs(0)
+    divisor = bind(where, away, size, literal(1, size.dtype))
+    return masked(away, bind(REGISTRY["complex"], z.real() / divisor, z.imag() / divisor))
+
+
+def _abs_vjp(grad: Value, out: Value, x: Value) -> Value:
+    return grad.astype(x.dtype) * (direction(x, out) if is_complex(x.dtype) else bind(sign, x))
+
+
+def _log1p(xp: Any, x: Any) -> Any:
+    if not is_complex(x.dtype):
+        return xp.log1p(x)
+    # NumPy adds 1 to a complex number first, which loses a small real part.
+    result, near = xp.asarray(xp.log1p(x)), x.real * (2 + x.real) + x.imag * x.imag
+    result.real = xp.where(xp.abs(near) < 0.5, xp.log1p(near) * 0.5, result.real)
+    return result
+
+
+abs_ = _function("abs", _abs_vjp, infer=_abs_type)
 sign: Primitive = _function("sign", _flat, dtypes=NUMBERS)
 floor = _function("floor", _flat)
 ceil = _function("ceil", _flat)
@@ -260,8 +338,8 @@ round_ = _function("round", _flat, "rint")  # halves go to the even neighbour
 exp = _transcendental("exp", lambda grad, out, x: grad * out, float32_cycles=0.6)
 expm1 = _transcendental("expm1", lambda grad, out, x: grad * (out + 1))
 log: Primitive = _transcendental("log", lambda grad, out, x: grad / x, float32_cycles=0.8)
-log1p = _transcendental("log1p", lambda grad, out, x: grad / (x + 1), float32_cycles=1.2)
-sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out, cycles=0.3)
+log1p = _transcendental("log1p", lambda grad, out, x: grad / (x + 1), _log1p, float32_cycles=1.2)
+sqrt = _function("sqrt", lambda grad, out, x: grad * 0.5 / out, dtypes=FLOATS + COMPLEX, cycles=0.3)
 sin = _transcendental("sin", lambda grad, out, x: grad * bind(cos, x))
 cos: Primitive = _transcendental("cos", lambda grad, out, x: -grad * bind(sin, x))
 tan = _transcendental("tan", lambda grad, out, x: grad * (1 + out * out))
@@ -275,14 +353,15 @@ erf = _transcendental(
     "erf",
     lambda grad, out, x: grad * 2 / np.pi**0.5 * bind(exp, -x * x),
     erf_kernel,
+    FLOATS,
     float32_cycles=1.0,
 )
 
 
-def _comparison(name: str, kernel: str, symbol: str) -> Primitive:
+def _comparison(name: str, kernel: str, symbol: str, dtypes: str = ALL) -> Primitive:
     return elementwise(
         name,
-        dtypes=ALL,
+        dtypes=dtypes,
         kernel=kernel,
         result=BOOL,
         c=f"({{x}} {symbol} {{y}})",
@@ -290,8 +369,8 @@ def _comparison(name: str, kernel: str, symbol: str) -> Primitive:
     )
 
 
-equal = _comparison("equal", "equal", "==")
-not_equal = _comparison("not_equal", "not_equal", "!=")
+equal = _comparison("equal", "equal", "==", ALL + COMPLEX)
+not_equal = _comparison("not_equal", "not_equal", "!=", ALL + COMPLEX)
 less_than = _comparison("less_than", "less", "<")
 less_equal = _comparison("less_equal", "less_equal", "<=")
 

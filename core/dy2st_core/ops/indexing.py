@@ -13,6 +13,7 @@ from typing import Any
 from dy2st_core.ir import SIZE, Attr, Op, Primitive, Purity, TensorType, Value, bind, each, literal
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ir.rule import Rule, Site, axes_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.elementwise import masked, maximum, minimum, where
@@ -148,6 +149,8 @@ def _scatter_type(
     selected = _gather_type(x, index, axis, batch)
     if mode not in _MODES:
         raise ValueError(f"scatter has no mode {mode!r}")
+    if mode in _EXTREMES:
+        require_real("scatter", x.dtype)
     if updates.dtype != x.dtype or not agree(updates.shape, selected.shape):
         raise ValueError(f"cannot write {updates} to a selection of type {selected}")
     return x
@@ -234,7 +237,7 @@ def _scatter_vjp(
     if mode in _EXTREMES:
         kept, written = _shared_among_ties(grad, op.outputs[0], x, index, updates, mode, **at)
     elif mode == "mul":
-        kept, written = _products_of_others(grad, x, index, updates, **at)
+        kept, written = _products_of_others(grad, x.conj(), index, updates.conj(), **at)
     else:
         is_cleared = mode == "set" and wanted[0]
         kept = bind(scatter, grad, index, _zeros(updates), **op.attrs) if is_cleared else grad

@@ -13,6 +13,7 @@ from dy2st_core.ir import (
     bind,
     broadcast_shapes,
     each,
+    holomorphic,
     show_shape,
 )
 from dy2st_core.ir.dtypes import BOOL
@@ -102,7 +103,7 @@ matmul = Primitive(
     infer=_matmul_type,
     kernel=_matmul,
     computes=True,
-    vjp=each(_grad_x, _grad_y),
+    vjp=holomorphic(each(_grad_x, _grad_y)),
     sharding=_matmul_sharding,
     attributes=dict.fromkeys(("transpose_x", "transpose_y", "sum_batch"), Attr.FLAG),
     flops=_matmul_flops,

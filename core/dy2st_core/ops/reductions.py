@@ -13,11 +13,13 @@ from dy2st_core.ir import (
     Value,
     bind,
     each,
+    holomorphic,
     literal,
     show_shape,
 )
 from dy2st_core.ir.dtypes import INT64, highest, lowest
 from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ir.rule import Rule, axes_of
 from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.elementwise import masked, where
@@ -62,6 +64,11 @@ def reduction(
 ) -> Primitive:
     """Without `across_ranks`, which combines blocks' results, a rank needs the axes whole."""
 
+    def infer(x: TensorType, axes: tuple[int, ...], keepdim: bool) -> TensorType:
+        if monoid not in (SUM, PROD):
+            require_real(name, x.dtype)
+        return _reduced_type(x, axes, keepdim)
+
     def sharding(x: TensorType, axes: tuple[int, ...], keepdim: bool) -> Rule:
         kept = [factor for factor in axes_of(x, whole=axes) if keepdim or factor is not None]
         if across_ranks is None:
@@ -70,10 +77,10 @@ def reduction(
 
     return Primitive(
         name,
-        infer=_reduced_type,
+        infer=infer,
         kernel=kernel,
         computes=True,
-        vjp=vjp and each(vjp),
+        vjp=vjp and (each(vjp) if monoid is SUM else holomorphic(each(vjp))),
         sharding=sharding,
         attributes={"axes": Attr.COUNTS, "keepdim": Attr.FLAG},
         reduces=monoid,
@@ -134,6 +141,7 @@ reduce_prod = reduction(
 
 
 def _position_type(x: TensorType, axis: int) -> TensorType:
+    require_real("the search for an extreme", x.dtype)
     shape = _reduced_type(x, (axis,), keepdim=False).shape
     if x.shape[axis] == 0:
         raise ValueError(f"axis {axis} of shape {show_shape(x.shape)} has no element to choose")

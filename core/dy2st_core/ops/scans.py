@@ -7,8 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir import Attr, Monoid, Primitive, TensorType, Value, bind, each, literal
-from dy2st_core.ir.dtypes import FLOAT64, INT64, is_float
+from dy2st_core.ir import (
+    Attr,
+    Monoid,
+    Primitive,
+    TensorType,
+    Value,
+    bind,
+    each,
+    holomorphic,
+    literal,
+)
+from dy2st_core.ir.dtypes import FLOAT64, INT64, is_differentiable, is_float
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ir.rule import along
 from dy2st_core.ir.types import agree, count_elements
 from dy2st_core.ops.elementwise import exp, masked, where
@@ -27,7 +38,7 @@ def _scan(name: str, monoid: Monoid, combine: np.ufunc, vjp: Callable[..., Value
     def kernel(xp: Any, x: Any, axis: int, reverse: bool = False) -> Any:
         if reverse:
             return xp.flip(kernel(xp, xp.flip(x, axis), axis), axis)
-        if xp is np and is_float(x.dtype):
+        if xp is np and is_differentiable(x.dtype):
             return accurate_scan(combine, x, axis)
         return getattr(x, name)(axis, x.dtype)
 
@@ -36,7 +47,7 @@ def _scan(name: str, monoid: Monoid, combine: np.ufunc, vjp: Callable[..., Value
         infer=_scanned_type,
         kernel=kernel,
         computes=True,
-        vjp=each(vjp),
+        vjp=each(vjp) if monoid is SUM else holomorphic(each(vjp)),
         sharding=lambda x, axis, reverse=False: along([axis], x, linear=monoid is SUM),
         attributes={"axis": Attr.AXIS, "reverse": Attr.FLAG},
         scans=monoid,
@@ -77,6 +88,7 @@ def _by_doubling(xp: Any, join: Callable[..., Any], axis: int, *parts: Any) -> l
 
 
 def _float_scan_type(x: TensorType, *others: TensorType, axis: int, **_: bool) -> TensorType:
+    require_real("this scan", x.dtype)
     if not is_float(x.dtype) or any(y.dtype != x.dtype for y in others):
         raise TypeError(f"this scan takes floats of one dtype, not {[x, *others]}")
     if not all(agree(x.shape, y.shape) for y in others):
@@ -174,10 +186,15 @@ def _running_best(xp: Any, x: Any, axis: int, largest: bool) -> Any:
     return running("maximum", places * is_best)
 
 
+def _running_best_type(x: TensorType, axis: int, largest: bool) -> TensorType:
+    require_real("running_best", x.dtype)
+    return TensorType(INT64, _scanned_type(x, axis).shape)
+
+
 # Where the largest or the smallest element so far last occurred, or the last NaN if there is one.
 running_best = Primitive(
     "running_best",
-    infer=lambda x, axis, largest: TensorType(INT64, _scanned_type(x, axis).shape),
+    infer=_running_best_type,
     kernel=_running_best,
     computes=True,
     sharding=lambda x, axis, largest: along([axis], x, linear=False),

@@ -8,6 +8,7 @@ import numpy as np
 
 from dy2st_core.ir import Attr, Primitive, TensorType
 from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ir.rule import Rule, along, axes_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.reductions import check_axes
@@ -18,6 +19,7 @@ _LEAST_PARTITIONED_ROW, _LEAST_PARTITIONED = 32, 1024
 
 
 def _searchsorted_type(rows: TensorType, values: TensorType, right: bool) -> TensorType:
+    require_real("searchsorted", rows.dtype)
     paired = len(rows.shape) == 1 or (rows.shape and agree(rows.shape[:-1], values.shape[:-1]))
     if rows.dtype != values.dtype or not paired:
         raise ValueError(f"cannot search the rows of {rows} for {values}")
@@ -70,6 +72,7 @@ def _argsort(xp: Any, x: Any, axis: int, descending: bool) -> Any:
 
 
 def _argsort_type(x: TensorType, axis: int, descending: bool) -> TensorType:
+    require_real("argsort", x.dtype)
     check_axes(x, axis)
     return TensorType(INT64, x.shape)
 
@@ -112,6 +115,7 @@ def _top_k(xp: Any, x: Any, like: Any, axis: int, descending: bool) -> Any:
 
 
 def _top_k_type(x: TensorType, like: TensorType, axis: int, descending: bool) -> TensorType:
+    require_real("top_k", x.dtype)
     check_axes(x, axis)
     if len(like.shape) != 1:
         raise ValueError(f"top_k takes its count from a vector, not from {like}")
@@ -143,6 +147,7 @@ def _lexsort(xp: Any, rows: Any) -> Any:
 
 
 def _lexsort_type(rows: TensorType) -> TensorType:
+    require_real("lexsort", rows.dtype)
     if len(rows.shape) != 2:
         raise ValueError(f"lexsort takes a matrix, not {rows}")
     return TensorType(INT64, rows.shape[:1])

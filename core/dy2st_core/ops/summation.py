@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir.dtypes import DType, is_float
+from dy2st_core.ir.dtypes import COMPLEX128, FLOAT64, DType, is_complex, is_differentiable
 
 MAX_SERIAL_TERMS = 32  # that one float32 may take one after another
 _SLABS = 16  # that a fold adds
@@ -23,6 +23,10 @@ _LEAST_STEP = 16  # of a scan's pieces: a cache line of float32
 
 _Ints = tuple[int, ...]
 _reduce: Callable[..., Any] = np.add.reduce
+
+
+def _doubled(dtype: DType) -> DType:
+    return COMPLEX128 if is_complex(dtype) else FLOAT64
 
 
 def accurate_sum(xp: Any, x: Any, axes: _Ints, keepdim: bool) -> Any:
@@ -42,10 +46,13 @@ def _shortening(
     """What gives fewer terms with the same sum, if NumPy would add too many in a row."""
     pairwise = _innermost_run(shape, strides, dtype.itemsize, axes)
     serial = [axis for axis in axes if axis not in pairwise]
-    if not is_float(dtype) or math.prod(shape[axis] for axis in serial) <= MAX_SERIAL_TERMS:
+    if (
+        not is_differentiable(dtype)
+        or math.prod(shape[axis] for axis in serial) <= MAX_SERIAL_TERMS
+    ):
         return None
     if math.prod(shape) <= _MAX_WIDENED_SIZE:
-        return lambda x: _reduce(x, axes, np.float64, None, True)
+        return lambda x: _reduce(x, axes, _doubled(dtype), None, True)
     if pairwise:
         return lambda x: _reduce(x, pairwise, None, None, True)
     return _fold(shape, max(serial, key=shape.__getitem__))
@@ -83,8 +90,9 @@ def _fold(shape: _Ints, axis: int) -> Callable[[Any], Any]:
 
 def accurate_scan(combine: np.ufunc, x: Any, axis: int) -> Any:
     """Running totals of floats, kept in float64: each builds on the last, and on its error."""
-    if x.dtype == np.float64 or x.size <= _SCANNED_AT_ONCE:
-        return combine.accumulate(x, axis, np.float64).astype(x.dtype, copy=False)
+    double = _doubled(x.dtype)
+    if x.dtype == double or x.size <= _SCANNED_AT_ONCE:
+        return combine.accumulate(x, axis, double).astype(x.dtype, copy=False)
     # NumPy scans one line at a time, so pieces keep lines whole where that leaves them small.
     others = [other for other in range(x.ndim) if other != axis]
     cut = axis if x.shape[axis] > _SCANNED_AT_ONCE else max(others, key=x.shape.__getitem__)
@@ -92,7 +100,7 @@ def accurate_scan(combine: np.ufunc, x: Any, axis: int) -> Any:
     result, carried, before = np.empty(x.shape, x.dtype), None, [slice(None)] * cut
     for start in range(0, x.shape[cut], step):
         piece = (*before, slice(start, start + step))
-        wide = x[piece].astype(np.float64)
+        wide = x[piece].astype(double)
         if carried is not None:
             first = wide[(*before, slice(1))]
             combine(carried, first, out=first)

@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Op, Primitive, Type, Variable, broadcast_shapes, constant_of
-from dy2st_core.ir.dtypes import BOOL, is_float
+from dy2st_core.ir.dtypes import BOOL, is_complex, is_differentiable, is_float
+from dy2st_core.ops.complexes import complex_, conj, imag, real
 from dy2st_core.ops.elementwise import (
     add,
     bitwise_and,
@@ -117,6 +118,13 @@ def _is_zeros(x: Variable) -> bool:
     return bool(_number(x) == 0)
 
 
+def _signs(x: Variable) -> set[float]:
+    """Those of the parts of a known number, which tell zeros apart too."""
+    number = _number(x)
+    parts = (number.real, number.imag) if is_complex(x.dtype) else (number,)
+    return {math.copysign(1, part) for part in parts}
+
+
 def _is_scattered(x: Variable) -> bool:
     """Whether `x` is zeros, to which a few scatters have added."""
     for _ in range(_MOST_SCATTERS):
@@ -140,7 +148,7 @@ def _is_part(x: Variable) -> bool:
 def _add(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
     for total, term in ((x, y), (y, x)):
         # -0.0 + 0.0 is not -0.0
-        if _is_zeros(term) and (not is_float(type.dtype) or math.copysign(1, _number(term)) < 0):
+        if _is_zeros(term) and (not is_differentiable(type.dtype) or _signs(term) == {-1}):
             return total
         if total.shape == term.shape and term.producer and _is_part(term):
             return _add_part(rewriter, total, term.producer)
@@ -176,15 +184,17 @@ def _inverse(perm: Sequence[int]) -> tuple[int, ...]:
 
 
 def _subtract(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
-    return x if _is_zeros(y) and math.copysign(1, _number(y)) > 0 else None
+    return x if _is_zeros(y) and _signs(y) == {1} else None
 
 
 def _multiply(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
+    if is_complex(type.dtype):  # Times 1 + 0j, an infinite part makes the other one NaN.
+        return None
     return x if _number(y) == 1 else y if _number(x) == 1 else None
 
 
 def _divide(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable | None:
-    divisor = _number(y)
+    divisor = None if is_complex(type.dtype) else _number(y)
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
         return None
     return rewriter.make(multiply, x, rewriter.constant(1 / divisor, type.dtype))  # it is exact
@@ -242,6 +252,14 @@ def _involution(primitive: Primitive) -> Callable[..., Variable | None]:
     def rule(rewriter: Rewriter, type: Type, x: Variable) -> Variable | None:
         inner = made_by(x, primitive)
         return inner.inputs[0] if inner else None
+
+    return rule
+
+
+def _part(position: int) -> Callable[..., Variable | None]:
+    def rule(rewriter: Rewriter, type: Type, z: Variable) -> Variable | None:
+        inner = made_by(z, complex_)
+        return inner.inputs[position] if inner and inner.inputs[position].type.is_static else None
 
     return rule
 
@@ -345,6 +363,9 @@ _RULES: dict[Primitive, Callable[..., Variable | None]] = {
     bitwise_or: _logical(absorbing=True),
     bitwise_not: _involution(bitwise_not),
     negative: _involution(negative),
+    conj: _involution(conj),
+    real: _part(0),
+    imag: _part(1),
     cast: _unchanged,
     reshape: _reshape,
     expand: _expand,

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dy2st_core.ir import Block, Program, Variable, append_op, append_param, constant_of
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.elementwise import add, where
 from dy2st_core.ops.indexing import scatter
 from dy2st_core.ops.shapes import constant, expand, reshape, transpose, update_slice
@@ -46,7 +46,7 @@ class _Sums:
         for op in (op for block in program.blocks for op in block.ops if op.is_loop):
             [body] = op.blocks
             for index, param in enumerate(body.params[: op.carried]):
-                if is_float(param.dtype) and param.layout is None:
+                if is_differentiable(param.dtype) and param.layout is None:
                     terms = self._terms(body.results[1 + index])
                     if terms.count(param) == 1 and any(map(self._hides_part, terms)):
                         yield body, index
@@ -120,6 +120,7 @@ def _plus(block: Block, total: Variable, term: Variable) -> Variable:
     op = term.producer
     location = op.location if op else None
     if op and _is_zeros(term):  # Adding -0.0 changes nothing, so it goes once the sizes are known.
-        [nothing] = append_op(block, constant, (), {"value": np.array(-0.0, term.dtype)}).outputs
+        value = np.asarray(-np.zeros((), term.dtype))
+        [nothing] = append_op(block, constant, (), {"value": value}).outputs
         [term] = append_op(block, expand, [nothing, *op.inputs[1:]], op.attrs, (), location).outputs
     return append_op(block, add, [total, term], {}, (), location).outputs[0]

@@ -15,13 +15,14 @@ from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
-from dy2st_core.ir.dtypes import BOOL, DType, is_float, kind_of
+from dy2st_core.ir.dtypes import BOOL, DType, complex_of, is_float, kind_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops import lists, shapes
 from dy2st_core.ops.casting import cast_kernel, truncated_type
+from dy2st_core.ops.elementwise import check_cast
 from dy2st_core.runtime.cuda import devices
 
-WEAK = (int, float, Number, np.number, np.bool_)  # scalars, which take on a tensor's dtype
+WEAK = (int, float, complex, Number, np.number, np.bool_)  # They take on a tensor's dtype
 FITS_ANY_FLOAT = 65504.0
 
 
@@ -53,10 +54,12 @@ def as_value(data: Any, dtype: DType | None = None) -> Value:
     array = np.asarray(data)
     if (kind := kind_of(array.dtype)) not in "biufc":
         raise TypeError(f"Cannot make a tensor of {type(data).__name__} {data!r:.60}.")
-    if dtype is None or kind == "c":
-        python_floats = kind == "f" and isinstance(data, (float, list, tuple))
+    if dtype is not None:
+        check_cast(array.dtype, dtype)
+    else:
+        python_floats = kind in "fc" and isinstance(data, (float, complex, list, tuple))
         weak = python_floats and not isinstance(data, np.generic)
-        dtype = default_float() if weak else as_dtype(array.dtype)
+        dtype = promote_weak(BOOL, kind) if weak else as_dtype(array.dtype)
     return constant_value(data if type(data) is int else array, dtype)
 
 
@@ -106,11 +109,13 @@ def _leaves(data: Any) -> Iterator[Any]:
 
 
 def scalar_kind(scalar: Any) -> str:
-    """Return "b", "i" or "f" for a bool, an integer or a float."""
+    """Return "b", "i", "f" or "c" for a bool, an integer, a float or a complex number."""
     if isinstance(scalar, Number):
         return kind_of(scalar.value.dtype)
     if isinstance(scalar, (bool, np.bool_)):
         return "b"
+    if isinstance(scalar, (complex, np.complexfloating)):
+        return "c"
     return "i" if isinstance(scalar, (int, np.integer)) else "f"
 
 
@@ -121,7 +126,8 @@ def common_dtype(operands: list[Any]) -> DType:
     dtype = functools.reduce(promote, deciding, BOOL)
     for other in types:
         if _rank(other.dtype) > _rank(dtype):
-            dtype = other.dtype
+            gains_part = is_float(dtype)  # and keeps its precision
+            dtype = complex_of(dtype) if gains_part else other.dtype
     for operand in operands:
         if not isinstance(operand, Handle):
             dtype = promote_weak(dtype, scalar_kind(operand))
@@ -129,4 +135,4 @@ def common_dtype(operands: list[Any]) -> DType:
 
 
 def _rank(dtype: DType) -> int:
-    return {"b": 0, "f": 2}.get(kind_of(dtype), 1)
+    return {"b": 0, "f": 2, "c": 3}.get(kind_of(dtype), 1)

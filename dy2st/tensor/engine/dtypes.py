@@ -9,19 +9,30 @@ import numpy as np
 
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st_core.ir import dtypes
-from dy2st_core.ir.dtypes import BOOL, INT64, SUPPORTED, DType, is_float
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    INT64,
+    SUPPORTED,
+    DType,
+    complex_of,
+    is_complex,
+    is_float,
+    real_of,
+)
+from dy2st_core.ir.refusals import UnsupportedDType
 
 FUNCTIONS = "finfo get_default_dtype iinfo set_default_dtype"
 
 DTypeLike: TypeAlias = DType | str | type
 
-_BY_SPEC: dict[Any, DType] = {float: dtypes.FLOAT64, int: INT64, bool: BOOL}
+_BY_SPEC: dict[Any, DType] = {
+    float: dtypes.FLOAT64,
+    int: INT64,
+    bool: BOOL,
+    complex: dtypes.COMPLEX128,
+}
 
 _default = dtypes.FLOAT32
-
-
-class UnsupportedDType(NotImplementedError, TypeError):
-    """A real element type, such as uint32, that tensors cannot have."""
 
 
 def as_dtype(spec: DTypeLike) -> DType:
@@ -74,6 +85,8 @@ def promote(a: DType, b: DType) -> DType:
     """
     if a == b:
         return a
+    if is_complex(a) or is_complex(b):
+        return complex_of(promote(real_of(a), real_of(b)))
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
     if dtypes.is_half(a) and dtypes.is_half(b):  # neither holds the other
@@ -82,9 +95,10 @@ def promote(a: DType, b: DType) -> DType:
 
 
 def promote_weak(dtype: DType, kind: str) -> DType:
-    """Return the dtype in which a tensor meets a Python number of NumPy kind "b", "i" or "f"."""
-    if kind == "f":
-        return dtype if is_float(dtype) else default_float()
+    """Return the dtype in which a tensor meets a Python number of kind "b", "i", "f" or "c"."""
+    if kind in "fc":
+        inexact = dtype if dtypes.is_differentiable(dtype) else default_float()
+        return complex_of(inexact) if kind == "c" else inexact
     return INT64 if dtype == BOOL and kind != "b" else dtype
 
 
@@ -102,7 +116,7 @@ class finfo:
     dtype: str
 
     def __init__(self, dtype: DTypeLike) -> None:
-        dtype = as_dtype(dtype)
+        dtype = real_of(as_dtype(dtype))
         if not is_float(dtype):
             raise ValueError(f"finfo describes floating-point dtypes, not {dtype}. Use iinfo.")
         limits = dtypes.float_limits(dtype)

@@ -15,7 +15,18 @@ from dy2st.tensor.engine.handle import copy_of, distinct
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Primitive, bind, bind_all, literal
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_int
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    is_complex,
+    is_differentiable,
+    is_float,
+    is_int,
+)
+from dy2st_core.ir.refusals import require_real
 
 _FITS_WIDE = 2.0**53  # exactly in float64, and without overflow in float32 and int64
 _literal = functools.lru_cache(256)(literal)  # Not for zeros, since 0.0 == -0.0.
@@ -66,12 +77,12 @@ def comparable(x: Any, y: Any) -> list[Tensor]:
     """Promote for a comparison, in which no integer may be rounded or wrapped."""
     pair = [item if isinstance(item, WEAK) else as_tensor(item) for item in (x, y)]
     tensors = [item.dtype for item in pair if isinstance(item, Tensor)]
-    if any(is_float(dtype) for dtype in tensors):
+    if any(map(is_differentiable, tensors)):
         return promoted(*pair)
     kinds = {conversion.scalar_kind(item) for item in pair if not isinstance(item, Tensor)}
     dtype = functools.reduce(promote, tensors, BOOL)
     if kinds - {"b"}:
-        dtype = FLOAT64 if "f" in kinds else INT64
+        dtype = COMPLEX128 if "c" in kinds else FLOAT64 if "f" in kinds else INT64
     return [as_tensor(item, dtype) for item in pair]
 
 
@@ -101,10 +112,19 @@ def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tenso
     return Tensor._wrap(bind(primitive, a, b))
 
 
-def floating(x: Any) -> Tensor:
-    """Return `x` as a tensor, cast to the default float if it is not a float."""
+def inexact(x: Any) -> Tensor:
+    """Return `x` as a tensor, cast to the default float if it is not a float or complex."""
     tensor = x if isinstance(x, Tensor) else as_tensor(x)
-    return tensor if is_float(tensor.dtype) else as_tensor(tensor, default_float())
+    return tensor if is_differentiable(tensor.dtype) else as_tensor(tensor, default_float())
+
+
+def floating(x: Any) -> Tensor:
+    """Return `inexact(x)`, for a function that is defined, or computed, for real numbers only."""
+    tensor = x if isinstance(x, Tensor) else as_tensor(x)
+    if is_float(tensor.dtype):
+        return tensor
+    require_real("This function", tensor.dtype)
+    return as_tensor(tensor, default_float())
 
 
 def integers(name: str, x: Any) -> Tensor:
@@ -134,8 +154,15 @@ def with_gradient(
     forward: Callable[[Tensor], Tensor],
     backward: Callable[[Tensor, Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """Return `forward(x)`, whose gradient is `backward(grad, result, x)`."""
-    result: Tensor = custom_vjp(
-        forward, lambda grads, outputs, inputs, _: [backward(grads[0], outputs[0], inputs[0])], x
-    )
+    """Return `forward(x)`, whose gradient is `backward(grad, result, x)`.
+
+    If it takes complex numbers it must be holomorphic, and `backward` is still the real formula.
+    """
+
+    def vjp(grads: Any, outputs: Any, inputs: Any, _: object) -> list[Tensor]:
+        if is_complex(inputs[0].dtype):
+            return [backward(grads[0].conj(), outputs[0], inputs[0]).conj()]
+        return [backward(grads[0], outputs[0], inputs[0])]
+
+    result: Tensor = custom_vjp(forward, vjp, x)
     return result

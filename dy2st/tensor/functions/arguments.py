@@ -21,7 +21,7 @@ from dy2st_core.ops import elementwise
 
 Size: TypeAlias = int | Number  # A Number is known only at run time.
 Scalar: TypeAlias = float | Number | np.number[Any]
-Operand: TypeAlias = Tensor | Scalar | NDArray[Any]
+Operand: TypeAlias = Tensor | Scalar | complex | NDArray[Any]
 IntLike: TypeAlias = int | Number | Tensor | np.integer[Any]
 ShapeLike: TypeAlias = Sequence[IntLike] | IntLike | NDArray[Any]
 Axes: TypeAlias = int | Sequence[int | Tensor] | Tensor | None
@@ -98,7 +98,7 @@ def variant(
 
     Unlike a `partial`, it has a name, a docstring and a signature, also in a wrong call's error.
     """
-    code, own = family.__code__, family.__defaults__ or ()
+    code, own = family.__code__.replace(co_name=name, co_qualname=name), family.__defaults__ or ()
     optional = code.co_varnames[code.co_argcount - len(own) : code.co_argcount]
     function = types.FunctionType(
         code, family.__globals__, name, (*map(defaults.get, optional, own),)

@@ -377,7 +377,7 @@ def is_integer(x: Tensor) -> bool:
 
 
 def is_complex(x: Tensor) -> bool:
-    """Return whether the dtype is complex, which none is."""
+    """Return whether the dtype is complex."""
     return kind_of(x.dtype) == "c"
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dy2st.tensor.engine.conversion import WEAK
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions import arithmetic, indexing, logic, memory, pointwise, products, shapes
@@ -18,7 +18,7 @@ from dy2st.tensor.tensor import Tensor
 METHODS = "apply apply_"
 
 _T = TypeVar("_T")
-_OPERANDS = (Tensor, int, float, Number, np.ndarray, np.number, np.bool_, Maybe, list, tuple)
+_OPERANDS = (Tensor, *WEAK, np.ndarray, Maybe, list, tuple)
 
 
 def operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:

@@ -6,7 +6,7 @@ import math
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
-from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased, with_gradient
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased, with_gradient
 from dy2st.tensor.functions.arguments import api, as_int, variant
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.reductions import peak
@@ -17,9 +17,9 @@ from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
     abs abs_ acos acos_ acosh acosh_ asin asin_ asinh asinh_ atan atan_ atanh atanh_ ceil
-    conj=positive cos cos_ cosh cosh_ deg2rad erf erf_ exp expm1 expm1_ floor frac frac_ frexp log
+    cos cos_ cosh cosh_ deg2rad erf erf_ exp expm1 expm1_ floor frac frac_ frexp log
     log10 log10_ log1p log1p_ log2 log2_ log_ logit logit_ nan_to_num nan_to_num_ neg neg_
-    negative=neg rad2deg real=positive reciprocal round rsqrt sgn=sign sigmoid sign sin sin_ sinc
+    negative=neg rad2deg reciprocal round rsqrt sigmoid sign sin sin_ sinc
     sinc_ sinh sinh_ softmax sqrt square square_ stanh tan tan_ tanh tanh_ trunc trunc_
 """
 FUNCTIONS = "positive"
@@ -28,7 +28,7 @@ WITHOUT_ALIASES = ""
 
 
 def _of_floats(primitive: Primitive, x: Tensor, name: str | None = None) -> Tensor:
-    return apply(primitive, floating(x))
+    return apply(primitive, inexact(x))
 
 
 exp = variant("exp", _of_floats, elementwise.exp, "Return e to the power `x`.")

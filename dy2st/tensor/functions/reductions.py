@@ -6,7 +6,7 @@ import builtins
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
-from dy2st.tensor.engine.promotion import as_tensor, floating, unaliased
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased
 from dy2st.tensor.functions.arguments import (
     Axes,
     Size,
@@ -26,7 +26,7 @@ from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.shape_helpers import flattened, reshaped, window
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, computed_in, is_float
+from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, computed_in, is_differentiable
 from dy2st_core.ops import reductions, scans, shapes
 
 FUNCTIONS_AND_METHODS = """
@@ -60,7 +60,7 @@ def _accumulated(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> 
 
 def _summand(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     x = as_tensor(x, dtype)
-    return x if dtype is not None or is_float(x.dtype) else as_tensor(x, INT64)
+    return x if dtype is not None or is_differentiable(x.dtype) else as_tensor(x, INT64)
 
 
 def _check_filled(name: str, x: Tensor, axes: tuple[int, ...]) -> None:
@@ -96,7 +96,7 @@ def mean(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Average the elements over `axis`. Integers and booleans give a float."""
-    x = floating(as_tensor(x, dtype))
+    x = inexact(as_tensor(x, dtype))
     axes = as_axes(axis, x)
     total = apply(reductions.reduce_sum, widened(x), axes=axes, keepdim=bool(keepdim))
     return as_tensor(total / count(x, axes), x.dtype)
@@ -188,7 +188,7 @@ def nansum(
 
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Average the elements that are not NaN."""
-    x = floating(x)
+    x = inexact(x)
     total = nansum(widened(x), axis, None, keepdim)
     return as_tensor(total / sum(~isnan(x), axis, None, keepdim), x.dtype)
 

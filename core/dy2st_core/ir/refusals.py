@@ -1,0 +1,36 @@
+"""How an op says that it does not take a dtype: by the name under which the user called it."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from dy2st_core.ir.dtypes import DType, is_complex
+from dy2st_core.ir.location import is_user_frame
+
+# The modules whose functions users call on tensors.
+_PUBLIC = ("dy2st.tensor.functions.", "dy2st.nn.functional.", "dy2st.fft", "dy2st.signal")
+
+
+class UnsupportedDType(NotImplementedError, TypeError):
+    """An element type that tensors cannot have, such as uint32, or that an op does not take."""
+
+
+def called_name(otherwise: str) -> str:
+    """The public function that is running: `relu`, say, and not the comparison within it."""
+    name = otherwise
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_user_frame(frame):
+        own = frame.f_code.co_qualname
+        if str(frame.f_globals.get("__name__")).startswith(_PUBLIC):
+            name = own if own.isidentifier() and not own.startswith("_") else name
+        frame = frame.f_back
+    return name
+
+
+def require_real(op: str, *dtypes: DType) -> None:
+    """For an op that needs an order, or has no meaning off the real line."""
+    for dtype in filter(is_complex, dtypes):
+        raise UnsupportedDType(
+            f"{called_name(op)} does not support {dtype}. Give it abs(), real() or imag()."
+        )
