@@ -17,13 +17,17 @@ from dy2st_core.ir import (
     bind_all,
     each,
     extents,
+    grad_mode,
     literal,
 )
+from dy2st_core.ir.dtypes import is_complex, real_of
 from dy2st_core.ir.rule import Rule
 from dy2st_core.ir.types import agree
+from dy2st_core.ops.complexes import complex_
 from dy2st_core.ops.effects import Failure, check
-from dy2st_core.ops.elementwise import masked, minimum, where
+from dy2st_core.ops.elementwise import abs_, masked, minimum, where
 from dy2st_core.ops.products import matmul
+from dy2st_core.ops.reductions import reduce_max, reduce_sum
 from dy2st_core.ops.shapes import (
     concat,
     expand_to,
@@ -40,8 +44,8 @@ _Grads = Sequence[Value | None]
 
 
 def _dims(x: TensorType, square: bool = True) -> tuple[Shape, int | None, int | None]:
-    if x.dtype.name not in ("float32", "float64") or len(x.shape) < 2:
-        raise TypeError(f"{x} is not a stack of float32 or float64 matrices")
+    if real_of(x.dtype).name not in ("float32", "float64") or len(x.shape) < 2:
+        raise TypeError(f"{x} is not a stack of float32, float64 or complex matrices")
     if square and not agree(x.shape[-2:-1], x.shape[-1:]):
         raise ValueError(f"the matrices of {x} are not square")
     return x.shape[:-2], x.shape[-2], x.shape[-1]
@@ -62,8 +66,14 @@ def _t(x: Value) -> Value:
     return bind(transpose, x, perm=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _mm(x: Value, y: Value, transpose_x: bool = False, transpose_y: bool = False) -> Value:
-    return bind(matmul, x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+def _h(x: Value) -> Value:
+    """The adjoint: the conjugate of the transpose."""
+    return _t(x.conj())
+
+
+def _mm(x: Value, y: Value, adjoint_x: bool = False, adjoint_y: bool = False) -> Value:
+    x, y = x.conj() if adjoint_x else x, y.conj() if adjoint_y else y
+    return bind(matmul, x, y, transpose_x=adjoint_x, transpose_y=adjoint_y)
 
 
 def _depth(x: Value) -> Value:
@@ -78,7 +88,7 @@ def _row(v: Value) -> Value:
 
 
 def _symmetric(x: Value) -> Value:
-    return (x + _t(x)) * 0.5
+    return (x + _h(x)) * 0.5
 
 
 def _or_zeros(grad: Value | None, like: Value) -> Value:
@@ -93,7 +103,7 @@ def _solve_type(a: TensorType, b: TensorType) -> TensorType:
 
 
 def _solve_vjp(op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
-    grad_b = bind(solve, _t(op.inputs[0]), grads[0])
+    grad_b = bind(solve, _h(op.inputs[0]), grads[0])
     return [-_mm(grad_b, op.outputs[0], False, True) if wanted[0] else None, grad_b]
 
 
@@ -108,24 +118,34 @@ solve = Primitive(
 
 
 def _scaled_inverse(scale: Value, x: Value) -> Value:
-    """`scale` times the transposed inverse, which is the gradient of log |det x|."""
+    """`scale` times the inverse's adjoint, which is the gradient of log |det x|."""
     diagonal = masked(_depth(x).equals(0), reshape_to(scale, [*sizes_of(scale), 1, 1]))
-    return bind(solve, _t(x), expand_to(diagonal, sizes_of(x)))
+    return bind(solve, _h(x), expand_to(diagonal, sizes_of(x)))
 
 
 det = Primitive(
     "det",
     infer=lambda x: TensorType(x.dtype, _dims(x)[0]),
     kernel=lambda xp, x: xp.linalg.det(x),
-    vjp=each(lambda grad, out, x: _scaled_inverse(grad * out, x)),
+    vjp=each(lambda grad, out, x: _scaled_inverse(grad * out.conj(), x)),
     sharding=_by_matrix(0),
 )
 
+
+def _slogdet_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+    (x,), (sign, size) = op.inputs, op.outputs
+    if grads[0] is None or not is_complex(x.dtype):
+        return [grads[1] and _scaled_inverse(grads[1].astype(x.dtype), x)]
+    # A complex sign turns with the imaginary part of log det x.
+    turn = (grads[0] * sign.conj()).imag()
+    return [_scaled_inverse(bind(complex_, _or_zeros(grads[1], size), turn), x)]
+
+
 slogdet = Primitive(
     "slogdet",
-    infer=lambda x: [TensorType(x.dtype, _dims(x)[0])] * 2,
+    infer=lambda x: [TensorType(dtype, _dims(x)[0]) for dtype in (x.dtype, real_of(x.dtype))],
     kernel=lambda xp, x: [xp.asarray(part) for part in xp.linalg.slogdet(x)],
-    vjp=lambda op, grads, wanted: [grads[1] and _scaled_inverse(grads[1], op.inputs[0])],
+    vjp=_slogdet_vjp,
     sharding=_by_matrix(0, 0),
     multiple=True,
 )
@@ -134,10 +154,10 @@ slogdet = Primitive(
 def _cholesky_vjp(grad: Value, out: Value, x: Value) -> Value:
     product, depth = _mm(out, masked(_depth(x) >= 0, grad), True), _depth(x)
     lower = bind(where, depth.equals(0), product * 0.5, masked(depth > 0, product))
-    return _symmetric(bind(solve, _t(out), _t(bind(solve, _t(out), lower))))
+    return _symmetric(bind(solve, _h(out), _h(bind(solve, _h(out), lower))))
 
 
-# `cholesky` and `eigh` read the lower triangle of a symmetric matrix. Their gradient is symmetric.
+# `cholesky` and `eigh` read the lower triangle of a Hermitian matrix. Their gradient is Hermitian.
 cholesky = Primitive(
     "cholesky",
     infer=lambda x: _solve_type(x, x),
@@ -150,13 +170,35 @@ cholesky = Primitive(
 
 def _over_gaps(x: Value, values: Value) -> Value:
     """Divide each element (i, j) off the diagonal by `values[j] - values[i]`."""
-    off, gaps = _depth(x).differs(0), _row(values) - _t(_row(values))
+    off, gaps = _depth(x).differs(0), (_row(values) - _t(_row(values))).astype(x.dtype)
     return masked(off, x / bind(where, off, gaps, literal(1, x.dtype)))
+
+
+def _check_phases(name: str, *pairs: tuple[Value, Value | None]) -> None:
+    """Complex vectors are defined up to a phase, and a loss that depends on it has no gradient.
+
+    Each pair has unit columns and their gradient. Columns at one position turn together.
+    """
+    terms = [basis.conj() * grad for basis, grad in pairs if grad is not None]
+    if not terms or not is_complex(terms[0].dtype):
+        return
+    rank = terms[0].ndim
+    with grad_mode(False):
+        joined = bind(concat, *terms, axis=rank - 2)
+        slopes, sizes = (
+            bind(reduce_sum, part, axes=(rank - 2,), keepdim=True)
+            for part in (joined.imag(), bind(abs_, joined))
+        )
+        noise = bind(reduce_max, sizes, axes=(rank - 1,), keepdim=True) * 1e-3 + 1e-7
+        turns = bind(reduce_max, bind(abs_, slopes) > noise, axes=(*range(rank),), keepdim=False)
+    message = f"The loss depends on the arbitrary phase of a complex vector that {name} gives."
+    bind_all(check, ~turns, error=Failure(RuntimeError, message))
 
 
 def _eigh_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     values, vectors = op.outputs
-    left = vectors * _row(_or_zeros(grads[0], values))
+    _check_phases("eigh", (vectors, grads[1]))
+    left = vectors * _row(_or_zeros(grads[0], values).astype(vectors.dtype))
     if grads[1] is not None:
         left = left + _mm(vectors, _over_gaps(_mm(vectors, grads[1], True), values))
     return [_symmetric(_mm(left, vectors, False, True))]
@@ -164,7 +206,7 @@ def _eigh_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
 
 eigh = Primitive(
     "eigh",
-    infer=lambda x: [TensorType(x.dtype, _dims(x)[0] + x.shape[-1:]), x],
+    infer=lambda x: [TensorType(real_of(x.dtype), _dims(x)[0] + x.shape[-1:]), x],
     kernel=lambda xp, x: tuple(xp.linalg.eigh(x)),
     vjp=_eigh_vjp,
     sharding=_by_matrix(1, 2),
@@ -178,7 +220,7 @@ def _factor_types(x: TensorType, full: bool) -> tuple[TensorType, TensorType, Te
     rank: Any = None if rows is None or columns is None else extents.minimum(rows, columns)
     shapes = (rows, rows if full else rank), (rank,), (columns if full else rank, columns)
     u, s, vh = (TensorType(x.dtype, batch + shape) for shape in shapes)
-    return u, s, vh
+    return u, s._replace(dtype=real_of(x.dtype)), vh
 
 
 def _check_reduced(op: Op[Value]) -> None:
@@ -198,12 +240,19 @@ def _check_reduced(op: Op[Value]) -> None:
 def _svd_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     _check_reduced(op)
     (u, s, vh), (grad_u, grad_s, grad_vh) = op.outputs, grads
-    total = _mm(u * _row(_or_zeros(grad_s, s)), vh)
+    v, grad_v = _h(vh), grad_vh and _h(grad_vh)
+    _check_phases("svd", (u, grad_u), (v, grad_v))
+    grad_s, s = _or_zeros(grad_s, s).astype(u.dtype), s.astype(u.dtype)
+    total = _mm(u * _row(grad_s), vh)
 
     def through(basis: Value, grad: Value) -> Value:
         """What the gradient of one orthonormal factor gives, but for the product with the other."""
         within = _mm(basis, grad, True)
-        turned = _mm(basis, _over_gaps(within - _t(within), s * s)) * _row(s)
+        turned = _mm(basis, _over_gaps(within - _h(within), s * s)) * _row(s)
+        if is_complex(s.dtype):  # Each side takes half of a change in the phase between the two.
+            own = _depth(within).equals(0) & _row(s).differs(0)
+            divisor = bind(where, own, _row(s) * 4, literal(1, s.dtype))
+            turned = turned + _mm(basis, masked(own, (within - _h(within)) / divisor))
         rows, columns = sizes_of(basis)[-2:]
         is_known = isinstance(rows, int) and isinstance(columns, int)
         if is_known and rows == columns:
@@ -217,8 +266,8 @@ def _svd_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
 
     if grad_u is not None:
         total = total + _mm(through(u, grad_u), vh)
-    if grad_vh is not None:
-        total = total + _mm(u, through(_t(vh), _t(grad_vh)), False, True)
+    if grad_v is not None:
+        total = total + _mm(u, through(v, grad_v), False, True)
     return [total]
 
 
@@ -251,8 +300,9 @@ def _qr_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     r, grad_r = window(r, axis, 0, lead), window(grad_r, axis, 0, lead)
     grad_q = grad_q + _mm(x_rest, grad_rest, False, True)
     mixed = _mm(r, grad_r, False, True) - _mm(grad_q, q, True)
-    mirrored = bind(where, _depth(mixed) >= 0, mixed, _t(mixed))
-    grad_lead = _t(bind(solve, r, _t(grad_q + _mm(q, mirrored))))
+    mirrored = bind(where, _depth(mixed) >= 0, mixed, _h(mixed))
+    mirrored = _symmetric(mirrored) if is_complex(x.dtype) else mirrored  # for a real diagonal
+    grad_lead = _h(bind(solve, r, _h(grad_q + _mm(q, mirrored))))
     return [reshape_to(bind(concat, grad_lead, _mm(q, grad_rest), axis=axis), sizes_of(x))]
 
 

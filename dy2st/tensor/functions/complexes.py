@@ -59,6 +59,19 @@ def conj(x: Tensor, name: str | None = None) -> Tensor:
     return apply(complexes.conj, x) if is_complex(x.dtype) else unaliased(x)
 
 
+def adjoint(x: Tensor) -> Tensor:
+    """The conjugate of the matrices' transposes. For real ones it is a view."""
+    return conj(x.mT) if is_complex(x.dtype) else x.mT
+
+
+def squared_size(x: Tensor) -> Tensor:
+    """Return `abs(x) ** 2`, with no root taken."""
+    if not is_complex(x.dtype):
+        return x * x
+    across, up = apply(complexes.real, x), apply(complexes.imag, x)
+    return across * across + up * up
+
+
 def angle(x: Tensor, name: str | None = None) -> Tensor:
     """Return the argument in radians, from -pi to pi. At zero its gradient is 0."""
     x = as_tensor(x)

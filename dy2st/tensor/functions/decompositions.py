@@ -12,7 +12,7 @@ from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import (
     apply_many,
     as_tensor,
-    floating,
+    inexact,
     promoted,
     unaliased,
 )
@@ -26,6 +26,7 @@ from dy2st.tensor.functions.arguments import (
     shown,
     surely,
 )
+from dy2st.tensor.functions.complexes import adjoint, squared_size
 from dy2st.tensor.functions.creation import eye, zeros
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.logic import where
@@ -33,7 +34,7 @@ from dy2st.tensor.functions.matrices import tril, triu
 from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, expanded
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir.dtypes import FLOAT16, INT32
+from dy2st_core.ir.dtypes import FLOAT16, INT32, real_of
 from dy2st_core.ops import linalg as primitives
 
 FUNCTIONS_AND_METHODS = "cholesky eigvalsh inverse=inv"
@@ -46,7 +47,7 @@ WITHOUT_ALIASES = "multi_dot"
 
 
 def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
-    x = floating(x)
+    x = inexact(x)
     if x.ndim < 2 or (square and len({*known_shape(x)[-2:]} - {None}) > 1):
         kind = "square matrices" if square else "matrices"
         raise ValueError(f"{name} takes {kind}, not the shape {shown(x)}.")
@@ -64,7 +65,7 @@ def _identity_like(x: Tensor) -> Tensor:
 
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """Solve `x @ result = y`, or with `left=False`, `result @ x = y`. A singular `x` raises."""
-    x, y = promoted(_matrices("solve", x), floating(y))
+    x, y = promoted(_matrices("solve", x), inexact(y))
     if not left:
         return solve(x.mT, y) if y.ndim == 1 else solve(x.mT, y.mT).mT
     if y.ndim == 1 or _has_vector_for_each(x, y):
@@ -113,18 +114,20 @@ def triangular_solve(
     x = triu(x, skip) if upper else tril(x, -skip)
     if unitriangular:
         x = x + _identity_like(x)
-    return _solve_matrices(x.mT if transpose else x, floating(y))
+    return _solve_matrices(x.mT if transpose else x, inexact(y))
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
-    """Factor symmetric positive definite matrices as `L @ L.mT`; return `L`, or `L.mT`."""
+    """Factor Hermitian positive definite matrices as `L @ L.mH`; return `L`, or `L.mH`."""
     x = _matrices("cholesky", x)
     return apply(primitives.cholesky, x.mT).mT if upper else apply(primitives.cholesky, x)
 
 
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """Solve `a @ result = x`, where `y` is the Cholesky factor of `a`."""
-    return triangular_solve(y, triangular_solve(y, x, upper, upper), upper, not upper)
+    factor = _matrices("cholesky_solve", y)
+    lower = adjoint(factor) if upper else factor
+    return triangular_solve(adjoint(lower), triangular_solve(lower, x, upper=False))
 
 
 def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
@@ -143,15 +146,15 @@ def det(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
-    """Return the ascending eigenvalues and the eigenvectors (columns) of symmetric matrices."""
+    """Return the ascending eigenvalues and the eigenvectors (columns) of Hermitian matrices."""
     check_choice("UPLO", UPLO, ("L", "U"))
     x = _matrices("eigh", x)
-    values, vectors = apply_many(primitives.eigh, x if UPLO == "L" else x.mT)
+    values, vectors = apply_many(primitives.eigh, x if UPLO == "L" else adjoint(x))
     return values, vectors
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
-    """Return the ascending eigenvalues of symmetric matrices."""
+    """Return the ascending eigenvalues of Hermitian matrices."""
     return eigh(x, UPLO)[0]
 
 
@@ -170,7 +173,7 @@ def svdvals(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tensor, Tensor] | Tensor:
-    """Factor matrices into an orthogonal `q` and an upper triangular `r`; mode "r" gives `r`."""
+    """Factor matrices into an orthonormal `q` and an upper triangular `r`; mode "r" gives `r`."""
     check_choice("mode", mode, ("reduced", "complete", "r"))
     q, r = apply_many(primitives.qr, _matrices("qr", x, square=False), full=mode == "complete")
     return r if mode == "r" else (q, r)
@@ -182,13 +185,13 @@ def pinv(
     """Return the pseudo-inverse, dropping singular values up to `rcond` times the largest."""
     if hermitian:
         s, u = eigh(x)
-        vh = u.mT
+        vh = adjoint(u)
     else:
         u, s, vh = svd(x)
     cutoff = abs(s).max(-1) * rcond
     kept = abs(s) > cutoff.unsqueeze(-1)
     inverse = where(kept, 1 / where(kept, s, 1.0), 0.0)
-    return matmul(vh * inverse.unsqueeze(-1), u, True, True)
+    return matmul(vh * inverse.unsqueeze(-1), u, True, True).conj()
 
 
 def matrix_rank(
@@ -227,12 +230,12 @@ def lstsq(
     x = _matrices("lstsq", x, square=False)
     rows, columns = x.shape[-2:]
     rcond = finfo(x.dtype).eps * larger(rows, columns) if rcond is None else rcond
-    solution, empty = pinv(x, rcond) @ y, zeros([0], x.dtype)
+    solution, empty = pinv(x, rcond) @ y, zeros([0], real_of(x.dtype))
     tall, residuals = driver not in (None, "gelsy") and rows > columns, empty
     if isinstance(tall, Number) and solution.ndim == 2:
-        residuals = ((x @ solution - y) ** 2).sum(-2)[: solution.shape[1] * tall]
+        residuals = squared_size(x @ solution - y).sum(-2)[: solution.shape[1] * tall]
     elif tall:
-        residuals = ((x @ solution - y) ** 2).sum(-2)
+        residuals = squared_size(x @ solution - y).sum(-2)
     rank = (zeros([0]) if driver == "gels" else matrix_rank(x, rtol=rcond)).astype(INT32)
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else empty.clone()
 

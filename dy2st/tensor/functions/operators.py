@@ -11,7 +11,16 @@ from dy2st.tensor.engine.conversion import WEAK
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
-from dy2st.tensor.functions import arithmetic, indexing, logic, memory, pointwise, products, shapes
+from dy2st.tensor.functions import (
+    arithmetic,
+    complexes,
+    indexing,
+    logic,
+    memory,
+    pointwise,
+    products,
+    shapes,
+)
 from dy2st.tensor.functions.arguments import Operand, named
 from dy2st.tensor.tensor import Tensor
 
@@ -100,6 +109,7 @@ class Operators:
     __contains__ = contains
 
     T = attribute(shapes.reversed_dims)
+    mH = attribute(complexes.adjoint)
     mT = attribute(shapes.matrix_transpose)
     offset = attribute(memory.offset)
     strides = attribute(memory.stride)
