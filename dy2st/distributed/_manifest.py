@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st._nested import leaves
-from dy2st.formats.archive import FormatError, read_document, write_document
-from dy2st.formats.tree import plain_node
+from dy2st.formats.archive import read_document, write_document
+from dy2st.formats.tensor_file import FormatError
+from dy2st.formats.tree import is_storable, plain_node
 from dy2st.tensor import Tensor
-from dy2st_core.ir.dtypes import is_real
+from dy2st_core.ir.dtypes import named
 from dy2st_core.ir.layout import Region
 
 NAME = "manifest.json"
@@ -25,7 +26,7 @@ FORMAT, VERSION = "dy2st.checkpoint", 2
 GENERATION = re.compile(r"shards-[0-9a-f]{16}")
 SHARD = re.compile(GENERATION.pattern + r"/rank-\d{1,9}\.safetensors")
 
-_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|bfloat16|float(16|32|64)|complex(64|128)")
 
 
 # One key, which says what is there: "tensor" or "array" and the name of its data; "value" and a
@@ -64,7 +65,7 @@ def describe(state: Mapping[Any, Any]) -> tuple[dict[str, Node], dict[str, Data]
     def visit(value: Any, path: str) -> None:
         if path in nodes or path in data:
             raise ValueError(f"Two entries of the state dict are both called {key_of(path)!r}.")
-        if isinstance(value, np.ndarray) and (not is_real(value.dtype) or value.itemsize > 8):
+        if isinstance(value, np.ndarray) and not is_storable(value.dtype):
             raise TypeError(f"Cannot save {key_of(path)!r}: it is an array of {value.dtype}.")
         if isinstance(value, (Tensor, np.ndarray)):
             data[path] = value
@@ -194,7 +195,7 @@ def _validate(manifest: Manifest) -> None:
             if not (is_inside and piece.file in manifest.files and isinstance(piece.name, str)):
                 raise ValueError(key)
         covered = sum(math.prod(stop - start for start, stop in p.region) for p in entry.pieces)
-        if covered != math.prod(entry.shape) or covered * np.dtype(entry.dtype).itemsize > stored:
+        if covered != math.prod(entry.shape) or covered * named(entry.dtype).itemsize > stored:
             raise ValueError(key)
     for path, nodes in manifest.entries.items():
         is_whole = isinstance(nodes, list) and len(nodes) in (1, manifest.ranks)

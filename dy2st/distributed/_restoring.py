@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from dy2st.distributed import _manifest
 from dy2st.distributed._manifest import ROOT, Node, key_of, names_in, path_of
 from dy2st.distributed._shards import ShardReader, whole
-from dy2st.formats.archive import FormatError
+from dy2st.formats.tensor_file import FormatError
 from dy2st.formats.tree import plain_value
 from dy2st.optimizer._identities import is_identity, matched_keys
 from dy2st.tensor import Tensor
@@ -33,7 +34,9 @@ def prepare_restore(state: MutableMapping[Any, Any], folder: Path) -> Commit:
     if not file.is_file():
         raise FileNotFoundError(f"Cannot load {file}: it is missing, so there is no checkpoint.")
     try:
-        return _Restorer(folder, _manifest.read_manifest(folder)).restore_root(state)
+        manifest = _manifest.read_manifest(folder)
+        with contextlib.closing(ShardReader(folder, manifest)) as reader:
+            return _Restorer(manifest, reader).restore_root(state)
     except FormatError as error:
         raise ValueError(f"Cannot load {file}: {error}.") from None
 
@@ -50,8 +53,8 @@ def _filled(holder: Any, items: Mapping[Any, Any]) -> Any:
 
 
 class _Restorer:
-    def __init__(self, folder: Path, manifest: _manifest.Manifest) -> None:
-        self._manifest, self._reader = manifest, ShardReader(folder, manifest)
+    def __init__(self, manifest: _manifest.Manifest, reader: ShardReader) -> None:
+        self._manifest, self._reader = manifest, reader
 
     def restore_root(self, state: MutableMapping[Any, Any]) -> Commit:
         entries = self._manifest.entries

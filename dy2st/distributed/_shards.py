@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.distributed._manifest import Manifest, Piece, SavedTensor, ShardFile
-from dy2st.formats.archive import write_archive
+from dy2st.formats.archive import from_pairs, write_archive
+from dy2st.formats.tensor_file import FormatError, TensorFile
 from dy2st_core.ir.layout import Region
 from dy2st_core.sharding.fingerprints import checksum
 from dy2st_core.sharding.plan import index_of, overlap, relative
@@ -53,7 +55,8 @@ class ShardReader:
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder, self._files, self._tensors = folder, manifest.files, manifest.tensors
-        self._opened: dict[str, Any] = {}
+        self._opened: dict[str, TensorFile] = {}
+        self._streams = contextlib.ExitStack()
         for name, file in manifest.files.items():
             if not (folder / name).is_file():
                 raise FileNotFoundError(f"Cannot load {folder / name}: this shard is missing.")
@@ -76,28 +79,31 @@ class ShardReader:
         return block
 
     def _piece(self, key: str, entry: SavedTensor, piece: Piece) -> NDArray[Any]:
-        import safetensors
-
         try:
-            array: NDArray[Any] = self._open(piece.file).get_tensor(piece.name)
-        except (safetensors.SafetensorError, TypeError) as error:
-            raise self._damaged(piece.file, f"it is damaged ({error})") from None
+            array = self._open(piece.file).read(piece.name)
+            array = from_pairs(array) if entry.dtype == "complex128" else array
+        except KeyError:
+            raise self._damaged(piece.file, f"it is damaged: it lacks {key!r}") from None
+        except FormatError as error:
+            raise self._damaged(piece.file, str(error)) from None
         shape = tuple(stop - start for start, stop in piece.region)
         found = array.dtype.name, array.shape, checksum(array)
         if found != (entry.dtype, shape, piece.checksum):
             raise self._damaged(piece.file, f"{key!r} was altered: its checksum does not match")
         return array
 
-    def _open(self, name: str) -> Any:
-        import safetensors
-
+    def _open(self, name: str) -> TensorFile:
         if name not in self._opened:
-            with open(self._folder / name, "rb") as stream:
-                header = stream.read(self._files[name].header_size)
-            if zlib.crc32(header) != self._files[name].header_checksum:
+            stream = self._streams.enter_context((self._folder / name).open("rb"))
+            file = self._files[name]
+            if zlib.crc32(stream.read(file.header_size)) != file.header_checksum:
                 raise self._damaged(name, "its header was altered: the checksum does not match")
-            self._opened[name] = safetensors.safe_open(self._folder / name, "numpy")
+            stream.seek(0)
+            self._opened[name] = TensorFile(stream)
         return self._opened[name]
+
+    def close(self) -> None:
+        self._streams.close()
 
     def _damaged(self, name: str, cause: str) -> ValueError:
         return ValueError(f"Cannot load {self._folder / name}: {cause}.")

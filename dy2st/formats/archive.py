@@ -13,68 +13,76 @@ import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.formats.atomic import replacing
-from dy2st.tensor.engine.dtypes import from_bfloat16
+from dy2st.formats.tensor_file import FormatError, TensorFile
 
-VERSION = 1
+# Version 2 adds complex128. A file that holds none says 1, so that earlier releases open it.
+VERSION = 2
 
 # Three keys mark a file as ours, so that damage to one cannot pass it off as a plain file.
 _VERSION_KEY, _CONTENTS_KEY, _CHECKSUMS_KEY = "dy2st.version", "dy2st.contents", "dy2st.checksums"
-
-_DTYPES = {"BOOL": "?", "BF16": "<u2", "C64": "<c8"} | {
-    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
-    for kind in "uif"
-    for size in (1, 2, 4, 8)
-    if (kind, size) != ("f", 1)
-}
-
-
-class FormatError(ValueError):
-    """A file's contents cannot be loaded. The caller adds the file's name."""
+_PAIRS_KEY = "dy2st.complex128"
 
 
 def write_archive(
-    path: str | os.PathLike[str], arrays: Mapping[str, NDArray[Any]], contents: Any
+    target: str | os.PathLike[str] | IO[bytes], arrays: Mapping[str, NDArray[Any]], contents: Any
 ) -> None:
-    """Store `arrays` and the JSON data `contents` at `path`, atomically."""
+    """Store `arrays` and the JSON data `contents` in a stream; or at a path, atomically."""
     import safetensors.numpy
 
     # safetensors copies memory as it lies, whatever the strides say.
-    packed = {key: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for key, x in arrays.items()}
+    packed = {key: np.asarray(x, _little_endian(x.dtype), order="C") for key, x in arrays.items()}
     text = json.dumps(contents, allow_nan=False, separators=(",", ":"))
     metadata = {
-        _VERSION_KEY: str(VERSION),
+        _VERSION_KEY: "1",
         _CONTENTS_KEY: text,
         _CHECKSUMS_KEY: json.dumps(_checksums(packed, text), separators=(",", ":")),
     }
-    with replacing(path) as scratch:
+    if paired := [name for name, array in packed.items() if array.dtype == np.complex128]:
+        packed |= {name: packed[name][..., None].view(np.float64) for name in paired}
+        metadata |= {_VERSION_KEY: "2", _PAIRS_KEY: json.dumps(paired)}
+    if not isinstance(target, (str, os.PathLike)):
+        data = safetensors.numpy.save(packed, metadata)
+        # A raw stream may take only a part of what it is given.
+        rest = memoryview(data)
+        while rest and (count := target.write(rest)) is not None:
+            rest = rest[count:]
+        return
+    with replacing(target) as scratch:
         try:
             safetensors.numpy.save_file(packed, scratch, metadata)
         except safetensors.SafetensorError as error:
-            raise OSError(f"Cannot save to {path}, which is unchanged: {error}") from None
+            raise OSError(f"Cannot save to {target}, which is unchanged: {error}") from None
 
 
-def read_archive(data: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
+def _little_endian(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype.newbyteorder("<") if dtype.byteorder == ">" else dtype
+
+
+def from_pairs(pairs: NDArray[Any]) -> NDArray[Any]:
+    """safetensors has no complex128, so it is stored as float64 with a last dim of 2."""
+    if pairs.dtype != np.float64 or pairs.shape[-1:] != (2,):
+        raise FormatError("its complex numbers are damaged")
+    return pairs.view(np.complex128)[..., 0].copy()
+
+
+def read_archive(stream: IO[bytes], alone: bool = True) -> tuple[dict[str, NDArray[Any]], Any]:
     """Return a file's arrays, and its contents, which are None for a plain safetensors file."""
-    import safetensors
-
-    try:
-        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise FormatError(f"it is truncated or damaged ({error})") from None
-    metadata = header.pop("__metadata__", None) or {}
-    arrays = {name: _array(name, entries[name]) for name in header}
+    file = TensorFile(stream, alone)
+    metadata = file.metadata
     if not metadata.keys() & {_VERSION_KEY, _CONTENTS_KEY, _CHECKSUMS_KEY}:
-        return arrays, None
+        return file.read_all(), None
     version = metadata.get(_VERSION_KEY, "")
     check_version(int(version) if re.fullmatch("[1-9][0-9]{0,7}", version) else None, VERSION)
+    arrays = file.read_all()
     try:
+        for name in json.loads(metadata[_PAIRS_KEY]) if version != "1" else ():
+            arrays[name] = from_pairs(arrays[name])
         text, recorded = metadata[_CONTENTS_KEY], json.loads(metadata[_CHECKSUMS_KEY])
         _compare(_checksums(arrays, text), recorded["contents"], dict(recorded["arrays"]))
         return arrays, json.loads(text)
@@ -82,22 +90,6 @@ def read_archive(data: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
         raise
     except (KeyError, TypeError, ValueError, RecursionError):
         raise FormatError("its header is damaged") from None
-
-
-def _array(name: str, entry: Mapping[str, Any]) -> NDArray[Any]:
-    code = entry["dtype"]
-    if code not in _DTYPES:
-        raise FormatError(f"the dtype {code} of {name!r} is not supported")
-    array = np.frombuffer(entry["data"], _DTYPES[code])
-    if code == "BF16":
-        array = from_bfloat16(array)
-    elif code == "BOOL":  # Kernels take a bool for 0 or 1.
-        if array.size and array.view(np.uint8).max() > 1:
-            raise FormatError(f"the booleans of {name!r} are damaged")
-    try:
-        return array.reshape(entry["shape"])
-    except (ValueError, OverflowError):
-        raise FormatError(f"the shape of {name!r} is damaged") from None
 
 
 def check_version(version: object, newest: int) -> None:

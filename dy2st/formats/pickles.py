@@ -7,7 +7,6 @@ and each name that a file may mention stands for a function below.
 
 from __future__ import annotations
 
-import io
 import math
 import pickletools
 import re
@@ -15,14 +14,13 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.formats.archive import FormatError
-from dy2st.tensor.engine.dtypes import from_bfloat16
-from dy2st_core.ir.dtypes import BOOL
+from dy2st.formats.tensor_file import FormatError, bytes_left
+from dy2st_core.ir.dtypes import BOOL, named
 
 _LITERALS = re.compile(r"(SHORT_)?BIN(INT[12]?|FLOAT|UNICODE8?|BYTES8?)|LONG[14]|BYTEARRAY8")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -42,11 +40,27 @@ class _Global:
     call: Callable[..., Any]
 
 
-def read_pickle(data: bytes, leaf: Callable[[NDArray[Any]], Any], keep_name_table: bool) -> Any:
-    """Return the plain containers and values that `data` holds, with `leaf` of each array."""
+class _Bounded:
+    """A stream that is never asked for more than it has, since a read allocates first."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._size = stream, bytes_left(stream)
+        self.readline = stream.readline
+
+    def read(self, count: int) -> bytes:
+        return self._stream.read(min(count, self._size))
+
+
+def read_pickle(
+    stream: IO[bytes], alone: bool, leaf: Callable[[NDArray[Any]], Any], keep_name_table: bool
+) -> Any:
+    """Return the plain containers and values in `stream`, with `leaf` of each array.
+
+    If `alone`, nothing may come after them.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # A damaged name may hold a bad escape.
-            return _resolve(_Machine().run(data), leaf, keep_name_table)
+            return _resolve(_Machine().run(stream, alone), leaf, keep_name_table)
     except FormatError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
@@ -66,11 +80,10 @@ class _Machine:
         self.outer: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
 
-    def run(self, data: bytes) -> Any:
-        stream = io.BytesIO(data)
-        for opcode, argument, _ in pickletools.genops(stream):
+    def run(self, stream: IO[bytes], alone: bool) -> Any:
+        for opcode, argument, _ in pickletools.genops(_Bounded(stream)):  # type: ignore[arg-type]
             self.step(opcode.name, argument)
-        if stream.tell() != len(data) or self.outer:
+        if (alone and stream.read(1)) or self.outer:
             raise ValueError("the pickle ends too early")
         (result,) = self.stack
         return result
@@ -217,7 +230,8 @@ def _resolve(root: Any, leaf: Callable[[NDArray[Any]], Any], keep_name_table: bo
             return done[id(value)]
         if isinstance(value, _Pending) and isinstance(array := value.value, np.ndarray):
             # uint16 is Paddle's way to store bfloat16.
-            made = leaf(from_bfloat16(array) if array.dtype == np.uint16 else array)
+            made = leaf(array.view(named("bfloat16")) if array.dtype == np.uint16 else array)
+            value.value = None  # The leaf is a copy, so the file's bytes can go one by one.
         elif isinstance(value, dict):
             if _SPLIT_TABLE in value:
                 raise FormatError("it holds a tensor in pieces. Save it with protocol=4")

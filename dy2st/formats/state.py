@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from string import digits
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.formats.archive import FormatError, read_archive, write_archive
+from dy2st.formats.archive import read_archive, write_archive
+from dy2st.formats.indexes import is_json_object, read_indexed
+from dy2st.formats.tensor_file import FormatError
 from dy2st.formats.tree import flatten, unflatten
 from dy2st.tensor.engine.device_dispatch import loaded
 from dy2st.tensor.engine.dist_tensor import laid_out
@@ -23,6 +28,14 @@ from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.runtime import mpi
 
 _WIDER: dict[Any, Any] = {np.dtype(np.uint16): INT32, np.dtype(np.uint32): INT64}
+_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_FOREIGN = {
+    b"PK\x03\x04": "it is a zip archive, as PyTorch writes. Convert it to safetensors",
+    b"\x1f\x8b": "it is compressed. Pass gzip.open(path)",
+    b"version https://git-lfs": "it only points to a file in Git LFS. Run `git lfs pull`",
+}
+
+_File = str | os.PathLike[str] | IO[bytes]
 
 
 def _check_not_staging(name: str) -> None:
@@ -33,54 +46,112 @@ def _check_not_staging(name: str) -> None:
         )
 
 
-def save(obj: Any, path: str | os.PathLike[str], protocol: int = 4) -> None:
+def save(obj: Any, path: _File, protocol: int = 4) -> None:
     """Store tensors, arrays and plain values, nested in dicts, lists and tuples, as safetensors.
 
-    The file at `path` is replaced at once and whole. `protocol` must be one that Paddle takes;
-    since no pickle is written, they all give the same file.
+    The file at `path` is replaced at once and whole; a binary file object is written where it
+    stands. `protocol` must be one that Paddle takes; since no pickle is written, they all give the
+    same file.
     """
     _check_not_staging("save")
     if protocol not in (2, 3, 4, 5):
         raise ValueError(f"protocol must be from 2 to 5, not {protocol!r}.")
     description, leaves = flatten(obj, Tensor)
-    file, contents = os.fspath(path), {"object": description}
-    write_whole("dy2st.save", file, leaves, lambda arrays: write_archive(file, arrays, contents))
+    target, contents = _path_or_stream(path, "write"), {"object": description}
+    name = target if isinstance(target, str) else f"\0the stream of rank {mpi.rank()}"
+    write_whole("dy2st.save", name, leaves, lambda arrays: write_archive(target, arrays, contents))
 
 
-def load(
-    path: str | os.PathLike[str], *, return_numpy: bool = False, keep_name_table: bool = False
-) -> Any:
-    """Read a file that `save` wrote, any safetensors file, or one that `paddle.save` wrote.
+def load(path: _File, *, return_numpy: bool = False, keep_name_table: bool = False) -> Any:
+    """Read what `save` or `paddle.save` wrote, any safetensors file, or the `index.json` of many.
 
-    No code from the file runs. Tensors come back with `stop_gradient=True`, or as NumPy arrays.
+    `path` may be a binary file object. No code from the file runs. Tensors come back with
+    `stop_gradient=True`, or as NumPy arrays, and do not depend on the file.
     """
     _check_not_staging("load")
-    if not Path(path).is_file():
-        missing = IsADirectoryError if Path(path).is_dir() else FileNotFoundError
-        raise missing(f"Cannot load {path}: there is no such file.")
-    data = Path(path).read_bytes()
-    leaf = _supported if return_numpy else _tensor
-    try:
-        if _is_pickle(data):
-            from dy2st.formats.pickles import read_pickle
+    reader = _Reader(_supported if return_numpy else _tensor, keep_name_table)
+    source = _path_or_stream(path, "read")
+    return reader.from_path(Path(source)) if isinstance(source, str) else reader.from_stream(source)
 
-            return read_pickle(data, leaf, keep_name_table)
-        if data.startswith(b"PK\x03\x04"):
-            raise FormatError("it is a zip archive, as PyTorch writes. Convert it to safetensors")
-        arrays, contents = read_archive(data)
+
+def _path_or_stream(given: Any, method: str) -> str | IO[bytes]:
+    if isinstance(given, (str, os.PathLike)):
+        return os.fsdecode(given)
+    if isinstance(given, io.TextIOBase):
+        raise TypeError(f"The file is open for text. Open it with the mode '{method[0]}b'.")
+    if not hasattr(given, method):
+        raise TypeError(f"Give a path or a binary file object, not a {type(given).__name__}.")
+    return given  # type: ignore[no-any-return]
+
+
+class _Reader(NamedTuple):
+    leaf: Callable[[NDArray[Any]], Any]
+    keep_name_table: bool
+    is_shard: bool = False
+
+    def from_path(self, path: Path) -> Any:
+        if path.is_dir():
+            inside = [*path.glob("*.index.json"), *path.glob("*.safetensors")]
+            advice = f" Give a file in it, such as {inside[0].name}." if inside else ""
+            raise IsADirectoryError(f"Cannot load {path}: it is a folder.{advice}")
+        if not path.is_file():
+            raise FileNotFoundError(f"Cannot load {path}: there is no such file.")
+        with path.open("rb") as stream:
+            return self._read(stream, str(path), path.parent, alone=True)
+
+    def from_stream(self, stream: IO[bytes]) -> Any:
+        """Several objects may follow each other in a stream that can seek."""
+        name = getattr(stream, "name", None)
+        folder = Path(name).parent if isinstance(name, str) and os.path.isfile(name) else None
+        shown = name if isinstance(name, str) and name else "the file object"
+        if _can_seek(stream):
+            return self._read(stream, shown, folder, alone=False)
+        # Its length is needed first, lest a damaged header ask for any amount of memory.
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            return self._read(copy, shown, folder, alone=True)
+
+    def _read(self, stream: IO[bytes], name: str, folder: Path | None, alone: bool) -> Any:
+        position, start = stream.tell(), stream.read(256)
+        stream.seek(position)
+        try:
+            if not start:
+                raise FormatError("it has been read to its end" if position else "it is empty")
+            # A safetensors file starts with a length, whose first bytes can look like anything.
+            if not (start[8:9] == b"{" and start[4:8] == bytes(4)):
+                if start.startswith(_PICKLES):
+                    from dy2st.formats.pickles import read_pickle
+
+                    return read_pickle(stream, alone, self.leaf, self.keep_name_table)
+                if is_json_object(start) and not self.is_shard:
+                    of_shards = self._replace(is_shard=True)
+                    return read_indexed(stream.read(), folder, of_shards.from_path)
+                for opening, cause in _FOREIGN.items():
+                    if start.startswith(opening):
+                        raise FormatError(cause)
+                if any(start[4:8]):
+                    raise FormatError(
+                        "it is truncated or damaged, or else is not a safetensors file, a pickle "
+                        "or an index in plain JSON"
+                    )
+            return self._contents(*read_archive(stream, alone))
+        except FormatError as error:
+            raise ValueError(f"Cannot load {name}: {error}.") from None
+
+    def _contents(self, arrays: dict[str, NDArray[Any]], contents: Any) -> Any:
         if contents is None:
-            return {name: leaf(array) for name, array in arrays.items()}
+            return {name: self.leaf(arrays.pop(name)) for name in list(arrays)}
         if not isinstance(contents, dict) or contents.keys() != {"object"}:
             raise FormatError("it was not written by dy2st.save")
-        return unflatten(contents["object"], arrays, leaf)
-    except FormatError as error:
-        raise ValueError(f"Cannot load {path}: {error}.") from None
+        return unflatten(contents["object"], arrays, self.leaf)
 
 
-def _is_pickle(data: bytes) -> bool:
-    """A safetensors file starts with a length, whose first bytes can look like a pickle's."""
-    plausible = data[8:9] == b"{" and data[4:8] == bytes(4)
-    return data.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")) and not plausible
+def _can_seek(stream: IO[bytes]) -> bool:
+    try:
+        return stream.seekable() and hasattr(stream, "readinto")
+    except AttributeError:
+        return False
 
 
 def _supported(array: NDArray[Any]) -> NDArray[Any]:

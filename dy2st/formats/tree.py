@@ -14,10 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.formats.archive import FormatError
-from dy2st_core.ir.dtypes import is_real
+from dy2st.formats.tensor_file import FormatError
+from dy2st_core.ir.dtypes import DType, is_real, kind_of
 
 _KEY_TYPES = (str, int, float, type(None))
+
+
+def is_storable(dtype: DType) -> bool:
+    return dtype.itemsize <= 16 if kind_of(dtype) == "c" else is_real(dtype) and dtype.itemsize <= 8
 
 
 def flatten(obj: Any, tensor_type: type) -> tuple[Any, dict[str, Any]]:
@@ -37,7 +41,7 @@ def flatten(obj: Any, tensor_type: type) -> tuple[Any, dict[str, Any]]:
     def leaf_node(value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, tensor_type):
             return {"tensor": name_for(value, path)}
-        if isinstance(value, (np.ndarray, np.generic)) and is_real(value.dtype):
+        if isinstance(value, (np.ndarray, np.generic)) and is_storable(value.dtype):
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
             return {kind: name_for(np.asarray(value), path)}
         return None

@@ -8,8 +8,12 @@ from collections.abc import Callable
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.custom import deferred
+from dy2st.tensor.engine.eager import WaitingCast
+from dy2st.tensor.functions.memory import is_borrowed
 from dy2st.tensor.functions.random import drawn_for
-from dy2st_core.ir import Deferred
+from dy2st_core.ir import Array, Deferred, context
+from dy2st_core.ir.dtypes import is_float
+from dy2st_core.runtime.cuda import devices
 
 
 class _Guards(threading.local):
@@ -41,6 +45,24 @@ def initialise(parameter: Tensor, make: Callable[[], Tensor]) -> None:
             parameter._assign(deferred(make, layout))
         else:
             parameter._assign(make()._read())
+
+
+def install(parameter: Tensor, stored: Tensor) -> None:
+    """Give `parameter` the values of `stored`, in its own dtype.
+
+    One that is still waiting goes on doing so, unless the cast narrows. By the time that it is
+    read, the state dict is gone as a rule, so each value is freed as its cast comes.
+    """
+    old, new = parameter._peek(), stored._peek()
+    waits = isinstance(old, Deferred) and context.builder is None and not devices.in_use
+    is_plain = old.layout is None and new.layout is None and is_float(new.dtype)
+    widens = (
+        is_float(old.dtype) and new.dtype != old.dtype and stored.itemsize <= parameter.itemsize
+    )
+    if waits and is_plain and widens and isinstance(new, Array) and not is_borrowed(stored):
+        parameter._assign(WaitingCast(new.untracked(), old.dtype))
+    else:
+        parameter.set_value(stored.astype(old.dtype))
 
 
 def transform(parameter: Tensor, change: Callable[[Tensor], Tensor]) -> None:

@@ -1,5 +1,6 @@
 """Weights load as the numbers that were meant, or nothing loads, whichever way they come."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -102,6 +103,41 @@ def test_a_layer_without_state_takes_only_an_empty_state_dict():
     assert nn.ReLU().set_state_dict({}) == ([], [])
     with pytest.raises(ValueError, match="No key"):
         nn.ReLU().set_state_dict({"weight": WEIGHT})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda layer: layer,
+        copy.deepcopy,
+        dy2st.jit.to_static,
+        lambda layer: layer.to(dtype="float64"),
+        lambda layer: dist.shard_layer(layer, dist.ProcessMesh([0])),
+    ],
+)
+def test_a_lazy_layer_holds_what_it_was_given_however_it_is_first_used(use):
+    with dy2st.LazyGuard():
+        layer = nn.Linear(2, 2, bias_attr=False)
+    stored = dy2st.to_tensor(WEIGHT, "bfloat16")
+    layer.set_state_dict({"weight": stored})
+    stored.zero_()
+
+    layer = use(layer)
+    out = layer(dy2st.eye(2))
+    out.sum().backward()
+
+    assert (out.tolist(), layer.weight.grad.tolist()) == (WEIGHT.tolist(), [[1, 1], [1, 1]])
+
+
+def test_a_sharded_checkpoint_keeps_bfloat16_and_complex_numbers(tmp_path):
+    wave = WEIGHT.astype("float64") * (1 / 3 + 2j)
+    half = dist.shard_tensor(WEIGHT, dist.ProcessMesh([0]), [dist.Shard(0)]).astype("bfloat16")
+    saved = {"half": half, "c64": wave.astype("complex64"), "c128": wave}
+    dist.save_state_dict(saved, tmp_path)
+    dist.load_state_dict(found := {}, tmp_path)
+
+    for name, value in saved.items():
+        assert (found[name].dtype, found[name].tolist()) == (value.dtype, value.tolist())
 
 
 def test_a_layers_own_tensors_can_change_places(layer):

@@ -1,5 +1,7 @@
 """`save` and `load`: nothing is lost, and no file can do harm."""
 
+import gzip
+import io
 import json
 import os
 import pickle
@@ -74,11 +76,103 @@ def test_other_tools_read_a_state_dict_by_its_keys(path):
     assert safetensors.numpy.load_file(path)["layer.weight"].T.tolist() == MATRIX
 
 
-def test_a_plain_safetensors_file_loads_and_bfloat16_widens(path):
+def test_a_plain_safetensors_file_loads_with_its_bfloat16(path):
     data = safetensors.numpy.save({"w": np.array([0x3FC0, 0xC000], "uint16")})
     path.write_bytes(with_header(data, lambda header: header["w"].update(dtype="BF16")))
-    assert described(dy2st.load(path)) == described({"w": dy2st.to_tensor([1.5, -2.0])})
+    assert described(dy2st.load(path)) == described({"w": dy2st.to_tensor([1.5, -2.0], "bfloat16")})
     assert isinstance(dy2st.load(path, return_numpy=True)["w"], np.ndarray)
+
+
+def test_bfloat16_and_complex_numbers_come_back_and_other_tools_read_them(path):
+    half, wave = dy2st.to_tensor(MATRIX, "bfloat16").T, np.array(MATRIX) * (1 / 3 + 2j)
+    state = {"half": half, "c64": wave.astype("c8"), "c128": wave.T, "one": wave[1, 1]}
+    dy2st.save(state, path)
+    assert described(dy2st.load(path)) == described(state)
+
+    theirs = safetensors.numpy.load_file(path)
+    assert described([theirs["half"], theirs["c64"]]) == described([half.numpy(), state["c64"]])
+    assert theirs["c128"].tolist() == np.stack([wave.T.real, wave.T.imag], -1).tolist()
+
+
+def test_objects_follow_each_other_in_a_file_object():
+    stream = io.BytesIO()
+    dy2st.save(example(), stream)
+    stream.write((DATA / "linear.pdparams").read_bytes())
+    dy2st.save(3, stream)
+    stream.seek(0)
+
+    assert described(dy2st.load(stream)) == described(example())
+    assert dy2st.load(stream)["weight"].tolist() == MATRIX
+    assert dy2st.load(stream) == 3
+    with pytest.raises(ValueError, match="read to its end"):
+        dy2st.load(stream)
+
+
+def test_a_stream_may_unpack_or_be_a_pipe_but_not_be_text(path):
+    reading, writing = os.pipe()
+    with open(writing, "wb", buffering=0) as pipe:
+        dy2st.save(example(), pipe)
+    packed = gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(path.read_bytes())))
+    with open(reading, "rb") as pipe:
+        assert described(dy2st.load(pipe)) == described(dy2st.load(packed)) == described(example())
+    with path.open() as text, pytest.raises(TypeError, match="'rb'"):
+        dy2st.load(text)
+
+
+def test_loaded_tensors_do_not_depend_on_the_file(path):
+    state = dy2st.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+        file.truncate(0)
+    assert described(state) == described(example())
+
+
+@pytest.fixture
+def index(tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(1), "c": np.full(1, 3.0)}, tmp_path / "1.safetensors")
+    safetensors.numpy.save_file({"b": np.full(1, 2.0)}, tmp_path / "2.safetensors")
+    return tmp_path / "model.safetensors.index.json"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_index_gathers_its_files(index, encoding):
+    places = {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"}
+    index.write_text("\r\n" + json.dumps({"metadata": {}, "weight_map": places}), encoding)
+    with index.open("rb") as stream:
+        for state in (dy2st.load(index), dy2st.load(stream)):
+            assert [(name, x.item()) for name, x in state.items()] == [("a", 1), ("b", 2), ("c", 3)]
+
+
+@pytest.mark.parametrize(
+    ("places", "cause"),
+    [
+        ('{"a": "3.safetensors"}', "3.safetensors: the index lists it"),
+        ('{"a": "2.safetensors"}', "'a' is in 2.safetensors, which has no such entry"),
+        ('{"a": "1.safetensors", "a": "2.safetensors"}', "'a' twice"),
+        ('{"a": "../1.safetensors"}', "not a file of its folder"),
+        ('{"a": "model.safetensors.index.json"}', "truncated or damaged"),
+        ("[]", "weight_map"),
+    ],
+)
+def test_a_wrong_index_is_named(index, places, cause):
+    index.write_text(f'{{"weight_map": {places}}}')
+    with pytest.raises((ValueError, FileNotFoundError), match=cause):
+        dy2st.load(index)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_loading_and_installing_takes_little_more_than_the_weights(dtype, path):
+    with dy2st.LazyGuard():
+        net = dy2st.nn.Sequential(*(dy2st.nn.Linear(256, 256) for _ in range(16))).to(dtype=dtype)
+    dy2st.save({k: dy2st.ones(x.shape, "bfloat16") for k, x in net.state_dict().items()}, path)
+    tracemalloc.start()
+    try:
+        net.set_state_dict(dy2st.load(path))
+        assert all(p.dtype == dtype and p.flatten()[-1] == 1 for p in net.parameters())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.2 * sum(p.size * p.itemsize for p in net.parameters())
 
 
 @pytest.mark.parametrize("name", ["linear.pdparams", "linear_protocol2.pdparams"])
@@ -90,7 +184,7 @@ def test_paddles_state_dicts_load(name):
 def test_paddles_nested_objects_load():
     state = dy2st.load(DATA / "nested.pdparams")
     assert state["model"]["weight"].tolist() == MATRIX
-    assert state["half"].tolist() == [1.5, -2.0]
+    assert (state["half"].dtype, state["half"].tolist()) == (dy2st.bfloat16, [1.5, -2.0])
     assert (state["epoch"], state["items"][1:]) == (3, ["text", None, 0.5, (1, 2)])
 
 
@@ -115,11 +209,11 @@ def test_a_pickle_with_more_than_data_is_refused_and_does_not_run(path):
 
 def test_damage_is_named(path):
     whole = path.read_bytes()
-    newer = with_header(whole, lambda header: header["__metadata__"].update({"dy2st.version": "2"}))
+    newer = with_header(whole, lambda header: header["__metadata__"].update({"dy2st.version": "3"}))
     reshaped = with_header(whole, lambda header: header["model.weight"].update(shape=[3, 2]))
     for data, cause in [
         (whole[:-1], "truncated"),
-        (newer, "version 2"),
+        (newer, "version 3"),
         (reshaped, "'model.weight'"),
     ]:
         path.write_bytes(data)

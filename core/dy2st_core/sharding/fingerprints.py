@@ -43,7 +43,7 @@ _Form: TypeAlias = NDArray[np.uint64]
 
 def checksum(array: Any) -> int:
     """The CRC-32 of a NumPy array's elements, in row-major order. Checkpoints store it."""
-    return zlib.crc32(np.ascontiguousarray(array).data)
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
 def of_contents(array: Any) -> int:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dy2st.formats.archive import FormatError
+from dy2st.formats.tensor_file import FormatError
 from dy2st_core.ir import Attr, ListType, Primitive, TensorType, Type
 from dy2st_core.ir.dtypes import SUPPORTED, DType, named
 from dy2st_core.ops.effects import Failure

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from dy2st.formats.archive import (
-    FormatError,
     check_replaceable,
     read_archive,
     read_document,
@@ -23,6 +22,7 @@ from dy2st.formats.archive import (
     write_document,
 )
 from dy2st.formats.atomic import make_folders, sync
+from dy2st.formats.tensor_file import FormatError
 
 FORMAT, VERSION = "dy2st.program", 2
 
@@ -70,7 +70,7 @@ class ProgramFiles:
         try:
             if self._contents()["weights_checksum"] == _file_checksum(self.weights):
                 return False
-            read_archive(self.weights.read_bytes())
+            _arrays_in(self.weights)
         except FormatError:
             return False
         return True
@@ -97,9 +97,8 @@ class ProgramFiles:
         try:
             contents = self._contents()
             for file in filter(Path.is_file, (self._waiting, self.weights)):
-                data = file.read_bytes()
-                if zlib.crc32(data) == contents["weights_checksum"]:
-                    return contents, read_archive(data)[0]
+                if _file_checksum(file) == contents["weights_checksum"]:
+                    return contents, _arrays_in(file)
             if not self.weights.is_file():
                 raise FileNotFoundError(f"Cannot load {self.weights}: there is no such file.")
             name = self.program.name
@@ -113,6 +112,11 @@ class ProgramFiles:
         if "weights_checksum" not in contents:
             raise FormatError("it was altered: it has no checksum of its weights")
         return contents
+
+
+def _arrays_in(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return read_archive(file)[0]
 
 
 def _file_checksum(path: Path) -> int:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dy2st.formats.archive import FormatError
+from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.merging.facts import HISTORY, Facts, fact_type, with_facts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dy2st.formats.archive import FormatError
+from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.saved.attributes import expect, read_attribute, read_type
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st_core import ir

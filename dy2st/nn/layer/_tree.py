@@ -20,6 +20,7 @@ import numpy as np
 from dy2st.autograd import no_grad
 from dy2st.nn._checks import refuse
 from dy2st.nn._holders import note_layer, note_replacement
+from dy2st.nn._lazy import install
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.journal_hooks import outside_staging
@@ -350,7 +351,7 @@ class LayerTree:
             warnings.warn(f"set_state_dict left these as they were: {reasons}.", stacklevel=2)
         with no_grad():
             for tensor, value in loads:
-                tensor.set_value(value.astype(tensor.dtype))
+                install(tensor, value)
         return list(skipped), [name for name in state_dict if name not in own]
 
     set_dict = load_dict = set_state_dict

@@ -140,8 +140,3 @@ class iinfo:
             raise ValueError(f"iinfo describes integer dtypes, not {dtype}.")
         limits = np.iinfo(dtype)
         vars(self).update(min=limits.min, max=limits.max, bits=limits.bits, dtype=dtype.name)
-
-
-def from_bfloat16(bits: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """The float32 values whose upper halves are `bits`."""
-    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)

@@ -15,12 +15,31 @@ from dy2st_core import ir
 from dy2st_core.ir import Array, Op, Primitive, Type, Value, context
 from dy2st_core.ir.builder import escaped
 from dy2st_core.ir.context import set_eager_evaluator
-from dy2st_core.ir.dtypes import is_differentiable
+from dy2st_core.ir.dtypes import DType, is_differentiable
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.straight_line import numpy_kernel
 
 # An op's result types, its kernel, and the type of its only result if the data cannot change it
 _Plan: TypeAlias = tuple[Sequence[Type], Callable[..., Any], Type | None]
+
+
+class WaitingCast(ir.Deferred):
+    """A cast of a host array that has not run.
+
+    It has a Program only once asked for one, since that is a cycle, and would keep `source` alive.
+    """
+
+    def __init__(self, source: Array, dtype: DType) -> None:
+        Value.__init__(self, ir.TensorType(dtype, source.shape))
+        self.source = source
+
+    def __copy__(self) -> WaitingCast:
+        return WaitingCast(self.source, self.dtype)
+
+    @functools.cached_property
+    def program(self) -> ir.Program:  # type: ignore[override]
+        with ir.Builder() as builder:
+            return ir.Program(builder.close([builder.lift(self.source.astype(self.dtype))]))
 
 
 def materialize(value: Value) -> Array:
@@ -31,6 +50,8 @@ def materialize(value: Value) -> Array:
         raise escaped(value)
     if value.layout is not None:
         array = sharded.materialize(value)
+    elif isinstance(value, WaitingCast):
+        array = Array(value.source.data.astype(value.dtype), value.type)
     elif isinstance(value, ir.Deferred):
         array = Array(sharded.run_initialiser(value.program), value.type)
     else:

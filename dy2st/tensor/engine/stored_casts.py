@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine.dtypes import from_bfloat16
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.tensor import Parameter, Tensor
-from dy2st_core.ir.dtypes import is_float, is_int, is_real
+from dy2st_core.ir.dtypes import is_float, is_int, is_real, named
 
 
 def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
@@ -26,11 +25,9 @@ def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
 
 def array_for(target: Tensor, name: str, array: NDArray[Any]) -> NDArray[Any]:
     """As `stored_for`, on the host."""
-    # Paddle gives bfloat16 to NumPy as uint16, and other libraries as the type of ml_dtypes.
+    # Paddle gives bfloat16 to NumPy as uint16.
     if is_float(target.dtype) and array.dtype.name == "uint16":
-        array = from_bfloat16(array)
-    elif array.dtype.name == "bfloat16":
-        array = array.astype(np.float32)
+        array = array.astype(np.uint16, copy=False).view(named("bfloat16"))
     if not is_real(array.dtype):
         raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of real numbers.")
     check_cast(target, name, array)
