@@ -12,7 +12,7 @@ import numpy as np
 from native_helpers import branch, loop, matmul, op, stage, total
 
 from dy2st_core.ir import REGISTRY, Program, Value, bind_all, literal
-from dy2st_core.ir.dtypes import BOOL, FLOAT16, INT64
+from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64
 
 SIZES = (1, 2, 3, 4, 6, 8, 17, 32, 70)
 MAX_ELEMENTS = 6000
@@ -180,10 +180,14 @@ class _Graph:
         return self.note(op("concat", x, y, axis=axis), max(self.bounds[x], self.bounds[y]))
 
     def in_python(self, pool: list[Value]) -> Value:
-        """A sort, which on float16 calls back, or some ops on a run-time shape."""
+        """A sort, perhaps of what LAPACK gives in a callback, or some ops on a run-time shape."""
         x = self.below(self.pick(pool), LARGE // MAX_ELEMENTS)
         if x.ndim and self.random.random() < 0.5:
-            keys = x.astype(FLOAT16) if x.shape[0] % 2 else x
+            keys = x
+            if x.shape[0] % 2:
+                row = op("reshape", x.astype(FLOAT32), shape=(1, math.prod(x.shape)))
+                solved = op("solve", literal([[1]], FLOAT32), row)
+                keys = op("reshape", solved, shape=x.shape).astype(FLOAT16)
             order = op("argsort", keys, axis=0, descending=False)
             return self.note(order.astype(self.dtype), x.shape[0])
         flat = op("reshape", x, shape=(math.prod(x.shape),))

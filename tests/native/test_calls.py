@@ -199,10 +199,10 @@ def test_run_time_shapes_mix_with_generated_code() -> None:
 def test_temporaries_are_let_go_after_their_last_use(backend: str) -> None:
     def function(x):
         for _ in range(40):
-            x = op("cumsum", x, axis=0) * 0.5
-        return total(total(x).astype(F32))
+            x = op("solve", literal([[2]], x.dtype), x)  # which calls back
+        return total(x * 0.5)
 
-    x = np.zeros(400_000, "float16")  # which calls back
+    x = np.zeros((1, 400_000))
     run = compile_program(stage(function, x), 1).bind([])
     tracemalloc.start()
     try:

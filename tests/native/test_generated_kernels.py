@@ -109,14 +109,14 @@ def test_a_long_float32_sum_does_not_drift() -> None:
     assert actual == pytest.approx(x.sum(dtype="float64"), rel=1e-6)
 
 
-def test_types_that_c_lacks_are_computed_by_numpy() -> None:
+def test_half_floats_are_rounded_after_each_op_of_one_kernel() -> None:
     x = np.float32([[1.5, 2049, 7e4], [0.1, -3, 5]])
 
     def function(x: Value) -> list[Value]:
         half = op("transpose", (x + 1).astype(np.dtype("float16")), perm=(1, 0))
         return [half * half, (half + 1).astype(x.dtype) * 2]
 
-    assert check(stage(function, x), x).kernel_count == 2
+    assert check(stage(function, x), x).kernel_count == 1
 
 
 PRODUCTS = [

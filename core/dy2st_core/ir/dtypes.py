@@ -67,6 +67,14 @@ def computed_in(dtype: DType) -> DType:
     return FLOAT32 if is_half(dtype) else dtype
 
 
+def rounded(number: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    """`number` as an array. As in a cast, it reaches a half float by way of float32."""
+    if not is_half(dtype):
+        return np.asarray(number, dtype)
+    with np.errstate(over="ignore"):
+        return np.asarray(number, FLOAT32).astype(dtype)
+
+
 def is_int(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
@@ -116,11 +124,11 @@ def float_limits(dtype: DType) -> np.finfo[Any]:
 
 @functools.cache
 def c_type(dtype: DType) -> str:
-    """What generated code calls an element in memory, as base.h defines it."""
+    """What generated code calls an element in memory, as base.h or half.h defines it."""
     if is_bfloat16(dtype):
         return "bf16"
     return f"{dtype.kind.replace('b', 'u')}{dtype.itemsize * 8}"
 
 
 def has_c_type(dtype: DType) -> bool:
-    return dtype == BOOL or is_int(dtype) or dtype in (FLOAT32, FLOAT64)
+    return dtype == BOOL or is_int(dtype) or is_float(dtype)

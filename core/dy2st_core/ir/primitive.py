@@ -116,7 +116,7 @@ class Primitive:
         if REGISTRY.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name!r}")
         if self.computes and self.kernel:
-            object.__setattr__(self, "kernel", _in_float32(self, self.kernel))
+            object.__setattr__(self, "kernel", in_float32(self, self.kernel))
 
     def __repr__(self) -> str:
         return self.name
@@ -133,7 +133,7 @@ class Primitive:
         return self.is_view or self.is_source
 
 
-def _in_float32(primitive: Primitive, kernel: Callable[..., Any]) -> Callable[..., Any]:
+def in_float32(primitive: Primitive, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """`kernel`, which then never meets a half float."""
 
     @functools.wraps(kernel)

@@ -6,10 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dy2st_core.ir.context import bind
-from dy2st_core.ir.dtypes import DType, is_complex
+from dy2st_core.ir.dtypes import DType, is_complex, rounded
 from dy2st_core.ir.layout import dist_attr_of
 from dy2st_core.ir.primitive import REGISTRY
 from dy2st_core.ir.types import Shape, TensorType, Type
@@ -119,7 +117,7 @@ class Array(Value):
 
 
 def literal(number: Any, dtype: DType) -> Array:
-    return Array(np.asarray(number, dtype))
+    return Array(rounded(number, dtype))
 
 
 _serials = itertools.count()

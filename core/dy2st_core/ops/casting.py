@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st_core.ir.dtypes import INT64, DType, computed_in, is_float, is_int
+from dy2st_core.ir.dtypes import FLOAT32, INT64, DType, computed_in, is_float, is_half, is_int
 
 _PROCESSOR_FOLLOWS_THE_RULE = platform.machine() == "x86_64"
 
@@ -30,9 +30,10 @@ def cast_kernel(xp: Any, x: Any, dtype: DType) -> Any:
     """`x` as `dtype`."""
     whole = truncated_type(x.dtype, dtype)
     if whole is None:
-        return x.astype(dtype)
+        # Libraries differ in whether they round once or twice on the way to a half float.
+        return (x.astype(FLOAT32, copy=False) if is_half(dtype) else x).astype(dtype)
+    x = x.astype(computed_in(x.dtype), copy=False)
     if xp is not np or not _PROCESSOR_FOLLOWS_THE_RULE:
         least = float(np.iinfo(whole).min)
-        x = x.astype(computed_in(x.dtype), copy=False)
         x = xp.where(xp.abs(x) < -least, x, least)
     return x.astype(whole).astype(dtype, copy=False)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Op, Primitive, Type, Variable, broadcast_shapes, constant_of
-from dy2st_core.ir.dtypes import BOOL, is_complex, is_differentiable, is_float
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_complex, is_differentiable, is_float, is_half
 from dy2st_core.ops.complexes import complex_, conj, imag, real
 from dy2st_core.ops.elementwise import (
     add,
@@ -131,6 +131,8 @@ def _is_scattered(x: Variable) -> bool:
         op = made_by(x, scatter)
         if op is None or op.attrs["mode"] != "add":
             return False
+        if is_half(x.dtype) and op.inputs[1].shape:  # Its sums are rounded before they go on.
+            return False
         if _is_zeros(x := op.inputs[0]):
             return True
     return False
@@ -204,6 +206,9 @@ def _pow(rewriter: Rewriter, type: Type, x: Variable, y: Variable) -> Variable |
     exponent = _number(y)
     if exponent in (0, 1):
         return x if exponent else rewriter.constant(1, type.dtype)
+    if exponent in (3, 4) and is_half(type.dtype):  # The square must not be rounded.
+        wide = [rewriter.make(cast, operand, dtype=FLOAT32) for operand in (x, y)]
+        return rewriter.make(cast, rewriter.make(pow_, *wide), dtype=type.dtype)
     if exponent in (2, 3, 4):
         square = rewriter.make(multiply, x, x)
         other = x if exponent == 3 else square

@@ -14,6 +14,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dy2st_core.ir import Block, Op, Primitive, Program, Variable, append_op
+from dy2st_core.ir.dtypes import is_half
 from dy2st_core.ir.extents import estimate
 from dy2st_core.ir.types import count_elements
 from dy2st_core.ops.elementwise import add
@@ -97,7 +98,8 @@ class _Joiner:
 def _is_plain_sum(op: Op) -> bool:
     if op.primitive is not add or op.outputs[0].ndim != 2 or not op.outputs[0].type.is_static:
         return False
-    return all(value.type == op.outputs[0].type for value in op.inputs)
+    # In half floats, each term is visibly rounded.
+    return all(v.type == op.outputs[0].type and not is_half(v.dtype) for v in op.inputs)
 
 
 def _kind(term: Variable) -> Hashable:

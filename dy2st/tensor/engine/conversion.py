@@ -15,7 +15,7 @@ from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
-from dy2st_core.ir.dtypes import BOOL, DType, complex_of, is_float, kind_of
+from dy2st_core.ir.dtypes import BOOL, DType, complex_of, is_float, is_half, kind_of
 from dy2st_core.ir.types import agree
 from dy2st_core.ops import lists, shapes
 from dy2st_core.ops.casting import cast_kernel, truncated_type
@@ -28,7 +28,7 @@ FITS_ANY_FLOAT = 65504.0
 
 def constant_value(data: Any, dtype: DType) -> Value:
     """Return a copy of Python or NumPy data. Floats that are too large become inf."""
-    if type(data) is int and abs(data) < FITS_ANY_FLOAT:
+    if (type(data) is int and abs(data) < FITS_ANY_FLOAT) or (is_half(dtype) and not np.ndim(data)):
         return literal(data, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(data, np.ndarray) and truncated_type(data.dtype, dtype) is not None:

@@ -29,6 +29,7 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, int step) {
 }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 
 // Declared by hand, since <cmath> would take longer to compile than the kernels do.
 #define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);

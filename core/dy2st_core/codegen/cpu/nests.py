@@ -17,7 +17,9 @@ import numpy as np
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.expressions import (
     Expressions,
+    assignment,
     braced,
+    combination,
     combiner,
     indented,
     known_monoids,
@@ -140,10 +142,10 @@ class _NestRenderer(Expressions):
         if any(self._term(index).level == self.depth for index, _ in store.indirect):
             self.independent = False
         if store.combine is None:
-            self.after[self.depth].append(f"{target} = {value};")
+            self.after[self.depth].append(assignment(target, value, buffer.dtype))
         elif store.indirect:
             combine = combiner(store.combine, buffer.dtype)
-            self.after[self.depth].append(f"{target} = {combine}({target}, {value});")
+            self.after[self.depth].append(combination(target, combine, value, buffer.dtype))
         else:
             self._reduce(store, target, value, store.combine)
 

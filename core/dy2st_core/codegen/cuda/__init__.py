@@ -89,12 +89,15 @@ def generate(program: Program, arguments: int) -> GeneratedCuda:
 @functools.cache
 def _prelude() -> str:
     own = Path(__file__).parent / "include"
-    shared = (own.parents[1] / "cpu" / "include" / "arithmetic.h").read_text()
+    scalar = (own / "scalar.h").read_text()
+    for name in ("arithmetic.h", "half.h"):
+        shared = (own.parents[1] / "cpu" / "include" / name).read_text()
+        scalar = scalar.replace(f'#include "{name}"\n', shared)
     return "\n".join(
         [
             f"#define DY_THREADS {THREADS}",
             '#define DY_KERNEL extern "C" __global__ void __launch_bounds__(DY_THREADS)\n',
-            (own / "scalar.h").read_text().replace('#include "arithmetic.h"\n', shared),
+            scalar,
             (own / "teams.h").read_text(),
         ]
     )

@@ -14,7 +14,14 @@ from typing import NamedTuple
 
 from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, folding
-from dy2st_core.codegen.loops.expressions import Expressions, braced, combiner, literal
+from dy2st_core.codegen.loops.expressions import (
+    Expressions,
+    assignment,
+    braced,
+    combination,
+    combiner,
+    literal,
+)
 from dy2st_core.codegen.loops.nests import Buffer, Store, extents_of
 from dy2st_core.ir.dtypes import c_type
 from dy2st_core.ir.extents import Atom, Size, at_most, ceil_divide, minimum
@@ -179,8 +186,9 @@ class _LaunchRenderer(_Renderer):
                 target = f"{self._pointer(buffer)}[{address}]"
                 if store.combine and store.indirect:
                     combine = combiner(store.combine, buffer.dtype)
-                    value = f"{combine}()({target}, ({c_type(buffer.dtype)}){value})"
-                writes.append(f"{target} = {value};")
+                    writes.append(combination(target, f"{combine}()", value, buffer.dtype))
+                else:
+                    writes.append(assignment(target, value, buffer.dtype))
         return self._statements() + writes
 
     def _statements(self) -> list[str]:

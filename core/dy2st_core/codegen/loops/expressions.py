@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dy2st_core.codegen.loops.nests import (
     Buffer,
     Compute,
@@ -19,7 +17,7 @@ from dy2st_core.codegen.loops.nests import (
     strides_on,
 )
 from dy2st_core.ir import REGISTRY, Monoid
-from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, is_float
+from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, computed_in, is_float, is_half, rounded
 from dy2st_core.ir.extents import Atom, Extent, Size, Sizes
 
 
@@ -29,7 +27,28 @@ class Term(NamedTuple):
 
 
 def value_type(dtype: DType) -> str:
-    return "_Bool" if dtype == BOOL else c_type(dtype)
+    """What generated code calls an element in a register."""
+    return "_Bool" if dtype == BOOL else c_type(computed_in(dtype))
+
+
+def loaded(place: str, dtype: DType) -> str:
+    """The value of the element at `place` in memory."""
+    if is_half(dtype):
+        return f"dy_widen_{c_type(dtype)}({place})"
+    return f"{place} != 0" if dtype == BOOL else place
+
+
+def assignment(place: str, value: str, dtype: DType) -> str:
+    """The statement that stores a value of `dtype`."""
+    return f"{place} = {f'dy_narrow_{c_type(dtype)}({value})' if is_half(dtype) else value};"
+
+
+def combination(place: str, combine: str, value: str, dtype: DType) -> str:
+    """The statement that combines a value with the element at `place`."""
+    if not is_half(dtype):
+        return f"{place} = {combine}({place}, ({c_type(dtype)}){value});"
+    total = f"dy_round_{c_type(dtype)}({combine}({loaded(place, dtype)}, {value}))"
+    return assignment(place, total, dtype)
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -38,9 +57,10 @@ def literal(value: Any, dtype: DType) -> str:
     if not is_float(dtype):
         number = int(value)
         return f"(({type}){number if abs(number) < 2**31 else f'{number % 2**64}ull'})"
+    value = float(rounded(value, dtype))
     if not math.isfinite(value):
         return f"(({type}){'DY_NAN' if math.isnan(value) else '-' * (value < 0) + 'DY_INFINITY'})"
-    return f"({float(dtype.type(value))!r}{'f' if dtype == np.float32 else ''})"
+    return f"({value!r}{'f' if type == 'f32' else ''})"
 
 
 def size_text(size: Size, name: Callable[[Atom], str]) -> str:
@@ -76,7 +96,7 @@ class Expressions:
         if isinstance(expr, Literal):
             text = literal(expr.value, expr.dtype)
             varies = is_float(expr.dtype) and expr.value not in (0, 1)
-            return Term(self._number(expr.dtype, text) if varies else text, 0)
+            return Term(self._number(computed_in(expr.dtype), text) if varies else text, 0)
         if isinstance(expr, Compute):
             operands = [self._term(operand) for operand in expr.operands]
             names = dict(zip("xyz", (operand.text for operand in operands), strict=False))
@@ -88,7 +108,7 @@ class Expressions:
         if buffer in self.stored:
             return self.stored[buffer]
         address, level = self._address(offset, runs, expr.indirect)
-        text = f"{self._pointer(buffer)}[{address}]{' != 0' if buffer.dtype == BOOL else ''}"
+        text = loaded(f"{self._pointer(buffer)}[{address}]", buffer.dtype)
         return self._name(buffer.dtype, Term(text, level))
 
     def _name(self, dtype: DType, term: Term) -> Term:

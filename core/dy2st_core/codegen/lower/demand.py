@@ -7,8 +7,10 @@ from collections import Counter
 
 from dy2st_core.codegen import tuning
 from dy2st_core.ir import Block, Op, Variable
+from dy2st_core.ir.dtypes import is_half
 from dy2st_core.ir.extents import estimate
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ops.elementwise import cast
 from dy2st_core.ops.extents import extent
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.shapes import constant, iota
@@ -67,7 +69,8 @@ def _repeatable(block: Block) -> set[Op]:
             compares_stored = primitive.is_comparison and all(
                 v not in inlined or users[v] > 1 for v in op.inputs
             )
-            if primitive.is_view or output in lengths or compares_stored:
+            is_widened = primitive is cast and is_half(op.inputs[0].dtype)  # as any load is
+            if primitive.is_view or output in lengths or compares_stored or is_widened:
                 found.add(op)
     return found
 

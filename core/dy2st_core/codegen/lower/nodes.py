@@ -37,7 +37,7 @@ from dy2st_core.codegen.loops.nests import (
 from dy2st_core.codegen.loops.steps import Declare, SetSizes, View
 from dy2st_core.ir import Monoid, Op, Primitive, Type
 from dy2st_core.ir.affine import Affine, Index, broadcast
-from dy2st_core.ir.dtypes import FLOAT32, INT64, DType
+from dy2st_core.ir.dtypes import FLOAT32, INT64, DType, c_type, computed_in, is_half
 from dy2st_core.ir.extents import Extent, Size, Sizes, estimate
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.casting import truncated_type
@@ -224,13 +224,17 @@ class NestBuilder:
             return self.element(x, primitive.index(index, x.shape, **attrs))
         operands = [self.element(v, broadcast(index, v.shape)) for v in node.inputs]
         if is_many(node.size):
-            quicker = primitive.float32_cycles if node.type.dtype == FLOAT32 else None
+            quicker = primitive.float32_cycles if computed_in(node.type.dtype) == FLOAT32 else None
             self._cost += quicker or primitive.cycles
         whole = truncated_type(x.type.dtype, node.type.dtype) if primitive is cast else None
         if whole is not None:
             template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
             operands = [Compute(whole, template, operands)]
-        return Compute(node.type.dtype, primitive.c or "", operands)
+        template = primitive.c or ""
+        if is_half(node.type.dtype) and (primitive.computes or primitive is cast):
+            # After each op, and not only before a store, so that fusing changes no bit.
+            template = f"dy_round_{c_type(node.type.dtype)}({template})"
+        return Compute(node.type.dtype, template, operands)
 
 
 def _is_renamed(node: Node) -> bool:

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from dy2st_core.codegen.loops.indices import long_dims, squeezed_to
+from dy2st_core.codegen.lower import halves
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.codegen.lower.tensors import patch
 from dy2st_core.ir import Block, Op, Variable
@@ -141,7 +142,7 @@ def lower_chain(scope: Scope, chain: Sequence[Op], node: Callable[[Variable], No
 
 
 def _is_patch(op: Op) -> bool:
-    if op.primitive not in (scatter, update_slice):
+    if op.primitive not in (scatter, update_slice) or halves.accumulates(op):
         return False
     return all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs)
 

@@ -25,7 +25,7 @@ from dy2st_core.codegen.loops.steps import (
     Subroutine,
     View,
 )
-from dy2st_core.codegen.lower import growth, lists, routines, tensors
+from dy2st_core.codegen.lower import growth, halves, lists, routines, tensors
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.patches import Patches, lower_chain
@@ -128,6 +128,8 @@ class Lowering:
             inputs = [_operand(nodes[v], scope) for v in op.inputs]
             if op.body and op.body.in_place and _gains_in_line(op, inputs, stored):
                 outputs: Sequence[Node] = self.block(op.body.block, scope, inputs)
+            elif halves.accumulates(op) and _has_kernel(op):
+                outputs = halves.in_float32(self._op, op, scope, inputs)
             else:
                 outputs = self._op(op, scope, inputs)
             for variable, node in zip(op.outputs, outputs, strict=True):

@@ -20,6 +20,7 @@ import numpy as np
 
 import dy2st_core
 from dy2st_core.ir import REGISTRY, Block, Body, Layout, Op, Primitive, Program, Purity, Variable
+from dy2st_core.ir.dtypes import named
 from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu import cache
 from dy2st_core.runtime.cpu.compiler import find_compiler
@@ -133,7 +134,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(thing, Primitive):
             return _primitive, (thing.name,)
         if isinstance(thing, np.dtype):  # Generated code knows a dtype by its address.
-            return np.dtype, (thing.str,)
+            return named, (thing.name,)
         return NotImplemented
 
 

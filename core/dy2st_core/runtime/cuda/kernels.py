@@ -17,6 +17,7 @@ from dy2st_core.codegen.cuda import generate
 from dy2st_core.ir import Builder, Monoid, Primitive, Program, Purity
 from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
 from dy2st_core.ir.extents import symbol
+from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import effects, elementwise, indexing
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
@@ -65,8 +66,6 @@ def _divmod(part: int, xp: Any, x: Any, y: Any) -> Any:
     """`x // y` or `x % y`. For floats CuPy has `floor(x / y)`, by which 1.0 // 0.1 is 10, not 9."""
     if not is_float(x.dtype):
         return (xp.floor_divide, xp.remainder)[part](x, y)
-    if x.dtype == np.float16:
-        return _divmod(part, xp, x.astype(np.float32), y.astype(np.float32)).astype(x.dtype)
     rest = xp.fmod(x, y)  # exact, but with the sign of x
     wraps = (rest != 0) & ((rest < 0) != (y < 0))
     if part:
@@ -95,9 +94,6 @@ def _gather(xp: Any, x: Any, index: Any, axis: int, batch: int) -> Any:
 
 def _scatter(xp: Any, x: Any, index: Any, updates: Any, **attrs: Any) -> Any:
     """By a generated kernel: CuPy's atomic sums vary, so replicas would drift apart."""
-    if x.dtype == np.float16:
-        wide = _scatter(xp, x.astype(np.float32), index, updates.astype(np.float32), **attrs)
-        return wide.astype(x.dtype)
     if not x.size:
         return x.copy()
     arrays = [array if array.flags.c_contiguous else array.copy() for array in (x, index, updates)]
@@ -127,3 +123,4 @@ _OWN: dict[Primitive, Callable[..., Any]] = {
     indexing.gather: _gather,
     indexing.scatter: _scatter,
 }
+_OWN = {primitive: in_float32(primitive, kernel) for primitive, kernel in _OWN.items()}

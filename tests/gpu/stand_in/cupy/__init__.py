@@ -91,6 +91,7 @@ class RawModule:
             assert _arrays.current.device == device
             for given, param in zip(_arrays.unwrap(args), params, strict=True):
                 type_name = f"{given.dtype.kind.replace('b', 'u')}{given.itemsize * 8}"
+                type_name = "bf16" if given.dtype.name == "bfloat16" else type_name
                 wanted = f"{type_name} *" if isinstance(given, np.ndarray) else f"{type_name} s"
                 assert given.flags.c_contiguous and wanted in param, (given.dtype, param)
             _arrays.events["launch"] += 1

@@ -28,6 +28,11 @@ typedef double f64;
 #define DY_VECTOR_BYTES 16
 #endif
 
+DY_INLINE i32 dy_bits(f32 x) { return (union { f32 f; i32 i; }){.f = x}.i; }
+DY_INLINE f32 dy_from_bits(i32 x) { return (union { f32 f; i32 i; }){.i = x}.f; }
+
+#include "half.h"
+
 /* One of `parts` shares of a kernel. Its result must not depend on which thread runs it. */
 typedef void dy_task(void *const *buffers, i64 part);
 

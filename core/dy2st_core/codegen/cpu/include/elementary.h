@@ -17,8 +17,6 @@
 #define DY_LN2_HIGH 0.693359375f /* few bits, so that its product with an exponent is exact */
 #define DY_LN2_LOW -2.12194440e-4f
 
-DY_INLINE i32 dy_bits(f32 x) { return (union { f32 f; i32 i; }){.f = x}.i; }
-DY_INLINE f32 dy_from_bits(i32 x) { return (union { f32 f; i32 i; }){.i = x}.f; }
 DY_INLINE f32 dy_power_of_two(i32 n) { return dy_from_bits((i32)((u32)(n + 127) << 23)); }
 
 /* exp(x) = 2^exponent * (1 + fraction) */

@@ -234,7 +234,7 @@ i64 dy2st_list_single(dy_heap *heap, i64 *form, dy_cell **result, const void *da
 
 /* ---- Changes within a list. Two that are added are lined up from the top. ---- */
 
-typedef enum { DY_BOOLS, DY_INTEGERS, DY_FLOATS } dy_kind;
+typedef enum { DY_BOOLS, DY_INTEGERS, DY_FLOATS, DY_BFLOATS } dy_kind;
 
 typedef struct {
   dy_heap *heap;
@@ -272,6 +272,11 @@ static dy_cell *dy_owned_at(dy_sum *sum, i64 depth) {
   for (i64 i = 0; i < x->bytes / (i64)sizeof(T); i++) \
   ((T *)z->data)[i] = ((const T *)x->data)[i] operator((const T *)y->data)[i]
 
+#define DY_ADD_HALVES(T)                                       \
+  for (i64 i = 0; i < x->bytes / (i64)sizeof(T); i++)          \
+  ((T *)z->data)[i] = dy_narrow_##T(dy_round_##T(              \
+      dy_widen_##T(((const T *)x->data)[i]) + dy_widen_##T(((const T *)y->data)[i])))
+
 static i64 dy_add_item(dy_sum *sum, i64 depth, dy_item *y) {
   dy_cell *cell = dy_owned_at(sum, depth);
   if (!cell) return DY_NO_MEMORY;
@@ -286,6 +291,8 @@ static i64 dy_add_item(dy_sum *sum, i64 depth, dy_item *y) {
     return dy_add_lists(inner, (dy_cell **)z->data, *(dy_list *)x->data, *(dy_list *)y->data);
   }
   if (sum->kind == DY_BOOLS) DY_COMBINE(u8, |);
+  else if (sum->kind == DY_BFLOATS) DY_ADD_HALVES(bf16);
+  else if (sum->kind == DY_FLOATS && sum->item_bytes == 2) DY_ADD_HALVES(f16);
   else if (sum->kind == DY_FLOATS && sum->item_bytes == 4) DY_COMBINE(f32, +);
   else if (sum->kind == DY_FLOATS) DY_COMBINE(f64, +);
   else if (sum->item_bytes == 1) DY_COMBINE(u8, +);

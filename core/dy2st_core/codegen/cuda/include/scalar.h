@@ -17,7 +17,11 @@ typedef bool _Bool;
 #define DY_INFINITY __int_as_float(0x7f800000)
 #define DY_NAN __int_as_float(0x7fc00000)
 
+#define dy_bits __float_as_int
+#define dy_from_bits __int_as_float
+
 #include "arithmetic.h"
+#include "half.h"
 
 #define DY_LIBRARY(ours, theirs)                         \
   DY_INLINE f32 dy_##ours(f32 x) { return theirs##f(x); } \
