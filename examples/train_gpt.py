@@ -20,6 +20,7 @@ import dy2st
 import dy2st.distributed as dist
 import dy2st.nn.functional as F
 from dy2st import nn
+from dy2st.distributed.fleet.utils import recompute
 
 BYTES, CONTEXT, SAMPLE_LENGTH = 256, 64, 200
 
@@ -64,8 +65,9 @@ class Gate(nn.Layer):
 
 
 class GPT(nn.Layer):
-    def __init__(self, layers, width, heads, dropout):
+    def __init__(self, layers, width, heads, dropout, recomputes=False):
         super().__init__()
+        self.recomputes = recomputes
         self.tokens, self.positions = nn.Embedding(BYTES, width), nn.Embedding(CONTEXT, width)
         self.scale = width**0.5  # or the first block's output would drown the embeddings
         self.blocks = nn.LayerList(Block(width, heads, dropout) for _ in range(layers))
@@ -74,13 +76,17 @@ class GPT(nn.Layer):
 
     def forward(self, ids):
         x = self.scale * (self.tokens(ids) + self.positions.weight)
-        x, blocks_run = x + self.blocks[0](x), 1
+        x, blocks_run = x + self.run_block(0, x), 1
         for index, gate in enumerate(self.gates, 1):
             score = gate(x)
             if score > 0:  # decided at run time; a skipped block costs nothing, forward or backward
-                x = x + F.sigmoid(score) * self.blocks[index](x)
+                x = x + F.sigmoid(score) * self.run_block(index, x)
                 blocks_run += 1
         return self.head(self.norm(x)), blocks_run
+
+    def run_block(self, index, x):
+        block = self.blocks[index]
+        return recompute(block, x) if self.recomputes else block(x)
 
 
 def shard(model, mesh):
@@ -163,6 +169,7 @@ def parse_options():
     add("--dp", type=positive, metavar="N", help="data-parallel ranks (default: all that are left)")
     add("--tp", type=positive, default=1, metavar="M", help="tensor-parallel ranks (default: 1)")
     add("--zero", type=int, choices=(1, 2, 3), help="split state along dp, by this ZeRO stage")
+    add("--recompute", action="store_true", help="run each block again in backward, to save memory")
     add("--metrics", type=Path, metavar="FILE", help="append a line of JSON for each step")
     add("--checkpoint", type=Path, metavar="DIR", help="save here, and resume from here")
     add("--save-every", type=positive, metavar="N", help="steps between checkpoints (default: 100)")
@@ -203,7 +210,9 @@ def main():
     mesh = dist.ProcessMesh(ranks, dim_names=["dp", "tp"])
     dy2st.seed(options.seed)
     with dy2st.LazyGuard():  # a rank only ever allocates its own blocks
-        model = GPT(options.layers, options.width, options.heads, options.dropout)
+        model = GPT(
+            options.layers, options.width, options.heads, options.dropout, options.recompute
+        )
     shard(model, mesh)
     schedule = dy2st.optimizer.lr.LinearWarmup(3e-3, warmup_steps=20, start_lr=3e-4, end_lr=3e-3)
     clip = nn.ClipGradByGlobalNorm(1.0)

@@ -218,6 +218,7 @@ SAMPLES: dict[str, list[Sample]] = {
     "svd": _rectangles(),
     "qr": _rectangles(),
     "detach": [of(floats(2, 3)), of(floats())],
+    "barrier": [of(floats(2, 3)), of(floats())],
 }
 
 _LAPACK = frozenset({"solve", "det", "slogdet", "svd", "qr", "searchsorted", *SYMMETRIC})

@@ -81,10 +81,12 @@ MARK_RULES: dict[Primitive, Callable[..., _Presences]] = {
 }
 
 
-def pull_back(op: Op[Value], cotangents: Sequence[Cotangent | None]) -> Gradients:
+def pull_back(
+    op: Op[Value], cotangents: Sequence[Cotangent | None], needs: Sequence[bool]
+) -> Gradients:
     assert op.primitive.vjp is not None
     grads = [given and given.or_zeros() for given in cotangents]
-    values: Any = op.primitive.vjp(op, grads, [value.requires_grad for value in op.inputs])
+    values: Any = op.primitive.vjp(op, grads, needs)
     presences = MARK_RULES[op.primitive](op, *cotangents)
     return [
         (operand, Cotangent(value, present))

@@ -36,6 +36,9 @@ class GradBuilder(Builder):
         super().__init__(outer := context.builder)
         self.visible.add(forward)
         self.forward, self._fetch = forward, fetch
+        # If `forward` is a twin: its variables, by those of the blocks that it repeats.
+        self._twins: dict[Variable, Variable] = self.memo.get(forward, {})
+        self.visible.update(variable.block for variable in self._twins)
         self.fetched: dict[Variable, Variable] = {}
         # For the blocks of ops around here: what those params are that no trip changes.
         self._operands: dict[Block | None, dict[Variable, Variable]] = {}
@@ -45,6 +48,8 @@ class GradBuilder(Builder):
             self._operands[forward] = dict(passed)
 
     def capture(self, variable: Variable) -> Variable:
+        if variable in self._twins:
+            return self.lift(self._twins[variable])
         if variable.block is not self.forward:
             return super().capture(variable)
         op = variable.producer

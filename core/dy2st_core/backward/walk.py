@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from dy2st_core.backward import lists
 from dy2st_core.backward.cotangent import Cotangent, Gradients, accumulate, either
+from dy2st_core.backward.recomputing import Twins
 from dy2st_core.ir import Array, Op, StagingError, TensorType, Value, Variable, context
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import align_to
@@ -57,6 +58,8 @@ def walk(
     ops, live = _history([value for value, _ in seeds], wanted)
     pending: dict[Hashable, tuple[Value, Cotangent]] = {}
     found: Gradients = []
+    # Recorded gradients keep what they read, so to compute that again would save nothing.
+    twins = None if context.builder is None or context.grad_enabled else Twins(context.builder)
 
     def deliver(gradients: Gradients) -> None:
         for value, cotangent in gradients:
@@ -90,7 +93,10 @@ def walk(
             _check_whole(op, cotangents, wanted or set())
         needs = [v.requires_grad and (live is None or key_of(v) in live) for v in op.inputs]
         if any(cotangents) and (any(needs) or op.blocks):
-            deliver(_pull_back(op, cotangents, needs))
+            if twins is not None and op.segments:
+                deliver(_pull_back_twin(op, twins, cotangents, needs))
+            else:
+                deliver(_pull_back(op, cotangents, needs))
             if release:
                 _release(op)
 
@@ -165,7 +171,7 @@ def _pull_back(
     if pullback := op.primitive.pullback:
         return pullback(op, cotangents)  # type: ignore[no-any-return]
     if op.primitive in lists.MARK_RULES:
-        return lists.pull_back(op, cotangents)
+        return lists.pull_back(op, cotangents, needs)
     vjp = op.primitive.vjp
     assert vjp is not None
     given = [*filter(None, cotangents)]
@@ -184,6 +190,14 @@ def _pull_back(
         for value, grad, need in zip(op.inputs, results, needs, strict=False)
         if need and grad is not None
     ]
+
+
+def _pull_back_twin(
+    op: Op[Any], twins: Twins, cotangents: Sequence[Cotangent | None], needs: Sequence[bool]
+) -> Gradients:
+    twin: Op[Any] = twins.of(op)
+    originals = dict(zip(twin.inputs, op.inputs, strict=True))
+    return [(originals[value], found) for value, found in _pull_back(twin, cotangents, needs)]
 
 
 def _under(present: Value | None, cotangent: Cotangent) -> Value:

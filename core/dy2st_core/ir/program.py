@@ -37,7 +37,7 @@ class Op(Generic[_Held]):
 
     __slots__ = (
         *("attrs", "blocks", "hooks", "inputs", "location", "outputs", "primitive"),
-        *("released", "residuals", "serial"),
+        *("released", "residuals", "segments", "serial"),
     )
 
     def __init__(
@@ -59,6 +59,7 @@ class Op(Generic[_Held]):
         self.hooks: dict[int, list[Callable[[Value], Value | None]]] | None = None
         self.released = False  # a backward pass has consumed it
         self.residuals: dict[Any, Variable] | None = None  # outputs added for grad blocks
+        self.segments: tuple[Segment, ...] = ()  # those that it is in, the outermost first
 
     @property
     def type(self) -> str:
@@ -96,6 +97,13 @@ class Op(Generic[_Held]):
 
     def __repr__(self) -> str:
         return show_op(self)
+
+
+class Segment:
+    """Staged ops of one block, whose values backward computes again rather than keeps."""
+
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
 
 
 class Block:

@@ -6,9 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2st_core.ir import Attr, ListType, Op, Primitive, Type, Value
+from dy2st_core.ir.rule import along
 from dy2st_core.ops.lists import EMPTY
 
 detach = Primitive("detach", infer=lambda x: x, kernel=lambda xp, x: x, is_identity=True)
+
+# Its operand, as a value of which passes know nothing. So what is computed from it is neither
+# merged with earlier ops on that operand, nor moved up to them.
+barrier = Primitive(
+    "barrier",
+    infer=lambda x: x,
+    kernel=lambda xp, x: x,
+    sharding=lambda x: along((), x),
+    keeps_zeros=True,
+    only_copies=True,
+)
 
 
 def _custom_vjp(op: Op[Value], grads: Sequence[Value | None], wanted: Sequence[bool]) -> list[Any]:

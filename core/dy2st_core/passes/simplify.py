@@ -15,7 +15,7 @@ from typing import Any
 
 from dy2st_core.ir import Block, Body, Op, Primitive, Program, Purity, Type, Variable, constant_of
 from dy2st_core.ops.elementwise import bitwise_not
-from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.markers import barrier, undefined
 from dy2st_core.ops.shapes import constant
 from dy2st_core.passes import algebra
 from dy2st_core.passes.dce import remove_dead_code
@@ -56,7 +56,7 @@ class Simplifier(Rewriter):
     ) -> Sequence[Variable]:
         if (folded := fold(self, primitive, inputs, attrs, types)) is not None:
             return folded
-        if primitive.purity is Purity.EFFECT:
+        if primitive.purity is Purity.EFFECT or primitive is barrier:
             return super().emit(primitive, inputs, attrs, types)
         key = key_of(primitive, inputs, attrs)
         if (known := self._lookup(key)) is not None:

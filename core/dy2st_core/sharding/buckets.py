@@ -15,6 +15,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 from dy2st_core.ir import Block, Op, Purity, TensorType, Variable
 from dy2st_core.ops.layout import reshard
+from dy2st_core.ops.markers import barrier
 from dy2st_core.sharding.choice import elements
 from dy2st_core.sharding.plan import ReshardStep, plan_reshard
 
@@ -95,7 +96,7 @@ def _can_hoist(value: Variable, done: set[Op], needed: list[Op], depth: int = 0)
     op = value.producer
     if op is None or op in done or op in needed:
         return True
-    if depth == _MAX_HOISTED or op.blocks or op.primitive is reshard:
+    if depth == _MAX_HOISTED or op.blocks or op.primitive in (reshard, barrier):
         return False
     if op.primitive.purity != Purity.PURE:
         return False

@@ -12,8 +12,8 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.gradients import gradients_of
 from dy2st.tensor.engine.handle import Handle, untracked
 from dy2st.tensor.engine.journal_hooks import converted, replaced, staging
-from dy2st.tensor.functions.random import _state as generator_state
-from dy2st_core.ir import Op, Value, bind_all, context, grad_mode
+from dy2st_core.backward.recomputing import enclose, ops_since
+from dy2st_core.ir import Op, Segment, Value, bind_all, context, grad_mode
 from dy2st_core.ops.markers import custom
 
 __all__ = ["recompute"]
@@ -57,8 +57,7 @@ def _sources(outputs: Sequence[Value], start: int) -> list[Value]:
 class _Overwritten:
     """The tensors that a call changes in place, such as running statistics, and what they held."""
 
-    def __init__(self, preserve_rng_state: bool) -> None:
-        self._skipped = None if preserve_rng_state else generator_state
+    def __init__(self) -> None:
         self._before: dict[int, tuple[weakref.ref[Handle], Value]] = {}
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -68,7 +67,7 @@ class _Overwritten:
             if outer is not None:
                 outer(tensor)
             known = self._before.get(id(tensor))
-            if tensor is not self._skipped and (known is None or known[0]() is not tensor):
+            if known is None or known[0]() is not tensor:
                 self._before[id(tensor)] = weakref.ref(tensor), tensor._read()
 
         with replaced((staging, "before_write", note)):
@@ -99,20 +98,24 @@ def recompute(
 ) -> Any:
     """Return `function(*args, **kwargs)`, and drop its intermediate values until backward.
 
-    Backward calls the function again, with the same random draws if `preserve_rng_state`. Tensors
-    that it changes in place, as batch norm does, change once. Both values of `use_reentrant` behave
-    alike. Inside a compiled function this is a plain call.
+    Backward computes them again, with the same random draws and casts. Tensors that the function
+    changes in place, as batch norm does, change once. Eagerly it is called twice; compiled, its ops
+    are repeated. `preserve_rng_state` and `use_reentrant` change nothing.
     """
-    if context.builder is not None or not context.grad_enabled:
-        return converted(function)(*args, **kwargs)
-    overwritten = _Overwritten(preserve_rng_state)
+    start = _now()
+    if (builder := context.builder) is not None:
+        result = converted(function)(*args, **kwargs)
+        enclose(ops_since(builder.block, start), Segment())
+        return result
+    if not context.grad_enabled:
+        return function(*args, **kwargs)
+    overwritten = _Overwritten()
     frozen = _mapped(lambda x: Tensor._wrap(x._read()), (args, kwargs))
 
     def run() -> Any:
         arguments, keywords = _mapped(lambda x: Tensor._wrap(x._read()), frozen)
         return function(*arguments, **keywords)
 
-    start = _now()
     result = overwritten.run(run)
     outputs = _values(result)
     sources = _sources(outputs, start)

@@ -20,6 +20,7 @@ from dy2st.jit.state.kinds import is_constant, same
 from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Handle
+from dy2st.tensor.engine.journal_hooks import staging
 from dy2st_core.backward.freed import not_freed
 from dy2st_core.ir import (
     Array,
@@ -108,6 +109,8 @@ class Specialization:
         self.bindings = Bindings(session, self.variants, resident, replay.updates)
         self._has_lists = any(isinstance(result.type, ListType) for result in results)
         self._overlaps = _Overlaps(session, position, outcome.cells) if outcome.cells else None
+        tensors = (held.cell for held in outcome.cells if isinstance(held.cell, Handle))
+        self._written: list[Any] = [position.get(id(tensor), tensor) for tensor in tensors]
         read = (p for p in outcome.writes if p in session.guards.reads or isinstance(p, Contents))
         self.claim = Claim.of((held.cell for held in outcome.cells), read, position)
 
@@ -174,6 +177,9 @@ class Specialization:
             self.siblings.turn_to(self)
         if self._overlaps is not None:
             self._overlaps.check(floating)
+            if staging.before_write is not None:
+                for written in self._written:
+                    staging.before_write(floating[written] if type(written) is int else written)
         if self.taped is not None:
             results, op = self.taped.run(values)
             result = self._finish(results, floating := list(floating))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.saved.attributes import expect, read_attribute, read_type
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st_core import ir
+from dy2st_core.backward.recomputing import enclose
 from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
 from dy2st_core.ir import Builder, Location, Primitive, Value
 from dy2st_core.ops.lists import zeros_like
@@ -27,10 +29,14 @@ class BlockReader:
             if not ir.fits(argument.type, declared):
                 raise TypeError(f"a block takes {declared}, but is given {argument.type}")
         values, builder = list(arguments), current_builder()
+        segments: defaultdict[int, ir.Segment] = defaultdict(ir.Segment)
         with replaced((builder, "location", None)):
             for op in expect(block["ops"], list, "a block's ops"):
                 builder.location = _location(op["at"])
+                start = len(builder.block.ops)
                 values += self._op(op, _pick(values, op["inputs"]))
+                for number in _segments_of(op):
+                    enclose(builder.block.ops[start:], segments[number])
         return _pick(values, block["results"])
 
     def _op(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
@@ -86,6 +92,14 @@ class BlockReader:
             return self.stage(block, [*given, *results, *others])
 
         return vjp
+
+
+def _segments_of(op: Any) -> list[int]:
+    """Those that it is recomputed in, the innermost first."""
+    numbers = expect(op.get("segments", []), list, "an op's segments")
+    if len({expect(number, int, "a segment") for number in numbers}) < len(numbers):
+        raise FormatError("an op is in one segment twice")
+    return numbers[::-1]
 
 
 def _pick(values: list[Value], numbers: Any) -> list[Value]:

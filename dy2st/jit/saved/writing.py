@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from dy2st.jit.saved.attributes import write_attribute, write_type
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.functions.backward import Retain
-from dy2st_core.ir import Block, Builder, Op, StagingError, Variable, grad_mode, needed_ops
+from dy2st_core.ir import Block, Builder, Op, Segment, StagingError, Variable, grad_mode, needed_ops
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.effects import check, print_
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
@@ -34,16 +35,19 @@ class BlockWriter:
         A call is written as the ops of its body.
         """
         ops: list[Any] = []
+        segments: dict[Segment, int] = {}
         unused = itertools.count(len(params))
 
-        def number(op: Op, inputs: list[int]) -> list[int]:
+        def number(op: Op, inputs: list[int], caller: Op | None = None) -> list[int]:
             hooks = [hook for each in (op.hooks or {}).values() for hook in each]
             if all(isinstance(hook, Retain) for hook in hooks):
                 if op.primitive in (reshard, align_gradient, first_copy):
                     return inputs[:1]  # A layout never changes a value.
             if op.body and not hooks:
-                return op.body.block.evaluate(inputs, number)
+                return op.body.block.evaluate(inputs, functools.partial(number, caller=op))
             ops.append(self._op(op, inputs))
+            if around := (caller or op).segments:
+                ops[-1]["segments"] = [segments.setdefault(s, len(segments)) for s in around]
             return [next(unused) for _ in op.outputs]
 
         needed = Block(params, needed_ops(block.ops, results), results)

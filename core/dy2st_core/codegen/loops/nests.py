@@ -149,7 +149,7 @@ class Step:
 
     @property
     def is_barrier(self) -> bool:
-        """Whether later steps count on it for their sizes, and so must stay behind it."""
+        """Whether later steps must stay behind it, as when they count on it for their sizes."""
         return any(step.is_barrier for body in self.bodies for step in body)
 
     @property

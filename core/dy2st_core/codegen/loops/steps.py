@@ -211,6 +211,13 @@ class Declare(Step):
 
 
 @dataclass(eq=False)
+class Fence(Step):
+    """No later step moves above it. It does nothing, and goes once the order is settled."""
+
+    is_barrier = True
+
+
+@dataclass(eq=False)
 class SetSizes(Step):
     """Gives symbols their values, all at once: a formula, a scalar's, or what Python has left."""
 

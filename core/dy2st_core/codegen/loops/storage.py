@@ -26,6 +26,7 @@ from dy2st_core.codegen.loops.steps import (
     Branch,
     Callback,
     Copy,
+    Fence,
     Kernel,
     Loop,
     Lowered,
@@ -71,9 +72,11 @@ def plan_storage(lowered: Lowered, steps: list[Step]) -> Storage:
 
 
 def _add_reserves(steps: list[Step]) -> None:
-    """One for each stretch between barriers that starts buffers in the heap."""
+    """One for each stretch between barriers that starts buffers in the heap. Fences go."""
     stretches: list[list[Step]] = [[]]
     for step in steps:
+        if isinstance(step, Fence):
+            continue
         for body in step.bodies:
             _add_reserves(body)
         stretches[-1].append(step)

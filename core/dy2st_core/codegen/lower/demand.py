@@ -13,6 +13,7 @@ from dy2st_core.ir.primitive import LIBRARY_CYCLES
 from dy2st_core.ops.elementwise import cast
 from dy2st_core.ops.extents import extent
 from dy2st_core.ops.indexing import gather
+from dy2st_core.ops.markers import barrier
 from dy2st_core.ops.shapes import constant, iota
 
 _MANY = 2
@@ -57,7 +58,7 @@ def _repeatable(block: Block) -> set[Op]:
         if primitive in (constant, iota, extent):
             lengths[op.outputs[0]] = 0
             found.add(op)
-        elif widens(op):
+        elif widens(op) or primitive is barrier:
             found.add(op)
         elif primitive.is_view or primitive.c:
             output = op.outputs[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from dy2st_core.codegen.loops import indices
 from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
-from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, View
+from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Fence, View
 from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
 from dy2st_core.ir import Monoid, Op, Primitive, Type
@@ -28,6 +28,7 @@ from dy2st_core.ops.elementwise import (
 )
 from dy2st_core.ops.extents import define_symbol, extent
 from dy2st_core.ops.indexing import COMBINING_MODES, check_index, gather, scatter
+from dy2st_core.ops.markers import barrier
 from dy2st_core.ops.reductions import MAX, MIN, SUM, argmax, argmin
 from dy2st_core.ops.shapes import (
     broadcast_axes,
@@ -219,6 +220,12 @@ def _define_symbol(scope: Scope, op: Op, x: Node) -> Node:
     return x
 
 
+def _barrier(scope: Scope, op: Op, x: Node) -> Node:
+    scope.steps.append(Fence(set(), set()))
+    scope.packed.clear()  # or forward's packed weights would be kept for backward
+    return x
+
+
 def _sum_like(scope: Scope, op: Op, x: Node, like: Node) -> Node:
     return reduce(scope, x, broadcast_axes(x.type.shape, like.type.shape), SUM, like.shape)
 
@@ -243,5 +250,6 @@ _RULES: dict[Primitive, Callable[..., Node]] = {
     size_of: _size_of,
     sum_like: _sum_like,
     extent: _extent,
+    barrier: _barrier,
     define_symbol: _define_symbol,
 }
