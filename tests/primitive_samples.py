@@ -104,6 +104,23 @@ def _matmuls() -> Iterator[Sample]:
     yield of(floats(2, 2, 3), floats(2, 3, 4), **plain, sum_batch=True)
 
 
+def _attentions() -> Iterator[Sample]:
+    scale, flags = np.asarray(0.7), {"causal": False, "masked": False, "drops": False}
+    q, k, v = floats(2, 2, 3, 2), strided(2, 2, 2, 2), floats(2, 2, 2, 1)
+    yield of(q, k, v, scale, **flags)
+    yield of(q, k, v, scale, floats(2, 1, 3, 2) > 0, **flags | {"masked": True, "causal": True})
+    yield of(q, k, v, scale, floats(1, 2, 1, 2), **flags | {"masked": True})
+    yield of(floats(1, 2, 2, 2, 2), k[:1, :, None], v[:1, :, None], scale, **flags)
+    draw = ints(5), ints(range(0, 24, 2)).reshape(2, 2, 3, 1), np.asarray(0.4, "float32")
+    yield of(q, k, v, scale, *draw, **flags | {"drops": True})
+    yield of(q, k[:, :, :0], v[:, :, :0], scale, **flags)
+
+
+def _with_gradient(sample: Sample) -> Sample:
+    results = REGISTRY["attention"].kernel(np, *sample.arrays, **sample.attrs)
+    return of(floats(*results[0].shape), *results, *sample.arrays, **sample.attrs)
+
+
 # (x, index, axis, batch); `repeats` says whether a position is named twice.
 def _selections(repeats: bool) -> list[tuple[np.ndarray, np.ndarray, int, int]]:
     return [
@@ -202,6 +219,8 @@ SAMPLES: dict[str, list[Sample]] = {
         of(floats(3), axis=0),
     ],
     "matmul": list(_matmuls()),
+    "attention": list(_attentions()),
+    "attention_grad": list(map(_with_gradient, _attentions())),
     "check_index": [
         of(ints([[0, -3], [2, -1]]), ints(3), wrap=True),
         of(ints(2), ints(3), wrap=False),

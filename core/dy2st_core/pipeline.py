@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dy2st_core.codegen import cpu, cuda
 from dy2st_core.ir import Block, Layout, Program, Shape, Type, Variable, extents, verify
 from dy2st_core.ops.extents import WrongGuess
-from dy2st_core.passes import name_sizes, optimize
+from dy2st_core.passes import decompose, name_sizes, optimize
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
@@ -31,6 +31,11 @@ def _if_sharded(step: _Step) -> _Step:
     return lambda job, program: step(job, program) if job.is_sharded else program
 
 
+def _runnable(job: Compilation, program: Program) -> Program:
+    program = without_schedule_check(program) if job.is_sharded else program
+    return program if job.device == CPU else decompose(program)
+
+
 # What makes each stage from the one before it. The first is made from "staged".
 STAGES: dict[str, _Step] = {
     # Branches on one predicate merge first, so that their collectives can share buckets.
@@ -38,7 +43,7 @@ STAGES: dict[str, _Step] = {
     "completed": _if_sharded(lambda job, program: complete(program, job.report)),
     "partitioned": _if_sharded(lambda job, program: partition(program, job.rank)),
     # What the interpreter runs, if it is asked for.
-    "runnable": _if_sharded(lambda job, program: without_schedule_check(program)),
+    "runnable": _runnable,
     "optimized": lambda job, program: optimize(program),
     "sized": lambda job, program: name_sizes(program, job.likely, guess=job.guesses),
 }

@@ -1,7 +1,7 @@
 """The sizes and thresholds that steer code generation. None of them changes what is computed.
 
 Work is counted in rough cycles of one core. An op's own are on its Primitive. The register
-tiles have their thresholds in matmul.h, and the pool in pool.h.
+tiles have their thresholds in tiles.h and matmul.h, and the pool in pool.h.
 """
 
 # ---- The cost model ----

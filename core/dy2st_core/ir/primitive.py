@@ -79,6 +79,8 @@ class Primitive:
     # It computes with its elements, rather than move them. So it takes half floats as float32, and
     # rounds its results once. If that depends on the attributes: (**attrs) -> bool.
     computes: bool | Callable[..., bool] = False
+    # (*values, **attrs) -> the same results from other primitives, for a target with no routine
+    composed: Callable[..., Sequence[Value]] | None = None
 
     # ---- Gradients ----
     vjp: Vjp | None = None  # None: no gradient flows through

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dy2st_core.ir import Program
 from dy2st_core.passes.conditionals import drop_unseen_results, merge_conditionals
 from dy2st_core.passes.dce import extract, remove_dead_code
+from dy2st_core.passes.decomposition import decompose
 from dy2st_core.passes.outlining import outline_arms
 from dy2st_core.passes.products import join_products
 from dy2st_core.passes.shapes import specialize

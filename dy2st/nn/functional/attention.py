@@ -2,49 +2,126 @@
 
 from __future__ import annotations
 
-import math
-
 import dy2st.tensor as ops
 from dy2st.nn._checks import refuse
-from dy2st.nn.functional.activation import softmax
-from dy2st.nn.functional.common import dropout
+from dy2st.nn.functional.common import draw_for_dropout, dropout_scale, drops_any
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
+from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import both, larger, require, same_sizes, shown, surely
-from dy2st_core.ir.dtypes import BOOL, is_float
+from dy2st.tensor.functions.random import next_key
+from dy2st.tensor.functions.reductions import widened
+from dy2st.tensor.functions.shape_helpers import (
+    broadcast_shapes,
+    expanded,
+    positions,
+    reshaped,
+    static_part,
+    transposed,
+    with_rank,
+)
+from dy2st_core.ir import bind_all, context, show_shape
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float
+from dy2st_core.ir.mesh import Shard
+from dy2st_core.ops.attention import attention, spelt_out
 
 __all__ = ["scaled_dot_product_attention"]
 
 _SWAP_TIME_AND_HEADS = [0, 2, 1, 3]
 
 
-def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-    scores = ops.matmul(q, k, transpose_y=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
-    if mask is not None:
-        pairs = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-        fits = [surely(size == 1) or (size == 1) | (size == full) for size, full in pairs]
-        require(
-            both(mask.ndim <= 4, *fits),
-            ValueError,
-            lambda: (
-                f"An attention mask of shape {shown(mask)} does not broadcast to "
-                f"[batch, heads, queries, keys], which is {shown(scores)}."
-            ),
-        )
-    return scores
+def _fitted(mask: Tensor, shape: list[int]) -> Tensor:
+    """With each size surely 1, or that of the scores."""
+    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+    fits = [surely(size == 1) or (size == 1) | (size == full) for size, full in pairs]
+    require(
+        both(mask.ndim <= 4, *fits),
+        ValueError,
+        lambda: (
+            f"An attention mask of shape {shown(mask)} does not broadcast to [batch, heads, "
+            f"queries, keys], which is {show_shape(static_part(shape))}."
+        ),
+    )
+    mask = with_rank(mask, 4)
+    sizes = zip(mask.shape, shape, strict=True)
+    return expanded(mask, [1 if surely(size == 1) else full for size, full in sizes])
+
+
+def _sharded_axes(x: Tensor) -> list[int | None]:
+    """For each dim of its mesh."""
+    placements = x._layout.placements if x._layout else ()
+    return [each.get_dim() if isinstance(each, Shard) else None for each in placements]
+
+
+def _grouped(x: Tensor, heads: int, group: int) -> Tensor:
+    return reshaped(
+        x, [x.shape[0], *([1, 1] if surely(x.shape[1] == 1) else [heads, group]), *x.shape[2:]]
+    )
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    p: float,
+    key: Tensor | None,
+    with_weights: bool = False,
+) -> Tensor:
+    """From `[batch, heads, time, width]` to `[batch, time, heads, width]`, or to the weights."""
+    dtype = (operands := promoted(q, k, v, at_least_float=True))[0].dtype
+    q, k, v = map(widened, operands)
+    scale = larger(q.shape[-1], 1) ** -0.5 if scale is None else scale
+    if isinstance(scale, Tensor):
+        q, scale = q * scale, 1.0
+    rows, keys, heads = q.shape[:3], k.shape[2], k.shape[1]
+    by_head = [] if mask is None else [_fitted(mask, [*rows, keys])]
+    by_head = [x if x.dtype == BOOL else as_tensor(x, q.dtype) for x in by_head]
+    by_head += [] if key is None else [positions([*rows, 1], None) * keys]
+    if not surely(rows[1] == heads):
+        group = rows[1] // larger(heads, 1)
+        if 1 in _sharded_axes(q) and _sharded_axes(k) != _sharded_axes(q):
+            k, v = (x.repeat_interleave(group, 1) for x in (k, v))
+        else:
+            q, *by_head = (_grouped(x, heads, group) for x in (q, *by_head))
+            k, v = k.unsqueeze(2), v.unsqueeze(2)
+    if key is not None:
+        by_head[-1:] = key, by_head[-1], as_tensor(p, FLOAT32)
+    values = [x._read() for x in (q, k, v, as_tensor(scale, q.dtype), *by_head)]
+    flags = {"causal": bool(causal), "masked": mask is not None, "drops": key is not None}
+    # The op would gather a sequence that is sharded.
+    is_split = any(axis and axis > 1 for x in (q, k, v) for axis in _sharded_axes(x))
+    if context.builder is None or is_split or with_weights:
+        out = Tensor._wrap(spelt_out(*values, **flags)[-1 if with_weights else 0])
+    else:
+        out = Tensor._wrap(bind_all(attention, *values, **flags)[0])
+    out = out if out.ndim == 4 else reshaped(out, [*rows, out.shape[-1]])
+    out = out if with_weights else transposed(out, _SWAP_TIME_AND_HEADS)
+    return as_tensor(out if key is None else out * dropout_scale(p), dtype)
+
+
+_shared_attention = named_call("attention")(_attention)
+
+
+def _key_for(q: Tensor, p: float) -> Tensor | None:
+    return draw_for_dropout(q, p, next_key) if drops_any(p) else None
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, training: bool
-) -> tuple[Tensor, Tensor]:
-    """The output and weights of `MultiHeadAttention`, on `[batch, heads, time, width]`."""
-    scores = _scores(q, k, mask, None)
-    if mask is not None:
-        # Finite, as in Paddle, so that a query with no key to attend to gives no NaN.
-        bias = mask if is_float(mask.dtype) else ops.where(mask.astype("bool"), 0.0, -1e9)
-        scores = scores + bias.astype(scores.dtype)
-    weights = dropout(softmax(scores), p, training=training)
-    return ops.matmul(weights, v), weights
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, with_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The output of `MultiHeadAttention`'s heads, and maybe their weights."""
+    if mask is not None and not is_float(mask.dtype):
+        mask = ops.where(mask.astype("bool"), 0.0, -1e9)  # finite, as in Paddle
+    if not surely(q.shape[0] == k.shape[0]):
+        batch = broadcast_shapes(q.shape[:1], k.shape[:1])
+        q, k, v = (expanded(x, [*batch, *x.shape[1:]]) for x in (q, k, v))
+    out = _shared_attention(q, k, v, mask, False, None, p, _key_for(q, p), with_weights)
+    if not with_weights:
+        return out, None
+    return transposed(ops.matmul(out, v), _SWAP_TIME_AND_HEADS), out
 
 
 def _check_shapes(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
@@ -89,49 +166,10 @@ def scaled_dot_product_attention(
         batched = (query[None], key[None], value[None], attn_mask, dropout_p, is_causal, training)
         return scaled_dot_product_attention(*batched, None, scale, enable_gqa)[0]
     _check_shapes(query, key, value, enable_gqa)
-    # A draw reads the generator, which a shared body cannot.
-    draws = not isinstance(dropout_p, (int, float)) or (training and dropout_p != 0)
-    run = _attention if draws else _shared_attention
-    return run(query, key, value, attn_mask, dropout_p, is_causal, training, scale)
-
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None,
-    dropout_p: float,
-    is_causal: bool,
-    training: bool,
-    scale: float | None,
-) -> Tensor:
-    q, k, v = (x.transpose(_SWAP_TIME_AND_HEADS) for x in (query, key, value))
-    if not surely(q.shape[1] == k.shape[1]):
-        k, v = (x.repeat_interleave(q.shape[1] // larger(x.shape[1], 1), 1) for x in (k, v))
-    scores = _scores(q, k, attn_mask, scale)
-    allowed = ops.arange(k.shape[2]) <= ops.arange(q.shape[2]).unsqueeze(1) if is_causal else None
-    if attn_mask is None:
-        weights = softmax(scores if allowed is None else ops.where(allowed, scores, -math.inf))
-    else:
-        weights = _masked_softmax(scores, attn_mask, allowed)
-    return ops.matmul(dropout(weights, dropout_p, training=training), v).transpose(
-        _SWAP_TIME_AND_HEADS
-    )
-
-
-_shared_attention = named_call("attention")(_attention)
-
-
-def _masked_softmax(scores: Tensor, mask: Tensor, causal: Tensor | None) -> Tensor:
-    if is_float(mask.dtype):
-        scores, allowed = scores + mask.astype(scores.dtype), mask != -math.inf
-    elif mask.dtype == BOOL:
-        allowed = mask
-    else:
-        raise TypeError(f"An attention mask must be boolean or floating-point, not {mask.dtype}.")
-    if causal is not None:
-        allowed = allowed & causal
-    # A row that is wholly masked is given finite scores, which keeps NaN out of the gradient.
-    has_key = allowed.any(-1, keepdim=True)
-    hidden = ops.where(has_key, -math.inf, 0.0).astype(scores.dtype)
-    return ops.where(has_key, softmax(ops.where(allowed, scores, hidden)), 0.0)
+    if attn_mask is not None and attn_mask.dtype != BOOL and not is_float(attn_mask.dtype):
+        raise TypeError(
+            f"An attention mask must be boolean or floating-point, not {attn_mask.dtype}."
+        )
+    q, k, v = (transposed(x, _SWAP_TIME_AND_HEADS) for x in (query, key, value))
+    p = dropout_p if drops_any(dropout_p) and training else 0.0
+    return _shared_attention(q, k, v, attn_mask, is_causal, scale, p, _key_for(q, p))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 
 import dy2st.tensor as ops
@@ -121,6 +121,33 @@ def sequence_mask(
 
 @api
 @takes_arrays
+def drops_any(p: float) -> bool:
+    """Check a probability of dropout, and tell whether it may be above 0."""
+    if isinstance(p, Number):
+        require(
+            (p >= 0) & (p <= 1), ValueError, "The probability of dropout must be between 0 and 1."
+        )
+    if not isinstance(p, (int, float, Real)):
+        return True
+    if not 0 <= p <= 1:
+        raise ValueError(f"The probability of dropout must be between 0 and 1, not {p}.")
+    return p != 0
+
+
+def dropout_scale(p: float) -> float:
+    """At p = 1 nothing is kept; the added term only keeps the scale finite."""
+    return 1 / (1 - p + (p == 1))
+
+
+def draw_for_dropout(x: Tensor, p: float, draw: Callable[[], Tensor]) -> Tensor:
+    before = ops.get_rng_state()[0] if isinstance(p, Number) else None
+    with drawn_for(x._layout):
+        drawn = draw()
+    if before is not None:  # a rate of 0 draws nothing, so it must leave the generator as it was
+        ops.set_rng_state([ops.where(ops.to_tensor(p == 0), before, ops.get_rng_state()[0])])
+    return drawn
+
+
 def dropout(
     x: Tensor,
     p: float = 0.5,
@@ -136,15 +163,8 @@ def dropout(
     rest as they are, and multiplies by `1 - p` outside training.
     """
     check_choice("mode", mode, ("upscale_in_train", "downscale_in_infer"))
-    known = isinstance(p, (int, float, Real))
-    if isinstance(p, Number):
-        require(
-            (p >= 0) & (p <= 1), ValueError, "The probability of dropout must be between 0 and 1."
-        )
-    if known and not 0 <= p <= 1:
-        raise ValueError(f"The probability of dropout must be between 0 and 1, not {p}.")
     upscale = mode == "upscale_in_train"
-    if (known and p == 0) or (upscale and not training):
+    if not drops_any(p) or (upscale and not training):
         return x if inplace else unaliased(x)
     check_float("dropout", x)
     if not training:
@@ -156,13 +176,8 @@ def dropout(
             raise ValueError(f"dropout: {axis} is not among the axes of the shape {shown(x)}.")
         varying = {each % x.ndim for each in axes}
         shape = [size if i in varying else 1 for i, size in enumerate(shape)]
-    # At p = 1 nothing is kept; the added term only keeps the scale finite.
-    kept = x * (1 / (1 - p + (p == 1))) if upscale else x
-    before = ops.get_rng_state()[0] if isinstance(p, Number) else None
-    with drawn_for(x._layout):
-        chance = ops.rand(shape, "float32")
-    if before is not None:  # a rate of 0 draws nothing, so it must leave the generator as it was
-        ops.set_rng_state([ops.where(ops.to_tensor(p == 0), before, ops.get_rng_state()[0])])
+    kept = x * dropout_scale(p) if upscale else x
+    chance = draw_for_dropout(x, p, lambda: ops.rand(shape, "float32"))
     return written_to(x if inplace else None, ops.where(chance >= p, kept, 0.0))
 
 

@@ -97,8 +97,9 @@ class MultiHeadAttention(Layer):
             if cache is not None:
                 k, v = concat([cache.k, k], 2), concat([cache.v, v], 2)
                 cache = Cache(k, v)
-        mixed, weights = attend(q, k, v, attn_mask, self.dropout, self.training)
-        out = self.out_proj(mixed.transpose([0, 2, 1, 3]).flatten(2))
+        p = self.dropout if self.training else 0.0
+        mixed, weights = attend(q, k, v, attn_mask, p, self.need_weights)
+        out = self.out_proj(mixed.flatten(2))
         if self.need_weights:
             return (out, weights) if cache is None else (out, weights, cache)
         return out if cache is None else (out, cache)

@@ -106,17 +106,18 @@ def set_rng_state(state_list: Sequence[Tensor], device: Device = None) -> None:
     _state._assign(states[0].clone()._read())
 
 
+def next_key() -> Tensor:
+    """Advance the generator, and return the key of one draw."""
+    counter = on_host(_state._read())  # a compiled call may have left it on a GPU
+    _state._assign(counter + _ONE)
+    if _audience.layout is not None:
+        counter = bind(first_copy, counter, layout=_audience.layout)
+    return Tensor._wrap(bind(random_bits, _DRAWING, counter))
+
+
 def _bits(sizes: Sequence[Size], seed: int = 0) -> Tensor:
     """Draw 64 random bits for each element: from the generator, or from a nonzero `seed` alone."""
-    if seed:
-        key = _hashed(seed)
-    else:
-        counter = on_host(_state._read())  # a compiled call may have left it on a GPU
-        _state._assign(counter + _ONE)
-        if _audience.layout is not None:
-            counter = bind(first_copy, counter, layout=_audience.layout)
-        key = Tensor._wrap(bind(random_bits, _DRAWING, counter))
-    return apply(random_bits, key, positions(sizes, None))
+    return apply(random_bits, _hashed(seed) if seed else next_key(), positions(sizes, None))
 
 
 def _unit(bits: Tensor, dtype: DType) -> Tensor:

@@ -39,7 +39,7 @@ class Generated(NamedTuple):
 
 def generate(program: Program, arguments: int, threads: int) -> Generated:
     """The first `arguments` params are passed in each call, and the others are resident."""
-    lowered = lower(program, arguments)
+    lowered = lower(program, arguments, threads=threads)
     calls = [step for step in walk(lowered.steps) if isinstance(step, Subroutine)]
     arenas = {body: _plan(body, threads)[0] for body in dict.fromkeys(c.body for c in calls)}
     for call in calls:

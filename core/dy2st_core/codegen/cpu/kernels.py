@@ -165,8 +165,14 @@ class _Wrapper:
 
     def routine(self, routine: Routine) -> Function:
         pointers = {f"p{i}": f"{c_type(b.dtype)} *" for i, b in enumerate(routine.buffers)}
-        types = ["i64, i64", *pointers.values(), *["i64"] * len(routine.numbers)]
-        arguments = ["low, high", *pointers, *map(self._size, routine.numbers)]
+        types, arguments = ["i64, i64", *pointers.values()], ["low, high", *pointers]
+        for number in routine.numbers:
+            if isinstance(number, tuple):
+                types.append("const i64 *")
+                arguments.append(f"(const i64[]){{{', '.join(map(self._size, number))}}}")
+            else:
+                types.append("i64")
+                arguments.append(self._size(number))
         lines = [
             f"void {routine.function}({', '.join(types)});",
             self._span(1, routine.count),

@@ -16,7 +16,7 @@ from dy2st_core.ir.extents import Atom, Size, Sizes, ceil_divide, divides, estim
 from dy2st_core.ops.collectives import all_reduce
 from dy2st_core.ops.reductions import SUM
 
-PACKED_COLUMNS = 64  # a multiple of the panel width in matmul.h, on every CPU
+PACKED_COLUMNS = 64  # a multiple of the panel width in tiles.h, on every CPU
 
 
 class View(NamedTuple):
@@ -139,13 +139,13 @@ class Routine(Stage):
     """Calls `function(low, high, *buffers, *numbers)` to do the rows [low, high) out of `count`.
 
     Each buffer is `count` slabs, and row i keeps to slab i. The exceptions are those that are
-    `shared`, which every row may read, and the `spare` ones, which a row uses up as it likes.
+    `shared`, which any row may reach, and the `spare` ones, which a row uses up as it likes.
     """
 
     library: Library
     function: str
     buffers: Sequence[Buffer]
-    numbers: Sizes
+    numbers: Sequence[Size | Sizes]  # Those in a tuple are passed as an array.
     count: Size = 1
     length: Size = 1  # the points of a row
     cost: float = 1  # cycles a point

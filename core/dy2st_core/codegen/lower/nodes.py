@@ -59,6 +59,10 @@ class Scope:
     steps: list[Step] = field(default_factory=list)
     op: Op | None = None  # the one being lowered
     packed: dict[Any, Buffer] = field(default_factory=dict)
+    threads: int = 1  # that will share its kernels
+
+    def inner(self, is_loop: bool = False) -> Scope:
+        return Scope(self, is_loop, threads=self.threads)
 
     def lazy(self, primitive: Primitive, type: Type, *inputs: Node, **attrs: Any) -> Node:
         """A node that is not stored. A lazy `constant` fills its shape with one value."""

@@ -65,9 +65,11 @@ def _is_computable(type: Type) -> bool:
     return type.is_static and has_c_type(type.dtype)
 
 
-def lower(program: Program, arguments: int, lowering: Lowering | None = None) -> Lowered:
+def lower(
+    program: Program, arguments: int, lowering: Lowering | None = None, threads: int = 1
+) -> Lowered:
     """The first `arguments` params are passed in each call; the others are resident."""
-    lowering, scope, block = lowering or Lowering(program), Scope(), program.block
+    lowering, scope, block = lowering or Lowering(program), Scope(threads=threads), program.block
     params = [
         lowering.place(param.type, Home.ARGUMENT if index < arguments else Home.RESIDENT)
         for index, param in enumerate(block.params)
@@ -90,7 +92,7 @@ def lower(program: Program, arguments: int, lowering: Lowering | None = None) ->
 class Lowering:
     """The rules for the CPU. Another target overrides those that do not suit it."""
 
-    routines: Mapping[Primitive, Callable[..., Node]] = routines.RULES
+    routines: Mapping[Primitive, Callable[..., Node | Sequence[Node]]] = routines.RULES
 
     def __init__(self, program: Program) -> None:
         self._defined: set[Atom] = set()
@@ -150,7 +152,8 @@ class Lowering:
             return [growth.append(scope, op, *inputs)]
         rule = self.routines.get(primitive) or _rule_for(primitive)
         if rule and _has_kernel(op) and (not fresh or primitive in routines.DEFINE_SIZES):
-            return [rule(scope, op, *inputs)]
+            made = rule(scope, op, *inputs)
+            return [made] if isinstance(made, Node) else made
         if op.body:
             return self._call(op, op.body, scope, inputs)
         if op.primitive in CONDITIONALS:
@@ -183,7 +186,7 @@ class Lowering:
 
     def _call(self, op: Op, body: Body, scope: Scope, operands: list[Node]) -> Sequence[Node]:
         if body not in self._subroutines:
-            self._subroutines[body] = _as_subroutine(body)
+            self._subroutines[body] = _as_subroutine(body, scope.threads)
         shared = self._subroutines[body]
         if shared is None:
             return self.block(body.block, scope, operands)
@@ -204,7 +207,7 @@ class Lowering:
         condition, merged = store(holds), self._merged(op.outputs)
         arms = []
         for block in op.blocks:
-            arm = Scope(scope)
+            arm = scope.inner()
             merged.assign(arm, self.block(block, arm, operands))
             arms.append(arm.steps)
         reads = {condition}.union(*map(_read_from_outside, arms))
@@ -213,7 +216,7 @@ class Lowering:
 
     def _loop(self, op: Op, scope: Scope, *operands: Node) -> Sequence[Node]:
         count, [block] = op.carried, op.blocks
-        state, body = self._merged([op.inputs[0], *op.outputs]), Scope(scope, is_loop=True)
+        state, body = self._merged([op.inputs[0], *op.outputs]), scope.inner(is_loop=True)
         state.assign(
             body, self.block(block, body, [*state.nodes(body)[1:], *operands[count + 1 :]])
         )
@@ -262,14 +265,14 @@ def _gains_in_line(update: Op, inputs: Sequence[Node], stored: set[Variable]) ->
     )
 
 
-def _as_subroutine(body: Body) -> Lowered | None:
+def _as_subroutine(body: Body, threads: int) -> Lowered | None:
     """The steps of a body, unless one would call back: only the driver itself can be resumed."""
     block = body.block
     if not all(map(_has_kernel, block.ops)):
         return None
     pairs = enumerate(zip(block.results, block.params, strict=False))
     updates = {i: i for i, (result, param) in pairs if body.in_place and result.type == param.type}
-    return lower(Program(block, updates), len(block.params))
+    return lower(Program(block, updates), len(block.params), threads=threads)
 
 
 def _operand(node: Node, scope: Scope) -> Node:

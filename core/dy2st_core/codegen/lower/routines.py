@@ -9,6 +9,7 @@ from typing import Any
 from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops.nests import Buffer
 from dy2st_core.codegen.loops.steps import Library, Routine
+from dy2st_core.codegen.lower import attention
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.tensors import reduce
 from dy2st_core.ir import Op, Primitive, Type
@@ -159,7 +160,8 @@ def _scan(scope: Scope, op: Op, *operands: Node) -> Node:
 
 _SCANS = scans.cumsum, scans.cumprod, scans.discounted_sum, scans.logcumsumexp, scans.running_best
 DEFINE_SIZES = frozenset({search.nonzero})  # Their rules set the new symbols of their results.
-RULES: dict[Primitive, Callable[..., Node]] = {
+RULES: dict[Primitive, Callable[..., Node | Sequence[Node]]] = {
+    **attention.RULES,
     search.argsort: _top_k,
     search.top_k: _top_k,
     search.lexsort: _lexsort,

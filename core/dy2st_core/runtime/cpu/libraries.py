@@ -27,6 +27,7 @@ _SIZES = (
     f"-DDY_MAX_DIM={MAX_DIM}",
 )
 _RUNTIME = Library("runtime")
+_OF_PRODUCTS = "matmul", "attention"  # Their sums are in no fixed order, so they may use FMA.
 
 # One of each for the process, whatever the settings become: there must be only one pool.
 _loaded: dict[Library, ctypes.CDLL] = {}
@@ -90,9 +91,8 @@ def _load_fixed(compiler: Compiler, library: Library) -> None:
     headers, flags = [library.header], [f"-DDY_T={library.type}"]
     if library == _RUNTIME:
         headers, flags = ["pool", "call", "sizes", "lists"], ["-pthread", *_SIZES]
-    elif library.header == "matmul":
-        size = int(library.type[1:]) // 8
-        flags = ["-ffp-contract=fast", f"-DDY_REAL={library.type}", f"-DDY_REAL_BYTES={size}"]
+    elif library.header in _OF_PRODUCTS:
+        flags += ["-ffp-contract=fast", f"-DDY_T_BYTES={int(library.type[1:]) // 8}"]
     source = "".join(f'#include "{header}.h"\n' for header in headers)
     _loaded[library] = load_library(compiler, [source], flags, export=True)
 
