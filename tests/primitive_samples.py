@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st_core.ir import REGISTRY, TensorType
+from dy2st_core.ops.attention import attention
 
 
 class Sample(NamedTuple):
@@ -111,13 +112,13 @@ def _attentions() -> Iterator[Sample]:
     yield of(q, k, v, scale, floats(2, 1, 3, 2) > 0, **flags | {"masked": True, "causal": True})
     yield of(q, k, v, scale, floats(1, 2, 1, 2), **flags | {"masked": True})
     yield of(floats(1, 2, 2, 2, 2), k[:1, :, None], v[:1, :, None], scale, **flags)
-    draw = ints(5), ints(range(0, 24, 2)).reshape(2, 2, 3, 1), np.asarray(0.4, "float32")
+    draw = ints(5), ints(range(0, 24, 2)).reshape(2, 2, 3, 1), ints(2**23)
     yield of(q, k, v, scale, *draw, **flags | {"drops": True})
     yield of(q, k[:, :, :0], v[:, :, :0], scale, **flags)
 
 
 def _with_gradient(sample: Sample) -> Sample:
-    results = REGISTRY["attention"].kernel(np, *sample.arrays, **sample.attrs)
+    results = attention.kernel(np, *sample.arrays, **sample.attrs)
     return of(floats(*results[0].shape), *results, *sample.arrays, **sample.attrs)
 
 

@@ -130,6 +130,6 @@ def test_memory_grows_with_the_length_and_not_its_square():
         function = dy2st.to_static(with_gradients(is_causal=True, dropout_p=0.1))
         report = function.explain(*map(dy2st.to_tensor, operands(1, length, length, 4, 2, 16, 16)))
         assert report.python_ops == []
-        return report.memory.temporaries
+        return report.peak_bytes
 
     assert temporaries(8192) < 4.1 * temporaries(2048)

@@ -1,6 +1,6 @@
 """Run on 3 ranks: every primitive, on operands in many layouts, against its own kernel."""
 
-import itertools
+import math
 import random
 import sys
 from pathlib import Path
@@ -33,6 +33,12 @@ def laid_out(array, placement):
     return Array(np.asarray(term), Array(array).type, layout)
 
 
+def combinations(chooser, options):
+    counts = [*map(len, options)]
+    for number in chooser.sample(range(math.prod(counts)), min(COMBINATIONS, math.prod(counts))):
+        yield [each[i] for each, i in zip(options, np.unravel_index(number, counts), strict=True)]
+
+
 def main():
     chooser, split = random.Random(0), set()
     for name, samples in SAMPLES.items():
@@ -42,9 +48,7 @@ def main():
                 continue
             with np.errstate(all="ignore"):
                 expected = primitive.kernel(np, *sample.arrays, **sample.attrs)
-            combinations = list(itertools.product(*map(placements, sample.arrays)))
-            chooser.shuffle(combinations)
-            for combination in combinations[:COMBINATIONS]:
+            for combination in combinations(chooser, [*map(placements, sample.arrays)]):
                 operands = list(map(laid_out, sample.arrays, combination))
                 results = bind_all(primitive, *operands, **sample.attrs)
                 wanted = expected if primitive.multiple else [expected]

@@ -68,11 +68,14 @@ def weighted(tensors):
     return sum(terms, dy2st.zeros([], "float64"))
 
 
+USERS_RESULTS = {"attention": 1}  # The others serve only its gradient.
+
+
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("name", [name for name in SAMPLES if REGISTRY[name].vjp])
 def test_the_vjp_matches_finite_differences(name, order):
     def value(leaves, attrs):
-        total = weighted(apply_many(REGISTRY[name], *leaves, **attrs))
+        total = weighted(apply_many(REGISTRY[name], *leaves, **attrs)[: USERS_RESULTS.get(name)])
         if order == 1:
             return total
         # Squared, so that the VJP of a linear op is differentiated too.

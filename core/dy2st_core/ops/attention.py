@@ -1,13 +1,13 @@
 """Attention and its gradient, as ops whose scores need never be whole.
 
-    out, peak, inverse = attention(q, k, v, scale, [mask], [key, firsts, rate])
+    out, peak, inverse = attention(q, k, v, scale, [mask], [key, firsts, least])
     dq, dk, dv = attention_grad(grad, out, peak, inverse, q, k, v, scale, ...)
 
 `q` is [batch, heads, queries, width], or [batch, heads, group, queries, width] if `k` and `v` have
 1 for the group. Each dim of `mask` is 1 or the scores'. A row's weights are
 `exp(scores - peak) * inverse`; one logarithm for the two would be lost beside a mask of -1e9.
-With `drops`, a weight is kept if `rand` would draw at least `rate` from `key` at its position, and
-`firsts` has the position of each row's first weight.
+With `drops`, a weight is kept if the bits that `rand` would draw from `key` at its position reach
+`least`. `firsts` has the position of each row's first weight.
 
 The functions here define them, and attention.h is the CPU's routine.
 """
@@ -35,7 +35,7 @@ from dy2st_core.ir import (
     grad_mode,
     literal,
 )
-from dy2st_core.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from dy2st_core.ir.rule import Rule
 from dy2st_core.ir.types import agree, count_elements
 from dy2st_core.ops import elementwise
@@ -46,7 +46,7 @@ from dy2st_core.ops.reductions import reduce_max, reduce_sum
 from dy2st_core.ops.shapes import iota_of, sizes_of, unbroadcast
 
 SAVED = 4  # operands of the gradient that come before those of attention
-_DIGITS = 24  # of a float32 that `rand` draws
+DRAWN_BITS = 24  # of a float32 that `rand` draws
 
 _T = TypeVar("_T")
 
@@ -57,7 +57,7 @@ class Operands(NamedTuple, Generic[_T]):
     v: _T
     scale: _T
     mask: _T | None
-    dropout: Sequence[_T]  # key, firsts and rate
+    dropout: Sequence[_T]  # key, firsts and least
 
 
 def named(operands: Sequence[_T], masked: bool, **_: bool) -> Operands[_T]:
@@ -113,10 +113,9 @@ def _lean_softmax_vjp(grads: Sequence[Value], outputs: Sequence[Value], *_: Any)
 def _dropping(x: Operands[Value]) -> Callable[[Value], Value]:
     if not x.dropout:
         return lambda weights: weights
-    key, firsts, rate = x.dropout
-    bits = bind(random_bits, key, firsts + iota_of([sizes_of(x.k)[-2]], 0)) & (2**_DIGITS - 1)
-    chance = bits.astype(INT32).astype(FLOAT32) * 2.0**-_DIGITS
-    return functools.partial(elementwise.masked, chance >= rate)
+    key, firsts, least = x.dropout
+    bits = bind(random_bits, key, firsts + iota_of([sizes_of(x.k)[-2]], 0))
+    return functools.partial(elementwise.masked, bits & (2**DRAWN_BITS - 1) >= least)
 
 
 def spelt_out(*operands: Value, causal: bool, **flags: bool) -> tuple[Value, ...]:
@@ -128,14 +127,15 @@ def spelt_out(*operands: Value, causal: bool, **flags: bool) -> tuple[Value, ...
 
 
 def _gradients(grad: Value, x: Operands[Value], causal: bool) -> list[Value]:
-    """Those of q, k, v and the scores."""
+    """Those of q, k and v; and, still to be summed, those of the scale and the mask."""
     scores, visible = _scores(x, causal)
     weights, dropped = _softmax(scores)[0], _dropping(x)
     of_scores = _softmax_grad(dropped(_product(grad, x.v, transpose_y=True)), weights)
     of_scores = of_scores if visible is None else elementwise.masked(visible, of_scores)
     of_k = _product(of_scores, x.q * x.scale, transpose_x=True)
     of_v = _product(dropped(weights), grad, transpose_x=True)
-    return [_product(of_scores, x.k) * x.scale, *map(_ungrouped, (of_k, of_v)), of_scores]
+    unscaled = _product(of_scores, x.k)
+    return [unscaled * x.scale, *map(_ungrouped, (of_k, of_v)), unscaled * x.q, of_scores]
 
 
 def _ungrouped(grad: Value) -> Value:
@@ -143,12 +143,11 @@ def _ungrouped(grad: Value) -> Value:
 
 
 def _vjp(op: Op[Value], grads: Sequence[Any], wanted: Sequence[bool]) -> list[Value | None]:
-    x = named(op.inputs, **op.attrs)
-    learns_mask = x.mask is not None and wanted[4]
-    if not (context.grad_enabled or learns_mask):
+    if not (context.grad_enabled or any(wanted[3 : 4 + op.attrs["masked"]])):
         return [*bind_all(attention_grad, grads[0], *op.outputs, *op.inputs, **op.attrs)]
-    *of_operands, of_scores = _gradients(grads[0], x, op.attrs["causal"])
-    return [*of_operands, None, x.mask and unbroadcast(of_scores, x.mask) if learns_mask else None]
+    found = _gradients(grads[0], named(op.inputs, **op.attrs), op.attrs["causal"])
+    others = zip(found[3:], op.inputs[3:], wanted[3:], strict=False)
+    return [*found[:3], *(unbroadcast(grad, x) if want else None for grad, x, want in others)]
 
 
 # ---- Types and sharding ----
@@ -166,7 +165,7 @@ def _types(*operands: TensorType, causal: bool, masked: bool, drops: bool) -> li
         pairs = zip((*x.mask.shape, *[0] * rank), (*rows, keys[-1]), strict=False)
         shape = tuple(1 if own == 1 else whole for own, whole in pairs)
         wanted.append((BOOL if x.mask.dtype == BOOL else dtype, shape))
-    wanted += [(INT64, ()), (INT64, (*rows, 1)), (FLOAT32, ())] * drops
+    wanted += [(INT64, ()), (INT64, (*rows, 1)), (INT64, ())] * drops
     if not all(t.dtype == d and agree(t.shape, s) for t, (d, s) in zip(given, wanted, strict=True)):
         raise ValueError(f"attention cannot combine {' and '.join(map(str, operands))}")
     return [TensorType(dtype, (*rows, size)) for size in (x.v.shape[-1], 1, 1)]

@@ -23,7 +23,7 @@ from dy2st.tensor.functions.shape_helpers import (
 from dy2st_core.ir import bind_all, context, show_shape
 from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float
 from dy2st_core.ir.mesh import Shard
-from dy2st_core.ops.attention import attention, spelt_out
+from dy2st_core.ops.attention import DRAWN_BITS, attention, spelt_out
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -88,7 +88,8 @@ def _attention(
             q, *by_head = (_grouped(x, heads, group) for x in (q, *by_head))
             k, v = k.unsqueeze(2), v.unsqueeze(2)
     if key is not None:
-        by_head[-1:] = key, by_head[-1], as_tensor(p, FLOAT32)
+        least = (as_tensor(p, FLOAT32) * 2**DRAWN_BITS).ceil().astype("int64")
+        by_head[-1:] = key, by_head[-1], least
     values = [x._read() for x in (q, k, v, as_tensor(scale, q.dtype), *by_head)]
     flags = {"causal": bool(causal), "masked": mask is not None, "drops": key is not None}
     # The op would gather a sequence that is sharded.

@@ -165,7 +165,7 @@ class _Wrapper:
 
     def routine(self, routine: Routine) -> Function:
         pointers = {f"p{i}": f"{c_type(b.dtype)} *" for i, b in enumerate(routine.buffers)}
-        types, arguments = ["i64, i64", *pointers.values()], ["low, high", *pointers]
+        types, arguments = ["i64, i64", *["void *"] * len(pointers)], ["low, high", *pointers]
         for number in routine.numbers:
             if isinstance(number, tuple):
                 types.append("const i64 *")

@@ -75,7 +75,7 @@ def _call(
     dtype, scale, is_gradient = x.q.type.dtype, store(x.scale), op.primitive is attention_grad
     absent = _Strided(scale, 0, (0,) * 5)
     mask = absent if x.mask is None else _read(x.mask, needs_rows=False)
-    key, firsts, rate = map(store, x.dropout) if x.dropout else [scale] * 3
+    key, firsts, least = map(store, x.dropout) if x.dropout else [scale] * 3
     mask_kind = 0 if x.mask is None else 1 if x.mask.type.dtype == BOOL else 2
     sizes = heads, math.prod(group), queries, keys, width, value_width, batch, shares
     flags = int(op.attrs["causal"]), mask_kind, int(op.attrs["drops"])
@@ -85,7 +85,7 @@ def _call(
     )  # Rows are padded, and each query has three numbers.
     room = padded * (KEY_BLOCK + (3 if is_gradient else 1) * QUERY_BLOCK) + keys
     spare = Buffer(dtype, room + 2 * KEY_BLOCK * WIDEST_STRIP)
-    buffers = [*(tensor.buffer for tensor in tensors), scale, key, firsts, rate]
+    buffers = [*(tensor.buffer for tensor in tensors), scale, key, firsts, least]
     places = [number for tensor in tensors for number in (tensor.offset, *tensor.strides)]
     length = (queries if is_gradient else minimum(queries, QUERY_BLOCK)) * keys
     cycles = estimate(x.k.size * math.prod(group)) * tuning.product_cycles(estimate(queries))
@@ -117,7 +117,7 @@ def _attention(scope: Scope, op: Op, *inputs: Node) -> Sequence[Node]:
     *batch, queries, _ = x.q.shape
     if 0 in (*batch, queries):
         return _zeros(scope, op)
-    q, k, v = map(_read, x[:3])  # type: ignore[arg-type]
+    q, k, v = map(_read, x[:3])
     out, node = _result(scope, x.q, q, (*batch, queries, x.v.shape[-1]))
     rows = [
         Node(v.type, scope, Buffer(v.dtype, math.prod(batch) * queries)) for v in op.outputs[1:]

@@ -36,7 +36,7 @@ typedef struct {
   i64 mask_query, mask_key;
   const i64 *firsts;
   u64 random_key;
-  f32 rate;
+  i32 least;
 } head;
 
 DY_INLINE i64 offset_of(const head *h, const placing *x) {
@@ -51,11 +51,11 @@ DY_INLINE real *row(matrix x, i64 index) { return x.data + index * x.stride; }
 DY_INLINE matrix from(matrix x, i64 index) { return (matrix){row(x, index), x.stride}; }
 
 static head head_at(const problem *p, i64 index, const char *mask, const placing *m, const i64 *key,
-                    const i64 *firsts, const f32 *rate) {
+                    const i64 *firsts, const i64 *least) {
   head h = {p, index / p->group / p->heads, index / p->group % p->heads, index % p->group};
   h.mask = mask + offset_of(&h, m) * (p->mask == MASK_OF_REALS ? DY_T_BYTES : 1);
   h.mask_query = m->time, h.mask_key = m->width;
-  if (p->drops) h.firsts = firsts + index * p->queries, h.random_key = *key, h.rate = *rate;
+  if (p->drops) h.firsts = firsts + index * p->queries, h.random_key = *key, h.least = *least;
   return h;
 }
 
@@ -192,13 +192,13 @@ static void hide(const head *h, matrix scores, range keys, i64 query, i64 count)
 static void drop(const head *h, matrix x, range keys, i64 query, i64 count) {
   const i64 *firsts = h->firsts + query;
   const u64 random_key = h->random_key;
-  const f32 rate = h->rate;
+  const i32 least = h->least;
   for (i64 key = keys.first; key < keys.stop; key++) {
     real *s = row(x, key - keys.first);
 #pragma omp simd
     for (i64 i = 0; i < count; i++) {
       const i32 bits = dy_random_bits(random_key, firsts[i] + key) & 0xffffff;
-      s[i] = (f32)bits * 0x1p-24f >= rate ? s[i] : 0;
+      s[i] = bits >= least ? s[i] : 0;
     }
   }
 }
@@ -339,11 +339,11 @@ static void attend(const head *h, const tensors *x, i64 query, i64 queries, real
 
 /* A row is a block of one head's queries. Early and late blocks alternate, to even out a causal mask. */
 DY_ROUTINE(attention, real *out, real *peak, real *inverse, const real *q, const real *k, const real *v,
-           const char *mask, const real *scale, const i64 *key, const i64 *firsts, const f32 *rate,
+           const char *mask, const real *scale, const i64 *key, const i64 *firsts, const i64 *least,
            real *spare, const problem *p, const placing *at) {
   const i64 blocks = (p->queries + DY_QUERY_BLOCK - 1) / DY_QUERY_BLOCK;
   for (i64 index = low; index < high; index++) {
-    const head h = head_at(p, index / blocks, mask, at + 6, key, firsts, rate);
+    const head h = head_at(p, index / blocks, mask, at + 6, key, firsts, least);
     const tensors x = {of(&h, q, at + 3), of(&h, k, at + 4), of(&h, v, at + 5),
                        of(&h, out, at), of(&h, peak, at + 1), of(&h, inverse, at + 2), *scale};
     const i64 turn = index % blocks, query = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * DY_QUERY_BLOCK;
@@ -425,7 +425,7 @@ static void pull_back(const head *h, const tensors *x, const gradients *d, i64 q
 /* A row is one share of the query blocks that a key head serves. Each share has its own dk and dv. */
 DY_ROUTINE(attention_grad, real *dq, real *dk, real *dv, const real *q, const real *k, const real *v,
            const real *grad, const real *out, const real *peak, const real *inverse, const char *mask,
-           const real *scale, const i64 *key, const i64 *firsts, const f32 *rate, real *spare,
+           const real *scale, const i64 *key, const i64 *firsts, const i64 *least, real *spare,
            const problem *p, const placing *at) {
   const i64 blocks = (p->queries + DY_QUERY_BLOCK - 1) / DY_QUERY_BLOCK, rows = p->batch * p->heads * p->keys;
   for (i64 index = low; index < high; index++) {
@@ -435,7 +435,7 @@ DY_ROUTINE(attention_grad, real *dq, real *dk, real *dv, const real *q, const re
     clear(d.k, p->keys, p->width), clear(d.v, p->keys, p->value_width);
     const int keys_are_finite = (p->causal || p->mask) && is_finite(of(&h, k, at + 4), p->keys, p->width);
     for (i64 block = share; block < p->group * blocks; block += p->shares) {
-      h = head_at(p, key_head * p->group + block / blocks, mask, at + 10, key, firsts, rate);
+      h = head_at(p, key_head * p->group + block / blocks, mask, at + 10, key, firsts, least);
       const tensors x = {of(&h, q, at + 3), of(&h, k, at + 4), of(&h, v, at + 5),
                          of(&h, out, at + 7), of(&h, peak, at + 8), of(&h, inverse, at + 9), *scale};
       const i64 query = block % blocks * DY_QUERY_BLOCK;
