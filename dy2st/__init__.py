@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
         callbacks,
         distributed,
         distribution,
+        fft,
         io,
         jit,
         metric,
@@ -28,6 +29,7 @@ if _typing.TYPE_CHECKING:
         optimizer,
         profiler,
         regularizer,
+        signal,
         static,
         utils,
     )
@@ -104,13 +106,12 @@ def enable_static() -> None:
 __all__ = [
     "DataParallel", "LazyGuard", "Model", "ParamAttr", "StagingError", "amp", "autograd",
     "bfloat16", "bool", "callbacks", "cdouble", "cfloat", "complex128", "complex64",
-    "create_parameter", "device",
-    "disable_static", "distributed", "distribution", "double", "dtype", "e", "enable_grad",
-    "enable_static", "float16", "float32", "float64", "grad", "half", "in_dynamic_mode", "inf",
-    "int16", "int32", "int64", "int8", "io", "is_compiled_with_custom_device",
-    "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled", "jit", "linalg", "load",
-    "long", "metric", "nan", "newaxis", "nn", "no_grad", "optimizer", "pi", "profiler",
-    "regularizer", "save", "set_grad_enabled", "short", "static", "summary", "to_static", "uint8",
-    "utils",
+    "create_parameter", "device", "disable_static", "distributed", "distribution", "double",
+    "dtype", "e", "enable_grad", "enable_static", "fft", "float16", "float32", "float64", "grad",
+    "half", "in_dynamic_mode", "inf", "int16", "int32", "int64", "int8", "io",
+    "is_compiled_with_custom_device", "is_compiled_with_rocm", "is_compiled_with_xpu",
+    "is_grad_enabled", "jit", "linalg", "load", "long", "metric", "nan", "newaxis", "nn", "no_grad",
+    "optimizer", "pi", "profiler", "regularizer", "save", "set_grad_enabled", "short", "signal",
+    "static", "summary", "to_static", "uint8", "utils",
 ]  # fmt: skip
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

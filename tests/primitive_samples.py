@@ -49,6 +49,10 @@ def of(*arrays: np.ndarray, **attrs: Any) -> Sample:
     return Sample(arrays, attrs)
 
 
+def complexes(*shape: int) -> np.ndarray:
+    return np.asarray(floats(*shape) + 1j * floats(*shape))
+
+
 def _elementwise(name: str) -> list[Sample]:
     count = 1 + ("{y}" in REGISTRY[name].c)
     shapes = [((2, 3), (2, 3)), ((2, 1, 3), (4, 1)), ((), (3,)), ((), ()), ((0, 3), (1, 3))]
@@ -153,6 +157,17 @@ def _rectangles() -> list[Sample]:
     return [of(x, full=False) for x in matrices] + [of(floats(2, 2), full=True)]
 
 
+# (shape, axes, scale), with even and odd lengths
+_SPECTRA = [((6,), (0,), "one"), ((2, 5), (1,), "root"), ((4, 2, 3), (2, 0), "count")]
+_SPECTRA += [((2, 1), (0, 1), "one"), ((0, 4), (1,), "one")]
+
+
+def _halves() -> Iterator[Sample]:
+    for shape, axes, scale in _SPECTRA:
+        half = [n // 2 + 1 if axis == axes[-1] else n for axis, n in enumerate(shape)]
+        yield of(complexes(*half), np.zeros(shape[axes[-1]], bool), axes=axes, scale=scale)
+
+
 _WINDOWS = [
     (floats(4, 5), ((1, 3, 1), None), (2, 5)),
     (strided(4, 5), ((0, 4, 3), (1, 5, 2)), (2, 2)),
@@ -237,6 +252,13 @@ SAMPLES: dict[str, list[Sample]] = {
     "solve": [of(a, floats(*a.shape[:-1], 2)) for a in _squares()],
     "svd": _rectangles(),
     "qr": _rectangles(),
+    "fft": [
+        of(complexes(*shape), axes=axes, scale=scale, inverse=inverse)
+        for shape, axes, scale in _SPECTRA
+        for inverse in (False, True)
+    ],
+    "rfft": [of(floats(*shape), axes=axes, scale=scale) for shape, axes, scale in _SPECTRA],
+    "irfft": list(_halves()),
     "detach": [of(floats(2, 3)), of(floats())],
     "barrier": [of(floats(2, 3)), of(floats())],
 }

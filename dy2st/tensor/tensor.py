@@ -25,7 +25,7 @@ from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
 from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode
-from dy2st_core.ir.dtypes import DType, is_float
+from dy2st_core.ir.dtypes import DType, is_differentiable
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
@@ -301,8 +301,11 @@ class Tensor(Distributed, Methods):
     def __float__(self) -> float:
         return float(self._scalar("float()"))
 
+    def __complex__(self) -> complex:
+        return complex(self._scalar("complex()"))
+
     def __index__(self) -> int:
-        if is_float(self.dtype) or set(self._type.shape) - {1, None}:
+        if is_differentiable(self.dtype) or set(self._type.shape) - {1, None}:
             raise TypeError(f"Only a tensor of one integer can be an index, not a {self._type}.")
         return int(self._scalar("An index into a Python object"))
 

@@ -38,7 +38,7 @@ FIXED = {"p.gather_nd(z, j[:, :1] % 2)": (1, 1), "p.scatter_nd_add(x, j % 3, u)"
 MAY_FALL_BACK = re.compile(
     r"squeeze_?\(1|squeeze_|cov|corrcoef|einsum|tensordot|tolist|zip|\[None\], u"
 )
-LAPACK = {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
+LAPACK = {"fft", "irfft", "rfft"} | {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
 
 NAMES = [*SAMPLES]
 LARGER, LONE, EMPTY = (lambda n: 2 * n + 1), (lambda n: 1), (lambda n: 0)

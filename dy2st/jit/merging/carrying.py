@@ -84,7 +84,7 @@ def _fact(name: Any, actual: Form) -> Value:
     if name == LEVEL and isinstance(data := number or actual, DataForm):
         return Mixed(data.classes, None).staged_level()
     if name == EXACT:
-        return number.value.astype(FLOAT64) if number else literal(0, FLOAT64)
+        return number.value.real().astype(FLOAT64) if number else literal(0, FLOAT64)
     if isinstance(name, Rank) and name.key in actual.parts:
         return literal(list(actual.parts).index(name.key) - len(actual.parts), INT64)
     return literal(name == HISTORY and isinstance(actual, DataForm) and actual.requires_grad, INT64)

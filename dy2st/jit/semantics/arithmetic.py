@@ -34,7 +34,7 @@ _ARITHMETIC = (
 REFLECTED = {name: "r" + name for name in _ARITHMETIC}
 REFLECTED |= {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _ORDERINGS = ("lt", "le", "gt", "ge")
-_NUMERIC = (Handle, Number, int, float, np.generic)
+_NUMERIC = (Handle, Number, int, float, complex, np.generic)
 
 
 def binary(session: Session, name: str, left: Any, right: Any) -> Any:

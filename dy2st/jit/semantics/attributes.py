@@ -19,7 +19,7 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
 from dy2st.jit.state.undecided import Unbound
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Number, NumpyNumber
+from dy2st.tensor.engine.number import Number
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.converted.operators import call
 from dy2st_core.ir import StagingError
@@ -66,7 +66,7 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
         if name not in _TEXT_METHODS:
             refuse_staged_text(thing)
         return getattr(thing, name)
-    if isinstance(thing, NumpyNumber) and name in thing.METHODS:
+    if isinstance(thing, Number) and name in thing.MEMBERS and not session.mixed.of(thing):
         return getattr(thing, name)
     if isinstance(thing, Number) and name != "__class__":
         raise StagingError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import heapq
 import itertools
@@ -88,7 +89,8 @@ def _handles(*functions: Any) -> Callable[[_Handler], _Handler]:
 
 
 _handles(*effects.FUNCTIONS)(effects.call_later)
-_handles(int, float, round, abs, divmod, pow)(numbers.call_builtin)
+_handles(int, float, complex, round, abs, divmod, pow)(numbers.call_builtin)
+_handles(*(getattr(cmath, name) for name in numbers.OF_CMATH))(numbers.call_cmath)
 _handles(min, max)(numbers.extreme)
 _handles(len)(lambda session, _, thing: length(session, thing))
 _handles(bool)(lambda session, _, value=False: truth_of(session, value))

@@ -42,7 +42,7 @@ def _is_staged_index(key: Any) -> bool:
 def _are_like_numbers(items: Sequence[Any]) -> bool:
     """Whether all are numbers of one class, which a run-time list would keep."""
     classes = {item.python_type if isinstance(item, Number) else type(item) for item in items}
-    return len(classes) == 1 and classes <= {bool, int, float, np.float64}
+    return len(classes) == 1 and classes <= {bool, int, float, complex, np.float64}
 
 
 def entry(session: Session, mapping: dict[Any, Any], key: Any) -> Any:

@@ -16,7 +16,7 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, bind, literal
-from dy2st_core.ir.dtypes import FLOAT64, INT64, kind_of
+from dy2st_core.ir.dtypes import FLOAT64, INT64, is_complex, kind_of
 from dy2st_core.ops.elementwise import maximum, where
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -32,7 +32,7 @@ def with_class(session: Session, name: str, result: Any, *operands: Any) -> Any:
     known = [session.mixed.of(operand) for operand in operands]
     varying = [each for each in known if each is not None and each.level is not None]
     compares = name in _COMPARISONS
-    if not varying or (compares and isinstance(result, Number)):
+    if not varying or (isinstance(result, Number) and (compares or result.python_type is complex)):
         return result
     least = _LEAST.get(name, mixed.INT)
     is_float = max(least, *(min(levels_of(each.classes)) for each in varying)) >= mixed.FLOAT
@@ -69,7 +69,7 @@ def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) ->
     for operand in operands:
         own = session.mixed.of(operand) if isinstance(operand, Tensor) else None
         number = own.number(operand._read()) if own else number_value(operand)
-        if number is None:
+        if number is None or is_complex(number.dtype):
             return None
         numbers.append(number.astype(FLOAT64))
     return getattr(operator, name)(*numbers)  # type: ignore[no-any-return]

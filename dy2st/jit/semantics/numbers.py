@@ -6,6 +6,7 @@ After:   root = sqrt(float64(n)), and a check op that raises ValueError where Py
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 from typing import Any
@@ -26,8 +27,9 @@ from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted.operators import call
 from dy2st_core.ir import Value, bind
-from dy2st_core.ir.dtypes import FLOAT64
+from dy2st_core.ir.dtypes import COMPLEX128, FLOAT64
 from dy2st_core.ops import elementwise as ops
+from dy2st_core.ops.complexes import complex_
 
 # Each has the name of the function of `math` that it stages.
 _NAMESAKES = (
@@ -38,6 +40,7 @@ _PRIMITIVES = {primitive.name: primitive for primitive in _NAMESAKES}
 _LOGARITHMS = {"log2": 2, "log10": 10}
 # What NumPy has under the same names
 OF_MATH = (*_PRIMITIVES, *_LOGARITHMS, "isnan", "isinf", "isfinite", "fabs")
+OF_CMATH = [name for name in _PRIMITIVES if hasattr(cmath, name)]
 
 
 def _as_number(value: Any) -> Any:
@@ -62,11 +65,29 @@ def call_builtin(session: Session, function: Any, /, *arguments: Any, **keywords
             is_number = mixed.staged_level() <= FLOAT
             number = Number(bind(ops.where, is_number, mixed.exact, number.value))
         return math.trunc(number) if function is int else Number(_real(number))
+    if function is complex and any(isinstance(part, (Number, Tensor)) for part in arguments):
+        return _complex(*map(_as_number, arguments), **keywords)
     if function is divmod and len(arguments) == 2 and any(map(session.mixed.classes_of, arguments)):
         return binary(session, "floordiv", *arguments), binary(session, "mod", *arguments)
     result = call_opaque(session, function, *arguments, **keywords)
     keeps_class = function is abs or (function is round and len(arguments) == 2)
     return with_class(session, function.__name__, result, first) if keeps_class else result
+
+
+def _complex(real: Any, imag: Any = None) -> Number:
+    if imag is None:
+        return Number(real.value.astype(COMPLEX128))
+    return Number(bind(complex_, _real(real), _real(imag)))
+
+
+def call_cmath(session: Session, function: Any, /, *arguments: Any) -> Any:
+    arguments = tuple(_as_number(session.path.use(argument)) for argument in arguments)
+    if len(arguments) != 1 or not isinstance(arguments[0], Number):
+        return call_opaque(session, function, *arguments)
+    z = _complex(*arguments).value
+    result = bind(_PRIMITIVES[function.__name__], z)
+    require(_is_finite(result) | ~_is_finite(z), ValueError, "math domain or range error")
+    return Number(result)
 
 
 def call_math(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

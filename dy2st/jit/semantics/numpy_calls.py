@@ -6,6 +6,7 @@ After:   multiply(size_of(x, 1), size_of(x, 2)), in the dtype that NumPy would g
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 import dy2st.tensor as tensors
 from dy2st.jit.semantics.arguments import call_opaque, whole
-from dy2st.jit.semantics.numbers import OF_MATH, call_math
+from dy2st.jit.semantics.numbers import OF_CMATH, OF_MATH, call_cmath, call_math
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, NumpyNumber, number_value, require
 from dy2st.tensor.tensor import Tensor
@@ -56,6 +57,12 @@ def call_numpy(session: Session, function: Any, /, *arguments: Any, **keywords: 
     if not staged:
         return call_opaque(session, function, *arguments, **keywords)
     if function.__name__ in OF_MATH and len(numbers) == 1 and not keywords:
+        if staged[0].python_type is complex:
+            if function.__name__ not in OF_CMATH:
+                staged[0]._refuse()
+            return NumpyNumber(
+                call_cmath(session, getattr(cmath, function.__name__), *numbers).value
+            )
         return NumpyNumber(call_math(session, getattr(math, function.__name__), *numbers).value)
     if any(number_value(each) is None for each in numbers if each is not None):
         staged[0]._refuse()

@@ -53,7 +53,7 @@ class Mixed(NamedTuple):
         first = untracked(value)
         if value.shape:
             first = Tensor._wrap(first).flatten()[:1].sum()._read()
-        return first.astype(FLOAT64)
+        return first.real().astype(FLOAT64)
 
     def parts(self, value: Value) -> list[Value]:
         """What `as_found` takes."""

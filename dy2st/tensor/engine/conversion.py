@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.tensor.engine import device_dispatch
-from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float, promote, promote_weak
+from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, promote, promote_weak
 from dy2st.tensor.engine.handle import Handle, copy_of
 from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
@@ -88,8 +88,9 @@ def stacked(values: Sequence[Value], axis: int) -> Value:
 def joined_list(items: StagedList, axis: int, stack: bool) -> Value:
     """Join the elements of a run-time list along `axis`, which with `stack` is a new one."""
     joined: Value = bind(lists.list_join, items.value, axis=axis, stack=stack)
-    python_floats = items.holds_numbers and is_float(joined.dtype)
-    return joined.astype(default_float()) if python_floats else joined
+    return (
+        joined.astype(promote_weak(BOOL, kind_of(joined.dtype))) if items.holds_numbers else joined
+    )
 
 
 def _holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:

@@ -12,14 +12,15 @@ from dy2st.tensor.engine import rounding
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.placeholders import without_placeholders
 from dy2st_core.ir import StagingError, Value, bind, bind_all, constant_of, literal
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind_of
+from dy2st_core.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, kind_of
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops import elementwise as ops
 from dy2st_core.ops.effects import Failure, check
 
 _INT_LIMIT = 2.0**63
 _SMALL_STEP = 2**31  # adding less than this to a counter will not overflow in anyone's lifetime
-_DTYPES = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64}
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+_DTYPES = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64, "c": COMPLEX128}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def require(holds: Value, kind: type[BaseException], message: str) -> None:
@@ -30,13 +31,15 @@ def require(holds: Value, kind: type[BaseException], message: str) -> None:
 
 
 def number_value(number: Any) -> Value | None:
-    """A Python number, staged or not, as a bool, int64 or float64 scalar; None for the rest."""
+    """A Python number, staged or not, as a scalar of the widest dtype of its kind; else None."""
     if isinstance(number, Number):
         return number.value
     if isinstance(number, (bool, np.bool_)):
         return literal(number, BOOL)
     if isinstance(number, (int, np.integer)):
         return literal(number, INT64) if abs(int(number)) < _INT_LIMIT else None
+    if isinstance(number, (complex, np.complexfloating)):
+        return literal(number, COMPLEX128)
     return literal(number, FLOAT64) if isinstance(number, (float, np.floating)) else None
 
 
@@ -45,7 +48,7 @@ def python_type_of(dtype: DType) -> type:
 
 
 def widest(*dtypes: DType) -> DType:
-    return max(dtypes, key=(BOOL, INT64, FLOAT64).index)
+    return max(dtypes, key=(BOOL, INT64, FLOAT64, COMPLEX128).index)
 
 
 def _method(
@@ -102,20 +105,22 @@ def _power(base: Value, exponent: Value) -> Value:
         if known is None:
             require(exponent >= 0, ValueError, "a staged int was raised to a negative power")
         return _unbounded(lambda a, b: bind(ops.pow_, a, b))(base, exponent)
-    result = bind(ops.pow_, _as(base, FLOAT64), _as(exponent, FLOAT64))
-    finite_base = bind(ops.abs_, _as(base, FLOAT64)) < np.inf
+    dtype = widest(FLOAT64, base.dtype)
+    result = bind(ops.pow_, _as(base, dtype), _as(exponent, dtype))
+    finite_base = bind(ops.abs_, _as(base, dtype)) < np.inf
     in_range = (bind(ops.abs_, result) < np.inf) | ~finite_base
     require(in_range, ArithmeticError, "a power of staged numbers is not a finite real number")
     return result
 
 
 class Number:
-    """A Python bool, int or float whose value only the run knows. It is weakly typed, as they are.
+    """A Python number whose value only the run knows. It is weakly typed, as they are.
 
-    `value` is a bool, int64 or float64 scalar with no gradient.
+    `value` is a bool, int64, float64 or complex128 scalar with no gradient.
     """
 
     __slots__ = ("value",)
+    MEMBERS: tuple[str, ...] = ("conjugate", "imag", "real")  # those that can be staged
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to this class
 
     def __init__(self, value: Value) -> None:
@@ -154,6 +159,17 @@ class Number:
     def __abs__(self) -> Number:
         return Number(bind(ops.abs_, self._arithmetic()))
 
+    @property
+    def real(self) -> Number:
+        return Number(self._arithmetic().real())
+
+    @property
+    def imag(self) -> Any:
+        return Number(self.value.imag()) if self.python_type is complex else self.python_type().imag
+
+    def conjugate(self) -> Number:
+        return Number(self._arithmetic().conj())
+
     def __invert__(self) -> Number:
         return Number(~self._arithmetic())
 
@@ -164,6 +180,7 @@ class Number:
         return other // self, other % self
 
     def _whole(self, to_whole: Any) -> Number:
+        require_real("Rounding", self.value.dtype)
         if self.value.dtype != FLOAT64:
             return +self
         fits = bind(ops.abs_, self.value) < _INT_LIMIT
@@ -177,6 +194,7 @@ class Number:
     def __round__(self, digits: Any = None) -> Number:
         if digits is None:
             return self._whole(ops.round_)
+        require_real("Rounding", self.value.dtype)
         count = number_value(digits)
         if count is None or count.dtype == FLOAT64:
             raise TypeError("the digits of round() must be an integer")
@@ -211,7 +229,7 @@ class NumpyNumber(Number):
     """What a function of NumPy gives for staged numbers, with the methods that undo that."""
 
     __slots__ = ()
-    METHODS = ("astype", "item")
+    MEMBERS = (*Number.MEMBERS, "astype", "item")
 
     @classmethod
     def of(cls, number: Any) -> NumpyNumber:

@@ -37,6 +37,7 @@ def set_printoptions(
 
 def describe(array: NDArray[Any], details: str) -> str:
     scientific = f"{{:.{_options['precision']}e}}".format
+    formats: Any = {"float_kind": scientific, "complex_kind": scientific}
     values = np.array2string(
         array,
         max_line_width=_options["linewidth"],
@@ -44,7 +45,7 @@ def describe(array: NDArray[Any], details: str) -> str:
         suppress_small=False,
         separator=", ",
         prefix=_INDENT,
-        formatter={"float_kind": scientific} if _options["sci_mode"] else None,
+        formatter=formats if _options["sci_mode"] else None,
         threshold=_options["threshold"],
         edgeitems=_options["edgeitems"],
     )

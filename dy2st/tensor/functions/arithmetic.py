@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.promotion import as_tensor, binary, integers, promoted, unaliased
+from dy2st.tensor.engine.promotion import as_tensor, binary, floating, integers, promoted, unaliased
 from dy2st.tensor.functions.arguments import Operand, Scalar, api, check_choice, into, require
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.logic import isnan, signbit, where
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, is_float
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
@@ -221,7 +222,7 @@ def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return `sqrt(x**2 + y**2)`, without overflow."""
-    x, y = promoted(x, y, at_least_float=True)
+    x, y = map(floating, promoted(x, y))
     size = maximum(abs(x), abs(y)).detach()
     unit = where((size > 0) & (size < math.inf), size, 1.0)
     return unit * ((x / unit) ** 2 + (y / unit) ** 2).sqrt()
@@ -237,7 +238,8 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def copysign(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Return the size of `x` with the sign of `y`."""
-    size = abs(as_tensor(x))
+    require_real("copysign", (x := as_tensor(x)).dtype)
+    size = abs(x)
     return where(signbit(as_tensor(y)), -size, size)
 
 
@@ -250,7 +252,7 @@ def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Return `x * 2**y`."""
     x, y = promoted(x, y, at_least_float=True)
-    half = (y.detach() / 2).floor()  # 2**y alone may overflow where the product does not.
+    half = (y.detach().real() / 2).floor()  # 2**y alone may overflow where the product does not.
     return x * 2.0**half * 2.0 ** (y - half)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from dy2st.tensor.engine.promotion import as_tensor, floating, promoted, unaliased
 from dy2st.tensor.engine.views import viewing
@@ -72,6 +73,10 @@ def squared_size(x: Tensor) -> Tensor:
     return across * across + up * up
 
 
+def by_parts(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
+    return complex(function(real(z)), function(imag(z)))
+
+
 def angle(x: Tensor, name: str | None = None) -> Tensor:
     """Return the argument in radians, from -pi to pi. At zero its gradient is 0."""
     x = as_tensor(x)
@@ -88,7 +93,7 @@ def sgn(x: Tensor, name: str | None = None) -> Tensor:
     """Return `x / abs(x)`, and 0 at zero."""
     x = as_tensor(x)
     if not is_complex(x.dtype):
-        return x.sign()
+        return apply(elementwise.sign, x)
     return Tensor._wrap(elementwise.direction(x._read(), abs(x)._read()))
 
 

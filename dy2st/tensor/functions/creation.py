@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -31,8 +32,17 @@ from dy2st.tensor.functions.arguments import (
 )
 from dy2st.tensor.functions.shape_helpers import expanded, positions, reshaped
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import grad_mode, show_shape
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_int, kind_of
+from dy2st_core.ir import Location, grad_mode, show_shape, user_location
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    is_float,
+    is_int,
+)
+from dy2st_core.ir.dtypes import is_complex as holds_complex
 from dy2st_core.ops.layout import move
 from dy2st_core.runtime.cuda import devices
 
@@ -49,6 +59,7 @@ WITHOUT_ALIASES = """
     assign dim element_size is_complex is_floating_point is_integer is_tensor logspace new_full
     new_leaf rank shape to_tensor tolist type_as
 """
+_warned: dict[str, dict[Any, Any]] = {}  # for each file, so that a line is told once
 
 
 class Options(TypedDict, total=False):
@@ -133,10 +144,14 @@ def full(
     name: str | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return a tensor filled with one value: a float one, unless the value is a bool."""
+    """Return a tensor filled with one value: a float one, unless that is a bool or complex."""
     if dtype is None:
         kind = fill_value.python_type if isinstance(fill_value, Number) else type(fill_value)
         dtype = BOOL if kind in (bool, np.bool_) else default_float()
+        if issubclass(kind, (complex, np.complexfloating)):
+            dtype = COMPLEX128  # as in Paddle
+        elif isinstance(fill_value, Tensor) and holds_complex(fill_value.dtype):
+            dtype = fill_value.dtype
     with grad_mode(False):
         fill = as_tensor(float(fill_value) if isinstance(fill_value, str) else fill_value, dtype)
         if set(fill._type.shape) - {1}:
@@ -304,17 +319,41 @@ def eye(
     return finished(as_tensor(diagonal, float_by_default(dtype)), options)
 
 
+def converted_to(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`as_tensor`, for a cast that the user asked for. Only that may drop an imaginary part."""
+    x, wanted = as_tensor(x), as_dtype(dtype)
+    if holds_complex(x.dtype) and not (holds_complex(wanted) or wanted == BOOL):
+        where = user_location() or Location(__file__, 0, "")
+        message = f"A cast from {x.dtype} to {wanted} drops the imaginary part. Use real()."
+        warnings.warn_explicit(
+            message,
+            np.exceptions.ComplexWarning,
+            where.file,
+            where.line,
+            registry=_warned.setdefault(where.file, {}),
+        )
+        x = x.real()
+    return as_tensor(x, wanted)
+
+
 @composite
-@api
-def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Return `x` in another dtype. Floats become integers by rounding towards zero."""
+def _cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     result = as_tensor(x, as_dtype(dtype))
     return unaliased(result) if result is x else result
 
 
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Return `x` in another dtype. Floats become integers by rounding towards zero.
+
+    Complex numbers become their real parts, with a warning.
+    """
+    is_lossy = isinstance(x, Tensor) and holds_complex(x.dtype)
+    return _cast(converted_to(x, dtype) if is_lossy else x, dtype)
+
+
 def type_as(x: Tensor, other: Tensor) -> Tensor:
     """Return the tensor with the dtype of `other`."""
-    return as_tensor(x, other.dtype)
+    return converted_to(x, other.dtype)
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
@@ -378,7 +417,7 @@ def is_integer(x: Tensor) -> bool:
 
 def is_complex(x: Tensor) -> bool:
     """Return whether the dtype is complex."""
-    return kind_of(x.dtype) == "c"
+    return holds_complex(x.dtype)
 
 
 def tolist(x: Tensor) -> Any:

@@ -8,7 +8,7 @@ from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.journal_hooks import depend_on, staging
 from dy2st.tensor.engine.places import CPU, CPUPlace, CUDAPlace, Device, Place, resolve, to_device
-from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.functions.creation import converted_to
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError
 from dy2st_core.runtime.cuda import devices
@@ -85,5 +85,5 @@ def to(
             device = given
         elif given is not None and not isinstance(given, bool):
             dtype = given
-    x = as_tensor(x.clone() if copy else x, dtype)
+    x = converted_to(x.clone() if copy else x, x.dtype if dtype is None else dtype)
     return x if device is None else to_device(x, device)

@@ -24,7 +24,7 @@ from dy2st.tensor.functions.shape_helpers import checked_index, least_size, perm
 from dy2st.tensor.functions.shapes import view_of
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Shape, TensorType, Value, Zero, bind, grad_mode, literal, show_shape
-from dy2st_core.ir.dtypes import BOOL, INT64, is_float
+from dy2st_core.ir.dtypes import BOOL, INT64, is_differentiable
 from dy2st_core.ops import elementwise, indexing, search, shapes
 from dy2st_core.ops.shapes import expand_to, iota_of, reshape_to, size_value, sizes_of
 
@@ -57,7 +57,7 @@ def _item(item: Any) -> Any:
         raise IndexError(f"{item!r} is not an index: use integers, slices, masks, None or '...'.")
     empty = isinstance(item, (list, tuple, range)) and not item
     index = as_tensor(item, INT64 if empty else None)
-    if is_float(index.dtype):
+    if is_differentiable(index.dtype):
         raise IndexError(f"A tensor index holds integers or booleans, not {index.dtype}.")
     return index
 

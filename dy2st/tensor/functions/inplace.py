@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.dist_tensor import laid_out
-from dy2st.tensor.engine.promotion import as_tensor, copied
+from dy2st.tensor.engine.promotion import as_tensor, copied, floating
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions import creation, random, shapes
 from dy2st.tensor.functions.arguments import Operand, known_shape, named, require, shown
@@ -18,7 +18,7 @@ from dy2st.tensor.functions.memory import is_borrowed
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable, is_float
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -37,7 +37,7 @@ def _fitted(x: Tensor, result: Tensor, name: str) -> Tensor:
         return result
     if not agree(known_shape(x), known_shape(result)):
         raise ValueError(f"{name} cannot store a result of shape {shown(result)} in {shown(x)}.")
-    if is_float(result.dtype) and not is_float(x.dtype):
+    if is_float(result.dtype) and not is_differentiable(x.dtype):
         raise TypeError(f"{name} cannot store a {result.dtype} result in a {x.dtype} tensor.")
     result = as_tensor(result, x.dtype)
     if None in known_shape(x) + known_shape(result):
@@ -109,7 +109,7 @@ def set_value(x: Tensor, value: Any) -> None:
 
 def _dtype_for(x: Tensor, value: Any) -> Any:
     """Python floats go straight to the tensor's dtype, without rounding to the default first."""
-    return x.dtype if is_float(x.dtype) else None
+    return x.dtype if is_differentiable(x.dtype) else None
 
 
 def copy_(x: Tensor, src: Operand, blocking: bool = True) -> Tensor:
@@ -160,7 +160,7 @@ def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor
 
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
     """Fill with draws from a Cauchy distribution."""
-    return _filled(x, ((random.rand_like(x) - 0.5) * math.pi).tan() * scale + loc)
+    return _filled(x, ((random.rand_like(floating(x)) - 0.5) * math.pi).tan() * scale + loc)
 
 
 def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor:

@@ -12,13 +12,14 @@ from dy2st.tensor.engine.promotion import (
     comparable,
     constant,
     floating,
+    inexact,
     promoted,
 )
 from dy2st.tensor.functions.arguments import Operand, api, into, known_shape, variant
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, is_signed_int
+from dy2st_core.ir.dtypes import BOOL, is_complex, is_signed_int
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
@@ -77,7 +78,7 @@ def isclose(
     name: str | None = None,
 ) -> Tensor:
     """Return `|x - y| <= atol + rtol * |y|`. An infinity is close only to itself."""
-    x, y = (floating(side.detach()) for side in promoted(x, y))
+    x, y = (inexact(side.detach()) for side in promoted(x, y))
     gap = abs(x - y)
     close = (x == y) | ((gap <= abs(y) * rtol + atol) & isfinite(gap))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
@@ -101,28 +102,33 @@ def isnan(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
-    """Return where `x` is infinite."""
+    """Return where `x` is infinite. A complex number is if either part is."""
+    if is_complex((x := as_tensor(x)).dtype):
+        return isinf(x.real()) | isinf(x.imag())
     return abs(floating(x)) == math.inf
 
 
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is neither infinite nor NaN."""
+    if is_complex((x := as_tensor(x)).dtype):
+        return isfinite(x.real()) & isfinite(x.imag())
     return abs(floating(x)) < math.inf
 
 
 def isposinf(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is positive infinity."""
-    return equal(x, math.inf)
+    return equal(floating(x), math.inf)
 
 
 def isneginf(x: Tensor, name: str | None = None) -> Tensor:
     """Return where `x` is negative infinity."""
-    return equal(x, -math.inf)
+    return equal(floating(x), -math.inf)
 
 
 def isreal(x: Tensor, name: str | None = None) -> Tensor:
-    """Return True for each element, since there are no complex tensors."""
-    return expanded(constant(True, BOOL), as_tensor(x).shape)
+    """Return where the imaginary part is zero."""
+    x = as_tensor(x)
+    return x.imag() == 0 if is_complex(x.dtype) else expanded(constant(True, BOOL), x.shape)
 
 
 def signbit(x: Tensor, name: str | None = None) -> Tensor:

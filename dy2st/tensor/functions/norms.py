@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.flow import preferring
-from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, promoted
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, both, check_choice, into, shown
+from dy2st.tensor.functions.complexes import squared_size
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir.dtypes import real_of
 
 FUNCTIONS_AND_METHODS = "cdist dist norm renorm renorm_"
 FUNCTIONS = "pdist"
@@ -34,17 +36,17 @@ def vector_norm(
     """Return the p-norm over `axis`, whose dims count as one vector. At zero its gradient is 0."""
     if not isinstance(p, (int, float)):
         raise ValueError(f"The order of a vector norm is a number, not {p!r}.")
-    x = floating(x if dtype is None else as_tensor(x).astype(dtype))
+    x = inexact(as_tensor(x, dtype))
     if p == 0:
-        return reductions.sum(x != 0, axis, x.dtype, keepdim)
+        return reductions.sum(x != 0, axis, real_of(x.dtype), keepdim)
     if math.isinf(p):
         return (reductions.max if p > 0 else reductions.min)(abs(x), axis, keepdim)
     if p == 1:
         return reductions.sum(abs(x), axis, None, keepdim)
     wide = reductions.widened(x)
-    powers = wide * wide if p == 2 else _power_flat_at_zero(abs(wide), p)
+    powers = squared_size(wide) if p == 2 else _power_flat_at_zero(abs(wide), p)
     total = reductions.sum(powers, axis, None, keepdim)
-    return as_tensor(_power_flat_at_zero(total, 1 / p), x.dtype)
+    return as_tensor(_power_flat_at_zero(total, 1 / p), real_of(x.dtype))
 
 
 def _power_flat_at_zero(x: Tensor, exponent: float) -> Tensor:
@@ -63,7 +65,7 @@ def matrix_norm(
 ) -> Tensor:
     """Return the Frobenius ("fro"), nuclear ("nuc") or induced (±1, ±2, ±inf) norm."""
     check_choice("p", p, ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
-    x = floating(x)
+    x = inexact(x)
     if x.ndim < 2 or len(as_axes(axis, x)) != 2:
         raise ValueError(f"A matrix norm needs two axes, but got {axis} of the shape {shown(x)}.")
     rows, columns = (as_axis(item, x) for item in axis)
@@ -88,7 +90,7 @@ def norm(
     name: str | None = None,
 ) -> Tensor:
     """Return a matrix norm over two axes, or else a vector norm; by default the Euclidean one."""
-    x = as_tensor(x) if dtype is None else as_tensor(x).astype(dtype)
+    x = as_tensor(x, dtype)
     if p is None or p == "fro":
         return into(out, vector_norm(x, 2, axis, keepdim))
     if isinstance(axis, (list, tuple)) and len(axis) == 2:
@@ -152,7 +154,7 @@ def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
 
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose p-norm exceeds `max_norm`."""
-    x = floating(x)
+    x = inexact(x)
     others = [other for other in range(x.ndim) if other != as_axis(axis, x)]
     norms = vector_norm(x, p, others, True) if others else abs(x)
     large = norms > max_norm

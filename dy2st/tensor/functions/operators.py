@@ -9,7 +9,6 @@ import numpy as np
 
 from dy2st.tensor.engine.conversion import WEAK
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.functions import (
     arithmetic,
@@ -22,6 +21,7 @@ from dy2st.tensor.functions import (
     shapes,
 )
 from dy2st.tensor.functions.arguments import Operand, named
+from dy2st.tensor.functions.creation import converted_to
 from dy2st.tensor.tensor import Tensor
 
 METHODS = "apply apply_"
@@ -46,7 +46,7 @@ def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Opera
 
 def cast_to(name: str) -> Callable[[Tensor], Tensor]:
     def method(self: Tensor) -> Tensor:
-        return as_tensor(self, name)
+        return converted_to(self, name)
 
     return named(method, name, f"Return the tensor as {name}: itself, if it is.")
 
@@ -117,7 +117,11 @@ class Operators:
     bfloat16 = cast_to("bfloat16")
     bool = cast_to("bool")
     byte = cast_to("uint8")
+    cdouble = cast_to("complex128")
+    cfloat = cast_to("complex64")
     char = cast_to("int8")
+    complex128 = cast_to("complex128")
+    complex64 = cast_to("complex64")
     double = cast_to("float64")
     float = cast_to("float32")
     float16 = cast_to("float16")

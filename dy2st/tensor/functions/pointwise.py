@@ -7,12 +7,13 @@ import math
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased, with_gradient
+from dy2st.tensor.functions import complexes
 from dy2st.tensor.functions.arguments import api, as_int, variant
 from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.reductions import peak
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_complex, is_differentiable, is_float
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
@@ -65,13 +66,13 @@ def positive(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def sign(x: Tensor, name: str | None = None) -> Tensor:
-    """Return -1, 0 or 1; NaN stays."""
-    return apply(elementwise.sign, as_tensor(x))
+    """Return -1, 0 or 1, or for a complex number `x / abs(x)`; NaN stays."""
+    return complexes.sgn(x)
 
 
 def _whole(primitive: Primitive, x: Tensor, name: str | None = None) -> Tensor:
     x = as_tensor(x)
-    return apply(primitive, x) if is_float(x.dtype) else unaliased(x)
+    return apply(primitive, x) if is_differentiable(x.dtype) else unaliased(x)
 
 
 floor = variant("floor", _whole, elementwise.floor, "Round down.")
@@ -86,6 +87,8 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to `decimals` places. A half goes to the even neighbour."""
     x, decimals = as_tensor(x), as_int(decimals)
+    if is_complex(x.dtype):
+        return complexes.by_parts(lambda part: round(part, decimals), x)
     if decimals == 0 or (decimals > 0 and not is_float(x.dtype)):
         return _whole(elementwise.round_, x)
     if decimals < 0:
@@ -107,7 +110,7 @@ def square(x: Tensor, name: str | None = None) -> Tensor:
 
 def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / x`."""
-    return 1 / floating(x)
+    return 1 / inexact(x)
 
 
 @composite
@@ -118,7 +121,9 @@ def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def _log_base(base: int, x: Tensor, name: str | None = None) -> Tensor:
-    x = floating(x)
+    x = inexact(x)
+    if is_complex(x.dtype):
+        return log(x) / math.log(base)
     # Dividing can miss a whole result by an ulp, which floor and ceil would then magnify.
     result = log(x) / math.log(base)
     whole = round(result.detach())
@@ -140,14 +145,20 @@ def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     return x.ldexp(-exponent), exponent
 
 
+def _sigmoid(x: Tensor) -> Tensor:
+    if not is_complex(x.dtype):
+        return 1 / (1 + exp(-x))
+    is_left = x.real() < 0  # where a complex exp(-x) would overflow, and give NaN
+    small = exp(where(is_left, x, -x))
+    return where(is_left, small, 1.0) / (1 + small)
+
+
 @composite
 @api
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
     # Where exp overflows the value is still right, but its gradient would be inf / inf.
-    return with_gradient(
-        floating(x), lambda x: 1 / (1 + exp(-x)), lambda grad, out, x: grad * out * (1 - out)
-    )
+    return with_gradient(inexact(x), _sigmoid, lambda grad, out, x: grad * out * (1 - out))
 
 
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
@@ -160,10 +171,16 @@ def stanh(
     x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Tensor:
     """Return `scale_b * tanh(scale_a * x)`."""
-    return tanh(floating(x) * scale_a) * scale_b
+    return tanh(inexact(x) * scale_a) * scale_b
 
 
 _LARGE = 2.0**28  # Beyond this, x * x + 1 rounds to x * x.
+
+
+def _turned(z: Tensor, quarter: int) -> Tensor:
+    """`z` times 1j or -1j, with the signs of zeros kept: they choose the side of a branch cut."""
+    across, up = z.real(), z.imag()
+    return complexes.complex(-up, across) if quarter > 0 else complexes.complex(up, -across)
 
 
 def asinh(x: Tensor, name: str | None = None) -> Tensor:
@@ -174,7 +191,10 @@ def asinh(x: Tensor, name: str | None = None) -> Tensor:
         near = log1p(size + size * size / (1 + sqrt(1 + size * size)))
         return sign(x) * where(size > _LARGE, log(size) + math.log(2), near)
 
-    return with_gradient(floating(x), value, lambda grad, out, x: grad / cosh(out))
+    x = inexact(x)
+    if is_complex(x.dtype):
+        return _turned(asin(_turned(x, 1)), -1)
+    return with_gradient(x, value, lambda grad, out, x: grad / cosh(out))
 
 
 def acosh(x: Tensor, name: str | None = None) -> Tensor:
@@ -183,18 +203,24 @@ def acosh(x: Tensor, name: str | None = None) -> Tensor:
     def value(x: Tensor) -> Tensor:
         return where(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
 
-    return with_gradient(floating(x), value, lambda grad, out, x: grad / sinh(out))
+    x = inexact(x)
+    if is_complex(x.dtype):
+        angle = acos(x)
+        return where(x.imag().signbit(), _turned(angle, -1), _turned(angle, 1))
+    return with_gradient(x, value, lambda grad, out, x: grad / sinh(out))
 
 
 def atanh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic tangent."""
-    x = floating(x)
+    x = inexact(x)
+    if is_complex(x.dtype):
+        return _turned(atan(_turned(x, 1)), -1)
     return (log1p(x) - log1p(-x)) * 0.5
 
 
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, and 1 at zero."""
-    zero = floating(x) == 0
+    zero = inexact(x) == 0
     angle = where(zero, 1.0, x) * math.pi
     return where(zero, 1.0, sin(angle) / angle)
 
@@ -218,6 +244,8 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities, the latter by default with the dtype's limits."""
     x = as_tensor(x)
+    if is_complex(x.dtype):
+        return complexes.by_parts(lambda part: nan_to_num(part, nan, posinf, neginf), x)
     if not is_float(x.dtype):
         return unaliased(x)
     limits = finfo(x.dtype)

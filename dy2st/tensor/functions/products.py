@@ -111,8 +111,8 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
-    """Return the inner products along `axis`, broadcasting the other dims."""
-    return sum_over(as_tensor(x) * y, axis)
+    """Return the inner products along `axis`, broadcasting the other dims. `x` is conjugated."""
+    return sum_over(as_tensor(x).conj() * y, axis)
 
 
 def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

@@ -31,6 +31,7 @@ from dy2st.tensor.functions.arguments import (
     shown,
     variant,
 )
+from dy2st.tensor.functions.complexes import complex as from_parts
 from dy2st.tensor.functions.creation import (
     Options,
     as_shape,
@@ -43,7 +44,18 @@ from dy2st.tensor.functions.search import argsort, searchsorted, topk
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, positions
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Layout, bind, literal
-from dy2st_core.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, float_limits, is_float
+from dy2st_core.ir.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    float_limits,
+    is_complex,
+    is_float,
+    real_of,
+)
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops.elementwise import random_bits
 from dy2st_core.ops.layout import first_copy
 from dy2st_core.runtime.mpi import launcher
@@ -122,6 +134,7 @@ def _bits(sizes: Sequence[Size], seed: int = 0) -> Tensor:
 
 def _unit(bits: Tensor, dtype: DType) -> Tensor:
     """Turn the low bits into a float in [0, 1)."""
+    require_real("This draw", dtype)
     if not is_float(dtype):
         raise TypeError(f"Random real numbers need a floating-point dtype, not {dtype}.")
     digits = float_limits(dtype).nmant + 1
@@ -131,6 +144,8 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
 
 
 def _standard_normal(sizes: Sequence[Size], dtype: DType) -> Tensor:
+    if is_complex(dtype):  # The parts share a variance of 1.
+        return from_parts(*(_standard_normal(sizes, real_of(dtype)) * 0.5**0.5 for _ in range(2)))
     if dtype == FLOAT16:
         return as_tensor(_standard_normal(sizes, FLOAT32), dtype)
     bits = _bits(sizes)
@@ -139,8 +154,10 @@ def _standard_normal(sizes: Sequence[Size], dtype: DType) -> Tensor:
     return radius * (_unit(others, dtype) * (2 * math.pi)).cos()
 
 
-def _standard_uniform(sizes: Sequence[Size], dtype: DType) -> Tensor:
-    return _unit(_bits(sizes), dtype)
+def _standard_uniform(sizes: Sequence[Size], dtype: DType, seed: int = 0) -> Tensor:
+    if not is_complex(dtype):
+        return _unit(_bits(sizes, seed), dtype)
+    return _unit(_bits([*sizes, 2], seed), real_of(dtype)).as_complex()
 
 
 def _drawn(
@@ -198,8 +215,9 @@ def uniform(
     **options: Unpack[Options],
 ) -> Tensor:
     """Draw uniformly between `min` and `max`. A nonzero `seed` gives the same values each time."""
-    unit = _unit(_bits(as_shape(shape), seed), float_by_default(dtype))
-    return finished(as_tensor(unit * (max - min) + min, unit.dtype).detach(), options)
+    unit = _standard_uniform(as_shape(shape), float_by_default(dtype), seed)
+    lowest = min * (1 + 1j) if is_complex(unit.dtype) else min  # each part has the range
+    return finished(as_tensor(unit * (max - min) + lowest, unit.dtype).detach(), options)
 
 
 def normal(

@@ -35,7 +35,7 @@ from dy2st.tensor.functions.indexing import updated
 from dy2st.tensor.functions.logic import as_mask, where
 from dy2st.tensor.functions.shape_helpers import expanded, flattened, positions, reshaped, with_rank
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir.dtypes import INT64, is_float
+from dy2st_core.ir.dtypes import INT64, is_differentiable
 from dy2st_core.ops import indexing
 
 FUNCTIONS_AND_METHODS = """
@@ -159,7 +159,8 @@ def _scatter_rows(x: Tensor, index: Tensor, values: Tensor, mode: str) -> Tensor
 
 
 def _divided(total: Tensor, count: Tensor) -> Tensor:
-    return total / count if is_float(total.dtype) else as_tensor(total // count, total.dtype)
+    is_exact = not is_differentiable(total.dtype)
+    return as_tensor(total // count, total.dtype) if is_exact else total / count
 
 
 def _reduce_rows(x: Tensor, index: Tensor, values: Tensor, how: str, include_self: bool) -> Tensor:

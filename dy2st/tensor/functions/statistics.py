@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st.tensor.engine.promotion import as_tensor, floating, integers
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, integers
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
@@ -21,6 +21,7 @@ from dy2st.tensor.functions.arguments import (
     shown,
     variant,
 )
+from dy2st.tensor.functions.complexes import squared_size
 from dy2st.tensor.functions.creation import linspace, ones, zeros
 from dy2st.tensor.functions.gathering import take_along_axis
 from dy2st.tensor.functions.joining import concat
@@ -29,7 +30,14 @@ from dy2st.tensor.functions.scattering import index_add
 from dy2st.tensor.functions.search import argsort, sort
 from dy2st.tensor.functions.shape_helpers import reshaped, transposed
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from dy2st_core.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    is_complex,
+    is_differentiable,
+    real_of,
+)
 
 FUNCTIONS_AND_METHODS = """
     bincount cumulative_trapezoid histogram histogram_bin_edges median nanmedian nanquantile
@@ -54,12 +62,12 @@ def var(
         if correction != 1:
             raise ValueError("var takes either unbiased or correction.")
         correction = int(unbiased)
-    x = floating(x)
+    x = inexact(x)
     wide = reductions.widened(x)
     centred = wide - reductions.mean(wide, axis, True)
     count = reductions.count(x, as_axes(axis, x))
-    squares = reductions.sum(centred * centred, axis, None, keepdim)
-    return (squares / larger(count - correction, 0)).astype(x.dtype)  # type: ignore[arg-type]
+    squares = reductions.sum(squared_size(centred), axis, None, keepdim)
+    return (squares / larger(count - correction, 0)).astype(real_of(x.dtype))  # type: ignore[arg-type]
 
 
 def std(
@@ -70,8 +78,8 @@ def std(
     name: str | None = None,
 ) -> Tensor:
     """Return the standard deviation, the square root of `var`."""
-    x = floating(x)
-    return as_tensor(var(reductions.widened(x), axis, unbiased, keepdim).sqrt(), x.dtype)
+    x = inexact(x)
+    return as_tensor(var(reductions.widened(x), axis, unbiased, keepdim).sqrt(), real_of(x.dtype))
 
 
 def _rows(name: str, x: Tensor, axis: Axes, keepdim: bool) -> tuple[Tensor, list[IntLike]]:
@@ -193,7 +201,7 @@ def bincount(
     needed = concat([zeros([1], INT64), x.astype(INT64) + 1]).max()
     length = larger(as_size(needed), as_size(minlength))
     weights = ones(x.shape, INT64) if weights is None else as_tensor(weights)
-    weights = weights if is_float(weights.dtype) else weights.astype(INT64)
+    weights = weights if is_differentiable(weights.dtype) else weights.astype(INT64)
     return index_add(zeros([length], weights.dtype), x, 0, weights)
 
 
@@ -219,7 +227,7 @@ def histogram(
 ) -> Tensor:
     """Count the elements in each of `bins` equal parts of [min, max], by default of their range."""
     require(bins > 0, ValueError, "A histogram needs at least one bin.")
-    x = as_tensor(input).detach().flatten().astype(FLOAT64)
+    x = as_tensor(as_tensor(input).detach().flatten(), FLOAT64)
     low, high = _histogram_range(x, min, max)
     margin = low == high
     low, high = low - margin, high + margin
@@ -228,7 +236,7 @@ def histogram(
     if weight is None:
         counted = inside.astype(INT64)
     else:
-        counted = where(inside, as_tensor(weight).flatten().astype(FLOAT32), 0.0)
+        counted = where(inside, as_tensor(weight, FLOAT32).flatten(), 0.0)
     counts = index_add(zeros([bins], counted.dtype), index, 0, counted)
     return (counts * bins / (counts.sum() * (high - low))).astype(FLOAT32) if density else counts
 
@@ -251,7 +259,7 @@ def cov(
     name: str | None = None,
 ) -> Tensor:
     """Return the covariance matrix of the variables in the rows, or if not `rowvar` the columns."""
-    x = floating(x)
+    x = inexact(x)
     if x.ndim not in (1, 2):
         raise ValueError(f"cov takes a vector or a matrix, not the shape {shown(x)}.")
     x = x.unsqueeze(0) if x.ndim == 1 else x if rowvar else x.T
@@ -260,13 +268,13 @@ def cov(
     total = weights.sum()
     centred = x - (x * weights).sum(1, keepdim=True) / total
     divisor = (total - (weights * reliability).sum() / total).clip(0) if ddof else total
-    return ((centred * weights).matmul(centred, False, True) / divisor).squeeze()
+    return ((centred * weights).matmul(centred.conj(), False, True) / divisor).squeeze()
 
 
 def _weights(given: Tensor | None, x: Tensor) -> Tensor:
     if given is None:
-        return ones(x.shape[1:], x.dtype)
-    weights = as_tensor(given, x.dtype)
+        return ones(x.shape[1:], real_of(x.dtype))
+    weights = as_tensor(given, real_of(x.dtype))
     message = f"cov needs a weight for each observation, but got {shown(weights)} for {shown(x)}."
     require(weights.ndim == 1 and weights.shape[0] == x.shape[1], ValueError, message)
     require((weights >= 0).all(), ValueError, "cov takes no negative weights.")
@@ -278,8 +286,9 @@ def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
     covariance = cov(x, rowvar)
     if covariance.ndim == 0:
         return covariance / covariance
-    spread = covariance.diagonal().sqrt()
-    return (covariance / spread.unsqueeze(1) / spread).clip(-1, 1)
+    spread = covariance.diagonal().real().sqrt()
+    ratios = covariance / spread.unsqueeze(1) / spread
+    return ratios if is_complex(ratios.dtype) else ratios.clip(-1, 1)
 
 
 def _trapezoids(
@@ -292,7 +301,7 @@ def _trapezoids(
 ) -> Tensor:
     if x is not None and dx is not None:
         raise ValueError("The trapezoid rule takes either x or dx.")
-    y = floating(y)
+    y = inexact(y)
     axis = as_axis(axis, y)
     if x is not None:
         x = as_tensor(x)
