@@ -6,11 +6,12 @@ from dy2st import regularizer as _regularizer
 from dy2st.optimizer import _adam, lr
 from dy2st.optimizer._adam import Adam, Adamax, AdamW, Lamb, NAdam, RAdam
 from dy2st.optimizer._base import Optimizer
+from dy2st.optimizer._lbfgs import LBFGS
 from dy2st.optimizer._sgd import SGD, Adadelta, Adagrad, Momentum, RMSProp
 
 __all__ = [
-    "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "Momentum", "NAdam", "Optimizer",
-    "RAdam", "RMSProp", "SGD", "lr",
+    "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Lamb", "Momentum", "NAdam",
+    "Optimizer", "RAdam", "RMSProp", "SGD", "lr",
 ]  # fmt: skip
 
 # A pickle from 0.1.0 names the modules of that time.
