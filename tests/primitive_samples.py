@@ -250,6 +250,19 @@ SAMPLES: dict[str, list[Sample]] = {
         for right in (False, True)
     ],
     "solve": [of(a, floats(*a.shape[:-1], 2)) for a in _squares()],
+    "solve_triangular": [
+        of(a, floats(*a.shape[:-1], 2), upper=upper, unit=unit)
+        for a in (*_squares(), floats(2, 33, 33) / 9 + np.eye(33))
+        for upper, unit in ((True, False), (False, True))
+    ],
+    "swap_rows": [
+        of(floats(*shape), np.array(pivots, "int32"), undo=undo)
+        for shape, pivots in (((3, 2), [2, 3]), ((2, 3, 2), [[3, 3, 3], [1, 3, 3]]), ((0, 2), []))
+        for undo in (False, True)
+    ],
+    "lu": [of(*sample.arrays, pivot=True) for sample in _rectangles()]
+    + [of(x, pivot=False) for x in _squares()],
+    "eig": [of(x) for x in (floats(4, 4), *_squares())],
     "svd": _rectangles(),
     "qr": _rectangles(),
     "fft": [
@@ -264,6 +277,7 @@ SAMPLES: dict[str, list[Sample]] = {
 }
 
 _LAPACK = frozenset({"solve", "det", "slogdet", "svd", "qr", "searchsorted", *SYMMETRIC})
+_LAPACK |= {"solve_triangular", "swap_rows", "lu", "eig"}
 
 
 def smooth(name: str) -> list[Sample]:

@@ -23,7 +23,7 @@ from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.regularizer import L1Decay, L2Decay
 from dy2st.tensor import Tensor, concat, ones, zeros
 from dy2st.tensor.engine import agreeing
-from dy2st.tensor.engine.dist_tensor import laid_out
+from dy2st.tensor.engine.dist_tensor import in_compiled_function, laid_out
 from dy2st.tensor.engine.journal_hooks import outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions.arguments import check_choice
@@ -72,6 +72,9 @@ class LBFGS(Optimizer):
                 raise NotImplementedError(f"LBFGS does not support {parameter.dtype} parameters.")
         if not members:
             raise ValueError("LBFGS was given no parameter with stop_gradient=False.")
+        for parameter in () if in_compiled_function() else members:
+            # A step overwrites gradients. With no buffer yet, the first would be staged apart.
+            parameter._grad_slot().value._read()
         dtype = FLOAT64 if any(p.dtype == FLOAT64 for p in members) else FLOAT32
         size = sum(math.prod(p.shape) for p in members)
         self.state = {
@@ -147,7 +150,9 @@ class LBFGS(Optimizer):
         direction = direction * state["H_diag"]
         for pair in range(oldest, pairs):
             row = pair % rows
-            direction = direction + (shares[row] - changes[row].dot(direction) * ro[row]) * moves[row]
+            direction = (
+                direction + (shares[row] - changes[row].dot(direction) * ro[row]) * moves[row]
+            )
         return direction
 
     def _move(
@@ -206,7 +211,9 @@ class LBFGS(Optimizer):
             parameter = self._parameter_list[position]
             stop = start + math.prod(parameter.shape)
             if not parameter.stop_gradient:
-                parameter.set_value(flat[start:stop].reshape(parameter.shape).astype(parameter.dtype))
+                parameter.set_value(
+                    flat[start:stop].reshape(parameter.shape).astype(parameter.dtype)
+                )
             start = stop
 
     def minimize(self, *args: Any, **kwargs: Any) -> NoReturn:

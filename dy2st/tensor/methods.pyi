@@ -2,7 +2,7 @@
 from dy2st.tensor.functions import (
     arithmetic, backward as _backward, contraction, creation, decompositions, devices, gathering,
     inplace, joining, logic, matrices, memory, norms, operators, pointwise, products, random,
-    reductions, scattering, search, shapes, special, statistics, complexes
+    reductions, scattering, search, shapes, special, statistics, complexes, subspaces
 )
 
 class Methods(operators.Operators):
@@ -29,10 +29,12 @@ class Methods(operators.Operators):
     new_full = creation.new_full; new_ones = creation.new_ones; type_as = creation.type_as
     cholesky = decompositions.cholesky; eigvalsh = decompositions.eigvalsh
     inverse = decompositions.inv; cholesky_inverse = decompositions.cholesky_inverse
-    cholesky_solve = decompositions.cholesky_solve; lstsq = decompositions.lstsq
-    matrix_power = decompositions.matrix_power; pinv = decompositions.pinv; qr = decompositions.qr
-    slogdet = decompositions.slogdet; solve = decompositions.solve; get_device = devices.get_device
-    cpu = devices.cpu; cuda = devices.cuda; to = devices.to; as_strided = gathering.as_strided
+    cholesky_solve = decompositions.cholesky_solve; eig = decompositions.eig
+    eigvals = decompositions.eigvals; lstsq = decompositions.lstsq; lu = decompositions.lu
+    lu_unpack = decompositions.lu_unpack; matrix_power = decompositions.matrix_power
+    pinv = decompositions.pinv; qr = decompositions.qr; slogdet = decompositions.slogdet
+    solve = decompositions.solve; get_device = devices.get_device; cpu = devices.cpu
+    cuda = devices.cuda; to = devices.to; as_strided = gathering.as_strided
     gather = gathering.gather; gather_nd = gathering.gather_nd
     index_sample = gathering.index_sample; index_select = gathering.index_select
     masked_select = gathering.masked_select; narrow = gathering.narrow
@@ -130,4 +132,6 @@ class Methods(operators.Operators):
     cov = statistics.cov; angle = complexes.angle
     as_complex = view_as_complex = complexes.as_complex; as_real = view_as_real = complexes.as_real
     conj = complexes.conj; imag = complexes.imag; real = complexes.real; sgn = complexes.sgn
-    polar = complexes.polar
+    polar = complexes.polar; householder_product = subspaces.householder_product
+    ormqr = subspaces.ormqr; pca_lowrank = subspaces.pca_lowrank
+    svd_lowrank = subspaces.svd_lowrank

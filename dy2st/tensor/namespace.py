@@ -32,7 +32,7 @@ _FAMILIES = """
     arithmetic backward contraction creation decompositions devices gathering inplace joining logic
     matrices memory norms operators pointwise products random reductions scattering search shapes
     special statistics
-    complexes
+    complexes subspaces
 """
 _MODULES = [
     *(importlib.import_module(f"dy2st.tensor.functions.{name}") for name in _FAMILIES.split()),

@@ -37,6 +37,9 @@ p.where_(m, x.clone(), y); x.clone().cauchy_(); x.clone().geometric_(0.5); x.clo
 x.clone().normal_(); x.clone().exponential_(); x.clone().uniform_(); x.clone().fill_(2.0)
 x.clone().copy_(v); (c := x.detach().clone(), c.set_value(y))[0]; x.clone().cumsum_(1)
 p.increment(u[:1].clone()); p.linalg.lstsq(x.T, y.T); p.linalg.svd(a, True)[1]
+p.linalg.lu_unpack(*p.linalg.lu(x)); p.linalg.lu_solve(a * a, *p.linalg.lu(a)); p.linalg.eigvals(a)
+p.linalg.eig(a)[1].abs(); p.linalg.householder_product(x.T, u); p.linalg.ormqr(x.T, u, y.T)
+p.linalg.svd_lowrank(x)[1]; p.linalg.pca_lowrank(x.T, 1)[1]
 p.linalg.qr(a, 'complete'); p.linalg.lstsq(x.T, y.T, driver='gelsd')
 p.linalg.svd(x.detach(), True)[1]; p.linalg.solve(a[None], u[None])
 F.affine_grid(z[:, :2, :3], z[:, None].shape); F.grid_sample(z[None], z[None, ..., :2].flip(1))

@@ -39,6 +39,7 @@ MAY_FALL_BACK = re.compile(
     r"squeeze_?\(1|squeeze_|cov|corrcoef|einsum|tensordot|tolist|zip|\[None\], u"
 )
 LAPACK = {"fft", "irfft", "rfft"} | {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
+LAPACK |= {"eig", "lu", "solve_triangular", "swap_rows"}
 
 NAMES = [*SAMPLES]
 LARGER, LONE, EMPTY = (lambda n: 2 * n + 1), (lambda n: 1), (lambda n: 0)

@@ -105,4 +105,5 @@ def test_each_primitive_on_tensors_is_lowered_unless_it_is_listed_here():
     assert SAMPLES.keys() - lowered == {
         "detach",
         *("solve", "det", "slogdet", "cholesky", "eigh", "svd", "qr"),
+        *("solve_triangular", "swap_rows", "lu", "eig"),
     }

@@ -20,14 +20,15 @@ from dy2st_core.ir import (
     grad_mode,
     literal,
 )
-from dy2st_core.ir.dtypes import is_complex, real_of
+from dy2st_core.ir.dtypes import INT32, complex_of, is_complex, real_of
 from dy2st_core.ir.rule import Rule
 from dy2st_core.ir.types import agree
+from dy2st_core.ops import lapack
 from dy2st_core.ops.complexes import complex_
 from dy2st_core.ops.effects import Failure, check
 from dy2st_core.ops.elementwise import abs_, masked, minimum, where
 from dy2st_core.ops.products import matmul
-from dy2st_core.ops.reductions import reduce_max, reduce_sum
+from dy2st_core.ops.reductions import argmax, reduce_max, reduce_sum
 from dy2st_core.ops.shapes import (
     concat,
     expand_to,
@@ -318,4 +319,143 @@ qr = Primitive(
     sharding=_by_matrix(2, 2),
     multiple=True,
     attributes={"full": Attr.FLAG},
+)
+
+
+def _triangle(x: Value, upper: bool, unit: bool = False) -> Value:
+    """A triangle of `x`, with the diagonal unless that counts as ones."""
+    return masked(_depth(x) < 1 - unit if upper else _depth(x) > unit - 1, x)
+
+
+def _solve_triangular_vjp(op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
+    upper, unit = op.attrs["upper"], op.attrs["unit"]
+    grad_b = bind(solve_triangular, _h(op.inputs[0]), grads[0], upper=not upper, unit=unit)
+    if not wanted[0]:
+        return [None, grad_b]
+    return [_triangle(-_mm(grad_b, op.outputs[0], False, True), upper, unit), grad_b]
+
+
+# It reads one triangle. With `unit`, it takes the diagonal for ones.
+solve_triangular = Primitive(
+    "solve_triangular",
+    infer=lambda a, b, upper, unit: _solve_type(a, b),
+    kernel=lapack.solve_triangular,
+    vjp=_solve_triangular_vjp,
+    sharding=_by_matrix(2),
+    purity=Purity.MAY_FAIL,
+    attributes={"upper": Attr.FLAG, "unit": Attr.FLAG},
+)
+
+
+def _swapped_type(x: TensorType, pivots: TensorType, undo: bool) -> TensorType:
+    if pivots.dtype != INT32 or len(x.shape) < 2 or not pivots.shape:
+        raise TypeError(f"{pivots} are no pivots for {x}")
+    if not agree(x.shape[:-2], pivots.shape[:-1]):
+        raise ValueError(f"{pivots} does not have pivots for each matrix of {x}")
+    return x
+
+
+def _swapping(x: TensorType, pivots: TensorType, undo: bool) -> Rule:
+    stack = range(len(x.shape) - 2)
+    return Rule([[*stack, None, "n"], [*stack, None]], [[*stack, None, "n"]])
+
+
+# Swaps each row in turn with the one that its pivot names, counting from 1. Or it undoes that.
+swap_rows: Primitive = Primitive(
+    "swap_rows",
+    infer=_swapped_type,
+    kernel=lapack.swap_rows,
+    vjp=each(lambda grad, out, x, pivots, undo: bind(swap_rows, grad, pivots, undo=not undo)),
+    sharding=_swapping,
+    purity=Purity.MAY_FAIL,
+    attributes={"undo": Attr.FLAG},
+)
+
+
+def _lu_types(x: TensorType, pivot: bool) -> list[TensorType]:
+    steps = _factor_types(x, full=False)[1].shape
+    return [x, TensorType(INT32, steps), TensorType(INT32, steps[:-1])]
+
+
+def _lu_vjp(op: Op[Value], grads: Sequence[Value], wanted: Sequence[bool]) -> _Grads:
+    packed, pivots, _ = op.outputs
+    (*batch, rows, columns), rank = sizes_of(packed), sizes_of(pivots)[-1]
+    down, across = packed.ndim - 2, packed.ndim - 1
+
+    def blocks(x: Value) -> tuple[Value, Value, Value]:
+        """The leading square, and what lies to its right and below it. One of those is empty."""
+        top, rest = window(x, down, 0, rank), window(x, down, rank, rows - rank)
+        right = window(top, across, rank, columns - rank)
+        return window(top, across, 0, rank), right, window(rest, across, 0, rank)
+
+    (square, right, below), (grad, grad_right, grad_below) = blocks(packed), blocks(grads[0])
+
+    def under_l(x: Value) -> Value:
+        return bind(solve_triangular, _h(square), x, upper=True, unit=True)
+
+    def over_u(x: Value) -> Value:
+        return _h(bind(solve_triangular, square, _h(x), upper=True, unit=False))
+
+    # The rest of U is inverse(L) times the rest of the matrix, and likewise the rest of L.
+    grad_right, grad_below = under_l(grad_right), over_u(grad_below)
+    grad_l = _triangle(grad - _mm(grad_right, right, False, True), False, True)
+    grad_u = _triangle(grad - _mm(below, grad_below, True), True)
+    through_l = grad_l + _mm(_triangle(square, False, True), grad_l, True)
+    through_u = _mm(grad_u, _triangle(square, True), False, True)
+    grad = over_u(under_l(bind(where, _depth(square) > 0, through_l, through_u)))
+    top = reshape_to(bind(concat, grad, grad_right, axis=across), [*batch, rank, columns])
+    whole = bind(concat, top, reshape_to(grad_below, [*batch, rows - rank, columns]), axis=down)
+    return [bind(swap_rows, reshape_to(whole, sizes_of(packed)), pivots, undo=True)]
+
+
+# L below the diagonal and U on and above it, the pivots, and the place of U's first zero pivot.
+lu = Primitive(
+    "lu",
+    infer=_lu_types,
+    kernel=lapack.lu,
+    vjp=_lu_vjp,
+    sharding=_by_matrix(2, 1, 0),
+    multiple=True,
+    attributes={"pivot": Attr.FLAG},
+)
+
+
+def _eig_types(x: TensorType) -> list[TensorType]:
+    dtype = complex_of(x.dtype)
+    return [TensorType(dtype, _dims(x)[0] + x.shape[-1:]), TensorType(dtype, x.shape)]
+
+
+def _eig(xp: Any, x: Any) -> list[Any]:
+    return [part.astype(complex_of(x.dtype), copy=False) for part in xp.linalg.eig(x)]
+
+
+def _before_scaling(grad: Value, vectors: Value) -> Value:
+    """Pull `grad` back through LAPACK's scaling: to length 1, with the largest element real."""
+    down, zero = vectors.ndim - 2, literal(0, real_of(vectors.dtype))
+    along = bind(reduce_sum, vectors.conj() * grad, axes=(down,), keepdim=True)
+    real = masked(vectors.imag().equals(0), vectors.real())
+    largest = _row(bind(argmax, bind(abs_, real), axis=down))
+    is_largest = iota_of(sizes_of(vectors)[-2:], 0).equals(largest)
+    turn = masked(is_largest, along.imag() / bind(where, is_largest, real, literal(1, real.dtype)))
+    return grad - vectors * bind(complex_, along.real(), zero) - bind(complex_, zero, turn)
+
+
+def _eig_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
+    (x,), (values, vectors) = op.inputs, op.outputs
+    within = masked(_depth(x).equals(0), _row(_or_zeros(grads[0], values)))
+    if grads[1] is not None and x.shape[-1] != 0:
+        turned = _mm(vectors, _before_scaling(grads[1], vectors), True)
+        within = within + _over_gaps(turned, values.conj())
+    grad = bind(solve, _h(vectors), _mm(within, vectors, False, True))
+    return [grad if is_complex(x.dtype) else grad.real()]
+
+
+eig = Primitive(
+    "eig",
+    infer=_eig_types,
+    kernel=_eig,
+    vjp=_eig_vjp,
+    sharding=_by_matrix(1, 2),
+    purity=Purity.MAY_FAIL,
+    multiple=True,
 )

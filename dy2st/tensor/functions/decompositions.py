@@ -17,6 +17,7 @@ from dy2st.tensor.engine.promotion import (
     unaliased,
 )
 from dy2st.tensor.functions.arguments import (
+    Size,
     as_int,
     check_choice,
     known_shape,
@@ -24,6 +25,7 @@ from dy2st.tensor.functions.arguments import (
     require,
     same_sizes,
     shown,
+    smaller,
     surely,
 )
 from dy2st.tensor.functions.complexes import adjoint, squared_size
@@ -34,14 +36,18 @@ from dy2st.tensor.functions.matrices import tril, triu
 from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, expanded
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir.dtypes import FLOAT16, INT32, real_of
+from dy2st_core.ir.dtypes import FLOAT16, INT32, is_int, real_of
 from dy2st_core.ops import linalg as primitives
 
 FUNCTIONS_AND_METHODS = "cholesky eigvalsh inverse=inv"
-METHODS = "cholesky_inverse cholesky_solve lstsq matrix_power pinv qr slogdet solve"
+METHODS = """
+    cholesky_inverse cholesky_solve eig eigvals lstsq lu lu_unpack matrix_power pinv qr slogdet
+    solve
+"""
 LINALG = """
-    cholesky cholesky_inverse cholesky_solve det eigh eigvalsh inv lstsq matrix_exp matrix_power
-    matrix_rank multi_dot pinv qr slogdet solve svd svdvals triangular_solve
+    cholesky cholesky_inverse cholesky_solve det eig eigh eigvals eigvalsh inv lstsq lu lu_solve
+    lu_unpack matrix_exp matrix_power matrix_rank multi_dot pinv qr slogdet solve svd svdvals
+    triangular_solve
 """
 WITHOUT_ALIASES = "multi_dot"
 
@@ -86,13 +92,13 @@ def _has_vector_for_each(x: Tensor, y: Tensor) -> bool:
     return guess
 
 
-def _solve_matrices(x: Tensor, y: Tensor) -> Tensor:
+def _solve_matrices(x: Tensor, y: Tensor, **triangle: bool) -> Tensor:
     x, y = promoted(x, y)
     if y.ndim < 2 or len({known_shape(x)[-1], known_shape(y)[-2]} - {None}) > 1:
         raise ValueError(f"Cannot solve a system of shape {shown(x)} for the shape {shown(y)}.")
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     x, y = expanded(x, [*batch, *x.shape[-2:]]), expanded(y, [*batch, *y.shape[-2:]])
-    return apply(primitives.solve, x, y)
+    return apply(primitives.solve_triangular if triangle else primitives.solve, x, y, **triangle)
 
 
 def inv(x: Tensor, name: str | None = None) -> Tensor:
@@ -110,11 +116,68 @@ def triangular_solve(
     name: str | None = None,
 ) -> Tensor:
     """Solve `x @ result = y`, reading only one triangle of `x`."""
-    x, skip = _matrices("triangular_solve", x), int(unitriangular)
-    x = triu(x, skip) if upper else tril(x, -skip)
-    if unitriangular:
-        x = x + _identity_like(x)
-    return _solve_matrices(x.mT if transpose else x, inexact(y))
+    x = _matrices("triangular_solve", x)
+    x, upper = (x.mT, not upper) if transpose else (x, bool(upper))
+    return _solve_matrices(x, inexact(y), upper=upper, unit=bool(unitriangular))
+
+
+def lu(
+    x: Tensor, pivot: bool = True, get_infos: bool = False, name: str | None = None
+) -> tuple[Tensor, ...]:
+    """Factor matrices as `P @ L @ U`. Return `L` and `U` in one matrix, and the pivots.
+
+    Row `i` was swapped with row `pivots[i] - 1`. With `get_infos`, a third result is 0, or else
+    the place of the first zero on the diagonal of `U`, counted from 1.
+    """
+    found = apply_many(primitives.lu, _matrices("lu", x, square=False), pivot=bool(pivot))
+    return tuple(found if get_infos else found[:2])
+
+
+def _swapped(name: str, x: Tensor, pivots: Tensor, count: Size, undo: bool) -> Tensor:
+    pivots = as_tensor(pivots)
+    if not is_int(pivots.dtype):
+        raise TypeError(f"{name} takes the integer pivots that lu gives, not {pivots.dtype}.")
+    message = f"{name} cannot use pivots of shape {shown(pivots)} on the shape {shown(x)}."
+    require(pivots.ndim > 0 and pivots.shape[-1] == count, ValueError, message)
+    batch = broadcast_shapes(x.shape[:-2], pivots.shape[:-1])
+    x, pivots = expanded(x, [*batch, *x.shape[-2:]]), expanded(pivots, [*batch, count])
+    return apply(primitives.swap_rows, x, pivots.astype(INT32), undo=undo)
+
+
+def lu_unpack(
+    x: Tensor,
+    y: Tensor,
+    unpack_ludata: bool = True,
+    unpack_pivots: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `P`, `L` and `U` from the results of `lu`. What is not asked for is empty."""
+    x = _matrices("lu_unpack", x, square=False)
+    *batch, rows, columns = x.shape
+    rank, (order, lower, upper) = smaller(rows, columns), (zeros([0], x.dtype) for _ in range(3))
+    if unpack_pivots:
+        identity = expanded(eye(rows, dtype=x.dtype), [*batch, rows, rows])
+        order = _swapped("lu_unpack", identity, y, rank, undo=True)
+    if unpack_ludata:
+        lower = tril(x[..., :rank], -1) + eye(rows, rank, x.dtype)
+        upper = triu(x[..., :rank, :])
+    return order, lower, upper
+
+
+def lu_solve(
+    b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N", name: str | None = None
+) -> Tensor:
+    """Solve `a @ result = b`, given `lu(a)`. `trans` "T" transposes `a`, and "C" conjugates too."""
+    check_choice("trans", trans, ("N", "T", "C"))
+    lu, b = _matrices("lu_solve", lu), _matrices("lu_solve", b, square=False)
+    message = f"Cannot solve a system of shape {shown(lu)} for the shape {shown(b)}."
+    require(b.shape[-2] == lu.shape[-1], ValueError, message)
+    if trans == "N":
+        b = _swapped("lu_solve", b, pivots, lu.shape[-1], undo=False)
+        return triangular_solve(lu, triangular_solve(lu, b, False, unitriangular=True))
+    turned = adjoint(lu) if trans == "C" else lu.mT
+    b = triangular_solve(turned, triangular_solve(turned, b, False), unitriangular=True)
+    return _swapped("lu_solve", b, pivots, lu.shape[-1], undo=True)
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
@@ -156,6 +219,20 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
     """Return the ascending eigenvalues of Hermitian matrices."""
     return eigh(x, UPLO)[0]
+
+
+def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Return the complex eigenvalues, in no order, and the eigenvectors (columns) of matrices.
+
+    Each vector has length 1, and its largest element is real. Gradients need distinct eigenvalues.
+    """
+    values, vectors = apply_many(primitives.eig, _matrices("eig", x))
+    return values, vectors
+
+
+def eigvals(x: Tensor, name: str | None = None) -> Tensor:
+    """Return the complex eigenvalues of matrices, in no order."""
+    return apply_many(primitives.eig, _matrices("eigvals", x))[0]
 
 
 def svd(

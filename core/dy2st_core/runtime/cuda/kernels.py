@@ -19,7 +19,7 @@ from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
 from dy2st_core.ir.extents import symbol
 from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
-from dy2st_core.ops import effects, elementwise, indexing
+from dy2st_core.ops import effects, elementwise, indexing, linalg
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import collectives
 from dy2st_core.runtime.cuda.devices import to_host
@@ -39,6 +39,9 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
         return collectives.run(primitive, operands, attrs)
     if primitive in (effects.check, effects.print_):
         return kernel(np, *map(to_host, operands), **attrs)
+    if primitive in (linalg.lu, linalg.swap_rows, linalg.eig):
+        found = kernel(np, *map(to_host, operands), **attrs)
+        return [*map(cupy.asarray, found)] if primitive.multiple else cupy.asarray(found)
     if primitive.purity is Purity.MAY_FAIL:
         with cupyx.errstate(linalg="raise"):
             return kernel(cupy, *operands, **attrs)
