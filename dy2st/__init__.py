@@ -6,7 +6,7 @@ import typing as _typing
 
 import numpy as _np
 
-from dy2st import amp, autograd, device, linalg, tensor
+from dy2st import autograd, device, linalg, tensor
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2st.device import is_compiled_with_custom_device, is_compiled_with_rocm, is_compiled_with_xpu
 from dy2st.formats.state import load, save
@@ -18,6 +18,7 @@ from dy2st_core.runtime import mpi as _mpi
 
 if _typing.TYPE_CHECKING:
     from dy2st import (
+        amp,
         callbacks,
         distributed,
         distribution,

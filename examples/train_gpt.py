@@ -101,11 +101,13 @@ def shard(model, mesh):
             setattr(layer, name, dist.shard_tensor(tensor, mesh, placements))
 
 
-def train_step(model, optimizer, ids, targets):
-    logits, blocks_run = model(ids)
-    loss = F.cross_entropy(logits, targets)
-    loss.backward()
-    optimizer.step()
+def train_step(model, optimizer, scaler, precision, ids, targets):
+    with dy2st.amp.auto_cast(precision is not None, dtype=precision):
+        logits, blocks_run = model(ids)
+        loss = F.cross_entropy(logits, targets)
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)  # skipped on all ranks if a float16 gradient has overflowed on one
+    scaler.update()
     optimizer.clear_grad(set_to_zero=False)  # so that a skipped block gets no update
     return loss, blocks_run
 
@@ -169,6 +171,7 @@ def parse_options():
     add("--dp", type=positive, metavar="N", help="data-parallel ranks (default: all that are left)")
     add("--tp", type=positive, default=1, metavar="M", help="tensor-parallel ranks (default: 1)")
     add("--zero", type=int, choices=(1, 2, 3), help="split state along dp, by this ZeRO stage")
+    add("--amp", choices=("bfloat16", "float16"), help="compute products in this dtype")
     add("--recompute", action="store_true", help="run each block again in backward, to save memory")
     add("--metrics", type=Path, metavar="FILE", help="append a line of JSON for each step")
     add("--checkpoint", type=Path, metavar="DIR", help="save here, and resume from here")
@@ -220,8 +223,9 @@ def main():
     if options.zero:
         stage = (dist.ShardingStage1, dist.ShardingStage2, dist.ShardingStage3)[options.zero - 1]
         optimizer = dist.shard_optimizer(optimizer, stage("dp", mesh))
+    scaler = dy2st.amp.GradScaler(enable=options.amp == "float16")  # bfloat16 has the range
 
-    done = resume(options.checkpoint, model, optimizer) if options.checkpoint else 0
+    done = resume(options.checkpoint, model, optimizer, scaler) if options.checkpoint else 0
     compiled = (lambda function: function) if options.eager else dy2st.to_static
     step_once = compiled(train_step)
     steps = range(done + 1, options.steps + 1)
@@ -229,7 +233,8 @@ def main():
     bar = tqdm(steps, initial=done, total=options.steps, unit="step", disable=quiet)
     for step in bar:
         start = time.perf_counter()
-        loss, blocks_run = step_once(model, optimizer, *batch_at(step, text, mesh, options))
+        batch = batch_at(step, text, mesh, options)
+        loss, blocks_run = step_once(model, optimizer, scaler, options.amp, *batch)
         schedule.step()
         speed = options.batch * CONTEXT / (time.perf_counter() - start)
         status = f"loss {float(loss):.3f}, {speed:,.0f} tokens/s"
@@ -240,7 +245,7 @@ def main():
             line = {"step": step, "loss": float(loss), "blocks_run": int(blocks_run)}
             print(json.dumps(line), file=metrics, flush=True)
         if options.checkpoint and (step % (options.save_every or 100) == 0 or step == steps[-1]):
-            dist.save_state_dict(run_state(model, optimizer, step), options.checkpoint)
+            dist.save_state_dict(run_state(model, optimizer, scaler, step), options.checkpoint)
 
     model.eval()
     sample = compiled(generate)(model, dy2st.to_tensor(text[:CONTEXT].astype("int64"))).tolist()
@@ -250,25 +255,28 @@ def main():
         print("Sample:\n" + "".join(c if c.isprintable() or c == "\n" else " " for c in shown))
 
 
-def run_state(model, optimizer, step):
+def run_state(model, optimizer, scaler, step):
     return {
         "model": model.state_dict(),
         "optimizer": optimizer.state_dict(),
         "random": dy2st.get_rng_state(),
         "step": step,
+        **({"scaler": scaler.state_dict()} if scaler.is_enable() else {}),
     }
 
 
-def resume(folder, model, optimizer):
+def resume(folder, model, optimizer, scaler):
     """Load the checkpoint in `folder`, whichever mesh wrote it, and return its step; or 0."""
     if not (folder / "manifest.json").exists():  # a save writes it last
         return 0
-    state = run_state(model, optimizer, 0)
+    state = run_state(model, optimizer, scaler, 0)
     try:
         dist.load_state_dict(state, folder)
     except (OSError, ValueError) as error:
         fail(error)
     optimizer.set_state_dict(state["optimizer"])
+    if "scaler" in state:
+        scaler.load_state_dict(state["scaler"])
     dy2st.set_rng_state(state["random"])
     return state["step"]
 

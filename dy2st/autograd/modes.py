@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, overload
 
-from dy2st.tensor.engine.journal_hooks import converted
-from dy2st_core.ir import context, grad_mode
+from dy2st.tensor.engine.journal_hooks import converted, replaced
+from dy2st_core.ir import context
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -18,41 +18,43 @@ def is_grad_enabled() -> bool:
     return context.grad_enabled
 
 
-class _Mode:
-    """A context manager, and a decorator, under which recording is on or off."""
+class Mode:
+    """A context manager, and a decorator, under which a setting of this thread has a value."""
 
-    def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self._outer: list[bool] = []
+    def __init__(self, value: object, setting: str = "grad_enabled") -> None:
+        self._setting, self._value = setting, value
+        self._outer: list[object] = []
 
     def __enter__(self) -> None:
-        self._outer.append(context.grad_enabled)
-        context.grad_enabled = self._enabled
+        self._outer.append(getattr(context, self._setting))
+        setattr(context, self._setting, self._value)
 
     def __exit__(self, *exception: object) -> None:
-        context.grad_enabled = self._outer.pop()
+        setattr(context, self._setting, self._outer.pop())
 
     def __call__(self, function: _Function) -> _Function:
-        enabled = self._enabled
+        setting = context, self._setting, self._value
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with grad_mode(enabled):
+            with replaced(setting):
                 return converted(function)(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            return (yield from _resumed_under(enabled, converted(function)(*args, **kwargs)))
+            return (yield from _resumed_under(setting, converted(function)(*args, **kwargs)))
 
         wrapper = generate if inspect.isgeneratorfunction(function) else call
         return functools.wraps(function)(wrapper)  # type: ignore[return-value]
 
 
-def _resumed_under(enabled: bool, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _resumed_under(
+    setting: tuple[Any, str, Any], steps: Generator[Any, Any, Any]
+) -> Generator[Any, Any, Any]:
     """The mode holds while the generator runs, and not while its caller does."""
     resume: Callable[[Any], Any] = steps.send
     sent: Any = None
     while True:
         try:
-            with grad_mode(enabled):
+            with replaced(setting):
                 item = resume(sent)
         except StopIteration as stop:
             return stop.value
@@ -63,24 +65,24 @@ def _resumed_under(enabled: bool, steps: Generator[Any, Any, Any]) -> Generator[
 
 
 @overload
-def no_grad() -> _Mode: ...
+def no_grad() -> Mode: ...
 @overload
 def no_grad(func: _Function) -> _Function: ...
 def no_grad(func: Any = None) -> Any:
     """Record nothing for backward, in a `with` block or in a decorated function."""
-    return _Mode(False) if func is None else _Mode(False)(func)
+    return Mode(False) if func is None else Mode(False)(func)
 
 
 @overload
-def enable_grad() -> _Mode: ...
+def enable_grad() -> Mode: ...
 @overload
 def enable_grad(func: _Function) -> _Function: ...
 def enable_grad(func: Any = None) -> Any:
     """Record for backward again, in a `with` block or in a decorated function."""
-    return _Mode(True) if func is None else _Mode(True)(func)
+    return Mode(True) if func is None else Mode(True)(func)
 
 
-class set_grad_enabled(_Mode):
+class set_grad_enabled(Mode):
     """Turn recording on or off at once. As a `with` block or a decorator, only for its extent."""
 
     def __init__(self, mode: bool) -> None:

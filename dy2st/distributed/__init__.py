@@ -20,6 +20,7 @@ from dy2st.distributed._layers import ShardingStage2 as ShardingStage2
 from dy2st.distributed._layers import ShardingStage3 as ShardingStage3
 from dy2st.distributed._layers import shard_layer as shard_layer
 from dy2st.distributed._layers import shard_optimizer as shard_optimizer
+from dy2st.distributed._layers import shard_scaler as shard_scaler
 from dy2st.distributed._tensors import dtensor_from_fn as dtensor_from_fn
 from dy2st.distributed._tensors import dtensor_from_local as dtensor_from_local
 from dy2st.distributed._tensors import reshard as reshard

@@ -18,6 +18,7 @@ from dy2st_core.ops.layout import move
 from dy2st_core.runtime import mpi
 
 _Layer = TypeVar("_Layer", bound=Layer)
+_Scaler = TypeVar("_Scaler")
 _Optimizer = TypeVar("_Optimizer", bound=Optimizer)
 
 
@@ -146,3 +147,8 @@ def shard_optimizer(
             shard_fn._apply(parameters[position])
         optimizer._lay_out_state(position)
     return optimizer
+
+
+def shard_scaler(scaler: _Scaler) -> _Scaler:
+    """Return `scaler`: the ranks of an `amp.GradScaler` agree on each skipped step as it is."""
+    return scaler

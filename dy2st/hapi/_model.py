@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from dy2st.autograd import no_grad
 from dy2st.convert.signatures import signature_of
 from dy2st.formats.state import load, save
 from dy2st.hapi._callbacks import Callback, LRScheduler, ModelCheckpoint, ProgBarLogger
+from dy2st.hapi._precision import Precision
 from dy2st.hapi._summary import summary
 from dy2st.io import DataLoader, Dataset, IterableDataset
 from dy2st.metric import Metric
 from dy2st.nn import Layer
-from dy2st.nn._checks import check_positive, refuse
+from dy2st.nn._checks import check_positive
 from dy2st.optimizer import Optimizer
 from dy2st.tensor import Parameter, Tensor, add_n, to_tensor
 from dy2st_core.runtime import mpi
@@ -74,13 +75,17 @@ class Model:
         optimizer: Optimizer | None = None,
         loss: Callable[..., Any] | None = None,
         metrics: Metric | Sequence[Metric] | None = None,
-        amp_configs: str | None = None,
+        amp_configs: str | Mapping[str, Any] | None = None,
     ) -> None:
-        """Set what training needs. `loss` and each metric get the outputs and then the labels."""
-        refuse("Model.prepare", amp_configs=amp_configs not in (None, "O0"))
+        """Set what training needs. `loss` and each metric get the outputs and then the labels.
+
+        `amp_configs` is a level of mixed precision; or a dict of "level", "dtype", the custom lists
+        of `amp.auto_cast` and the settings of `amp.GradScaler`. "O2" casts the network.
+        """
         if not all(isinstance(metric, Metric) for metric in _listed(metrics)):
             raise TypeError("metrics must be instances of metric.Metric.")
         self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
+        self._precision = Precision(amp_configs, self.network, optimizer)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Parameter]:
         """The network's parameters."""
@@ -90,9 +95,12 @@ class Model:
         """`dy2st.summary` of the network; by default, for the `inputs` that the model was given."""
         return summary(self.network, input_size or self._inputs or None, dtype)
 
+    def _outputs(self, inputs: Any) -> list[Any]:
+        return self._precision.outputs(self.network, _tensors(inputs))
+
     def _scored(self, inputs: Any, labels: Any) -> tuple[list[Tensor], Any]:
         """The losses of a batch; and what to report, which is their values and the metrics'."""
-        both = [*_listed(self.network(*_tensors(inputs))), *_tensors(labels)]
+        both = [*self._outputs(inputs), *_tensors(labels)]
         losses = _listed(self._loss(*both)) if self._loss is not None else []
         with no_grad():
             scores = [m.update(*map(np.asarray, _listed(m.compute(*both)))) for m in self._metrics]
@@ -114,14 +122,15 @@ class Model:
                 "Model does not average gradients over ranks. Give it batches from "
                 "distributed.shard_dataloader."
             )
-        total.backward()
+        self._precision.scaler.scale(total).backward()
         if update:
             self._update()
         return report
 
     def _update(self) -> None:
         assert self._optimizer is not None
-        self._optimizer.step()
+        self._precision.scaler.step(self._optimizer)
+        self._precision.scaler.update()
         self.network.clear_gradients()
         self._optimizer.clear_grad()  # the loss may have parameters too
 
@@ -135,7 +144,7 @@ class Model:
         """The network's outputs for one batch, in evaluation mode."""
         self.network.eval()
         with no_grad():
-            return [output.numpy() for output in _listed(self.network(*_tensors(inputs)))]
+            return [output.numpy() for output in self._outputs(inputs)]
 
     def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
         fields = list(batch.values()) if isinstance(batch, dict) else _listed(batch)
@@ -302,12 +311,14 @@ class Model:
         return [np.concatenate(parts) for parts in outputs] if stack_outputs else outputs
 
     def save(self, path: _Path, training: bool = True) -> None:
-        """Write `path.pdparams` and `path.pdopt`; if not `training`, a model for `jit.load`."""
+        """Write `path.pdparams`, `.pdopt` and `.pdscaler`; or if not `training`, `jit.save`."""
         if not training:
             return jit.save(self.network, path, self._inputs or None)
         save(self.network.state_dict(), f"{os.fspath(path)}.pdparams")
         if self._optimizer is not None:
             save(self._optimizer.state_dict(), f"{os.fspath(path)}.pdopt")
+            if scaling := self._precision.scaler.state_dict():
+                save(scaling, f"{os.fspath(path)}.pdscaler")
 
     def load(self, path: _Path, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
         """Read what `save` wrote. With `skip_mismatch`, weights that do not fit only warn."""
@@ -316,7 +327,11 @@ class Model:
         resumes = not reset_optimizer and os.path.exists(f"{stem}.pdopt")
         optimizer = self._optimizer if resumes else None
         progress = {} if optimizer is None else load(f"{stem}.pdopt")  # It too may be damaged.
+        has_scale = optimizer is not None and os.path.exists(f"{stem}.pdscaler")
+        scaling = load(f"{stem}.pdscaler") if has_scale else None
         wanted = {name: value for name, value in state.items() if name in own}
         self.network.load_state_dict(wanted or state, strict=not skip_mismatch)
         if optimizer is not None:
             optimizer.set_state_dict(progress)
+        if scaling is not None:
+            self._precision.scaler.load_state_dict(scaling)

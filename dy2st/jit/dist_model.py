@@ -148,6 +148,7 @@ def to_static(
     if enabled := [group for group in _GROUPS if strategy and getattr(strategy, group).enable]:
         raise NotImplementedError(
             f"dist.to_static does not support the strategies {enabled}. For ZeRO use "
-            "dist.shard_optimizer, and for a pipeline put the stages on separate meshes."
+            "dist.shard_optimizer, for amp call the model under amp.auto_cast, and for a pipeline "
+            "put the stages on separate meshes."
         )
     return DistModel(layer, loss, optimizer)

@@ -19,6 +19,7 @@ _CONVERTED = (
     ("dy2st.nn.initializer", False),
     ("dy2st.optimizer._update", False),
     # These branch on tensors, keep state or call back.
+    ("dy2st.amp._scaler", True),
     ("dy2st.nn", True),
     ("dy2st.optimizer", True),
     ("dy2st.distribution", True),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.autocast import uncast
 from dy2st.tensor.engine.custom import deferred
 from dy2st.tensor.engine.eager import WaitingCast
 from dy2st.tensor.functions.memory import is_borrowed
@@ -40,7 +41,7 @@ class LazyGuard:
 def initialise(parameter: Tensor, make: Callable[[], Tensor]) -> None:
     """Give `parameter` the value `make()`: now, or under a `LazyGuard` when it is first read."""
     layout = parameter._layout
-    with no_grad(), drawn_for(layout):
+    with no_grad(), uncast(), drawn_for(layout):
         if _guards.depth or layout is not None:
             parameter._assign(deferred(make, layout))
         else:
@@ -68,7 +69,7 @@ def install(parameter: Tensor, stored: Tensor) -> None:
 def transform(parameter: Tensor, change: Callable[[Tensor], Tensor]) -> None:
     """Replace the value of `parameter` by `change` of it, without running a waiting initialiser."""
     value = parameter._peek()
-    with no_grad():
+    with no_grad(), uncast():
         if isinstance(value, Deferred):
             waiting = Tensor._wrap(Deferred(value.program))
             parameter._assign(deferred(lambda: change(waiting), value.layout))

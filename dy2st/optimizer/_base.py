@@ -26,20 +26,32 @@ from dy2st.optimizer._update import Changes, Rule, State, update
 from dy2st.regularizer import L1Decay, L2Decay
 from dy2st.tensor import Parameter, Tensor, full, zeros
 from dy2st.tensor.engine import agreeing, dist_tensor
+from dy2st.tensor.engine.autocast import uncast
 from dy2st.tensor.engine.custom import deferred
 from dy2st.tensor.engine.dist_tensor import in_compiled_function, state_layout
 from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st_core.ir import Deferred, Program
-from dy2st_core.ir.dtypes import DType
+from dy2st_core.ir.dtypes import DType, computed_in, is_half
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
 Decay = float | L1Decay | L2Decay | None
 Group = dict[str, Any]
 
-_STEP = "step"
+_STEP, _MASTER = "step", "master_weight"
 _SCHEDULE = "LR_Scheduler"
+
+
+class _Made:
+    """The states that have been needed so far, by position.
+
+    They are made while a step is staged. Were this dict an attribute of the optimizer, code such as
+    `step(*pair)` would guard it, and then find it changed.
+    """
+
+    def __init__(self) -> None:
+        self.states: dict[int, State] = {}
 
 
 class Optimizer:
@@ -51,6 +63,8 @@ class Optimizer:
 
     # The state of each parameter: "step" counts its updates, and the rest have its shape.
     _state_names: tuple[str, ...] = ()
+    # Whether a parameter of half precision has one more entry: the float32 copy that is updated.
+    _multi_precision = False
 
     def __init__(
         self,
@@ -85,12 +99,14 @@ class Optimizer:
         self._parameter_list = [p for group in self._param_groups for p in group["params"]]
         if _has_repeats(self._parameter_list):
             raise ValueError("A parameter is listed twice, so it would be updated twice.")
-        # It only matters to float16 parameters, whose updates it would keep in float32.
-        halves = any(parameter.dtype == np.float16 for parameter in self._parameter_list)
-        refuse(type(self).__name__, multi_precision=multi_precision and halves)
-        self._states: dict[int, State] = {}
+        self._multi_precision = multi_precision
+        self._made = _Made()
         self._follow(learning_rate)
         self._settle_in()
+
+    @property
+    def _states(self) -> dict[int, State]:
+        return self._made.states
 
     def _settle_in(self) -> None:
         note_optimizer(self, self._parameter_list)
@@ -170,7 +186,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient."""
-        with no_grad():
+        with no_grad(), uncast():
             groups = self._param_groups
             members = [[p for p in group["params"] if not p.stop_gradient] for group in groups]
             agreeing.check_update(members, self._settings, self._state_of)
@@ -203,7 +219,10 @@ class Optimizer:
             penalty = parameter.regularizer
         changes = clipping + self._changes(penalty, group)
         rule = self._rule(parameter, self._state_of(parameter), group)
-        update(parameter, grad, rate, changes, rule)
+        is_mastered = is_half(parameter.dtype) and self._multi_precision
+        update(
+            parameter, self._master_of(parameter) if is_mastered else (), grad, rate, changes, rule
+        )
 
     def _changes(self, penalty: Decay, group: Group) -> Changes:
         """What becomes of a gradient once it is clipped. `penalty` is its parameter's own."""
@@ -258,7 +277,13 @@ class Optimizer:
 
     @outside_staging
     def _state_of(self, parameter: Tensor) -> State:
-        return self._state_at(self._position_of(parameter))
+        """What its rule advances, which is all but a master."""
+        state = self._state_at(self._position_of(parameter))
+        return state[: len(self._state_names)]
+
+    @outside_staging
+    def _master_of(self, parameter: Tensor) -> State:
+        return self._state_at(self._position_of(parameter))[-1:]
 
     def _position_of(self, parameter: Tensor) -> int:
         # Only a hint: the parameter may have other optimizers, or be a copy.
@@ -272,6 +297,9 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_states" in state:  # as 0.1.0 pickled it
+            self._made = _Made()
+            self._made.states = vars(self).pop("_states")
         self._settle_in()
 
     def _replace_parameter(self, old: Tensor, new: Tensor) -> None:
@@ -293,23 +321,30 @@ class Optimizer:
                 dist_tensor.lay_out_in_place(state, layout)
 
     def _state_at(self, position: int) -> State:
-        if position not in self._states:
-            parameter = self._parameter_list[position]
-            self._states[position] = tuple(self._new_state(parameter, n) for n in self._state_names)
-        return self._states[position]
+        state, names = self._states.get(position), self._names_at(position)
+        if state is None or len(state) != len(names):  # A master comes and goes with a cast.
+            parameter, kept = self._parameter_list[position], (state or ())[: len(names)]
+            made = (self._new_state(parameter, name) for name in names[len(kept) :])
+            self._states[position] = state = (*kept, *made)
+        return state
+
+    def _names_at(self, position: int) -> tuple[str, ...]:
+        is_mastered = self._multi_precision and is_half(self._parameter_list[position].dtype)
+        return (*self._state_names, _MASTER) if is_mastered else self._state_names
 
     def _new_state(self, parameter: Tensor, name: str, start: float = 0.0) -> Tensor:
         if name == _STEP:
             return zeros([], "float64")
+        dtype = computed_in(parameter.dtype)
         if in_compiled_function():
             return dist_tensor.laid_out(
-                full(parameter.shape, start, parameter.dtype), state_layout(parameter)
+                full(parameter.shape, start, dtype), state_layout(parameter)
             )
-        program = _filling(tuple(parameter.shape), start, parameter.dtype)
+        program = _filling(tuple(parameter.shape), start, dtype)
         return Tensor._wrap(Deferred(program, state_layout(parameter)))
 
     def _keys(self, position: int) -> list[str]:
-        return [f"param_{position}.{name}" for name in self._state_names]
+        return [f"param_{position}.{name}" for name in self._names_at(position)]
 
     def state_dict(self) -> dict[str, Any]:
         """Return the optimizer's own state tensors, and the position of its schedule.
@@ -321,18 +356,21 @@ class Optimizer:
         for position, identity in enumerate(self._identities()):
             if not self._parameter_list[position].stop_gradient or position in self._states:
                 state.update(zip(self._keys(position), self._state_at(position), strict=True))
+                if (master := state.get(f"param_{position}.{_MASTER}")) is not None:
+                    _update.refresh(master, self._parameter_list[position])
                 state[f"param_{position}.{IDENTITY}"] = full([], identity, "int64")
         if isinstance(self._rate, LRScheduler):
             state[_SCHEDULE] = self._rate.state_dict()
         return state
 
     def _identities(self) -> tuple[int, ...]:
-        return identities_of(self._parameter_list) if self._state_names else ()
+        has_state = any(map(self._names_at, range(len(self._parameter_list))))
+        return identities_of(self._parameter_list) if has_state else ()
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in the result of `state_dict`, whose parameters may have had another order.
 
-        If any entry does not fit, none is copied.
+        If any entry does not fit, none is copied. Master weights may be absent, or left over.
         """
         listed = {f"param_{at}.{IDENTITY}": number for at, number in enumerate(self._identities())}
         names = matched_keys([k for k in state_dict if not is_identity(k)], state_dict, listed)
@@ -345,6 +383,7 @@ class Optimizer:
         expected = [*own, *([_SCHEDULE] if isinstance(self._rate, LRScheduler) else [])]
         problems = [f"{key} is missing" for key in expected if key not in given]
         problems += [f"{k} is not expected" for k in given if k not in own and k != _SCHEDULE]
+        problems = [text for text in problems if f".{_MASTER} " not in text]
         loads = []
         for key, tensor in own.items():
             if key in given:

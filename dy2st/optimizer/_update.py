@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.tensor import Tensor, sign
+from dy2st.autograd import no_grad
+from dy2st.tensor import Tensor, sign, where
+from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.named_calls import named_call
+from dy2st_core.ir.dtypes import computed_in
 
 State = tuple[Tensor, ...]
 # A rule, the state that it advances, and its settings.
@@ -20,16 +23,36 @@ Rule = tuple[Callable[..., State], State, tuple[Any, ...]]
 Changes = list[tuple[Callable[[Tensor, Tensor, Any], Tensor], Any]]
 
 
-def update(parameter: Tensor, grad: Tensor, rate: Tensor, changes: Changes, rule: Rule) -> None:
+def update(
+    parameter: Tensor, master: State, grad: Tensor, rate: Tensor, changes: Changes, rule: Rule
+) -> None:
+    """`master` holds the float32 copy of the parameter, if it has one."""
     advance, state, settings = rule
-    values = _updated(parameter, state, grad, rate, changes, advance, settings)
-    for tensor, value in zip((parameter, *state), values, strict=True):
+    values = _updated(parameter, master, state, grad, rate, changes, advance, settings)
+    for tensor, value in zip((parameter, *master, *state), values, strict=True):
         tensor.set_value(value)
+
+
+def _in_step(master: Tensor, parameter: Tensor) -> Tensor:
+    """`master`, where it still rounds to `parameter`.
+
+    Elsewhere the parameter has been loaded or set since, or the master is new, and the parameter's
+    value is the one that the user means.
+    """
+    return where(
+        master.astype(parameter.dtype) == parameter, master, parameter.astype(master.dtype)
+    )
+
+
+def refresh(master: Tensor, parameter: Tensor) -> None:
+    with no_grad():
+        master.set_value(_in_step(master, laid_out(parameter, master._layout)))
 
 
 @named_call("update", in_place=True)
 def _updated(
     parameter: Tensor,
+    master: State,
     state: State,
     grad: Tensor,
     rate: Tensor,
@@ -37,10 +60,16 @@ def _updated(
     rule: Callable[..., State],
     settings: tuple[Any, ...],
 ) -> State:
+    # A half parameter is rounded once. Its state is float32, which small changes still move.
+    wide = (
+        _in_step(master[0], parameter) if master else parameter.astype(computed_in(parameter.dtype))
+    )
+    grad = grad.astype(wide.dtype)
     for change, setting in changes:
-        grad = change(grad, parameter, setting)
+        grad = change(grad, wide, setting)
     # Converted for a setting that only the run knows, with which there is no shared body.
-    return converted(rule)(parameter, state, grad, rate, *settings)
+    moved, *advanced = converted(rule)(wide, state, grad, rate, *settings)
+    return moved.astype(parameter.dtype), *[moved] * len(master), *advanced
 
 
 def clipped(grad: Tensor, parameter: Tensor, clip: tuple[Callable[..., Tensor], Any]) -> Tensor:

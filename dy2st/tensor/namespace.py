@@ -11,18 +11,22 @@ module defines it, is `abs` done in place. Type checkers read stubs, which `make
 
 In a module that has the list WITHOUT_ALIASES, every other public function gets `api` here: it takes
 `out=` and PyTorch's keywords. One that is wrapped already, as by `composite`, is left as it is.
+Last, each function that computes is put under `amp.auto_cast`.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from dy2st.tensor.engine import dtypes, places, printing
+from dy2st.tensor.engine.autocast import autocasting
+from dy2st.tensor.engine.autocast_lists import UNWRAPPED_FAMILIES
 from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.inplace import in_place
 from dy2st.tensor.functions.operators import Operators
@@ -54,12 +58,19 @@ def entries(lists: tuple[str, ...]) -> Iterator[tuple[str, ModuleType, str]]:
 @functools.cache
 def _function(module: ModuleType, name: str) -> Any:
     if name.endswith("_") and name not in vars(module):
-        return in_place(_function(module, name[:-1]))
+        return _autocasting(in_place(_function(module, name[:-1])), module, name)
     function = getattr(module, name)
     if name not in vars(module).get("WITHOUT_ALIASES", name).split():
         function = function if hasattr(function, "__wrapped__") else api(function)
-        setattr(module, name, function)  # where pickle looks for it
+    function = _autocasting(function, module, name)
+    setattr(module, name, function)  # where pickle looks for it
     return function
+
+
+def _autocasting(function: Any, module: ModuleType, name: str) -> Any:
+    family = module.__name__.rpartition(".")[2]
+    is_wrapped = inspect.isroutine(function) and family not in UNWRAPPED_FAMILIES
+    return autocasting(function, name, family) if is_wrapped else function
 
 
 def gathered(lists: tuple[str, ...]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from dy2st.tensor.engine.number import NeedsPythonValueError, Number
 from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
-from dy2st_core.ir import Array, Primitive, Value, bind, context, grad_mode
-from dy2st_core.ir.dtypes import DType, is_differentiable
+from dy2st_core.ir import Array, Primitive, TensorType, Value, bind, context, grad_mode
+from dy2st_core.ir.dtypes import DType, computed_in, is_differentiable
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
 if TYPE_CHECKING:
@@ -160,7 +160,10 @@ class Tensor(Distributed, Methods):
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
-        fits = isinstance(gradient, Tensor) and gradient._type == self._type
+        fitting = [self._type]
+        if self._slot is not None and self._slot.is_wide:
+            fitting.append(TensorType(computed_in(self.dtype), self._type.shape))
+        fits = isinstance(gradient, Tensor) and gradient._type in fitting
         if gradient is not None and not fits:
             found = getattr(gradient, "_type", type(gradient).__name__)
             raise ValueError(f"The gradient of a {self._type} tensor cannot be a {found}.")

@@ -71,8 +71,18 @@ def test_a_step_follows_what_paddle_recipes_assign_to_an_optimizer(wrap, monkeyp
     optimizer._grad_clip = dy2st.nn.ClipGradByValue(2)
     step()
     assert (float(weight), weight.grad) == (-13, None)
-    with pytest.raises(NotImplementedError, match="not supported"):
-        dy2st.amp.GradScaler()
+
+
+def test_an_optimizer_may_be_unpacked_in_the_call_that_makes_its_state(monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+
+    def step(weight, optimizer):
+        weight.backward()
+        optimizer.step()
+
+    weight = dy2st.to_tensor(1.0, stop_gradient=False)
+    dy2st.to_static(lambda *pair: step(*pair))(weight, dy2st.optimizer.Momentum(0.5, 0.9, [weight]))
+    assert weight == 0.5
 
 
 def test_state_that_does_not_fit_is_named_and_changes_nothing():

@@ -26,7 +26,7 @@ MISUSES = {
     "dy2st.linalg.inv(x.T @ x)": (ValueError, "Singular"),
     "x.astype('uint32')": (NotImplementedError, "uint32 is not supported"),
     "(x * 1j).max()": (NotImplementedError, "max does not support complex64"),
-    "dy2st.amp.auto_cast()": (NotImplementedError, "auto_cast is not supported"),
+    "dy2st.amp.auto_cast(dtype='float32')": (ValueError, "'float16' or 'bfloat16'"),
     "x.to('xpu:0')": (ValueError, "'xpu:0' is not supported"),
     "dy2st.set_device('npu')": (ValueError, "'npu' is not supported"),
     "dy2st.zeros([1], layout=1)": (TypeError, "'layout'"),

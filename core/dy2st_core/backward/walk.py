@@ -54,6 +54,12 @@ def walk(
     Gradient ops run or are staged like any others, and are themselves recorded if grad mode is on.
     With `release`, the ops passed cannot be walked again, and let go of what they saved.
     """
+    if (autocast := context.autocast) is not None:  # A gradient has the dtypes that forward chose.
+        try:
+            context.autocast = None
+            return walk(seeds, targets, release)
+        finally:
+            context.autocast = autocast
     wanted = None if targets is None else {key_of(target) for target in targets}
     ops, live = _history([value for value, _ in seeds], wanted)
     pending: dict[Hashable, tuple[Value, Cotangent]] = {}

@@ -27,6 +27,7 @@ def _no_eager_mode(
 class _Context(threading.local):
     builder: Builder | None = None
     grad_enabled = True
+    autocast: Any = None  # the front end's rules of mixed precision, while they are in effect
     # Every StagingError made while a function is staged, lest the function catch and hide one.
     refusals: list[Exception] | None = None
 

@@ -111,10 +111,12 @@ def recompute(
         return function(*args, **kwargs)
     overwritten = _Overwritten()
     frozen = _mapped(lambda x: Tensor._wrap(x._read()), (args, kwargs))
+    casting = context, "autocast", context.autocast
 
     def run() -> Any:
         arguments, keywords = _mapped(lambda x: Tensor._wrap(x._read()), frozen)
-        return function(*arguments, **keywords)
+        with replaced(casting):
+            return function(*arguments, **keywords)
 
     result = overwritten.run(run)
     outputs = _values(result)

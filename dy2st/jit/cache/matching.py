@@ -52,6 +52,8 @@ class Matcher:
         self._check(
             f"{self._source.name(context)}.grad_enabled is not {context.grad_enabled}", "no_grad"
         )
+        name = self._source.name
+        self._check(f"{name(context)}.autocast is not {name(context.autocast)}", "auto_cast")
         for read in session.guards.reads.values():
             self._check_read(
                 read, read.place in written or read.path in varying, read.path in varying

@@ -79,7 +79,9 @@ class _Writer:
         self.tensors: dict[str, Tensor] = {}
         self._aliases: dict[str, str] = {}  # further names of tied weights
         self._names: dict[int, str] = {}
-        self._public = dict(layer.state_dict()) if layer else {}
+        # With a `save_dtype` the state dict has views, and the Program needs the weights.
+        options: Any = {"use_hook": False} if layer and layer._nn_saved_dtype is not None else {}
+        self._public = dict(layer.state_dict(**options)) if layer else {}
         for name, tensor in self._public.items():
             if self._names.setdefault(id(tensor), name) == name:
                 self.tensors[name] = tensor

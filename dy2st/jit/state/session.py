@@ -27,20 +27,27 @@ from dy2st_core.sharding import propagate
 
 
 class grad_mode_kept:
-    """Whether gradients are recorded is fixed at each op, so the run can have no say in it."""
+    """Each op's recording and precision are fixed, so the run can have no say in them."""
 
     def __init__(self, within: str) -> None:
         self._within, self._before = within, context.grad_enabled
+        self._autocast = context.autocast
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, failure: object, *_: object) -> None:
         found, context.grad_enabled = context.grad_enabled, self._before
+        autocast, context.autocast = context.autocast, self._autocast
         if failure is None and found != self._before:
             raise StagingError(
                 f"Gradients are switched on or off inside {self._within}, and not switched back.",
                 "Use `with dy2st.no_grad():` around whole statements.",
+            )
+        if failure is None and autocast is not self._autocast:
+            raise StagingError(
+                f"auto_cast is entered or left inside {self._within}, and not switched back.",
+                "Use `with dy2st.amp.auto_cast():` around whole statements.",
             )
 
 

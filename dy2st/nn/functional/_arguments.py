@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from dy2st.nn._checks import DEFAULT_FORMAT
+from dy2st.tensor.engine.autocast import autocasting
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import variant
 
@@ -45,12 +47,17 @@ def takes_arrays(function: _Function) -> _Function:
     return cast("_Function", converting)
 
 
+@functools.cache  # A function may have two names.
 def published(function: Any) -> Any:
-    """`function` with `takes_arrays`, unless it is wrapped already or writes in place."""
-    if hasattr(function, "__wrapped__") or function.__name__.endswith("_"):
+    """`function` under `auto_cast`; and with `takes_arrays`, unless it is wrapped or in place."""
+    name, home = function.__name__, function.__module__
+    if not home.startswith(__package__):  # one of `dy2st`, which is published already
         return function
-    wrapped = function.__globals__[function.__name__] = takes_arrays(function)  # pickle looks there
-    return wrapped
+    is_ready = hasattr(function, "__wrapped__") or name.endswith("_")
+    family = home.rpartition(".")[2]
+    public = autocasting(function if is_ready else takes_arrays(function), name, family)
+    setattr(sys.modules[home], name, public)  # where pickle looks for it
+    return public
 
 
 def spatial(

@@ -59,11 +59,16 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return out if bias is None else out + bias
 
 
+def _carried(state: Tensor, before: Tensor) -> Tensor:
+    """Under `auto_cast` a state keeps its dtype, as a staged loop needs."""
+    return state if context.autocast is None else state.astype(before.dtype)
+
+
 def tanh_step(
     projected: Tensor, h: Tensor, weight: Tensor, bias: Tensor | None, _: None
 ) -> tuple[Tensor, Tensor]:
     """One step of a simple network with tanh."""
-    h = tanh(projected + project(h, weight, bias))
+    h = _carried(tanh(projected + project(h, weight, bias)), h)
     return h, h
 
 
@@ -71,7 +76,7 @@ def relu_step(
     projected: Tensor, h: Tensor, weight: Tensor, bias: Tensor | None, _: None
 ) -> tuple[Tensor, Tensor]:
     """One step of a simple network with ReLU."""
-    h = relu(projected + project(h, weight, bias))
+    h = _carried(relu(projected + project(h, weight, bias)), h)
     return h, h
 
 
@@ -89,6 +94,7 @@ def lstm_step(
     h = sigmoid(emit) * tanh(c)
     if output_weight is not None:
         h = matmul(h, output_weight)
+    h, c = _carried(h, states[0]), _carried(c, states[1])
     return h, (h, c)
 
 
@@ -99,5 +105,5 @@ def gru_step(
     x_reset, x_update, x_candidate = split(projected, 3, -1)
     h_reset, h_update, h_candidate = split(project(h, weight, bias), 3, -1)
     candidate = tanh(x_candidate + sigmoid(x_reset + h_reset) * h_candidate)
-    h = candidate + sigmoid(x_update + h_update) * (h - candidate)
+    h = _carried(candidate + sigmoid(x_update + h_update) * (h - candidate), h)
     return h, h

@@ -24,7 +24,8 @@ from dy2st.nn._lazy import install
 from dy2st.tensor import Parameter, Tensor
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.journal_hooks import outside_staging
-from dy2st.tensor.engine.stored_casts import stored_for
+from dy2st.tensor.engine.stored_casts import seen_as, stored_for
+from dy2st_core.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from dy2st.nn.layer.base import Layer
@@ -115,6 +116,7 @@ class LayerTree:
     """
 
     _nn_persistable: frozenset[str] = frozenset()
+    _nn_saved_dtype: DType | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -301,6 +303,10 @@ class LayerTree:
         saved = {name: t for name, t in self._nn_buffers().items() if name in self._nn_persistable}
         return {**self._nn_parameters(), **saved}
 
+    def _nn_saved_state(self) -> Mapping[str, Tensor]:
+        own, dtype = self._nn_own_state(), self._nn_saved_dtype
+        return own if dtype is None else {name: seen_as(x, dtype) for name, x in own.items()}
+
     def state_dict(
         self,
         destination: dict[str, Tensor] | None = None,
@@ -311,13 +317,12 @@ class LayerTree:
     ) -> dict[str, Tensor]:
         """Return the parameters and persistable buffers by dotted name; a tied one under each.
 
-        These are the layer's own tensors, or detached ones if `keep_vars` is false. There are no
-        state-dict hooks, so `use_hook` has none to turn off.
+        These are the layer's own tensors, or detached ones if `keep_vars` is false. After
+        `amp.decorate` with a `save_dtype`, they are views in that dtype, unless not `use_hook`.
         """
         state = OrderedDict() if destination is None else destination
-        for name, tensor in self._nn_named(
-            lambda m: m._nn_own_state(), "", include_sublayers, False
-        ):
+        own = LayerTree._nn_saved_state if use_hook else lambda m: m._nn_own_state()
+        for name, tensor in self._nn_named(own, "", include_sublayers, False):
             state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
         return state
 

@@ -10,7 +10,10 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.common import Linear
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, concat, zeros
+from dy2st.tensor.engine.autocast import autocasting
 from dy2st.tensor.functions.arguments import shown
+
+_attend = autocasting(attend, "attend", "attention")
 
 
 class Cache(NamedTuple):
@@ -98,7 +101,7 @@ class MultiHeadAttention(Layer):
                 k, v = concat([cache.k, k], 2), concat([cache.v, v], 2)
                 cache = Cache(k, v)
         p = self.dropout if self.training else 0.0
-        mixed, weights = attend(q, k, v, attn_mask, p, self.need_weights)
+        mixed, weights = _attend(q, k, v, attn_mask, p, self.need_weights)
         out = self.out_proj(mixed.flatten(2))
         if self.need_weights:
             return (out, weights) if cache is None else (out, weights, cache)

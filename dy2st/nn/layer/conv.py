@@ -12,10 +12,16 @@ from dy2st.nn.initializer import Normal
 from dy2st.nn.layer.base import Layer
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.autocast import autocasting
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.functions.arguments import check_choice
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
+
+_CONVOLVE = {n: autocasting(convolve, f"conv{n}d", "conv") for n in (1, 2, 3)}
+_TRANSPOSED = {
+    n: autocasting(convolve_transposed, f"conv{n}d_transpose", "conv") for n in (1, 2, 3)
+}
 
 
 class _Filters(Layer):
@@ -69,7 +75,7 @@ class _Conv(_Filters):
 
     def forward(self, x: Tensor) -> Tensor:
         window = self._stride, self._padding, self._dilation, self._groups
-        return convolve(
+        return _CONVOLVE[self._axes](
             self._axes, x, self.weight, self.bias, *window, self._data_format, self._padding_mode
         )
 
@@ -119,7 +125,7 @@ class _ConvTranspose(_Filters):
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
         output_padding = self.output_padding if output_size is None else 0
         spread = self._stride, self._padding, output_padding, self._dilation, output_size
-        return convolve_transposed(
+        return _TRANSPOSED[self._axes](
             self._axes, x, self.weight, self.bias, spread, self._groups, self._data_format
         )
 

@@ -42,7 +42,7 @@ class _Usage:
 def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Let frequent eager calls of `function` run as traces.
 
-    It must read no state but its arguments and the default dtype, and return new tensors.
+    It must return new tensors, and read only its arguments, the default dtype and `auto_cast`.
     """
     usage_of = functools.lru_cache(_MOST_SIGNATURES)(lambda *signature: _Usage())
 
@@ -50,7 +50,7 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if context.builder is not None or devices.in_use:
             return function(*args, **kwargs)
-        parts: list[Any] = [context.grad_enabled, default_float(), *kwargs]
+        parts: list[Any] = [context.grad_enabled, default_float(), context.autocast, *kwargs]
         values: list[Array] = []
         if not describe((*args, *kwargs.values()) if kwargs else args, parts, values):
             return function(*args, **kwargs)

@@ -10,7 +10,8 @@ from dy2st.tensor.engine.handle import FALSE, TRUE, GradSlot, Handle, standing_i
 from dy2st.tensor.engine.journal_hooks import depend_on, staging
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.backward import Cotangent, key_of, walk
-from dy2st_core.ir import StagingError, Value, Zero, constant_of, context, grad_mode
+from dy2st_core.ir import StagingError, TensorType, Value, Zero, constant_of, context, grad_mode
+from dy2st_core.ir.dtypes import computed_in
 from dy2st_core.runtime.cuda import devices
 
 
@@ -58,9 +59,23 @@ def _kept(gradient: Value) -> Value:
     return gradient if context.grad_enabled else untracked(gradient)
 
 
+def gather_in_float32(handle: Handle) -> None:
+    """From now on, the gradient of this leaf is float32 if the leaf is of half precision."""
+    slot = handle._grad_slot()
+    slot.is_wide = True
+    if isinstance(slot.value._peek(), Zero):
+        clear_grad(handle, set_to_zero=True)
+    else:
+        slot.value._write(_as_gathered(slot, slot.value._read()))
+
+
+def _as_gathered(slot: GradSlot, gradient: Value) -> Value:
+    return gradient.astype(computed_in(gradient.dtype)) if slot.is_wide else gradient
+
+
 def add_to_slot(slot: GradSlot, cotangent: Cotangent) -> None:
     depend_on(slot.hooks)
-    gradient = _kept(cotangent.or_zeros())
+    gradient = _kept(_as_gathered(slot, cotangent.or_zeros()))
     if not isinstance(slot.value._peek(), Zero):
         gradient = slot.value._read() + gradient
     slot.value._write(gradient)
@@ -95,7 +110,7 @@ def write_grad(handle: Handle, gradient: Value | None) -> None:
         clear_grad(handle, set_to_zero=False)
     else:
         slot = handle._grad_slot()
-        slot.value._write(untracked(gradient))
+        slot.value._write(untracked(_as_gathered(slot, gradient)))
         slot.present._write(TRUE)
 
 
@@ -104,7 +119,8 @@ def clear_grad(handle: Handle, set_to_zero: bool) -> None:
     if handle._slot is None and context.builder is None:
         return
     slot, like = handle._grad_slot(), handle._peek()
-    slot.value._write(Zero(like.type, like.layout))
+    gathered = TensorType(computed_in(like.dtype), like.shape) if slot.is_wide else like.type
+    slot.value._write(Zero(gathered, like.layout))
     if not set_to_zero:
         slot.present._write(FALSE)
 

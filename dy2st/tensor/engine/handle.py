@@ -105,6 +105,7 @@ class GradSlot:
         self.present = Cell(FALSE)
         self.value._birth = self.present._birth = birth
         self.hooks: list[Callable[[Value], Value | None]] = []
+        self.is_wide = False  # a half-precision leaf's gathers in float32
         self.pass_on: Callable[..., None] | None = None  # to the leaf that shard_tensor was given
 
 

@@ -34,7 +34,8 @@ def named_call(name: str, in_place: bool = False) -> Callable[[Callable[_P, _R]]
             outer = current_builder()
             # A body's ops cite the user's line, so each line has bodies of its own.
             location = outer.location or user_location()
-            parts: list[Any] = [function, location, context.grad_enabled, default_float(), *kwargs]
+            modes = context.grad_enabled, default_float(), context.autocast
+            parts: list[Any] = [function, location, *modes, *kwargs]
             values: list[Value] = []
             if describe((*args, *kwargs.values()), parts, values, sharded=True):
                 if (signature := tuple(parts)) not in outer.memo:

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.views import viewing
 from dy2st.tensor.tensor import Parameter, Tensor
-from dy2st_core.ir.dtypes import is_float, is_int, is_real, named
+from dy2st_core.ir import grad_mode
+from dy2st_core.ir.dtypes import DType, is_float, is_int, is_real, named
 
 
 def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
@@ -32,6 +34,18 @@ def array_for(target: Tensor, name: str, array: NDArray[Any]) -> NDArray[Any]:
         raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of real numbers.")
     check_cast(target, name, array)
     return array.astype(target.dtype, copy=False)
+
+
+def seen_as(tensor: Tensor, dtype: DType) -> Tensor:
+    """A float tensor in `dtype`. It is a view, so that what is loaded into it reaches `tensor`."""
+    if tensor.dtype == dtype or not is_float(tensor.dtype):
+        return tensor
+    with grad_mode(False):
+        view = viewing(
+            Tensor, tensor, lambda x: x.astype(dtype), lambda x, new: new.astype(x.dtype)
+        )
+    view._name, view._detached = tensor._name, True
+    return view
 
 
 def check_cast(target: Tensor, name: str, value: Tensor | NDArray[Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dy2st.tensor.engine.autocast import call_cast
 from dy2st.tensor.engine.conversion import WEAK
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.staged_containers import Maybe
@@ -23,25 +24,33 @@ from dy2st.tensor.functions import (
 from dy2st.tensor.functions.arguments import Operand, named
 from dy2st.tensor.functions.creation import converted_to
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.ir import context
 
 METHODS = "apply apply_"
 
 _T = TypeVar("_T")
+_Binary = Callable[[Any, Any], Tensor]
 _OPERANDS = (Tensor, *WEAK, np.ndarray, Maybe, list, tuple)
 
 
-def operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+def operator(function: _Binary, name: str = "") -> Callable[[Tensor, Operand], Tensor]:
+    """`name` is that of the public function, if `auto_cast` is to treat the operator as that."""
+
     def method(self: Tensor, other: Operand) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        if context.autocast is None or not name:
+            return function(self, other)
+        return call_cast(function, name, "arithmetic", self, other)
 
     return method
 
 
-def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    def method(self: Tensor, other: Operand) -> Any:
-        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+def reflected(function: _Binary, name: str = "") -> Callable[[Tensor, Operand], Tensor]:
+    def swapped(x: Tensor, y: Operand) -> Tensor:
+        return function(y, x)
 
-    return method
+    return operator(swapped, name)
 
 
 def cast_to(name: str) -> Callable[[Tensor], Tensor]:
@@ -68,22 +77,22 @@ def apply(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
 class Operators:
     """Tensor gets a copy of each of these."""
 
-    __add__ = operator(arithmetic.plus)
-    __radd__ = reflected(arithmetic.plus)
-    __sub__ = operator(arithmetic.minus)
-    __rsub__ = reflected(arithmetic.minus)
-    __mul__ = operator(arithmetic.times)
-    __rmul__ = reflected(arithmetic.times)
-    __truediv__ = operator(arithmetic.over)
-    __rtruediv__ = reflected(arithmetic.over)
-    __floordiv__ = operator(arithmetic.floor_divide)
-    __rfloordiv__ = reflected(arithmetic.floor_divide)
-    __mod__ = operator(arithmetic.remainder)
-    __rmod__ = reflected(arithmetic.remainder)
-    __pow__ = operator(arithmetic.power)
-    __rpow__ = reflected(arithmetic.power)
-    __matmul__ = operator(products.matrix_product)
-    __rmatmul__ = reflected(products.matrix_product)
+    __add__ = operator(arithmetic.plus, "add")
+    __radd__ = reflected(arithmetic.plus, "add")
+    __sub__ = operator(arithmetic.minus, "subtract")
+    __rsub__ = reflected(arithmetic.minus, "subtract")
+    __mul__ = operator(arithmetic.times, "multiply")
+    __rmul__ = reflected(arithmetic.times, "multiply")
+    __truediv__ = operator(arithmetic.over, "divide")
+    __rtruediv__ = reflected(arithmetic.over, "divide")
+    __floordiv__ = operator(arithmetic.floor_divide, "floor_divide")
+    __rfloordiv__ = reflected(arithmetic.floor_divide, "floor_divide")
+    __mod__ = operator(arithmetic.remainder, "remainder")
+    __rmod__ = reflected(arithmetic.remainder, "remainder")
+    __pow__ = operator(arithmetic.power, "pow")
+    __rpow__ = reflected(arithmetic.power, "pow")
+    __matmul__ = operator(products.matrix_product, "matmul")
+    __rmatmul__ = reflected(products.matrix_product, "matmul")
     __xor__ = operator(logic.bitwise_xor)
     __rxor__ = reflected(logic.bitwise_xor)
     __lshift__ = operator(logic.bitwise_left_shift)

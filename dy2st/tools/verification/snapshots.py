@@ -158,4 +158,4 @@ def _public_parts(thing: Any) -> Iterator[tuple[str, Any]]:
         yield from thing.named_children()
     elif isinstance(thing, Optimizer):
         for position, state in getattr(thing, "_states", {}).items():
-            yield from zip(thing._keys(position), state, strict=True)
+            yield from zip(thing._keys(position), state, strict=False)
