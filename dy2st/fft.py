@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Unpack
 
+from dy2st.tensor.engine.autocast import cast_all
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact
 from dy2st.tensor.functions.arguments import (
@@ -206,3 +207,6 @@ def fftshift(x: Tensor, axes: ShapeLike | None = None, name: str | None = None) 
 def ifftshift(x: Tensor, axes: ShapeLike | None = None, name: str | None = None) -> Tensor:
     """Undo `fftshift`."""
     return _shifted(x, axes, -1)
+
+
+cast_all(globals())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dy2st import fft
 from dy2st.nn.functional.padding import padded
+from dy2st.tensor.engine.autocast import cast_all
 from dy2st.tensor.engine.promotion import as_tensor, inexact
 from dy2st.tensor.functions.arguments import (
     IntLike,
@@ -156,3 +157,6 @@ def istft(
     message = "istft cannot divide by the windows' overlap, which is zero at some sample."
     require(~(abs(overlap) < _LEAST_OVERLAP).any(), ValueError, message)
     return total / overlap
+
+
+cast_all(globals())

@@ -65,6 +65,12 @@ def autocasting(function: _Function, name: str, family: str) -> _Function:
     return cast("_Function", public)
 
 
+def cast_all(module: dict[str, Any]) -> None:
+    """Put the functions in a module's `__all__` under `auto_cast`. It takes `globals()`."""
+    family = module["__name__"].rpartition(".")[2]
+    module.update({name: autocasting(module[name], name, family) for name in module["__all__"]})
+
+
 def call_cast(
     function: Callable[..., Any], name: str, family: str, /, *args: Any, **kw: Any
 ) -> Any:
