@@ -63,7 +63,7 @@ def test_all_that_the_stand_in_offers(stand_in, missing):
 
     names = dict(ON_RESULTS)
     spaces = {"cupy": cupy, "cupyx": cupyx, "cupy.ndarray": cupy.ndarray}
-    spaces |= {"cupy.linalg": cupy.linalg, "cupy.cuda": cupy.cuda}
+    spaces |= {"cupy.linalg": cupy.linalg, "cupy.cuda": cupy.cuda, "cupy.fft": cupy.fft}
     for prefix, space in spaces.items():
         for name, thing in vars(space).items():
             is_operator = re.fullmatch("__[a-z_]+__", name) and inspect.isfunction(thing)

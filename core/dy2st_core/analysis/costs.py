@@ -11,7 +11,7 @@ from dy2st_core.analysis.sizes import CallSizes
 from dy2st_core.codegen.loops.nests import Step
 from dy2st_core.codegen.loops.steps import Callback, walk
 from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import collectives
 from dy2st_core.ops.effects import print_
@@ -100,7 +100,11 @@ def count_flops(program: Program, sizes: CallSizes) -> int:
 def _flops(op: Op) -> int:
     if op.body:
         return sum(map(_flops, op.body.block.ops))
-    return op.primitive.flops(op) if op.primitive.flops and is_float(op.outputs[0].dtype) else 0
+    return (
+        op.primitive.flops(op)
+        if op.primitive.flops and is_differentiable(op.outputs[0].dtype)
+        else 0
+    )
 
 
 def find_python_ops(steps: Sequence[Step], default: Location | None) -> list[PythonOp]:

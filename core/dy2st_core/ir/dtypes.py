@@ -131,4 +131,4 @@ def c_type(dtype: DType) -> str:
 
 
 def has_c_type(dtype: DType) -> bool:
-    return dtype == BOOL or is_int(dtype) or is_float(dtype)
+    return dtype == BOOL or is_int(dtype) or is_differentiable(dtype)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dy2st_core.ir import Layout, Op, Primitive, Type, extents
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.layout import REPLICATE
 from dy2st_core.ir.mesh import Partial, Placement, ProcessMesh, ReduceType, Shard, StoredShard
 from dy2st_core.ir.rule import Factors, Rule
@@ -250,14 +250,16 @@ def _pending_ways(
         pending = held[terms[0] if terms else group[0]]
         if not isinstance(pending, Partial) or pending.reduce_type() not in LINEAR_REDUCTIONS:
             continue
-        if pending.reduce_type() == ReduceType.kRedAvg and not is_float(signature.results[0].dtype):
+        if pending.reduce_type() == ReduceType.kRedAvg and not is_differentiable(
+            signature.results[0].dtype
+        ):
             continue
         if any(held[index] != pending or index in shared for index in terms):
             continue
         if any(not p.is_replicated() for index, p in enumerate(held) if index not in group):
             continue
         # Scaled one by one, terms can overflow or meet 0 * inf where their sum does not.
-        floats = {i for i, type in enumerate(signature.operands) if is_float(type.dtype)}
+        floats = {i for i, type in enumerate(signature.operands) if is_differentiable(type.dtype)}
         if floats.difference(group, shrinking):
             continue
         # Reducing later must not mean reducing more.

@@ -8,7 +8,7 @@ from dy2st_core.codegen import tuning
 from dy2st_core.codegen.cpu.kernels import Argument, Functions
 from dy2st_core.codegen.cpu.nests import monoid_macros
 from dy2st_core.codegen.cpu.sizes import SizeTable
-from dy2st_core.codegen.loops.expressions import braced
+from dy2st_core.codegen.loops.expressions import braced, has_complex
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import (
     Branch,
@@ -70,6 +70,7 @@ class Driver:
         ]
         count = min(most, sum(text.count("\n") for text in definitions) // tuning.LINES_PER_UNIT)
         headers = _HEADERS + monoid_macros()
+        headers += '#include "complex_types.h"\n' * has_complex([*definitions, self._text])
         if count < 2:
             return ["\n".join([headers, *definitions, self._text])]
         declarations = "".join(text.partition(" {\n")[0] + ";\n" for text in definitions)

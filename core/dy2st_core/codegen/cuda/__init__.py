@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dy2st_core.codegen.cuda.kernels import render
 from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
 from dy2st_core.codegen.cuda.rules import CudaLowering
-from dy2st_core.codegen.loops.expressions import known_monoids
+from dy2st_core.codegen.loops.expressions import has_complex, known_monoids
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer, Step
 from dy2st_core.codegen.loops.steps import (
@@ -82,15 +82,16 @@ def generate(program: Program, arguments: int) -> GeneratedCuda:
             calls[step] = Call(name, buffers, sizes, blocks)
     kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
     monoids = (f"DY_COMBINER({name}, {monoid.c})" for name, monoid in known_monoids().items())
-    source = "\n".join([_prelude(), *monoids, *kernels])
+    source = "\n".join([_prelude(has_complex(names)), *monoids, *kernels])
     return GeneratedCuda(source, steps, calls, lowered.params, lowered.results, storage)
 
 
 @functools.cache
-def _prelude() -> str:
+def _prelude(with_complex: bool) -> str:
     own = Path(__file__).parent / "include"
     scalar = (own / "scalar.h").read_text()
-    for name in ("arithmetic.h", "half.h"):
+    scalar += (own / "complex_types.h").read_text() if with_complex else ""
+    for name in ("arithmetic.h", "half.h", "complex_functions.h"):
         shared = (own.parents[1] / "cpu" / "include" / name).read_text()
         scalar = scalar.replace(f'#include "{name}"\n', shared)
     return "\n".join(

@@ -204,7 +204,8 @@ class _ScanRenderer(_Renderer):
         dtype, team, count = scan.target.dtype, scan.team, scan.target.size // scan.length
         lines, length, inner = map(self._size, (count, scan.length, scan.inner))
         stored, counter = c_type(dtype), _counter(scan.target.size)
-        type = "f64" if stored == "f32" else stored  # each total keeps the error of the one before
+        # Each total keeps the error of the one before.
+        type = {"f32": "f64", "c64": "c128"}.get(stored, stored)
         start, blocks = (
             literal(scan.combine.identity(dtype), dtype),
             ceil_divide(count * team, THREADS),

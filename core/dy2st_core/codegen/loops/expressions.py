@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dy2st_core.codegen.loops.nests import (
@@ -17,7 +17,19 @@ from dy2st_core.codegen.loops.nests import (
     strides_on,
 )
 from dy2st_core.ir import REGISTRY, Monoid
-from dy2st_core.ir.dtypes import BOOL, INT64, DType, c_type, computed_in, is_float, is_half, rounded
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    INT64,
+    DType,
+    c_type,
+    computed_in,
+    is_complex,
+    is_differentiable,
+    is_float,
+    is_half,
+    real_of,
+    rounded,
+)
 from dy2st_core.ir.extents import Atom, Extent, Size, Sizes
 
 
@@ -54,6 +66,9 @@ def combination(place: str, combine: str, value: str, dtype: DType) -> str:
 def literal(value: Any, dtype: DType) -> str:
     """The exact value, in C."""
     type = value_type(dtype)
+    if is_complex(dtype):
+        parts = (literal(part, real_of(dtype)) for part in (value.real, value.imag))
+        return f"dy_complex_{type}({', '.join(parts)})"
     if not is_float(dtype):
         number = int(value)
         return f"(({type}){number if abs(number) < 2**31 else f'{number % 2**64}ull'})"
@@ -61,6 +76,11 @@ def literal(value: Any, dtype: DType) -> str:
     if not math.isfinite(value):
         return f"(({type}){'DY_NAN' if math.isnan(value) else '-' * (value < 0) + 'DY_INFINITY'})"
     return f"({value!r}{'f' if type == 'f32' else ''})"
+
+
+def has_complex(sources: Iterable[str]) -> bool:
+    """Whether generated code needs complex_types.h, which would slow every other build."""
+    return any("c64" in text or "c128" in text for text in sources)
 
 
 def size_text(size: Size, name: Callable[[Atom], str]) -> str:
@@ -95,7 +115,7 @@ class Expressions:
             return Term(self._size(expr.value), 0)
         if isinstance(expr, Literal):
             text = literal(expr.value, expr.dtype)
-            varies = is_float(expr.dtype) and expr.value not in (0, 1)
+            varies = is_differentiable(expr.dtype) and expr.value not in (0, 1)
             return Term(self._number(computed_in(expr.dtype), text) if varies else text, 0)
         if isinstance(expr, Compute):
             operands = [self._term(operand) for operand in expr.operands]

@@ -12,7 +12,7 @@ from dy2st_core.codegen.loops.steps import Callback, ListStep, SetSizes
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import guard
 from dy2st_core.ir import SIZE, ListType, Op, Primitive, TensorType, Type
-from dy2st_core.ir.dtypes import BOOL, INT64, has_c_type, is_bfloat16, is_float
+from dy2st_core.ir.dtypes import INT64, has_c_type, is_bfloat16, kind_of
 from dy2st_core.ir.extents import Atom
 from dy2st_core.ops import lists
 from dy2st_core.ops.elementwise import add, bitwise_and, less_equal, less_than, subtract, where
@@ -136,7 +136,7 @@ class _ListOp:
     def add(self, first: Node, second: Node) -> Sequence[Node]:
         dtype = first.type.dtype
         form = TensorType(dtype, (0,) * len(first.shape))  # The items have the sizes.
-        kind = 2 + is_bfloat16(dtype) if is_float(dtype) else int(dtype != BOOL)  # as dy_kind
+        kind = {"b": 0, "f": 2 + is_bfloat16(dtype), "c": 4}.get(kind_of(dtype), 1)  # as dy_kind
         operands: list[Node | int] = [first, second, _nesting(first.type) - 1, kind]
         return self._make("add", operands, form, self._refusal())
 

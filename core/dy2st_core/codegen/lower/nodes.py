@@ -37,17 +37,26 @@ from dy2st_core.codegen.loops.nests import (
 from dy2st_core.codegen.loops.steps import Declare, SetSizes, View
 from dy2st_core.ir import Monoid, Op, Primitive, Type
 from dy2st_core.ir.affine import Affine, Index, broadcast
-from dy2st_core.ir.dtypes import FLOAT32, INT64, DType, c_type, computed_in, is_half
+from dy2st_core.ir.dtypes import (
+    FLOAT32,
+    INT64,
+    DType,
+    c_type,
+    computed_in,
+    is_complex,
+    is_half,
+)
 from dy2st_core.ir.extents import Extent, Size, Sizes, estimate
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.casting import truncated_type
-from dy2st_core.ops.elementwise import cast
+from dy2st_core.ops.elementwise import cast, where
 from dy2st_core.ops.extents import resized
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant, iota, reshape
 
 _CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
+_PAIRED = 4  # about as many real ops as a complex one takes
 
 
 @dataclass(eq=False)
@@ -229,12 +238,18 @@ class NestBuilder:
         operands = [self.element(v, broadcast(index, v.shape)) for v in node.inputs]
         if is_many(node.size):
             quicker = primitive.float32_cycles if computed_in(node.type.dtype) == FLOAT32 else None
-            self._cost += quicker or primitive.cycles
+            self._cost += (quicker or primitive.cycles) * (
+                _PAIRED if is_complex(x.type.dtype) else 1
+            )
         whole = truncated_type(x.type.dtype, node.type.dtype) if primitive is cast else None
         if whole is not None:
             template = f"DY_TRUNCATE({whole.itemsize * 8}, {{x}})"
             operands = [Compute(whole, template, operands)]
         template = primitive.c or ""
+        paired = next(filter(is_complex, (node.type.dtype, x.type.dtype)), None)
+        if paired is not None and primitive not in (cast, where):  # see complex_functions.h
+            arguments = ", ".join(("{x}", "{y}")[: len(operands)])
+            template = f"dy_{primitive.name}_{c_type(paired)}({arguments})"
         if is_half(node.type.dtype) and (primitive.computes or primitive is cast):
             # After each op, and not only before a store, so that fusing changes no bit.
             template = f"dy_round_{c_type(node.type.dtype)}({template})"

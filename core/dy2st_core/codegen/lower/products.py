@@ -13,7 +13,7 @@ from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Matrices, Pack, Produ
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import reduce
 from dy2st_core.ir import Op
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.extents import Size, Sizes, ceil_divide, estimate, is_symbolic
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import elementwise
@@ -45,7 +45,7 @@ def lower_matmul_by(multiply: Multiply, scope: Scope, op: Op, x: Node, y: Node) 
     if k == 1:  # an outer product, which can fuse with its users
         view(x), view(y)
         return reduce(scope, scope.apply(elementwise.multiply, x, y), summed, SUM)
-    if not is_float(type.dtype):
+    if not is_differentiable(type.dtype):
         return _by_loops(scope, x, y, summed, type.shape)
     a, b = _matrices(x), _matrices(y)
     if summed and x.shape[:-2] == y.shape[:-2]:  # the batch may only lengthen the sums

@@ -26,10 +26,10 @@ from dy2st_core.codegen.loops.steps import (
     View,
 )
 from dy2st_core.codegen.lower import growth, halves, lists, routines, tensors
+from dy2st_core.codegen.lower.complexes import lower_any_matmul
 from dy2st_core.codegen.lower.demand import worth_storing
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.patches import Patches, lower_chain
-from dy2st_core.codegen.lower.products import lower_matmul
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import Block, Body, ListType, Op, Primitive, Program, TensorType, Type, Variable
 from dy2st_core.ir.dtypes import INT64, UINT8, has_c_type
@@ -51,7 +51,7 @@ def needs_code(program: Program) -> bool:
 
 
 def _rule_for(primitive: Primitive) -> Callable[..., Node] | None:
-    return lower_matmul if primitive is matmul else tensors.rule_for(primitive)
+    return lower_any_matmul if primitive is matmul else tensors.rule_for(primitive)
 
 
 def _has_kernel(op: Op) -> bool:

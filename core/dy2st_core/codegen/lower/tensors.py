@@ -13,9 +13,10 @@ from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
 from dy2st_core.ir import Monoid, Op, Primitive, Type
 from dy2st_core.ir.affine import Index, broadcast
-from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.dtypes import INT64, is_complex
 from dy2st_core.ir.extents import Size, Sizes
 from dy2st_core.ir.types import sized_type
+from dy2st_core.ops.complexes import complex_, imag, real
 from dy2st_core.ops.elementwise import (
     add,
     bitwise_and,
@@ -51,6 +52,9 @@ def reduce(scope: Scope, x: Node, axes: Sizes, combine: Monoid, shape: Sizes | N
         return scope.lazy(constant, type, value=combine.identity(type.dtype))
     if kept == x.shape:
         return scope.lazy(reshape, type, x)
+    if combine is SUM and is_complex(type.dtype):  # by parts, with all that keeps a sum accurate
+        parts = (reduce(scope, scope.apply(part, x), axes, SUM, shape) for part in (real, imag))
+        return scope.apply(complex_, *parts)
     nest = NestBuilder(x.shape)
     at = indices.flatten(broadcast(nest.index, kept), kept)
     buffer = Buffer(type.dtype, math.prod(kept))

@@ -18,7 +18,7 @@ from cupy._arrays import ndarray
 uint64, int64 = np.uint64, np.int64
 
 _UNARY = """abs sign negative exp expm1 log log1p sqrt sin cos tan arcsin arccos arctan sinh cosh
-tanh floor ceil trunc rint invert flatnonzero zeros_like""".split()
+tanh floor ceil trunc rint invert flatnonzero zeros_like conjugate""".split()
 _BINARY = """add subtract multiply divide fmod copysign power maximum minimum arctan2 equal
 not_equal less less_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift broadcast_to
 flip concatenate stack zeros""".split()
@@ -75,6 +75,21 @@ def _lapack(name):
 linalg = SimpleNamespace(
     **{name: _lapack(name) for name in "solve det slogdet cholesky eigh svd qr".split()}
 )
+
+
+def _transform(name):
+    def call(a, s, axes, norm):
+        result = getattr(np.fft, name)(a, s, axes, norm)
+        if name != "irfftn":
+            return result
+        # cuFFT's result is undefined unless its input is truly half of a Hermitian spectrum.
+        ends = a.take([0] if s[-1] % 2 else [0, -1], axes[-1])
+        return result * np.nan if len(axes) > 1 or ends.imag.any() else result
+
+    return _arrays.lifted(call, most=4)
+
+
+fft = SimpleNamespace(**{name: _transform(name) for name in "fftn ifftn rfftn irfftn".split()})
 
 
 class RawModule:

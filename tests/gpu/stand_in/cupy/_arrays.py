@@ -100,6 +100,14 @@ class ndarray:
         for name in "shape dtype ndim size nbytes itemsize strides flags".split()
     )
 
+    real, imag = (
+        property(
+            lambda self, name=name: wrap(getattr(unwrap(self), name)),
+            lambda self, part, name=name: setattr(unwrap(self), name, unwrap(part)),
+        )
+        for name in ("real", "imag")
+    )
+
     @property
     def base(self):
         return None if self._host.base is None else wrap(self._host.base)

@@ -11,6 +11,8 @@ typedef __UINT32_TYPE__ u32;
 typedef __UINT64_TYPE__ u64;
 typedef float f32;
 typedef double f64;
+typedef float _Complex c64;
+typedef double _Complex c128;
 
 #define DY_INLINE static inline __attribute__((always_inline, unused))
 #ifdef DY_SEVERAL_UNITS

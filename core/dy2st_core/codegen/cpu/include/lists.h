@@ -234,7 +234,7 @@ i64 dy2st_list_single(dy_heap *heap, i64 *form, dy_cell **result, const void *da
 
 /* ---- Changes within a list. Two that are added are lined up from the top. ---- */
 
-typedef enum { DY_BOOLS, DY_INTEGERS, DY_FLOATS, DY_BFLOATS } dy_kind;
+typedef enum { DY_BOOLS, DY_INTEGERS, DY_FLOATS, DY_BFLOATS, DY_COMPLEXES } dy_kind;
 
 typedef struct {
   dy_heap *heap;
@@ -291,6 +291,8 @@ static i64 dy_add_item(dy_sum *sum, i64 depth, dy_item *y) {
     return dy_add_lists(inner, (dy_cell **)z->data, *(dy_list *)x->data, *(dy_list *)y->data);
   }
   if (sum->kind == DY_BOOLS) DY_COMBINE(u8, |);
+  else if (sum->kind == DY_COMPLEXES && sum->item_bytes == 8) DY_COMBINE(f32, +);
+  else if (sum->kind == DY_COMPLEXES) DY_COMBINE(f64, +);
   else if (sum->kind == DY_BFLOATS) DY_ADD_HALVES(bf16);
   else if (sum->kind == DY_FLOATS && sum->item_bytes == 2) DY_ADD_HALVES(f16);
   else if (sum->kind == DY_FLOATS && sum->item_bytes == 4) DY_COMBINE(f32, +);

@@ -3,7 +3,7 @@
 
 enum { DY_COLUMNS = 256 }; /* whose totals are carried at once */
 
-typedef DY_TYPE_IF(DY_IS_FLOAT, f64, DY_T) dy_total;
+typedef __typeof__(_Generic((DY_T)0, f32: (f64)0, c64: (c128)0, default: (DY_T)0)) dy_total;
 
 /* `next` is an expression of `total` and of the position `at`. The first total is x itself. */
 #define DY_SCAN(next)                                                                     \
@@ -59,6 +59,8 @@ DY_ROUTINE(running_best, i64 *result, const DY_T *x, i64 n, i64 inner, i64 large
         const i64 start = row * n * inner + j, at = start + i * inner;
         const i64 place = i ? result[at - inner] : 0;
         const DY_T best = x[start + place * inner], met = x[at];
-        result[at] = met != met || (largest ? met >= best : met <= best) ? i : place;
+        /* It is built for complex types too, which never come here. */
+        const int reaches = largest ? __real__ met >= __real__ best : __real__ met <= __real__ best;
+        result[at] = met != met || reaches ? i : place;
       }
 }
