@@ -49,7 +49,8 @@ F.log_loss(pos / 3, y); F.rms_norm(z, z.shape[1:], x); F.square_error_cost(x, y)
 F.temporal_shift(z.mT[..., None], 2); F.upsample(z, [7]); F.zeropad2d(z[None], [1, 0, 2, 1])
 F.linear(z, x.T, u); F.softmax_(x.clone()); F.elu_(x.clone()); F.hardtanh_(x.clone())
 F.leaky_relu_(x.clone()); F.tanh_(x.clone()); F.thresholded_relu_(x.clone())
-p.imag(p.complex(x, y).conj() * x); p.angle(p.polar(pos, y)); p.as_real(p.as_complex(z[..., :2]))
+p.fft.ifftshift(x, 0)
+p.as_complex(z[..., :2]).imag(); p.fft.fftfreq(x.shape[1]); p.fft.irfft(x, x.shape[0] + 3)
 """
 
 # Windows, counts and factors that come from a shape or from a tensor.
@@ -95,7 +96,7 @@ class Sample(NamedTuple):
 
 
 def _named(text: str) -> list[Any]:
-    owners = [dy2st, dy2st.linalg, dy2st.Tensor]
+    owners = [dy2st, dy2st.linalg, dy2st.fft, dy2st.signal, dy2st.Tensor]
     names = re.findall(r"(F)?\.(\w+)", text)
     return [vars(owner).get(name) for of, name in names for owner in ([F] if of else owners)]
 

@@ -38,8 +38,9 @@ FIXED = {"p.gather_nd(z, j[:, :1] % 2)": (1, 1), "p.scatter_nd_add(x, j % 3, u)"
 MAY_FALL_BACK = re.compile(
     r"squeeze_?\(1|squeeze_|cov|corrcoef|einsum|tensordot|tolist|zip|\[None\], u"
 )
-LAPACK = {"fft", "irfft", "rfft"} | {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
+LAPACK = {"cholesky", "det", "eigh", "qr", "slogdet", "solve", "svd"}
 LAPACK |= {"eig", "lu", "solve_triangular", "swap_rows"}
+FFT = {"fft", "irfft", "rfft"}
 
 NAMES = [*SAMPLES]
 LARGER, LONE, EMPTY = (lambda n: 2 * n + 1), (lambda n: 1), (lambda n: 0)
@@ -156,6 +157,7 @@ class Calls:
 def test_every_public_op_has_a_sample():
     public = namespace.gathered((*namespace.FUNCTIONS, "METHODS", *namespace.LINALG))
     ops = [*public.items(), *((f"F.{name}", getattr(F, name)) for name in F.__all__)]
+    ops += [(name, vars(of)[name]) for of in (dy2st.fft, dy2st.signal) for name in of.__all__]
     known = [public[name] for name in NOT_OPS.split()]
     known += [op for sample in SAMPLES.values() for op in sample.ops]
 
@@ -226,4 +228,6 @@ def test_general_code_gives_the_same_and_calls_only_lapack(names, monkeypatch):
 
     assert load.called  # The interpreter would pass too.
     assert calls.compiled.get_traced_count() == 1
-    assert not called - LAPACK - {"require"}  # which is called only to raise, at a wrong guess
+    assert (
+        not called - LAPACK - FFT - {"require"}
+    )  # which is called only to raise, at a wrong guess

@@ -130,6 +130,35 @@ p.combinations(v); p.combinations(u, 3, True); p.as_strided(x, [2, 2], [4, 2], 8
 p.frexp(x.detach() * 9); x.gather(dim=1, index=j); x.sum(1, True)
 """.replace("\n", ";").split(";"),
 ]
+
+# Answers are kept as JSON, so complex ones are recorded as pairs.
+_COMPLEX = [
+    *(f"p.fft.{name}(p.complex(x, y))" for name in ("fft", "ifft")),
+    *(f"p.fft.{name}(z, 5, 1, 'ortho')" for name in ("fft", "ifft", "rfft", "ihfft")),
+    *(f"p.fft.{name}2(z, [4, 3], norm='forward')" for name in ("fft", "ifft", "rfft", "ihfft")),
+    *(f"p.fft.{name}n(z, None, [2, 0])" for name in ("fft", "ifft", "rfft", "ihfft")),
+    *(f"p.{name}(p.complex(x, y))" for name in "conj sgn exp log sqrt tanh asin".split()),
+    *"""
+p.polar(pos, y); p.complex(x, v) / p.complex(pos, x); p.complex(x, y) @ p.complex(y, x).T
+p.vecdot(p.complex(x, y), p.complex(y, pos)); p.linalg.inv(p.complex(a, spd)); x * 2j + 1
+p.signal.stft(z.flatten(1), 4, 2, 4, v); p.signal.stft(p.complex(x, y), 4, pad_mode='constant')
+p.signal.stft(z.flatten(), 6, 2, 3, u, False, normalized=True, onesided=False)
+p.signal.istft(p.complex(z, z * z).mT, 4, 1, 3, u + 2, True, True, False, 3, True)
+""".strip()
+    .replace("\n", "; ")
+    .split("; "),
+]
+EXPRESSIONS += [f"p.as_real({text})" for text in _COMPLEX]
+EXPRESSIONS += [
+    *(f"p.{name}(p.complex(x, y))" for name in "abs angle imag real fft.irfft fft.hfft".split()),
+    *(f"p.fft.{name}2(p.complex(x, y), [4, 5], norm='ortho')" for name in ("irfft", "hfft")),
+    *(f"p.fft.{name}n(p.complex(z, z * z), None, [2, 1])" for name in ("irfft", "hfft")),
+    *"""
+p.fft.fftshift(z); p.fft.fftfreq(5, 0.5); p.fft.rfftfreq(6)
+p.signal.frame(x, 2, 1); p.signal.frame(z.T, 3, 1, 0); p.signal.overlap_add(z, 2)
+p.signal.overlap_add(z, 1, 0); p.signal.istft(p.complex(x, y), 4, 2, 4, v + 2)
+""".replace("\n", ";").split(";"),
+]
 EXPRESSIONS = [text.strip() for text in EXPRESSIONS if text.strip()]
 
 # Paddle's gradient of these is missing or wrong, so finite differences alone check ours.
