@@ -7,6 +7,7 @@ import typing as _typing
 import numpy as _np
 
 from dy2st import autograd, device, linalg, tensor
+from dy2st._flags import get_flags, set_flags
 from dy2st.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2st.device import is_compiled_with_custom_device, is_compiled_with_rocm, is_compiled_with_xpu
 from dy2st.formats.state import load, save
@@ -115,4 +116,5 @@ __all__ = [
     "optimizer", "pi", "profiler", "regularizer", "save", "set_grad_enabled", "short", "signal",
     "static", "summary", "to_static", "uint8", "utils",
 ]  # fmt: skip
+__all__ += ["get_flags", "set_flags"]
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

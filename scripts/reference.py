@@ -15,9 +15,9 @@ from collections import defaultdict
 import dy2st
 
 NAMESPACES = """
-    amp autograd callbacks device distributed distributed.fleet.utils distribution fft io jit
-    linalg metric nn nn.functional nn.init nn.initializer nn.utils optimizer optimizer.lr profiler
-    regularizer signal static utils.dlpack
+    amp amp.debugging autograd callbacks device distributed distributed.fleet.utils distribution fft
+    io jit linalg metric nn nn.functional nn.init nn.initializer nn.utils optimizer optimizer.lr
+    profiler regularizer signal static utils.dlpack
 """
 MODULES = [dy2st, *(importlib.import_module(f"dy2st.{name}") for name in NAMESPACES.split())]
 PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]

@@ -1,5 +1,6 @@
 """Automatic mixed precision: float16 or bfloat16 where that is safe, and float32 elsewhere."""
 
+from dy2st.amp import debugging
 from dy2st.amp._casting import (
     auto_cast,
     get_autocast_dtype,
@@ -13,6 +14,7 @@ from dy2st.amp._scaler import GradScaler
 __all__ = [
     "GradScaler",
     "auto_cast",
+    "debugging",
     "decorate",
     "get_autocast_dtype",
     "is_autocast_enabled",

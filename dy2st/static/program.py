@@ -48,6 +48,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         raise TypeError("program_guard takes dy2st.static.Program objects.")
     _main.append(main_program)
     _startup.append(startup_program or _startup[-1])
+    main_program._session.root.watcher = ir.context.watcher
     try:
         with thread_mode(main_program._session.root, main_program._hooks):
             yield

@@ -64,6 +64,7 @@ def slow(*values):
         slow(2, "--zero 1"),
         slow(2, "--zero 2"),
         slow(2, "--zero 3"),
+        slow(2, "--tp 2 --recompute"),
     ],
 )
 def test_every_mesh_gives_the_losses_of_one_eager_process(train, reference, ranks, options):

@@ -111,7 +111,7 @@ class _Repeat:
         values = {p: append_param(copy, p.type, p.layout, p.label) for p in block.params}
         for op in filter(_is_repeated, block.ops):
             twin = self._op(copy, op, [values[value] for value in op.inputs], op.segments)
-            twin.hooks, twin.released = op.hooks, op.released
+            twin.hooks, twin.released, twin.call = op.hooks, op.released, op.call
             values.update(zip(op.outputs, twin.outputs, strict=True))
         for original, value in values.items():
             value.requires_grad, value.sink = original.requires_grad, original.sink

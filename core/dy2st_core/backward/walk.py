@@ -106,13 +106,16 @@ def walk(
             if release:
                 _release(op)
 
+    def visit_staged(op: Op[Value]) -> None:
+        with _located_like(op):
+            visit(op)
+
     deliver(seeds)
+    step = visit if context.builder is None else visit_staged
+    if (watcher := (context.builder or context).watcher) is not None:
+        watcher.walk(ops, step, lambda value: pending.get(key_of(value), (None, None))[1])
     while ops:
-        if context.builder is None:
-            visit(ops.pop())
-        else:
-            with _located_like(op := ops.pop()):
-                visit(op)
+        step(ops.pop())
     for key, (value, cotangent) in pending.items():
         if wanted is None or key in wanted:
             found.append((value, _finished(value, cotangent, getattr(value.sink, "hooks", ()))))

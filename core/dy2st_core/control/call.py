@@ -50,6 +50,7 @@ def _differentiate(body: Body, grads: Sequence[Value | None], wanted: Sequence[b
     params, forward = body.block.params, body.block.results[0].block
     assert forward is not None
     builder: GradBuilder = GradBuilder(forward, lambda read: param_for(read, read.requires_grad))
+    builder.watcher = None  # A body holds no checks. Its call is watched as a whole.
     pairs = zip(body.block.results, grads, strict=False)
     given = [(result, param_for(grad, True)) for result, grad in pairs if grad is not None]
     seeds: Gradients = [(result, Cotangent(seed)) for result, seed in given]

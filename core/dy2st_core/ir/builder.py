@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dy2st_core.ir.context import context
+from dy2st_core.ir.context import Watcher, context
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.location import Location, StagingError, user_location
 from dy2st_core.ir.primitive import REGISTRY, Primitive
@@ -84,6 +84,7 @@ class Builder:
     ) -> None:
         self.block = block or Block()
         self.propagate: Callable[[Op], None] | None = parent.propagate if parent else propagate
+        self.watcher: Watcher | None = parent.watcher if parent else None
         self.visible: set[Block | None] = {self.block, *(parent.visible if parent else ())}
         self.captures: dict[Variable, Variable] = {}
         # Set while ops are staged on behalf of an earlier one, as in backward.
@@ -143,6 +144,8 @@ class Builder:
             for output in op.outputs:
                 if is_differentiable(output.dtype):
                     output.requires_grad, output.op = True, op
+        if self.watcher is not None:
+            self.watcher.saw(op)
         return op.outputs
 
     def inline(self, block: Block, operands: Sequence[Value]) -> list[Variable]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from dy2st_core.ir.builder import Builder
     from dy2st_core.ir.primitive import Primitive
+    from dy2st_core.ir.program import Op
     from dy2st_core.ir.values import Value
 
 
@@ -16,6 +17,28 @@ class Evaluator(Protocol):
     def __call__(
         self, primitive: Primitive, operands: Sequence[Value], attrs: dict[str, Any]
     ) -> Sequence[Value]: ...
+
+
+class Watcher(Protocol):
+    """The tensor checker, as the layers below it see it."""
+
+    @property
+    def expects_overflow(self) -> bool:
+        """Whether this thread is in a backward pass whose gradients may overflow."""
+
+    def saw(self, op: Op[Any]) -> None:
+        """An op has been staged."""
+
+    def before_write(self, tensor: Any, value: Value) -> None:
+        """A tensor is about to be changed in place."""
+
+    def walk(
+        self,
+        ops: list[Op[Value]],
+        visit: Callable[[Op[Value]], None],
+        gradient_of: Callable[[Value], Any],
+    ) -> None:
+        """Pop and `visit` each op of a reverse walk. `gradient_of` gives a Cotangent or None."""
 
 
 def _no_eager_mode(
@@ -28,6 +51,7 @@ class _Context(threading.local):
     builder: Builder | None = None
     grad_enabled = True
     autocast: Any = None  # the front end's rules of mixed precision, while they are in effect
+    watcher: Watcher | None = None  # of eager ops and new stagings, in all threads
     # Every StagingError made while a function is staged, lest the function catch and hide one.
     refusals: list[Exception] | None = None
 
@@ -40,6 +64,10 @@ def set_eager_evaluator(evaluator: Evaluator) -> None:
     """Say what runs an op when nothing is being staged; that needs layers above this one."""
     global _eager
     _eager = evaluator
+
+
+def set_watcher(watcher: Watcher | None) -> None:
+    _Context.watcher = watcher
 
 
 def bind_all(primitive: Primitive, /, *operands: Value, **attrs: Any) -> Sequence[Value]:

@@ -36,7 +36,7 @@ class Op(Generic[_Held]):
     """
 
     __slots__ = (
-        *("attrs", "blocks", "hooks", "inputs", "location", "outputs", "primitive"),
+        *("attrs", "blocks", "call", "hooks", "inputs", "location", "outputs", "primitive"),
         *("released", "residuals", "segments", "serial"),
     )
 
@@ -59,6 +59,7 @@ class Op(Generic[_Held]):
         self.hooks: dict[int, list[Callable[[Value], Value | None]]] | None = None
         self.released = False  # a backward pass has consumed it
         self.residuals: dict[Any, Variable] | None = None  # outputs added for grad blocks
+        self.call: Any = None  # for a Watcher: the call by the user that it is part of
         self.segments: tuple[Segment, ...] = ()  # those that it is in, the outermost first
 
     @property

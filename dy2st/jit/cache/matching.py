@@ -54,6 +54,11 @@ class Matcher:
         )
         name = self._source.name
         self._check(f"{name(context)}.autocast is not {name(context.autocast)}", "auto_cast")
+        watcher = session.root.watcher
+        test = f"(w := {name(context)}.watcher) != {name(watcher)}"
+        if watcher is not None:
+            test += f" or w.expects_overflow is not {watcher.expects_overflow}"
+        self._check(test, "the tensor checker")
         for read in session.guards.reads.values():
             self._check_read(
                 read, read.place in written or read.path in varying, read.path in varying

@@ -206,6 +206,7 @@ class TapedProgram:
         """`done` are the `write`s of print ops that have had their run."""
         self.refusal: tuple[str, str, Location | None] | None = None  # of any backward pass
         self.late: LateReads[_Recomputing] | None = None
+        self._restaged: dict[tuple[bool, bool], _Recomputing] = {}
         self._slots = first.slots
         self._root, self._params, self._count = root, list(params), len(results)
         self._outputs = list(first.outputs)
@@ -318,16 +319,17 @@ class TapedProgram:
 
     def _recomputing(self, op: Op[Any]) -> tuple[_Recomputing | None, list[Array]]:
         """What stands in for the backward Program, if that is outdated or must be recorded."""
+        # The tensor checker's checks were staged before it was known that the loss is scaled.
+        watcher = self._root.watcher
+        mode = context.grad_enabled, watcher is not None and watcher.expects_overflow
         if self.late is not None:
             floating, seen = op.attrs["seen"]
-            if self.late.have_changed(floating, seen) or context.grad_enabled:
+            if self.late.have_changed(floating, seen) or any(mode):
                 return self.late.staged(floating, self._stage_late)
-        return self._next_order if context.grad_enabled else None, []
-
-    @functools.cached_property
-    def _next_order(self) -> _Recomputing:
-        with staging_lock, not_staging():
-            return self._stage_again(self._root)([])
+        if any(mode) and mode not in self._restaged:
+            with staging_lock, not_staging():
+                self._restaged[mode] = self._stage_again(self._root)([])
+        return self._restaged.get(mode), []
 
     def _stage_late(self, session: Session) -> Callable[[list[Variable]], _Recomputing]:
         with writing_nothing_outside(session):

@@ -45,11 +45,13 @@ def trace(
     varying: Collection[str],
     finish: Callable[[Session, Any, Any], _Made],
     opening: Opening | None = None,
+    is_watched: bool = True,
 ) -> _Made:
     """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
 
     def attempt(iterators: Iterators) -> _Made:
         session = Session(varying, location=definition_of(function), iterators=iterators)
+        session.is_watched = is_watched
         if opening is not None:
             session.inputs.open(opening)
         return stage_in(session, function, arguments, keywords, input_spec, finish)
@@ -106,6 +108,7 @@ def _stage(
 ) -> _Made:
     # Always new objects, since Python shares the empty tuple.
     roots = list(arguments), dict(keywords)
+    session.root.watcher = context.watcher if session.is_watched else None
     with session.root, converting(TensorHooks(session)):
         try:
             given, named = enter_arguments(session, roots, parameter_names(function))

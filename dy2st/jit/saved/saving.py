@@ -124,7 +124,9 @@ class _Writer:
                     layer.training = False
                 if mode == "train":
                     layers[0].train()  # its own method, which may keep some layers frozen
-                programs[mode] = trace(function, self._arguments, {}, self.specs, (), self._program)
+                programs[mode] = trace(
+                    function, self._arguments, {}, self.specs, (), self._program, is_watched=False
+                )
         if programs.get("train") == programs["eval"]:
             del programs["train"]
         return programs

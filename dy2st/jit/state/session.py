@@ -62,6 +62,7 @@ class Session:
         iterators: Iterators | None = None,
     ) -> None:
         self.location = location  # of the function, for errors with no better line
+        self.is_watched = True  # by the tensor checker, if that is on
         self.stages_failures = False  # whether some path is known to raise
         self.loop_memory: Any = None  # of the innermost loop being staged; see merging/memory.py
         self.guards = Guards()

@@ -48,7 +48,7 @@ def composite(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if context.builder is not None or devices.in_use:
+        if context.builder is not None or devices.in_use or context.watcher is not None:
             return function(*args, **kwargs)
         parts: list[Any] = [context.grad_enabled, default_float(), context.autocast, *kwargs]
         values: list[Array] = []

@@ -205,6 +205,8 @@ class Handle(Cell):
             staging.session.before_mutation(self)
         elif staging.before_write is not None:
             staging.before_write(self)
+        if context.watcher is not None:
+            context.watcher.before_write(self, value)
         if old.layout is not None and old.layout != value.layout and not old.layout.is_partial:
             value = move(value, old.layout)
         if devices.in_use and not self._follows_device:

@@ -46,7 +46,8 @@ def _lgamma(x: Tensor) -> Tensor:
     value = (w - 0.5) * w.log() - w + 0.5 * math.log(2 * math.pi) + tail
     value = where((z == 1) | (z == 2), 0.0, value - where(small, product, 1.0).log())
     value = where(reflected, (math.pi / abs(_angle(x).sin())).log() - value, value)
-    return where(x.isinf(), math.inf, value)
+    # No constant, which the tensor checker would take for a mask, and so excuse the poles.
+    return where(x.isinf(), abs(x.detach()), value)
 
 
 def _polygamma(x: Tensor, n: int) -> Tensor:
@@ -69,7 +70,7 @@ def _polygamma(x: Tensor, n: int) -> Tensor:
         derivative = derivative * cot + coefficient
     mirrored = -sign * value - math.pi ** (n + 1) * derivative
     if n == 0:
-        mirrored = where(x == x.floor(), math.nan, mirrored)
+        mirrored = where(x == x.floor(), x.detach().sqrt(), mirrored)  # NaN, and no constant
     return where(reflected, mirrored, value)
 
 
