@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +10,8 @@ import numpy as np
 
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
-from dy2st_core.ir.dtypes import is_float
+from dy2st.tensor.engine.dtypes import promote
+from dy2st_core.ir.dtypes import computed_in, is_float
 
 # A parameter or a point: a tensor, an array, a number or a list.
 Given = Tensor | np.ndarray | float | Sequence[Any]
@@ -19,7 +21,9 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Tensor])
 def as_parameters(*given: Given) -> list[Tensor]:
     """Float tensors of one shape and dtype. Python numbers take the dtype of the others."""
     typed = [x for x in given if isinstance(x, (Tensor, np.ndarray)) and is_float(x.dtype)]
-    dtype = np.result_type(*[x.dtype for x in typed]) if typed else ops.get_default_dtype()
+    dtype = (
+        functools.reduce(promote, [x.dtype for x in typed]) if typed else ops.get_default_dtype()
+    )
     tensors = [as_point(x, dtype) for x in given]
     return list(ops.broadcast_tensors(tensors)) if len(tensors) > 1 else tensors
 
@@ -29,6 +33,11 @@ def as_point(value: Given, dtype: Any) -> Tensor:
         return ops.to_tensor(value, dtype)
     # The very tensor, if possible, so that a distribution follows a parameter as it trains.
     return value if value.dtype == dtype else value.astype(dtype)
+
+
+def fine_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Draws from [0, 1) for a parameter. A half float has too few values to give rare events."""
+    return ops.rand(shape, computed_in(like.dtype))
 
 
 class Distribution:

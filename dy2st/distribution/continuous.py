@@ -6,7 +6,14 @@ import math
 from collections.abc import Sequence
 
 import dy2st.tensor as ops
-from dy2st.distribution.base import Distribution, Given, as_parameters, as_point, register_kl
+from dy2st.distribution.base import (
+    Distribution,
+    Given,
+    as_parameters,
+    as_point,
+    fine_uniform,
+    register_kl,
+)
 from dy2st.nn._checks import refuse
 from dy2st.tensor import Tensor
 
@@ -97,8 +104,8 @@ class Laplace(_Shifted):
 
     def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         # The difference of two exponential draws, which unlike `icdf` is never infinite.
-        waits = (-ops.rand([2, *self._extend_shape(shape)], self._loc.dtype)).log1p()
-        return self._loc + self._scale * (waits[0] - waits[1])
+        waits = (-fine_uniform([2, *self._extend_shape(shape)], self._loc)).log1p()
+        return self._loc + self._scale * as_point(waits[0] - waits[1], self._loc.dtype)
 
     def log_prob(self, value: Given) -> Tensor:
         return -self._standardized(value).abs() - (2 * self._scale).log()
@@ -167,7 +174,8 @@ class Exponential(Distribution):
         return 1 / self.rate.square()
 
     def rsample(self, shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(ops.rand(self._extend_shape(shape), self.rate.dtype))
+        waits = -(-fine_uniform(self._extend_shape(shape), self.rate)).log1p()
+        return as_point(waits, self.rate.dtype) / self.rate
 
     def log_prob(self, value: Given) -> Tensor:
         point = as_point(value, self.rate.dtype)

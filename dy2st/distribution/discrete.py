@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import dy2st.tensor as ops
-from dy2st.distribution.base import Distribution, Given, as_parameters, as_point, register_kl
+from dy2st.distribution.base import (
+    Distribution,
+    Given,
+    as_parameters,
+    as_point,
+    fine_uniform,
+    register_kl,
+)
 from dy2st.nn import functional as F
 from dy2st.nn.functional._primitives import in_range
 from dy2st.tensor import Tensor
@@ -90,13 +97,13 @@ class Bernoulli(Distribution):
         return self.probs * (1 - self.probs)
 
     def sample(self, shape: Sequence[int] = ()) -> Tensor:
-        dtype = self.probs.dtype
-        return (ops.rand(self._extend_shape(shape), dtype) < self.probs).astype(dtype)
+        drawn = fine_uniform(self._extend_shape(shape), self.probs)
+        return (drawn < as_point(self.probs, drawn.dtype)).astype(self.probs.dtype)
 
     def rsample(self, shape: Sequence[int] = (), temperature: float = 1.0) -> Tensor:
         """Draw logits whose sigmoid nears a draw of 0 or 1 as `temperature` falls."""
-        noise = Bernoulli(ops.rand(self._extend_shape(shape), self.probs.dtype)).logits
-        return (self.logits + noise) / temperature
+        noise = Bernoulli(fine_uniform(self._extend_shape(shape), self.probs)).logits
+        return (self.logits + as_point(noise, self.probs.dtype)) / temperature
 
     def log_prob(self, value: Given) -> Tensor:
         point, p = as_point(value, self.probs.dtype), self._inside()

@@ -7,11 +7,18 @@ from typing import Any
 
 from dy2st.nn._checks import check_positive, refuse
 from dy2st.tensor import Tensor, sqrt, zeros
+from dy2st.tensor.engine.halves import widened
+from dy2st_core.ir.dtypes import computed_in
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
 # Parameters, each with its gradient or None.
 Gradients = Sequence[tuple[Tensor, Any]]
+
+
+def _squares(grad: Tensor) -> Tensor:
+    wide = widened(grad)
+    return (wide * wide).sum()
 
 
 class ClipGradBase:
@@ -63,7 +70,7 @@ class ClipGradByNorm(ClipGradBase):
 
     @staticmethod
     def _clipped(grad: Tensor, survey: float) -> Tensor:
-        return grad * (survey / sqrt((grad * grad).sum()).clip(min=survey))
+        return grad * (survey / sqrt(_squares(grad)).clip(min=survey))
 
 
 class ClipGradByGlobalNorm(ClipGradBase):
@@ -84,9 +91,9 @@ class ClipGradByGlobalNorm(ClipGradBase):
         total = zeros([], "float64")
         for parameter, grad in gradients:
             if grad is not None and getattr(parameter, "need_clip", True):
-                total = total + (grad * grad).sum().astype("float64")
+                total = total + _squares(grad).astype("float64")
         return self.clip_norm / sqrt(total).clip(min=self.clip_norm)
 
     @staticmethod
     def _clipped(grad: Tensor, survey: Tensor) -> Tensor:
-        return grad * survey.astype(grad.dtype)
+        return grad * survey.astype(computed_in(grad.dtype))

@@ -11,9 +11,10 @@ import dy2st.tensor as ops
 from dy2st.nn._checks import check_positive, refuse
 from dy2st.nn._lazy import initialise
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import check_choice
 from dy2st.tensor.functions.random import drawn_for
-from dy2st_core.ir.dtypes import DType
+from dy2st_core.ir.dtypes import DType, computed_in
 
 __all__ = [
     "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform",
@@ -40,7 +41,7 @@ class _Generated(Initializer):
 
     def forward(self, var: Tensor, block: None = None) -> None:
         shape, dtype = var.shape, var.dtype
-        initialise(var, lambda: self._make(shape, dtype))
+        initialise(var, lambda: as_tensor(self._make(shape, computed_in(dtype)), dtype))
 
     def _make(self, shape: list[int], dtype: DType) -> Tensor:
         raise NotImplementedError

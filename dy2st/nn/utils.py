@@ -10,7 +10,9 @@ from dy2st.nn._reparametrized import remove_weight_norm, spectral_norm, weight_n
 from dy2st.nn.functional._primitives import placed_grad
 from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
 from dy2st.tensor.engine.agreeing import in_common_order
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.functions.arguments import check_choice
+from dy2st_core.ir.dtypes import computed_in
 
 __all__ = [
     "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_weight_norm",
@@ -37,7 +39,8 @@ def clip_grad_norm_(
         norm = zeros([], "float64")
         for _, (_, grad) in gradients:
             if grad is not None:
-                sizes = grad * grad if norm_type == 2 else abs(grad)
+                wide = widened(grad)
+                sizes = wide * wide if norm_type == 2 else abs(wide)
                 own = sizes.max() if norm_type == math.inf else sizes.sum()
                 own = own.astype("float64")
                 norm = maximum(norm, own) if norm_type == math.inf else norm + own
@@ -48,8 +51,8 @@ def clip_grad_norm_(
         factor = (max_norm / (norm + 1e-6)).clip(max=1.0)
         for tensor, (grad, _) in gradients:
             if grad is not None:
-                tensor.grad = grad * factor.astype(grad.dtype)
-    return norm.astype(tensors[0].dtype if tensors else "float32")
+                tensor.grad = grad * factor.astype(computed_in(grad.dtype))
+    return norm.astype(computed_in(tensors[0].dtype) if tensors else "float32")
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:

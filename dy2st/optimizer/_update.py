@@ -12,6 +12,8 @@ from typing import Any
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor, sign, where
 from dy2st.tensor.engine.dist_tensor import laid_out
+from dy2st.tensor import Tensor, sign
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.named_calls import named_call
 from dy2st_core.ir.dtypes import computed_in
@@ -62,7 +64,7 @@ def _updated(
 ) -> State:
     # A half parameter is rounded once. Its state is float32, which small changes still move.
     wide = (
-        _in_step(master[0], parameter) if master else parameter.astype(computed_in(parameter.dtype))
+        _in_step(master[0], parameter) if master else widened(parameter)
     )
     grad = grad.astype(wide.dtype)
     for change, setting in changes:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine import device_dispatch, gradients, printing, sharded
+from dy2st.tensor.engine import device_dispatch, dlpack, gradients, printing, sharded
 from dy2st.tensor.engine.borrowing import note_shared
 from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
@@ -248,7 +248,7 @@ class Tensor(Distributed, Methods):
             value.data = block = block.copy()
         note_shared(block)
         self._changed()
-        return block.__dlpack__(**options)
+        return dlpack.exported(block, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         place = self.place

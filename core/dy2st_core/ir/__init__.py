@@ -4,7 +4,16 @@ from dy2st_core.ir.builder import Builder, append_op, append_param, constant_of,
 from dy2st_core.ir.context import bind, bind_all, context, grad_mode
 from dy2st_core.ir.layout import Layout
 from dy2st_core.ir.location import Location, StagingError, locate, user_location
-from dy2st_core.ir.primitive import REGISTRY, Attr, Monoid, Primitive, Purity, each, holomorphic
+from dy2st_core.ir.primitive import (
+    REGISTRY,
+    Attr,
+    Monoid,
+    Primitive,
+    Purity,
+    each,
+    holomorphic,
+    widening,
+)
 from dy2st_core.ir.program import Block, Body, Op, Program, Segment, needed_ops
 from dy2st_core.ir.types import (
     PREDICATE,

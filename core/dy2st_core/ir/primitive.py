@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dy2st_core.ir.affine import Index
-from dy2st_core.ir.dtypes import BOOL, FLOAT32, DType, is_complex, is_half
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, DType, computed_in, is_complex, is_half
 from dy2st_core.ir.rule import Rule
 
 if TYPE_CHECKING:
@@ -165,6 +165,22 @@ def each(*rules: Callable[..., Value] | None) -> Vjp:
         ]
 
     return vjp
+
+
+def widening(vjp: Vjp) -> Vjp:
+    """A VJP of several ops that takes half floats as one op does: in float32, rounded once."""
+
+    def wide(op: Op[Value], grads: Sequence[Any], wanted: Sequence[bool]) -> Sequence[Any]:
+        if not is_half(op.outputs[0].type.dtype):
+            return vjp(op, grads, wanted)
+        inputs, outputs, grads = (
+            [x and x.astype(computed_in(x.dtype)) for x in part]
+            for part in (op.inputs, op.outputs, grads)
+        )
+        found = vjp(type(op)(op.primitive, inputs, outputs, op.attrs), grads, wanted)
+        return [grad and grad.astype(x.dtype) for grad, x in zip(found, op.inputs, strict=False)]
+
+    return wide
 
 
 def holomorphic(vjp: Vjp) -> Vjp:

@@ -19,6 +19,7 @@ from dy2st_core.ir import (
     each,
     holomorphic,
     literal,
+    widening,
 )
 from dy2st_core.ir.dtypes import (
     BOOL,
@@ -83,8 +84,9 @@ def elementwise(
     is_linear = bool(linear) and (callable(vjp) or len(linear[0]) == len(vjp))
     if gradient and COMPLEX in dtypes and not is_linear:
         gradient = holomorphic(gradient)
+    if facts.setdefault("computes", True) and gradient and not is_linear:
+        gradient = widening(gradient)
     facts.setdefault("flops", lambda op: count_elements(op.outputs[0].shape))
-    facts.setdefault("computes", True)
     return Primitive(
         name,
         infer=infer or common_type,

@@ -16,6 +16,7 @@ from dy2st_core.ir import (
     holomorphic,
     literal,
     show_shape,
+    widening,
 )
 from dy2st_core.ir.dtypes import INT64, highest, lowest
 from dy2st_core.ir.mesh import ReduceType
@@ -80,7 +81,7 @@ def reduction(
         infer=infer,
         kernel=kernel,
         computes=True,
-        vjp=vjp and (each(vjp) if monoid is SUM else holomorphic(each(vjp))),
+        vjp=vjp and (each(vjp) if monoid is SUM else widening(holomorphic(each(vjp)))),
         sharding=sharding,
         attributes={"axes": Attr.COUNTS, "keepdim": Attr.FLAG},
         reduces=monoid,

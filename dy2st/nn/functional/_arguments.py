@@ -25,8 +25,9 @@ _SIZES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 def takes_arrays(function: _Function) -> _Function:
     """Let a NumPy array stand for each argument that is annotated as a Tensor."""
-    code, hints = function.__code__, function.__annotations__
-    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount]  # of a `variant`, too
+    bare = inspect.unwrap(function)
+    code, hints = bare.__code__, bare.__annotations__
+    names = code.co_varnames[inspect.ismethod(bare) : code.co_argcount]  # of a `variant`, too
     tensors = {name: at for at, name in enumerate(names) if hints[name].startswith("Tensor")}
     tensors.pop("out", None)  # a result written to a temporary would be lost
 

@@ -13,8 +13,9 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.custom import custom_vjp
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.promotion import as_tensor
-from dy2st.tensor.functions.reductions import peak, widened
+from dy2st.tensor.functions.reductions import peak
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -85,4 +86,4 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
             along_out = along_out + scale_grad * scale / math.prod(out.shape[i] for i in axes)
         return [(grad - grad.mean(axes, keepdim=True) - out * along_out) * scale]
 
-    return as_tensor(custom_vjp(forward, backward, widened(x))[0], x.dtype)
+    return custom_vjp(forward, backward, x)[0]  # type: ignore[no-any-return]

@@ -13,9 +13,10 @@ from dy2st.nn.functional._custom import normal_cdf, rectify, stable_softmax, tan
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown, surely
-from dy2st.tensor.functions.reductions import peak, widened
+from dy2st.tensor.functions.reductions import peak
 
 __all__ = [
     "celu", "elu", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
@@ -91,6 +92,7 @@ def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential_linear(x, alpha)
@@ -98,6 +100,7 @@ def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -107,6 +110,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def selu(
     x: Tensor,
     scale: float = 1.0507009873554805,
@@ -119,6 +123,7 @@ def selu(
 
 @composite
 @takes_arrays
+@in_float32
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`, or its approximation by tanh."""
     check_choice("approximate", approximate, (False, True, "none", "tanh"))
@@ -141,7 +146,12 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
 @takes_arrays
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
-    return written_to(x if inplace else None, x * ops.sigmoid(x))
+    return written_to(x if inplace else None, _gated(x))
+
+
+@in_float32
+def _gated(x: Tensor) -> Tensor:
+    return x * ops.sigmoid(x)
 
 
 def swish(x: Tensor, name: str | None = None) -> Tensor:
@@ -151,6 +161,7 @@ def swish(x: Tensor, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is over `threshold`."""
     scaled = x * beta
@@ -160,6 +171,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
 @composite
 @api
 @takes_arrays
+@in_float32
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, which never overflows."""
     # Both `where`s take one side at 0, so the derivatives there are right. With `abs` they are not.
@@ -169,6 +181,7 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * ops.tanh(softplus(x))
@@ -176,6 +189,7 @@ def mish(x: Tensor, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
@@ -185,6 +199,7 @@ def hardsigmoid(
 
 @composite
 @takes_arrays
+@in_float32
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
     return x * relu6(x + 3) / 6
@@ -195,11 +210,15 @@ def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return ops.where(abs(x) <= threshold, 0.0, x)
 
 
+@takes_arrays
+@in_float32
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x` moved towards zero by `threshold`, and no further."""
     return ops.where(abs(x) <= threshold, 0.0, x - threshold * ops.sign(x))
 
 
+@takes_arrays
+@in_float32
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
     return x - ops.tanh(x)
@@ -207,6 +226,7 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
     return x / (1 + abs(x))
@@ -221,12 +241,15 @@ def thresholded_relu(
 
 @api
 @takes_arrays
+@in_float32
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     value, gate = ops.split(x, 2, axis)
     return value * ops.sigmoid(gate)
 
 
+@takes_arrays
+@in_float32
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     if y is None:
@@ -255,7 +278,7 @@ def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Two terms whose difference is `log_softmax(x)`; the second has size 1 along `axis`."""
     # The result does not depend on the shift, so with it detached the plain VJPs are lean.
     shifted = x - peak(x.detach(), axis)
-    return shifted, as_tensor(ops.log(ops.exp(widened(shifted)).sum(axis, keepdim=True)), x.dtype)
+    return shifted, ops.log(ops.exp(shifted).sum(axis, keepdim=True))
 
 
 @composite
@@ -267,10 +290,12 @@ def log_softmax(
     """The logarithm of `softmax`, exact however far apart the scores are."""
     x = x if dtype is None else x.astype(dtype)
     check_float("log_softmax", x)
-    shifted, log_total = shifted_and_log_total(x, axis)
-    return shifted - log_total
+    shifted, log_total = shifted_and_log_total(widened(x), axis)
+    return as_tensor(shifted - log_total, x.dtype)
 
 
+@takes_arrays
+@in_float32
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

@@ -6,17 +6,19 @@ import math
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, positive
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channel_axis, check_float
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
-from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.halves import in_float32, in_float32_like_input
 from dy2st.tensor.functions.arguments import check_choice, require, shown
-from dy2st.tensor.functions.reductions import widened
 
 __all__ = ["local_response_norm", "maxout", "rms_norm", "temporal_shift"]
 
 
+@takes_arrays
+@in_float32_like_input
 def rms_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -29,14 +31,15 @@ def rms_norm(
     As in Paddle, the result is a pair, whose second part is the reciprocal of each root.
     """
     axes = _last_axes("rms_norm", input, normalized_shape)
-    inverse = (widened(input).square().mean(axes, keepdim=True) + eps).rsqrt()
-    inverse = as_tensor(inverse, input.dtype)
+    inverse = (input.square().mean(axes, keepdim=True) + eps).rsqrt()
     out = input * inverse
     if weight is not None:
         out = out * _over_last_axes("rms_norm", weight, input, len(axes))
     return out, inverse.squeeze(axes)
 
 
+@takes_arrays
+@in_float32
 def local_response_norm(
     x: Tensor,
     size: int,

@@ -14,12 +14,12 @@ from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.functions.arguments import api, check_choice, require, shown
 from dy2st.tensor.functions.random import drawn_for
-from dy2st.tensor.functions.reductions import widened
-from dy2st_core.ir.dtypes import FLOAT16, is_int
+from dy2st_core.ir.dtypes import is_int
 
 __all__ = [
     "bilinear", "cosine_similarity", "dropout", "dropout2d", "dropout3d", "embedding",
@@ -104,6 +104,8 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
     return (in_range(ids, classes.shape[0]).unsqueeze(-1) == classes).astype("float32")
 
 
+@takes_arrays
+@in_float32
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
@@ -201,17 +203,17 @@ dropout3d = spatial(_drop_channels, 3, "dropout3d")
 @composite
 @api
 @takes_arrays
+@in_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`; `eps` bounds the divisor."""
     x1, x2 = ops.broadcast_tensors([x1, x2])
-    if x1.dtype == x2.dtype == FLOAT16:  # whose range the squares soon leave
-        return cosine_similarity(widened(x1), widened(x2), axis, eps).astype(FLOAT16)
     squares = (x1 * x1).sum(axis) * (x2 * x2).sum(axis)
     return (x1 * x2).sum(axis) / ops.sqrt(squares.clip(min=eps * eps))
 
 
 @api
 @takes_arrays
+@in_float32
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

@@ -6,11 +6,13 @@ import math
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional._ctc_forward import NEVER, reach_states
 from dy2st.nn.functional._primitives import in_range
 from dy2st.nn.functional.activation import log_softmax
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import check_choice, require, shown
 from dy2st_core.ir.dtypes import is_int
@@ -30,6 +32,8 @@ def _checked_lengths(name: str, lengths: Tensor, batch: int, most: int) -> Tenso
     return lengths
 
 
+@takes_arrays
+@in_float32
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,

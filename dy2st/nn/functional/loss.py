@@ -13,9 +13,9 @@ from dy2st.nn.functional.activation import log_sigmoid, relu, shifted_and_log_to
 from dy2st.nn.functional.common import cosine_similarity, pairwise_distance
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.halves import in_float32, in_float32_like_input
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import api, check_choice, shown
-from dy2st.tensor.functions.reductions import widened
 from dy2st_core.ir.dtypes import is_float, is_int
 
 __all__ = [
@@ -36,8 +36,8 @@ def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> T
         return losses.sum()
     if weights is None:
         return losses.mean()
-    total = widened(weights).sum()
-    return as_tensor(widened(losses).sum() / ops.where(total == 0, 1.0, total), losses.dtype)
+    total = weights.sum()
+    return as_tensor(losses.sum() / ops.where(total == 0, 1.0, total), losses.dtype)
 
 
 def _check_same_shape(owner: str, input: Tensor, label: Tensor) -> None:
@@ -96,6 +96,7 @@ def _weighted(losses: Tensor, weights: Tensor | None, counted: Tensor, reduction
 @composite
 @api
 @takes_arrays
+@in_float32_like_input
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -183,6 +184,7 @@ def softmax_with_cross_entropy(
 
 @composite
 @takes_arrays
+@in_float32_like_input
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -199,6 +201,8 @@ def nll_loss(
     return losses.squeeze(axis) if reduction == "none" else losses
 
 
+@takes_arrays
+@in_float32
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     """`(input - label) ** 2`."""
     error = input - label
@@ -207,6 +211,7 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -216,6 +221,7 @@ def mse_loss(
 
 @composite
 @takes_arrays
+@in_float32
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -225,6 +231,7 @@ def l1_loss(
 
 @composite
 @takes_arrays
+@in_float32
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -246,6 +253,7 @@ def _floored_log(p: Tensor) -> Tensor:
 
 @composite
 @takes_arrays
+@in_float32
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -261,6 +269,7 @@ def binary_cross_entropy(
 
 @composite
 @takes_arrays
+@in_float32
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -276,6 +285,8 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@takes_arrays
+@in_float32
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -295,6 +306,7 @@ def sigmoid_focal_loss(
 
 @composite
 @takes_arrays
+@in_float32
 def kl_div(
     input: Tensor,
     label: Tensor,
@@ -315,6 +327,8 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
+@takes_arrays
+@in_float32
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -327,6 +341,8 @@ def margin_ranking_loss(
     return _reduced(relu(margin - label * (input - other)), reduction)
 
 
+@takes_arrays
+@in_float32
 def hinge_embedding_loss(
     input: Tensor,
     label: Tensor,
@@ -339,6 +355,8 @@ def hinge_embedding_loss(
     return _reduced(ops.where(label == 1, input, apart), reduction)
 
 
+@takes_arrays
+@in_float32
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -353,6 +371,8 @@ def cosine_embedding_loss(
     return _reduced(ops.where(label == 1, 1 - cosine, apart), reduction)
 
 
+@takes_arrays
+@in_float32
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -371,6 +391,8 @@ def triplet_margin_loss(
     return _reduced(relu(pairwise_distance(input, positive, p, epsilon) - far + margin), reduction)
 
 
+@takes_arrays
+@in_float32
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:

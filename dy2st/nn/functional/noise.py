@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dy2st.tensor as ops
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import check_float
 from dy2st.nn.functional.common import dropout
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.functions.arguments import require, shown
 from dy2st.tensor.functions.random import drawn_for
@@ -24,6 +26,7 @@ def dropout1d(
     return dropout(input, p, list(range(input.ndim - 1)), training, inplace)
 
 
+@in_float32
 def _saturated(x: Tensor, p: float, training: bool, varying_axes: int) -> Tensor:
     check_float("alpha_dropout", x)
     require((p >= 0) & (p <= 1), ValueError, "The probability of dropout must be between 0 and 1.")
@@ -52,6 +55,8 @@ def feature_alpha_dropout(
     return _saturated(x, p, training, 2)
 
 
+@takes_arrays
+@in_float32
 def rrelu(
     x: Tensor,
     lower: float = 1 / 8,

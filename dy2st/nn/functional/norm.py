@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.autograd import no_grad
@@ -14,8 +15,8 @@ from dy2st.nn.functional._custom import standardize
 from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.halves import in_float32, in_float32_like_input, widened
 from dy2st.tensor.functions.arguments import api, require, shown
-from dy2st.tensor.functions.reductions import widened
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize"]
 
@@ -32,7 +33,12 @@ def normalize(
     name: str | None = None,
 ) -> Tensor:
     """`x` divided by its `p`-norm along `axis`, or by `epsilon` if that is larger."""
-    return written_to(out, x / x.norm(p, axis, True).clip(min=epsilon))
+    return written_to(out, _normalized(x, p, axis, epsilon))
+
+
+@in_float32
+def _normalized(x: Tensor, p: float, axis: int, epsilon: float) -> Tensor:
+    return x / x.norm(p, axis, True).clip(min=epsilon)
 
 
 def _last_axes(owner: str, x: Tensor, normalized_shape: Sizes) -> list[int]:
@@ -63,6 +69,7 @@ def _over_last_axes(owner: str, parameter: Tensor, x: Tensor, count: int) -> Ten
 @composite
 @api
 @takes_arrays
+@in_float32_like_input
 def layer_norm(
     x: Tensor,
     normalized_shape: Sizes,
@@ -92,6 +99,18 @@ def _is_one_element(sizes: Sequence[int]) -> Tensor | None:
     return ops.to_tensor(math.prod(sizes) == 1)
 
 
+@in_float32_like_input
+def _by_statistics(
+    x: Tensor, mean: Tensor, variance: Tensor, epsilon: float, *affine: Any
+) -> Tensor:
+    return _per_channel((x - mean) * ops.rsqrt(variance + epsilon), *affine)
+
+
+@in_float32_like_input
+def _by_batch(x: Tensor, axes: Sequence[int], epsilon: float, *affine: Any) -> Tensor:
+    return _per_channel(standardize(x, axes, epsilon), *affine)
+
+
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
@@ -115,9 +134,9 @@ def batch_norm(
     axis = channel_axis(data_format, x)
     mean, variance = along(running_mean, x, axis), along(running_var, x, axis)
     if not training if use_global_stats is None else use_global_stats:
-        return _per_channel((x - mean) * ops.rsqrt(variance + epsilon), axis, weight, bias)
+        return _by_statistics(x, mean, variance, epsilon, axis, weight, bias)
     others = [each for each in range(x.ndim) if each != axis]
-    out = _per_channel(standardize(x, others, epsilon), axis, weight, bias)
+    out = _by_batch(x, others, epsilon, axis, weight, bias)
     is_lone = _is_one_element([x.shape[each] for each in others])
     with no_grad():
         # The same ops as in `standardize`, so a compiled program computes them once.
@@ -125,7 +144,7 @@ def batch_norm(
         centred = x - mean
         variance = (centred * centred).mean(others, keepdim=True)
         for running, batch in ((running_mean, mean), (running_var, variance)):
-            moved = running * momentum + batch.flatten() * (1 - momentum)
+            moved = widened(running) * momentum + batch.flatten() * (1 - momentum)
             moved = moved.astype(running.dtype)
             running.set_value(moved if is_lone is None else ops.where(is_lone, running, moved))
     return out if is_lone is None else ops.where(is_lone, x, out)
@@ -133,6 +152,7 @@ def batch_norm(
 
 @composite
 @takes_arrays
+@in_float32_like_input
 def instance_norm(
     x: Tensor,
     running_mean: Tensor | None = None,
@@ -163,6 +183,7 @@ def instance_norm(
 
 @composite
 @takes_arrays
+@in_float32_like_input
 def group_norm(
     x: Tensor,
     num_groups: int,

@@ -13,9 +13,9 @@ from dy2st.nn.functional._axes import channels_back, channels_last, check_float,
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
 from dy2st.tensor.functions.arguments import api, both, larger, require, smaller, surely
-from dy2st.tensor.functions.reductions import widened
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
@@ -86,9 +86,9 @@ def _max_pool(
 
 def _averaged(x: Tensor, axis: int, positions: Tensor, included: Tensor, counted: Tensor) -> Tensor:
     """Along `axis`, sum the `included` ones of each row of `positions`, over the `counted` ones."""
-    terms = ops.where(_before(included, x, axis), take(widened(x), positions, axis), 0.0)
+    terms = ops.where(_before(included, x, axis), take(x, positions, axis), 0.0)
     counts = _before(counted.astype(terms.dtype).sum(1), x, axis)
-    return as_tensor(terms.sum(axis + 1) / counts, x.dtype)
+    return terms.sum(axis + 1) / counts
 
 
 def _before(table: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -115,6 +115,7 @@ def _avg_pool(
         require(divisor > 0, ValueError, f"divisor_override must be positive, not {divisor}.")
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
+    dtype, x = x.dtype, widened(x)
     for axis, move in enumerate(moves, first_spatial):
         positions = move.positions()
         inside = (positions >= move.before) & (positions < move.before + move.size)
@@ -122,7 +123,8 @@ def _avg_pool(
         counted = inside if exclusive else positions < move.size + 2 * move.before
         x = _averaged(x, axis, positions - move.before, inside, counted)
     # It rescales the mean, so a window that is cut short is divided by less than `divisor`.
-    return x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
+    x = x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
+    return as_tensor(x, dtype)
 
 
 def _bins(x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
@@ -151,6 +153,7 @@ def adaptive_average(
     check_float(owner, x)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     counts = list(enumerate(_output_sizes(x, output_size), first_spatial))
+    dtype, x = x.dtype, widened(x)
     if whole := [axis for axis, count in counts if surely(count == 1)]:
         x = x.mean(whole, keepdim=True)
     for axis, count in counts:
@@ -158,7 +161,7 @@ def adaptive_average(
             positions, ends = _bins(x, axis, count)
             inside = positions < ends
             x = _averaged(x, axis, positions, inside, inside)
-    return unaliased(x)
+    return unaliased(as_tensor(x, dtype))
 
 
 def _adaptive_max_pool(

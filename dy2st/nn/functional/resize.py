@@ -18,7 +18,9 @@ from dy2st.nn.functional._axes import channels_back, channels_last, check_float,
 from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.pooling import adaptive_average
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import both, check_choice, require, shown, surely
 
 __all__ = ["channel_shuffle", "interpolate", "pixel_shuffle", "pixel_unshuffle", "upsample"]
@@ -147,11 +149,13 @@ def interpolate(
             scales = [None] * axes
     if mode == "area":
         return adaptive_average(axes, x, counts, data_format or DEFAULT_FORMAT[axes])
+    dtype = x.dtype
     if mode != "nearest":
         check_float("interpolate", x)
+        x = widened(x)
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), first_spatial):
         x = _resized(x, axis, count, scale, mode, align_corners, align_mode)
-    return x
+    return as_tensor(x, dtype)
 
 
 def upsample(

@@ -9,8 +9,10 @@ from typing import Any
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import in_float32, in_float32_like_input
 from dy2st.tensor.functions.arguments import as_size, check_choice, shown
 from dy2st.tensor.tensor import apply
 from dy2st_core.ops.indexing import gather
@@ -18,6 +20,8 @@ from dy2st_core.ops.indexing import gather
 __all__ = ["affine_grid", "grid_sample"]
 
 
+@takes_arrays
+@in_float32
 def affine_grid(
     theta: Tensor,
     out_shape: Sequence[int] | Tensor,
@@ -64,6 +68,8 @@ def _neighbours(pixel: Tensor, size: Any, mode: str) -> list[tuple[Tensor, Tenso
     ]
 
 
+@takes_arrays
+@in_float32_like_input
 def grid_sample(
     x: Tensor,
     grid: Tensor,

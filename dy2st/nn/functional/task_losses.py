@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import check_positive, sizes_differ
+from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import along
 from dy2st.nn.functional.activation import log_sigmoid, relu
 from dy2st.nn.functional.common import one_hot, pairwise_distance
 from dy2st.nn.functional.loss import _check_same_shape, _reduced
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import check_choice, require, shown
 
@@ -21,6 +23,8 @@ __all__ = [
 ]  # fmt: skip
 
 
+@takes_arrays
+@in_float32
 def dice_loss(
     input: Tensor, label: Tensor, epsilon: float = 1e-05, name: str | None = None
 ) -> Tensor:
@@ -35,6 +39,8 @@ def dice_loss(
     return (1 - 2 * (input * truth).sum(axes) / ((input + truth).sum(axes) + epsilon)).mean()
 
 
+@takes_arrays
+@in_float32
 def log_loss(
     input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None
 ) -> Tensor:
@@ -43,6 +49,8 @@ def log_loss(
     return -label * (input + epsilon).log() - (1 - label) * (1 - input + epsilon).log()
 
 
+@takes_arrays
+@in_float32
 def poisson_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -65,6 +73,8 @@ def poisson_nll_loss(
     return _reduced(losses, reduction)
 
 
+@takes_arrays
+@in_float32
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -90,6 +100,8 @@ def gaussian_nll_loss(
     return _reduced(losses + math.log(math.tau) / 2 if full else losses, reduction)
 
 
+@takes_arrays
+@in_float32
 def multi_label_soft_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -103,6 +115,8 @@ def multi_label_soft_margin_loss(
     return _reduced((losses if weight is None else losses * weight).mean(-1), reduction)
 
 
+@takes_arrays
+@in_float32
 def multi_margin_loss(
     input: Tensor,
     label: Tensor,

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st_core.ir.dtypes import is_bfloat16
+
 FUNCTIONS = "set_printoptions"
 
 _INDENT = " " * len("Tensor(")
@@ -36,10 +38,12 @@ def set_printoptions(
 
 
 def describe(array: NDArray[Any], details: str) -> str:
+    # NumPy's options are for its own floats, and would not reach bfloat16.
+    shown = array.astype(np.float32) if is_bfloat16(array.dtype) else array
     scientific = f"{{:.{_options['precision']}e}}".format
     formats: Any = {"float_kind": scientific, "complex_kind": scientific}
     values = np.array2string(
-        array,
+        shown,
         max_line_width=_options["linewidth"],
         precision=_options["precision"],
         suppress_small=False,

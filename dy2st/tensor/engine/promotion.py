@@ -18,17 +18,21 @@ from dy2st_core.ir import Primitive, bind, bind_all, literal
 from dy2st_core.ir.dtypes import (
     BOOL,
     COMPLEX128,
+    FLOAT32,
     FLOAT64,
     INT64,
     DType,
     is_complex,
     is_differentiable,
     is_float,
+    is_half,
     is_int,
 )
 from dy2st_core.ir.refusals import require_real
+from dy2st_core.ops.elementwise import add, bitwise_and, bitwise_or, multiply
 
 _FITS_WIDE = 2.0**53  # exactly in float64, and without overflow in float32 and int64
+_ON_BOOLS = {add: bitwise_or, multiply: bitwise_and}
 _literal = functools.lru_cache(256)(literal)  # Not for zeros, since 0.0 == -0.0.
 
 
@@ -103,13 +107,33 @@ def binary(primitive: Primitive, x: Any, y: Any, integral: bool = True) -> Tenso
     if a is None or b is None:
         scalar = x if a is None else y
         is_weak = type(scalar) is int or (are_floats and type(scalar) is float)
-        if not (is_weak and abs(scalar) < (FITS_ANY_FLOAT if dtype.itemsize == 2 else _FITS_WIDE)):
+        if not (is_weak and abs(scalar) < _FITS_WIDE):
             return None
         made = _literal(scalar, dtype) if scalar else literal(scalar, dtype)
+        if dtype.itemsize == 2 and made.data.item() != scalar:
+            return None
         a, b = a or made, b or made
     elif b.type.dtype != dtype:
         return None
     return Tensor._wrap(bind(primitive, a, b))
+
+
+def combined(primitive: Primitive, x: Any, y: Any, at_least_float: bool = False) -> Tensor:
+    """Apply an arithmetic primitive, with a result of the operands' common dtype.
+
+    If that is a half float, an operand such as 0.1 or 65536 is rounded only to float32.
+    """
+    a, b = promoted(x, y, at_least_float=at_least_float)
+    if is_half(a.dtype) and not (a is x and b is y):
+        wide = bind(primitive, as_value(x, FLOAT32), as_value(y, FLOAT32))
+        return Tensor._wrap(wide.astype(a.dtype))
+    return Tensor._wrap(
+        bind(
+            _ON_BOOLS.get(primitive, primitive) if a.dtype == BOOL else primitive,
+            a._read(),
+            b._read(),
+        )
+    )
 
 
 def inexact(x: Any) -> Tensor:

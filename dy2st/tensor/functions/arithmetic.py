@@ -7,14 +7,18 @@ import math
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor, binary, floating, integers, promoted, unaliased
+from dy2st.tensor.engine.promotion import as_tensor, binary, combined, integers, promoted, unaliased
 from dy2st.tensor.functions.arguments import Operand, Scalar, api, check_choice, into, require
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.logic import isnan, signbit, where
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import BOOL, is_float
 from dy2st_core.ir.refusals import require_real
+from dy2st_core.ir import Primitive
+from dy2st_core.ir.dtypes import is_float, is_half
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
@@ -37,32 +41,32 @@ def _is(value: object, number: float) -> bool:
 def plus(x: Operand, y: Operand) -> Tensor:
     if (result := binary(elementwise.add, x, y)) is not None:
         return result
-    x, y = promoted(x, y)
-    return apply(elementwise.bitwise_or if x.dtype == BOOL else elementwise.add, x, y)
+    return combined(elementwise.add, x, y)
 
 
 def minus(x: Operand, y: Operand) -> Tensor:
     if (result := binary(elementwise.subtract, x, y)) is not None:
         return result
-    return apply(elementwise.subtract, *promoted(x, y))
+    return combined(elementwise.subtract, x, y)
 
 
 def times(x: Operand, y: Operand) -> Tensor:
     if (result := binary(elementwise.multiply, x, y)) is not None:
         return result
-    x, y = promoted(x, y)
-    return apply(elementwise.bitwise_and if x.dtype == BOOL else elementwise.multiply, x, y)
+    return combined(elementwise.multiply, x, y)
 
 
 def over(x: Operand, y: Operand) -> Tensor:
     if (result := binary(elementwise.divide, x, y, integral=False)) is not None:
         return result
-    return apply(elementwise.divide, *promoted(x, y, at_least_float=True))
+    return combined(elementwise.divide, x, y, at_least_float=True)
 
 
 @composite
 def power(x: Operand, y: Operand) -> Tensor:
     if isinstance(y, (int, float)) and isinstance(x, Tensor):
+        if is_half(x.dtype):
+            return as_tensor(power(widened(x), y), x.dtype)
         base = x if is_float(x.dtype) else promoted(x, y)[0]
         if y == 2:
             return base * base
@@ -73,16 +77,17 @@ def power(x: Operand, y: Operand) -> Tensor:
         if is_float(base.dtype) and y in (0.5, -0.5, -1, -2):
             root = apply(elementwise.sqrt, base) if abs(y) == 0.5 else power(base, -y)
             return root if y > 0 else 1 / root
-    return apply(elementwise.pow_, *promoted(x, y))
+    return combined(elementwise.pow_, x, y)
 
 
-def _divisible(x: Operand, y: Operand) -> Sequence[Tensor]:
-    """Promote the operands of a division with remainder, and refuse an integer one by zero."""
+def _divided(primitive: Primitive, x: Operand, y: Operand) -> Tensor:
+    """Apply a part of a division with remainder, and refuse an integer one by zero."""
     operands = promoted(x, y)
-    if not is_float(operands[0].dtype):
-        holds = y != 0 if isinstance(y, int) else (operands[1] != 0).all()
-        require(holds, ZeroDivisionError, "integer division or modulo by zero")
-    return operands
+    if is_float(operands[0].dtype):
+        return combined(primitive, x, y)
+    holds = y != 0 if isinstance(y, int) else (operands[1] != 0).all()
+    require(holds, ZeroDivisionError, "integer division or modulo by zero")
+    return apply(primitive, *operands)
 
 
 def add(x: Operand, y: Operand, name: str | None = None, *, alpha: Scalar = 1) -> Tensor:
@@ -122,12 +127,12 @@ def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) ->
 
 def floor_divide(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x // y`, rounded down as in Python."""
-    return apply(elementwise.floor_divide, *_divisible(x, y))
+    return _divided(elementwise.floor_divide, x, y)
 
 
 def remainder(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y` as in Python."""
-    return apply(elementwise.remainder, *_divisible(x, y))
+    return _divided(elementwise.remainder, x, y)
 
 
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
@@ -173,6 +178,8 @@ def clip(
     return x if max is None else where(x > max, max, x)
 
 
+@api
+@in_float32
 def scale(
     x: Tensor,
     scale: Operand = 1.0,
@@ -207,9 +214,16 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
         return joined.sum(0, joined.dtype)
     if not inputs:
         raise ValueError("add_n needs at least one tensor.")
-    return unaliased(as_tensor(functools.reduce(plus, inputs)))
+    return unaliased(_total(*inputs))
 
 
+@in_float32
+def _total(*terms: Tensor) -> Tensor:
+    return as_tensor(functools.reduce(plus, terms))
+
+
+@api
+@in_float32
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
     """Return `x + weight * (y - x)`."""
     return plus(x, times(weight, minus(y, x)))
@@ -220,6 +234,8 @@ def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     return apply(elementwise.atan2, *promoted(x, y, at_least_float=True))
 
 
+@api
+@in_float32
 def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return `sqrt(x**2 + y**2)`, without overflow."""
     x, y = map(floating, promoted(x, y))
@@ -228,6 +244,8 @@ def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return unit * ((x / unit) ** 2 + (y / unit) ** 2).sqrt()
 
 
+@api
+@in_float32
 def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return `log(exp(x) + exp(y))`, without overflow."""
     x, y = promoted(x, y, at_least_float=True)
@@ -249,6 +267,8 @@ def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return where(x == 0, y, x > 0)
 
 
+@api
+@in_float32
 def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """Return `x * 2**y`."""
     x, y = promoted(x, y, at_least_float=True)

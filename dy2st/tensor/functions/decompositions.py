@@ -37,6 +37,8 @@ from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, expanded
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import FLOAT16, INT32, is_int, real_of
+from dy2st_core.ir.dtypes import INT32, is_half, real_of
+from dy2st_core.ir.refusals import UnsupportedDType, called_name
 from dy2st_core.ops import linalg as primitives
 
 FUNCTIONS_AND_METHODS = "cholesky eigvalsh inverse=inv"
@@ -57,8 +59,8 @@ def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
     if x.ndim < 2 or (square and len({*known_shape(x)[-2:]} - {None}) > 1):
         kind = "square matrices" if square else "matrices"
         raise ValueError(f"{name} takes {kind}, not the shape {shown(x)}.")
-    if x.dtype == FLOAT16:
-        raise NotImplementedError(f"{name} is not supported in float16. Cast to float32.")
+    if is_half(x.dtype):
+        raise UnsupportedDType(f"{called_name(name)} does not support {x.dtype}. Cast to float32.")
     if square and None in known_shape(x)[-2:]:
         message = f"{name} takes square matrices, not the shape {shown(x)}."
         require(x.shape[-2] == x.shape[-1], ValueError, message)

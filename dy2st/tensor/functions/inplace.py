@@ -11,6 +11,8 @@ import numpy as np
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st.tensor.engine.promotion import as_tensor, copied, floating
+from dy2st.tensor.engine.halves import widened
+from dy2st.tensor.engine.promotion import as_tensor, copied
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions import creation, random, shapes
 from dy2st.tensor.functions.arguments import Operand, known_shape, named, require, shown
@@ -19,6 +21,7 @@ from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
 from dy2st_core.ir.dtypes import is_differentiable, is_float
+from dy2st_core.ir.dtypes import computed_in, is_float
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -145,12 +148,12 @@ def uniform_(
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
     """Fill with draws from a normal distribution."""
-    return _filled(x, random.randn_like(x) * std + mean)
+    return _filled(x, random.randn_like(x, computed_in(x.dtype)) * std + mean)
 
 
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
     """Fill with draws whose logarithm is normal."""
-    return _filled(x, (random.randn_like(x) * std + mean).exp())
+    return _filled(x, (random.randn_like(x, computed_in(x.dtype)) * std + mean).exp())
 
 
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
@@ -160,14 +163,14 @@ def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor
 
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
     """Fill with draws from a Cauchy distribution."""
-    return _filled(x, ((random.rand_like(floating(x)) - 0.5) * math.pi).tan() * scale + loc)
+    return _filled(x, ((random.rand_like(widened(floating(x))) - 0.5) * math.pi).tan() * scale + loc)
 
 
 def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor:
     """Fill with the number of trials up to the first success, each with the chance `probs`."""
-    chance = as_tensor(probs, x.dtype)
+    chance = as_tensor(probs, computed_in(x.dtype))
     require(((chance > 0) & (chance <= 1)).all(), ValueError, "probs must lie in (0, 1].")
-    return _filled(x, (random.exponential(x) / -(-chance).log1p()).floor() + 1)
+    return _filled(x, (random.exponential(widened(x)) / -(-chance).log1p()).floor() + 1)
 
 
 def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:

@@ -6,6 +6,7 @@ import math
 from typing import overload
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.promotion import (
     as_tensor,
     binary,
@@ -69,6 +70,8 @@ def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return same & equal(x[tuple(corner)], y[tuple(corner)]).all()
 
 
+@api
+@in_float32
 def isclose(
     x: Tensor,
     y: Tensor,

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import (
     IntLike,
     Size,
+    api,
     as_size,
     larger,
     shown,
@@ -173,6 +175,8 @@ def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
     )
 
 
+@api
+@in_float32
 def vander(
     x: Tensor, n: int | None = None, increasing: bool = False, name: str | None = None
 ) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor.engine.borrowing import note_shared, storage_of
+from dy2st.tensor.engine.dlpack import imported
 from dy2st.tensor.engine.dtypes import as_dtype
 from dy2st.tensor.engine.places import Device, check_device, to_device
 from dy2st.tensor.engine.promotion import unaliased
@@ -60,7 +61,7 @@ def from_dlpack(dlpack: Any, *, device: Device = None, copy: bool | None = None)
         note_shared(array)
         x = Tensor._wrap(Array(array.copy() if copy else array.view()))
     else:
-        array = np.from_dlpack(dlpack)
+        array = imported(dlpack)
         x = from_numpy(array.copy() if copy else array)
     moved = x if device is None else to_device(x, device)
     if moved is not x and copy is False:

@@ -11,6 +11,19 @@ from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, promoted
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, both, check_choice, into, shown
 from dy2st.tensor.functions.complexes import squared_size
+from dy2st.tensor.engine.halves import in_float32, widened
+from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
+from dy2st.tensor.functions import reductions
+from dy2st.tensor.functions.arguments import (
+    Axes,
+    api,
+    as_axes,
+    as_axis,
+    both,
+    check_choice,
+    into,
+    shown,
+)
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices
@@ -43,7 +56,7 @@ def vector_norm(
         return (reductions.max if p > 0 else reductions.min)(abs(x), axis, keepdim)
     if p == 1:
         return reductions.sum(abs(x), axis, None, keepdim)
-    wide = reductions.widened(x)
+    wide = widened(x)
     powers = squared_size(wide) if p == 2 else _power_flat_at_zero(abs(wide), p)
     total = reductions.sum(powers, axis, None, keepdim)
     return as_tensor(_power_flat_at_zero(total, 1 / p), real_of(x.dtype))
@@ -110,11 +123,15 @@ def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Te
     return matrix_norm(x, p) * matrix_norm(inv(x), p)
 
 
+@api
+@in_float32
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """Return the p-norm of `x - y`."""
     return vector_norm(as_tensor(x) - y, p)
 
 
+@api
+@in_float32
 def cdist(
     x: Tensor,
     y: Tensor,
@@ -143,6 +160,8 @@ def cdist(
     return preferring(is_small, by_differences, by_product)
 
 
+@api
+@in_float32
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """Return the distance between each pair of rows of a matrix."""
     x = as_tensor(x)
@@ -152,6 +171,8 @@ def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     return vector_norm(x[pairs[0]] - x[pairs[1]], p, -1)
 
 
+@api
+@in_float32
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose p-norm exceeds `max_norm`."""
     x = inexact(x)

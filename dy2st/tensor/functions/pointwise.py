@@ -6,6 +6,7 @@ import math
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
+from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased, with_gradient
 from dy2st.tensor.functions import complexes
 from dy2st.tensor.functions.arguments import api, as_int, variant
@@ -14,6 +15,7 @@ from dy2st.tensor.functions.reductions import peak
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_complex, is_differentiable, is_float
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float, is_half
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """
@@ -84,6 +86,8 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
     return _whole(elementwise.trunc, input)
 
 
+@api
+@in_float32
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to `decimals` places. A half goes to the even neighbour."""
     x, decimals = as_tensor(x), as_int(decimals)
@@ -115,6 +119,7 @@ def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
 
 @composite
 @api
+@in_float32
 def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / sqrt(x)`."""
     return 1 / sqrt(x)
@@ -124,6 +129,8 @@ def _log_base(base: int, x: Tensor, name: str | None = None) -> Tensor:
     x = inexact(x)
     if is_complex(x.dtype):
         return log(x) / math.log(base)
+    if is_half(x.dtype):
+        return as_tensor(_log_base(base, widened(x)), x.dtype)
     # Dividing can miss a whole result by an ulp, which floor and ceil would then magnify.
     result = log(x) / math.log(base)
     whole = round(result.detach())
@@ -135,6 +142,8 @@ log2 = variant("log2", _log_base, 2, "Return the logarithm to base 2.")
 log10 = variant("log10", _log_base, 10, "Return the logarithm to base 10.")
 
 
+@api
+@in_float32
 def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """Return `m` and `e`, both floats, with `x = m * 2**e` and `0.5 <= |m| < 1`."""
     x = floating(x)
@@ -155,18 +164,23 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 @composite
 @api
+@in_float32
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
     # Where exp overflows the value is still right, but its gradient would be inf / inf.
     return with_gradient(inexact(x), _sigmoid, lambda grad, out, x: grad * out * (1 - out))
 
 
+@api
+@in_float32
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """Return `log(x / (1 - x))`, with `x` first limited to [eps, 1 - eps]."""
     x = floating(x).clip(eps, 1 - eps) if eps else floating(x)
     return log(x / (1 - x))
 
 
+@api
+@in_float32
 def stanh(
     x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Tensor:
@@ -183,6 +197,8 @@ def _turned(z: Tensor, quarter: int) -> Tensor:
     return complexes.complex(-up, across) if quarter > 0 else complexes.complex(up, -across)
 
 
+@api
+@in_float32
 def asinh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic sine."""
 
@@ -197,6 +213,8 @@ def asinh(x: Tensor, name: str | None = None) -> Tensor:
     return with_gradient(x, value, lambda grad, out, x: grad / cosh(out))
 
 
+@api
+@in_float32
 def acosh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic cosine."""
 
@@ -210,6 +228,8 @@ def acosh(x: Tensor, name: str | None = None) -> Tensor:
     return with_gradient(x, value, lambda grad, out, x: grad / sinh(out))
 
 
+@api
+@in_float32
 def atanh(x: Tensor, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic tangent."""
     x = inexact(x)
@@ -218,6 +238,8 @@ def atanh(x: Tensor, name: str | None = None) -> Tensor:
     return (log1p(x) - log1p(-x)) * 0.5
 
 
+@api
+@in_float32
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
     """Return `sin(pi * x) / (pi * x)`, and 1 at zero."""
     zero = inexact(x) == 0
@@ -258,5 +280,5 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = Non
     """Normalise `exp(input)` along `dim`: by default 0 for 0, 1 or 3 dims, and else 1."""
     x = floating(as_tensor(input, dtype))
     axis = (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
-    weights = exp(x - peak(x.detach(), axis))
-    return weights / weights.sum(axis, keepdim=True)
+    weights = exp(widened(x) - peak(x.detach(), axis))
+    return as_tensor(weights / weights.sum(axis, keepdim=True), x.dtype)

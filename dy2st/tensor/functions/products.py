@@ -5,8 +5,17 @@ from __future__ import annotations
 import math
 
 from dy2st.tensor.engine.composites import composite
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.promotion import as_tensor, promoted
-from dy2st.tensor.functions.arguments import as_axis, both, known_shape, require, same_sizes, shown
+from dy2st.tensor.functions.arguments import (
+    api,
+    as_axis,
+    both,
+    known_shape,
+    require,
+    same_sizes,
+    shown,
+)
 from dy2st.tensor.functions.joining import roll, stack, unstack
 from dy2st.tensor.functions.reductions import sum as sum_over
 from dy2st.tensor.functions.shape_helpers import reshaped, with_rank
@@ -99,6 +108,8 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     return matrix_product(x, vec)
 
 
+@api
+@in_float32
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Return the inner product of two vectors, or of each pair of rows of two matrices."""
     x, y = promoted(x, y)
@@ -110,6 +121,8 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return sum_over(x * y, -1, x.dtype)
 
 
+@api
+@in_float32
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """Return the inner products along `axis`, broadcasting the other dims. `x` is conjugated."""
     return sum_over(as_tensor(x).conj() * y, axis)
@@ -141,6 +154,8 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return reshaped(x * y, [a * b for a, b in pairs])
 
 
+@api
+@in_float32
 def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
     """Return the cross product along `axis`; by default, along the first dim of size 3."""
     x, y = promoted(x, y)

@@ -18,6 +18,7 @@ import numpy as np
 from dy2st.tensor.engine.child_seeds import restart_child_seeds
 from dy2st.tensor.engine.device_dispatch import on_host
 from dy2st.tensor.engine.dtypes import DTypeLike
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.journal_hooks import lasting, replaced
 from dy2st.tensor.engine.places import Device, check_device
 from dy2st.tensor.engine.promotion import as_tensor, floating
@@ -26,6 +27,7 @@ from dy2st.tensor.functions.arguments import (
     Operand,
     ShapeLike,
     Size,
+    api,
     as_size,
     require,
     shown,
@@ -45,7 +47,8 @@ from dy2st.tensor.functions.shape_helpers import broadcast_shapes, positions
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Layout, bind, literal
 from dy2st_core.ir.dtypes import (
-    FLOAT16,
+    computed_in,
+    is_half,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -146,7 +149,7 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
 def _standard_normal(sizes: Sequence[Size], dtype: DType) -> Tensor:
     if is_complex(dtype):  # The parts share a variance of 1.
         return from_parts(*(_standard_normal(sizes, real_of(dtype)) * 0.5**0.5 for _ in range(2)))
-    if dtype == FLOAT16:
+    if is_half(dtype):
         return as_tensor(_standard_normal(sizes, FLOAT32), dtype)
     bits = _bits(sizes)
     others = _bits(sizes) if dtype == FLOAT64 else bits >> 32
@@ -215,11 +218,14 @@ def uniform(
     **options: Unpack[Options],
 ) -> Tensor:
     """Draw uniformly between `min` and `max`. A nonzero `seed` gives the same values each time."""
-    unit = _standard_uniform(as_shape(shape), float_by_default(dtype), seed)
+    dtype = float_by_default(dtype)
+    unit = _standard_uniform(as_shape(shape), computed_in(dtype), seed)
     lowest = min * (1 + 1j) if is_complex(unit.dtype) else min  # each part has the range
-    return finished(as_tensor(unit * (max - min) + lowest, unit.dtype).detach(), options)
+    return finished(as_tensor(unit * (max - min) + lowest, dtype).detach(), options)
 
 
+@api
+@in_float32
 def normal(
     mean: Operand = 0.0, std: Operand = 1.0, shape: ShapeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -233,6 +239,7 @@ def normal(
     return noise * std + mean
 
 
+@in_float32
 def log_normal(
     mean: Operand = 1.0, std: Operand = 2.0, shape: ShapeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -282,6 +289,8 @@ def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> T
     return as_tensor(unit < chance, x.dtype)
 
 
+@api
+@in_float32
 def exponential(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
     """Draw from the exponential distribution of rate `lam`, with the shape and dtype of `x`."""
     require(lam > 0, ValueError, "The rate of an exponential distribution must be positive.")

@@ -6,6 +6,7 @@ import builtins
 
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased
 from dy2st.tensor.functions.arguments import (
     Axes,
@@ -26,7 +27,7 @@ from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.shape_helpers import flattened, reshaped, window
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, computed_in, is_differentiable
+from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, is_differentiable, is_half
 from dy2st_core.ops import reductions, scans, shapes
 
 FUNCTIONS_AND_METHODS = """
@@ -42,19 +43,16 @@ def count(x: Tensor, axes: tuple[int, ...]) -> Size:
     return product([shape[axis] for axis in axes])
 
 
-def widened(x: Tensor) -> Tensor:
-    """Return `x` in the dtype to compute in: float32, if it is a half float."""
-    return as_tensor(x, computed_in(x.dtype))
-
-
 def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     axes = as_axes(axis, x)
     return apply(primitive, x, axes=axes, keepdim=bool(keepdim)) if axes else unaliased(x)
 
 
 def _accumulated(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
-    if x.dtype == BOOL:
-        return as_tensor(_reduce(primitive, as_tensor(x, INT64), axis, keepdim), BOOL)
+    # Widened here, and not by the op, so that the ranks' shares are not rounded before they meet.
+    if is_half(x.dtype) or x.dtype == BOOL:
+        wide = as_tensor(x, INT64) if x.dtype == BOOL else widened(x)
+        return as_tensor(_reduce(primitive, wide, axis, keepdim), x.dtype)
     return _reduce(primitive, x, axis, keepdim)
 
 
@@ -164,6 +162,7 @@ def count_nonzero(
 
 @composite
 @api
+@in_float32
 def logsumexp(
     x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -171,8 +170,8 @@ def logsumexp(
     x = floating(x)
     highest = peak(x.detach(), axis)
     shift = where(isfinite(highest), highest, 0.0)
-    total = sum((widened(x) - shift).exp(), axis, None, keepdim)
-    return as_tensor(total.log() + reshaped(shift, total.shape), x.dtype)
+    total = sum((x - shift).exp(), axis, None, keepdim)
+    return total.log() + reshaped(shift, total.shape)
 
 
 def nansum(
@@ -186,10 +185,12 @@ def nansum(
     return sum(where(isnan(x), 0, x), axis, dtype, keepdim)
 
 
+@api
+@in_float32
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Average the elements that are not NaN."""
     x = inexact(x)
-    total = nansum(widened(x), axis, None, keepdim)
+    total = nansum(x, axis, None, keepdim)
     return as_tensor(total / sum(~isnan(x), axis, None, keepdim), x.dtype)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.promotion import as_tensor, floating, with_gradient
+from dy2st.tensor.functions.arguments import api
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir.dtypes import FLOAT64
@@ -99,6 +101,8 @@ def digamma(x: Tensor, name: str | None = None) -> Tensor:
     return polygamma(x, 0)
 
 
+@api
+@in_float32
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:
     """Return the logarithm of the multivariate gamma function of dimension `p`."""
     if p < 1:

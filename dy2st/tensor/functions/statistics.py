@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, integers
+from dy2st.tensor.engine.halves import in_float32
+from dy2st.tensor.engine.promotion import as_tensor, floating, integers
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
     IntLike,
+    api,
     as_axes,
     as_axis,
     as_size,
@@ -48,6 +51,8 @@ LINALG = "corrcoef cov"
 WITHOUT_ALIASES = "histogram histogram_bin_edges median nanmedian"
 
 
+@api
+@in_float32
 def var(
     x: Tensor,
     axis: Axes = None,
@@ -63,13 +68,14 @@ def var(
             raise ValueError("var takes either unbiased or correction.")
         correction = int(unbiased)
     x = inexact(x)
-    wide = reductions.widened(x)
-    centred = wide - reductions.mean(wide, axis, True)
+    centred = x - reductions.mean(x, axis, True)
     count = reductions.count(x, as_axes(axis, x))
     squares = reductions.sum(squared_size(centred), axis, None, keepdim)
     return (squares / larger(count - correction, 0)).astype(real_of(x.dtype))  # type: ignore[arg-type]
 
 
+@api
+@in_float32
 def std(
     x: Tensor,
     axis: Axes = None,
@@ -78,8 +84,7 @@ def std(
     name: str | None = None,
 ) -> Tensor:
     """Return the standard deviation, the square root of `var`."""
-    x = inexact(x)
-    return as_tensor(var(reductions.widened(x), axis, unbiased, keepdim).sqrt(), real_of(x.dtype))
+    return var(x, axis, unbiased, keepdim).sqrt()
 
 
 def _rows(name: str, x: Tensor, axis: Axes, keepdim: bool) -> tuple[Tensor, list[IntLike]]:
@@ -92,6 +97,7 @@ def _rows(name: str, x: Tensor, axis: Axes, keepdim: bool) -> tuple[Tensor, list
     return rows, [1 if i in axes else n for i, n in enumerate(shape) if keepdim or i in kept]
 
 
+@in_float32
 def _quantile(
     x: Tensor,
     q: float | Sequence[float] | Tensor,
@@ -250,6 +256,8 @@ def histogram_bin_edges(
     return linspace(low - margin, high + margin, bins + 1)
 
 
+@api
+@in_float32
 def cov(
     x: Tensor,
     rowvar: bool = True,
@@ -281,6 +289,8 @@ def _weights(given: Tensor | None, x: Tensor) -> Tensor:
     return weights
 
 
+@api
+@in_float32
 def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
     """Return the matrix of correlation coefficients."""
     covariance = cov(x, rowvar)
@@ -307,8 +317,14 @@ def _trapezoids(
         x = as_tensor(x)
         dx = x.diff().reshape([-1] + [1] * (y.ndim - axis - 1)) if x.ndim == 1 else x.diff(1, axis)
     before = (slice(None),) * axis
-    areas = (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) * (1 if dx is None else dx) / 2
-    return total(areas, axis)
+    return _areas(total, y[(*before, slice(1, None))], y[(*before, slice(-1))], dx, axis)
+
+
+@in_float32
+def _areas(
+    total: Callable[[Tensor, int], Tensor], left: Tensor, right: Tensor, dx: Any, axis: int
+) -> Tensor:
+    return total((left + right) * (1 if dx is None else dx) / 2, axis)
 
 
 trapezoid = variant(

@@ -124,7 +124,7 @@ def _observe_nudged(eager: Callable[[], Any], before: Snapshot) -> _Observed:
         is_view = getattr(cell, "_view", None) is not None
         if is_float(value.dtype) and value.shape and not (is_view or isinstance(value, Zero)):
             nudged = copy.copy(materialize(value))
-            nudged.data = nudged.data * (1 + float(float_limits(value.dtype).eps))
+            nudged.data = nudged.data * value.dtype.type(1 + float(float_limits(value.dtype).eps))
             Cell._write(cell, nudged)
     try:
         return _observe(eager, before, compiling=False)

@@ -16,13 +16,13 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.size import Size
 from dy2st.tools.verification.snapshots import Known, Parts, part_name
 from dy2st_core.ir import Value
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import float_limits, is_float
 from dy2st_core.runtime import mpi
 
 Tolerance = tuple[float | None, float | None]  # relative and absolute; None for the default
 
-# By the bytes in a float. They allow for sums that are taken in another order.
-_DEFAULTS = {2: (1e-2, 1e-3), 4: (1e-4, 1e-5), 8: (1e-9, 1e-11)}
+# By the bits in a float's fraction. They allow for sums that are taken in another order.
+_DEFAULTS = {7: (4e-2, 4e-3), 10: (1e-2, 1e-3), 23: (1e-4, 1e-5), 52: (1e-9, 1e-11)}
 _NOISE_MARGIN = 8
 _LARGEST_NOISE = 0.03  # a larger effect of rounding is a tie that fell the other way
 
@@ -102,7 +102,7 @@ def _arrays_differ(
         return _contrast(f"{eager.dtype}{eager.shape}", f"{compiled.dtype}{compiled.shape}")
     wrong = distance = np.asarray(eager != compiled)
     if is_float(eager.dtype) and wrong.any():
-        limits = zip(given, _DEFAULTS[min(eager.itemsize, 8)], strict=True)
+        limits = zip(given, _DEFAULTS[min(float_limits(eager.dtype).nmant, 52)], strict=True)
         rtol, atol = (default if limit is None else limit for limit, default in limits)
         # A sum that cancels is as inexact as its terms, for whose size the median stands.
         finite = np.abs(eager[np.isfinite(eager)])

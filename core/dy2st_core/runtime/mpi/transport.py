@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st_core.ir.dtypes import BOOL, is_float, is_int, kind_of
+from dy2st_core.ir.dtypes import BOOL, is_float, is_half, is_int, kind_of
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.runtime.mpi import job as jobs
@@ -85,6 +85,8 @@ def reduce_scatter(
 ) -> Data:
     """This rank's block of the reduction, which is cut along `axis` into blocks of `sizes`."""
     job = _job()
+    if reduce == ReduceType.kRedSum and is_half(array.dtype):
+        return _block_of_halves(array, ranks, own, axis, sizes)
     if reduce != ReduceType.kRedSum or not _is_native(array.dtype) or array.nbytes > _MAX_BYTES:
         whole = _reduce(array, ranks, reduce)
         return np.array(np.split(whole, np.cumsum(sizes[:-1]), axis)[own], order="C")
@@ -98,6 +100,15 @@ def reduce_scatter(
     request = comm.Ireduce_scatter([rows, datatype], [block, datatype], counts, MPI.SUM)
     _wait(request, ranks, "reduce_scatter")
     return np.asarray(np.moveaxis(block, 0, axis), order="C")
+
+
+def _block_of_halves(array: Data, ranks: Group, own: int, axis: int, sizes: Sequence[int]) -> Data:
+    """MPI cannot add half floats. They travel as they are, and each block's owner adds them."""
+    pieces = np.split(array, np.cumsum(sizes[:-1]), axis)
+    total = np.zeros(pieces[own].shape, np.float32)
+    for term in _swap(pieces, [total.shape] * len(ranks), ranks):
+        total += term
+    return total.astype(array.dtype)
 
 
 def all_gather(array: Data, ranks: Group, axis: int, sizes: Sequence[int]) -> Data:
@@ -206,6 +217,10 @@ def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> N
         flags = np.array(array != 0, np.int8, order="C")
         _reduce_native(flags, flags, group, "MAX" if name in ("SUM", "MAX", "ANY") else "MIN")
         result[...] = flags
+    elif is_half(dtype) and name == "SUM" and array.nbytes >= _PACK_BYTES:
+        sizes = [len(part) for part in np.array_split(array.reshape(-1), len(group))]
+        block = _block_of_halves(array.reshape(-1), group, group.index(_job().rank), 0, sizes)
+        result[...] = all_gather(block, group, 0, sizes).reshape(array.shape)
     elif not _is_native(dtype):
         result[...] = _reduce(array.astype(_WIDER[kind_of(dtype)]), group, kind)
     elif name == "AVG":
