@@ -33,7 +33,6 @@ from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st_core.ir import Deferred, Program
 from dy2st_core.ir.dtypes import DType, computed_in, is_half
-from dy2st_core.ir.dtypes import DType, computed_in
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None

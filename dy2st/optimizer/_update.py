@@ -12,11 +12,9 @@ from typing import Any
 from dy2st.autograd import no_grad
 from dy2st.tensor import Tensor, sign, where
 from dy2st.tensor.engine.dist_tensor import laid_out
-from dy2st.tensor import Tensor, sign
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.named_calls import named_call
-from dy2st_core.ir.dtypes import computed_in
 
 State = tuple[Tensor, ...]
 # A rule, the state that it advances, and its settings.
@@ -63,9 +61,7 @@ def _updated(
     settings: tuple[Any, ...],
 ) -> State:
     # A half parameter is rounded once. Its state is float32, which small changes still move.
-    wide = (
-        _in_step(master[0], parameter) if master else widened(parameter)
-    )
+    wide = _in_step(master[0], parameter) if master else widened(parameter)
     grad = grad.astype(wide.dtype)
     for change, setting in changes:
         grad = change(grad, wide, setting)

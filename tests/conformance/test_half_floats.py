@@ -25,7 +25,8 @@ MAY_BE_WIDE = re.compile(
     r"float32|float\(|p\.(arange|eye|linspace|logspace|ones|zeros|randn?|uniform|log_normal)\("
     r"|one_hot|histogram|complex|polar|fft|stft|function (bce|focal|kl of logs|ranking)"
 )
-OWN_DRAWS = re.compile(r"p\.rand_like")  # A uniform draw has as many bits as its dtype.
+# A uniform draw has as many bits as its dtype, and this offset counts bytes.
+DEPEND_ON_WIDTH = re.compile(r"p\.rand_like|p\.as_strided.*, 8\)")
 
 
 def prepared(name, half, dtype):
@@ -91,7 +92,7 @@ def problem_with(name, half):
     if floats - {half} and not MAY_BE_WIDE.search(name):
         return f"gives {floats}"
     [expected] = observed([prepared(name, half, "float32")])
-    return None if OWN_DRAWS.search(name) else mismatch(found, expected, half, 4)
+    return None if DEPEND_ON_WIDTH.search(name) else mismatch(found, expected, half, 4)
 
 
 @pytest.mark.parametrize("half", HALVES)
@@ -108,7 +109,9 @@ def check_compiled(names, half):
         expected = observed([prepared(name, half, half) for name in group])
         found = observed([prepared(name, half, half) for name in group], dy2st.to_static)
         for name, ours, eagers in zip(group, found, expected, strict=True):
-            assert [getattr(x, "dtype", 0) for x in ours] == [getattr(x, "dtype", 0) for x in eagers]
+            assert [getattr(x, "dtype", 0) for x in ours] == [
+                getattr(x, "dtype", 0) for x in eagers
+            ]
             if problem := mismatch(ours, eagers, half, 1):
                 problems[name] = problem
     assert not problems, "\n".join(map(": ".join, problems.items()))

@@ -16,11 +16,13 @@ from gpu_helpers import (
     stage,
     total,
 )
-from native_helpers import compile_program
+from native_helpers import compile_program, matmul
 
 from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda import launches
-from dy2st_core.ir import REGISTRY
+from dy2st_core.codegen.loops.steps import Callback
+from dy2st_core.ir import REGISTRY, literal
+from dy2st_core.ir.dtypes import named
 from dy2st_core.pipeline import Compilation
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.cuda.kernels import run_kernel
@@ -85,6 +87,27 @@ def every_dtype():
     return stage(function, *arrays), *arrays
 
 
+def halves():
+    """Every half float through casts and arithmetic, and each kind of op that accumulates."""
+
+    def function(index, *pairs):
+        results = []
+        for x, y in zip(pairs[::2], pairs[1::2], strict=True):
+            wide, at = x.astype(np.dtype("float32")), {"axis": 0, "batch": 0, "mode": "add"}
+            results += [wide, (wide * 1.3).astype(x.dtype), x * x + x, total(y, 1)]
+            results += [op("cumsum", y, axis=1), matmul(y, y, False, True)]
+            row = op("gather", y, literal(1, index.dtype), axis=0, batch=0)
+            results += [op("scatter", y, index, y, **at)]
+            results += [op("scatter", y, literal(2, index.dtype), row, **at)]
+        return results
+
+    arrays = [np.array([1, 1, 0, 1, 1])]
+    for dtype in map(named, ("bfloat16", "float16")):
+        numbers = (abs(whole_numbers(5, 3000)) + 1).astype(dtype)
+        arrays += [np.arange(2**16, dtype="uint16").view(dtype), numbers]
+    return stage(function, *arrays), *arrays
+
+
 TEMPLATES = (reductions, scans, selections)
 
 
@@ -95,7 +118,10 @@ def test_each_primitive_compiles_for_sm_90(batch, real_cupy, launch, tmp_path):
 
 
 def test_each_way_of_dealing_out_threads_compiles_for_sm_90(real_cupy, launch, tmp_path):
-    programs = [make(size)[0] for make in TEMPLATES for size in (33, 9001)] + [every_dtype()[0]]
+    programs = [make(size)[0] for make in TEMPLATES for size in (33, 9001)] + [
+        every_dtype()[0],
+        halves()[0],
+    ]
     for index, program in enumerate(programs):
         (tmp_path / f"{index}.cu").write_text(Compilation(program).cuda.source)
     launch(None, NVRTC, "sm_90", *tmp_path.glob("*.cu"), seconds=600)
@@ -148,6 +174,12 @@ def test_a_small_grid_strides_over_the_rest(make, cupy, monkeypatch):
 
 def test_reductions_and_scans_of_every_dtype(cupy):
     check(*every_dtype())
+
+
+def test_half_floats_have_kernels(cupy):
+    program, *arrays = halves()
+    assert not any(isinstance(step, Callback) for step in Compilation(program).cuda.steps)
+    check(program, *arrays)
 
 
 def test_a_long_float32_sum_keeps_its_digits(cupy):

@@ -69,6 +69,9 @@ def assert_same(actual: Any, expected: Any, tolerance: float = 0, note: str = ""
         np.testing.assert_allclose(
             actual, expected, tolerance, tolerance, err_msg=note, strict=True
         )
+    elif expected.dtype.name == "bfloat16":  # NumPy's testing does not know its NaN.
+        assert actual.dtype == expected.dtype, note
+        assert_same(actual.astype("float32"), expected.astype("float32"), tolerance, note)
     else:
         np.testing.assert_array_equal(actual, expected, note, strict=True)
 

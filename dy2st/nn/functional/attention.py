@@ -6,11 +6,11 @@ import dy2st.tensor as ops
 from dy2st.nn._checks import refuse
 from dy2st.nn.functional.common import draw_for_dropout, dropout_scale, drops_any
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.engine.promotion import as_tensor, promoted
 from dy2st.tensor.functions.arguments import both, larger, require, same_sizes, shown, surely
 from dy2st.tensor.functions.random import next_key
-from dy2st.tensor.functions.reductions import widened
 from dy2st.tensor.functions.shape_helpers import (
     broadcast_shapes,
     expanded,

@@ -342,7 +342,7 @@ def margin_ranking_loss(
 
 
 @takes_arrays
-@in_float32
+@in_float32_like_input
 def hinge_embedding_loss(
     input: Tensor,
     label: Tensor,
@@ -356,7 +356,7 @@ def hinge_embedding_loss(
 
 
 @takes_arrays
-@in_float32
+@in_float32_like_input
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -392,7 +392,7 @@ def triplet_margin_loss(
 
 
 @takes_arrays
-@in_float32
+@in_float32_like_input
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:

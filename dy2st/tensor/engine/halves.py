@@ -31,7 +31,7 @@ def in_float32(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def in_float32_like_input(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """As `in_float32`, for a norm: a half input stays one, though its weights are float32."""
+    """As `in_float32`, but a half input gives a half result, though weights or labels are wider."""
     return _widening(function, lambda tensors: tensors[0].dtype)
 
 

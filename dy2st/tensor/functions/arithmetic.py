@@ -9,16 +9,22 @@ from collections.abc import Sequence
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.number import Number
-from dy2st.tensor.engine.promotion import as_tensor, binary, floating, integers, promoted, unaliased
-from dy2st.tensor.engine.promotion import as_tensor, binary, combined, integers, promoted, unaliased
+from dy2st.tensor.engine.promotion import (
+    as_tensor,
+    binary,
+    combined,
+    floating,
+    integers,
+    promoted,
+    unaliased,
+)
 from dy2st.tensor.functions.arguments import Operand, Scalar, api, check_choice, into, require
 from dy2st.tensor.functions.joining import stack
 from dy2st.tensor.functions.logic import isnan, signbit, where
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir.dtypes import BOOL, is_float
-from dy2st_core.ir.refusals import require_real
 from dy2st_core.ir import Primitive
 from dy2st_core.ir.dtypes import is_float, is_half
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """

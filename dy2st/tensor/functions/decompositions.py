@@ -36,8 +36,7 @@ from dy2st.tensor.functions.matrices import tril, triu
 from dy2st.tensor.functions.products import matmul
 from dy2st.tensor.functions.shape_helpers import broadcast_shapes, expanded
 from dy2st.tensor.tensor import Tensor, apply
-from dy2st_core.ir.dtypes import FLOAT16, INT32, is_int, real_of
-from dy2st_core.ir.dtypes import INT32, is_half, real_of
+from dy2st_core.ir.dtypes import INT32, is_half, is_int, real_of
 from dy2st_core.ir.refusals import UnsupportedDType, called_name
 from dy2st_core.ops import linalg as primitives
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from dy2st.tensor.engine.agreeing import check_loads
 from dy2st.tensor.engine.dist_tensor import laid_out
-from dy2st.tensor.engine.promotion import as_tensor, copied, floating
 from dy2st.tensor.engine.halves import widened
-from dy2st.tensor.engine.promotion import as_tensor, copied
+from dy2st.tensor.engine.promotion import as_tensor, copied, floating
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions import creation, random, shapes
 from dy2st.tensor.functions.arguments import Operand, known_shape, named, require, shown
@@ -20,8 +19,7 @@ from dy2st.tensor.functions.memory import is_borrowed
 from dy2st.tensor.functions.shape_helpers import expanded
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import context, grad_mode
-from dy2st_core.ir.dtypes import is_differentiable, is_float
-from dy2st_core.ir.dtypes import computed_in, is_float
+from dy2st_core.ir.dtypes import computed_in, is_differentiable, is_float
 from dy2st_core.ir.types import agree
 from dy2st_core.ops.shapes import reshape_to, sizes_of
 
@@ -163,7 +161,9 @@ def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor
 
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
     """Fill with draws from a Cauchy distribution."""
-    return _filled(x, ((random.rand_like(widened(floating(x))) - 0.5) * math.pi).tan() * scale + loc)
+    return _filled(
+        x, ((random.rand_like(widened(floating(x))) - 0.5) * math.pi).tan() * scale + loc
+    )
 
 
 def geometric_(x: Tensor, probs: float | Tensor, name: str | None = None) -> Tensor:

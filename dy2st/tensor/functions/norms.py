@@ -7,12 +7,8 @@ from collections.abc import Sequence
 
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.flow import preferring
-from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, promoted
-from dy2st.tensor.functions import reductions
-from dy2st.tensor.functions.arguments import Axes, as_axes, as_axis, both, check_choice, into, shown
-from dy2st.tensor.functions.complexes import squared_size
 from dy2st.tensor.engine.halves import in_float32, widened
-from dy2st.tensor.engine.promotion import as_tensor, floating, promoted
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, promoted
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
@@ -24,6 +20,7 @@ from dy2st.tensor.functions.arguments import (
     into,
     shown,
 )
+from dy2st.tensor.functions.complexes import squared_size
 from dy2st.tensor.functions.decompositions import inv, svdvals
 from dy2st.tensor.functions.logic import where
 from dy2st.tensor.functions.matrices import triu_indices

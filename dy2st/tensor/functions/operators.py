@@ -30,7 +30,7 @@ METHODS = "apply apply_"
 
 _T = TypeVar("_T")
 _Binary = Callable[[Any, Any], Tensor]
-_OPERANDS = (Tensor, *WEAK, np.ndarray, Maybe, list, tuple)
+_OPERANDS = (Tensor, *WEAK, np.ndarray, np.generic, Maybe, list, tuple)
 
 
 def operator(function: _Binary, name: str = "") -> Callable[[Tensor, Operand], Tensor]:

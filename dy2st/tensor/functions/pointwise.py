@@ -14,8 +14,7 @@ from dy2st.tensor.functions.logic import isfinite, isnan, where
 from dy2st.tensor.functions.reductions import peak
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Primitive
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_complex, is_differentiable, is_float
-from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_float, is_half
+from dy2st_core.ir.dtypes import BOOL, FLOAT64, is_complex, is_differentiable, is_float, is_half
 from dy2st_core.ops import elementwise
 
 FUNCTIONS_AND_METHODS = """

@@ -47,15 +47,15 @@ from dy2st.tensor.functions.shape_helpers import broadcast_shapes, positions
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir import Array, Layout, bind, literal
 from dy2st_core.ir.dtypes import (
-    computed_in,
-    is_half,
     FLOAT32,
     FLOAT64,
     INT64,
     DType,
+    computed_in,
     float_limits,
     is_complex,
     is_float,
+    is_half,
     real_of,
 )
 from dy2st_core.ir.refusals import require_real

@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, integers
 from dy2st.tensor.engine.halves import in_float32
-from dy2st.tensor.engine.promotion import as_tensor, floating, integers
+from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, integers
 from dy2st.tensor.functions import reductions
 from dy2st.tensor.functions.arguments import (
     Axes,
