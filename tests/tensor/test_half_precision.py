@@ -58,7 +58,11 @@ def test_values_dtypes_and_gradients_are_pytorchs(table, roundings, half):
             if answer is not None:
                 values = np.array(answer[1].split(), "float64")
                 # PyTorch rounds within the formulas of many gradients.
-                slack = (2 if index else roundings) * dy2st.finfo(half).eps * abs(values).max()
+                slack = (
+                    (2 if index else roundings)
+                    * dy2st.finfo(half).eps
+                    * abs(values[np.isfinite(values)]).max(initial=0)
+                )
                 if not np.allclose(x.double().numpy().ravel(), values, 1e-5, slack):
                     wrong.append((text, index))
     assert not wrong
