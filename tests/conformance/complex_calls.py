@@ -108,4 +108,6 @@ def assert_close(found: Any, expected: Any, tolerance: float, note: str = "") ->
             assert not any(each is not None and each.any() for each in (x, y)), f"{note} {at}"
         else:
             scale = max(1, np.abs(y[np.isfinite(y)] * 1).max(initial=0))
-            np.testing.assert_allclose(x, y, 0, tolerance * scale, True, f"{note} {at}", strict=True)
+            np.testing.assert_allclose(
+                x, y, 0, tolerance * scale, True, f"{note} {at}", strict=True
+            )

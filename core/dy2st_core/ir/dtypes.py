@@ -25,6 +25,8 @@ FLOAT64: DType = np.dtype("float64")
 COMPLEX64: DType = np.dtype("complex64")
 COMPLEX128: DType = np.dtype("complex128")
 
+_BFLOAT16_CHAR: str = "E"  # tells it without ml_dtypes
+
 # The names of the dtypes that a tensor may have
 SUPPORTED = (
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
@@ -45,16 +47,16 @@ def is_supported(dtype: DType) -> bool:
 
 
 def is_bfloat16(dtype: DType) -> bool:
-    return dtype.char == "E"
+    return dtype.char == _BFLOAT16_CHAR
 
 
 def kind_of(dtype: DType) -> str:
     """NumPy's letter for the family: b, i, u, f or c for booleans and numbers."""
-    return "f" if dtype.char == "E" else dtype.kind
+    return "f" if dtype.char == _BFLOAT16_CHAR else dtype.kind
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype.char == "E"
+    return dtype.kind == "f" or dtype.char == _BFLOAT16_CHAR
 
 
 def is_half(dtype: DType) -> bool:
@@ -104,7 +106,7 @@ def complex_of(dtype: DType) -> DType:
 
 def is_differentiable(dtype: DType) -> bool:
     """Whether the elements are floats or complex."""
-    return dtype.kind in "fc" or dtype.char == "E"
+    return dtype.kind in "fc" or dtype.char == _BFLOAT16_CHAR
 
 
 @functools.cache
