@@ -23,7 +23,8 @@ class Precision:
     def __init__(
         self, configs: str | Mapping[str, Any] | None, network: Layer, optimizer: Optimizer | None
     ) -> None:
-        given = configs if configs and isinstance(configs, Mapping) else {"level": configs or "O0"}
+        is_table = configs and isinstance(configs, Mapping)
+        given: Any = configs if is_table else {"level": configs or "O0"}
         if unknown := sorted(set(given) - {*_CASTING, *_SCALING}):
             raise ValueError(f"amp_configs takes the keys {_CASTING + _SCALING}, not {unknown}.")
         casting = {key: given[key] for key in _CASTING if key in given}

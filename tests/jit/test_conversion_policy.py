@@ -7,7 +7,7 @@ import dy2st_core
 from dy2st.jit.policy import is_converted
 
 CONVERTED = """
-    dy2st.amp._scaler
+dy2st.amp._scaler
 dy2st.distribution.base
 dy2st.distribution.continuous
 dy2st.distribution.discrete

@@ -80,7 +80,7 @@ def test_writes_in_place_reach_their_tensors():
     with amp.auto_cast(level="O2", use_promote=False):
         dy2st.matmul(x, x, out=out)
         norm(x)
-        F.hardtanh_(x, 0, 1)
+        F.dropout(x, 1.0, inplace=True)
     assert (out.sum(), x.sum(), norm._mean.sum()) == (8, 0, -1)
 
 
@@ -172,6 +172,17 @@ def test_compiled_gradients_equal_eager_ones_wherever_backward_is_called(level):
     around, whole = dy2st.to_static(lambda x: net(x)), dy2st.to_static(gradients)
     for found in (gradients(around, True), gradients(around, False), whole(net, True)):
         np.testing.assert_allclose(found, expected, atol=2**-7 * abs(expected).max())
+
+
+def test_a_precision_that_the_run_would_decide_is_refused_with_a_remedy():
+    @dy2st.to_static
+    def sometimes(x):
+        if x.sum() > 0:
+            x = x @ x
+        return x + 1
+
+    with amp.auto_cast(), pytest.raises(dy2st.StagingError, match=r"auto_cast.*astype"):
+        sometimes(dy2st.ones([2, 2]))
 
 
 def test_recompute_runs_again_with_the_casts_of_the_first_run():

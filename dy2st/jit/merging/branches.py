@@ -188,9 +188,17 @@ def _conflict(name: str, first: str, second: str) -> Conflict:
         f"{subject} is {first} if the condition at {where} holds, and {second} if not.",
         "The condition is a tensor, so it is decided at run time, when only tensors of one dtype "
         "and rank, numbers and None can be chosen between for every use.\n"
-        f"Move {use} into both arms of the `if`, or give both arms the same kind of value.",
+        f"Move {use} into both arms of the `if`, or give both arms the same kind of value."
+        + advice_on_precision(first, second),
         where,
     )
+
+
+def advice_on_precision(first: str, second: str) -> str:
+    """The user's code may name no dtype at all, if `auto_cast` has chosen one of these."""
+    if all(dtype in first + second for dtype in ("float16[", "float32[")):
+        return '\nUnder amp.auto_cast, cast the half-precision one with `.astype("float32")`.'
+    return ""
 
 
 def subject_of(name: str) -> tuple[str, str]:

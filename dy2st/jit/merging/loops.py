@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dy2st.jit.merging.branches import check_nesting, stage_failure, subject_of
+from dy2st.jit.merging.branches import advice_on_precision, check_nesting, stage_failure, subject_of
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.forms import ConflictForm, Form, forms_in, signature
@@ -215,6 +215,6 @@ def _conflict(name: str, first: str, second: str) -> Conflict:
         f"and {second} after.",
         "A tensor decides how long the loop runs, so it can carry only numbers, None, tensors that "
         "keep their dtype and rank, and containers of these.\n"
-        "Give it its final kind of value before the loop.",
+        "Give it its final kind of value before the loop." + advice_on_precision(first, second),
         where,
     )

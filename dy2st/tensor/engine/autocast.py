@@ -76,7 +76,7 @@ def call_cast(
 ) -> Any:
     policy: Policy = context.autocast
     how, spared = _decided(policy, name, family), _spared(function, name)
-    given: dict[int | str, Any] = {**dict(enumerate(args)), **kw}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kw}
     if how is _Cast.NONE or any(given.get(key) for key in spared.in_place):
         with uncast():
             return function(*args, **kw)

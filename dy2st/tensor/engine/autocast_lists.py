@@ -16,17 +16,19 @@ WHITE = _names("""
 # In float32 at O1, since they overflow or gather errors
 BLACK = _names("""
     acos asin atanh cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm
-    layer_norm log log10 log2 log_softmax matrix_norm mean norm normalize pairwise_distance pow prod
+    layer_norm log log10 log2 log_softmax mean norm normalize pairwise_distance pow prod
     reciprocal renorm rsqrt sinh softmax softmin softplus square sum tan tanhshrink vector_norm
 """)
 BLACK_FAMILIES = _names("loss task_losses")
 
-# In float32 at O2 as well
-ALWAYS_BLACK = _names("embedding interpolate scatter upsample")
-ALWAYS_BLACK_FAMILIES = _names("ctc decompositions fft signal")
+# In float32 at O2 as well. So is what has no half-precision form.
+ALWAYS_BLACK = _names("""
+    as_complex complex cond embedding interpolate matrix_norm polar scatter upsample
+""")
+ALWAYS_BLACK_FAMILIES = _names("ctc decompositions fft signal subspaces")
 
 # These only move or compare elements, so they are cast only if a list names them.
-EXACT_FAMILIES = _names("channels gathering joining logic padding search")
+EXACT_FAMILIES = _names("channels complexes gathering joining logic padding search")
 # These have no operands to speak of, or write to them.
 UNTOUCHED_FAMILIES = _names("creation inplace random")
 # These compute with no floats, or call the user's code. They are published as they are.
