@@ -49,6 +49,15 @@ def assert_same_run(found, expected):
     assert [line["loss"] for line in found] == pytest.approx(losses, rel=1e-3)
 
 
+@pytest.mark.slow
+def test_mixed_precision_follows_float32_and_resumes_with_its_scale(train, reference, tmp_path):
+    options = (*SMALL, "--amp", "float16", "--zero", 2, "--checkpoint", "saved")
+    train(2, *options, "--steps", 10, env=INTERPRETED)
+    losses = [line["loss"] for line in train(2, *options, env=INTERPRETED)]
+    expected = [line["loss"] for line in reference]
+    assert losses != expected and losses == pytest.approx(expected, rel=0.03)
+
+
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 

@@ -1,11 +1,14 @@
 """Mixed precision on a mesh: the results of one process, and one verdict on each step."""
 
 import numpy as np
+import pytest
 from ranked import on_ranks
 
 import dy2st
 import dy2st.distributed as dist
 from dy2st import amp, nn
+
+pytestmark = pytest.mark.slow
 
 STAGES = (None, dist.ShardingStage1, dist.ShardingStage2, dist.ShardingStage3)
 MESH = dist.ProcessMesh([0, 1], ["dp"])
