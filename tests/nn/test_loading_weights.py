@@ -67,6 +67,7 @@ def test_bfloat16_bits_and_exact_casts_load(way, layer, tmp_path):
     [
         ("weight", BITS.view("int16")),
         ("weight", np.ones([2, 2], "int8")),
+        ("weight", np.full([2, 2], 1j)),
         ("count", np.array(0.5)),
         ("count", np.array(np.nan)),
         ("count", np.array(2**40)),
@@ -138,6 +139,14 @@ def test_a_sharded_checkpoint_keeps_bfloat16_and_complex_numbers(tmp_path):
 
     for name, value in saved.items():
         assert (found[name].dtype, found[name].tolist()) == (value.dtype, value.tolist())
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_complex_numbers_are_cast_for_a_complex_tensor(way, tmp_path):
+    layer = nn.Layer()
+    layer.register_buffer("wave", dy2st.zeros([1], "complex64"))
+    way(layer, {"wave": np.array([1j / 3])}, tmp_path)
+    assert layer.wave.tolist() == [np.complex64(1j / 3)]
 
 
 def test_a_layers_own_tensors_can_change_places(layer):

@@ -11,7 +11,7 @@ from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.engine.views import viewing
 from dy2st.tensor.tensor import Parameter, Tensor
 from dy2st_core.ir import grad_mode
-from dy2st_core.ir.dtypes import DType, is_float, is_int, is_real, named
+from dy2st_core.ir.dtypes import DType, is_complex, is_float, is_int, is_real, named
 
 
 def stored_for(target: Tensor, name: str, value: Any) -> Tensor:
@@ -30,8 +30,8 @@ def array_for(target: Tensor, name: str, array: NDArray[Any]) -> NDArray[Any]:
     # Paddle gives bfloat16 to NumPy as uint16.
     if is_float(target.dtype) and array.dtype.name == "uint16":
         array = array.astype(np.uint16, copy=False).view(named("bfloat16"))
-    if not is_real(array.dtype):
-        raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of real numbers.")
+    if not (is_real(array.dtype) or is_complex(array.dtype)):
+        raise TypeError(f"Cannot load {name!r}: it is not a tensor or an array of numbers.")
     check_cast(target, name, array)
     return array.astype(target.dtype, copy=False)
 
@@ -53,7 +53,9 @@ def check_cast(target: Tensor, name: str, value: Tensor | NDArray[Any]) -> None:
     given, wanted = value.dtype, target.dtype
     if given == wanted:
         return
-    if not is_float(wanted):
+    if is_complex(given) and not is_complex(wanted):
+        raise TypeError(f"Cannot load {name!r}: it is {given}, and {wanted} has no imaginary part.")
+    if not (is_float(wanted) or is_complex(wanted)):
         with np.errstate(invalid="ignore"):
             if not np.can_cast(given, wanted) and (value.astype(wanted) != value).any():
                 raise ValueError(
