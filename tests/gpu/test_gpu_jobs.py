@@ -68,6 +68,14 @@ def test_the_other_examples_learn_as_on_the_cpu(example, length, launch):
     assert losses("gpu") == pytest.approx([first, last], rel=0.05)
 
 
+def test_float16_with_a_scaler_stays_near_the_float32_of_the_cpu(train, with_gpu):
+    found, _ = train(None, "--device", "gpu", "--amp", "float16", env=with_gpu)
+    expected, _ = train(None, "--eager")
+    assert [line["loss"] for line in found] == pytest.approx(
+        [x["loss"] for x in expected], rel=1e-2
+    )
+
+
 def test_a_checkpoint_of_the_gpu_resumes_there(train, on_cpu, with_gpu, tmp_path):
     options = "--device", "gpu", "--checkpoint", tmp_path
     first, _ = train(None, *options, env=with_gpu, steps=2)
