@@ -237,6 +237,16 @@ SAMPLES: dict[str, list[Sample]] = {
     "matmul": list(_matmuls()),
     "attention": list(_attentions()),
     "attention_grad": list(map(_with_gradient, _attentions())),
+    "windows": [
+        of(floats(2, 5, 4, 2), kernel=(2, 3), strides=(2, 1), dilations=(1, 1)),
+        of(strided(3, 6, 2), kernel=(2,), strides=(1,), dilations=(3,)),
+        of(floats(1, 2, 2), kernel=(3,), strides=(1,), dilations=(1,)),
+    ],
+    "conv3x3": [
+        of(floats(3, 3, 4, 2), floats(3, 3, 2, 3), padding=(1, 1, 0, 2)),
+        of(strided(1, 3, 3, 3), strided(3, 3, 3, 1), padding=(0, 0, 0, 0)),
+        of(floats(0, 3, 3, 1), floats(3, 3, 1, 2), padding=(2, 2, 2, 2)),
+    ],
     "check_index": [
         of(ints([[0, -3], [2, -1]]), ints(3), wrap=True),
         of(ints(2), ints(3), wrap=False),

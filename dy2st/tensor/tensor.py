@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.tensor.engine import device_dispatch, dlpack, gradients, printing, sharded
-from dy2st.tensor.engine.borrowing import note_shared
 from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
 from dy2st.tensor.engine.dtypes import default_float
@@ -27,6 +26,7 @@ from dy2st.tensor.engine.views import viewing
 from dy2st_core.ir import Array, Primitive, TensorType, Value, bind, context, grad_mode
 from dy2st_core.ir.dtypes import DType, computed_in, is_differentiable
 from dy2st_core.ops.shapes import reshape_to, sizes_of
+from dy2st_core.runtime.borrowing import note_shared
 
 if TYPE_CHECKING:
     from dy2st.tensor.methods import Methods  # a stub

@@ -50,6 +50,8 @@ SHARED_PACK_MIN_BYTES = 32 << 10
 MIN_SPLIT_DEPTH = 512  # from here a small result is summed in shares of the depth
 PACK_MIN_ROWS = 20  # DY_PACK_MIN_ROWS in matmul.h
 DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h
+WINOGRAD_TILES = 48  # the most that share one pass over the filters
+MAX_PREPARED_BYTES = 128 << 20  # with more weights, a second, packed copy of them is not kept
 
 # ---- Loops ----
 
@@ -60,6 +62,7 @@ MAX_FLOAT32_DRAINS = 8  # for more, that total is a float64
 MAX_UNDRAINED_COLUMNS = 8  # so few totals stay in registers, where float64 costs nothing
 MIN_PREFETCHED_BYTES = 1 << 20
 PREFETCH_BYTES = 8192  # how far ahead
+MAX_UNROLLED_TAPS = 25  # of a window, which are then summed in registers
 SHORT_ROW = 256  # elements
 WORK_BETWEEN_POLLS = 30_000_000  # how long a loop runs before Python may see Ctrl-C
 

@@ -76,6 +76,8 @@ class Builder:
     A variable of an enclosing block is captured: it becomes a param, listed in `captures`.
     """
 
+    runs_on_numpy = False  # its block is only for eager mode
+
     def __init__(
         self,
         parent: Builder | None = None,

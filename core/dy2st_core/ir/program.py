@@ -181,6 +181,11 @@ class Program:
         return all(type.is_static and not type.is_symbolic for type in types)
 
     @property
+    def updates_weights(self) -> bool:
+        """Whether it overwrites more than scalars, such as a counter or the generator's state."""
+        return any(self.block.params[param].shape for param in self.updates.values())
+
+    @property
     def bodies(self) -> list[Body]:
         """What its calls run, in order of first use."""
         return list(dict.fromkeys(op.body for op in self.all_ops() if op.body))

@@ -19,12 +19,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from dy2st_core.ir import (
-    Array,
     Attr,
-    Builder,
     Op,
     Primitive,
     TensorType,
@@ -40,6 +36,7 @@ from dy2st_core.ir.rule import Rule
 from dy2st_core.ir.types import agree, count_elements
 from dy2st_core.ops import elementwise
 from dy2st_core.ops.elementwise import exp, maximum, random_bits, where
+from dy2st_core.ops.fused import fused
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.reductions import reduce_max, reduce_sum
@@ -203,38 +200,22 @@ def _flops(q: Value, k: Value, v: Value, with_keys: int, with_values: int) -> in
     return 2 * count_elements((*q.shape[:-1], k.shape[-2])) * widths
 
 
-class _AtOnce(Builder):
-    """Runs each op's kernel, where it would stage the op."""
+_FLAGS = dict.fromkeys(("causal", "masked", "drops"), Attr.FLAG)
 
-    def emit(self, primitive: Primitive, operands: Sequence[Any], attrs: Any, *_: Any) -> Any:
-        assert primitive.kernel is not None
-        return [Array(np.asarray(primitive.kernel(np, *(x.data for x in operands), **attrs)))]
-
-
-def _fused(name: str, composed: Callable[..., Sequence[Value]], **facts: Any) -> Primitive:
-    def kernel(xp: Any, *arrays: Any, **flags: bool) -> list[Any]:
-        with _AtOnce():
-            results: Any = composed(*map(Array, arrays), **flags)
-        return [result.data for result in results]
-
-    flags = dict.fromkeys(("causal", "masked", "drops"), Attr.FLAG)
-    return Primitive(
-        name, kernel=kernel, composed=composed, multiple=True, attributes=flags, **facts
-    )
-
-
-attention = _fused(
+attention = fused(
     "attention",
     lambda *operands, **flags: spelt_out(*operands, **flags)[:3],
+    attributes=_FLAGS,
     infer=_types,
     vjp=_vjp,
     sharding=_sharding,
     flops=lambda op: _flops(op.inputs[0], op.inputs[1], op.inputs[2], 1, 1),
 )
 
-attention_grad: Primitive = _fused(
+attention_grad: Primitive = fused(
     "attention_grad",
     lambda *x, causal, **flags: _gradients(x[0], named(x[SAVED:], **flags), causal)[:3],
+    attributes=_FLAGS,
     infer=_gradient_types,
     sharding=_gradient_sharding,
     flops=lambda op: _flops(op.inputs[SAVED], op.inputs[SAVED + 1], op.inputs[SAVED + 2], 3, 2),

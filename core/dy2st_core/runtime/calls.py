@@ -18,6 +18,15 @@ class AllocationError(MemoryError):
     """Generated code got no memory for a tensor. The call has changed no state."""
 
 
+class _Writes:
+    """`latest` is a new object after each call that overwrote weights in place."""
+
+    latest = object()
+
+
+writes = _Writes()
+
+
 class BoundCall:
     """Calling it writes the updates in place, all or none, and returns the other results.
 
@@ -31,6 +40,7 @@ class BoundCall:
             p.type if not p.type.is_symbolic else unnamed(p.type) for p in program.block.params
         ]
         self._updated = set(program.updates.values())
+        self._updates_weights = program.updates_weights
         if len(residents) != (count := len(self._types) - arguments):
             raise TypeError(f"the Program takes {count} resident arrays, not {len(residents)}")
         self._residents = [self._accept(i, x) for i, x in enumerate(residents, arguments)]
@@ -55,6 +65,8 @@ class BoundCall:
         results = [*map(fresh, interpret(self._program, inputs, kernels, timer))]
         for result, param in self._program.updates.items():
             inputs[param][...] = results[result]
+        if self._updates_weights:
+            writes.latest = object()
         return [result for i, result in enumerate(results) if i not in self._program.updates]
 
     def _accept_all(self, arguments: Sequence[Any]) -> list[Any]:

@@ -13,10 +13,10 @@ from dy2st.jit.cache.matching import kind_of, still_fits
 from dy2st.jit.state.inputs import Input
 from dy2st.jit.state.kinds import same
 from dy2st.jit.state.session import Session
-from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.device_dispatch import location
 from dy2st.tensor.engine.handle import Cell
 from dy2st_core.ir import Array, Value, Variable, Zero
+from dy2st_core.runtime.borrowing import can_be_bound
 from dy2st_core.runtime.cpu.memory import aligned_copy
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.executable import Executable

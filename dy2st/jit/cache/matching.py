@@ -22,10 +22,10 @@ from dy2st.jit.state.kinds import is_constant, is_plain_instance, is_record, sam
 from dy2st.jit.state.places import Attributes, Contents, Length, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine import device_dispatch
-from dy2st.tensor.engine.borrowing import can_be_bound
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array, Type, Value, Variable, context
+from dy2st_core.runtime.borrowing import can_be_bound
 from dy2st_core.runtime.cuda import devices
 
 _INT_LIMIT = 2**63

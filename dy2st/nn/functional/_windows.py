@@ -1,4 +1,4 @@
-"""The sliding windows of convolution and pooling, as tables of positions to gather."""
+"""The sliding windows of convolution and pooling, and tables of the positions that they cover."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ def flat_positions(tables: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     return flat.flatten(axes)
 
 
-def windows(x: Tensor, positions: Tensor) -> Tensor:
+def gathered(x: Tensor, positions: Tensor) -> Tensor:
     """Gather `[batch, *counts, kernel, channels]` from `[batch, *space, channels]`.
 
     With the channels last, each position moves one contiguous row, forwards and backwards.

@@ -20,10 +20,11 @@ from dy2st.tensor.functions.shape_helpers import (
     transposed,
     with_rank,
 )
-from dy2st_core.ir import bind_all, context, show_shape
+from dy2st_core.ir import bind_all, show_shape
 from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float
 from dy2st_core.ir.mesh import Shard
 from dy2st_core.ops.attention import DRAWN_BITS, attention, spelt_out
+from dy2st_core.ops.fused import may_fuse
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -94,7 +95,7 @@ def _attention(
     flags = {"causal": bool(causal), "masked": mask is not None, "drops": key is not None}
     # The op would gather a sequence that is sharded.
     is_split = any(axis and axis > 1 for x in (q, k, v) for axis in _sharded_axes(x))
-    if context.builder is None or is_split or with_weights:
+    if not may_fuse() or is_split or with_weights:
         out = Tensor._wrap(spelt_out(*values, **flags)[-1 if with_weights else 0])
     else:
         out = Tensor._wrap(bind_all(attention, *values, **flags)[0])

@@ -1,4 +1,4 @@
-"""Convolution, as one gather of the windows and one product."""
+"""Convolution, as a product of the windows and the filters."""
 
 from __future__ import annotations
 
@@ -27,29 +27,88 @@ from dy2st.nn.functional._windows import (
     Sweep,
     dilations_under,
     flat_positions,
+    gathered,
     paddings,
     span,
     sweeps,
-    windows,
 )
 from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
+from dy2st.tensor.engine.promotion import apply_many, promoted
 from dy2st.tensor.functions.arguments import api, both, larger, require, shown, surely
 from dy2st.tensor.functions.shape_helpers import reshaped
+from dy2st.tensor.tensor import apply
+from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ops.convolution import conv3x3, windows
+from dy2st_core.ops.fused import may_fuse
 
 __all__ = [
     "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
     "fold", "unfold",
 ]  # fmt: skip
 
+_FEWEST_TILES, _FEWEST_CHANNELS = 16, 16  # for Winograd's method
 
-def _columns(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
-    """`[batch, windows, kernel, channels]` of an input whose channels come last."""
+
+def _windows(x: Tensor, moves: Sequence[Sweep], mode: str = "constant") -> Tensor:
+    """`[batch, *counts, *kernel, channels]` of an input whose channels come last."""
     x = padded(x, {axis: (move.before, move.after) for axis, move in enumerate(moves, 1)}, mode)
-    if all(surely(move.kernel == 1) and surely(move.stride == 1) for move in moves):
-        return x.flatten(1, -2).unsqueeze(2)
-    return windows(x, _table(moves))
+    kernel, strides, dilations = zip(
+        *((m.kernel, m.stride, m.dilation) for m in moves), strict=True
+    )
+    if not all(isinstance(size, int) for size in (*kernel, *strides, *dilations)):
+        counts = (move.count for move in moves)
+        return reshaped(gathered(x, _table(moves)), [x.shape[0], *counts, *kernel, x.shape[-1]])
+    if {*kernel, *strides} == {1}:
+        return reshaped(x, [*x.shape[:-1], *kernel, x.shape[-1]])
+    return apply(windows, x, kernel=kernel, strides=strides, dilations=dilations)
+
+
+def _columns(taps: Tensor) -> Tensor:
+    """From `_windows` to `[batch, windows, kernel, channels]`."""
+    (batch, *sizes, channels), axes = taps.shape, taps.ndim // 2 - 1
+    return reshaped(taps, [batch, math.prod(sizes[:axes]), math.prod(sizes[axes:]), channels])
+
+
+def _suits_winograd(image: Tensor, weight: Tensor, moves: Sequence[Sweep]) -> bool:
+    """Whether the products that it saves repay its transforms. A size of the run is likely to."""
+    plain = [(m.kernel, m.stride, m.dilation) for m in moves]
+    margins = [margin for move in moves for margin in (move.before, move.after)]
+    numbers = [*weight.shape, *margins, *(number for each in plain for number in each)]
+    if not all(isinstance(number, int) for number in numbers) or plain != [(3, 1, 1)] * 2:
+        return False
+    batch, height, width = (
+        size if isinstance(size, int) else _FEWEST_TILES
+        for size in (image.shape[0], moves[0].count, moves[1].count)
+    )
+    tiles = -(-height // 2) * -(-width // 2)
+    saves = 16 * tiles <= 6 * height * width and batch * tiles >= _FEWEST_TILES
+    is_wide = min(weight.shape[:2]) >= _FEWEST_CHANNELS
+    return saves and is_wide and max(margins) <= 2 and is_float(image.dtype)
+
+
+def _correlated(taps: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """`[batch, *counts, outputs]`, from `_windows`."""
+    (outputs, inputs, *kernel), places = weight.shape, taps.shape[: weight.ndim - 1]
+    if surely(inputs == 1) and not surely(groups == 1):
+        # Each group's product would be a few numbers; this runs along the channels.
+        if surely(outputs == groups):
+            terms = taps * reshaped(weight, [outputs, *kernel]).moveaxis(0, -1)
+        else:
+            filters = weight.reshape([groups, outputs // groups, *kernel])
+            terms = taps.unsqueeze(-1) * filters.transpose([*range(2, weight.ndim), 0, 1])
+        out = terms.sum(list(range(len(places), taps.ndim - 1)))
+        return reshaped(out, [*places, outputs])
+    columns = _columns(taps)
+    batch, count, size, _ = columns.shape
+    if surely(groups == 1):
+        out = ops.matmul(columns.flatten(2), channels_last(weight, 2).flatten(1), transpose_y=True)
+    else:
+        columns = columns.reshape([batch, count, size, groups, inputs]).transpose([0, 3, 1, 2, 4])
+        filters = channels_last(weight, 2).reshape([groups, outputs // groups, size * inputs])
+        out = ops.matmul(columns.flatten(3), filters, transpose_y=True).transpose([0, 2, 1, 3])
+    return reshaped(out, [*places, outputs])
 
 
 def _table(moves: Sequence[Sweep]) -> Tensor:
@@ -102,19 +161,18 @@ def convolve(
     fits = both(outputs % groups == 0, image.shape[-1] == inputs * groups)
     _check_weight(owner, x, weight, groups, fits)
     moves = sweeps(owner, image.shape[1:-1], first_spatial, kernel, stride, padding, dilation)
-    columns = _columns(image, moves, "constant" if padding_mode == "zeros" else padding_mode)
-    batch, count, taps, _ = columns.shape
-    if surely(groups == 1):
-        out = ops.matmul(columns.flatten(2), channels_last(weight, 2).flatten(1), transpose_y=True)
-    elif surely(inputs == 1):
-        # Each group's product would be a few numbers; this runs along the channels.
-        filters = weight.reshape([groups, outputs // groups, taps]).transpose([2, 0, 1])
-        out = (columns.unsqueeze(-1) * filters).sum(2)
+    if (
+        may_fuse()
+        and padding_mode == "zeros"
+        and surely(groups == 1)
+        and _suits_winograd(image, weight, moves)
+    ):
+        margins = tuple(margin for move in moves for margin in (move.before, move.after))
+        operands = promoted(image, weight.transpose([2, 3, 1, 0]))
+        (out,) = apply_many(conv3x3, *operands, padding=margins)
     else:
-        columns = columns.reshape([batch, count, taps, groups, inputs]).transpose([0, 3, 1, 2, 4])
-        filters = channels_last(weight, 2).reshape([groups, outputs // groups, taps * inputs])
-        out = ops.matmul(columns.flatten(3), filters, transpose_y=True).transpose([0, 2, 1, 3])
-    out = out.reshape([batch, *(move.count for move in moves), outputs])
+        taps = _windows(image, moves, "constant" if padding_mode == "zeros" else padding_mode)
+        out = _correlated(taps, weight, groups)
     return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
 
 
@@ -270,7 +328,7 @@ def unfold(
     """
     first_spatial_axis("unfold", x, 2, None)
     moves = _patch_sweeps("unfold", x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    return _columns(channels_last(x, 2), moves).transpose([0, 3, 2, 1]).flatten(1, 2)
+    return _columns(_windows(channels_last(x, 2), moves)).transpose([0, 3, 2, 1]).flatten(1, 2)
 
 
 def fold(

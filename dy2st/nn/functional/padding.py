@@ -18,6 +18,8 @@ from dy2st.tensor.functions.arguments import (
     require,
     shown,
 )
+from dy2st.tensor.tensor import apply
+from dy2st_core.ops.shapes import update_slice
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -36,6 +38,14 @@ def _pad_with_constant(x: Tensor, axis: int, before: int, after: int, value: flo
     if isinstance(after, int) and after < 0:
         x, after = x[(*[slice(None)] * axis, slice(None, after))], 0
     return ops.concat([*block(before), x, *block(after)], axis)
+
+
+def _framed(x: Tensor, margins: Mapping[int, tuple[int, int]], value: float) -> Tensor:
+    """One copy of `x`, where padding axis by axis would make one for each."""
+    sizes = [(margins.get(axis, (0, 0)), size) for axis, size in enumerate(x.shape)]
+    bounds = tuple((pair[0], pair[0] + size, 1) if any(pair) else None for pair, size in sizes)
+    frame = ops.full([size + sum(pair) for pair, size in sizes], value, x.dtype)
+    return apply(update_slice, frame, x, bounds=bounds)
 
 
 def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
@@ -61,6 +71,10 @@ def padded(
 
     In the mode "constant", one that the run decides must not be negative.
     """
+    sizes = [size for pair in margins.values() for size in pair]
+    is_known = all(isinstance(size, int) and size >= 0 for size in (*sizes, *x.shape))
+    if mode == "constant" and is_known and sum(map(any, margins.values())) > 1:
+        return _framed(x, margins, value)
     for axis, (before, after) in margins.items():
         if _is_zero(before) and _is_zero(after):
             continue

@@ -11,7 +11,7 @@ from dy2st.nn._checks import Sizes, per_axis, spelt_out
 from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
-from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, sweeps, windows
+from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, gathered, sweeps
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
@@ -51,7 +51,9 @@ def _pool_sweeps(
 def _maxima(x: Tensor, first_spatial: int, tables: Sequence[Tensor], return_mask: bool) -> Pooled:
     image = channels_last(x, first_spatial)
     positions = flat_positions(tables, image.shape[1:-1])
-    candidates = windows(image, positions)
+    candidates = gathered(image, positions)
+    if candidates.stop_gradient and not return_mask:
+        return channels_back(candidates.amax(-2), first_spatial)
     # Choosing one, unlike `max`, gives the whole gradient to the first of a tie.
     best = candidates.argmax(-2, keepdim=True)
     is_best = ops.arange(positions.shape[-1]).unsqueeze(1) == best

@@ -71,6 +71,8 @@ class _TraceBuilder(ir.Builder):
     The tape then adds them up in the order in which it would have without a trace.
     """
 
+    runs_on_numpy = True
+
     def __init__(self) -> None:
         super().__init__()
         self.inputs: dict[Tensor, Variable] = {}

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine.borrowing import note_shared, storage_of
 from dy2st.tensor.engine.dlpack import imported
 from dy2st.tensor.engine.dtypes import as_dtype
 from dy2st.tensor.engine.places import Device, check_device, to_device
 from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
+from dy2st_core.runtime.borrowing import note_shared, storage_of
 
 FUNCTIONS = "from_dlpack from_numpy to_dlpack"
 METHODS = """

@@ -19,6 +19,7 @@ from dy2st_core.codegen.loops.steps import (
     ListStep,
     Loop,
     Lowered,
+    Prologue,
     Require,
     Reserve,
     SetSizes,
@@ -147,6 +148,8 @@ class Driver:
         if isinstance(step, Branch):
             heading = f"if (*(u8 *)({self.pointer(step.condition)})) {{"
             return [heading, *self._block(step.then), "} else {", *self._block(step.otherwise), "}"]
+        if isinstance(step, Prologue):
+            return ["if (!f->is_prepared) {", *self._block(step.body), "  f->is_prepared = 1;", "}"]
         if isinstance(step, Loop):
             work = 1 + int(min(sum(inner.work for inner in step.body), tuning.WORK_BETWEEN_POLLS))
             refill = f"f->budget = {tuning.WORK_BETWEEN_POLLS};"

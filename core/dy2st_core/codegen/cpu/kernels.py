@@ -39,13 +39,14 @@ class Functions:
             kind, function = "loops", render_nest(stage, rows)
         elif isinstance(stage, Product):
             kind, function = "product", _Wrapper(stage, rows).product(stage)
-            self.libraries.add(Library("matmul", c_type(stage.c.dtype)))
+            self.libraries.add(Library("matmul", c_type(stage.b.buffer.dtype)))
         elif isinstance(stage, Routine):
             kind, function = "routine", _Wrapper(stage, rows).routine(stage)
             self.libraries.add(stage.library)
         else:
             assert isinstance(stage, Pack)
             kind, function = "pack", _Wrapper(stage, rows).pack(stage)
+            self.libraries.add(Library("matmul", c_type(stage.b.buffer.dtype)))
         arguments = [] if rows is None else ["begin, end, begin == start"]
         arguments += map(spell, function.buffers)
         arguments += (x if isinstance(x, str) else spell(x) for x in function.numbers)
@@ -105,9 +106,10 @@ class _Wrapper:
     def _function(
         self, operands: Sequence[Matrices], result: Buffer, lines: Sequence[str]
     ) -> Function:
-        type, buffers = c_type(result.dtype), [*(operand.buffer for operand in operands), result]
+        buffers = [*(operand.buffer for operand in operands), result]
         names = ("a", "b", "c")[-len(buffers) :]
-        params = ([] if self._rows is None else [_RANGE]) + [f"{type} *{name}" for name in names]
+        params = [] if self._rows is None else [_RANGE]
+        params += [f"{c_type(b.dtype)} *{name}" for b, name in zip(buffers, names, strict=True)]
         numbers: list[str | Atom] = []
         for name, operand in zip(names, operands, strict=False):
             if is_symbolic(operand.offset):
@@ -131,7 +133,7 @@ class _Wrapper:
         a, b = product.a, product.b
         m, n, k = map(self._size, (product.m, product.n, product.k))
         a_row, a_depth, b_depth, b_column = map(self._size, (*a.strides[-2:], *b.strides[-2:]))
-        call = f"dy2st_matmul_{c_type(product.c.dtype)}(&strides, "
+        call = f"dy2st_matmul_{c_type(b.buffer.dtype)}(&strides, "
         at_a, at_b = "a + a_offset", "b + b_offset"
         if product.split is Split.BATCH:
             span = self._span(1, product.rows)
@@ -185,7 +187,7 @@ class _Wrapper:
     def pack(self, pack: Pack) -> Function:
         k, depth, column = map(self._size, (pack.k, *pack.b.strides))
         call = (
-            f"dy2st_pack_{c_type(pack.packed.dtype)}(high - low, {k}, "
+            f"dy2st_pack_{c_type(pack.b.buffer.dtype)}(high - low, {k}, "
             f"b + b_offset + low * {column}, {depth}, {column}, c + low * {k});"
         )
         return self._function((pack.b,), pack.packed, [self._span(PACKED_COLUMNS, pack.n), call])

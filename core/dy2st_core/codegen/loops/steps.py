@@ -376,6 +376,17 @@ class Loop(Step):
         return True  # by Ctrl-C
 
 
+@dataclass(eq=False)
+class Prologue(Step):
+    """Steps that run again only when a weight has changed. What they write outlasts a call."""
+
+    body: list[Step]
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return (self.body,)
+
+
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, nested ones too."""
     for step in steps:

@@ -30,6 +30,7 @@ from dy2st_core.codegen.loops.steps import (
     Kernel,
     Loop,
     Lowered,
+    Prologue,
     Reserve,
     Widen,
 )
@@ -146,6 +147,8 @@ class _Liveness:
                 self.block(step.body, depth + 1)
                 self.tick()
                 self.need(step.reads)
+            elif isinstance(step, Prologue):
+                self.block(step.body, depth)
             elif isinstance(step, Kernel) and not step.tile:
                 self.block(step.stages, depth)
             else:
@@ -179,6 +182,7 @@ class _Planner:
         self.liveness = liveness = _Liveness()
         given = [view.buffer for view in lowered.params]
         liveness.need({view.buffer for view in lowered.results} | {b for b in given if b.updated})
+        liveness.need({b for step in steps if isinstance(step, Prologue) for b in step.writes})
         liveness.block(steps, 0)
         liveness.tick()
         for buffer in {*liveness.live, *given}:

@@ -10,11 +10,13 @@ from dy2st_core.ir import Block, Op, Variable
 from dy2st_core.ir.dtypes import is_half
 from dy2st_core.ir.extents import estimate
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
+from dy2st_core.ops.convolution import windows
 from dy2st_core.ops.elementwise import cast
 from dy2st_core.ops.extents import extent
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import barrier
-from dy2st_core.ops.shapes import constant, iota
+from dy2st_core.ops.shapes import constant, iota, transpose
+from dy2st_core.passes.rewrite import made_by
 
 _MANY = 2
 
@@ -32,12 +34,26 @@ def worth_storing(block: Block) -> set[Variable]:
     }
 
 
-def widens(op: Op) -> bool:
-    """Whether `op` gathers far more than it reads, as for the windows of a convolution.
+def worth_turning(block: Block) -> set[Variable]:
+    """The transposes that a formula reads many times over. Stored, they are read by vectors."""
+    return {
+        operand
+        for op in block.ops
+        for operand in (op.inputs if op.primitive.c else ())
+        if (turn := made_by(operand, transpose))
+        and turn.attrs["perm"][-1] != operand.ndim - 1
+        and _stretches(op, operand)
+        and _bytes(op.outputs[0]) >= tuning.LANES * _bytes(operand)
+    }
 
-    Gathering again from the small operand then costs less than a trip of the result to memory.
+
+def widens(op: Op) -> bool:
+    """Whether `op` takes windows, or gathers, and gives so much more than it reads that this tells.
+
+    Reading again from the small operand then costs less than a trip of the result to memory.
     """
-    if op.primitive is not gather or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
+    values = (*op.inputs, *op.outputs)
+    if op.primitive not in (windows, gather) or not all(v.type.is_static for v in values):
         return False
     read, made = (sum(map(_bytes, side)) for side in (op.inputs, op.outputs))
     return made >= max(tuning.MIN_REGATHERED_BYTES, tuning.MIN_WIDENING * read)

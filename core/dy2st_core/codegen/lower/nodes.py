@@ -46,14 +46,14 @@ from dy2st_core.ir.dtypes import (
     is_complex,
     is_half,
 )
-from dy2st_core.ir.extents import Extent, Size, Sizes, estimate
-from dy2st_core.ir.types import sized_type
+from dy2st_core.ir.extents import Extent, Size, Sizes, estimate, is_symbolic
+from dy2st_core.ir.types import count_elements, sized_type
 from dy2st_core.ops.casting import truncated_type
 from dy2st_core.ops.elementwise import cast, where
 from dy2st_core.ops.extents import resized
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import undefined
-from dy2st_core.ops.shapes import constant, iota, reshape
+from dy2st_core.ops.shapes import constant, flip, iota, reshape, transpose
 
 _CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
 _PAIRED = 4  # about as many real ops as a complex one takes
@@ -69,6 +69,7 @@ class Scope:
     op: Op | None = None  # the one being lowered
     packed: dict[Any, Buffer] = field(default_factory=dict)
     threads: int = 1  # that will share its kernels
+    is_prologue: bool = False  # its steps read only weights, and run only when those have changed
 
     def inner(self, is_loop: bool = False) -> Scope:
         return Scope(self, is_loop, threads=self.threads)
@@ -76,7 +77,8 @@ class Scope:
     def lazy(self, primitive: Primitive, type: Type, *inputs: Node, **attrs: Any) -> Node:
         """A node that is not stored. A lazy `constant` fills its shape with one value."""
         length = 1 + sum(node.length for node in inputs if node.buffer is None)
-        return Node(type, self, None, primitive, inputs, attrs, length, self.op)
+        home = _prologue_for(primitive, type, inputs) or self
+        return Node(type, home, None, primitive, inputs, attrs, length, self.op)
 
     def literal(self, value: Any, dtype: DType, shape: Sizes = ()) -> Node:
         return self.lazy(constant, sized_type(dtype, shape), value=value)
@@ -118,7 +120,8 @@ class Node:
 
     @property
     def is_view(self) -> bool:
-        return self.buffer is None and self.primitive is not None and self.primitive.is_view
+        is_lazy = self.buffer is None and not self.repeats
+        return is_lazy and self.primitive is not None and self.primitive.is_view
 
     @property
     def base(self) -> Node:
@@ -254,6 +257,17 @@ class NestBuilder:
             # After each op, and not only before a store, so that fusing changes no bit.
             template = f"dy_round_{c_type(node.type.dtype)}({template})"
         return Compute(node.type.dtype, template, operands)
+
+
+def _prologue_for(primitive: Primitive, type: Type, inputs: Sequence[Node]) -> Scope | None:
+    """The prologue, if this is a view or a formula of weights, and is no larger than they."""
+    varying = [x for x in inputs if x.primitive is not constant or is_symbolic(x.attrs["value"])]
+    if not varying or not all(x.scope.is_prologue for x in varying) or type.is_symbolic:
+        return None
+    most = max(estimate(x.size) * x.type.dtype.itemsize for x in varying)
+    is_plain = primitive.c or primitive in (reshape, transpose, flip)
+    is_small = count_elements(type.shape) * type.dtype.itemsize <= most
+    return varying[0].scope if is_plain and is_small else None
 
 
 def _is_renamed(node: Node) -> bool:

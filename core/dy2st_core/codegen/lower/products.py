@@ -13,7 +13,7 @@ from dy2st_core.codegen.loops.steps import PACKED_COLUMNS, Matrices, Pack, Produ
 from dy2st_core.codegen.lower.nodes import Node, Scope, store, view
 from dy2st_core.codegen.lower.tensors import reduce
 from dy2st_core.ir import Op
-from dy2st_core.ir.dtypes import is_differentiable
+from dy2st_core.ir.dtypes import FLOAT32, computed_in, is_differentiable, is_half
 from dy2st_core.ir.extents import Size, Sizes, ceil_divide, estimate, is_symbolic
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import elementwise
@@ -28,7 +28,11 @@ Multiply = Callable[[Scope, Op, Matrices, Matrices, Node, Sizes, Size, Size, Siz
 
 
 def lower_matmul(scope: Scope, op: Op, x: Node, y: Node) -> Node:
-    """For the CPU's register tiles."""
+    """For the CPU's register tiles, which widen a right operand of half floats as they read it."""
+    is_widened = y.primitive is elementwise.cast and y.buffer is None and y.type.dtype == FLOAT32
+    depth = x.shape[-2 if op.attrs["transpose_x"] else -1]
+    if is_widened and is_half(y.inputs[0].type.dtype) and depth != 1:
+        y = y.inputs[0]
     return lower_matmul_by(_product, scope, op, x, y)
 
 
@@ -163,6 +167,9 @@ def _where_to_pack(
     if is_row_major and not (is_large and m >= tuning.PACK_MIN_ROWS):
         return None
     base, outside, inner = y.base, None, scope
+    is_whole = base.buffer is b.buffer and not is_symbolic(b.offset, *b.strides, *y.shape)
+    if base.scope.is_prologue and is_whole:
+        return base.scope
     # The sizes of a view may mean nothing outside its own block.
     limit = y.scope if is_symbolic(b.offset, *b.strides, *y.shape) else base.scope
     while base.buffer is b.buffer and inner is not limit and inner.parent is not None:
@@ -173,8 +180,9 @@ def _where_to_pack(
 
 def _packed(scope: Scope, op: Op, b: Matrices, n: Size, k: Size) -> Buffer:
     if (b, n, k) not in scope.packed:
-        per_line = _CACHE_LINE // b.buffer.dtype.itemsize
-        packed = Buffer(b.buffer.dtype, k * ceil_divide(n, per_line) * per_line)
+        dtype = computed_in(b.buffer.dtype)
+        per_line = _CACHE_LINE // dtype.itemsize
+        packed = Buffer(dtype, k * ceil_divide(n, per_line) * per_line)
         scope.steps.append(Pack({b.buffer}, {packed}, b, packed, n, k, origins=[op]))
         scope.packed[b, n, k] = packed
     return scope.packed[b, n, k]

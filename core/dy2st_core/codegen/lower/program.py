@@ -20,14 +20,16 @@ from dy2st_core.codegen.loops.steps import (
     Declare,
     Loop,
     Lowered,
+    Prologue,
     Require,
     SetSizes,
     Subroutine,
     View,
+    walk,
 )
 from dy2st_core.codegen.lower import growth, halves, lists, routines, tensors
 from dy2st_core.codegen.lower.complexes import lower_any_matmul
-from dy2st_core.codegen.lower.demand import worth_storing
+from dy2st_core.codegen.lower.demand import worth_storing, worth_turning
 from dy2st_core.codegen.lower.nodes import Node, Scope, compute, store, view
 from dy2st_core.codegen.lower.patches import Patches, lower_chain
 from dy2st_core.control import CONDITIONALS, LOOPS
@@ -66,9 +68,16 @@ def _is_computable(type: Type) -> bool:
 
 
 def lower(
-    program: Program, arguments: int, lowering: Lowering | None = None, threads: int = 1
+    program: Program,
+    arguments: int,
+    lowering: Lowering | None = None,
+    threads: int = 1,
+    prepares: bool = False,
 ) -> Lowered:
-    """The first `arguments` params are passed in each call; the others are resident."""
+    """The first `arguments` params are passed in each call; the others are resident.
+
+    If it `prepares`, what is stored or packed of resident tensors alone goes to a Prologue.
+    """
     lowering, scope, block = lowering or Lowering(program), Scope(threads=threads), program.block
     params = [
         lowering.place(param.type, Home.ARGUMENT if index < arguments else Home.RESIDENT)
@@ -83,10 +92,24 @@ def lower(
     for table in ([*params[:arguments], *results], params[arguments:]):
         for slot, given in enumerate(table):
             given.buffer.place = slot
-    nodes = lowering.block(block, scope, [Node(p.type, scope, p.buffer) for p in params])
+    prologue = Scope(threads=threads, is_prologue=True)
+    operands = [
+        Node(p.type, prologue if prepares and _is_weight(p) else scope, p.buffer) for p in params
+    ]
+    nodes = lowering.block(block, scope, operands)
     targets = [*results, *(params[param] for param in program.updates.values())]
     _assign(scope, targets, [nodes[index] for index in (*fresh, *program.updates)])
+    if prologue.steps:
+        made = set().union(*(step.writes for step in prologue.steps))
+        kept = made & set().union(*(step.reads for step in walk(scope.steps)))
+        scope.steps.insert(0, Prologue(_read_from_outside(prologue.steps), kept, prologue.steps))
     return Lowered(scope.steps, params, results)
+
+
+def _is_weight(param: View) -> bool:
+    type = param.type
+    is_plain = type.is_static and not type.is_symbolic and has_c_type(type.dtype)
+    return param.buffer.home is Home.RESIDENT and is_plain and bool(type.shape)
 
 
 class Lowering:
@@ -120,6 +143,7 @@ class Lowering:
         nodes = dict(zip(block.params, operands, strict=True))
         patches = Patches(block)
         stored = worth_storing(block) - patches.unstored
+        always_stored = patches.stored | worth_turning(block)
         for op in patches.ops:
             scope.op = op
             if chain := patches.chains.get(op):
@@ -136,7 +160,7 @@ class Lowering:
                 outputs = self._op(op, scope, inputs)
             for variable, node in zip(op.outputs, outputs, strict=True):
                 nodes[variable] = node
-                if variable in patches.stored:
+                if variable in always_stored:
                     store(node)
                 if node.buffer is None and (variable in stored or node.length > tuning.MAX_INLINED):
                     if node.base.inputs or node.length > tuning.MAX_INLINED:

@@ -12,12 +12,14 @@ from dy2st_core.codegen.loops.steps import Library, Routine
 from dy2st_core.codegen.lower import attention
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.tensors import reduce
+from dy2st_core.codegen.lower.winograd import lower_conv3x3
 from dy2st_core.ir import Op, Primitive, Type
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64, DType, c_type
 from dy2st_core.ir.extents import Size, Sizes, at_most, estimate, minimum
 from dy2st_core.ir.primitive import LIBRARY_CYCLES
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import scans, search
+from dy2st_core.ops.convolution import conv3x3
 from dy2st_core.ops.elementwise import cast
 from dy2st_core.ops.reductions import SUM
 from dy2st_core.ops.shapes import constant, transpose
@@ -162,6 +164,7 @@ _SCANS = scans.cumsum, scans.cumprod, scans.discounted_sum, scans.logcumsumexp, 
 DEFINE_SIZES = frozenset({search.nonzero})  # Their rules set the new symbols of their results.
 RULES: dict[Primitive, Callable[..., Node | Sequence[Node]]] = {
     **attention.RULES,
+    conv3x3: lower_conv3x3,
     search.argsort: _top_k,
     search.top_k: _top_k,
     search.lexsort: _lexsort,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dy2st_core.codegen import tuning
 from dy2st_core.codegen.loops import indices
 from dy2st_core.codegen.loops.nests import Buffer, Expr, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Declare, Fence, View
@@ -13,10 +15,11 @@ from dy2st_core.codegen.lower.demand import widens
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope, compute, store, view
 from dy2st_core.ir import Monoid, Op, Primitive, Type
 from dy2st_core.ir.affine import Index, broadcast
-from dy2st_core.ir.dtypes import INT64, is_complex
-from dy2st_core.ir.extents import Size, Sizes
+from dy2st_core.ir.dtypes import BOOL, INT64, is_complex
+from dy2st_core.ir.extents import Size, Sizes, is_symbolic
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.complexes import complex_, imag, real
+from dy2st_core.ops.convolution import windows
 from dy2st_core.ops.elementwise import (
     add,
     bitwise_and,
@@ -24,6 +27,8 @@ from dy2st_core.ops.elementwise import (
     equal,
     less_equal,
     less_than,
+    maximum,
+    minimum,
     not_equal,
     where,
 )
@@ -38,10 +43,13 @@ from dy2st_core.ops.shapes import (
     iota,
     reshape,
     size_of,
+    slice_,
     sum_like,
     update_slice,
     within,
 )
+
+_FORMULAS = {SUM: add, MAX: maximum, MIN: minimum}
 
 
 def reduce(scope: Scope, x: Node, axes: Sizes, combine: Monoid, shape: Sizes | None = None) -> Node:
@@ -55,11 +63,35 @@ def reduce(scope: Scope, x: Node, axes: Sizes, combine: Monoid, shape: Sizes | N
     if combine is SUM and is_complex(type.dtype):  # by parts, with all that keeps a sum accurate
         parts = (reduce(scope, scope.apply(part, x), axes, SUM, shape) for part in (real, imag))
         return scope.apply(complex_, *parts)
+    if (unrolled := _tap_by_tap(scope, x, kept, combine)) is not None:
+        return Node(type, scope, store(unrolled))
     nest = NestBuilder(x.shape)
     at = indices.flatten(broadcast(nest.index, kept), kept)
     buffer = Buffer(type.dtype, math.prod(kept))
     _credit(scope, nest.finish(scope, buffer, at, nest.element(x, nest.index), combine).origins)
     return Node(type, scope, buffer)
+
+
+def _tap_by_tap(scope: Scope, x: Node, kept: Sizes, combine: Monoid) -> Node | None:
+    """A reduction over small windows as one formula, which runs along the channels in registers."""
+    taps: Any = [size if size != keeps else 1 for size, keeps in zip(x.shape, kept, strict=True)]
+    is_few = not is_symbolic(*taps) and math.prod(taps) <= tuning.MAX_UNROLLED_TAPS
+    last = max(axis for axis, size in enumerate(x.shape) if size != 1)
+    has_formula = combine in _FORMULAS and x.type.dtype != BOOL
+    if not (is_few and taps[last] == 1 and has_formula and _reads_windows(x)):
+        return None
+    total = scope.literal(combine.identity(x.type.dtype), x.type.dtype)
+    for tap in itertools.product(*map(range, taps)):
+        bounds = tuple((i, i + 1, 1) if n > 1 else None for i, n in zip(tap, taps, strict=True))
+        term = scope.lazy(slice_, sized_type(x.type.dtype, kept), x, bounds=bounds)
+        total = scope.apply(_FORMULAS[combine], total, term)
+    return total
+
+
+def _reads_windows(x: Node) -> bool:
+    if x.buffer is not None:
+        return False
+    return x.primitive is windows or x.repeats or any(map(_reads_windows, x.inputs))
 
 
 def _credit(scope: Scope, origins: list[Op]) -> None:
@@ -77,7 +109,9 @@ def _reduction(scope: Scope, op: Op, x: Node) -> Node:
 
 
 def _lazy(scope: Scope, op: Op, *inputs: Node) -> Node:
-    return scope.lazy(op.primitive, op.outputs[0].type, *inputs, **op.attrs)
+    node = scope.lazy(op.primitive, op.outputs[0].type, *inputs, **op.attrs)
+    node.repeats = widens(op)
+    return node
 
 
 def _extreme_position(scope: Scope, op: Op, x: Node) -> Node:
@@ -173,9 +207,7 @@ def join_into(
 def _gather(scope: Scope, op: Op, x: Node, positions: Node) -> Node:
     if x.size == 0:
         return scope.literal(0, x.type.dtype, _shape(op))
-    node = scope.lazy(gather, op.outputs[0].type, x, positions, **op.attrs)
-    node.repeats = widens(op)
-    return node
+    return _lazy(scope, op, x, positions)
 
 
 def guard(scope: Scope, op: Op, holds: Node, *operands: Node) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,8 @@ from dy2st_core.ir import ListType, Program, Type
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.extents import MAX_DIM, Extent
 from dy2st_core.runtime import timeline
-from dy2st_core.runtime.calls import BoundCall
+from dy2st_core.runtime.borrowing import is_shared
+from dy2st_core.runtime.calls import BoundCall, writes
 from dy2st_core.runtime.cpu.frame import UNUSUAL_ARGUMENT, Code, Frame
 from dy2st_core.runtime.cpu.libraries import data_of
 from dy2st_core.runtime.cpu.stacks import to_native
@@ -29,12 +31,20 @@ class _ResidentTable(NamedTuple):
     address: int
     pointers: NDArray[Any]
     arrays: list[Any]
+    serial: int
 
     def replaced(self, changes: dict[int, NDArray[Any]]) -> _ResidentTable:
         pointers, arrays = self.pointers.copy(), self.arrays.copy()
         for index, array in changes.items():
             pointers[index], arrays[index] = data_of(array), array
-        return _ResidentTable(data_of(pointers), pointers, arrays)
+        return _table_of(pointers, arrays)
+
+
+_serials = itertools.count()
+
+
+def _table_of(pointers: NDArray[Any], arrays: list[Any]) -> _ResidentTable:
+    return _ResidentTable(data_of(pointers), pointers, arrays, next(_serials))
 
 
 class NativeCall(BoundCall):
@@ -64,7 +74,8 @@ class NativeCall(BoundCall):
         self._gives_arrays = not self._late_results
         arrays = [self._native(i, x, None) for i, x in enumerate(self._residents, arguments)]
         pointers = np.array([data_of(array) for array in arrays], INT64)
-        self._table = _ResidentTable(data_of(pointers), pointers, arrays)
+        self._table = _table_of(pointers, arrays)
+        self._has_prologue, self._unshared = code.tables.has_prologue, -1
         # An optimizer outside the Program replaces every parameter, and one new table serves all.
         self._changes: dict[int, NDArray[Any]] = {}
         self._changing = threading.Lock()
@@ -94,6 +105,8 @@ class NativeCall(BoundCall):
             with self._changing:
                 self._table, self._changes = self._table.replaced(self._changes), {}
         table = self._table
+        if self._has_prologue:
+            frame.expect(self._weights(table))
         results = [empty(shape, dtype) for shape, dtype in self._layouts]
         arrays = (*arguments, *results)
         request = UNUSUAL_ARGUMENT
@@ -105,6 +118,8 @@ class NativeCall(BoundCall):
                 arrays = (*[asarray(argument, order="C") for argument in arguments], *results)
                 request = self._call(frame.address, table.address, arrays)
             if not request and self._gives_arrays:
+                if self._updates_weights:
+                    writes.latest = object()
                 code.idle.append(frame)
                 return results
         try:
@@ -116,8 +131,18 @@ class NativeCall(BoundCall):
             frame.serve(request, arrays, table.arrays)
             return results if self._gives_arrays else self._collect(frame, results)
         finally:
+            if self._updates_weights:
+                writes.latest = object()
             frame.reset()
             code.idle.append(frame)
+
+    def _weights(self, table: _ResidentTable) -> object | None:
+        """What stands for the residents' elements; None if another library may write to them."""
+        if table.serial != self._unshared:
+            if any(map(is_shared, table.arrays)):
+                return None
+            self._unshared = table.serial
+        return table.serial, writes.latest
 
     def _prepare(
         self, frame: Frame, arguments: Sequence[Any], results: Sequence[Any]

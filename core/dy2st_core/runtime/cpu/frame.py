@@ -24,7 +24,9 @@ from dy2st_core.runtime.cpu.stacks import Heap, from_native, to_native
 
 UNUSUAL_ARGUMENT, NO_MEMORY = -1, -4  # as in driver.h
 _MOST_COPIED_BYTES = 1 << 16
-_FIELDS = "driver arena table residents signature resume heap wanted budget log sizes slots"
+_FIELDS = """
+    driver arena table residents signature resume heap wanted budget log sizes slots is_prepared
+"""
 
 
 class _State(ctypes.Structure):
@@ -102,6 +104,12 @@ class Frame(CallbackServer):
         self._views: dict[int, NDArray[Any]] = {}  # of the arena, by the id of their View
         self._slot_views: dict[int, tuple[tuple[int, int], NDArray[Any]]] = {}
         self._given: dict[Home, Sequence[Any]] = {}
+        self._prepared_for: object = None
+
+    def expect(self, weights: object | None) -> None:
+        """The prologue runs again unless `weights` equal the last call's. None equals nothing."""
+        if weights is None or weights != self._prepared_for:
+            self._state.is_prepared, self._prepared_for = 0, weights
 
     def serve(self, request: int, arrays: Sequence[Any], residents: Sequence[Any]) -> None:
         """Answer the driver until it is done. After a poll, Python has seen any signal."""

@@ -27,7 +27,8 @@ _SIZES = (
     f"-DDY_MAX_DIM={MAX_DIM}",
 )
 _RUNTIME = Library("runtime")
-_OF_PRODUCTS = "matmul", "attention"  # Their sums are in no fixed order, so they may use FMA.
+# Their sums are in no fixed order, so they may use FMA.
+_OF_PRODUCTS = "matmul", "attention", "winograd"
 
 # One of each for the process, whatever the settings become: there must be only one pool.
 _loaded: dict[Library, ctypes.CDLL] = {}
@@ -92,7 +93,9 @@ def _load_fixed(compiler: Compiler, library: Library) -> None:
     if library == _RUNTIME:
         headers, flags = ["pool", "call", "sizes", "lists"], ["-pthread", *_SIZES]
     elif library.header in _OF_PRODUCTS:
-        flags += ["-ffp-contract=fast", f"-DDY_T_BYTES={int(library.type[1:]) // 8}"]
+        wide, size = ("f64", 8) if library.type == "f64" else ("f32", 4)
+        flags = ["-ffp-contract=fast", f"-DDY_T={wide}", f"-DDY_T_BYTES={size}"]
+        flags += [f"-DDY_HALF={library.type}"] * (wide != library.type)
     source = "".join(f'#include "{header}.h"\n' for header in headers)
     _loaded[library] = load_library(compiler, [source], flags, export=True)
 

@@ -72,6 +72,9 @@ def _lapack(name):
     return call
 
 
+lib = SimpleNamespace(
+    stride_tricks=SimpleNamespace(as_strided=_arrays.lifted(np.lib.stride_tricks.as_strided))
+)
 linalg = SimpleNamespace(
     **{name: _lapack(name) for name in "solve det slogdet cholesky eigh svd qr".split()}
 )

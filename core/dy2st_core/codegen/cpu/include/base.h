@@ -48,9 +48,11 @@ typedef struct {
   i64 adds;     /* to what c holds */
 } dy_strides;
 
-/* Defined in matmul.h, once for each type. */
-#define DY_DECLARE_MATMUL(T)                                                                    \
-  void dy2st_matmul_##T(const dy_strides *s, i64 m, i64 n, i64 k, const T *a, const T *b, T *c); \
-  void dy2st_pack_##T(i64 n, i64 k, const T *b, i64 b_depth, i64 b_column, T *packed);
-DY_DECLARE_MATMUL(f32)
-DY_DECLARE_MATMUL(f64)
+/* Defined in matmul.h, once for each type B of the right operand. */
+#define DY_DECLARE_MATMUL(T, B)                                                                 \
+  void dy2st_matmul_##B(const dy_strides *s, i64 m, i64 n, i64 k, const T *a, const B *b, T *c); \
+  void dy2st_pack_##B(i64 n, i64 k, const B *b, i64 b_depth, i64 b_column, T *packed);
+DY_DECLARE_MATMUL(f32, f32)
+DY_DECLARE_MATMUL(f64, f64)
+DY_DECLARE_MATMUL(f32, bf16)
+DY_DECLARE_MATMUL(f32, f16)

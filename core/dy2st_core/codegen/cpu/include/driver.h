@@ -47,6 +47,7 @@ struct dy_frame {
   i64 *log;   /* of a timed driver: a count, and then rows of kernel, start and end */
   i64 *sizes; /* symbols, and formulas of them */
   dy_slot *slots;
+  i64 is_prepared; /* the arena holds what the prologue makes of the present weights */
 };
 
 #if defined(__clang__)

@@ -1,4 +1,4 @@
-/* c = a @ b on one thread, for any strides. Built once for each DY_T, as a library of its own.
+/* c = a @ b on one thread, for any strides. Built once for each type of b, as a library of its own.
  *
  * The work is done by the register tiles of tiles.h. b is its own panel when its strides suit the
  * cache, and is packed otherwise.
@@ -18,13 +18,13 @@
 
 /* ---- Packing ---- */
 
-static void pack_panel(i64 width, i64 depth, const real *b, i64 b_depth, i64 b_column, real *panel) {
+static void pack_panel(i64 width, i64 depth, const stored *b, i64 b_depth, i64 b_column, real *panel) {
   const i64 stride = padded_width(width);
   if (width >= LANES && b_column == 1) {
     for (i64 p = 0; p < depth; p++)
       for (i64 j = 0; j < width; j += LANES) {
         __builtin_prefetch(b + (p + DY_PREFETCH_ROWS) * b_depth + j);
-        AT(panel + p * stride + within(j, width)) = AT(b + p * b_depth + within(j, width));
+        AT(panel + p * stride + within(j, width)) = load(b + p * b_depth + within(j, width));
       }
   } else if (width >= LANES && depth >= LANES && b_depth == 1) {
     for (i64 j = 0; j < width; j += LANES)
@@ -34,13 +34,13 @@ static void pack_panel(i64 width, i64 depth, const real *b, i64 b_depth, i64 b_c
   } else {
     for (i64 p = 0; p < depth; p++) {
       AT(panel + (p + 1) * stride - LANES) = (vector){0};
-      for (i64 j = 0; j < width; j++) panel[p * stride + j] = b[p * b_depth + j * b_column];
+      for (i64 j = 0; j < width; j++) panel[p * stride + j] = VALUE(b[p * b_depth + j * b_column]);
     }
   }
 }
 
 /* Pack all of b for many products. `packed` holds k rows of n rounded up to a cache line. */
-void DY_NAMED(pack, DY_T)(i64 n, i64 k, const real *b, i64 b_depth, i64 b_column, real *packed) {
+void DY_NAMED(pack, DY_STORED)(i64 n, i64 k, const stored *b, i64 b_depth, i64 b_column, real *packed) {
   const i64 sweep = b_column == 1 ? DY_SWEEP_DEPTH : k; /* either way, b is read in its own order */
   for (i64 p = 0; p < k; p += sweep)
     for (i64 j = 0; j < n; j += PANEL) {
@@ -71,20 +71,21 @@ DY_INLINE int is_near(i64 count, i64 stride) {
 
 /* Depth [start, start + depth) of up to a block of rows. `strips` is a, packed, or null. */
 static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 start, i64 depth,
-                           const real *a, const real *strips, const real *b, real *c) {
+                           const real *a, const real *strips, const stored *b, real *c) {
   real packed[DY_DEPTH_BLOCK * PANEL] __attribute__((aligned(DY_CACHE_LINE)));
-  const int in_place = s->b_column == 1 && (rows < DY_PACK_MIN_ROWS || is_near(depth, s->b_depth));
+  const int in_place = !IS_HALF && s->b_column == 1 && (rows < DY_PACK_MIN_ROWS || is_near(depth, s->b_depth));
   for (i64 j = 0; j < n; j += PANEL) {
     const i64 width = MIN(PANEL, n - j);
     tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES, start > 0 || s->adds};
-    const real *panel = b + start * s->b_depth + j * s->b_column;
+    const stored *own = b + start * s->b_depth + j * s->b_column;
+    const real *panel = (const real *)own;
     if (s->b_packed) {
-      panel = b + j * k + start * shape.b_depth;
-      shape.ahead = (const char *)(j + PANEL < n ? panel + PANEL * k : b + (start + depth) * PANEL);
+      panel = (const real *)b + j * k + start * shape.b_depth;
+      shape.ahead = (const char *)(j + PANEL < n ? panel + PANEL * k : (const real *)b + (start + depth) * PANEL);
     } else if (in_place && width >= LANES) {
       shape.b_depth = s->b_depth;
     } else {
-      pack_panel(width, depth, panel, s->b_depth, s->b_column, packed);
+      pack_panel(width, depth, own, s->b_depth, s->b_column, packed);
       panel = packed;
     }
     if (!strips) {
@@ -99,13 +100,13 @@ static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 star
 
 /* Apart from its caller, so that only products that need the strips have their stack frame. */
 DY_KERNEL void multiply_strips(const dy_strides *s, i64 rows, i64 n, i64 k, i64 start, i64 depth,
-                               const real *a, const real *b, real *c) {
+                               const real *a, const stored *b, real *c) {
   real strips[DY_BLOCK_STRIPS * DY_STRIP_ROWS * DY_DEPTH_BLOCK] __attribute__((aligned(DY_CACHE_LINE)));
   pack_strips(rows, depth, a, s->a_depth, strips);
   multiply_block(s, rows, n, k, start, depth, a, strips, b, c);
 }
 
-void DY_NAMED(matmul, DY_T)(const dy_strides *s, i64 m, i64 n, i64 k, const real *a, const real *b, real *c) {
+void DY_NAMED(matmul, DY_STORED)(const dy_strides *s, i64 m, i64 n, i64 k, const real *a, const stored *b, real *c) {
   if (!m || !n || !k) {
     for (i64 i = 0; i < m && n && !s->adds; i++) __builtin_memset(c + i * s->c_row, 0, n * sizeof(real));
     return;
@@ -115,18 +116,20 @@ void DY_NAMED(matmul, DY_T)(const dy_strides *s, i64 m, i64 n, i64 k, const real
       stream_rows(n, k, a, s->a_depth, b, s->b_depth, c);
       return;
     }
-    if (n == 1 && s->a_row == 1 && s->c_row == 1 && m >= LANES) {
-      stream_rows(m, k, b, s->b_depth, a, s->a_depth, c);
+    if (!IS_HALF && n == 1 && s->a_row == 1 && s->c_row == 1 && m >= LANES) {
+      stream_rows(m, k, (const real *)b, s->b_depth, (const stored *)a, s->a_depth, c);
       return;
     }
     if (s->a_depth == 1 && s->b_depth == 1 && MIN(m, n) <= DY_DOT_MAX_WIDTH) {
       /* A few of the longer side's rows at a time, which the other's then find in the cache. */
-      for (i64 j = 0; j < n && n >= m; j += DY_DOT_ROWS)
+      const int by_columns = IS_HALF || n >= m;
+      for (i64 j = 0; j < n && by_columns; j += DY_DOT_ROWS)
         for (i64 i = 0; i < m; i++)
           dots(MIN(DY_DOT_ROWS, n - j), k, a + i * s->a_row, b + j * s->b_column, s->b_column, c + i * s->c_row + j, 1);
-      for (i64 i = 0; i < m && n < m; i += DY_DOT_ROWS)
+      for (i64 i = 0; i < m && !by_columns; i += DY_DOT_ROWS)
         for (i64 j = 0; j < n; j++)
-          dots(MIN(DY_DOT_ROWS, m - i), k, b + j * s->b_column, a + i * s->a_row, s->a_row, c + i * s->c_row + j, s->c_row);
+          dots(MIN(DY_DOT_ROWS, m - i), k, (const real *)b + j * s->b_column, (const stored *)a + i * s->a_row,
+               s->a_row, c + i * s->c_row + j, s->c_row);
       return;
     }
   }
@@ -137,7 +140,7 @@ void DY_NAMED(matmul, DY_T)(const dy_strides *s, i64 m, i64 n, i64 k, const real
     const i64 rows = MIN(DY_BLOCK_STRIPS * DY_STRIP_ROWS, m - i);
     for (i64 start = 0; start < k; start += most) {
       const i64 depth = MIN(most, k - start);
-      const real *block = a + i * s->a_row + start * s->a_depth;
+      const stored *block = a + i * s->a_row + start * s->a_depth;
       if (s->a_row == 1 && n > PANEL && !is_near(depth, s->a_depth))
         multiply_strips(s, rows, n, k, start, depth, block, b, c + i * s->c_row);
       else

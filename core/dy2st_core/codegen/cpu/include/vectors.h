@@ -15,6 +15,27 @@ typedef real vector __attribute__((vector_size(DY_VECTOR_BYTES)));
 typedef real unaligned __attribute__((vector_size(DY_VECTOR_BYTES), aligned(1), may_alias));
 #define AT(pointer) (*(unaligned *)(pointer))
 
+/* The right operand of a product is `stored` as half floats, if DY_HALF names their type. */
+#ifdef DY_HALF
+#define DY_STORED DY_HALF
+#define DY_WIDEN_AS(T) dy_widen_##T
+#define DY_WIDEN(T) DY_WIDEN_AS(T)
+#define VALUE(x) DY_WIDEN(DY_HALF)(x)
+typedef DY_HALF stored;
+DY_INLINE vector load(const stored *from) {
+  real wide[LANES];
+#pragma omp simd
+  for (int lane = 0; lane < LANES; lane++) wide[lane] = VALUE(from[lane]);
+  return AT(wide);
+}
+#else
+#define DY_STORED DY_T
+#define VALUE(x) (x)
+typedef real stored;
+DY_INLINE vector load(const stored *from) { return AT(from); }
+#endif
+#define IS_HALF (sizeof(stored) < sizeof(real))
+
 #define ZIP_1(i) i, i + LANES
 #define ZIP_2(i) ZIP_1(i), ZIP_1(i + 1)
 #define ZIP_4(i) ZIP_2(i), ZIP_2(i + 2)
@@ -37,9 +58,9 @@ typedef lane_index lane_indices __attribute__((vector_size(DY_VECTOR_BYTES)));
 #endif
 
 /* Transpose a square of LANES. Interleaving its two halves log2(LANES) times does it. */
-static void transpose(const real *from, i64 from_stride, real *to, i64 to_stride) {
+static void transpose(const stored *from, i64 from_stride, real *to, i64 to_stride) {
   vector rows[LANES], mixed[LANES];
-  DY_UNROLL for (int i = 0; i < LANES; i++) rows[i] = AT(from + i * from_stride);
+  DY_UNROLL for (int i = 0; i < LANES; i++) rows[i] = load(from + i * from_stride);
   DY_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
     DY_UNROLL for (int i = 0; i < LANES / 2; i++) {
       mixed[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
@@ -56,7 +77,7 @@ DY_INLINE i64 padded_width(i64 width) { return (width + LANES - 1) / LANES * LAN
 DY_INLINE i64 within(i64 index, i64 count) { return MIN(index, count - LANES); }
 
 /* c = a @ b for one row of a, and a row-major b with n >= LANES. */
-static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const real *b, i64 b_depth, real *c) {
+static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *b, i64 b_depth, real *c) {
   const i64 last = n - LANES;
   vector edge = {0}; /* the last vector overlaps its neighbour, so it adds up outside c */
   for (i64 j = 0; j < last; j += LANES) AT(c + j) = edge;
@@ -65,42 +86,42 @@ static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const real *b,
     real weights[DY_STREAM_ROWS];
     DY_UNROLL for (int r = 0; r < DY_STREAM_ROWS; r++) weights[r] = a[(p + r) * a_depth];
     for (i64 j = 0; j < last; j += LANES) {
-      vector sum = weights[0] * AT(b + j);
-      DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * AT(b + r * b_depth + j);
+      vector sum = weights[0] * load(b + j);
+      DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * b_depth + j);
       AT(c + j) += sum;
     }
-    vector sum = weights[0] * AT(b + last);
-    DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * AT(b + r * b_depth + last);
+    vector sum = weights[0] * load(b + last);
+    DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * b_depth + last);
     edge += sum;
   }
   for (; p < k; p++, b += b_depth) {
-    for (i64 j = 0; j < last; j += LANES) AT(c + j) += a[p * a_depth] * AT(b + j);
-    edge += a[p * a_depth] * AT(b + last);
+    for (i64 j = 0; j < last; j += LANES) AT(c + j) += a[p * a_depth] * load(b + j);
+    edge += a[p * a_depth] * load(b + last);
   }
   AT(c + last) = edge;
 }
 
 /* Products of x with `count` rows, up to LANES. Their sums across lanes are taken together. */
-DY_INLINE vector some_dots(int count, i64 k, const real *x, const real *rows, i64 stride) {
+DY_INLINE vector some_dots(int count, i64 k, const real *x, const stored *rows, i64 stride) {
   vector sums[LANES];
   DY_UNROLL for (int r = 0; r < count; r++) sums[r] = (vector){0};
   i64 p = 0;
   for (; p + LANES <= k; p += LANES)
-    DY_UNROLL for (int r = 0; r < count; r++) sums[r] += AT(x + p) * AT(rows + r * stride + p);
+    DY_UNROLL for (int r = 0; r < count; r++) sums[r] += AT(x + p) * load(rows + r * stride + p);
   DY_UNROLL for (int half = LANES / 2; half; half /= 2)
     DY_UNROLL for (int r = 0; r < half; r++) {
       const vector other = r + half < count ? sums[r + half] : (vector){0};
       if (r < count) sums[r] = ZIP(sums[r], other, 0) + ZIP(sums[r], other, LANES / 2);
     }
   for (; p < k; p++)
-    DY_UNROLL for (int r = 0; r < count; r++) sums[0][r] += x[p] * rows[r * stride + p];
+    DY_UNROLL for (int r = 0; r < count; r++) sums[0][r] += x[p] * VALUE(rows[r * stride + p]);
   return sums[0];
 }
 
-DY_INLINE real dot(i64 k, const real *x, const real *y) { return some_dots(1, k, x, y, 0)[0]; }
+DY_INLINE real dot(i64 k, const real *x, const stored *y) { return some_dots(1, k, x, y, 0)[0]; }
 
 /* c[i * c_stride] = x . rows[i] */
-static void dots(i64 count, i64 k, const real *x, const real *rows, i64 stride, real *c, i64 c_stride) {
+static void dots(i64 count, i64 k, const real *x, const stored *rows, i64 stride, real *c, i64 c_stride) {
   i64 i = 0;
   for (; i + DY_DOT_ROWS <= count; i += DY_DOT_ROWS) {
     const vector sums = some_dots(DY_DOT_ROWS, k, x, rows + i * stride, stride);
