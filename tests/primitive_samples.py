@@ -122,8 +122,9 @@ def _attentions() -> Iterator[Sample]:
 
 
 def _with_gradient(sample: Sample) -> Sample:
-    results = attention.kernel(np, *sample.arrays, **sample.attrs)
-    return of(floats(*results[0].shape), *results, *sample.arrays, **sample.attrs)
+    with np.errstate(all="ignore"):
+        results = attention.kernel(np, *sample.arrays, **sample.attrs)
+    return of(floats(*results[0].shape).astype(results[0].dtype), *results, *sample.arrays, **sample.attrs)
 
 
 # (x, index, axis, batch); `repeats` says whether a position is named twice.
@@ -295,6 +296,8 @@ def smooth(name: str) -> list[Sample]:
 
 
 def edges(name: str) -> list[Sample]:
+    if name == "attention_grad":  # It trusts that what it is given are attention's results.
+        return [*map(_with_gradient, edges("attention"))]
     found = [_retyped(sample, "float32") for sample in SAMPLES[name][:3]]
     if name == "cast":
         dtypes = [np.dtype(n) for n in ("bool", "uint8", "int32", "int64", "float32", "float64")]

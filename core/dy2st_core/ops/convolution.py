@@ -64,7 +64,7 @@ def _overlaid(grad: Value, out: Value, x: Value, **sweep: _Counts) -> Value:
     batch, *space, channels = sizes = sizes_of(x)
     places = bind(windows, iota_of([1, *space, 1], None), **sweep)
     places = reshape_to(places, sizes_of(places)[1:-1])
-    canvas = full([batch, math.prod(space), channels], 0, x.dtype)  # type: ignore[arg-type]
+    canvas = full([batch, math.prod(space), channels], 0, x.dtype)
     return reshape_to(bind(scatter, canvas, places, grad, axis=1, batch=0, mode="add"), sizes)
 
 
