@@ -123,6 +123,11 @@ def spelt_out(*operands: Value, causal: bool, **flags: bool) -> tuple[Value, ...
     return _product(weights, x.v), peak, inverse, weights
 
 
+def _results(*operands: Value, **flags: bool) -> list[Value]:
+    out, peak, inverse, _ = spelt_out(*operands, **flags)
+    return [out, peak + inverse * 0, inverse]  # A row with a NaN has no other peak.
+
+
 def _gradients(grad: Value, x: Operands[Value], causal: bool) -> list[Value]:
     """Those of q, k and v; and, still to be summed, those of the scale and the mask."""
     scores, visible = _scores(x, causal)
@@ -204,7 +209,7 @@ _FLAGS = dict.fromkeys(("causal", "masked", "drops"), Attr.FLAG)
 
 attention = fused(
     "attention",
-    lambda *operands, **flags: spelt_out(*operands, **flags)[:3],
+    _results,
     attributes=_FLAGS,
     infer=_types,
     vjp=_vjp,

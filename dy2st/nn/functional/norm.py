@@ -101,9 +101,11 @@ def _is_one_element(sizes: Sequence[int]) -> Tensor | None:
 
 @in_float32_like_input
 def _by_statistics(
-    x: Tensor, mean: Tensor, variance: Tensor, epsilon: float, *affine: Any
+    x: Tensor, mean: Tensor, variance: Tensor, epsilon: float, axis: int, *affine: Tensor | None
 ) -> Tensor:
-    return _per_channel((x - mean) * ops.rsqrt(variance + epsilon), *affine)
+    (weight, bias), factor = affine, ops.rsqrt(variance + epsilon)
+    factor = factor if weight is None else factor * along(weight, x, axis)
+    return _per_channel((x - mean) * factor, axis, None, bias)
 
 
 @in_float32_like_input

@@ -259,7 +259,7 @@ static void attend_alone(const head *h, const tensors *x, i64 query, real *spare
   peak = shift_for(peak);
   for (i64 i = 0; i < lanes; i += LANES) EACH_LANE part[lane] += s[i + lane] = weight(s[i + lane] - peak);
   for (int lane = 0; lane < LANES; lane++) total += part[lane];
-  *row(x->peak, query) = peak;
+  *row(x->peak, query) = peak + total * 0;
   scale_all(s, lanes, *row(x->inverse, query) = inverse_of(total));
   if (p->drops) drop(h, (matrix){s, 1}, keys, query, 1);
   stream_rows(p->value_width, count, s, 1, row(x->v, keys.first), x->v.stride, out);
@@ -334,7 +334,7 @@ static void attend(const head *h, const tensors *x, i64 query, i64 queries, real
       for (i64 i = 0; i < lanes; i += LANES) AT(row(out, j) + i) *= AT(totals + at + i);
     turn(from(x->out, query + at), out, value_width, count);
   }
-  for (i64 i = 0; i < queries; i++) *row(x->peak, query + i) = shift_for(peaks[i]), *row(x->inverse, query + i) = totals[i];
+  for (i64 i = 0; i < queries; i++) *row(x->peak, query + i) = shift_for(peaks[i]) + totals[i] * 0, *row(x->inverse, query + i) = totals[i];
 }
 
 /* A row is a block of one head's queries. Early and late blocks alternate, to even out a causal mask. */
