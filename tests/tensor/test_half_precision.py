@@ -183,6 +183,16 @@ def test_a_model_trains_compiled_as_it_does_eagerly_and_its_program_loads(
     assert found.dtype == half and found.allclose(model(ids), 0.02, 0.05)
 
 
+def test_backward_keeps_activations_in_16_bits():
+    def peak(dtype):
+        layers = [(nn.LayerNorm(64), nn.Linear(64, 64), nn.GELU()) for _ in range(6)]
+        model = nn.Sequential(*(layer for three in layers for layer in three)).to(dtype=dtype)
+        step = dy2st.to_static(lambda x: model(x).sum().backward())
+        return step.explain(dy2st.zeros([4096, 64], dtype)).peak_bytes
+
+    assert peak("bfloat16") < 0.55 * peak("float32")
+
+
 @each_half
 def test_rare_draws_keep_their_chances(half):
     dy2st.seed(0)

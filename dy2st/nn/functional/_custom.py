@@ -13,8 +13,7 @@ from typing import Any
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.custom import custom_vjp
-from dy2st.tensor.engine.halves import widened
-from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.functions.reductions import peak
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -56,6 +55,7 @@ def tanh_cdf(x: Tensor) -> Tensor:
     return out
 
 
+@in_float32
 def stable_softmax(x: Tensor, axis: int) -> Tensor:
     """Softmax. Backward reads only the result."""
 
@@ -67,7 +67,7 @@ def stable_softmax(x: Tensor, axis: int) -> Tensor:
         (grad,), (out,) = grads, outputs
         return [out * (grad - (grad * out).sum(axis, keepdim=True))]
 
-    return as_tensor(custom_vjp(forward, backward, widened(x)), x.dtype)
+    return custom_vjp(forward, backward, x)  # type: ignore[no-any-return]
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:

@@ -9,8 +9,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from dy2st.tensor.engine.conversion import common_dtype
+from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
+from dy2st_core.backward.recomputing import enclose
+from dy2st_core.ir import Segment, context
 from dy2st_core.ir.dtypes import FLOAT32, DType, computed_in, is_half
 
 _P = ParamSpec("_P")
@@ -48,7 +51,11 @@ def _widening(
         # In the order of the parameters, however the call spells them.
         given = [*args, *(kwargs[name] for name in function.__code__.co_varnames if name in kwargs)]
         dtype = choose([as_tensor(x) for x in given if isinstance(x, (Tensor, np.ndarray))])
+        builder = staging.session and context.builder
+        start = len(builder.block.ops) if builder else 0
         result = function(*map(_wide, args), **{name: _wide(x) for name, x in kwargs.items()})
+        if builder:  # Backward keeps the half arguments, and none of the float32 values.
+            enclose(builder.block.ops[start:], Segment())
         return _rounded(result, dtype) if is_half(dtype) else result
 
     return call

@@ -35,7 +35,10 @@ def in_float32(
     """The nodes of the results of `op`, given the way to `lower` an op on float32."""
     given, made = ([*map(_widened, side)] for side in (op.inputs, op.outputs))
     wide = Op(op.primitive, given, made, op.attrs, (), op.location)
-    results = lower(wide, scope, [_as(scope, x, computed_in(x.type.dtype)) for x in inputs])
+    operands = [_as(scope, x, computed_in(x.type.dtype)) for x in inputs]
+    for operand in set(operands) - set(inputs):
+        operand.repeats = True  # Else it would be fused into its producer, however far back.
+    results = lower(wide, scope, operands)
     return [_as(scope, x, output.dtype) for x, output in zip(results, op.outputs, strict=True)]
 
 
