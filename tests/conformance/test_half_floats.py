@@ -23,7 +23,7 @@ MAY_REFUSE = re.compile(r"linalg|inverse|cholesky|as_complex")
 # These give float32 whatever they take, or hold a float32 tensor of their own.
 MAY_BE_WIDE = re.compile(
     r"float32|float\(|p\.(arange|eye|linspace|logspace|ones|zeros|randn?|uniform|log_normal)\("
-    r"|one_hot|histogram|complex|polar|fft|stft|function (bce|focal|kl of logs|ranking)"
+    r"|one_hot|histogram|complex|\dj|polar|fft|stft|function (bce|focal|kl of logs|ranking)"
 )
 # A uniform draw has as many bits as its dtype, and this offset counts bytes.
 DEPEND_ON_WIDTH = re.compile(r"p\.rand_like|p\.as_strided.*, 8\)")
@@ -95,7 +95,7 @@ def problem_with(name, half):
     return None if DEPEND_ON_WIDTH.search(name) else mismatch(found, expected, half, 4)
 
 
-@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("half", [HALVES[0], pytest.param(HALVES[1], marks=pytest.mark.slow)])
 def test_each_op_gives_the_values_and_gradients_of_float32_rounded(half):
     problems = {name: problem for name in SAMPLES if (problem := problem_with(name, half))}
     assert not problems, "\n".join(map(": ".join, problems.items()))

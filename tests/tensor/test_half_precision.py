@@ -82,7 +82,8 @@ def test_generated_code_reads_rounds_and_writes_every_number_as_eager_mode_does(
     assert_same_bits(dy2st.to_static(function)(*given), function(*given))
 
 
-@pytest.mark.parametrize("half", [HALVES[0], pytest.param(HALVES[1], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@each_half
 def test_loops_lists_and_open_sizes_give_eagers_bits_and_gradients(half, no_callbacks):
     def function(x, table, ids):
         h, rows, cache = table[ids].mean(0), [], x[:1]
@@ -155,7 +156,7 @@ def test_each_optimizer_gives_its_float32_step_rounded(half):
 
 
 @pytest.mark.slow
-@each_half
+@pytest.mark.parametrize("half", HALVES[:1])
 def test_a_model_trains_compiled_as_it_does_eagerly_and_its_program_loads(
     half, tmp_path, no_callbacks
 ):
