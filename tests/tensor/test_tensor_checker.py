@@ -73,6 +73,7 @@ def shrunk(x):
     return x
 
 
+SOFTMAX = nn.Softmax()
 FAULTS = [
     (lambda x: (x - 1).log().clip(min=0), "forward, `log` made a NaN out of finite", ".log()"),
     (lambda x: (1 / x).tanh(), "forward, `divide` made an infinity", "1 / x"),
@@ -81,7 +82,7 @@ FAULTS = [
     (lambda x: (x * 1e5).astype("float16"), "forward, `cast` made an infinity", "float16"),
     (lambda x: x.astype("bfloat16").rsqrt(), "forward, `rsqrt` made an infinity", "rsqrt"),
     (lambda x: x.astype("complex64").log().real(), "forward, `log` made an inf", "complex64"),
-    (lambda x: F.softmax(hidden(x)), "forward, `softmax` made a NaN out of an inf", "softmax"),
+    (lambda x: SOFTMAX(hidden(x)), "forward, `softmax` made a NaN out of an inf", "SOFTMAX"),
     (lambda x: x.sqrt() * 0, "backward, the gradient of `sqrt` made a NaN", "sqrt"),
     (lambda x: shrunk(x), "backward, the gradient of `sqrt` made an infinity", "recompute"),
     (lambda x: Steep.apply(x), "backward, `divide` made an infinity", "gradient / 0"),

@@ -22,6 +22,9 @@ class _Role(enum.Enum):
     PLUMBING = enum.auto()
 
 
+_PLUMBING = """
+    _nested autograd cli hapi io jit nn._fields nn._replicated nn.layer static tensor.engine tools
+"""
 # The first row that names a module, or a package around it, decides.
 _ROLES = (
     ("dy2st.tensor.engine.named_calls", _Role.OP),
@@ -29,10 +32,7 @@ _ROLES = (
     ("dy2st.jit.saved.reading", _Role.OP),
     ("dy2st.optimizer", _Role.UPDATE),
     ("dy2st.amp", _Role.UPDATE),
-    *(
-        (f"dy2st.{name}", _Role.PLUMBING)
-        for name in "autograd cli hapi io jit nn.layer static tensor.engine tools _nested".split()
-    ),
+    *((f"dy2st.{name}", _Role.PLUMBING) for name in _PLUMBING.split()),
     ("dy2st", _Role.OP),
 )
 

@@ -72,7 +72,7 @@ class _Call:
             return (
                 f"In the update, `{self.name}` made {fault.partition(' out of')[0]} of a finite "
                 f"parameter or state.\n{where}\nEither it overflowed, or a gradient was not "
-                "finite because the data or a weight was not."
+                "finite: because the data or a weight was not, or because the loss was scaled."
             )
         subject = "the gradient of " * self.is_gradient
         return f"In {self.phase}, {subject}`{self.name}` made {fault}.\n{where}"
