@@ -16,6 +16,7 @@ from dy2st.tensor.functions.arguments import product, require, shown
 from dy2st.tensor.functions.backward import roots_and_seeds
 from dy2st_core.backward import origin
 from dy2st_core.ir import Value
+from dy2st_core.ir.refusals import require_real
 
 
 def backward(
@@ -106,6 +107,7 @@ def jacobian(ys: Any, xs: Any, batch_axis: int | None = None) -> Any:
         return tuple(jacobian(y, xs, batch_axis) for y in ys)
     if not isinstance(xs, Tensor):
         return tuple(jacobian(ys, x, batch_axis) for x in xs)
+    require_real("jacobian", ys.dtype)  # Backward would follow only the real parts.
     rows = _rows(ys, batch_axis)
     return rolled(
         rows.shape[-1],
@@ -116,6 +118,7 @@ def jacobian(ys: Any, xs: Any, batch_axis: int | None = None) -> Any:
 
 def hessian(ys: Tensor, xs: Any, batch_axis: int | None = None) -> Any:
     """Return the [N, N] second derivatives of a scalar, or with `batch_axis=0`, [B, N, N]."""
+    require_real("hessian", ys.dtype, *(x.dtype for x in listed(xs)))
     message = f"hessian takes one value for each sample, not the shape {shown(ys)}."
     require(_rows(ys, batch_axis).shape[-1] == 1, ValueError, message)
     if isinstance(xs, Tensor):

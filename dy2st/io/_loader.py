@@ -16,7 +16,7 @@ from dy2st.io._workers import WorkerInfo, in_workers
 from dy2st.nn._checks import check_device, check_positive, refuse
 from dy2st.tensor import Tensor, get_rng_state, stack, to_tensor
 from dy2st.tensor.engine.child_seeds import child_seeds
-from dy2st_core.ir.dtypes import is_real
+from dy2st_core.ir.dtypes import kind_of
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
@@ -44,7 +44,8 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 
 def _as_tensor(field: Any) -> Any:
-    return to_tensor(field) if isinstance(field, np.ndarray) and is_real(field.dtype) else field
+    holds_numbers = isinstance(field, np.ndarray) and kind_of(field.dtype) in "biufc"
+    return to_tensor(field) if holds_numbers else field
 
 
 _with_tensors = functools.partial(map_leaves, _as_tensor, plain=True)

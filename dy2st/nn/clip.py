@@ -8,6 +8,7 @@ from typing import Any
 from dy2st.nn._checks import check_positive, refuse
 from dy2st.tensor import Tensor, sqrt, zeros
 from dy2st.tensor.engine.halves import widened
+from dy2st.tensor.functions.complexes import paired, squared_size, unpaired
 from dy2st_core.ir.dtypes import computed_in
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
@@ -17,8 +18,7 @@ Gradients = Sequence[tuple[Tensor, Any]]
 
 
 def _squares(grad: Tensor) -> Tensor:
-    wide = widened(grad)
-    return (wide * wide).sum()
+    return squared_size(widened(grad)).sum()
 
 
 class ClipGradBase:
@@ -55,7 +55,7 @@ class ClipGradByValue(ClipGradBase):
 
     @staticmethod
     def _clipped(grad: Tensor, survey: tuple[float, float]) -> Tensor:
-        return grad.clip(*survey)
+        return unpaired(paired(grad).clip(*survey), grad)
 
 
 class ClipGradByNorm(ClipGradBase):

@@ -14,7 +14,9 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.functions.arguments import check_choice
 from dy2st.tensor.functions.random import drawn_for
-from dy2st_core.ir.dtypes import DType, computed_in
+from dy2st_core.ir.dtypes import DType, computed_in, is_complex
+from dy2st_core.ir.refusals import require_real
+from dy2st_core.ops.elementwise import check_cast
 
 __all__ = [
     "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform",
@@ -62,7 +64,7 @@ def _normal(shape: list[int], dtype: DType, mean: float, std: float) -> Tensor:
 
 
 def _uniform(shape: list[int], dtype: DType, low: float, high: float) -> Tensor:
-    return ops.rand(shape, dtype) * (high - low) + low
+    return ops.rand(shape, dtype) * (high - low) + (complex(low, low) if is_complex(dtype) else low)
 
 
 class Normal(_Generated):
@@ -94,6 +96,7 @@ class TruncatedNormal(_Generated):
         self._mean, self._std, self._limits = mean, std, (float(a), float(b))
 
     def _make(self, shape: list[int], dtype: DType) -> Tensor:
+        require_real("TruncatedNormal", dtype)
         scale = self._std * math.sqrt(2)
         low, high = (math.erf((limit - self._mean) / scale) for limit in self._limits)
         drawn = ops.erfinv(_uniform(shape, np.dtype("float64"), low, high)) * scale + self._mean
@@ -131,6 +134,7 @@ class _Scaled(_Generated):
     def _make(self, shape: list[int], dtype: DType) -> Tensor:
         std = self._deviation(*_fans(shape)) if math.prod(shape) else 0.0
         if self._is_uniform:
+            std /= math.sqrt(2) if is_complex(dtype) else 1  # The parts share the variance.
             return _uniform(shape, dtype, -math.sqrt(3) * std, math.sqrt(3) * std)
         return _normal(shape, dtype, 0.0, std)
 
@@ -203,6 +207,7 @@ class Assign(Initializer):
             raise ValueError(
                 f"A value of shape {given} cannot initialise a parameter of shape {wanted}."
             )
+        check_cast(self._value.dtype, var.dtype)
         var.set_value(self._value.astype(var.dtype).reshape(var.shape))
 
 
@@ -217,7 +222,8 @@ class Orthogonal(Initializer):
             raise ValueError(f"Orthogonal needs two axes or more, not the shape {list(var.shape)}.")
         rows, columns = var.shape[0], math.prod(var.shape[1:])
         with drawn_for(var._layout):
-            drawn = ops.randn([max(rows, columns), min(rows, columns)], "float64")
+            wide = "complex128" if is_complex(var.dtype) else "float64"
+            drawn = ops.randn([max(rows, columns), min(rows, columns)], wide)
         q, r = np.linalg.qr(drawn.numpy())
         q *= self._gain * np.sign(np.diag(r))  # QR alone favours some signs
         var.set_value((q if rows >= columns else q.T).astype(var.dtype).reshape(var.shape))

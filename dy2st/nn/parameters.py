@@ -16,7 +16,7 @@ from dy2st.tensor import Parameter, Tensor, arange, where
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, default_float
 from dy2st.tensor.engine.journal_hooks import building_by_hand, outside_staging
 from dy2st_core.ir import TensorType, Zero
-from dy2st_core.ir.dtypes import DType, is_float
+from dy2st_core.ir.dtypes import DType, is_differentiable
 
 __all__ = ["LazyGuard", "ParamAttr", "create_parameter"]
 
@@ -90,7 +90,7 @@ def make_parameter(
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     fill = attr.initializer or initializers._global[bool(is_bias)] or default_initializer
     if fill is None:
-        fill = Constant(0) if is_bias or not is_float(element) else XavierUniform()
+        fill = Constant(0) if is_bias or not is_differentiable(element) else XavierUniform()
     fill(parameter)
     parameter.stop_gradient = not attr.trainable
     return parameter

@@ -12,7 +12,8 @@ from dy2st.tensor import Tensor, concat, isfinite, maximum, zeros
 from dy2st.tensor.engine.agreeing import in_common_order
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.functions.arguments import check_choice
-from dy2st_core.ir.dtypes import computed_in
+from dy2st.tensor.functions.complexes import paired, squared_size, unpaired
+from dy2st_core.ir.dtypes import computed_in, real_of
 
 __all__ = [
     "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_weight_norm",
@@ -40,7 +41,7 @@ def clip_grad_norm_(
         for _, (_, grad) in gradients:
             if grad is not None:
                 wide = widened(grad)
-                sizes = wide * wide if norm_type == 2 else abs(wide)
+                sizes = squared_size(wide) if norm_type == 2 else abs(wide)
                 own = sizes.max() if norm_type == math.inf else sizes.sum()
                 own = own.astype("float64")
                 norm = maximum(norm, own) if norm_type == math.inf else norm + own
@@ -52,7 +53,7 @@ def clip_grad_norm_(
         for tensor, (grad, _) in gradients:
             if grad is not None:
                 tensor.grad = grad * factor.astype(computed_in(grad.dtype))
-    return norm.astype(computed_in(tensors[0].dtype) if tensors else "float32")
+    return norm.astype(real_of(computed_in(tensors[0].dtype)) if tensors else "float32")
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
@@ -61,7 +62,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
         for tensor in _listed(parameters):
             grad, _ = placed_grad(tensor)
             if grad is not None:
-                tensor.grad = grad.clip(-clip_value, clip_value)
+                tensor.grad = unpaired(paired(grad).clip(-clip_value, clip_value), grad)
 
 
 def parameters_to_vector(parameters: Sequence[Tensor], name: str | None = None) -> Tensor:

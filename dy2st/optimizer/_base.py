@@ -32,7 +32,7 @@ from dy2st.tensor.engine.dist_tensor import in_compiled_function, state_layout
 from dy2st.tensor.engine.journal_hooks import building_by_hand, lasting, outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st_core.ir import Deferred, Program
-from dy2st_core.ir.dtypes import DType, computed_in, is_half
+from dy2st_core.ir.dtypes import DType, computed_in, is_complex, is_half
 
 # Parameters, or groups: dicts of "params" and the settings in which they differ.
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -336,11 +336,10 @@ class Optimizer:
         if name == _STEP:
             return zeros([], "float64")
         dtype = computed_in(parameter.dtype)
+        fill = complex(start, start) if is_complex(dtype) else start
         if in_compiled_function():
-            return dist_tensor.laid_out(
-                full(parameter.shape, start, dtype), state_layout(parameter)
-            )
-        program = _filling(tuple(parameter.shape), start, dtype)
+            return dist_tensor.laid_out(full(parameter.shape, fill, dtype), state_layout(parameter))
+        program = _filling(tuple(parameter.shape), fill, dtype)
         return Tensor._wrap(Deferred(program, state_layout(parameter)))
 
     def _keys(self, position: int) -> list[str]:
@@ -409,7 +408,7 @@ def _has_repeats(parameters: list[Tensor]) -> bool:
 
 
 @functools.lru_cache(256)
-def _filling(shape: tuple[int, ...], start: float, dtype: DType) -> Program:
+def _filling(shape: tuple[int, ...], start: complex, dtype: DType) -> Program:
     return deferred(lambda: full(shape, start, dtype)).program
 
 

@@ -27,7 +27,8 @@ from dy2st.tensor.engine.dist_tensor import in_compiled_function, laid_out
 from dy2st.tensor.engine.journal_hooks import outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
 from dy2st.tensor.functions.arguments import check_choice
-from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, is_float
+from dy2st.tensor.functions.complexes import paired, unpaired
+from dy2st_core.ir.dtypes import FLOAT32, FLOAT64, is_complex, is_differentiable, real_of
 
 _LEAST_CURVATURE = 1e-10
 
@@ -68,15 +69,15 @@ class LBFGS(Optimizer):
         self._positions = _trainable(self._parameter_list)
         members = [self._parameter_list[position] for position in self._positions]
         for parameter in members:
-            if not is_float(parameter.dtype):
+            if not is_differentiable(parameter.dtype):
                 raise NotImplementedError(f"LBFGS does not support {parameter.dtype} parameters.")
         if not members:
             raise ValueError("LBFGS was given no parameter with stop_gradient=False.")
         for parameter in () if in_compiled_function() else members:
             # A step overwrites gradients. With no buffer yet, the first would be staged apart.
             parameter._grad_slot().value._read()
-        dtype = FLOAT64 if any(p.dtype == FLOAT64 for p in members) else FLOAT32
-        size = sum(math.prod(p.shape) for p in members)
+        dtype = FLOAT64 if any(real_of(p.dtype) == FLOAT64 for p in members) else FLOAT32
+        size = sum(math.prod(_real_shape(p)) for p in members)
         self.state = {
             "func_evals": zeros([], "int64"),
             "n_iter": zeros([], "int64"),
@@ -196,24 +197,23 @@ class LBFGS(Optimizer):
             grad = zeros(parameter.shape, parameter.dtype) if grad is None else laid_out(grad, None)
             decay = getattr(parameter, "regularizer", None) or decays[position]
             if decay is not None and not parameter.stop_gradient:
-                penalty, slope = _penalty(laid_out(parameter, None), decay)
-                loss, grad = loss + float(penalty), grad + slope
+                penalty, slope = _penalty(paired(laid_out(parameter, None)), decay)
+                loss, grad = loss + float(penalty), grad + unpaired(slope, parameter)
             grads.append(grad)
         return result, loss, self._flattened(grads)
 
     def _flattened(self, parts: list[Tensor]) -> Tensor:
         dtype = self.state["ro"].dtype
-        return concat([laid_out(part, None).astype(dtype).reshape([-1]) for part in parts])
+        return concat([paired(laid_out(part, None)).astype(dtype).reshape([-1]) for part in parts])
 
     def _place(self, flat: Tensor) -> None:
         start = 0
         for position in self._positions:
             parameter = self._parameter_list[position]
-            stop = start + math.prod(parameter.shape)
+            stop = start + math.prod(_real_shape(parameter))
             if not parameter.stop_gradient:
-                parameter.set_value(
-                    flat[start:stop].reshape(parameter.shape).astype(parameter.dtype)
-                )
+                part = flat[start:stop].reshape(_real_shape(parameter))
+                parameter.set_value(unpaired(part, parameter).astype(parameter.dtype))
             start = stop
 
     def minimize(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -252,6 +252,10 @@ def _trainable(parameters: list[Tensor]) -> tuple[int, ...]:
 
 def _largest(x: Tensor) -> float:
     return float(x.abs().max())
+
+
+def _real_shape(parameter: Tensor) -> list[int]:
+    return [*parameter.shape, 2] if is_complex(parameter.dtype) else [*parameter.shape]
 
 
 def _penalty(x: Tensor, decay: L1Decay | L2Decay | Tensor | float) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from dy2st.tensor.engine.dist_tensor import laid_out
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.named_calls import named_call
+from dy2st.tensor.functions.complexes import paired, unpaired
 
 State = tuple[Tensor, ...]
 # A rule, the state that it advances, and its settings.
@@ -62,11 +63,13 @@ def _updated(
 ) -> State:
     # A half parameter is rounded once. Its state is float32, which small changes still move.
     wide = _in_step(master[0], parameter) if master else widened(parameter)
-    grad = grad.astype(wide.dtype)
+    # The parts of a complex parameter move as two real ones would, as in PyTorch.
+    wide, grad = paired(wide), paired(grad.astype(wide.dtype))
     for change, setting in changes:
         grad = change(grad, wide, setting)
     # Converted for a setting that only the run knows, with which there is no shared body.
-    moved, *advanced = converted(rule)(wide, state, grad, rate, *settings)
+    values = converted(rule)(wide, (*map(paired, state),), grad, rate, *settings)
+    moved, *advanced = map(unpaired, values, (parameter, *state))
     return moved.astype(parameter.dtype), *[moved] * len(master), *advanced
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from api_samples import SAMPLES
+from calls import expressions
 
 import dy2st
 from dy2st._nested import leaves
@@ -28,8 +29,6 @@ def operands(name: str, dtype: str, chosen: Sequence[int] | None = None, size: f
         if chosen is None or at in chosen:
             array = array.astype(dtype)
             array.imag = size * random.uniform(-1, 1, array.shape)
-            if "spd" in name and array.shape == (3, 3) and (array.real == array.real.T).all():
-                array.imag = array.imag - array.imag.T
         arrays[at] = array
     return arrays
 
@@ -38,9 +37,7 @@ def operands(name: str, dtype: str, chosen: Sequence[int] | None = None, size: f
 def function_of(name: str) -> Any:
     # `T` stands for the adjoint where it is there to make a matrix Hermitian.
     if "spd + spd.T" in name:
-        from calls.expressions import function_of
-
-        return function_of(name.replace("spd.T", "spd.mH"))
+        return expressions.function_of(name.replace("spd.T", "spd.mH"))
     return SAMPLES[name].make()
 
 
@@ -80,8 +77,8 @@ def supported() -> list[str]:
 
     def runs(name: str) -> bool:
         try:
-            results(function_of(name), [*map(leaf, operands(name, "complex64"))])
-        except (TypeError, np.exceptions.ComplexWarning):
+            results(function_of(name), [*map(leaf, operands(name, "complex128"))])
+        except (TypeError, ValueError, np.exceptions.ComplexWarning):
             return False
         return True
 

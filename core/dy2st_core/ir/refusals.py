@@ -22,8 +22,9 @@ def called_name(otherwise: str) -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_user_frame(frame):
         own = frame.f_code.co_qualname
-        if str(frame.f_globals.get("__name__")).startswith(_PUBLIC):
-            name = own if own.isidentifier() and not own.startswith("_") else name
+        is_listed = own in frame.f_globals.get("__all__", [own]) and not own.startswith("_")
+        if is_listed and own.isidentifier():
+            name = own if str(frame.f_globals.get("__name__")).startswith(_PUBLIC) else name
         frame = frame.f_back
     return name
 

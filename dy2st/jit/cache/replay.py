@@ -15,7 +15,7 @@ from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.handle import Cell, Handle, as_leaf, untracked
 from dy2st_core.ir import Array, Value, Zero, grad_mode
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import move
 
 
@@ -94,7 +94,7 @@ class Replay:
         if plain and _data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
             return
         if not isinstance(seen, Zero) and value.type == seen.type:
-            if value.layout != seen.layout and (resident or not is_float(value.dtype)):
+            if value.layout != seen.layout and (resident or not is_differentiable(value.dtype)):
                 value = move(value, seen.layout)  # state leaves in the layout in which it entered
             if resident and plain and value.requires_grad == seen.requires_grad:
                 self.updates[held] = untracked(value)

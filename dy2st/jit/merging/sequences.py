@@ -21,7 +21,7 @@ from dy2st.tensor.engine.number import NeedsPythonValueError, Number, number_val
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, bind, bind_all, grad_mode, literal
-from dy2st_core.ir.dtypes import INT64, is_float
+from dy2st_core.ir.dtypes import INT64, is_differentiable
 from dy2st_core.ops.elementwise import maximum, minimum
 from dy2st_core.ops.lists import (
     depth_of,
@@ -65,7 +65,7 @@ def scalar_of(tensor: Tensor, use: str) -> Value:
 def as_index(value: Any) -> Value:
     """An int, a staged int or an integer tensor, as an int64 scalar."""
     staged = scalar_of(value, "an index") if isinstance(value, Tensor) else number_value(value)
-    if staged is None or is_float(staged.dtype):
+    if staged is None or is_differentiable(staged.dtype):
         raise TypeError(f"{type(value).__name__!r} object cannot be interpreted as an integer")
     return staged.astype(INT64)
 

@@ -398,4 +398,4 @@ def soft_margin_loss(
 ) -> Tensor:
     """`log(1 + exp(-label * input))`, for labels 1 and -1."""
     _check_same_shape("soft_margin_loss", input, label)
-    return _reduced(-log_sigmoid(label.astype(input.dtype) * input), reduction)
+    return _reduced(-log_sigmoid(as_tensor(label, input.dtype) * input), reduction)

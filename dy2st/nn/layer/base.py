@@ -15,7 +15,7 @@ from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, 
 from dy2st.tensor import Parameter, get_default_dtype
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.engine.places import move_in_place
-from dy2st_core.ir.dtypes import is_float
+from dy2st_core.ir.dtypes import complex_of, is_complex, is_differentiable, is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,11 +182,13 @@ class Layer(LayerTree):
             move_in_place([*self.parameters(), *self.buffers()], device)
         if dtype is not None:
             target = as_dtype(dtype)
-            if not is_float(target):
+            if not is_differentiable(target):
                 raise ValueError(f"A layer can be cast only to a float dtype, not to {target}.")
             for tensor in (*self.parameters(), *self.buffers()):
                 if is_float(tensor.dtype):
                     cast_in_place(tensor, target)
+                elif is_complex(tensor.dtype):  # It keeps both parts, in the new precision.
+                    cast_in_place(tensor, complex_of(target))
             for layer in self.sublayers(include_self=True):
                 layer._dtype = target
         return self

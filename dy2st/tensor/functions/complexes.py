@@ -123,3 +123,13 @@ def as_complex(x: Tensor, name: str | None = None) -> Tensor:
     message = f"as_complex needs a last dim of size 2, but got the shape {shown(x)}."
     require(x.ndim and x.shape[-1] == 2, ValueError, message)
     return viewing(Tensor, x, _from_pairs, lambda old, z: reshape_to(_to_pairs(z), sizes_of(old)))
+
+
+def paired(x: Tensor) -> Tensor:
+    """`x` as real numbers, for code that treats the parts of a complex number as two of those."""
+    return Tensor._wrap(_to_pairs(x._read())) if is_complex(x.dtype) else x
+
+
+def unpaired(pairs: Tensor, like: Tensor) -> Tensor:
+    """Undo `paired(like)`."""
+    return Tensor._wrap(_from_pairs(pairs._read())) if is_complex(like.dtype) else pairs

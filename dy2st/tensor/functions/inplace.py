@@ -151,7 +151,7 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = N
 
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
     """Fill with draws whose logarithm is normal."""
-    return _filled(x, (random.randn_like(x, computed_in(x.dtype)) * std + mean).exp())
+    return _filled(x, (random.randn_like(floating(x), computed_in(x.dtype)) * std + mean).exp())
 
 
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:

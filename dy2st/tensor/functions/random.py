@@ -294,6 +294,7 @@ def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> T
 def exponential(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
     """Draw from the exponential distribution of rate `lam`, with the shape and dtype of `x`."""
     require(lam > 0, ValueError, "The rate of an exponential distribution must be positive.")
+    require_real("exponential", x.dtype)
     return (-rand_like(x)).log1p() / -lam
 
 

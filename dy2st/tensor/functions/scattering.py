@@ -36,6 +36,7 @@ from dy2st.tensor.functions.logic import as_mask, where
 from dy2st.tensor.functions.shape_helpers import expanded, flattened, positions, reshaped, with_rank
 from dy2st.tensor.tensor import Tensor, apply
 from dy2st_core.ir.dtypes import INT64, is_differentiable
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops import indexing
 
 FUNCTIONS_AND_METHODS = """
@@ -165,6 +166,8 @@ def _divided(total: Tensor, count: Tensor) -> Tensor:
 
 def _reduce_rows(x: Tensor, index: Tensor, values: Tensor, how: str, include_self: bool) -> Tensor:
     mode = _SCATTER_MODES[how]
+    if mode in ("max", "min"):
+        require_real(how, x.dtype)
     if mode != "set" and not include_self:
         identity = indexing.COMBINING_MODES[mode].identity(x.dtype)
         x = _scatter_rows(x, index, full(index.shape, identity, x.dtype), "set")

@@ -23,7 +23,7 @@ from dy2st.tools.verification.comparison import Tolerance, compare
 from dy2st.tools.verification.snapshots import Parts, Snapshot, frozen, held
 from dy2st_core.backward.freed import not_freed
 from dy2st_core.ir import Value, Zero
-from dy2st_core.ir.dtypes import float_limits, is_float
+from dy2st_core.ir.dtypes import float_limits, is_differentiable
 from dy2st_core.runtime import mpi
 
 _MOST_SHOWN = 12
@@ -122,7 +122,11 @@ def _observe_nudged(eager: Callable[[], Any], before: Snapshot) -> _Observed:
     """
     for cell, value in before.cells.items():
         is_view = getattr(cell, "_view", None) is not None
-        if is_float(value.dtype) and value.shape and not (is_view or isinstance(value, Zero)):
+        if (
+            is_differentiable(value.dtype)
+            and value.shape
+            and not (is_view or isinstance(value, Zero))
+        ):
             nudged = copy.copy(materialize(value))
             nudged.data = nudged.data * value.dtype.type(1 + float(float_limits(value.dtype).eps))
             Cell._write(cell, nudged)

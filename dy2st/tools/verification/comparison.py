@@ -16,7 +16,7 @@ from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.size import Size
 from dy2st.tools.verification.snapshots import Known, Parts, part_name
 from dy2st_core.ir import Value
-from dy2st_core.ir.dtypes import float_limits, is_float
+from dy2st_core.ir.dtypes import float_limits, is_differentiable
 from dy2st_core.runtime import mpi
 
 Tolerance = tuple[float | None, float | None]  # relative and absolute; None for the default
@@ -42,7 +42,9 @@ def compare(
         for key in eager.items | compiled.items:
             parts = (run.items.get(key, UNSET) for run in runs)
             yield from compare(part_name(name, key), *parts, tolerance=tolerance)
-    elif type(eager) is type(compiled) and isinstance(eager, (np.ndarray, np.floating, float)):
+    elif type(eager) is type(compiled) and isinstance(
+        eager, (np.ndarray, np.inexact, float, complex)
+    ):
         problem = _arrays_differ(np.asarray(eager), np.asarray(compiled), 0, tolerance)
     elif type(eager) is not type(compiled) or (_has_equality(eager) and eager != compiled):
         problem = _contrast(_shown(eager), _shown(compiled))
@@ -83,7 +85,7 @@ def _tensors_differ(eager: Value, compiled: Value, nudged: Any, given: Tolerance
     if first is None or second is None:
         return None
     noise = 0.0
-    if third is not None and is_float(first.dtype):
+    if third is not None and is_differentiable(first.dtype):
         noise = float(np.nan_to_num(np.abs(third - first)).max(initial=0))
     return _arrays_differ(first, second, noise if noise < _LARGEST_NOISE else 0, given)
 
@@ -101,7 +103,7 @@ def _arrays_differ(
     if (eager.dtype, eager.shape) != (compiled.dtype, compiled.shape):
         return _contrast(f"{eager.dtype}{eager.shape}", f"{compiled.dtype}{compiled.shape}")
     wrong = distance = np.asarray(eager != compiled)
-    if is_float(eager.dtype) and wrong.any():
+    if is_differentiable(eager.dtype) and wrong.any():
         limits = zip(given, _DEFAULTS[min(float_limits(eager.dtype).nmant, 52)], strict=True)
         rtol, atol = (default if limit is None else limit for limit, default in limits)
         # A sum that cancels is as inexact as its terms, for whose size the median stands.
