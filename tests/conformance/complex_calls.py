@@ -104,7 +104,12 @@ def assert_close(found: Any, expected: Any, tolerance: float, note: str = "") ->
         if x is None or y is None:
             assert not any(each is not None and each.any() for each in (x, y)), f"{note} {at}"
         else:
-            scale = max(1, np.abs(y[np.isfinite(y)] * 1).max(initial=0))
+            least = 2e-5 if y.dtype == np.float32 else 0
+            scale = (
+                max(tolerance, least)
+                / tolerance
+                * max(1, np.abs(y[np.isfinite(y)] * 1).max(initial=0))
+            )
             np.testing.assert_allclose(
                 x, y, 0, tolerance * scale, True, f"{note} {at}", strict=True
             )

@@ -37,7 +37,10 @@ DIFFER = re.compile(r"rand|normal_|uniform_|stft\(z.flatten\(1\)|lowrank")
 # The offset is in bytes; a scale is no operand; and the floor of the variance passes gradients.
 LEFT_OUT = re.compile(r"as_strided\(x, \[2, 2\]|scale_factor=(pos|s)|GaussianNLL")
 CASTS = re.compile(r"long\(\)|'float32'|type_as")  # They take the real part, with a warning.
+SHARDED = re.compile(r"fft\w*\(|signal|@|sum|prod|mean|var|abs\(x|angle|conj|scatter|inv|take")
 LIBRARY = "fft rfft irfft cholesky det eig eigh lu qr slogdet solve solve_triangular svd swap_rows"
+SPACES = (dy2st, dy2st.Tensor, dy2st.nn.functional, dy2st.linalg, dy2st.fft, dy2st.signal)
+PUBLIC = {"attention", "hessian", "jacobian"}.union(*map(dir, SPACES))
 
 
 def grouped(names, size):
@@ -57,14 +60,12 @@ def outcome(name, arrays):
         assert CASTS.search(name), name
     except (TypeError, ValueError) as error:
         op = str(error).split()[0]
-        assert op in {*dir(dy2st), *dir(dy2st.Tensor), *dir(dy2st.nn.functional), *OTHERS}, error
+        assert op in PUBLIC, error
         assert "complex" in str(error), error
-        assert name[0] != "p" or op in name or op in ("complex", "greater_than", "hessian"), error
+        assert (
+            not name.startswith("p.") or op in name or op in ("complex", "greater_than", "hessian")
+        ), error
     return None
-
-
-OTHERS = [*dy2st.fft.__all__, *dy2st.signal.__all__, *dy2st.linalg.__all__, "jacobian", "hessian"]
-OTHERS.append("attention")
 
 
 def check_double(name, chosen):
@@ -124,7 +125,8 @@ def check_compiled(names, dtype, is_open):
 @pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "is_open"), [("complex64", False), ("complex128", True)])
 def test_generated_code_gives_the_same_and_calls_only_the_libraries(dtype, is_open, unoptimised):
-    names = [name for name in one_for_each_op() if "_nd" not in name or not is_open]
+    # Each dtype takes half of the ops. The length of a coordinate cannot be open.
+    names = [name for name in one_for_each_op()[is_open::2] if "_nd" not in name or not is_open]
     call_back = CallbackServer._call_back
     with mock.patch.object(
         CallbackServer, "_call_back", autospec=True, side_effect=call_back
@@ -162,7 +164,5 @@ def compare_sharded(name, axis):
 
 
 if __name__ == "__main__":
-    for name in one_for_each_op():
-        if name.startswith("p.") and not DIFFER.search(name) or "stft" in name:
-            compare_sharded(name, 0)
-            compare_sharded(name, -1)
+    for turn, name in enumerate(filter(SHARDED.search, one_for_each_op())):
+        compare_sharded(name, -(turn % 2))

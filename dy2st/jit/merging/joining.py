@@ -13,13 +13,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
 from dy2st.jit.merging.forms import MERGED, ContainerForm, Form, ListForm, NumberForm, TensorForm
 from dy2st.jit.state.kinds import Attribute, same
-from dy2st.jit.state.mixed import EXACT, LEVEL, Broadcast, levels_of
+from dy2st.jit.state.mixed import COMPLEX, EXACT, LEVEL, Broadcast, levels_of
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.number import widest
@@ -30,7 +28,6 @@ from dy2st_core.ir.dtypes import is_complex, kind_of
 from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buifc"
-_COMPLEX = (complex, np.complexfloating)
 
 
 class Joiner:
@@ -225,8 +222,8 @@ def _join_arrays(a: Form, b: Form) -> forms.DataForm | None:
     if joined is None:
         return None
     classes = a.classes | b.classes
-    if kind is TensorForm:  # A complex number has no level: it may join a sum, but not be seen.
-        classes = frozenset(Broadcast if issubclass(c, _COMPLEX) else c for c in classes)
+    if kind is TensorForm:
+        classes = frozenset(Broadcast if issubclass(c, COMPLEX) else c for c in classes)
     facts = [*a.facts, *b.facts]
     if len(classes) > 1 and len(levels_of(classes)) > 1:
         facts += [LEVEL] if kind is NumberForm else [LEVEL, EXACT]

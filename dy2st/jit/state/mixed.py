@@ -27,7 +27,9 @@ class Broadcast:
 BOOL, INT, FLOAT, BROADCAST, TENSOR = range(5)
 LEVEL, EXACT = "level", "exact"  # their names among the facts that are carried beside a value
 CLASSES: tuple[Any, ...] = (bool, int, float, Broadcast)
-_MEMBERS: Any = ((bool, np.bool_), (int, np.integer), (float, np.floating), Broadcast)
+# A complex number has no level of its own. It may start a sum, but a run must not find it there.
+COMPLEX = (complex, np.complexfloating)
+_MEMBERS: Any = ((bool, np.bool_), (int, np.integer), (float, np.floating), (Broadcast, *COMPLEX))
 
 
 def level_of(kind: type) -> int:

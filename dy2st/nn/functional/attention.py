@@ -23,6 +23,7 @@ from dy2st.tensor.functions.shape_helpers import (
 from dy2st_core.ir import bind_all, show_shape
 from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float
 from dy2st_core.ir.mesh import Shard
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops.attention import DRAWN_BITS, attention, spelt_out
 from dy2st_core.ops.fused import may_fuse
 
@@ -115,6 +116,7 @@ def attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, with_weights: bool
 ) -> tuple[Tensor, Tensor | None]:
     """The output of `MultiHeadAttention`'s heads, and maybe their weights."""
+    require_real("attention", *(x.dtype for x in (q, k, v, mask) if x is not None))
     if mask is not None and not is_float(mask.dtype):
         mask = ops.where(mask.astype("bool"), 0.0, -1e9)  # finite, as in Paddle
     if not surely(q.shape[0] == k.shape[0]):

@@ -49,7 +49,7 @@ from dy2st_core.ir.dtypes import (
 from dy2st_core.ir.extents import Extent, Size, Sizes, estimate, is_symbolic
 from dy2st_core.ir.types import count_elements, sized_type
 from dy2st_core.ops.casting import truncated_type
-from dy2st_core.ops.elementwise import cast, where
+from dy2st_core.ops.elementwise import cast
 from dy2st_core.ops.extents import resized
 from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import undefined
@@ -250,8 +250,8 @@ class NestBuilder:
             operands = [Compute(whole, template, operands)]
         template = primitive.c or ""
         paired = next(filter(is_complex, (node.type.dtype, x.type.dtype)), None)
-        if paired is not None and primitive not in (cast, where):  # see complex_functions.h
-            arguments = ", ".join(("{x}", "{y}")[: len(operands)])
+        if paired is not None and primitive is not cast:  # see complex_functions.h
+            arguments = ", ".join(("{x}", "{y}", "{z}")[: len(operands)])
             template = f"dy_{primitive.name}_{c_type(paired)}({arguments})"
         if is_half(node.type.dtype) and (primitive.computes or primitive is cast):
             # After each op, and not only before a store, so that fusing changes no bit.

@@ -25,6 +25,11 @@ DY_INLINE DY_C DY_F(subtract)(DY_C z, DY_C w) { return z - w; }
 DY_INLINE _Bool DY_F(equal)(DY_C z, DY_C w) { return (DY_RE(z) == DY_RE(w)) & (DY_IM(z) == DY_IM(w)); }
 DY_INLINE _Bool DY_F(not_equal)(DY_C z, DY_C w) { return !DY_F(equal)(z, w); }
 
+DY_INLINE DY_C DY_F(where)(_Bool holds, DY_C z, DY_C w) {
+  DY_PARTS(z, a, b); DY_PARTS(w, c, d);
+  return DY_Z(holds ? a : c, holds ? b : d);
+}
+
 DY_INLINE DY_C DY_F(multiply)(DY_C z, DY_C w) {
   DY_PARTS(z, a, b); DY_PARTS(w, c, d);
   return DY_Z(a * c - b * d, a * d + b * c);
@@ -183,8 +188,10 @@ DY_INLINE DY_C DY_F(atan)(DY_C z) {
   const DY_R growth = 4 * up / gap / gap, angle = dy_atan2(sine, cosine) / 2;
   const DY_R by_growth = dy_log1p(growth) / 4, by_gap = (DY_R)0.346573590279972655 - dy_log(gap) / 2;
   const DY_R near = gap < 1 / DY_FAR ? by_gap : by_growth; /* the square of a small gap underflows */
-  const DY_R far = is_infinite | (y == 0) ? (DY_R)0 : up / large / large / (1 + square);
+  const DY_R divisor = large * (1 + square); /* Far out, it is a quarter turn less 1 / z. */
+  const DY_R far = is_infinite | (y == 0) ? (DY_R)0 : up / large / divisor;
+  const DY_R short_by = is_infinite ? (DY_R)0 : across / large / divisor;
   const _Bool is_far = large > DY_FAR;
-  const DY_R quarter = x != x ? x : DY_COPYSIGN((DY_R)1.57079632679489662, x);
+  const DY_R quarter = x != x ? x : DY_COPYSIGN((DY_R)1.57079632679489662 - short_by, x);
   return DY_Z(is_far ? quarter : angle, DY_COPYSIGN(is_far | (y == 0) ? far : near, y));
 }
