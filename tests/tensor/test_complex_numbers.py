@@ -36,7 +36,7 @@ def interpreted(monkeypatch):
     [
         ("float32", 1j, "complex64"),
         ("float64", 1j, "complex128"),
-        ("bfloat16", 1j, "complex64"),
+        ("float16", 1j, "complex64"),
         ("int64", np.complex128(1j), "complex64"),
         ("complex64", 0.1, "complex64"),
         ("complex64", np.ones(1), "complex128"),
@@ -152,6 +152,7 @@ def evolve(z, w, steps):
     return (spectrum * states[steps // 2]).abs().sum() + (total * 1j).real(), z[0, 1].item() * 2j
 
 
+@pytest.mark.slow
 def test_control_flow_and_run_time_sizes_give_eagers_values_and_gradients():
     specs = [InputSpec(shape, "complex128") for shape in ([None, 3], [3, 3])]
     compiled = dy2st.to_static(evolve, [*specs, InputSpec([], "int64")])

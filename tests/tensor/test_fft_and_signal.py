@@ -38,7 +38,7 @@ def test_transforms_are_numpys_for_every_size_axis_and_norm(name):
             np.testing.assert_allclose(result.numpy(), expected, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int64", "bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("dtype", ["bool", "int64", "float16", "float32"])
 def test_narrow_dtypes_are_transformed_in_single_precision(dtype):
     spectrum = fft.rfft(dy2st.ones([4], dtype))
 

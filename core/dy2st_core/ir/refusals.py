@@ -21,10 +21,10 @@ def called_name(otherwise: str) -> str:
     name = otherwise
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_user_frame(frame):
-        own = frame.f_code.co_qualname
-        is_listed = own in frame.f_globals.get("__all__", [own]) and not own.startswith("_")
-        if is_listed and own.isidentifier():
-            name = own if str(frame.f_globals.get("__name__")).startswith(_PUBLIC) else name
+        module, own = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        is_public = module.startswith(_PUBLIC) and "._" not in f"{module}.{own}"
+        if is_public and own.isidentifier() and own in frame.f_globals.get("__all__", [own]):
+            name = own
         frame = frame.f_back
     return name
 

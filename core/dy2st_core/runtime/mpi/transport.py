@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from dy2st_core.ir.dtypes import BOOL, is_float, is_half, is_int, kind_of
 from dy2st_core.ir.layout import Region
 from dy2st_core.ir.mesh import ReduceType
+from dy2st_core.ir.refusals import require_real
 from dy2st_core.runtime.mpi import job as jobs
 from dy2st_core.runtime.mpi import window
 from dy2st_core.runtime.mpi.watch import Group
@@ -213,6 +214,8 @@ def _reduce(array: Data, group: Group, kind: ReduceType) -> Data:
 def _reduce_into(array: Data, result: Data, group: Group, kind: ReduceType) -> None:
     """One array's reduction, for any dtype."""
     dtype, name = array.dtype, kind.name.removeprefix("kRed").upper()
+    if name in ("MAX", "MIN"):
+        require_real(f"all_reduce with {name}", dtype)
     if dtype == BOOL or name in ("ANY", "ALL"):
         flags = np.array(array != 0, np.int8, order="C")
         _reduce_native(flags, flags, group, "MAX" if name in ("SUM", "MAX", "ANY") else "MIN")
