@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dy2st_core.codegen import cpu, cuda
 from dy2st_core.ir import Block, Layout, Program, Shape, Type, Variable, extents, verify
 from dy2st_core.ops.extents import WrongGuess
-from dy2st_core.passes import decompose, name_sizes, optimize
+from dy2st_core.passes import batch_products, decompose, name_sizes, optimize
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.checker import Checker, without_schedule_check
 from dy2st_core.runtime.cpu.compiler import BuildError, find_compiler
@@ -45,7 +45,9 @@ STAGES: dict[str, _Step] = {
     # What the interpreter runs, if it is asked for.
     "runnable": _runnable,
     "optimized": lambda job, program: optimize(program),
-    "sized": lambda job, program: name_sizes(program, job.likely, guess=job.guesses),
+    "sized": lambda job, program: batch_products(
+        name_sizes(program, job.likely, guess=job.guesses)
+    ),
 }
 _BEFORE = dict(zip(STAGES, ("staged", *STAGES), strict=False))
 

@@ -42,6 +42,7 @@ class GradBuilder(Builder):
         self.fetched: dict[Variable, Variable] = {}
         # For the blocks of ops around here: what those params are that no trip changes.
         self._operands: dict[Block | None, dict[Variable, Variable]] = {}
+        self._steady = _steady_values(op) if op is not None and op.is_loop else set()
         if op is not None:
             self._operands.update(outer._operands if isinstance(outer, GradBuilder) else {})
             passed = zip(forward.params[op.carried :], op.invariants, strict=True)
@@ -57,7 +58,7 @@ class GradBuilder(Builder):
             if op is not None and op.primitive is iota and self._operands and _is_range(variable):
                 with self:
                     return self.lift(iota_of(sizes_of(variable), op.attrs["axis"]))
-            if op is not None and _is_cheaper_to_repeat(op):
+            if op is not None and (variable in self._steady or _is_cheaper_to_repeat(op)):
                 return self.emit(op.primitive, op.inputs, op.attrs)[0]
         self.fetched[variable] = self.lift(self._fetch(variable))
         return self.fetched[variable]
@@ -103,6 +104,17 @@ class GradBuilder(Builder):
                 open_sizes = [size for size in sizes_of(x) if isinstance(size, Value)]
                 self.memo[key] = full([0, *open_sizes], False, BOOL)
         return self.memo[key]  # type: ignore[no-any-return]
+
+
+def _steady_values(loop: Op) -> set[Variable]:
+    """What no trip changes, such as a weight's slice or cast, which need not be saved in each."""
+    [body] = loop.blocks
+    steady = set(body.params[loop.carried :])
+    for op in body.ops:
+        is_light = op.primitive.is_view or op.primitive.c or op.primitive is constant
+        if is_light and steady.issuperset(op.inputs):
+            steady.update(v for v in op.outputs if v.type.is_static and v.sink is None)
+    return steady
 
 
 def _is_cheaper_to_repeat(op: Op) -> bool:

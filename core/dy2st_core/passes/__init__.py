@@ -8,6 +8,7 @@ from dy2st_core.passes.dce import extract, remove_dead_code
 from dy2st_core.passes.decomposition import decompose
 from dy2st_core.passes.outlining import outline_arms
 from dy2st_core.passes.products import join_products
+from dy2st_core.passes.recurrence import batch_products
 from dy2st_core.passes.shapes import specialize
 from dy2st_core.passes.simplify import simplify
 from dy2st_core.passes.sizes import name_sizes

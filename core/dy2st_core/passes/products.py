@@ -29,15 +29,15 @@ _FEWEST_TERMS = 3
 
 def join_products(program: Program) -> Program:
     # Before partitioning, to join operands could be to gather them.
-    if is_sharded(program) or not any(_Joiner(block).sums for block in program.blocks):
+    if is_sharded(program) or not any(Joiner(block).sums for block in program.blocks):
         return program
     program = remove_dead_code(program)  # a copy to work on
     for block in program.blocks:
-        _Joiner(block).run()
+        Joiner(block).run()
     return remove_dead_code(program)
 
 
-class _Joiner:
+class Joiner:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.uses = Counter([*block.results, *(v for op in block.ops for v in op.inputs)])

@@ -67,7 +67,7 @@ class _Sums:
         if op is not None and op.primitive in (reshape, transpose, where):
             return self._is_part(op.inputs[op.primitive is where])
         if op is not None and op.primitive in (scatter, update_slice):
-            return _is_zeros(op.inputs[0])
+            return is_zeros(op.inputs[0])
         return self._hides_part(x)
 
     def _hides_part(self, x: Variable) -> bool:
@@ -110,7 +110,7 @@ class _Sums:
             arm.results[term.index] = self.added(arm, param, arm.results[term.index])
 
 
-def _is_zeros(x: Variable) -> bool:
+def is_zeros(x: Variable) -> bool:
     op = made_by(x, expand)
     data = constant_of(op.inputs[0]) if op else None
     return data is not None and not data.any()
@@ -119,7 +119,7 @@ def _is_zeros(x: Variable) -> bool:
 def _plus(block: Block, total: Variable, term: Variable) -> Variable:
     op = term.producer
     location = op.location if op else None
-    if op and _is_zeros(term):  # Adding -0.0 changes nothing, so it goes once the sizes are known.
+    if op and is_zeros(term):  # Adding -0.0 changes nothing, so it goes once the sizes are known.
         value = np.asarray(-np.zeros((), term.dtype))
         [nothing] = append_op(block, constant, (), {"value": value}).outputs
         [term] = append_op(block, expand, [nothing, *op.inputs[1:]], op.attrs, (), location).outputs
