@@ -124,7 +124,9 @@ def _attentions() -> Iterator[Sample]:
 def _with_gradient(sample: Sample) -> Sample:
     with np.errstate(all="ignore"):
         results = attention.kernel(np, *sample.arrays, **sample.attrs)
-    return of(floats(*results[0].shape).astype(results[0].dtype), *results, *sample.arrays, **sample.attrs)
+    return of(
+        floats(*results[0].shape).astype(results[0].dtype), *results, *sample.arrays, **sample.attrs
+    )
 
 
 # (x, index, axis, batch); `repeats` says whether a position is named twice.

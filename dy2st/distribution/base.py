@@ -12,6 +12,7 @@ import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.dtypes import promote
 from dy2st_core.ir.dtypes import computed_in, is_float
+from dy2st_core.ir.refusals import require_real
 
 # A parameter or a point: a tensor, an array, a number or a list.
 Given = Tensor | np.ndarray | float | Sequence[Any]
@@ -20,6 +21,7 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Tensor])
 
 def as_parameters(*given: Given) -> list[Tensor]:
     """Float tensors of one shape and dtype. Python numbers take the dtype of the others."""
+    require_real("A distribution", *(x.dtype for x in given if isinstance(x, (Tensor, np.ndarray))))
     typed = [x for x in given if isinstance(x, (Tensor, np.ndarray)) and is_float(x.dtype)]
     dtype = (
         functools.reduce(promote, [x.dtype for x in typed]) if typed else ops.get_default_dtype()

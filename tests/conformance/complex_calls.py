@@ -86,9 +86,14 @@ def supported() -> list[str]:
 
 
 def one_for_each_op() -> list[str]:
-    first = {op: name for name in reversed(supported()) for op in SAMPLES[name].ops}
+    return first_of_each_op(supported())
+
+
+def first_of_each_op(names: Sequence[str]) -> list[str]:
+    """A form that works in place runs the same ops as its function."""
+    first = {op: name for name in reversed(names) for op in SAMPLES[name].ops}
     chosen = {name for op, name in first.items() if not getattr(op, "__name__", "_").endswith("_")}
-    return [name for name in supported() if name in chosen]
+    return [name for name in names if name in chosen]
 
 
 def together(names: Sequence[str], dtype: str) -> tuple[Any, list[Any]]:

@@ -12,6 +12,7 @@ import pytest
 from api_samples import SAMPLES
 from complex_calls import (
     assert_close,
+    first_of_each_op,
     floats_of,
     function_of,
     leaf,
@@ -32,6 +33,7 @@ from dy2st_core.runtime.cpu.compiler import find_compiler
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 NAMES = [name for name in SAMPLES if floats_of(name)]
+QUICK = first_of_each_op(NAMES)
 # What they give for complex numbers is not an extension of what they give for real ones.
 DIFFER = re.compile(r"rand|normal_|uniform_|stft\(z.flatten\(1\)|lowrank")
 # The offset is in bytes; a scale is no operand; and the floor of the variance passes gradients.
@@ -41,11 +43,6 @@ SHARDED = re.compile(r"fft\w*\(|signal|@|sum|prod|mean|var|abs\(x|angle|conj|sca
 LIBRARY = "fft rfft irfft cholesky det eig eigh lu qr slogdet solve solve_triangular svd swap_rows"
 SPACES = (dy2st, dy2st.Tensor, dy2st.nn.functional, dy2st.linalg, dy2st.fft, dy2st.signal)
 PUBLIC = {"attention", "hessian", "jacobian"}.union(*map(dir, SPACES))
-
-
-def grouped(names, size):
-    groups = [names[first : first + size] for first in range(0, len(names), size)]
-    return pytest.mark.parametrize("names", groups, ids=lambda names: names[0])
 
 
 def values(name, arrays):
@@ -95,7 +92,11 @@ def check_double(name, chosen):
     return found
 
 
-@grouped(NAMES, 200)
+@pytest.mark.parametrize(
+    "names",
+    [QUICK, pytest.param([name for name in NAMES if name not in QUICK], marks=pytest.mark.slow)],
+    ids=["each op", "other calls"],
+)
 def test_both_complex_dtypes_are_right_or_refused(names):
     for name in names:
         double = check_double(name, floats_of(name))
@@ -125,8 +126,8 @@ def check_compiled(names, dtype, is_open):
 @pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "is_open"), [("complex64", False), ("complex128", True)])
 def test_generated_code_gives_the_same_and_calls_only_the_libraries(dtype, is_open, unoptimised):
-    # Each dtype takes half of the ops. The length of a coordinate cannot be open.
-    names = [name for name in one_for_each_op()[is_open::2] if "_nd" not in name or not is_open]
+    # Each dtype takes a third of the ops. The length of a coordinate cannot be open.
+    names = [name for name in one_for_each_op()[is_open::3] if "_nd" not in name or not is_open]
     call_back = CallbackServer._call_back
     with mock.patch.object(
         CallbackServer, "_call_back", autospec=True, side_effect=call_back

@@ -7,7 +7,7 @@ from native_helpers import check, compile_program, op, stage, total
 
 from dy2st_core.pipeline import Compilation
 
-DTYPES = ["complex64", pytest.param("complex128", marks=pytest.mark.slow)]
+DTYPES = ["complex64", "complex128"]
 
 
 @pytest.mark.slow
@@ -16,6 +16,7 @@ def test_functions_match_numpy_at_cuts_poles_and_extreme_sizes(dtype):
     check_formulas(dtype, lambda program, x: compile_program(program, len(x)).bind([])(*x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_sums_products_scans_and_scatters(dtype):
     program, arrays = accumulations(dtype, 1301)

@@ -196,6 +196,13 @@ def test_a_number_that_may_be_real_or_complex_is_refused_at_its_line(interpreted
         turned(dy2st.ones([2]))
 
 
+def test_a_complex_argument_that_keeps_changing_becomes_an_input(interpreted):
+    scaled = dy2st.to_static(lambda x, factor: x * factor)
+
+    assert [complex(scaled(dy2st.ones([]), k * 1j)) for k in range(9)] == [k * 1j for k in range(9)]
+    assert scaled.get_traced_count() <= 3
+
+
 OPTIMIZERS = {
     "Adam": {"learning_rate": 0.1, "grad_clip": nn.ClipGradByGlobalNorm(0.5)},
     "Adagrad": {"learning_rate": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1},

@@ -8,8 +8,9 @@ from types import FrameType
 from dy2st_core.ir.dtypes import DType, is_complex
 from dy2st_core.ir.location import is_user_frame
 
-# The modules whose functions users call on tensors.
-_PUBLIC = ("dy2st.tensor.functions.", "dy2st.nn.functional.", "dy2st.fft", "dy2st.signal")
+# The modules whose functions users call on tensors. All but the first list them in `__all__`.
+_ON_TENSORS = "dy2st.tensor.functions."
+_PUBLIC = (_ON_TENSORS, "dy2st.nn.functional.", "dy2st.fft", "dy2st.signal")
 
 
 class UnsupportedDType(NotImplementedError, TypeError):
@@ -23,7 +24,8 @@ def called_name(otherwise: str) -> str:
     while frame is not None and not is_user_frame(frame):
         module, own = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
         is_public = module.startswith(_PUBLIC) and "._" not in f"{module}.{own}"
-        if is_public and own.isidentifier() and own in frame.f_globals.get("__all__", [own]):
+        listed = [own] if module.startswith(_ON_TENSORS) else frame.f_globals.get("__all__", ())
+        if is_public and own.isidentifier() and own in listed:
             name = own
         frame = frame.f_back
     return name

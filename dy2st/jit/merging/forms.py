@@ -30,7 +30,7 @@ from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
 from dy2st_core.ir import PREDICATE, ListType, StagingError, Type, Value, Variable, bind, literal
-from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.dtypes import INT64, is_complex
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
@@ -241,7 +241,7 @@ class NumberForm(DataForm):
         return with_facts(session, self._adopt(session, Number(value)), value, facts, self.classes)
 
     def show(self) -> str:
-        return "a number"
+        return "a complex number" if is_complex(self.type.dtype) else "a number"
 
 
 class TensorForm(DataForm):

@@ -131,7 +131,8 @@ class Inputs:
 
     def as_input(self, read: Read) -> Any:
         """A read's value; or a Number for it, if it is a number that keeps changing."""
-        if read.number is None and read.path in self.varying and type(read.value) in (int, float):
+        is_number = type(read.value) in (int, float, complex)
+        if read.number is None and read.path in self.varying and is_number:
             known = number_value(read.value)
             if known is not None:
                 read.number = Number(self._root.param(known.type, label=read.path))
