@@ -15,7 +15,6 @@ from pathlib import Path
 import dy2st
 import dy2st.nn.functional as F
 from dy2st import nn
-from dy2st.static import InputSpec
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = (
@@ -126,14 +125,13 @@ def choose(logits, temperature, top_k, top_p):
 
 
 def generator_of(model, top_k=50, stream=None):
-    """Compile `generate`, which returns the new ids, and prints each to `stream` as it comes."""
-    settings = [InputSpec([], "int64"), InputSpec([], "float32"), InputSpec([], "float32")]
+    """Make `generate`, which returns the new ids, and prints each to `stream` as it comes."""
     top_k = min(top_k, model.config["vocab_size"])
 
-    @dy2st.to_static(input_spec=[InputSpec([None], "int64"), *settings])
+    @dy2st.to_static
     @dy2st.no_grad()
-    def generate(prompt, most, temperature, top_p):
-        logits, cache = model(prompt)
+    def reply(padded, length, most, temperature, top_p):
+        logits, cache = model(padded[:length])
         token, ids = choose(logits, temperature, top_k, top_p), []
         while not dy2st.isin(token, dy2st.to_tensor(model.config["eos_token_id"])):
             ids.append(int(token))
@@ -145,9 +143,16 @@ def generator_of(model, top_k=50, stream=None):
             token = choose(logits, temperature, top_k, top_p)
         return ids
 
-    return lambda prompt, most, temperature=0.0, top_p=1.0: generate(
-        *map(dy2st.to_tensor, (prompt, most, float(temperature), float(top_p)))
-    )
+    def generate(prompt, most, temperature=0.0, top_p=1.0):
+        # All are tensors of fixed shapes, so that the first build is the only one.
+        padded = dy2st.zeros([model.config["max_position_embeddings"]], "int64")
+        padded[: len(prompt)] = dy2st.to_tensor(prompt)
+        return reply(
+            padded, *map(dy2st.to_tensor, (len(prompt), most, float(temperature), float(top_p)))
+        )
+
+    generate.compiled = reply
+    return generate
 
 
 class TextStream:
@@ -175,7 +180,7 @@ def find(model, name):
         fail(f"{model} is not a folder, and the hub did not give its {name}: {error}")
 
 
-def load(name, dtype="float32"):
+def read_config(name):
     config = json.loads(Path(find(name, "config.json")).read_text())
     config |= config.get("rope_parameters") or {}
     usual = {"model_type": "llama", "hidden_act": "silu", "attention_bias": False}
@@ -185,8 +190,12 @@ def load(name, dtype="float32"):
             fail(f"{name} has {key} = {config[key]!r}, and only {value!r} is implemented here.")
     heads = config["num_attention_heads"]
     defaults = {"head_dim": config["hidden_size"] // heads, "num_key_value_heads": heads}
+    return defaults | {"rope_theta": 10000.0} | config
+
+
+def load(name, dtype="float32"):
     with dy2st.LazyGuard():
-        model = Llama(defaults | {"rope_theta": 10000.0} | config).to(dtype=dtype)
+        model = Llama(read_config(name)).to(dtype=dtype)
     weights = {
         key.removeprefix("model."): tensor.T if key.endswith("_proj.weight") else tensor
         for key, tensor in dy2st.load(find(name, "model.safetensors")).items()

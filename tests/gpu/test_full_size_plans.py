@@ -26,7 +26,7 @@ LATER_CALLS = {
 
 def case(ranks, script, *options):
     label = " ".join([Path(script).name, *options])
-    marks = [pytest.mark.download] if "gpt2" in label else []
+    marks = [pytest.mark.download] if "gpt2" in label or "llama" in label else []
     return pytest.param(ranks, [ROOT / script, *options], id=label, marks=marks)
 
 

@@ -14,6 +14,8 @@ import dy2st.nn.functional as F
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPT2 = EXAMPLES / "generate_gpt2.py"
 DISTILGPT2 = json.loads(Path(__file__).with_name("distilgpt2.json").read_text())
+LLAMA = EXAMPLES / "generate_llama.py"
+SMOLLM2 = json.loads(Path(__file__).with_name("smollm2.json").read_text(encoding="utf-8"))
 
 
 def logits_of(model, ids):
@@ -91,6 +93,33 @@ def test_distilgpt2_writes_the_recorded_text(launch):
 @pytest.mark.download
 def test_distilgpt2_gives_the_recorded_ids_when_split_across_ranks(launch):
     assert generated(launch, 2, DISTILGPT2["prompt_ids"], 20) == DISTILGPT2["greedy_ids"]
+
+
+@pytest.mark.download
+def test_smollm2_gives_and_streams_the_greedy_tokens_of_transformers_in_one_build(capsys):
+    from tokenizers import Tokenizer
+
+    example = runpy.run_path(str(LLAMA))
+    tokenizer = Tokenizer.from_file(example["find"](SMOLLM2["model"], "tokenizer.json")).compile()
+    model, stream = example["load"](SMOLLM2["model"]), example["TextStream"](tokenizer)
+    generate = example["generator_of"](model, stream=stream)
+
+    for chat in SMOLLM2["chats"]:
+        prompt = list(tokenizer.encode(example["CHAT"].format(chat["prompt"])).ids)
+        assert prompt == chat["prompt_ids"]
+        assert generate(prompt, SMOLLM2["tokens"]) == chat["ids"]
+        assert capsys.readouterr().out == chat["text"]
+    # Only the likeliest token is within such a top-p, however hot the draw.
+    assert generate(prompt, SMOLLM2["tokens"], temperature=2, top_p=1e-6) == chat["ids"]
+    assert generate(prompt, SMOLLM2["tokens"], temperature=2) != chat["ids"]
+    assert [line[:5] for line in generate.compiled.history].count("build") == 1
+
+
+@pytest.mark.download
+def test_smollm2_answers_in_bfloat16(launch):
+    job = launch(None, LLAMA, "--dtype", "bfloat16", "--tokens", 5, seconds=600)
+
+    assert job.stdout == "The sky is blue because\n"
 
 
 @pytest.mark.slow
