@@ -15,7 +15,7 @@ typedef i64 dy_driver(dy_frame *frame);
 
 /* Memory for buffers of symbolic sizes. It only grows, and is kept from call to call. */
 typedef struct {
-  char *data; /* on a cache line of `block` */
+  void *data; /* on a cache line of `block` */
   i64 bytes;
   char *block;
 } dy_slot;

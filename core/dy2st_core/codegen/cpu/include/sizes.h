@@ -28,7 +28,7 @@ int dy2st_reserve(dy_slot *slot, i64 bytes) {
   if (bytes < 0 || bytes > __INT64_MAX__ / 2) return 0;
   /* What grows a little at a time is moved only a logarithmic number of times. */
   const i64 roomy = slot->bytes + (DY_SANITIZED ? 0 : slot->bytes / 2);
-  const i64 offset = slot->data - slot->block;
+  const i64 offset = (char *)slot->data - slot->block;
   char *block = roomy > bytes ? realloc(slot->block, roomy + DY_CACHE_LINE) : 0;
   if (block) bytes = roomy;
   else if (!(block = realloc(slot->block, bytes + DY_CACHE_LINE))) return 0;
