@@ -140,7 +140,7 @@ void DY_NAMED(matmul, DY_STORED)(const dy_strides *s, i64 m, i64 n, i64 k, const
     const i64 rows = MIN(DY_BLOCK_STRIPS * DY_STRIP_ROWS, m - i);
     for (i64 start = 0; start < k; start += most) {
       const i64 depth = MIN(most, k - start);
-      const stored *block = a + i * s->a_row + start * s->a_depth;
+      const real *block = a + i * s->a_row + start * s->a_depth;
       if (s->a_row == 1 && n > PANEL && !is_near(depth, s->a_depth))
         multiply_strips(s, rows, n, k, start, depth, block, b, c + i * s->c_row);
       else
