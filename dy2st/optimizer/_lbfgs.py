@@ -23,6 +23,7 @@ from dy2st.optimizer._scheduler import LRScheduler
 from dy2st.regularizer import L1Decay, L2Decay
 from dy2st.tensor import Tensor, concat, ones, zeros
 from dy2st.tensor.engine import agreeing
+from dy2st.tensor.engine.autocast import casting_now, uncast
 from dy2st.tensor.engine.dist_tensor import in_compiled_function, laid_out
 from dy2st.tensor.engine.journal_hooks import outside_staging
 from dy2st.tensor.engine.stored_casts import stored_for
@@ -98,8 +99,14 @@ class LBFGS(Optimizer):
         for position, parameter in enumerate(self._parameter_list):
             if position not in self._positions and not parameter.stop_gradient:
                 raise ValueError("A parameter was frozen when LBFGS was made. Make a new one.")
-        with no_grad():
-            first_loss, loss, grad = self._evaluate(closure)
+        casting = casting_now()
+
+        def as_given() -> Tensor:
+            with enable_grad(), casting():
+                return closure()
+
+        with no_grad(), uncast():
+            first_loss, loss, grad = self._evaluate(as_given)
             rate, state = float(self._rate_tensor), self.state
             moves, evaluations = 0, 1
             going = _largest(grad) > self.tolerance_grad
@@ -115,7 +122,9 @@ class LBFGS(Optimizer):
                 end, trials = start, 0
                 if start.slope <= -self.tolerance_change:
                     is_last = moves == self.max_iter
-                    end, grad, trials = self._move(closure, direction, start, grad, length, is_last)
+                    end, grad, trials = self._move(
+                        as_given, direction, start, grad, length, is_last
+                    )
                 state["prev_move"].set_value(end.step * direction)
                 loss, evaluations = end.loss, evaluations + trials
                 going = (
@@ -185,9 +194,7 @@ class LBFGS(Optimizer):
 
     def _evaluate(self, closure: Callable[[], Tensor]) -> tuple[Tensor, float, Tensor]:
         """What `closure` returns, and the loss and flat gradient with weight decay added."""
-        with enable_grad():
-            result = closure()
-        if result is None:
+        if (result := closure()) is None:
             raise TypeError("The closure of LBFGS.step must return the loss.")
         loss, grads = float(result), []
         decays = [group["weight_decay"] for group in self._param_groups for _ in group["params"]]
@@ -215,6 +222,9 @@ class LBFGS(Optimizer):
                 part = flat[start:stop].reshape(_real_shape(parameter))
                 parameter.set_value(unpaired(part, parameter).astype(parameter.dtype))
             start = stop
+
+    def _names_at(self, position: int) -> tuple[str, ...]:
+        return ()  # no master weights, even under `amp.decorate`
 
     def minimize(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported: LBFGS has to compute the loss again, so call `step(closure)`."""

@@ -1,5 +1,8 @@
 """LBFGS makes Paddle's moves, eagerly and as one Program."""
 
+import functools
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -107,6 +110,28 @@ def test_weight_decay_gives_ridge_regression_and_the_frozen_stay():
     layer.bias.stop_gradient = False
     with pytest.raises(ValueError, match="was frozen"):
         step()
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_auto_cast_reaches_the_closure_and_nothing_else(compiled):
+    def moved(around):
+        x = leaf([[0.3, -1.7]], "float32")
+        optimizer = LBFGS(0.5, max_iter=3, parameters=[x])
+        casting = functools.partial(dy2st.amp.auto_cast, level="O2", dtype="bfloat16")
+        outer, inner = (casting, nullcontext) if around else (nullcontext, casting)
+
+        def loss():
+            with inner():
+                return (x @ x.T).astype("float32").sum()
+
+        def step():
+            with outer():
+                stepper(optimizer, loss)()
+
+        (dy2st.to_static(step) if compiled else step)()
+        return x.tolist()
+
+    assert moved(around=True) == moved(around=False)
 
 
 @pytest.mark.slow

@@ -434,7 +434,9 @@ def _before_scaling(grad: Value, vectors: Value) -> Value:
     down, zero = vectors.ndim - 2, literal(0, real_of(vectors.dtype))
     along = bind(reduce_sum, vectors.conj() * grad, axes=(down,), keepdim=True)
     real = masked(vectors.imag().equals(0), vectors.real())
-    largest = _row(bind(argmax, bind(abs_, real), axis=down))
+    *batch, _, columns = sizes_of(real)
+    spare = full([*batch, 1, columns], 0, real.dtype)  # a row to choose, should there be none
+    largest = _row(bind(argmax, bind(concat, bind(abs_, real), spare, axis=down), axis=down))
     is_largest = iota_of(sizes_of(vectors)[-2:], 0).equals(largest)
     turn = masked(is_largest, along.imag() / bind(where, is_largest, real, literal(1, real.dtype)))
     return grad - vectors * bind(complex_, along.real(), zero) - bind(complex_, zero, turn)
@@ -443,7 +445,7 @@ def _before_scaling(grad: Value, vectors: Value) -> Value:
 def _eig_vjp(op: Op[Value], grads: _Grads, wanted: Sequence[bool]) -> _Grads:
     (x,), (values, vectors) = op.inputs, op.outputs
     within = masked(_depth(x).equals(0), _row(_or_zeros(grads[0], values)))
-    if grads[1] is not None and x.shape[-1] != 0:
+    if grads[1] is not None:
         turned = _mm(vectors, _before_scaling(grads[1], vectors), True)
         within = within + _over_gaps(turned, values.conj())
     grad = bind(solve, _h(vectors), _mm(within, vectors, False, True))

@@ -53,6 +53,11 @@ def uncast() -> replaced:
     return replaced((context, "autocast", None))
 
 
+def casting_now() -> Callable[[], replaced]:
+    """What brings the present policy back within `uncast`, as for a call of the user's code."""
+    return functools.partial(replaced, (context, "autocast", context.autocast))
+
+
 def autocasting(function: _Function, name: str, family: str) -> _Function:
     """`function`, as it is published under `name`. `family` is the name of its module."""
 
