@@ -112,7 +112,7 @@ def _steady_values(loop: Op) -> set[Variable]:
     steady = set(body.params[loop.carried :])
     for op in body.ops:
         is_light = op.primitive.is_view or op.primitive.c or op.primitive is constant
-        if is_light and steady.issuperset(op.inputs):
+        if is_light and not op.hooks and steady.issuperset(op.inputs):
             steady.update(v for v in op.outputs if v.type.is_static and v.sink is None)
     return steady
 

@@ -48,9 +48,8 @@ class _Stretch:
         self.steady = dict(zip(self.old.params[loop.carried :], loop.invariants, strict=True))
         for op in self.old.ops:
             if not phases.steady.isdisjoint(op.outputs):  # Each block that uses it repeats it.
-                self.steady[op.outputs[0]] = _repeated(
-                    outside, op, [self.steady[v] for v in op.inputs]
-                )[0]
+                inputs = [self.steady[value] for value in op.inputs]
+                [self.steady[op.outputs[0]]] = _repeated(outside, op, inputs)
         self.state = {p: scope.param(p.type, p) for p in self.old.params[: loop.carried]}
         self.stacks: dict[Variable, Variable] = {}
         symbol = extents.symbol(phases.trips)
