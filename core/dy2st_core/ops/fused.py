@@ -9,6 +9,9 @@ import numpy as np
 
 from dy2st_core.ir import Array, Builder, Primitive, Value, context
 
+_Composed = Callable[..., Sequence[Value]]
+_Run = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any]
+
 
 def may_fuse() -> bool:
     """Whether ops bound now may reach generated code. Elsewhere their parts are quicker."""
@@ -16,19 +19,32 @@ def may_fuse() -> bool:
 
 
 class _AtOnce(Builder):
-    """Runs each op's kernel, where it would stage the op."""
+    """Runs each op, where it would stage it."""
+
+    def __init__(self, run: _Run) -> None:
+        super().__init__()
+        self._run = run
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Any], attrs: Any, blocks: Any = ()
     ) -> Any:
-        assert primitive.kernel is not None
-        return [Array(np.asarray(primitive.kernel(np, *(x.data for x in operands), **attrs)))]
+        return [Array(self._run(primitive, [x.data for x in operands], attrs))]
 
 
-def fused(name: str, composed: Callable[..., Sequence[Value]], **facts: Any) -> Primitive:
+def by_parts(composed: _Composed, arrays: Sequence[Any], attrs: Any, run: _Run) -> list[Any]:
+    """The arrays that `composed` gives, if `run(primitive, arrays, attrs)` runs each of its ops."""
+    with _AtOnce(run):
+        results: Any = composed(*map(Array, arrays), **attrs)
+    return [result.data for result in results]
+
+
+def _on_numpy(primitive: Primitive, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    assert primitive.kernel is not None
+    return np.asarray(primitive.kernel(np, *arrays, **attrs))
+
+
+def fused(name: str, composed: _Composed, **facts: Any) -> Primitive:
     def kernel(xp: Any, *arrays: Any, **attrs: Any) -> list[Any]:
-        with _AtOnce():
-            results: Any = composed(*map(Array, arrays), **attrs)
-        return [result.data for result in results]
+        return by_parts(composed, arrays, attrs, _on_numpy)
 
     return Primitive(name, kernel=kernel, composed=composed, multiple=True, **facts)

@@ -20,6 +20,7 @@ from dy2st_core.ir.extents import symbol
 from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import effects, elementwise, indexing, linalg
+from dy2st_core.ops.fused import by_parts
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import collectives
 from dy2st_core.runtime.cuda.devices import to_host
@@ -35,6 +36,12 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
 
     kernel = _OWN.get(primitive, primitive.kernel)
     assert kernel is not None
+    if primitive.composed:
+
+        def run(part: Primitive, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
+            return run_kernel(part, [*map(cupy.asarray, arrays)], attrs)
+
+        return by_parts(primitive.composed, operands, attrs, run)
     if primitive.is_collective:
         return collectives.run(primitive, operands, attrs)
     if primitive in (effects.check, effects.print_):

@@ -23,7 +23,7 @@ typedef struct {
   const char *ahead; /* the tiles of one panel fetch the next between them, if there is one */
 } tile_shape;
 
-DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, const real *b, real *c) {
+DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, const real *b, real *c, const char *ahead) {
   const i64 a_row = s->a_row, a_depth = s->a_depth, b_depth = s->b_depth, c_row = s->c_row;
   const i64 last = s->last;
 #define COLUMN(v) ((v) == vectors - 1 ? last : (v) * LANES)
@@ -32,7 +32,6 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   EACH sum[r][v] = (vector){0};
   i64 remaining = s->depth;
   if (remaining >= DY_PREFETCH_MIN_DEPTH) EACH __builtin_prefetch(c + r * c_row + COLUMN(v), 1);
-  const char *ahead = s->ahead;
 #if DY_TILE_VECTORS == 2 /* a step is so short that its bookkeeping would cost a tenth */
   for (i64 at = 0; vectors == 2 && ahead && at < remaining * DY_AHEAD_BYTES; at += DY_CACHE_LINE)
     __builtin_prefetch(ahead + at, 0, 2);
@@ -48,10 +47,17 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   EACH AT(c + r * c_row + COLUMN(v)) = sum[r][v];
 }
 
-typedef void tile_function(const tile_shape *s, const real *a, const real *b, real *c);
+/* `count` tiles, one below another. */
+typedef void tile_function(const tile_shape *s, i64 count, const real *a, const real *b, real *c);
 
-#define DEFINE_TILE(R, V) \
-  static void tile_##R##_##V(const tile_shape *s, const real *a, const real *b, real *c) { tile(R, V, s, a, b, c); }
+#define DEFINE_TILE(R, V)                                                                             \
+  static void tile_##R##_##V(const tile_shape *s, i64 count, const real *a, const real *b, real *c) { \
+    const tile_shape own = *s;                                                                        \
+    for (const char *ahead = own.ahead; count--; a += R * own.a_row, c += R * own.c_row) {            \
+      tile(R, V, &own, a, b, c, ahead);                                                               \
+      if (ahead) ahead += own.depth * DY_AHEAD_BYTES;                                                 \
+    }                                                                                                 \
+  }
 #define NAME_TILE(R, V) [V - 1][R - 1] = tile_##R##_##V,
 #define ALL_ROWS(F, V) F(1, V) F(2, V) F(3, V) F(4, V) F(5, V) F(6, V)
 #if DY_TILE_VECTORS == 4
@@ -69,17 +75,21 @@ static void multiply_panel(tile_shape *s, i64 rows, i64 width, const real *a, co
   while (rows) {
     /* Two middling tiles hide the latency of an add better than a full one and a thin one. */
     i64 height = rows <= most ? rows : rows < 2 * most ? (rows + 1) / 2 : most;
+    i64 count = 1;
     if (width >= LANES) {
-      by_rows[height - 1](s, a, b, c);
+      const i64 full = width > LANES ? rows / DY_TILE_ROWS : rows / DY_THIN_TILE_ROWS;
+      count = height == most ? MAX(1, full - (rows > full * most)) : rows == 2 * height ? 2 : 1;
+      by_rows[height - 1](s, count, a, b, c);
     } else { /* The panel is padded to a vector, but c is not. */
       real padded[DY_THIN_TILE_ROWS][LANES];
       tile_shape narrow = {s->depth, s->a_row, s->a_depth, s->b_depth, LANES, 0, 0};
-      by_rows[height - 1](&narrow, a, b, padded[0]);
+      by_rows[height - 1](&narrow, 1, a, b, padded[0]);
       for (i64 r = 0; r < height; r++)
         for (i64 j = 0; j < width; j++)
           c[r * s->c_row + j] = padded[r][j] + (s->accumulate ? c[r * s->c_row + j] : 0);
     }
-    if (s->ahead) s->ahead += s->depth * DY_AHEAD_BYTES;
+    if (s->ahead) s->ahead += count * s->depth * DY_AHEAD_BYTES;
+    height *= count;
     rows -= height, a += height * s->a_row, c += height * s->c_row;
   }
 }
