@@ -106,7 +106,7 @@ def test_gpt_forward_needs_two_operator_calls():
     forward = dy2st.to_static(model).forward
 
     assert re.findall(r"_jst\.(\w+)", forward.code) == ["if_", "for_"]
-    assert "x = x + F.sigmoid(score) * self.blocks[index](x)\n" in forward.code
+    assert "x = x + F.sigmoid(score) * self.run_block(index, x)\n" in forward.code
     assert "_jst.call(" in forward.full_code
     assert max(map(len, forward.full_code.split("\n"))) <= 100
 

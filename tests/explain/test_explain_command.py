@@ -29,6 +29,7 @@ def explain(launch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_collectives_are_those_that_mpi_is_asked_for(launch):
     job = HERE / "job_spied.py"
     planned = json.loads(launch(None, "-m", "dy2st", "explain", "--ranks", 4, "--json", job).stdout)

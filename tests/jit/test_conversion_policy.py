@@ -43,6 +43,8 @@ dy2st.nn.utils
 dy2st.optimizer._adam
 dy2st.optimizer._base
 dy2st.optimizer._identities
+dy2st.optimizer._lbfgs
+dy2st.optimizer._line_search
 dy2st.optimizer._scheduler
 dy2st.optimizer._sgd
 dy2st.optimizer.lr

@@ -106,4 +106,5 @@ def test_each_primitive_on_tensors_is_lowered_unless_it_is_listed_here():
         "detach",
         *("solve", "det", "slogdet", "cholesky", "eigh", "svd", "qr"),
         *("solve_triangular", "swap_rows", "lu", "eig"),
+        *("fft", "rfft", "irfft"),
     }

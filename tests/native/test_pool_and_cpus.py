@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-PATH = {"PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
+PATH = {
+    "PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parent), os.environ.get("PYTHONPATH", "")])
+}
 
 FORKING = """
 import os, time

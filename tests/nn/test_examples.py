@@ -139,6 +139,7 @@ def test_the_neural_ode_learns_and_adapts_its_step(launch):
     assert len(set(steps)) > 1
 
 
+@pytest.mark.slow
 def test_the_mixture_of_experts_learns_drops_nothing_and_is_built_twice(launch):
     output = launch(None, EXAMPLES / "mixture_of_experts.py", "--steps", 100).stdout
     steps = re.findall(r"loss ([\d.]+), (\d+) tokens, by expert (.*)", output)

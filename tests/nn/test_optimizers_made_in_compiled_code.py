@@ -28,8 +28,17 @@ def leaf(x):
 
 
 def descend(guess, method):
-    guess.square().sum().backward()
-    method.step()
+    def closure():
+        method.clear_grad()
+        loss = guess.square().sum()
+        loss.backward()
+        return loss
+
+    if isinstance(method, dy2st.optimizer.LBFGS):
+        method.step(closure)
+    else:
+        guess.square().sum().backward()
+        method.step()
     method.clear_grad()
 
 

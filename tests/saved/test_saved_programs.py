@@ -209,6 +209,7 @@ def test_edited_json_is_refused_or_is_a_valid_program(stored, trials, monkeypatc
     assert refused > trials / 2
 
 
+@pytest.mark.slow
 def test_text_from_a_file_never_reaches_generated_code(stored, tmp_path, launch):
     def edit(document):
         for holder, key in list(spots(document)):

@@ -7,6 +7,7 @@ import pytest
 HERE = Path(__file__).parent
 
 
+@pytest.mark.slow
 def test_every_sharding_rule_gives_the_unsharded_result(launch):
     assert "checked" in launch(3, HERE / "job_rules.py").stdout
 
@@ -20,6 +21,7 @@ def test_random_programs_give_one_processs_answer(launch, first):
     assert job.stdout.endswith("0 wrong, 0 crashed\n")
 
 
+@pytest.mark.slow
 def test_a_loop_whose_sharded_operands_all_prove_dead_runs_plain(launch):
     job = launch(None, HERE / "job_random_programs.py", 500154, 1, "--native", 0)
 

@@ -296,6 +296,7 @@ dy2st.save(dy2st.ones([100_000]), sys.argv[1])
     assert os.listdir(path.parent) == ["state"]
 
 
+@pytest.mark.slow
 def test_a_save_killed_at_any_moment_leaves_a_whole_file(path):
     script = """
 import itertools, sys, dy2st

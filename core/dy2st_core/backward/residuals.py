@@ -42,7 +42,9 @@ class GradBuilder(Builder):
         self.fetched: dict[Variable, Variable] = {}
         # For the blocks of ops around here: what those params are that no trip changes.
         self._operands: dict[Block | None, dict[Variable, Variable]] = {}
-        self._steady = _steady_values(op) if op is not None and op.is_loop else set()
+        # Under a recorded gradient, a repeated op would get another history than it had.
+        is_plain_loop = op is not None and op.is_loop and not context.grad_enabled
+        self._steady = _steady_values(op) if op is not None and is_plain_loop else set()
         if op is not None:
             self._operands.update(outer._operands if isinstance(outer, GradBuilder) else {})
             passed = zip(forward.params[op.carried :], op.invariants, strict=True)
