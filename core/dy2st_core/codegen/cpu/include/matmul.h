@@ -121,15 +121,15 @@ void DY_NAMED(matmul, DY_STORED)(const dy_strides *s, i64 m, i64 n, i64 k, const
       return;
     }
     if (s->a_depth == 1 && s->b_depth == 1 && MIN(m, n) <= DY_DOT_MAX_WIDTH) {
-      /* A few of the longer side's rows at a time, which the other's then find in the cache. */
+      /* With several short rows, some of the long side at a time, which the others find in the cache. */
       const int by_columns = IS_HALF || n >= m;
-      for (i64 j = 0; j < n && by_columns; j += DY_DOT_ROWS)
-        for (i64 i = 0; i < m; i++)
-          dots(MIN(DY_DOT_ROWS, n - j), k, a + i * s->a_row, b + j * s->b_column, s->b_column, c + i * s->c_row + j, 1);
-      for (i64 i = 0; i < m && !by_columns; i += DY_DOT_ROWS)
-        for (i64 j = 0; j < n; j++)
-          dots(MIN(DY_DOT_ROWS, m - i), k, (const real *)b + j * s->b_column, (const stored *)a + i * s->a_row,
-               s->a_row, c + i * s->c_row + j, s->c_row);
+      const i64 many = by_columns ? n : m, few = by_columns ? m : n, step = few == 1 ? many : 4 * DY_DOT_ROWS;
+      for (i64 i = 0; i < many; i += step)
+        for (i64 j = 0; j < few; j++) {
+          const i64 count = MIN(step, many - i);
+          if (by_columns) dots(count, k, a + j * s->a_row, b + i * s->b_column, s->b_column, c + j * s->c_row + i, 1);
+          else dots(count, k, (const real *)b + j * s->b_column, (const stored *)a + i * s->a_row, s->a_row, c + i * s->c_row + j, s->c_row);
+        }
       return;
     }
   }

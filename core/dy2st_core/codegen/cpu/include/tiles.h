@@ -31,7 +31,13 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
   vector sum[DY_THIN_TILE_ROWS][DY_TILE_VECTORS], from_b[DY_TILE_VECTORS];
   EACH sum[r][v] = (vector){0};
   i64 remaining = s->depth;
-  if (remaining >= DY_PREFETCH_MIN_DEPTH) EACH __builtin_prefetch(c + r * c_row + COLUMN(v), 1);
+  real *to = c;
+  /* Through one pointer that the compiler cannot follow. It would keep one for each vector, on the stack. */
+#define EACH_ROW to = c; DY_UNROLL for (int r = 0; r < rows; r++, to += c_row) if (({ __asm__("" : "+r"(to)); 1; }))
+#define EACH_VECTOR DY_UNROLL for (int v = 0; v < vectors; v++)
+  if (remaining >= DY_PREFETCH_MIN_DEPTH) {
+    EACH_ROW EACH_VECTOR __builtin_prefetch(to + COLUMN(v), 1);
+  }
 #if DY_TILE_VECTORS == 2 /* a step is so short that its bookkeeping would cost a tenth */
   for (i64 at = 0; vectors == 2 && ahead && at < remaining * DY_AHEAD_BYTES; at += DY_CACHE_LINE)
     __builtin_prefetch(ahead + at, 0, 2);
@@ -43,8 +49,10 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
     EACH sum[r][v] += a[r * a_row] * from_b[v];
     a += a_depth, b += b_depth;
   } while (--remaining);
-  if (s->accumulate) EACH sum[r][v] += AT(c + r * c_row + COLUMN(v));
-  EACH AT(c + r * c_row + COLUMN(v)) = sum[r][v];
+  if (s->accumulate) {
+    EACH_ROW EACH_VECTOR sum[r][v] += AT(to + COLUMN(v));
+  }
+  EACH_ROW EACH_VECTOR AT(to + COLUMN(v)) = sum[r][v];
 }
 
 /* `count` tiles, one below another. */

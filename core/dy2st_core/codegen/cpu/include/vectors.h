@@ -2,8 +2,10 @@
 #pragma once
 #include "typed.h"
 
-#define DY_STREAM_ROWS 8        /* rows of b that a vector-matrix product reads side by side */
-#define DY_DOT_ROWS MIN(LANES, 8) /* and of dot products */
+/* A core reads memory fastest as several long streams. So a product with one row cuts the matrix into
+ * so many stretches, and reads a row of each side by side. */
+#define DY_STREAM_ROWS 8
+#define DY_DOT_ROWS MIN(LANES, DY_STREAM_ROWS)
 
 #define DY_UNROLL _Pragma("GCC unroll 16")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -22,11 +24,21 @@ typedef real unaligned __attribute__((vector_size(DY_VECTOR_BYTES), aligned(1), 
 #define DY_WIDEN(T) DY_WIDEN_AS(T)
 #define VALUE(x) DY_WIDEN(DY_HALF)(x)
 typedef DY_HALF stored;
+#define DY_IS_BF16_bf16 1
+#define DY_IS_BF16_AS(T) DY_IS_BF16_##T
+#define DY_IS_BF16(T) DY_IS_BF16_AS(T)
+typedef u32 words __attribute__((vector_size(DY_VECTOR_BYTES)));
 DY_INLINE vector load(const stored *from) {
-  real wide[LANES];
-#pragma omp simd
-  for (int lane = 0; lane < LANES; lane++) wide[lane] = VALUE(from[lane]);
-  return AT(wide);
+  words bits; /* Compilers make one widening load of this. */
+  DY_UNROLL for (int lane = 0; lane < LANES; lane++) bits[lane] = from[lane];
+#if DY_IS_BF16(DY_HALF)
+  return (vector)(bits << 16);
+#else /* dy_widen_f16, on vectors */
+  const words size = (bits & 0x7fff) << 13, is_subnormal = (words)(size >> 23 == 0);
+  const words subnormal = (words)((vector)(size + DY_POWER_BITS(-14)) - 6.103515625e-5f);
+  const words normal = (size + DY_POWER_BITS(-15)) | ((words)(size >> 23 == 31) & 0x7f800000);
+  return (vector)((subnormal & is_subnormal) | (normal & ~is_subnormal) | bits >> 15 << 31);
+#endif
 }
 #else
 #define DY_STORED DY_T
@@ -81,20 +93,21 @@ static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *
   const i64 last = n - LANES;
   vector edge = {0}; /* the last vector overlaps its neighbour, so it adds up outside c */
   for (i64 j = 0; j < last; j += LANES) AT(c + j) = edge;
-  i64 p = 0;
-  for (; p + DY_STREAM_ROWS <= k; p += DY_STREAM_ROWS, b += DY_STREAM_ROWS * b_depth) {
+  const i64 each = k / DY_STREAM_ROWS, apart = each * b_depth;
+  for (i64 p = 0; p < each; p++, b += b_depth) {
     real weights[DY_STREAM_ROWS];
-    DY_UNROLL for (int r = 0; r < DY_STREAM_ROWS; r++) weights[r] = a[(p + r) * a_depth];
+    DY_UNROLL for (int r = 0; r < DY_STREAM_ROWS; r++) weights[r] = a[(p + r * each) * a_depth];
     for (i64 j = 0; j < last; j += LANES) {
       vector sum = weights[0] * load(b + j);
-      DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * b_depth + j);
+      DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * apart + j);
       AT(c + j) += sum;
     }
     vector sum = weights[0] * load(b + last);
-    DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * b_depth + last);
+    DY_UNROLL for (int r = 1; r < DY_STREAM_ROWS; r++) sum += weights[r] * load(b + r * apart + last);
     edge += sum;
   }
-  for (; p < k; p++, b += b_depth) {
+  b += (DY_STREAM_ROWS - 1) * apart;
+  for (i64 p = each * DY_STREAM_ROWS; p < k; p++, b += b_depth) {
     for (i64 j = 0; j < last; j += LANES) AT(c + j) += a[p * a_depth] * load(b + j);
     edge += a[p * a_depth] * load(b + last);
   }
@@ -122,10 +135,10 @@ DY_INLINE real dot(i64 k, const real *x, const stored *y) { return some_dots(1, 
 
 /* c[i * c_stride] = x . rows[i] */
 static void dots(i64 count, i64 k, const real *x, const stored *rows, i64 stride, real *c, i64 c_stride) {
-  i64 i = 0;
-  for (; i + DY_DOT_ROWS <= count; i += DY_DOT_ROWS) {
-    const vector sums = some_dots(DY_DOT_ROWS, k, x, rows + i * stride, stride);
-    DY_UNROLL for (int r = 0; r < DY_DOT_ROWS; r++) c[(i + r) * c_stride] = sums[r];
+  const i64 each = count / DY_DOT_ROWS;
+  for (i64 i = 0; i < each; i++) {
+    const vector sums = some_dots(DY_DOT_ROWS, k, x, rows + i * stride, each * stride);
+    DY_UNROLL for (int r = 0; r < DY_DOT_ROWS; r++) c[(i + r * each) * c_stride] = sums[r];
   }
-  for (; i < count; i++) c[i * c_stride] = dot(k, x, rows + i * stride);
+  for (i64 i = each * DY_DOT_ROWS; i < count; i++) c[i * c_stride] = dot(k, x, rows + i * stride);
 }
