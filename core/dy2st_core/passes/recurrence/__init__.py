@@ -18,6 +18,7 @@ from dy2st_core.ir.extents import Atom
 from dy2st_core.passes.dce import remove_dead_code
 from dy2st_core.passes.products import Joiner
 from dy2st_core.passes.recurrence.fission import split_loop
+from dy2st_core.passes.recurrence.masking import mask_operands, masked_products
 from dy2st_core.passes.recurrence.phases import mentioned, plan_phases
 from dy2st_core.passes.recurrence.separation import Separator
 from dy2st_core.passes.recurrence.unrolled import batch_unrolled, repeated_weights
@@ -29,6 +30,8 @@ def batch_products(program: Program) -> Program:
     program = remove_dead_code(program, is_sized=True)  # a copy to work on
     carried = {op.blocks[0]: op.carried for op in program.all_ops() if op.is_loop}
     for block in program.blocks:
+        if block in carried:
+            mask_operands(block)
         Joiner(block).run()  # for the sums whose sizes had no names before
         Separator(block, carried.get(block, 0)).run()
     program = remove_dead_code(program, is_sized=True)
@@ -42,7 +45,9 @@ def batch_products(program: Program) -> Program:
 
 def _may_gain(program: Program) -> bool:
     return any(map(repeated_weights, program.blocks)) or any(
-        Separator(op.blocks[0], op.carried).joins or plan_phases(op, known)
+        Separator(op.blocks[0], op.carried).joins
+        or masked_products(op.blocks[0])
+        or plan_phases(op, known)
         for _, op, known in _loops(program.block, set())
     )
 

@@ -262,7 +262,7 @@ static void attend_alone(const head *h, const tensors *x, i64 query, real *spare
   *row(x->peak, query) = peak + total * 0;
   scale_all(s, lanes, *row(x->inverse, query) = inverse_of(total));
   if (p->drops) drop(h, (matrix){s, 1}, keys, query, 1);
-  stream_rows(p->value_width, count, s, 1, row(x->v, keys.first), x->v.stride, out);
+  stream_rows(p->value_width, count, s, 1, row(x->v, keys.first), x->v.stride, out, 0);
 }
 
 /* The strips of a block: where each starts, and how many queries and lanes it has. */

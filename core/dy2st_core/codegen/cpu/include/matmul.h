@@ -74,12 +74,14 @@ static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 star
                            const real *a, const real *strips, const stored *b, real *c) {
   real packed[DY_DEPTH_BLOCK * PANEL] __attribute__((aligned(DY_CACHE_LINE)));
   const int in_place = !IS_HALF && s->b_column == 1 && (rows < DY_PACK_MIN_ROWS || is_near(depth, s->b_depth));
+  const i64 ahead_bytes = s->b_packed ? share_of_panel(rows) : 0;
   for (i64 j = 0; j < n; j += PANEL) {
     const i64 width = MIN(PANEL, n - j);
     tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES, start > 0 || s->adds};
     const stored *own = b + start * s->b_depth + j * s->b_column;
     const real *panel = (const real *)own;
     if (s->b_packed) {
+      shape.ahead_bytes = ahead_bytes;
       panel = (const real *)b + j * k + start * shape.b_depth;
       shape.ahead = (const char *)(j + PANEL < n ? panel + PANEL * k : (const real *)b + (start + depth) * PANEL);
     } else if (in_place && width >= LANES) {
@@ -111,16 +113,16 @@ void DY_NAMED(matmul, DY_STORED)(const dy_strides *s, i64 m, i64 n, i64 k, const
     for (i64 i = 0; i < m && n && !s->adds; i++) __builtin_memset(c + i * s->c_row, 0, n * sizeof(real));
     return;
   }
-  if (!s->b_packed && !s->adds) {
+  if (!s->b_packed) {
     if (m == 1 && s->b_column == 1 && n >= LANES) {
-      stream_rows(n, k, a, s->a_depth, b, s->b_depth, c);
+      stream_rows(n, k, a, s->a_depth, b, s->b_depth, c, s->adds);
       return;
     }
     if (!IS_HALF && n == 1 && s->a_row == 1 && s->c_row == 1 && m >= LANES) {
-      stream_rows(m, k, (const real *)b, s->b_depth, (const stored *)a, s->a_depth, c);
+      stream_rows(m, k, (const real *)b, s->b_depth, (const stored *)a, s->a_depth, c, s->adds);
       return;
     }
-    if (s->a_depth == 1 && s->b_depth == 1 && MIN(m, n) <= DY_DOT_MAX_WIDTH) {
+    if (!s->adds && s->a_depth == 1 && s->b_depth == 1 && MIN(m, n) <= DY_DOT_MAX_WIDTH) {
       /* With several short rows, some of the long side at a time, which the others find in the cache. */
       const int by_columns = IS_HALF || n >= m;
       const i64 many = by_columns ? n : m, few = by_columns ? m : n, step = few == 1 ? many : 4 * DY_DOT_ROWS;

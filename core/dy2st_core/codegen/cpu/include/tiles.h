@@ -13,7 +13,6 @@
 #define DY_TILE_VECTORS 2
 #endif
 #define DY_PREFETCH_MIN_DEPTH 64 /* from here a tile asks for its part of c before it starts */
-#define DY_AHEAD_BYTES (DY_TILE_VECTORS * DY_VECTOR_BYTES / 16) /* of the next packed panel, asked for at each step of a tile */
 #define PANEL (DY_TILE_VECTORS * LANES)
 
 typedef struct {
@@ -21,6 +20,7 @@ typedef struct {
   i64 last;       /* column of the last vector, which overlaps its neighbour at a ragged edge */
   i64 accumulate; /* add to c */
   const char *ahead; /* the tiles of one panel fetch the next between them, if there is one */
+  i64 ahead_bytes;   /* of it, for each step of a tile */
 } tile_shape;
 
 DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, const real *b, real *c, const char *ahead) {
@@ -39,12 +39,12 @@ DY_INLINE void tile(int rows, int vectors, const tile_shape *s, const real *a, c
     EACH_ROW EACH_VECTOR __builtin_prefetch(to + COLUMN(v), 1);
   }
 #if DY_TILE_VECTORS == 2 /* a step is so short that its bookkeeping would cost a tenth */
-  for (i64 at = 0; vectors == 2 && ahead && at < remaining * DY_AHEAD_BYTES; at += DY_CACHE_LINE)
+  for (i64 at = 0; vectors == 2 && ahead && at < remaining * s->ahead_bytes; at += DY_CACHE_LINE)
     __builtin_prefetch(ahead + at, 0, 2);
 #pragma GCC unroll 2
 #endif
   do {
-    if (vectors == 4) __builtin_prefetch(ahead, 0, 2), ahead += DY_AHEAD_BYTES;
+    if (vectors == 4) __builtin_prefetch(ahead, 0, 2), ahead += s->ahead_bytes;
     DY_UNROLL for (int v = 0; v < vectors; v++) from_b[v] = AT(b + COLUMN(v));
     EACH sum[r][v] += a[r * a_row] * from_b[v];
     a += a_depth, b += b_depth;
@@ -63,7 +63,7 @@ typedef void tile_function(const tile_shape *s, i64 count, const real *a, const 
     const tile_shape own = *s;                                                                        \
     for (const char *ahead = own.ahead; count--; a += R * own.a_row, c += R * own.c_row) {            \
       tile(R, V, &own, a, b, c, ahead);                                                               \
-      if (ahead) ahead += own.depth * DY_AHEAD_BYTES;                                                 \
+      if (ahead) ahead += own.depth * own.ahead_bytes;                                                \
     }                                                                                                 \
   }
 #define NAME_TILE(R, V) [V - 1][R - 1] = tile_##R##_##V,
@@ -75,6 +75,11 @@ typedef void tile_function(const tile_shape *s, i64 count, const real *a, const 
 #endif
 ALL_TILES(DEFINE_TILE)
 static tile_function *const tiles[][DY_THIN_TILE_ROWS] = {ALL_TILES(NAME_TILE)};
+
+/* What each step must ask for, so that the tiles of `rows` rows fetch a whole panel. */
+DY_INLINE i64 share_of_panel(i64 rows) {
+  return PANEL * DY_T_BYTES * DY_TILE_ROWS / (rows + DY_TILE_ROWS - 1) + 1;
+}
 
 /* Multiply `rows` rows of a by one panel of `width` columns. */
 static void multiply_panel(tile_shape *s, i64 rows, i64 width, const real *a, const real *b, real *c) {
@@ -96,7 +101,7 @@ static void multiply_panel(tile_shape *s, i64 rows, i64 width, const real *a, co
         for (i64 j = 0; j < width; j++)
           c[r * s->c_row + j] = padded[r][j] + (s->accumulate ? c[r * s->c_row + j] : 0);
     }
-    if (s->ahead) s->ahead += count * s->depth * DY_AHEAD_BYTES;
+    if (s->ahead) s->ahead += count * s->depth * s->ahead_bytes;
     height *= count;
     rows -= height, a += height * s->a_row, c += height * s->c_row;
   }

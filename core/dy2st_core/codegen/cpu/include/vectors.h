@@ -88,11 +88,12 @@ DY_INLINE i64 padded_width(i64 width) { return (width + LANES - 1) / LANES * LAN
 /* Start of the vector that covers `index`; at the edge it steps back, to stay below `count`. */
 DY_INLINE i64 within(i64 index, i64 count) { return MIN(index, count - LANES); }
 
-/* c = a @ b for one row of a, and a row-major b with n >= LANES. */
-static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *b, i64 b_depth, real *c) {
+/* c (+)= a @ b for one row of a, and a row-major b with n >= LANES. */
+static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *b, i64 b_depth, real *c, int adds) {
   const i64 last = n - LANES;
   vector edge = {0}; /* the last vector overlaps its neighbour, so it adds up outside c */
-  for (i64 j = 0; j < last; j += LANES) AT(c + j) = edge;
+  for (i64 j = 0; j < last && !adds; j += LANES) AT(c + j) = edge;
+  if (adds) edge = AT(c + last);
   const i64 each = k / DY_STREAM_ROWS, apart = each * b_depth;
   for (i64 p = 0; p < each; p++, b += b_depth) {
     real weights[DY_STREAM_ROWS];

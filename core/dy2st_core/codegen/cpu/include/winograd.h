@@ -141,6 +141,7 @@ DY_ROUTINE(winograd, real *out, const real *x, const real *transformed, const re
     if (!count) continue;
     /* Odd numbers of lines apart, so that the points of a tile do not all fall in one cache set. */
     const i64 step = count * pitch | DY_LINE, product_step = count * PANEL | DY_LINE;
+    const i64 ahead_bytes = share_of_panel(count);
     real *products = inputs + DY_POINTS * step;
     const corner start = corner_of(p, first);
     corner at = start;
@@ -149,7 +150,8 @@ DY_ROUTINE(winograd, real *out, const real *x, const real *transformed, const re
       const i64 width = MIN(PANEL, padded - o), stop = MIN(o + PANEL, p->outputs);
       const real *panel = transformed + o * DY_POINTS * p->inputs;
       for (int point = 0; point < DY_POINTS && p->inputs; point++, panel += p->inputs * width) {
-        tile_shape shape = {p->inputs, pitch, 1, width, PANEL, width - LANES, 0, (const char *)(panel + p->inputs * width)};
+        tile_shape shape = {p->inputs, pitch, 1, width, PANEL, width - LANES, 0,
+                            (const char *)(panel + p->inputs * width), ahead_bytes};
         multiply_panel(&shape, count, width, inputs + point * step, panel, products + point * product_step);
       }
       if (!p->inputs) __builtin_memset(products, 0, DY_POINTS * product_step * sizeof(real));
