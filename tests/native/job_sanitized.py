@@ -9,11 +9,18 @@ import warnings
 
 import pytest
 from odd_sizes import check_case
+from test_attention import test_every_size_gives_eagers_results
 from test_random_graphs import test_random_function_of_run_time_sizes, test_random_program
+from test_winograd_and_prologue import test_winograd_is_as_accurate_as_the_plain_sum_at_every_size
 
 from dy2st_core.codegen.loops import steps, storage
 from dy2st_core.ir.extents import maximum
 from dy2st_core.runtime.cpu.frame import Code
+
+ROUTINES = {
+    "attention": lambda: test_every_size_gives_eagers_results("float32", {"dropout_p": 0.3}),
+    "winograd": lambda: test_winograd_is_as_accurate_as_the_plain_sum_at_every_size("float32"),
+}
 
 
 class _NoFrames(list):
@@ -31,12 +38,14 @@ def _own_slots(storages):
 def run(check):
     kind, name = check.split(":")
     with pytest.MonkeyPatch.context() as patch:
-        if kind == "case" or int(name) % 4 != 3:
+        if not name.isdigit() or int(name) % 4 != 3:
             fresh = property(lambda code: _NoFrames(), lambda code, frames: None)
             patch.setattr(Code, "idle", fresh, raising=False)
             patch.setattr(storage, "_share_slots", _own_slots)
         if kind == "case":
             check_case(name)
+        elif kind == "routine":
+            ROUTINES[name]()
         elif kind == "sizes":
             test_random_function_of_run_time_sizes(int(name), patch)
         else:

@@ -43,6 +43,7 @@ def sanitizer() -> dict[str, str]:
 @pytest.mark.slow
 def test_the_sanitizer_finds_no_fault(sanitizer, launch) -> None:
     cases = [f"case:{name}" for name in ("reductions", "products", "append", "shrink")]
+    cases += ["routine:attention", "routine:winograd"]
     launch(None, HERE / "job_sanitized.py", *SANITIZED, *cases, env=sanitizer, seconds=600)
 
 

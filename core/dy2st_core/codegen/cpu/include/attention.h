@@ -14,7 +14,7 @@
 #define DY_KEY_BLOCK 128
 #define DY_WIDEST_STRIP 64
 #define DY_FEW_QUERIES 3 /* up to so many, each takes dot products by itself */
-#define DY_COPY_MIN_QUERIES 96 /* from here keys are first copied side by side */
+#define DY_COPY_MIN_QUERIES 192 /* from here keys are first copied side by side */
 #define HIDDEN (-(real)DY_INFINITY)
 #define EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)
 
@@ -299,7 +299,7 @@ DY_INLINE matrix nearby(matrix room, matrix x, range rows, i64 width, i64 querie
 
 static void attend(const head *h, const tensors *x, i64 query, i64 queries, real *spare) {
   const problem *p = h->p;
-  const i64 width = p->width, value_width = p->value_width, strip = MAX(PANEL, 32);
+  const i64 width = p->width, value_width = p->value_width, strip = PANEL;
   real *q = carve(&spare, width * DY_QUERY_BLOCK), *sums = carve(&spare, value_width * DY_QUERY_BLOCK);
   real *peaks = carve(&spare, DY_QUERY_BLOCK), *totals = carve(&spare, DY_QUERY_BLOCK);
   real *scores = carve(&spare, DY_KEY_BLOCK * strip);
