@@ -174,15 +174,81 @@ def test_compiled_gradients_equal_eager_ones_wherever_backward_is_called(level):
         np.testing.assert_allclose(found, expected, atol=2**-7 * abs(expected).max())
 
 
-def test_a_precision_that_the_run_would_decide_is_refused_with_a_remedy():
+def sometimes(layer, x, n):
+    if n > 0:
+        x = layer(x)
+    y = -x * 1.37 + x[0]
+    y += x
+    y[1] = x[2]
+    joined = dy2st.concat([x, y]).reshape([len(x), -1])
+    return joined * dy2st.full([1], 0.3, x.dtype), float(y[0, 0])
+
+
+def repeatedly(layer, x, n):
+    other, total = layer(x), 0
+    for trip in range(n):
+        if trip > 1:
+            return x, float(total)
+        x, other = other.tanh(), x
+        total = total + x.mean()
+    return x * 1.1, float(total)
+
+
+@pytest.mark.parametrize("body", [sometimes, repeatedly])
+def test_a_precision_that_the_run_decides_is_that_of_eager_mode(body):
+    layer, x = nn.Linear(8, 8), dy2st.randn([4, 8]).requires_grad_()
+    compiled = dy2st.to_static(body, full_graph=True)
+
+    def outcome(function, n):
+        with amp.auto_cast(**BF16):
+            y, number = function(layer, x, dy2st.to_tensor(n))
+        return y, number, dy2st.grad(y.square().sum(), x)[0]
+
+    for n in range(4):
+        (y, number, grad), expected = outcome(compiled, n), outcome(body, n)
+        assert (y.dtype, y.tolist(), number) == (
+            expected[0].dtype,
+            expected[0].tolist(),
+            expected[1],
+        )
+        np.testing.assert_allclose(grad, expected[2], atol=2**-7 * float(grad.abs().max()))
+
+
+def test_a_recurrent_layer_takes_either_precision():
+    layer, recurrent = nn.Linear(4, 4), nn.LSTM(4, 4)
+
+    def encode(x):
+        return recurrent(layer(x) if x.sum() > 0 else x)[0]
+
+    compiled = dy2st.to_static(encode, input_spec=[dy2st.static.InputSpec([2, None, 4])])
+    with amp.auto_cast(**BF16), dy2st.no_grad():
+        for x in (dy2st.rand([2, 3, 4]), -dy2st.rand([2, 5, 4])):
+            assert compiled(x).tolist() == encode(x).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::dy2st.jit.FallbackWarning")
+def test_a_sum_that_is_still_a_number_does_not_widen_a_half_tensor():
     @dy2st.to_static
-    def sometimes(x):
+    def penalised(x, n):
+        penalty = 0
+        for _ in range(n):
+            penalty = penalty + x.mean()
+        return x.astype("bfloat16") + penalty
+
+    with amp.auto_cast(**BF16):
+        found = [penalised(dy2st.ones([2]), dy2st.to_tensor(n)).dtype for n in (2, 0)]
+    assert found == ["float32", "bfloat16"]
+
+
+def test_a_precision_that_the_run_would_decide_is_refused_with_a_remedy(tmp_path):
+    @dy2st.to_static
+    def squared(x):
         if x.sum() > 0:
             x = x @ x
         return x + 1
 
     with amp.auto_cast(), pytest.raises(dy2st.StagingError, match=r"auto_cast.*astype"):
-        sometimes(dy2st.ones([2, 2]))
+        dy2st.jit.save(squared, str(tmp_path / "f"), input_spec=[dy2st.ones([2, 2])])
 
 
 def test_recompute_runs_again_with_the_casts_of_the_first_run():

@@ -26,6 +26,7 @@ from dy2st.jit.merging.forms import (
     NumberForm,
     OneOfForm,
     OptionalForm,
+    PrecisionForm,
     RowsForm,
     TensorForm,
 )
@@ -122,6 +123,9 @@ class Rebuilder:
             case OptionalForm():
                 item = self.build(form.parts[0])
                 return f"{item} if {self.array(form.value)} else {name(form.absent)}"
+            case PrecisionForm():
+                half, full = map(self.build, form.parts.values())
+                return f"{half} if {self.array(form.value)} else {full}"
             case ListForm():
                 return self._list(form)
             case NumberForm(thing=NumpyNumber()):

@@ -20,7 +20,7 @@ from typing import Any
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.exits import Exit
-from dy2st.jit.merging.forms import ConflictForm, OpaqueForm
+from dy2st.jit.merging.forms import ConflictForm, OpaqueForm, PrecisionForm
 from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
@@ -135,7 +135,8 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
     for index, place in enumerate(places):
         for arm, own in zip(arms, described, strict=True):
             returned = isinstance(arm.result, Exit) and arm.result.returned is True
-            if returned and isinstance(forms[index], ConflictForm) and isinstance(place, Closure):
+            disagree = isinstance(forms[index], (ConflictForm, PrecisionForm))
+            if returned and disagree and isinstance(place, Closure):
                 # The code that follows is for the other arm, so its value is the one to keep.
                 own[index] = OpaqueForm(UNSET)
                 forms[index] = joiner.join(described[0][index], described[1][index], names[index])

@@ -23,14 +23,14 @@ from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import IRRELEVANT, Conflict, OneOf, Unbound
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherPrecision, OneOf, Unbound
 from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
 from dy2st_core.ir import PREDICATE, ListType, StagingError, Type, Value, Variable, bind, literal
-from dy2st_core.ir.dtypes import INT64, is_complex
+from dy2st_core.ir.dtypes import FLOAT32, INT64, is_complex
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
@@ -211,6 +211,31 @@ class OneOfForm(StagedForm):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class PrecisionForm(StagedForm):
+    """The value says whether it is the first part, a half tensor, or the second, a float32 one."""
+
+    parts: Mapping[Any, Form] = field()
+    conflict: Conflict  # for a use that needs to know which
+
+    def value_of(self, actual: Form) -> Value:
+        if isinstance(actual, PrecisionForm):
+            return actual.value
+        return FALSE if in_precision(actual, 0) is NOTHING else TRUE
+
+    def placeholder(self) -> Value:
+        return FALSE
+
+    def part_of(self, actual: Form, key: Any) -> Form:
+        return in_precision(actual, key)
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        return EitherPrecision(self.conflict, value, *parts)
+
+    def show(self) -> str:
+        return " or ".join(part.show() for part in self.parts.values())
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class DataForm(StagedForm):
     """The value is the data itself."""
 
@@ -375,6 +400,14 @@ def may_be(form: Form, absent: Any) -> bool:
 def present_part(form: Form, absent: Any) -> Form:
     """What `form` is where it is not `absent`."""
     return form.parts.get(0, NOTHING) if may_be(form, absent) else form
+
+
+def in_precision(form: Form, key: int) -> Form:
+    """What a tensor's `form` is where it is half (0) or float32 (1)."""
+    if isinstance(form, PrecisionForm):
+        return form.parts[key]
+    is_it = isinstance(form, TensorForm) and (form.type.dtype == FLOAT32) == bool(key)
+    return form if is_it else NOTHING
 
 
 def column(whole: Form, key: Any) -> Form:

@@ -3,6 +3,7 @@
     3, 4                    a number            None, x            an optional tensor
     0, x                    a tensor            [x], [x, y]        a list of run-time length
     float32[2], float32[3]  float32[?]          "up", "down"       one of two options
+    float32[2], float16[2]  either precision
 
 A form only ever widens, and at worst to a conflict, which is why staging a loop's body again and
 again comes to an end.
@@ -24,7 +25,7 @@ from dy2st.tensor.engine.number import widest
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st_core.ir import ListType, TensorType, Type, join
-from dy2st_core.ir.dtypes import is_complex, kind_of
+from dy2st_core.ir.dtypes import FLOAT32, is_complex, is_half, kind_of
 from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buifc"
@@ -74,7 +75,22 @@ class Joiner:
             return self._join_containers(a, b, name)
         if a.as_options() and b.as_options():
             return self._join_options(a, b, name)
-        return _join_arrays(a, b)
+        return _join_arrays(a, b) or self._join_precisions(a, b, name)
+
+    def _join_precisions(self, a: Form, b: Form, name: str) -> Form | None:
+        either = [form for form in (a, b) if isinstance(form, forms.PrecisionForm)]
+        tensors = [t for x in (a, b) for t in (x.parts.values() if x in either else [x])]
+        plain = [t for t in tensors if isinstance(t, TensorForm) and LEVEL not in t.facts]
+        dtypes, ranks = {t.type.dtype for t in plain}, {len(t.type.shape) for t in plain}
+        is_pair = len(dtypes) == 2 and FLOAT32 in dtypes and any(map(is_half, dtypes))
+        if len(plain) < len(tensors) or not is_pair or len(ranks) > 1:
+            return None
+        parts = {
+            key: self.join(forms.in_precision(a, key), forms.in_precision(b, key), name)
+            for key in (0, 1)
+        }
+        conflict = either[0].conflict if either else self._conflict(name, a.show(), b.show())
+        return forms.PrecisionForm(parts=parts, conflict=conflict)
 
     def _join_options(self, a: Form, b: Form, name: str) -> Form | None:
         known = a.as_options()

@@ -184,7 +184,7 @@ class _Writer:
         self, session: Session, form: Form, results: list[Value], position: Callable[[Value], int]
     ) -> Any:
         parts = {key: self._tree(session, part, results) for key, part in form.parts.items()}
-        if isinstance(form, forms.ConflictForm):
+        if isinstance(form, (forms.ConflictForm, forms.PrecisionForm)):
             form.thing.refuse_at_origin()
         if isinstance(form.thing, Tensor):
             return {"tensor": position(form.thing._read())}

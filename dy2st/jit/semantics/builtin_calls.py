@@ -27,7 +27,7 @@ from dy2st.jit.semantics import (
 )
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
-from dy2st.jit.semantics.cases import cases
+from dy2st.jit.semantics.cases import cases, in_each_precision
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.formatting import text
 from dy2st.jit.semantics.iteration import iterate, length, needs_for, source
@@ -48,6 +48,7 @@ _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
 _FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
 _OF_SINGLEDISPATCH = {"dispatch", "registry"}
+_OF_TENSORS = (len, int, float, abs, print)
 _LAZY_POLYFILLS = {
     map: polyfills.mapped,
     filter: polyfills.filtered,
@@ -63,6 +64,8 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
     if isinstance(function, types.FunctionType) and vars(function).keys() >= _OF_SINGLEDISPATCH:
         return functools.partial(_singledispatch, session, function)
     if isinstance(function, _FUNCTIONS) and (handler := _HANDLERS.get(function)) is not None:
+        if function in _OF_TENSORS:
+            return functools.partial(_on_tensors, session, handler, function)
         return functools.partial(handler, session, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
     if numpy_calls.is_known(function):
@@ -76,6 +79,16 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
     if isinstance(function, (types.BuiltinMethodType, types.MethodWrapperType)):
         return containers.method_for(session, receiver, function)
     return None
+
+
+def _on_tensors(
+    session: Session, handler: _Handler, function: Any, /, *arguments: Any, **keywords: Any
+) -> Any:
+    def call_handler() -> Any:
+        given = [session.path.in_its_precision(each) for each in arguments]
+        return handler(session, function, *given, **keywords)
+
+    return in_each_precision(session, arguments, call_handler)
 
 
 def _handles(*functions: Any) -> Callable[[_Handler], _Handler]:

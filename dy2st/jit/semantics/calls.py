@@ -13,7 +13,7 @@ from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
 from dy2st.jit.semantics.attributes import class_lookup, user_method
 from dy2st.jit.semantics.builtin_calls import builtin_for
-from dy2st.jit.semantics.cases import cases, if_present
+from dy2st.jit.semantics.cases import cases, if_present, in_each_precision
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
 from dy2st.jit.state.kinds import is_constant
@@ -58,6 +58,8 @@ def _resolve(session: Session, function: Any) -> Callable[..., Any]:
         if is_user_class(function):
             return functools.partial(_instantiate, session, function)
     if (method := user_method(session, function, "__call__")) is not None:
+        if is_own_module(type(function).__module__):
+            return functools.partial(_call_layer, session, method)
         return method  # type: ignore[no-any-return]
     if isinstance(target, _CACHED_FUNCTION):
         return functools.partial(_call_cached, session, function)
@@ -161,14 +163,21 @@ def _call_for_real(session: Session, function: Any, /, *arguments: Any, **keywor
         return function(*arguments, **keywords)
 
 
+def _call_layer(session: Session, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """One of dy2st's layers is staged whole for each precision, so that its ops fuse."""
+    call = functools.partial(method, *arguments, **keywords)
+    return in_each_precision(session, (*arguments, *keywords.values()), call)
+
+
 def _call_tensor_code(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """dy2st's own functions report to the session themselves, and change no container."""
     given = (*enumerate(arguments), *keywords.items())
     for thing in (getattr(function, "__self__", function), *arguments, *keywords.values()):
         session.heap.flush(thing)
-    undecided = [pair for pair in given if isinstance(session.path.settle(pair[1]), Maybe)]
+    undecided = [pair for pair in given if isinstance(session.path.fetch(pair[1]), Maybe)]
     if not undecided:
-        return _call_prepared(session, function, arguments, keywords)
+        call = functools.partial(_call_prepared, session, function, arguments, keywords)
+        return in_each_precision(session, (*arguments, *keywords.values()), call)
     key, maybe = undecided[0][0], session.path.settle(undecided[0][1])
 
     def call_with(value: Any) -> Any:  # the function may accept None, as for a bias

@@ -16,7 +16,7 @@ from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Value, bind, literal
-from dy2st_core.ir.dtypes import FLOAT64, INT64, is_complex, kind_of
+from dy2st_core.ir.dtypes import FLOAT64, INT64, is_complex, is_half, kind_of
 from dy2st_core.ops.elementwise import maximum, where
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -78,4 +78,6 @@ def _exact(session: Session, name: str, result: Any, operands: Sequence[Any]) ->
 def _decides(operand: Tensor, result: Tensor, any_dtype: bool) -> bool:
     """Whether a tensor gives the result its type, whatever class the other operand has."""
     own, made = operand._type, result._type
+    if is_half(own.dtype) and kind_of(made.dtype) == "f" and made.dtype != own.dtype:
+        return False  # a number would have left it in half precision
     return own.shape == made.shape and (any_dtype or kind_of(own.dtype) == kind_of(made.dtype))

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.jit.semantics import arithmetic, attributes, items
-from dy2st.jit.semantics.cases import cases
+from dy2st.jit.semantics.cases import cases, in_each_precision
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import OneOf
+from dy2st.jit.state.undecided import EitherPrecision, OneOf
+from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
@@ -23,6 +24,17 @@ def _used(proxy: Proxy) -> tuple[Session, Any]:
     return session, session.path.use(thing)
 
 
+def _on_each(proxy: Proxy, operate: Callable[..., Any], key: Any, *values: Any) -> Any:
+    """`operate(session, thing, key, *values)`, for each precision that the tensors may have."""
+    session, thing = _parts(proxy)
+    undecided = [each for each in (thing, *values) if isinstance(each, EitherPrecision)]
+    if not undecided:
+        return operate(*_used(proxy), key, *values)
+    return in_each_precision(
+        session, undecided, lambda: operate(*_used(proxy), key, *map(session.path.fetch, values))
+    )
+
+
 class Proxy:
     __slots__ = ("_parts",)
 
@@ -31,6 +43,8 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         session, thing = _parts(self)
+        if isinstance(thing, EitherPrecision) and name == "dtype":
+            return EitherPrecision(thing, thing.is_half, *(x.dtype for x in thing.options))
         if isinstance(thing.item if isinstance(thing, Maybe) else thing, OneOf):
             return cases(session, thing, lambda option: getattr(Proxy(session, option), name))
         found = attributes.get_attribute(session, session.path.use(thing), name)
@@ -40,10 +54,13 @@ class Proxy:
         attributes.set_attribute(*_used(self), name, value)
 
     def __getitem__(self, key: Any) -> Any:
-        return items.get_item(*_used(self), key)
+        return _on_each(self, items.get_item, key)
 
     def __setitem__(self, key: Any, value: Any = UNSET) -> None:
-        items.set_item(*_used(self), key, value)
+        if isinstance(_parts(self)[1], (Handle, EitherPrecision)):
+            _on_each(self, items.set_item, key, value)
+        else:
+            items.set_item(*_used(self), key, value)
 
     __delattr__, __delitem__ = __setattr__, __setitem__  # to store UNSET is to delete
 
@@ -67,7 +84,7 @@ def _binary(name: str) -> Callable[[Proxy, Any], Any]:
 
 
 def _unary(name: str) -> Callable[[Proxy], Any]:
-    return lambda self: arithmetic.unary(*_used(self), name)
+    return lambda self: _on_each(self, arithmetic.unary, name)
 
 
 for _name in arithmetic.REFLECTED:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from dy2st.jit.state.aliases import Aliases
-from dy2st.jit.state.undecided import Conflict, OneOf, Unbound
+from dy2st.jit.state.undecided import Conflict, EitherPrecision, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
@@ -47,6 +47,7 @@ class PathCondition:
 
     def settle(self, value: Any) -> Any:
         """A value that has just been loaded. It may still be None-or-something."""
+        value = self.in_its_precision(value)
         if isinstance(value, (Conflict, StagedList)):
             iter(value)  # raises
         while isinstance(value, Maybe):
@@ -66,8 +67,13 @@ class PathCondition:
         if isinstance(value, Unbound) and isinstance(value.item, OneOf):
             if not self.known(value.present):
                 value.unwrap()
-            return value.item
+            value = value.item
+        value = self.in_its_precision(value)
         return value if isinstance(value, OneOf) else self.settle(value)
+
+    def in_its_precision(self, value: Any) -> Any:
+        is_half = self.known(value.is_half) if isinstance(value, EitherPrecision) else None
+        return value if is_half is None else value.options[not is_half]
 
     def use(self, value: Any) -> Any:
         """A value that is about to be used in a way that would fail on None."""

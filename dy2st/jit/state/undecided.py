@@ -9,7 +9,7 @@ from typing import Any, Final, NoReturn
 from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.engine.staged_containers import Maybe
-from dy2st_core.ir import Location, StagingError
+from dy2st_core.ir import Location, StagingError, Value
 
 
 class _Irrelevant(enum.Enum):
@@ -84,3 +84,18 @@ class OneOf(Conflict):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return self._shown(repr)
+
+
+class EitherPrecision(OneOf):
+    """A tensor in half precision where `is_half` holds, and a float32 one elsewhere.
+
+    That is what `auto_cast` makes of `if c: x = linear(x)`. What follows rounds as its operand's
+    dtype says, so each function and operator is staged for both. Its `dtype` is one of these too.
+    """
+
+    def __init__(self, conflict: Conflict, is_half: Value, half: Any, full: Any) -> None:
+        Conflict.__init__(self, conflict.problem, conflict.advice, conflict.where)
+        self.is_half, self.options = is_half, (half, full)
+
+    def _shown(self, show: Callable[[Any], str]) -> str:
+        self.refuse()
