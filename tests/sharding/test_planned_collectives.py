@@ -5,6 +5,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pytest
 from ranked import on_ranks
 
 import dy2st
@@ -289,4 +290,6 @@ def check_lazy_parameter_is_made_a_block_at_a_time_with_one_processs_values():
     assert most < whole.nbytes
 
 
-test_collectives_are_an_experts = on_ranks(2, globals(), {"DY2ST_BACKEND": "interpreter"})
+test_collectives_are_an_experts = pytest.mark.slow(
+    on_ranks(2, globals(), {"DY2ST_BACKEND": "interpreter"})
+)

@@ -33,7 +33,7 @@ MIN_WIDENING = 1.5
 MAX_NEST_LENGTH = 160  # expressions
 MAX_NEST_BUFFERS = 24
 MAX_KERNEL_STAGES = 24
-MAX_SIBLINGS = 4
+MAX_SIBLINGS = 4  # products of one row that share a kernel
 MAX_SPOILED_CYCLES = 0.05  # a point, lost to scalar remainders because fusion shortened a loop
 
 # ---- Threads and tiles ----
@@ -44,11 +44,11 @@ MIN_PART_ROWS = 64
 MAX_PARTS_PER_THREAD = 8
 TILE_BYTES = 32 << 10  # what a tile of a kernel without a product touches
 MAX_ROW_BYTES = 512 << 10  # stages are not joined if that makes the smallest tile larger
-MAX_HELD_BYTES = 128 << 10  # of the matrices of the products that share a kernel
 PRODUCT_TILE_ROWS = 96
 PRODUCT_TILE_DEPTH = 256  # DY_DEPTH_BLOCK in matmul.h
 SHARED_PACK_MIN_ROWS = 192  # from here b is packed once for all tiles
 SHARED_PACK_MIN_BYTES = 32 << 10
+OWNED_DEPTH = 4
 MIN_SPLIT_DEPTH = 512  # from here a small result is summed in shares of the depth
 PACK_MIN_ROWS = 20  # DY_PACK_MIN_ROWS in matmul.h
 DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h

@@ -84,7 +84,6 @@ class _Tiler:
         stage, leader = second.stages[0], first.stages[0]
         passed = first.writes & second.reads
         takes_stream = leader.waits and not leader.writes.isdisjoint(passed)
-        takes_stream |= bool(passed) and _is_small_product(stage)
         if not passed and _are_siblings(first, second):
             stages = [*first.stages, *second.stages]
             return Kernel(
@@ -96,7 +95,7 @@ class _Tiler:
             or len(first.stages) >= tuning.MAX_KERNEL_STAGES
             or not (passed or any(is_many(buffer.size) for buffer in first.reads & second.reads))
             or not (_runs_by_rows(leader) and (_runs_by_rows(stage) or takes_stream))
-            or _crowd_the_cache(first.stages, stage)
+            or (_is_one_product(stage) and any(map(_is_one_product, first.stages)))
         ):
             return None
         rows = gcd(first.rows, second.rows)
@@ -198,7 +197,7 @@ def _runs_by_rows(stage: Stage) -> bool:
 
 
 def _is_one_product(stage: Stage) -> bool:
-    """Every tile reads all of its b or c."""
+    """Every tile reads all of its b or c, so two of these would push each other out of cache."""
     return isinstance(stage, Product) and stage.split is not Split.BATCH
 
 
@@ -208,25 +207,6 @@ def _are_siblings(first: Kernel, second: Kernel) -> bool:
     are_streams = (isinstance(s, Product) and s.split is Split.DEPTH and s.m == 1 for s in stages)
     is_short = len(stages) <= tuning.MAX_SIBLINGS
     return is_short and first.rows == second.rows and all(are_streams)
-
-
-def _held_bytes(stage: Stage) -> int:
-    """Of the matrix that each tile of one product goes through."""
-    if not (isinstance(stage, Product) and _is_one_product(stage)):
-        return 0
-    rows = stage.m if stage.split is Split.DEPTH else stage.k
-    return estimate(rows * stage.n) * stage.c.dtype.itemsize
-
-
-def _is_small_product(stage: Stage) -> bool:
-    is_deep = isinstance(stage, Product) and stage.split is Split.DEPTH and stage.m != 1
-    return is_deep and _held_bytes(stage) <= tuning.MAX_HELD_BYTES
-
-
-def _crowd_the_cache(earlier: Sequence[Stage], stage: Stage) -> bool:
-    """Whether the matrices of several products would push each other out of it."""
-    own, others = _held_bytes(stage), sum(map(_held_bytes, earlier))
-    return bool(own and others) and own + others > tuning.MAX_HELD_BYTES
 
 
 def _row_bytes(kernel: Kernel) -> int:
