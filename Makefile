@@ -10,6 +10,9 @@ QUICK := $(PYTEST) --dist loadfile -m "not slow and not download"
 # Python 3.14, clang and Open MPI, which micromamba installs from conda-forge.
 PY314 ?= .venv-py314
 
+# Tests start thousands of processes, each of which would take a second to compile dy2st anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-py314 conformance fuzz test-gpu lint generated bench
 
 # Train a small GPT on two ranks.

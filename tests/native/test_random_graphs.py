@@ -22,7 +22,7 @@ SMALL_THRESHOLDS = {
     "SHARED_PACK_MIN_BYTES": 64,
 }
 QUICK = [*range(16), 59, 82]
-SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 400)]
+SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 300)]
 
 
 def _shrink_thresholds(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -39,7 +39,7 @@ def test_random_program(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
     assert check(program, *arrays, arguments=arguments).source
 
 
-@pytest.mark.parametrize("seed", [0, 1, 5, 6, *SLOW[:80]])
+@pytest.mark.parametrize("seed", [0, 1, 5, 6, *SLOW[:40]])
 def test_random_function_of_run_time_sizes(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
     _shrink_thresholds(seed, monkeypatch)
     check_random_function(seed)

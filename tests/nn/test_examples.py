@@ -117,9 +117,11 @@ def test_smollm2_gives_and_streams_the_greedy_tokens_of_transformers_in_one_buil
 
 @pytest.mark.download
 def test_smollm2_answers_in_bfloat16(launch):
-    job = launch(None, LLAMA, "--dtype", "bfloat16", "--tokens", 5, seconds=600)
+    # The likeliest token must lead by more than bfloat16's step, which is 1/8 in such logits.
+    question = "--prompt", "What is the capital of France?"
+    job = launch(None, LLAMA, "--dtype", "bfloat16", "--tokens", 6, *question, seconds=600)
 
-    assert job.stdout == "The sky is blue because\n"
+    assert job.stdout == "The capital of France is Paris\n"
 
 
 @pytest.mark.slow

@@ -48,7 +48,6 @@ PRODUCT_TILE_ROWS = 96
 PRODUCT_TILE_DEPTH = 256  # DY_DEPTH_BLOCK in matmul.h
 SHARED_PACK_MIN_ROWS = 192  # from here b is packed once for all tiles
 SHARED_PACK_MIN_BYTES = 32 << 10
-OWNED_DEPTH = 4
 MIN_SPLIT_DEPTH = 512  # from here a small result is summed in shares of the depth
 PACK_MIN_ROWS = 20  # DY_PACK_MIN_ROWS in matmul.h
 DOT_MAX_ROWS = 3  # DY_DOT_MAX_WIDTH in matmul.h

@@ -150,8 +150,6 @@ def _split(b: Matrices, batch: Sizes, m: int, n: int, k: int) -> Split:
         return Split.DEPTH  # each share of b is then contiguous
     if max(m, n) < tuning.SHARED_PACK_MIN_ROWS and k >= max(tuning.MIN_SPLIT_DEPTH, 2 * (m + n)):
         return Split.DEPTH
-    if b.buffer.updated and b.strides[1] == 1 and tuning.OWNED_DEPTH * m <= k:
-        return Split.DEPTH
     if m < min(n, tuning.SHARED_PACK_MIN_ROWS) and n >= 2 * PACKED_COLUMNS:
         return Split.COLUMNS
     return Split.ROWS
