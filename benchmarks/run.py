@@ -5,22 +5,23 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import json
+import itertools
+import math
 import os
 import resource
 import shutil
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import turns
 
 sys.dont_write_bytecode = True
 
@@ -41,7 +42,7 @@ CONTENDERS = ["dy2st", "jax", "torch-eager", "torch-compile", "onnxruntime"]
 COMPILED = ["dy2st", "dy2st-gpu", "dy2st-nospec"]  # the first that is entered is the one scored
 ON_GPU = ["dy2st-gpu", "cupy-eager"]
 EXTRAS = ["dy2st-nospec", "dy2st-eager", *ON_GPU, "paddle-eager", "paddle-ast", "paddle-sot"]
-PEER_COMPILE_SECONDS, PROCESS_SECONDS = 240, 900
+PEER_COMPILE_SECONDS, PROCESS_SECONDS = 240, 1800
 # Of a result's largest element; integers must be equal. The everyday models train faster, and so
 # drift further apart.
 TOLERANCE, EVERYDAY_TOLERANCE = 1e-4, 1e-3
@@ -69,8 +70,8 @@ def prepare(name: str, contender: str, device: str, everyday: Path) -> tuple[Cal
     return step, len(work.batches)
 
 
-def measure(name: str, contender: str, options: argparse.Namespace) -> Report:
-    """Each sample is one pass over the batches."""
+def measure(name: str, contender: str, options: argparse.Namespace) -> Iterator[Report]:
+    """The report so far, after each round. Each sample is one pass over the batches."""
     device = "gpu" if contender in ON_GPU else options.device
     step, batches = prepare(name, contender, device, options.everyday)
 
@@ -86,50 +87,49 @@ def measure(name: str, contender: str, options: argparse.Namespace) -> Report:
     first_pass, results = one_pass()
     results += one_pass()[1]  # the losses of the second pass show whether the gradients were right
     signal.alarm(0)
-    samples: list[float] = []
-    # Ranks must agree on the number of steps, so a split run does not stop by the clock.
-    seconds = 0 if name in SPLIT else options.seconds
-    while len(samples) < 3 or (sum(samples) < seconds and len(samples) < 200):
-        samples.append(one_pass()[0])
-    report = {
-        "ms": 1e3 * statistics.median(samples) / batches,
+    report: Report = {
+        "ms": math.inf,
         "first_pass": first_pass,
-        "mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "results": [np.asarray(result).tolist() for result in results],
     }
-    if contender in COMPILED:
-        import counts
+    # Ranks must agree on the number of steps, so a split run does not stop by the clock.
+    seconds = 0 if name in SPLIT else options.seconds
+    for round_number in range(1, options.rounds + 1):
+        samples: list[float] = []
+        while len(samples) < 3 or (sum(samples) < seconds and len(samples) < 200):
+            samples.append(one_pass()[0])
+        report["ms"] = min(report["ms"], 1e3 * statistics.median(samples) / batches)
+        report["mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        if round_number == options.rounds and contender in COMPILED:
+            import counts
 
-        report["builds"] = counts.builds()
-        if device == "cpu":  # last, since a profile builds and allocates
-            calls, report["profile"] = counts.calls_into_numpy(one_pass)
-            report["numpy_calls"] = round(calls / batches)
-    return report
+            report["builds"] = counts.builds()
+            if device == "cpu":  # last, since a profile builds and allocates
+                calls, report["profile"] = counts.calls_into_numpy(one_pass)
+                report["numpy_calls"] = round(calls / batches)
+        yield report
 
 
-def launch(name: str, contender: str, options: argparse.Namespace, caches: str) -> Report:
-    """Time one contender in a new process, on the Python that PYTHON_<FRAMEWORK> names."""
+def launch(name: str, contender: str, options: argparse.Namespace) -> Iterator[Report]:
+    """`measure` in a new process with empty caches, on the Python that PYTHON_<FRAMEWORK> names."""
     framework = contender.partition("-")[0]
     python = os.environ.get(f"PYTHON_{framework.upper()}", sys.executable)
     with tempfile.TemporaryDirectory() as scratch:
         env = dict(os.environ, BENCH_SCRATCH=scratch)
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "DY2ST_CACHE_DIR", "CUPY_CACHE_DIR"):
-            env[variable] = f"{caches}/{contender}"
+            env[variable] = f"{scratch}/cache"
         for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
             env.pop(variable, None)
         command = [python, __file__, name, "--measure", contender]
-        for option in ("seconds", "device", "everyday"):
+        for option in ("rounds", "seconds", "device", "everyday"):
             command += [f"--{option}", str(getattr(options, option))]
-        if name in SPLIT and framework != "jax":
+        ranks = 2 if name in SPLIT and framework != "jax" else 1
+        if ranks > 1:
             launcher = shutil.which("mpiexec", path=Path(python).parent) or "mpiexec"
-            command = [launcher, "-n", "2", *command]
+            command = [launcher, "-n", str(ranks), *command]
             if framework == "torch":
-                env["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // 2))
-        command = ["timeout", str(PROCESS_SECONDS), *command]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        if done.returncode:
-            return {"error": " ".join(done.stderr.split())[-200:] or f"exit {done.returncode}"}
-        return json.loads(next(Path(scratch).glob("*.json")).read_text())
+                env["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // ranks))
+        yield from turns.lead(["timeout", str(PROCESS_SECONDS), *command], env, ranks, scratch)
 
 
 # ---- The comparison ----
@@ -163,11 +163,9 @@ def difference(report: Report, reference: Report, tolerance: float) -> str | Non
     return None
 
 
-def row(contender: str, reports: list[Report]) -> str:
-    first, last = reports[0], reports[-1]
-    text = f"  {contender:14}{min(report['ms'] for report in reports):10.3f}"
-    text += f"{first['first_pass']:14.2f}{last['mb']:9.0f}"
-    return f"{text}{first.get('builds', ''):8}{first.get('numpy_calls', ''):13}".rstrip()
+def row(contender: str, report: Report) -> str:
+    text = f"  {contender:14}{report['ms']:10.3f}{report['first_pass']:14.2f}{report['mb']:9.0f}"
+    return f"{text}{report.get('builds', ''):8}{report.get('numpy_calls', ''):13}".rstrip()
 
 
 def compare(name: str, contenders: list[str], options: argparse.Namespace) -> float:
@@ -177,29 +175,25 @@ def compare(name: str, contenders: list[str], options: argparse.Namespace) -> fl
     """
     if name == "distilgpt2":
         download_distilgpt2()
-    runs: dict[str, list[Report]] = {contender: [] for contender in contenders}
-    with tempfile.TemporaryDirectory() as caches:  # the first round compiles from nothing
-        for _ in range(options.rounds):
-            for contender, reports in runs.items():
-                if not any("error" in report for report in reports):
-                    reports.append(launch(name, contender, options, caches))
-    working = [contender for contender, reports in runs.items() if "error" not in reports[-1]]
+    runs: dict[str, Report] = {}
+    for reports in itertools.zip_longest(*(launch(name, each, options) for each in contenders)):
+        runs |= {each: report for each, report in zip(contenders, reports, strict=True) if report}
+    working = [contender for contender, report in runs.items() if "error" not in report]
     working.sort(key=lambda each: (each != "torch-eager", each in COMPILED))
     tolerance = TOLERANCE if name in WORKLOADS + EXAMPLES else EVERYDAY_TOLERANCE
     columns = f"{'ms/step':>10}{'first pass s':>14}{'peak MB':>9}{'builds':>8}{'NumPy calls':>13}"
     print(f"\n{name:16}{columns}", flush=True)
     speeds = {}
-    for contender, reports in runs.items():
+    for contender, report in runs.items():
         if contender not in working:
-            print(f"  {contender:14} fails: {reports[-1]['error']}", flush=True)
+            print(f"  {contender:14} fails: {report['error']}", flush=True)
             continue
-        faults = (difference(report, runs[working[0]][0], tolerance) for report in reports)
-        if (fault := next(filter(None, faults), None)) is None:
-            speeds[contender] = 1 / min(report["ms"] for report in reports)
+        if (fault := difference(report, runs[working[0]], tolerance)) is None:
+            speeds[contender] = 1 / report["ms"]
         remark = f"  DIFFERS from {working[0]}: {fault}" if fault else ""
-        print(row(contender, reports) + remark, flush=True)
+        print(row(contender, report) + remark, flush=True)
         if options.profile:
-            for line in reports[-1].get("profile", "").splitlines()[:PROFILE_LINES]:
+            for line in report.get("profile", "").splitlines()[:PROFILE_LINES]:
                 print(f"    | {line}")
     peers = [speed for contender, speed in speeds.items() if not contender.startswith("dy2st")]
     scored = next((contender for contender in COMPILED if contender in runs), "")
@@ -212,8 +206,8 @@ def main() -> int:
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS + EXTRAS, default=CONTENDERS)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--everyday", type=Path, default=EVERYDAY, help="a file like everyday.py")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="timed work in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1, help="timed work in each round")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this speed ratio")
     parser.add_argument("--odd", action="store_true", help="use sizes that fill no vector or tile")
     parser.add_argument("--profile", action="store_true", help="show dy2st's slowest lines")
@@ -222,8 +216,8 @@ def main() -> int:
     if options.odd:
         os.environ["BENCH_ODD"] = "1"
     if options.measure:
-        report = measure(options.workloads[0], options.measure, options)
-        Path(os.environ["BENCH_SCRATCH"], f"{os.getpid()}.json").write_text(json.dumps(report))
+        reports = measure(options.workloads[0], options.measure, options)
+        turns.follow(reports, os.environ["BENCH_SCRATCH"])
         return 0
     everyday = load_everyday(options.everyday)
     known, names = [*WORKLOADS, *EXAMPLES, *everyday.WORKLOADS], []
