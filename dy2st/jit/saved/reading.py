@@ -19,8 +19,8 @@ from dy2st_core.ops.shapes import constant
 
 
 class BlockReader:
-    def __init__(self, constants: Mapping[str, Any]) -> None:
-        self._constants = constants
+    def __init__(self, constants: Mapping[str, Any], has_source: bool = False) -> None:
+        self._constants, self._has_source = constants, has_source
 
     def stage(self, block: Any, arguments: Sequence[Value]) -> list[Value]:
         """Add the block's ops to the current one, and return its results."""
@@ -32,7 +32,7 @@ class BlockReader:
         segments: defaultdict[int, ir.Segment] = defaultdict(ir.Segment)
         with replaced((builder, "location", None)):
             for op in expect(block["ops"], list, "a block's ops"):
-                builder.location = _location(op["at"])
+                builder.location = _location(op["at"], self._has_source)
                 start = len(builder.block.ops)
                 values += self._op(op, _pick(values, op["inputs"]))
                 for number in _segments_of(op):
@@ -109,10 +109,12 @@ def _pick(values: list[Value], numbers: Any) -> list[Value]:
     return [values[number] for number in numbers]
 
 
-def _location(data: Any) -> Location:
+def _location(data: Any, has_source: bool) -> Location:
     file, line, function = data or ("<saved program>", 1, "forward")
     if not 0 < expect(line, int, "a line number") < 2**30:
         raise FormatError("a line number is out of range")
     # In angle brackets, so that no file on this machine is taken for the source.
     name = "".join(filter(str.isprintable, expect(file, str, "a file name")))
-    return Location(f"<saved {name}>", line, expect(function, str, "a function's name"))
+    return Location(
+        name if has_source else f"<saved {name}>", line, expect(function, str, "a function's name")
+    )

@@ -43,20 +43,28 @@ def save(layer: Any, path: str | os.PathLike[str], input_spec: Sequence[Any] | N
     A layer is stored in both its training and its evaluation mode. A sharded one is stored
     whole, as one process runs it, and all ranks must call this.
     """
+    files = ProgramFiles(path)
+    contents, tensors = described(layer, input_spec)
+    write_whole("jit.save", os.fspath(path), tensors, functools.partial(files.write, contents))
+
+
+def described(
+    layer: Any, input_spec: Sequence[Any] | None, whole_paths: bool = False
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the two files are to hold."""
     if context.builder is not None:
         raise StagingError("jit.save cannot be staged.", "Call it outside the compiled function.")
     if not callable(layer):
         raise TypeError(f"jit.save takes a layer or a function, not {type(layer).__name__}.")
-    files = ProgramFiles(path)
     owner = layer if isinstance(layer, Layer) else getattr(layer, "__self__", None)
     if isinstance(layer, StaticFunction):
         owner = getattr(layer.dygraph_function, "__self__", None)
     writer = _Writer(owner if isinstance(owner, Layer) else None, _specs(layer, input_spec))
+    writer.blocks.whole_paths = whole_paths
     with staging_lock, mpi.busy(), grad_mode(True):
         programs = writer.programs(layer)
     contents = {"inputs": writer.inputs, "state": writer.state(), "programs": programs}
-    tensors = writer.tensors | writer.blocks.constants
-    write_whole("jit.save", os.fspath(path), tensors, functools.partial(files.write, contents))
+    return contents, writer.tensors | writer.blocks.constants
 
 
 def _specs(layer: Any, input_spec: Sequence[Any] | None) -> Sequence[Any]:
@@ -97,7 +105,7 @@ class _Writer:
                 raise TypeError(f"A saved Program cannot take an argument of type {kind.__name__}.")
             self.inputs.append({"value": spec})
             return spec
-        self.inputs.append(write_type(spec._type))
+        self.inputs.append(write_type(spec._type) | {"name": spec.name})
         zeros = np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape])
         self._examples.append(example := Tensor._wrap(Array(zeros)))
         example.stop_gradient = False  # so that the file has what backward needs for it

@@ -28,6 +28,7 @@ class BlockWriter:
         self.constants: dict[str, Any] = {}  # for the weights file
         self._names: dict[tuple[Any, ...], str] = {}
         self._vjp_depth = 0
+        self.whole_paths = False
 
     def write(self, block: Block, params: Sequence[Variable], results: Sequence[Variable]) -> Any:
         """Variables are numbered in order of definition, from 0 in each block.
@@ -70,7 +71,8 @@ class BlockWriter:
                 raise _unsaveable(op)
         if op.hooks:
             raise _unsaveable(op)
-        where = op.location and [os.path.basename(op.location.file), *op.location[1:]]
+        shortened = str if self.whole_paths else os.path.basename
+        where = op.location and [shortened(op.location.file), *op.location[1:]]
         return {
             "op": op.type,
             "inputs": inputs[:1] if op.primitive is check else inputs,
