@@ -34,6 +34,18 @@ conformance: $(VENV)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python tests/fuzz.py $(ARGS)
 
+# Models of Paddle's zoos, unchanged, against Paddle, as in `make zoo ARGS="seg 'clas/Res*'"`.
+ZOO ?= .zoo
+.PHONY: zoo
+zoo: $(ZOO)/installed
+	$(ZOO)/env/bin/python tests/zoo/run.py --folder $(ZOO) $(ARGS)
+
+$(ZOO)/installed: setup.cfg tests/zoo/requirements.txt tests/zoo/zoos.txt
+	test -x $(ZOO)/env/bin/python || $(PYTHON) -m venv $(ZOO)/env
+	$(ZOO)/env/bin/python -m pip install --quiet -e . -r tests/zoo/requirements.txt
+	$(ZOO)/env/bin/python -m pip install --quiet --no-deps -r tests/zoo/zoos.txt
+	touch $@
+
 # On a real GPU, in parts that each stop within 8 minutes. The first ones tell the most.
 GPU_PARTS := $(addprefix test-gpu-,job kernels convert api bench ranks sharding)
 .PHONY: gpu-packages $(GPU_PARTS)

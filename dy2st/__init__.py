@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from dy2st import (
         amp,
         callbacks,
+        compat,
         distributed,
         distribution,
         fft,
@@ -116,5 +117,5 @@ __all__ = [
     "optimizer", "pi", "profiler", "regularizer", "save", "set_grad_enabled", "short", "signal",
     "static", "summary", "to_static", "uint8", "utils",
 ]  # fmt: skip
-__all__ += ["get_flags", "set_flags"]
+__all__ += ["get_flags", "set_flags", "compat"]
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from dy2st.cli import convert, doctor, explain, export
+from dy2st.cli import convert, doctor, explain, export, run
 from dy2st.cli.errors import CommandError
 
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     version = f"dy2st {importlib.metadata.version('dy2st')}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for module in (convert, explain, export, doctor):
+    for module in (run, convert, explain, export, doctor):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         command.set_defaults(run=module.run)

@@ -7,7 +7,6 @@ import functools
 import gc
 import json
 import os
-import runpy
 import sys
 import traceback
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dy2st.cli.errors import CommandError
+from dy2st.cli.run import run_script
 from dy2st_core.ir import REGISTRY, Primitive, TensorType, result_types
 from dy2st_core.ir.location import is_user_frame, user_location
 from dy2st_core.ops import collectives
@@ -100,11 +100,9 @@ def _report_on_script(script: Path, arguments: Sequence[str]) -> DisplayedReport
     Switch.intercept = intercept
     talking = [op for op in REGISTRY.values() if op.is_collective]
     collectives.set_transport(**{op.name: functools.partial(_stand_in, op) for op in talking})
-    sys.argv = [str(script), *arguments]
-    sys.path.insert(0, str(script.resolve().parent))
     ending = "ended"
     try:
-        runpy.run_path(str(script.absolute()), run_name="__main__")
+        run_script(str(script), arguments)
     except SystemExit as exit:
         if isinstance(exit.code, str):
             print(exit.code, file=sys.stderr)
