@@ -52,6 +52,7 @@ class _Context(threading.local):
     grad_enabled = True
     autocast: Any = None  # the front end's rules of mixed precision, while they are in effect
     watcher: Watcher | None = None  # of eager ops and new stagings, in all threads
+    marks_standard_ops = False  # while a Program is staged for saving; see ops/standard.py
     # Every StagingError made while a function is staged, lest the function catch and hide one.
     refusals: list[Exception] | None = None
 

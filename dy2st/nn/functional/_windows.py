@@ -116,6 +116,15 @@ def sweeps(
     return result
 
 
+def settings_of(moves: Sequence[Sweep], first_spatial: int) -> dict[str, Any]:
+    """The attributes that all standard ops on windows have."""
+    return {
+        "channels": 1 if first_spatial == 2 else len(moves) + 1,
+        "strides": [move.stride for move in moves],
+        "pads": [margin for move in moves for margin in (move.before, move.after)],
+    }
+
+
 def flat_positions(tables: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     """Combine a `[count, kernel]` table for each axis into `[*counts, all of the kernel]`."""
     axes, flat = len(tables), None

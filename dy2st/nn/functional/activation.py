@@ -15,6 +15,7 @@ from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.standard import standard
 from dy2st.tensor.functions.arguments import api, check_choice, shown, surely
 from dy2st.tensor.functions.reductions import peak
 
@@ -43,7 +44,7 @@ def written_to(target: Tensor | None, result: Tensor) -> Tensor:
 @takes_arrays
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`, whose gradient at 0 is 0."""
-    return rectify(x)
+    return standard("relu", rectify(x), x)
 
 
 def relu_(x: Tensor, name: str | None = None) -> Tensor:
@@ -55,7 +56,8 @@ def relu_(x: Tensor, name: str | None = None) -> Tensor:
 @takes_arrays
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to `[min, max]`, with no gradient at the limits."""
-    return ops.where(x <= min, min, ops.where(x >= max, max, x))
+    out = ops.where(x <= min, min, ops.where(x >= max, max, x))
+    return standard("clip", out, x, min, max)
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
@@ -67,7 +69,7 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
 @takes_arrays
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return ops.where(x > 0, x, x * negative_slope)
+    return standard("leaky_relu", ops.where(x > 0, x, x * negative_slope), x, negative_slope)
 
 
 @composite
@@ -78,10 +80,12 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
         raise ValueError(f"prelu needs a weight with one axis, not the shape {shown(weight)}.")
     count = weight.size
     if surely(count == 1) or (x.ndim < 2 and not isinstance(count, int)):
-        return ops.where(x > 0, x, x * weight.reshape([]))
-    axis = channel_axis(data_format, x)
-    slopes = weight if isinstance(count, int) else weight.expand([x.shape[axis]])
-    return ops.where(x > 0, x, x * along(slopes, x, axis))
+        slopes = weight.reshape([])
+    else:
+        axis = channel_axis(data_format, x)
+        slopes = weight if isinstance(count, int) else weight.expand([x.shape[axis]])
+        slopes = along(slopes, x, axis)
+    return standard("prelu", ops.where(x > 0, x, x * slopes), x, slopes)
 
 
 def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
@@ -95,7 +99,7 @@ def _exponential_linear(x: Tensor, height: float, width: float = 1.0) -> Tensor:
 @in_float32
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return _exponential_linear(x, alpha)
+    return standard("elu", _exponential_linear(x, alpha), x, alpha)
 
 
 @composite
@@ -128,7 +132,8 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     """`x` times the normal distribution function of `x`, or its approximation by tanh."""
     check_choice("approximate", approximate, (False, True, "none", "tanh"))
     check_float("gelu", x)
-    return x * (tanh_cdf(x) if approximate in (True, "tanh") else normal_cdf(x))
+    by_tanh = approximate in (True, "tanh")
+    return standard("gelu", x * (tanh_cdf(x) if by_tanh else normal_cdf(x)), x, approximate=by_tanh)
 
 
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -194,7 +199,7 @@ def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
     """`slope * x + offset`, limited to `[0, 1]`."""
-    return hardtanh(x * slope + offset, 0, 1)
+    return standard("hardsigmoid", hardtanh(x * slope + offset, 0, 1), x, slope, offset)
 
 
 @composite
@@ -202,7 +207,7 @@ def hardsigmoid(
 @in_float32
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
-    return x * relu6(x + 3) / 6
+    return standard("hardswish", x * relu6(x + 3) / 6, x)
 
 
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
@@ -257,6 +262,11 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     return silu(x) * y
 
 
+def _along_axis(kind: str, result: Tensor, x: Tensor, axis: int) -> Tensor:
+    is_axis = isinstance(axis, int) and x.ndim
+    return standard(kind, result, x, axis=axis % x.ndim) if is_axis else result
+
+
 @composite
 @api
 @takes_arrays
@@ -271,7 +281,7 @@ def softmax(
     """`exp(x)` divided by its sum along `axis`. `x` is first cast to `dtype`."""
     x = x if dtype is None else x.astype(dtype)
     check_float("softmax", x)
-    return written_to(out, stable_softmax(x, axis))
+    return written_to(out, _along_axis("softmax", stable_softmax(x, axis), x, axis))
 
 
 def shifted_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -291,7 +301,7 @@ def log_softmax(
     x = x if dtype is None else x.astype(dtype)
     check_float("log_softmax", x)
     shifted, log_total = shifted_and_log_total(widened(x), axis)
-    return as_tensor(shifted - log_total, x.dtype)
+    return _along_axis("log_softmax", as_tensor(shifted - log_total, x.dtype), x, axis)
 
 
 @takes_arrays

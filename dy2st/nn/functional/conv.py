@@ -29,6 +29,7 @@ from dy2st.nn.functional._windows import (
     flat_positions,
     gathered,
     paddings,
+    settings_of,
     span,
     sweeps,
 )
@@ -36,6 +37,7 @@ from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.engine.promotion import apply_many, promoted
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import api, both, larger, require, shown, surely
 from dy2st.tensor.functions.shape_helpers import reshaped
 from dy2st.tensor.tensor import apply
@@ -173,7 +175,15 @@ def convolve(
     else:
         taps = _windows(image, moves, "constant" if padding_mode == "zeros" else padding_mode)
         out = _correlated(taps, weight, groups)
-    return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+    out = channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+    if not is_marking():
+        return out
+    settings = settings_of(moves, first_spatial) | {"dilations": [m.dilation for m in moves]}
+    if padding_mode != "zeros" or not all(isinstance(pad, int) for pad in settings["pads"]):
+        margins_at = {axis: (m.before, m.after) for axis, m in enumerate(moves, first_spatial)}
+        x = padded(x, margins_at, "constant" if padding_mode == "zeros" else padding_mode)
+        settings["pads"] = [0, 0] * axes
+    return standard("conv", out, x, weight, bias, groups=groups, **settings)
 
 
 # Where a transposed convolution puts each input: stride, padding, output_padding, dilation and
@@ -239,7 +249,17 @@ def convolve_transposed(
     filters = reshaped(channels_last(weight, 2), [groups, inputs // groups, taps * outputs])
     columns = ops.matmul(rows, filters).reshape([batch, groups, count, taps, outputs])
     out = _overlaid(columns.transpose([0, 2, 3, 1, 4]).flatten(3), moves)
-    return channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+    out = channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
+    if not is_marking():
+        return out
+    _, _, output_padding, _, output_size = spread
+    extras = list(per_axis("output_padding", output_padding, axes, minimum=0))
+    if output_size is not None:
+        extras = [m.padded - (m.count - 1) * m.stride - span(m.kernel, m.dilation) for m in moves]
+    settings = settings_of(moves, first_spatial) | {"dilations": [m.dilation for m in moves]}
+    return standard(
+        "conv_transpose", out, x, weight, bias, groups=groups, extras=extras, **settings
+    )
 
 
 def _conv(

@@ -16,6 +16,7 @@ from dy2st.nn.functional.activation import written_to
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.halves import in_float32, in_float32_like_input, widened
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import api, require, shown
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize"]
@@ -82,8 +83,26 @@ def layer_norm(
     axes = _last_axes("layer_norm", x, normalized_shape)
     out = standardize(x, axes, epsilon)
     if weight is not None:
-        out = out * _over_last_axes("layer_norm", weight, x, len(axes))
-    return out if bias is None else out + _over_last_axes("layer_norm", bias, x, len(axes))
+        out = out * (weight := _over_last_axes("layer_norm", weight, x, len(axes)))
+    if bias is not None:
+        out = out + (bias := _over_last_axes("layer_norm", bias, x, len(axes)))
+    if not is_marking():
+        return out
+    gain = ops.ones(x.shape[axes[0] :], x.dtype) if weight is None else weight
+    return standard("layer_norm", out, x, epsilon, gain, bias, axis=axes[0])
+
+
+def _marked(
+    kind: str, out: Tensor, x: Tensor, epsilon: float, axis: int, *vectors: Tensor | None
+) -> Tensor:
+    """`vectors` are the weight, the bias and any statistics. A standard op needs them all."""
+    if not is_marking():
+        return out
+    filled = (
+        ops.full([x.shape[axis]], int(position == 0), x.dtype) if vector is None else vector
+        for position, vector in enumerate(vectors)
+    )
+    return standard(kind, out, x, epsilon, *filled, channels=axis)
 
 
 def _per_channel(x: Tensor, axis: int, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -136,7 +155,8 @@ def batch_norm(
     axis = channel_axis(data_format, x)
     mean, variance = along(running_mean, x, axis), along(running_var, x, axis)
     if not training if use_global_stats is None else use_global_stats:
-        return _by_statistics(x, mean, variance, epsilon, axis, weight, bias)
+        out = _by_statistics(x, mean, variance, epsilon, axis, weight, bias)
+        return _marked("batch_norm", out, x, epsilon, axis, weight, bias, running_mean, running_var)
     others = [each for each in range(x.ndim) if each != axis]
     out = _by_batch(x, others, epsilon, axis, weight, bias)
     is_lone = _is_one_element([x.shape[each] for each in others])
@@ -180,7 +200,8 @@ def instance_norm(
     space = [each for each in range(1, x.ndim) if each != axis]
     if not space:
         raise ValueError(f"instance_norm needs a spatial axis, which the shape {shown(x)} lacks.")
-    return _per_channel(standardize(x, space, eps), axis, weight, bias)
+    out = _per_channel(standardize(x, space, eps), axis, weight, bias)
+    return _marked("instance_norm", out, x, eps, axis, weight, bias)
 
 
 @composite
@@ -207,4 +228,6 @@ def group_norm(
     )
     grouped = x.reshape([*x.shape[:axis], num_groups, channels // num_groups, *x.shape[axis + 1 :]])
     within = [each for each in range(1, grouped.ndim) if each != axis]
-    return _per_channel(standardize(grouped, within, epsilon).reshape(x.shape), axis, weight, bias)
+    out = standardize(grouped, within, epsilon)
+    out = _marked("instance_norm", out, grouped, epsilon, axis, None, None)
+    return _per_channel(out.reshape(x.shape), axis, weight, bias)

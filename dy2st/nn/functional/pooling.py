@@ -11,10 +11,19 @@ from dy2st.nn._checks import Sizes, per_axis, spelt_out
 from dy2st.nn.functional._arguments import spatial, takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float, first_spatial_axis
 from dy2st.nn.functional._primitives import take
-from dy2st.nn.functional._windows import Padding, Sweep, flat_positions, gathered, sweeps
+from dy2st.nn.functional._windows import (
+    Padding,
+    Sweep,
+    flat_positions,
+    gathered,
+    settings_of,
+    sweeps,
+)
+from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import api, both, larger, require, smaller, surely
 
 __all__ = [
@@ -46,6 +55,27 @@ def _pool_sweeps(
             lambda: f"{owner}: the padding {padding} must be less than the window {kernel}.",
         )
     return moves
+
+
+def _settings(moves: Sequence[Sweep], first_spatial: int, ceil_mode: bool) -> dict[str, Any]:
+    """Runtimes differ on `ceil_mode`, so it becomes the padding that gives the same windows."""
+    settings = settings_of(moves, first_spatial) | {"kernel": [move.kernel for move in moves]}
+    if ceil_mode:
+        settings["pads"][1::2] = [smaller(m.after + m.stride, m.kernel) - 1 for m in moves]
+    return settings
+
+
+def _marked_bins(kind: str, out: Tensor, x: Tensor, first_spatial: int, **attrs: Any) -> Tensor:
+    """Adaptive pooling is plain pooling if all bins are known to be alike."""
+    if not is_marking():
+        return out
+    moves = []
+    for axis in range(first_spatial, first_spatial + x.ndim - 2):
+        size, count = x.shape[axis], out.shape[axis]
+        if not (isinstance(size, int) and isinstance(count, int) and size) or size % count:
+            return out
+        moves.append(Sweep(size, size // count, size // count, 1, 0, 0, count))
+    return standard(kind, out, x, **_settings(moves, first_spatial, False), **attrs)
 
 
 def _maxima(x: Tensor, first_spatial: int, tables: Sequence[Tensor], return_mask: bool) -> Pooled:
@@ -83,7 +113,15 @@ def _max_pool(
     moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
     # A position in the padding repeats the edge, which is in the same window, so it never wins.
     tables = [(move.positions() - move.before).clip(0, move.size - 1) for move in moves]
-    return _maxima(x, first_spatial, tables, return_mask)
+    out = _maxima(x, first_spatial, tables, return_mask)
+    if return_mask or not is_marking():
+        return out
+    settings = _settings(moves, first_spatial, ceil_mode)
+    if not all(isinstance(pad, int) for pad in settings["pads"]):
+        margins = zip(settings["pads"][::2], settings["pads"][1::2], strict=True)
+        x = padded(x, dict(enumerate(margins, first_spatial)), "replicate")
+        settings["pads"] = [0, 0] * axes
+    return standard("max_pool", out, x, **settings)
 
 
 def _averaged(x: Tensor, axis: int, positions: Tensor, included: Tensor, counted: Tensor) -> Tensor:
@@ -117,16 +155,22 @@ def _avg_pool(
         require(divisor > 0, ValueError, f"divisor_override must be positive, not {divisor}.")
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
-    dtype, x = x.dtype, widened(x)
+    given, x = x, widened(x)
     for axis, move in enumerate(moves, first_spatial):
         positions = move.positions()
         inside = (positions >= move.before) & (positions < move.before + move.size)
         # Paddle counts as much padding after the input as there is before it.
         counted = inside if exclusive else positions < move.size + 2 * move.before
         x = _averaged(x, axis, positions - move.before, inside, counted)
+    if is_marking():
+        settings = _settings(moves, first_spatial, ceil_mode)
+        before, after = settings["pads"][::2], settings["pads"][1::2]
+        counts_pads = not exclusive and not all(surely(pad == 0) for pad in before)
+        if not counts_pads or all(surely(a <= b) for a, b in zip(after, before, strict=True)):
+            x = standard("avg_pool", x, given, counts_pads=counts_pads, **settings)
     # It rescales the mean, so a window that is cut short is divided by less than `divisor`.
     x = x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
-    return as_tensor(x, dtype)
+    return as_tensor(x, given.dtype)
 
 
 def _bins(x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
@@ -155,7 +199,7 @@ def adaptive_average(
     check_float(owner, x)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     counts = list(enumerate(_output_sizes(x, output_size), first_spatial))
-    dtype, x = x.dtype, widened(x)
+    given, x = x, widened(x)
     if whole := [axis for axis, count in counts if surely(count == 1)]:
         x = x.mean(whole, keepdim=True)
     for axis, count in counts:
@@ -163,7 +207,11 @@ def adaptive_average(
             positions, ends = _bins(x, axis, count)
             inside = positions < ends
             x = _averaged(x, axis, positions, inside, inside)
-    return unaliased(as_tensor(x, dtype))
+    if len(whole) == axes:
+        x = standard("mean", x, given, axes=whole)
+    else:
+        x = _marked_bins("avg_pool", x, given, first_spatial, counts_pads=False)
+    return unaliased(as_tensor(x, given.dtype))
 
 
 def _adaptive_max_pool(
@@ -179,7 +227,8 @@ def _adaptive_max_pool(
         else:
             positions, ends = _bins(x, axis, count)
             tables.append(ops.minimum(positions, ends - 1))
-    return _maxima(x, first_spatial, tables, return_mask)
+    out = _maxima(x, first_spatial, tables, return_mask)
+    return out if return_mask else _marked_bins("max_pool", out, x, first_spatial)
 
 
 def max_pool1d(

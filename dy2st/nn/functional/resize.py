@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import dy2st.tensor as ops
 from dy2st.nn._checks import (
     DEFAULT_FORMAT,
@@ -21,6 +23,7 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.promotion import as_tensor
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import both, check_choice, require, shown, surely
 
 __all__ = ["channel_shuffle", "interpolate", "pixel_shuffle", "pixel_unshuffle", "upsample"]
@@ -108,6 +111,41 @@ def _on_axis(weights: Tensor, x: Tensor, axis: int) -> Tensor:
     return weights.reshape([weights.shape[0]] + [1] * (x.ndim - 1 - axis))
 
 
+def _is_exact(mode: str, size: Any, count: Any, scale: Any) -> bool:
+    """Whether a standard resize, by `count` or a power of two, surely reads the same pixels."""
+    if mode == "bicubic" and not (surely(count > 1) or (scale and surely(scale >= 2))):
+        return False
+    if isinstance(scale, (int, float)) and math.frexp(scale)[0] == 0.5:
+        return True
+    is_known = isinstance(size, int) and isinstance(count, int)
+    if scale is not None and not (is_known and surely(size * scale == count)):
+        return False
+    if mode != "nearest" or not is_known or not size:
+        return mode != "nearest"
+    # Paddle multiplies by a rounded ratio, and other runtimes divide by its rounded inverse.
+    index = np.arange(count, dtype="float32")
+    return np.array_equal(np.floor(index * (size / count)), np.floor(index / (count / size)))
+
+
+def _marked(
+    out: Tensor, x: Tensor, first_spatial: int, counts: Any, scales: Any, mode: str, grid: str
+) -> Tensor:
+    sizes = x.shape[first_spatial : first_spatial + len(counts)]
+    if not all(_is_exact(mode, *each) for each in zip(sizes, counts, scales, strict=True)):
+        return out
+    if all(isinstance(scale, (int, float)) and math.frexp(scale)[0] == 0.5 for scale in scales):
+        targets = scales
+    elif all(
+        s is None or surely(n * s == c) for n, c, s in zip(sizes, counts, scales, strict=True)
+    ):
+        targets = [as_tensor(count, "int64") for count in counts]
+    else:
+        return out
+    mode = {"nearest": "nearest", "bicubic": "cubic"}.get(mode, "linear")
+    channels = 1 if first_spatial == 2 else x.ndim - 1
+    return standard("resize", out, x, *targets, channels=channels, mode=mode, grid=grid)
+
+
 def interpolate(
     x: Tensor,
     size: Sizes | None = None,
@@ -149,13 +187,20 @@ def interpolate(
             scales = [None] * axes
     if mode == "area":
         return adaptive_average(axes, x, counts, data_format or DEFAULT_FORMAT[axes])
-    dtype = x.dtype
+    given = x
     if mode != "nearest":
         check_float("interpolate", x)
         x = widened(x)
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), first_spatial):
         x = _resized(x, axis, count, scale, mode, align_corners, align_mode)
-    return as_tensor(x, dtype)
+    out = as_tensor(x, given.dtype)
+    if not is_marking():
+        return out
+    grid = "pytorch_half_pixel" if mode == "bilinear" else "half_pixel"
+    if mode == "nearest" or (align_mode == 1 and mode != "bicubic"):
+        grid = "asymmetric"
+    grid = "align_corners" if align_corners else grid
+    return _marked(out, given, first_spatial, counts, scales, mode, grid)
 
 
 def upsample(

@@ -8,6 +8,7 @@ from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, finfo
 from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased, with_gradient
+from dy2st.tensor.engine.standard import standard
 from dy2st.tensor.functions import complexes
 from dy2st.tensor.functions.arguments import api, as_int, variant
 from dy2st.tensor.functions.logic import isfinite, isnan, where
@@ -167,7 +168,8 @@ def _sigmoid(x: Tensor) -> Tensor:
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
     # Where exp overflows the value is still right, but its gradient would be inf / inf.
-    return with_gradient(inexact(x), _sigmoid, lambda grad, out, x: grad * out * (1 - out))
+    result = with_gradient(inexact(x), _sigmoid, lambda grad, out, x: grad * out * (1 - out))
+    return standard("sigmoid", result, x)
 
 
 @api
@@ -280,4 +282,5 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = Non
     x = floating(as_tensor(input, dtype))
     axis = (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
     weights = exp(widened(x) - peak(x.detach(), axis))
-    return as_tensor(weights / weights.sum(axis, keepdim=True), x.dtype)
+    result = as_tensor(weights / weights.sum(axis, keepdim=True), x.dtype)
+    return standard("softmax", result, x, axis=axis % x.ndim) if x.ndim else result

@@ -8,6 +8,7 @@ from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
 from dy2st.tensor.engine.halves import in_float32, widened
 from dy2st.tensor.engine.promotion import as_tensor, floating, inexact, unaliased
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import (
     Axes,
     Size,
@@ -97,7 +98,10 @@ def mean(
     x = inexact(as_tensor(x, dtype))
     axes = as_axes(axis, x)
     total = apply(reductions.reduce_sum, widened(x), axes=axes, keepdim=bool(keepdim))
-    return as_tensor(total / count(x, axes), x.dtype)
+    result = as_tensor(total / count(x, axes), x.dtype)
+    if is_marking() and axes and builtins.all(known_shape(x)[axis] for axis in axes):
+        return standard("mean", result, x, axes=axes)
+    return result
 
 
 def prod(
