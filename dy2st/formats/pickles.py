@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from dy2st.formats.tensor_file import FormatError, bytes_left
 from dy2st_core.ir.dtypes import BOOL, named
 
-_LITERALS = re.compile(r"(SHORT_)?BIN(INT[12]?|FLOAT|UNICODE8?|BYTES8?)|LONG[14]|BYTEARRAY8")
+_LITERALS = re.compile(r"(SHORT_)?BIN(INT[12]?|FLOAT|STRING|UNICODE8?|BYTES8?)|LONG[14]|BYTEARRAY8")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _PLAIN = (str, bytes, int, float, type(None))
@@ -159,7 +159,9 @@ def _dtype(code: str, *_flags: Any) -> _Pending:
     return _Pending(np.dtype(code))
 
 
-def _array(data: bytes, dtype: _Pending, shape: tuple[int, ...], order: Any = "C") -> NDArray[Any]:
+def _array(data: Any, dtype: _Pending, shape: tuple[int, ...], order: Any = "C") -> NDArray[Any]:
+    if isinstance(data, str):  # Python 2's bytes, as in CIFAR, which are read as Latin-1
+        data = data.encode("latin1")
     if not isinstance(dtype.value, np.dtype) or not isinstance(data, (bytes, bytearray)):
         raise TypeError("an array has no dtype or no data")
     if len(shape) > 64 or not all(type(size) is int and 0 <= size < 2**63 for size in shape):

@@ -12,6 +12,8 @@ from dy2st_core.ir.location import is_library
 _CONVERTED = (
     # CTC's loop runs to a length that is a tensor.
     ("dy2st.nn.functional._ctc_forward", True),
+    # So do those of suppression and of pooling over regions.
+    ("dy2st.vision.ops._loops", True),
     # Other functions' loops and branches on sizes.
     ("dy2st.tensor.engine._flow", True),
     # These are functions of tensors alone, which stage faster unconverted.
@@ -25,6 +27,9 @@ _CONVERTED = (
     ("dy2st.distribution", True),
     ("dy2st.metric", True),
     ("dy2st.regularizer", True),
+    ("dy2st.vision.models", True),
+    ("dy2st.vision.ops.layers", True),
+    ("dy2st.vision.transforms.transforms", True),
     ("dy2st.jit.semantics.polyfills", True),
     ("contextlib", True),
 )

@@ -56,9 +56,9 @@ def _keeps_size(size: Any, count: Any, scale: Any) -> Any:
     return surely(scale == 1) or count == size
 
 
-def _taps(mode: str, source: Tensor) -> list[tuple[Tensor, Tensor]]:
+def weighted_taps(mode: str, source: Tensor) -> list[tuple[Tensor, Tensor]]:
     """The positions around each `source` coordinate, and their weights."""
-    left = ops.floor(source)
+    left = ops.floor(source.detach())
     t = source - left
     if mode != "bicubic":
         return [(left, 1 - t), (left + 1, t)]
@@ -102,7 +102,7 @@ def _resized(
     # `take` clamps, which extends the edges.
     first, *rest = (
         take(x, position.astype("int64"), axis) * _on_axis(weight.astype(x.dtype), x, axis)
-        for position, weight in _taps(mode, source)
+        for position, weight in weighted_taps(mode, source)
     )
     return sum(rest, first)
 

@@ -11,6 +11,7 @@ import dy2st.tensor as ops
 from dy2st.nn._checks import sizes_differ
 from dy2st.nn.functional._arguments import takes_arrays
 from dy2st.nn.functional._axes import channels_back, channels_last, check_float
+from dy2st.nn.functional.resize import weighted_taps
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import in_float32, in_float32_like_input
 from dy2st.tensor.functions.arguments import as_size, check_choice, shown
@@ -60,8 +61,7 @@ def _neighbours(pixel: Tensor, size: Any, mode: str) -> list[tuple[Tensor, Tenso
     if mode == "nearest":
         taps = [(pixel.detach().round(), ops.ones_like(pixel))]
     else:
-        below = pixel.detach().floor()
-        taps = [(below, below + 1 - pixel), (below + 1, pixel - below)]
+        taps = weighted_taps(mode, pixel)
     return [
         (at.nan_to_num().astype("int64").clip(0, size - 1), weight * ((at >= 0) & (at < size)))
         for at, weight in taps
@@ -94,16 +94,25 @@ def grid_sample(
         or sizes_differ([grid.shape[0], grid.shape[-1]], [x.shape[0], x.ndim - 2])
     ):
         raise ValueError(f"grid_sample cannot read the shape {shown(x)} at a grid {shown(grid)}.")
+    points = [
+        _in_pixels(grid[..., -1 - axis], size, padding_mode, align_corners)
+        for axis, size in enumerate(x.shape[2:])
+    ]
+    return channels_back(read_at(x, points, mode), 2)
+
+
+def read_at(
+    x: Tensor, points: Sequence[Tensor], mode: str = "bilinear", scale: Tensor | None = None
+) -> Tensor:
+    """`x` at `points`, in pixels along each axis, times `scale`: `[batch, *points, channels]`."""
     batch, channels, *space = x.shape
     pixels = channels_last(x, 2).reshape([batch, math.prod(space), channels])
-    per_axis = [
-        _neighbours(_in_pixels(grid[..., -1 - axis], size, padding_mode, align_corners), size, mode)
-        for axis, size in enumerate(space)
-    ]
+    per_axis = [_neighbours(at, size, mode) for at, size in zip(points, space, strict=True)]
     terms = []
     for corner in itertools.product(*per_axis):
         position, weight = corner[0]
         for (at, share), size in zip(corner[1:], space[1:], strict=True):
             position, weight = position * size + at, weight * share
+        weight = weight if scale is None else weight * scale
         terms.append(apply(gather, pixels, position, axis=1, batch=1) * weight.unsqueeze(-1))
-    return channels_back(ops.add_n(terms), 2)
+    return ops.add_n(terms)

@@ -25,7 +25,7 @@ BLACK_FAMILIES = _names("loss task_losses")
 ALWAYS_BLACK = _names("""
     as_complex complex cond embedding interpolate matrix_norm polar scatter upsample
 """)
-ALWAYS_BLACK_FAMILIES = _names("ctc decompositions fft signal subspaces")
+ALWAYS_BLACK_FAMILIES = _names("ctc decompositions detection fft signal subspaces")
 
 # These only move or compare elements, so they are cast only if a list names them.
 EXACT_FAMILIES = _names("channels complexes gathering joining logic padding search")
