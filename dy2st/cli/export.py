@@ -25,4 +25,13 @@ def run(options: argparse.Namespace) -> None:
         raise CommandError(str(error)) from None
 
 
-_TARGETS: dict[str, Callable[[argparse.Namespace], None]] = {}
+def _to_onnx(options: argparse.Namespace) -> None:
+    from dy2st.onnx._export import export_saved
+
+    try:
+        export_saved(options.saved, options.output, options.method or "forward")
+    except ModuleNotFoundError as error:
+        raise CommandError(str(error)) from None
+
+
+_TARGETS: dict[str, Callable[[argparse.Namespace], None]] = {"onnx": _to_onnx}

@@ -20,8 +20,7 @@ from dy2st.jit.saved.saving import described
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.functions.random import _state as generator_state
-from dy2st_core.ir import Builder, Location, Program, Type, grad_mode
-from dy2st_core.passes import extract
+from dy2st_core.ir import Block, Builder, Location, Program, Type, grad_mode, needed_ops
 
 
 class Port(NamedTuple):
@@ -94,7 +93,8 @@ def _entry(contents: Any, arrays: dict[str, Any], name: str, has_source: bool) -
         positions = list(_leaves(stored["result"]))
         results = [builder.lift(values[at]) for at in (*positions, *updates.values())]
     written = [len(inputs) + stored["reads"].index(key) for key in updates]
-    program = extract(builder.block, params, results, dict(enumerate(written, len(positions))))
+    block = Block(params, needed_ops(builder.block.ops, results), results)  # with its identities
+    program = Program(block, dict(enumerate(written, len(positions))))
     ports = [Port(f"out{i}", results[i].type) for i in range(len(positions))]
     return Entry(name, program, inputs, ports, weights)
 

@@ -126,7 +126,7 @@ class _Writer:
         modes = [(layer, "training", layer.training) for layer in layers]
         frozen = [(x, "stop_gradient", x.stop_gradient) for x in self.tensors.values()]
         programs = {}
-        with replaced(*modes, *frozen):  # to have them back afterwards
+        with replaced(*modes, *frozen, (context, "marks_standard_ops", True)):
             for mode in ("eval", "train") if layers else ("eval",):
                 for layer in layers:
                     layer.training = False

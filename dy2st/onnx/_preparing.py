@@ -1,0 +1,180 @@
+"""Simplifies a staged Program for export, and puts standard ops in the place of their parts.
+
+Before:  t = transpose(x);  y = matmul(windows(t), w);  z = stands_for(y, x, w);  size_of(t, 0)
+After:   z = standard_op(x, w);  size_of(x, 0)
+
+A size is read where it first arose. Otherwise parts would be computed only for their shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dy2st.onnx._graph import Graph
+from dy2st.onnx._standard import has_standard_form
+from dy2st_core.ir import (
+    SIZE,
+    Block,
+    Builder,
+    ListType,
+    Op,
+    Primitive,
+    Program,
+    Type,
+    Variable,
+    grad_mode,
+)
+from dy2st_core.ops.attention import attention
+from dy2st_core.ops.convolution import windows
+from dy2st_core.ops.elementwise import equal
+from dy2st_core.ops.indexing import check_index, gather, scatter
+from dy2st_core.ops.products import matmul
+from dy2st_core.ops.search import argsort
+from dy2st_core.ops.shapes import concat, flip, size_of, slice_, transpose, update_slice
+from dy2st_core.ops.standard import standard_op, stands_for
+from dy2st_core.passes import drop_unseen_results, merge_conditionals, remove_dead_code
+from dy2st_core.passes.rewrite import made_by
+from dy2st_core.passes.simplify import Simplifier
+
+
+class _Axis(NamedTuple):
+    of: Variable
+    axis: int
+
+
+_Dim = int | _Axis | Variable  # the last is a scalar that holds the size
+
+
+class Prepared(NamedTuple):
+    program: Program
+    # For each open dim of each result: the param and axis that it surely equals, or else None.
+    sources: list[list[tuple[int, int] | None]]
+
+
+def prepare(program: Program, graph: Graph) -> Prepared:
+    preparer = _Preparer(graph)
+    program = preparer.program(program, [param.type for param in program.block.params])
+    places = {
+        _Axis(param, axis): (position, axis)
+        for position, param in enumerate(program.block.params)
+        for axis in range(param.ndim)
+    }
+    sources = [
+        [places.get(dim) if isinstance(dim, _Axis) else None for dim in preparer.dims(result)]
+        for result in program.block.results
+    ]
+    return Prepared(drop_unseen_results(merge_conditionals(remove_dead_code(program))), sources)
+
+
+class _Preparer(Simplifier):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(shared=())
+        self._graph = graph
+        self._dims: dict[Variable, list[_Dim | None]] = {}
+
+    def block(self, block: Block, operands: Sequence[Variable]) -> list[Variable]:
+        ops = [  # A mark would be dropped as an identity.
+            Op(standard_op, op.inputs, op.outputs, op.attrs, (), op.location)
+            if op.primitive is stands_for
+            else op
+            for op in block.ops
+        ]
+        return super().block(Block(block.params, ops, block.results), operands)
+
+    def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        if op.primitive is standard_op:
+            return [self._standard(inputs[0], inputs[1:], op.attrs)]
+        if op.primitive.composed is None:
+            return super().plain(op, inputs)
+        with Builder() as builder, grad_mode(False):
+            builder.location = op.location
+            params = [builder.param(x.type) for x in inputs]
+            block = builder.close(op.primitive.composed(*params, **op.attrs))
+        results = self.block(block, inputs)
+        if op.primitive is attention and not op.attrs["drops"]:
+            attrs = {"kind": "attention", **{name: op.attrs[name] for name in ("causal", "masked")}}
+            results[0] = self._standard(results[0], inputs, attrs)
+        return results
+
+    def _standard(self, parts: Variable, operands: Sequence[Variable], attrs: Any) -> Variable:
+        if not has_standard_form(self._graph, attrs["kind"], parts, operands):
+            return parts
+        (result,) = self.emit(standard_op, operands, {**attrs, "type": parts.type}, [parts.type])
+        given = {dim for operand in operands for dim in self.dims(operand)}
+        self._dims[result] = [dim if dim in given else None for dim in self.dims(parts)]
+        return result
+
+    def emit(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Variable],
+        attrs: dict[str, Any],
+        types: Sequence[Type],
+    ) -> Sequence[Variable]:
+        if primitive is size_of:
+            dim = self.dims(inputs[0])[attrs["axis"]]
+            if isinstance(dim, Variable):
+                return [dim]
+            if isinstance(dim, _Axis):
+                inputs, attrs = [dim.of], {"axis": dim.axis}
+        if primitive is equal and inputs[0] is inputs[1] and inputs[0].type == SIZE:
+            return [self.constant(True)]
+        outputs = super().emit(primitive, inputs, attrs, types)
+        if len(types) == 1 and not isinstance(types[0], ListType) and not types[0].is_static:
+            if found := self._passed_on(primitive, inputs, attrs):
+                self._dims.setdefault(outputs[0], found)
+        return outputs
+
+    def dims(self, x: Variable) -> list[_Dim]:
+        found = self._dims.get(x) or [None] * x.ndim
+        return [
+            size if isinstance(size, int) else _Axis(x, axis) if dim is None else dim
+            for axis, (size, dim) in enumerate(zip(x.shape, found, strict=True))
+        ]
+
+    def _passed_on(
+        self, primitive: Primitive, inputs: Sequence[Variable], attrs: dict[str, Any]
+    ) -> list[Any]:
+        """The result's dims, with None for those that are its own."""
+        if None in attrs.get("shape", ()):
+            sizes = map(_source, inputs[len(inputs) - attrs["shape"].count(None) :])
+            return [next(sizes) if size is None else size for size in attrs["shape"]]
+        if not inputs or any(isinstance(x.type, ListType) for x in inputs):
+            return []
+        first, *others = map(self.dims, inputs)
+        if primitive.c:
+            return _broadcast(first, *others)
+        if primitive.scans or primitive in (argsort, check_index, flip, scatter, update_slice):
+            return first
+        if primitive.reduces:
+            dims = [1 if axis in attrs["axes"] else dim for axis, dim in enumerate(first)]
+            return [d for i, d in enumerate(dims) if attrs["keepdim"] or i not in attrs["axes"]]
+        if primitive is transpose:
+            return [first[axis] for axis in attrs["perm"]]
+        if primitive is slice_:
+            return [None if cut else dim for dim, cut in zip(first, attrs["bounds"], strict=True)]
+        if primitive is concat:
+            return [None if axis == attrs["axis"] else dim for axis, dim in enumerate(first)]
+        if primitive is gather:
+            axis = attrs["axis"]
+            return [*first[:axis], *others[0][attrs["batch"] :], *first[axis + 1 :]]
+        if primitive is windows:
+            return [first[0], *[None] * (2 * len(first) - 4), first[-1]]
+        if primitive is matmul and not attrs.get("sum_batch"):
+            rows = first[-1 if attrs["transpose_x"] else -2]
+            columns = others[0][-2 if attrs["transpose_y"] else -1]
+            return [*_broadcast(first[:-2], others[0][:-2]), rows, columns]
+        return []
+
+
+def _source(size: Variable) -> _Dim:
+    op = made_by(size, size_of)
+    return _Axis(op.inputs[0], op.attrs["axis"]) if op else size
+
+
+def _broadcast(*shapes: Sequence[_Dim]) -> list[_Dim | None]:
+    rank = max(map(len, shapes))
+    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    stretched = (set(column) - {1} for column in columns)
+    return [dims.pop() if len(dims) == 1 else None for dims in stretched]

@@ -1,0 +1,170 @@
+"""ONNX's own ops for convolution, pooling, norms and the like. See ops/standard.py."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2st.onnx import _tensors as t
+from dy2st.onnx._graph import Graph, Wire
+from dy2st.onnx._rules import Rule, rule
+from dy2st_core.ir import TensorType, Variable, constant_of
+from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64, computed_in, is_float
+from dy2st_core.ops.attention import named
+
+_GELU_OPSET, _ATTENTION_OPSET = 20, 23
+_Counts = Sequence[int]
+
+# The operands that become attributes, or must be scalars
+_NUMBERS = {
+    **dict.fromkeys(("batch_norm", "instance_norm", "layer_norm", "leaky_relu", "elu"), (1,)),
+    **dict.fromkeys(("clip", "hardsigmoid"), (1, 2)),
+}
+_IN_FLOAT16 = ("conv", "conv_transpose", "max_pool", "relu")  # Others are widened, as eagerly.
+
+
+def has_standard_form(g: Graph, kind: str, result: Variable, operands: Sequence[Variable]) -> bool:
+    """If not, the parts are exported. Runtimes have hardly any of these ops for float64."""
+    if computed_in(result.dtype) != FLOAT32 or not is_float(operands[0].dtype):
+        return False
+    numbers = [constant_of(operands[position]) for position in _NUMBERS.get(kind, ())]
+    if any(number is None or number.shape for number in numbers):
+        return False
+    if kind == "clip":  # With its limits crossed, Clip gives the upper one.
+        return bool(numbers[0] <= numbers[1])  # type: ignore[operator]
+    return kind != "gelu" or g.uses_opset(_GELU_OPSET)
+
+
+@rule("standard_op")
+def _standard_op(g: Graph, *operands: Wire, kind: str, type: TensorType, **attrs: Any) -> Wire:
+    dtype = FLOAT16 if type.dtype == FLOAT16 and kind in _IN_FLOAT16 else FLOAT32
+    x, *rest = (
+        float(x.data) if position in _NUMBERS.get(kind, ()) else _operand(x, dtype)
+        for position, x in enumerate(operands)
+    )
+    assert isinstance(x, Wire)
+    if kind == "mean":
+        attrs["keepdim"] = len(type.shape) == x.ndim
+    if "channels" not in attrs:
+        return FORMS[kind](g, x, *rest, **attrs)
+    channels = attrs.pop("channels")
+    result = FORMS[kind](g, t.moved(x, channels, 1, x.ndim), *rest, **attrs)
+    return t.moved(result, 1, channels, x.ndim)
+
+
+def _operand(x: Wire, dtype: Any) -> Wire:
+    if not is_float(x.dtype):
+        return x
+    if x.data is not None and not x.ndim:
+        return x.graph.constant(x.data, dtype)
+    return x.astype(dtype)
+
+
+def _node(kind: str, *numbers: str) -> Rule:
+    """`numbers` name the attributes that the operands after the first become."""
+
+    def apply(g: Graph, x: Wire, *rest: Any, **attrs: Any) -> Wire:
+        attrs |= dict(zip(numbers, rest, strict=False))
+        return g.op(kind, x, *rest[len(numbers) :], **attrs)
+
+    return apply
+
+
+def _on_windows(kind: str, **renamed: str) -> Rule:
+    def apply(g: Graph, *operands: Wire, pads: _Counts, **attrs: Any) -> Wire:
+        attrs = {renamed.get(name, name): value for name, value in attrs.items()}
+        return g.op(kind, *operands, pads=[*pads[::2], *pads[1::2]], **attrs)
+
+    return apply
+
+
+def _mean(g: Graph, x: Wire, axes: _Counts, keepdim: bool) -> Wire:
+    if list(axes) != list(range(2, x.ndim)) or x.ndim > 5 or x.shape[1] is None:
+        return g.op("ReduceMean", x, axes, keepdims=int(keepdim))
+    pooled = g.op("GlobalAveragePool", x)
+    return pooled if keepdim else g.op("Squeeze", pooled, axes)
+
+
+def _resize(g: Graph, x: Wire, *targets: Wire, mode: str, grid: str) -> Wire:
+    attrs = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": "floor"}
+    if targets[0].dtype == INT64:
+        sizes = [n if n.data is None else int(n.data) for n in targets]
+        return g.op("Resize", x, None, None, [*t.sizes(x)[:2], *sizes], **attrs)
+    factors = g.constant([1, 1, *(factor.data for factor in targets)], FLOAT32)
+    return g.op("Resize", x, None, factors, **attrs)
+
+
+def _attention(g: Graph, *operands: Wire, causal: bool, masked: bool) -> Wire:
+    q, k, v, scale, mask, _ = named(operands, masked)
+    *rows, _ = t.sizes(q)
+    queries, keys = rows[-1], t.size(k, k.ndim - 2)
+    is_whole = g.uses_opset(_ATTENTION_OPSET)
+    if causal and (mask is not None or not is_whole):
+        earlier = t.arange(g, keys) <= t.arange(g, queries, 0, 2)
+        shape = [1] * q.ndim if mask is None else mask.shape
+        mask = earlier if mask is None else t.where(earlier, mask, _hidden(mask))
+        mask, causal = mask.shaped([*shape[:-2], q.shape[-2], k.shape[-2]]), False
+    if is_whole:
+        out = _whole_attention(g, q, k, v, scale, mask, causal)
+    else:
+        scores = g.op("MatMul", q * scale, t.moved(k, k.ndim - 1, k.ndim - 2, k.ndim))
+        if mask is not None:
+            scores = t.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
+        out = g.op("MatMul", g.op("Softmax", scores, axis=-1), v)
+    if not masked or mask is None:
+        return out
+    visible = mask if mask.dtype == BOOL else ~mask.equals(-math.inf)
+    return t.where(t.any_of(visible, [q.ndim - 1], keepdim=True), out, 0)  # if it sees no key
+
+
+def _hidden(mask: Wire) -> Any:
+    return False if mask.dtype == BOOL else -math.inf
+
+
+def _whole_attention(
+    g: Graph, q: Wire, k: Wire, v: Wire, scale: Wire, mask: Wire | None, causal: bool
+) -> Wire:
+    *rows, _ = t.sizes(q)
+    factor = float(scale.data) if scale.data is not None and scale.data > 0 else 1.0
+    if scale.data is None or scale.data <= 0:
+        q = (q * scale).shaped(q.shape)
+    if mask is not None:  # ONNX Runtime stretches only its batch and heads.
+        heads = rows[1:-1] if set(mask.shape[1:-2]) != {1} else mask.shape[1:-2]
+        mask = t.expanded(mask, [t.size(mask, 0), *heads, rows[-1], t.size(k, k.ndim - 2)])
+    operands = [x if x is None else _ungrouped(x) for x in (q, k, v, mask)]
+    out = g.op("Attention", *operands, scale=factor, is_causal=int(causal))
+    return out if q.ndim == 4 else t.reshaped(out, [*rows, t.size(v, 4)])
+
+
+def _ungrouped(x: Wire) -> Wire:
+    """With heads and their groups on one axis."""
+    if x.ndim == 4:
+        return x
+    batch, heads, group, *rest = t.sizes(x)
+    return t.reshaped(x, [batch, t.product([heads, group]), *rest])
+
+
+FORMS: dict[str, Callable[..., Wire]] = {
+    "conv": _on_windows("Conv", groups="group"),
+    "conv_transpose": _on_windows("ConvTranspose", groups="group", extras="output_padding"),
+    "max_pool": _on_windows("MaxPool", kernel="kernel_shape"),
+    "avg_pool": _on_windows("AveragePool", kernel="kernel_shape", counts_pads="count_include_pad"),
+    "mean": _mean,
+    "batch_norm": _node("BatchNormalization", "epsilon"),
+    "instance_norm": _node("InstanceNormalization", "epsilon"),
+    "layer_norm": _node("LayerNormalization", "epsilon"),
+    "resize": _resize,
+    "softmax": _node("Softmax"),
+    "log_softmax": _node("LogSoftmax"),
+    "gelu": lambda g, x, approximate: g.op("Gelu", x, approximate=("none", "tanh")[approximate]),
+    "relu": _node("Relu"),
+    "sigmoid": _node("Sigmoid"),
+    "prelu": _node("PRelu"),
+    "leaky_relu": _node("LeakyRelu", "alpha"),
+    "elu": _node("Elu", "alpha"),
+    "clip": lambda g, x, least, most: g.op("Clip", x, least, most),
+    "hardsigmoid": _node("HardSigmoid", "alpha", "beta"),
+    "hardswish": _node("HardSwish"),
+    "attention": _attention,
+}

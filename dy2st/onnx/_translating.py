@@ -1,0 +1,87 @@
+"""Turns a Program's blocks into graphs, op by op."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from dy2st.jit.saved.entries import source_line
+from dy2st.onnx import _elementwise, _indexing, _lists, _reductions, _search, _shapes, _standard  # noqa: F401
+from dy2st.onnx._graph import Graph, Origin, Wire
+from dy2st.onnx._rules import AS_STORED, REFUSALS, RULES, NoForm, rule
+from dy2st.onnx._tensors import widened
+from dy2st_core.ir import Block, ListType, Op, StagingError, Type
+from dy2st_core.ir.dtypes import is_complex
+
+_LONGEST_MESSAGE = 300
+
+
+@rule("check")
+def _check(g: Graph, holds: Wire, *shown: Wire, error: object) -> list[Wire]:
+    failure = getattr(error, "failure", error)
+    message = f"{failure.kind.__name__}: {failure.message}"  # type: ignore[attr-defined]
+    g.require(holds, message.removesuffix(": ")[:_LONGEST_MESSAGE])
+    return []
+
+
+rule("print")(lambda g, *shown, write: [])
+
+
+def typed(wire: Wire, type: Type) -> Wire:
+    """For a list, the shape is that of its elements."""
+    return wire.shaped(size if isinstance(size, int) else None for size in type.shape)
+
+
+def translate(g: Graph, block: Block, operands: Sequence[Wire]) -> list[Wire]:
+    """Add the block's nodes to the current graph, and return its results."""
+    params = [typed(x, param.type) for x, param in zip(operands, block.params, strict=True)]
+    return block.evaluate(params, functools.partial(_translated, g))
+
+
+def _translated(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
+    g.line = source_line(op.location)
+    try:
+        _refuse(op)
+        outputs = _control_flow(g, op, *inputs) if op.blocks else _by_rule(g, op, inputs)
+    except NoForm as lack:
+        raise StagingError(
+            f"`{op.type}` at {g.line} cannot be exported: ONNX has no {lack}.",
+            "Take it out of the exported code, or write it with other functions.",
+            op.location,
+        ) from None
+    origin = Origin(op.primitive, inputs, op.attrs)
+    results = [
+        dataclasses.replace(typed(wire.astype(variable.dtype), variable.type), origin=origin)
+        for wire, variable in zip(outputs, op.outputs, strict=True)
+    ]
+    g.scope.declared += results if op.blocks else []
+    return results
+
+
+def _refuse(op: Op) -> None:
+    if op.primitive in REFUSALS:
+        raise NoForm(REFUSALS[op.primitive])
+    for type in (variable.type for variable in (*op.inputs, *op.outputs)):
+        if is_complex(type.dtype):
+            raise NoForm("arithmetic on complex numbers")
+        if isinstance(type, ListType) and isinstance(type.element, ListType):
+            raise NoForm("lists of lists, which the gradient of nested loops needs too")
+
+
+def _by_rule(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
+    if op.primitive.computes and op.primitive not in AS_STORED:
+        inputs = [*map(widened, inputs)]
+    found = RULES[op.primitive](g, *inputs, **op.attrs)
+    return found if op.primitive.multiple else [found]  # type: ignore[no-any-return]
+
+
+def _control_flow(g: Graph, op: Op, predicate: Wire, *operands: Wire) -> list[Wire]:
+    predicate = g.once_checked(predicate)
+    if not op.is_loop:
+        return g.branch(
+            predicate, *(functools.partial(translate, g, b, operands) for b in op.blocks)
+        )
+    (body,), invariants = op.blocks, operands[op.carried :]
+    starts = [typed(x, p.type) for x, p in zip(operands[: op.carried], body.params, strict=False)]
+    return g.loop(predicate, starts, lambda *carried: translate(g, body, [*carried, *invariants]))
