@@ -8,6 +8,8 @@ A size is read where it first arose. Otherwise parts would be computed only for 
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,9 +27,11 @@ from dy2st_core.ir import (
     Variable,
     grad_mode,
 )
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.attention import attention
 from dy2st_core.ops.convolution import windows
-from dy2st_core.ops.elementwise import equal
+from dy2st_core.ops.effects import check
+from dy2st_core.ops.elementwise import add, equal, floor_divide, maximum
 from dy2st_core.ops.indexing import check_index, gather, scatter
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.search import argsort
@@ -74,13 +78,20 @@ class _Preparer(Simplifier):
         self._dims: dict[Variable, list[_Dim | None]] = {}
 
     def block(self, block: Block, operands: Sequence[Variable]) -> list[Variable]:
-        ops = [  # A mark would be dropped as an identity.
-            Op(standard_op, op.inputs, op.outputs, op.attrs, (), op.location)
-            if op.primitive is stands_for
-            else op
-            for op in block.ops
-        ]
-        return super().block(Block(block.params, ops, block.results), operands)
+        ops, covered = [], 0
+        for op in reversed(block.ops):
+            if op.primitive is stands_for and self._has_form(op.attrs, *op.inputs):
+                attrs = dict(op.attrs)
+                covered = max(covered, attrs.pop("covers", 0))
+                ops.append(Op(standard_op, op.inputs, op.outputs, attrs, (), op.location))
+            elif op.primitive is check and covered:
+                covered -= 1
+            else:
+                ops.append(op)
+        return super().block(Block(block.params, ops[::-1], block.results), operands)
+
+    def _has_form(self, attrs: Any, parts: Variable, *operands: Variable) -> bool:
+        return has_standard_form(self._graph, attrs["kind"], parts, operands)
 
     def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
         if op.primitive is standard_op:
@@ -94,12 +105,11 @@ class _Preparer(Simplifier):
         results = self.block(block, inputs)
         if op.primitive is attention and not op.attrs["drops"]:
             attrs = {"kind": "attention", **{name: op.attrs[name] for name in ("causal", "masked")}}
-            results[0] = self._standard(results[0], inputs, attrs)
+            if self._has_form(attrs, results[0], *inputs):
+                results[0] = self._standard(results[0], inputs, attrs)
         return results
 
     def _standard(self, parts: Variable, operands: Sequence[Variable], attrs: Any) -> Variable:
-        if not has_standard_form(self._graph, attrs["kind"], parts, operands):
-            return parts
         (result,) = self.emit(standard_op, operands, {**attrs, "type": parts.type}, [parts.type])
         given = {dim for operand in operands for dim in self.dims(operand)}
         self._dims[result] = [dim if dim in given else None for dim in self.dims(parts)]
@@ -133,6 +143,16 @@ class _Preparer(Simplifier):
             for axis, (size, dim) in enumerate(zip(x.shape, found, strict=True))
         ]
 
+    def _size(self, dim: _Dim) -> Variable:
+        if isinstance(dim, _Axis):
+            return self.make(size_of, dim.of, axis=dim.axis)
+        return dim if isinstance(dim, Variable) else self.constant(dim, INT64)
+
+    def _count(self, dim: _Dim, taps: int, step: int, gap: int) -> Variable:
+        """How many windows fit."""
+        starts = self.make(add, self._size(dim), self._size(step - (taps - 1) * gap - 1))
+        return self.make(floor_divide, self.make(maximum, starts, self._size(0)), self._size(step))
+
     def _passed_on(
         self, primitive: Primitive, inputs: Sequence[Variable], attrs: dict[str, Any]
     ) -> list[Any]:
@@ -155,12 +175,17 @@ class _Preparer(Simplifier):
         if primitive is slice_:
             return [None if cut else dim for dim, cut in zip(first, attrs["bounds"], strict=True)]
         if primitive is concat:
-            return [None if axis == attrs["axis"] else dim for axis, dim in enumerate(first)]
+            lengths = (self._size(dims[attrs["axis"]]) for dims in (first, *others))
+            total = functools.reduce(functools.partial(self.make, add), lengths)
+            return [total if axis == attrs["axis"] else dim for axis, dim in enumerate(first)]
         if primitive is gather:
             axis = attrs["axis"]
             return [*first[:axis], *others[0][attrs["batch"] :], *first[axis + 1 :]]
         if primitive is windows:
-            return [first[0], *[None] * (2 * len(first) - 4), first[-1]]
+            sweeps = zip(
+                first[1:], attrs["kernel"], attrs["strides"], attrs["dilations"], strict=False
+            )
+            return [first[0], *itertools.starmap(self._count, sweeps), *attrs["kernel"], first[-1]]
         if primitive is matmul and not attrs.get("sum_batch"):
             rows = first[-1 if attrs["transpose_x"] else -2]
             columns = others[0][-2 if attrs["transpose_y"] else -1]

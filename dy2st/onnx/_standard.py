@@ -71,8 +71,21 @@ def _node(kind: str, *numbers: str) -> Rule:
     return apply
 
 
+def _require_room(kind: str, x: Wire, weight: Wire | None = None, **attrs: Any) -> None:
+    """ONNX Runtime gives one window, or none, where the input is a little too small."""
+    kernel = attrs["kernel"] if weight is None else t.sizes(weight)[2:]
+    for axis, taps in enumerate(kernel):
+        span = (taps - 1) * attrs.get("dilations", [1] * len(kernel))[axis] + 1
+        least = span - sum(attrs["pads"][2 * axis : 2 * axis + 2])
+        if isinstance(least, Wire) or (x.shape[2 + axis] is None and least > 1):
+            holds = x.graph.scalar(t.size(x, 2 + axis)) >= least
+            x.graph.require(holds, f"ValueError: spatial axis {axis} is too short for this {kind}")
+
+
 def _on_windows(kind: str, **renamed: str) -> Rule:
     def apply(g: Graph, *operands: Wire, pads: _Counts, **attrs: Any) -> Wire:
+        if kind != "ConvTranspose":
+            _require_room(kind, *operands[:2], pads=pads, **attrs)
         attrs = {renamed.get(name, name): value for name, value in attrs.items()}
         return g.op(kind, *operands, pads=[*pads[::2], *pads[1::2]], **attrs)
 

@@ -48,7 +48,7 @@ def test_resnet_infer(module):
     model = exported(function, [None, 3, None, None])
 
     assert model.kinds.count("Conv") == model.kinds.count("BatchNormalization") == 20
-    assert "Range" not in model.kinds
+    assert len(model.kinds) < 80
     for shape in ((1, 3, 64, 64), (2, 3, 45, 70), (3, 3, 7, 9)):
         model.check(function, work.normal(*shape), tolerance=1e-4)
 

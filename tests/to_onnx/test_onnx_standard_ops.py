@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from onnx_helpers import Exported, exported
+from onnx_helpers import RUN_ERRORS, Exported, exported
 
 import dy2st
 import dy2st.nn.functional as F
@@ -168,6 +168,28 @@ def test_settings_that_onnx_reads_otherwise_keep_eagers_results(shape):
         model.check(function, normal(*given))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "length"),
+    [
+        (called(F.conv1d, weight(1, 1, 3), stride=2), 2),
+        (called(F.conv1d, weight(1, 1, 3), stride=2, padding=1), 0),
+        (called(F.conv1d_transpose, weight(1, 1, 2), padding=2), 3),
+        (called(F.conv1d_transpose, weight(1, 1, 2), padding=2), 1),
+        (called(F.max_pool1d, 3, 2), 2),
+        (called(F.max_pool1d, 3, 2, 1), 0),
+        (called(F.avg_pool1d, 3, 1), 2),
+    ],
+)
+def test_an_input_that_is_too_small_fails_the_run(function, length):
+    x = normal(1, 1, length)
+    with pytest.raises(ValueError):
+        function(dy2st.to_tensor(x))
+    model = exported(function, [1, 1, None])
+    with pytest.raises(RUN_ERRORS):
+        model(x)
+
+
 ADAPTIVE = F.adaptive_avg_pool2d, F.adaptive_max_pool2d
 
 
@@ -224,5 +246,5 @@ def test_a_loaded_model_keeps_its_standard_ops(tmp_path):
     dy2st.onnx.export(loaded, tmp_path / "net", [x])
     model = Exported(tmp_path / "net.onnx")
 
-    assert model.kinds == ["Conv", "BatchNormalization", "Relu", "MaxPool"]
+    assert model.kinds == ["Conv", "BatchNormalization", "Relu", "MaxPool", "Identity"]
     model.check(net, x)

@@ -13,6 +13,7 @@ from dy2st_core.ir import Attr, Primitive, each
 
 # The operands that follow the result, of which those in brackets may be left out; the attributes.
 # `channels` is an axis, and `pads` has the margin before and after each spatial axis in turn.
+# `covers` counts the checks before the mark that only test whether the operands' shapes suit it.
 KINDS = (
     "conv",  # x, weight, [bias]; channels, strides, pads, dilations, groups
     "conv_transpose",  # as conv; and extras, which lengthen the result
@@ -45,7 +46,7 @@ stands_for = Primitive(
         "kind": KINDS,
         "mode": ("nearest", "linear", "cubic"),
         "grid": ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
-        **dict.fromkeys(("axis", "channels", "groups"), Attr.COUNT),
+        **dict.fromkeys(("axis", "channels", "groups", "covers"), Attr.COUNT),
         **dict.fromkeys(("axes", "kernel", "strides", "pads", "dilations", "extras"), Attr.COUNTS),
         **dict.fromkeys(("approximate", "counts_pads"), Attr.FLAG),
     },

@@ -37,7 +37,7 @@ from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.named_calls import named_call
 from dy2st.tensor.engine.promotion import apply_many, promoted
-from dy2st.tensor.engine.standard import is_marking, standard
+from dy2st.tensor.engine.standard import is_marking, ops_so_far, standard
 from dy2st.tensor.functions.arguments import api, both, larger, require, shown, surely
 from dy2st.tensor.functions.shape_helpers import reshaped
 from dy2st.tensor.tensor import apply
@@ -153,7 +153,7 @@ def convolve(
     padding_mode: str = "zeros",
 ) -> Tensor:
     """A convolution over `axes` spatial axes."""
-    owner = f"conv{axes}d"
+    owner, since = f"conv{axes}d", ops_so_far()
     check_float(owner, x)
     groups = positive("groups", groups)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
@@ -178,11 +178,12 @@ def convolve(
     out = channels_back(out if bias is None else out + along(bias, out, -1), first_spatial)
     if not is_marking():
         return out
-    settings = settings_of(moves, first_spatial) | {"dilations": [m.dilation for m in moves]}
+    settings = settings_of(moves, first_spatial)
+    settings |= {"dilations": [move.dilation for move in moves], "since": since}
     if padding_mode != "zeros" or not all(isinstance(pad, int) for pad in settings["pads"]):
         margins_at = {axis: (m.before, m.after) for axis, m in enumerate(moves, first_spatial)}
         x = padded(x, margins_at, "constant" if padding_mode == "zeros" else padding_mode)
-        settings["pads"] = [0, 0] * axes
+        settings |= {"pads": [0, 0] * axes, "since": None}
     return standard("conv", out, x, weight, bias, groups=groups, **settings)
 
 
@@ -234,7 +235,7 @@ def convolve_transposed(
     data_format: str | None,
 ) -> Tensor:
     """A transposed convolution over `axes` spatial axes."""
-    owner = f"conv{axes}d_transpose"
+    owner, since = f"conv{axes}d_transpose", ops_so_far()
     check_float(owner, x)
     groups = positive("groups", groups)
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
@@ -256,7 +257,8 @@ def convolve_transposed(
     extras = list(per_axis("output_padding", output_padding, axes, minimum=0))
     if output_size is not None:
         extras = [m.padded - (m.count - 1) * m.stride - span(m.kernel, m.dilation) for m in moves]
-    settings = settings_of(moves, first_spatial) | {"dilations": [m.dilation for m in moves]}
+    settings = settings_of(moves, first_spatial)
+    settings |= {"dilations": [move.dilation for move in moves], "since": since}
     return standard(
         "conv_transpose", out, x, weight, bias, groups=groups, extras=extras, **settings
     )

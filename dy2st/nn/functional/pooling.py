@@ -23,7 +23,7 @@ from dy2st.nn.functional.padding import padded
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import widened
 from dy2st.tensor.engine.promotion import as_tensor, unaliased
-from dy2st.tensor.engine.standard import is_marking, standard
+from dy2st.tensor.engine.standard import is_marking, ops_so_far, standard
 from dy2st.tensor.functions.arguments import api, both, larger, require, smaller, surely
 
 __all__ = [
@@ -106,7 +106,7 @@ def _max_pool(
     name: str | None = None,
 ) -> Pooled:
     """The maximum of each window of {inputs}. `stride` is the window's size by default."""
-    owner = f"max_pool{axes}d"
+    owner, since = f"max_pool{axes}d", ops_so_far()
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
     if return_mask and isinstance(padding, str) and padding.upper() == "SAME":
         padding = 0  # as in Paddle, whose weights for the next layer expect these sizes
@@ -116,11 +116,11 @@ def _max_pool(
     out = _maxima(x, first_spatial, tables, return_mask)
     if return_mask or not is_marking():
         return out
-    settings = _settings(moves, first_spatial, ceil_mode)
+    settings = _settings(moves, first_spatial, ceil_mode) | {"since": since}
     if not all(isinstance(pad, int) for pad in settings["pads"]):
         margins = zip(settings["pads"][::2], settings["pads"][1::2], strict=True)
         x = padded(x, dict(enumerate(margins, first_spatial)), "replicate")
-        settings["pads"] = [0, 0] * axes
+        settings |= {"pads": [0, 0] * axes, "since": None}
     return standard("max_pool", out, x, **settings)
 
 
@@ -154,6 +154,7 @@ def _avg_pool(
     if divisor is not None:
         require(divisor > 0, ValueError, f"divisor_override must be positive, not {divisor}.")
     first_spatial = first_spatial_axis(owner, x, axes, data_format)
+    since = ops_so_far()
     moves = _pool_sweeps(owner, x, first_spatial, kernel_size, stride, padding, ceil_mode)
     given, x = x, widened(x)
     for axis, move in enumerate(moves, first_spatial):
@@ -167,7 +168,7 @@ def _avg_pool(
         before, after = settings["pads"][::2], settings["pads"][1::2]
         counts_pads = not exclusive and not all(surely(pad == 0) for pad in before)
         if not counts_pads or all(surely(a <= b) for a, b in zip(after, before, strict=True)):
-            x = standard("avg_pool", x, given, counts_pads=counts_pads, **settings)
+            x = standard("avg_pool", x, given, since=since, counts_pads=counts_pads, **settings)
     # It rescales the mean, so a window that is cut short is divided by less than `divisor`.
     x = x if divisor is None else x * (math.prod(move.kernel for move in moves) / divisor)
     return as_tensor(x, given.dtype)

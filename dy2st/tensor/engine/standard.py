@@ -7,6 +7,7 @@ from typing import Any
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import bind, context, grad_mode, literal
 from dy2st_core.ir.dtypes import FLOAT64, is_float
+from dy2st_core.ops.effects import check
 from dy2st_core.ops.standard import stands_for
 
 
@@ -15,10 +16,18 @@ def is_marking() -> bool:
     return context.marks_standard_ops and context.builder is not None
 
 
-def standard(kind: str, result: Tensor, *operands: Any, **attrs: Any) -> Tensor:
+def ops_so_far() -> int:
+    """For the `since` of `standard`."""
+    return len(context.builder.block.ops) if context.builder else 0
+
+
+def standard(
+    kind: str, result: Tensor, *operands: Any, since: int | None = None, **attrs: Any
+) -> Tensor:
     """`result`, marked as the op `kind` of the operands, unless the run decides a setting.
 
-    An operand is a tensor or a Python number. Trailing ones may be None.
+    An operand is a tensor or a Python number. Trailing ones may be None. The checks that were
+    staged `since` then need not be exported, as the op makes its own.
     """
     if not is_marking() or not is_float(result.dtype):
         return result
@@ -29,6 +38,8 @@ def standard(kind: str, result: Tensor, *operands: Any, **attrs: Any) -> Tensor:
         return result
     if not all(isinstance(x, (Tensor, int, float)) for x in given):
         return result
+    if since is not None and context.builder:
+        attrs["covers"] = sum(op.primitive is check for op in context.builder.block.ops[since:])
     value = result._read()
     values = [x._read() if isinstance(x, Tensor) else literal(x, FLOAT64) for x in given]
     with grad_mode(context.grad_enabled and value.requires_grad):
