@@ -98,7 +98,8 @@ def main():
         parser.error("no model matches")
     for zoo, names in chosen.items() if any(stages) else ():
         # Paddle's answers are kept until they are asked for again.
-        new = [n for n in names if "paddle" in stages or result(folder, "paddle", zoo, n) is None]
+        anew = "paddle" in stages and not options.resume
+        new = [name for name in names if anew or not passed(folder, "paddle", zoo, name)]
         run_stage(folder, "paddle", zoo, new)
         for stage in filter(stages.__contains__, STAGES[1:]):
             due = [name for name in names if passed(folder, "paddle", zoo, name)]

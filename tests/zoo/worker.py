@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from unittest import mock
@@ -71,7 +72,8 @@ def kept(tensor):
 
 def built(case):
     paddle.seed(0), np.random.seed(0), random.seed(0)
-    return case.build()
+    with paddle.utils.unique_name.guard():  # Paddle lets a parameter's name be used only once.
+        return case.build()
 
 
 def first_values(model):
@@ -119,6 +121,12 @@ def step_of(forward):
         return [output.detach() for output in outputs]
 
     return step
+
+
+def compiled(function):
+    warnings.simplefilter("error", paddle.jit.FallbackWarning)
+    warnings.filterwarnings("error", "dy2st runs compiled functions on its interpreter")
+    return paddle.jit.to_static(function, full_graph=True)
 
 
 def answers(case, model, first, step):
@@ -213,7 +221,7 @@ def run(stage, case, recording):
     if stage.startswith("time"):
         give_weights(model, first)
         model.train() if case.training else model.eval()
-        return seconds_a_step(case, model, paddle.to_static(step) if stage == "time" else step)
+        return seconds_a_step(case, model, compiled(step) if stage == "time" else step)
     if stage == "eager":
         check_first_values(first_values(model), first)
         result = compared(answers(case, model, first, step), expected)
@@ -222,8 +230,8 @@ def run(stage, case, recording):
         return result
     eager = answers(case, model, first, step)
     # Backward follows the compiled call, as in Paddle; in C it is inside, as it is when timed.
-    compiled = paddle.to_static(step) if stage == "native" else step_of(paddle.to_static(forward))
-    return compared(answers(case, model, first, compiled), eager)
+    step = compiled(step) if stage == "native" else step_of(compiled(forward))
+    return compared(answers(case, model, first, step), eager)
 
 
 def main(folder, stage, zoo_name, *names):
