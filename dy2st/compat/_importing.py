@@ -40,20 +40,13 @@ def _exists(path: str) -> bool:
     return any(f"{row}.".startswith(f"{path}.") for row in MODULES) or _is_own(path)
 
 
-class _Absent(type):
-    """The class of a name that can be imported, subclassed and tested for, but not used."""
-
-    full_name: str
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(_lacks(cls.full_name))
-
-    def __getattr__(cls, name: str) -> NoReturn:
-        raise AttributeError(_lacks(cls.full_name))
-
-
 def _absent(module: str, name: str) -> type:
-    return _Absent(name, (), {"full_name": f"{module}.{name}", "__module__": module})
+    """A class that can be imported, subclassed and tested for, but not called."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(_lacks(f"{module}.{name}"))
+
+    return type(name, (), {"__new__": refuse, "__module__": module})
 
 
 def _member(home: str, name: str) -> Any:

@@ -16,13 +16,13 @@ SIDES = {
         ResNeSt50_fast_1s1x64d ShuffleNetV2_x0_25 GhostNet_x0_5 Xception41 SqueezeNet1_1
         RegNetX_200MF ReXNet_1_0 HarDNet39_ds PVT_V2_B0 MobileViT_XXS RepVGG_A0 VAN_B0
         PeleeNet ConvNeXt_tiny MicroNet_M0 MobileNeXt_x0_35 MobileViTV2_x0_5 MobileViTV3_XXS
-        CvT_13_224 UniFormer_small DLA46_c RedNet26 HRNet_W18_C
+        CvT_13_224 DLA46_c RedNet26 HRNet_W18_C
     """,
     96: "InceptionV3",
     112: "MobileFaceNet",
     224: """
         EfficientNetB0 TinyNet_E MixNet_S GoogLeNet DeiT_tiny_distilled_patch16_224 LeViT_128S
-        SwinTransformer_tiny_patch4_window7_224 alt_gvt_small
+        SwinTransformer_tiny_patch4_window7_224 alt_gvt_small UniFormer_small
     """,
 }
 NATIVE = """

@@ -7,12 +7,8 @@ from cases import Case, integers
 PACKAGES = ["paddlenlp.transformers"]
 UNUSED = """
     aistudio_sdk blobfile datasets dill fastapi huggingface_hub jieba multiprocess omegaconf
-    paddle2onnx paddlefsl pyarrow pydantic seqeval tiktoken tokenizers typer uvicorn
+    paddle2onnx paddlefsl pydantic seqeval tiktoken tokenizers typer uvicorn
 """.split()
-
-
-def prepare():
-    importlib.import_module("pandas")  # before it can take the mock for pyarrow
 
 
 SIZES = {
