@@ -196,6 +196,7 @@ _ONLY_IMPORTED = {
     "inference": "!Config !PrecisionType !Predictor !create_predictor",
     "io.dataloader.dataloader_iter": "!_DataLoaderIterBase",
     "jit.layer": "!Layer",
+    "nn.decode": "!BeamSearchDecoder !dynamic_decode",
     "nn.quant": "!llm_int8_linear !weight_dequantize !weight_only_linear !weight_quantize",
     "nn.quant.format": "!ConvertibleQuantedLayer",
     "pir": "!Block !Value",
