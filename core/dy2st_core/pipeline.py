@@ -131,7 +131,7 @@ class Compilation:
 
     @functools.cached_property
     def cuda(self) -> cuda.GeneratedCuda:
-        return cuda.generate(self["sized"], self.arguments)
+        return cuda.generate(self["sized"], self.arguments, settings.cuda_graphs())
 
     @functools.cached_property
     def executable(self) -> Executable:
@@ -203,8 +203,6 @@ class Compilation:
         return CpuExecutable(params, self.arguments, tables, lambda: again.c)
 
     def _for_gpu(self) -> Executable:
-        if settings.profiling():
-            raise NotImplementedError("DY2ST_PROFILE times CPU kernels only. On a GPU, use nsys.")
         if settings.backend() == "interpreter" or not self["runnable"].has_static_updates:
             return GpuExecutable(self["runnable"], self.arguments, self.device)
         return GpuExecutable(self["sized"], self.arguments, self.device, self.cuda)

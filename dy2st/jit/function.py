@@ -25,7 +25,7 @@ from dy2st.tensor.engine.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
 from dy2st_core.ir import Program, StagingError
 from dy2st_core.ir.location import is_user_frame, locate
-from dy2st_core.runtime.calls import AllocationError
+from dy2st_core.runtime.calls import AllocationError, DeviceMemoryError
 
 if TYPE_CHECKING:
     from dy2st.tools.explain.call import StagedCall
@@ -108,7 +108,7 @@ class StaticFunction:
             compiled = staged.variants.last
             if isinstance(error, AllocationError):
                 locate(error, definition_of(self._function))
-            if not self._eager_form:
+            if not self._eager_form or isinstance(error, DeviceMemoryError):
                 raise
             # Other ranks may not have failed, so a sharded call cannot run again on this one.
             if not hasattr(error, "_dy2st_location") or compiled is None or compiled.is_sharded:

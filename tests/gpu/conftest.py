@@ -25,7 +25,8 @@ _stand_ins: dict[str, ModuleType] = {}
 
 
 def _cupy_modules() -> dict[str, ModuleType]:
-    return {name: m for name, m in sys.modules.items() if name.split(".")[0] in ("cupy", "cupyx")}
+    replaced = {package.name for package in (HERE / "stand_in").iterdir()}
+    return {name: m for name, m in sys.modules.items() if name.split(".")[0] in replaced}
 
 
 def _require(found: object, what: str) -> None:

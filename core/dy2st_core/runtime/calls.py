@@ -18,6 +18,10 @@ class AllocationError(MemoryError):
     """Generated code got no memory for a tensor. The call has changed no state."""
 
 
+class DeviceMemoryError(AllocationError):
+    """A GPU's memory has run out. Eager code would need more, and might fail amid its updates."""
+
+
 class _Writes:
     """`latest` is a new object after each call that overwrote weights in place."""
 

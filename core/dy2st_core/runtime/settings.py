@@ -23,6 +23,11 @@ def profiling() -> bool:
     return switch("DY2ST_PROFILE")
 
 
+def cuda_graphs() -> bool:
+    """Whether a GPU's steps are replayed as CUDA graphs."""
+    return switch("DY2ST_CUDA_GRAPHS")
+
+
 def switch(name: str) -> bool:
     """A variable that is 0 by default, or else 1."""
     return _choice(name, "0", "1") == "1"

@@ -5,7 +5,9 @@ A compiled call looks at `recording`. While that is set, it runs a timed copy of
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import sys
 import threading
 import time
 import weakref
@@ -81,8 +83,7 @@ class Timeline:
             self.add(activity, start, now())
 
     def timing_op(self, op: Op) -> contextlib.AbstractContextManager[None]:
-        kind = "collective" if op.primitive.is_collective else "python"
-        return self.timing(Activity(kind, op.type, ((op.location, 1.0),)))
+        return self.timing(activity_of_op(op))
 
     def table_by_kernel(self) -> str:
         """A line for each kernel that has run, the slowest first."""
@@ -95,7 +96,7 @@ class Timeline:
         for kernel, nanoseconds in timed:
             calls = self.counts[kernel]
             figures = f"{nanoseconds / total:6.1%} {calls:8} {nanoseconds / calls / 1e3:10.2f}"
-            lines.append(f"{figures} {kernel.parts:6}  {_cited(kernel)}")
+            lines.append(f"{figures} {kernel.parts:6}  {cited(kernel)}")
         return "\n".join(lines)
 
 
@@ -112,9 +113,21 @@ def activity_of(kernel: Kernel, number: int = 0) -> Activity:
     return Activity("kernel", name, tuple(shares.items()), estimate(kernel.parts), number)
 
 
+def activity_of_op(op: Op) -> Activity:
+    kind = "collective" if op.primitive.is_collective else "python"
+    return Activity(kind, op.type, ((op.location, 1.0),))
+
+
+def until_exit() -> Timeline:
+    """One whose times are printed at exit. It keeps only totals, however long the run."""
+    timeline = Timeline(most_events=0)
+    atexit.register(lambda: print(timeline.table_by_kernel(), file=sys.stderr))
+    return timeline
+
+
 def describe(kernel: Kernel) -> str:
     """Each stage's size and ops, and the user's lines that they came from."""
-    return _cited(activity_of(kernel))
+    return cited(activity_of(kernel))
 
 
 def _name_of(stage: Stage) -> str:
@@ -137,6 +150,6 @@ def _shown(size: Size) -> str:
     return str(size) if isinstance(size, int) else f"{size.coefficient}*?".removeprefix("1*")
 
 
-def _cited(activity: Activity) -> str:
+def cited(activity: Activity) -> str:
     places = dict.fromkeys(str(place) for place, _ in activity.shares if place)
     return f"{activity.name}  @ {' '.join(places)}"

@@ -28,6 +28,11 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, int step) {
   return __shfl_sync(mask, value, lane >= step ? lane - step : lane);
 }
 
+// A conditional node's handle is the address of its value.
+extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
+  *(unsigned *)handle = value;
+}
+
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 

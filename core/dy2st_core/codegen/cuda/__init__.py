@@ -7,9 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from dy2st_core.codegen.cuda.checks import Check, Status, defer_checks
+from dy2st_core.codegen.cuda.gates import Gates, Moves, gated, hold_conditions, place_gates
 from dy2st_core.codegen.cuda.kernels import render
-from dy2st_core.codegen.cuda.launches import THREADS, Launch, Scan, plan_launches, suits_gpu
+from dy2st_core.codegen.cuda.launches import (
+    THREADS,
+    DeviceStep,
+    Launch,
+    Scan,
+    plan_launches,
+    suits_gpu,
+)
 from dy2st_core.codegen.cuda.rules import CudaLowering
+from dy2st_core.codegen.cuda.stacks import with_device_stacks
 from dy2st_core.codegen.loops.expressions import has_complex, known_monoids
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer, Step
@@ -30,14 +40,14 @@ from dy2st_core.codegen.loops.steps import (
 from dy2st_core.codegen.loops.storage import Storage, plan_storage
 from dy2st_core.codegen.lower.program import lower
 from dy2st_core.ir import Program
-from dy2st_core.ir.extents import Atom, Size
+from dy2st_core.ir.extents import Atom, Size, symbols_of
 
 # No contraction: generated arithmetic then rounds as the CPU's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 # All that a plan may hold. `generate` gives no other, and mypy sees that the frame runs each.
 SizeStep = SetSizes | Require | Reserve | Widen
-GpuStep = Launch | Scan | Product | Copy | Declare | Callback | Branch | Loop | SizeStep
+GpuStep = DeviceStep | Product | Copy | Callback | Branch | Loop | SizeStep
 
 
 class Call(NamedTuple):
@@ -59,6 +69,9 @@ class GeneratedCuda:
     params: list[View]
     results: list[View]  # those that are not updates
     storage: Storage
+    status: Status
+    gates: dict[Step, Gates]
+    capacities: frozenset[Atom]  # the symbols for how many trips' residuals there is room
 
     @property
     def has_symbols(self) -> bool:
@@ -66,24 +79,32 @@ class GeneratedCuda:
         return is_open or any(isinstance(step, SizeStep) for step in walk(self.steps))
 
 
-def generate(program: Program, arguments: int) -> GeneratedCuda:
+def generate(program: Program, arguments: int, for_graphs: bool = False) -> GeneratedCuda:
     """The first `arguments` params are passed in each call, and the others are resident."""
+    program, rooms = with_device_stacks(program) if for_graphs else (program, [])
     lowered = lower(program, arguments, CudaLowering(program))
+    lowered.steps[:0] = [Declare(set(), {room.buffer}) for room in rooms]
     steps = plan_launches(fuse(lowered.steps, suits_gpu))
+    held = hold_conditions(steps)
     storage = plan_storage(lowered, steps)
+    defer_checks(steps, status := Status(storage.arena_bytes))
+    gates = place_gates(steps, held, status.word)
     names: dict[str, str] = {}
     calls: dict[Step, Call] = {}
     for step in walk(steps):
         if not isinstance(step, GpuStep):
             raise TypeError(f"lowering for the GPU gave a {type(step).__name__}, which it lacks")
-        if isinstance(step, (Launch, Scan)):
-            kind, text, buffers, sizes, blocks = render(step)
+        if isinstance(step, DeviceStep):
+            kernel = step.render() if isinstance(step, (Check, Moves)) else render(step)
+            kind, text, buffers, sizes, blocks = gated(kernel, gates.get(step, ()))
             name = names.setdefault(text, f"{kind}_{len(names)}")
             calls[step] = Call(name, buffers, sizes, blocks)
     kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
     monoids = (f"DY_COMBINER({name}, {monoid.c})" for name, monoid in known_monoids().items())
     source = "\n".join([_prelude(has_complex(names)), *monoids, *kernels])
-    return GeneratedCuda(source, steps, calls, lowered.params, lowered.results, storage)
+    memory = lowered.params, lowered.results, storage._replace(arena_bytes=status.end)
+    capacities = symbols_of(*(room.type.shape[0] for room in rooms))
+    return GeneratedCuda(source, steps, calls, *memory, status, gates, capacities)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dy2st_core.codegen.loops.nests import Buffer, Nest, Step, Store
+from dy2st_core.codegen.loops.nests import Buffer, Nest, Stage, Step, Store
 from dy2st_core.codegen.lower.nodes import NestBuilder, Node, Scope
 from dy2st_core.ir import Monoid, Op
 from dy2st_core.ir.extents import Size, ceil_divide, estimate, maximum, minimum
@@ -30,7 +30,17 @@ MAX_PART_TERMS = 4096  # for each thread; a longer sum is cut into parts
 
 
 @dataclass(eq=False)
-class Launch(Step):
+class DeviceStep(Step):
+    """One launch of a generated kernel, in blocks of THREADS."""
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        """What it runs, for a report."""
+        return ()
+
+
+@dataclass(eq=False)
+class Launch(DeviceStep):
     """A nest as one kernel, in which `team` threads, `stride` apart, share each kept position.
 
     A reduction's `parts` each take a range of the folded points, and write a row of `partials`.
@@ -47,6 +57,10 @@ class Launch(Step):
     combines: Size | None = None  # so many parts of the launch before it, if only the run knows
 
     @property
+    def stages(self) -> Sequence[Stage]:
+        return [self.nest]
+
+    @property
     def groups(self) -> Size:
         """How many blocks one part fills."""
         return ceil_divide(self.kept * self.team, THREADS)
@@ -56,7 +70,7 @@ class Launch(Step):
 
 
 @dataclass(eq=False)
-class Scan(Step):
+class Scan(DeviceStep):
     """Running sums or products along the middle of [outer, length, inner]."""
 
     target: Buffer

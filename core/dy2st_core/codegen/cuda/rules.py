@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from dy2st_core.codegen.cuda.launches import Scan
+from dy2st_core.codegen.cuda.products import lower_product
+from dy2st_core.codegen.cuda.stacks import lower_stack_op
 from dy2st_core.codegen.loops.nests import Buffer
-from dy2st_core.codegen.loops.steps import Matrices, Product, Split
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
-from dy2st_core.codegen.lower.products import lower_matmul_by
 from dy2st_core.codegen.lower.program import Lowering
 from dy2st_core.ir import ListType, Monoid, Op, Type
 from dy2st_core.ir.dtypes import has_c_type
-from dy2st_core.ir.extents import Size, Sizes, symbols_of
+from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ops.products import matmul
 
 
@@ -29,23 +29,15 @@ class CudaLowering(Lowering):
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         if op.body:  # The host makes each launch either way.
             return self.block(op.body.block, scope, inputs)
+        if "room" in op.attrs:
+            return lower_stack_op(scope, op, *inputs)
         is_sized = symbols_of(*(v.shape for v in op.outputs)) <= self._defined
         if is_sized and all(v.type.is_static and has_c_type(v.dtype) for v in op.inputs):
             if op.primitive is matmul:
-                x, y = inputs
-                return [lower_matmul_by(_product, scope, op, x, y)]
+                return [lower_product(scope, op, *inputs)]
             if op.primitive.scans:
                 return [_scan(scope, op, op.primitive.scans, *inputs)]
         return super()._op(op, scope, inputs)
-
-
-def _product(
-    scope: Scope, op: Op, a: Matrices, b: Matrices, _: Node, batch: Sizes, m: Size, n: Size, k: Size
-) -> Buffer:
-    c = Buffer(a.buffer.dtype, math.prod(batch) * m * n)
-    reads, sizes = {a.buffer, b.buffer}, (batch, m, n, k)
-    scope.steps.append(Product(reads, {c}, a, b, c, *sizes, Split.BATCH, False, origins=[op]))
-    return c
 
 
 def _scan(scope: Scope, op: Op, monoid: Monoid, x: Node) -> Node:

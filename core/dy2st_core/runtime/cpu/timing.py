@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +15,7 @@ from dy2st_core.ir.dtypes import INT64
 from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.cpu.frame import Code, Frame
 from dy2st_core.runtime.cpu.memory import address
-from dy2st_core.runtime.timeline import CALL, Timeline, activity_of
+from dy2st_core.runtime.timeline import CALL, Timeline, activity_of, until_exit
 
 
 def timed_copy(
@@ -32,11 +30,7 @@ def timed_copy(
 
 
 def timed_until_exit(generated: Generated, arguments: int) -> Code:
-    """Code whose times are printed at exit. It keeps only totals, however long the run."""
-    timeline = Timeline(most_events=0)
-    code = TimedCode(generated, arguments, timeline)
-    atexit.register(lambda: print(timeline.table_by_kernel(), file=sys.stderr))
-    return code
+    return TimedCode(generated, arguments, until_exit())
 
 
 class TimedCode(Code):

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2st_core.codegen import cuda
-from dy2st_core.codegen.cuda.launches import Launch, Scan
-from dy2st_core.codegen.loops.steps import Kernel, Product, walk
-from dy2st_core.ir import ListType, Program
-from dy2st_core.runtime import timeline
-from dy2st_core.runtime.calls import BoundCall
-from dy2st_core.runtime.cuda import devices
+from dy2st_core.codegen.cuda.checks import Check
+from dy2st_core.codegen.cuda.gates import Moves
+from dy2st_core.codegen.loops.steps import Copy
+from dy2st_core.ir import ListType, Program, locate
+from dy2st_core.ir.dtypes import BOOL, INT64
+from dy2st_core.runtime import settings, timeline
+from dy2st_core.runtime.calls import BoundCall, DeviceMemoryError
+from dy2st_core.runtime.cuda import devices, graphs
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 from dy2st_core.runtime.cuda.kernels import run_kernel
+from dy2st_core.runtime.cuda.timing import Stopwatch, TimedFrame
 from dy2st_core.runtime.executable import Executable
+
+_UNTIMED = contextlib.nullcontext()
 
 
 class GpuExecutable(Executable):
@@ -30,13 +38,17 @@ class GpuExecutable(Executable):
         device: int,
         generated: cuda.GeneratedCuda | None = None,
     ) -> None:
-        import cupy
-
         super().__init__(program, arguments)
         self.device = device
-        with cupy.cuda.Device(device):
+        self.frame_type = GpuFrame
+        if generated is not None and settings.cuda_graphs():
+            graphs.require_libraries()
+            self.frame_type = graphs.GraphFrame
+        with _on(device):
             self.code = None if generated is None else GpuCode(generated)
         self.idle: list[GpuFrame] = []
+        self.idle_timed: list[TimedFrame] = []
+        self.profile = timeline.until_exit() if generated and settings.profiling() else None
         if generated is not None:
             self.arena_bytes, self.has_symbols = (
                 generated.storage.arena_bytes,
@@ -52,41 +64,53 @@ class GpuExecutable(Executable):
 
     @property
     def kernels(self) -> list[str]:
-        described = []
-        for step in walk(self.code.generated.steps if self.code else ()):
-            if isinstance(step, Scan):
-                described.append(f"[{step.target.size}] {step.op.type}  @ {step.op.location}")
-            elif isinstance(step, (Launch, Product)):
-                stage = step.nest if isinstance(step, Launch) else step
-                described.append(timeline.describe(Kernel(set(), set(), [stage], 1)))
-        return described
+        work = self.code.activities.items() if self.code else ()
+        return [timeline.cited(a) for step, a in work if not isinstance(step, (Check, Moves, Copy))]
+
+
+@contextlib.contextmanager
+def _on(device: int) -> Iterator[None]:
+    """Makes it the current GPU. CuPy's own lack of memory, which names the size, becomes ours."""
+    import cupy
+
+    try:
+        with cupy.cuda.Device(device):
+            yield
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        ours = DeviceMemoryError(f"A compiled function has filled gpu:{device}. {error}")
+        raise locate(ours, getattr(error, "_dy2st_location", None)) from error
 
 
 class _GpuCall(BoundCall):
     def __init__(self, executable: GpuExecutable, residents: Sequence[Any]) -> None:
         self._executable, self._device = executable, executable.device
-        super().__init__(executable.program, executable.arguments, residents)
+        with _on(self._device):
+            super().__init__(executable.program, executable.arguments, residents)
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        import cupy
-
-        if timeline.recording is not None:
-            raise NotImplementedError(
-                "The Profiler times calls on the CPU only. On a GPU, use nsys."
-            )
-        given = self._accept_all(arguments)
-        code, idle = self._executable.code, self._executable.idle
-        with cupy.cuda.Device(self._device):
-            if code is None:
-                return self._interpret(given, run_kernel)
+        owner = self._executable
+        timelines = [each for each in (timeline.recording, owner.profile) if each is not None]
+        with _on(self._device):
+            given = self._accept_all(arguments)
+            if owner.code is None:
+                return self._interpret_for(timelines, given)
+            numbers = {i: x for i, x in enumerate(arguments) if _is_number(x)}
+            idle: list[Any] = owner.idle_timed if timelines else owner.idle
             try:
                 frame = idle.pop()
             except IndexError:
-                frame = GpuFrame(code, run_kernel)
+                frame = (TimedFrame if timelines else owner.frame_type)(owner.code, run_kernel)
             try:
-                return frame.call(given, list(self._residents))
+                with frame.stopwatch.timing_call(timelines) if timelines else _UNTIMED:
+                    return frame.call(given, list(self._residents), numbers)  # type: ignore[no-any-return]
             finally:
                 idle.append(frame)
+
+    def _interpret_for(self, timelines: Sequence[timeline.Timeline], given: list[Any]) -> list[Any]:
+        if not timelines:
+            return self._interpret(given, run_kernel)
+        with (stopwatch := Stopwatch()).timing_call(timelines):
+            return self._interpret(given, run_kernel, stopwatch.timing_op)
 
     def _accept(self, param: int, value: Any) -> Any:
         array = devices.as_operand(value, self._device)
@@ -94,3 +118,9 @@ class _GpuCall(BoundCall):
             return array
         self._check(param, array, array is value and array.flags.c_contiguous)
         return array if array.flags.c_contiguous else devices.private_copy(array, self._device)
+
+
+def _is_number(value: Any) -> bool:
+    """Whether it is on the host, and may be a condition or a size."""
+    is_scalar = isinstance(value, (np.ndarray, np.generic)) and value.size == 1
+    return is_scalar and value.dtype in (BOOL, INT64)

@@ -1,26 +1,30 @@
 """One call on the GPU: its memory, and the host's walk over the steps.
 
 Everything goes onto the current stream in order, so the host runs ahead of the device. It waits
-only where it reads: a condition, the operands of a collective, or a size that the data decides.
+only for what it does not know: a condition that no kernel can test, a size that the data decides,
+the operands of a collective, and once a call the error word.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, assert_never, cast
 
 import numpy as np
 
 from dy2st_core.codegen.cuda import OPTIONS, THREADS, GeneratedCuda, GpuStep
-from dy2st_core.codegen.cuda.launches import Launch, Scan
+from dy2st_core.codegen.cuda.checks import Check
+from dy2st_core.codegen.cuda.gates import Gated
+from dy2st_core.codegen.cuda.launches import DeviceStep
+from dy2st_core.codegen.cuda.stacks import StackOverflow
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import (
     Branch,
     Callback,
     Copy,
-    Declare,
+    Kernel,
     Loop,
-    Matrices,
     Product,
     Require,
     Reserve,
@@ -29,12 +33,17 @@ from dy2st_core.codegen.loops.steps import (
     Widen,
     walk,
 )
-from dy2st_core.ir.extents import MAX_DIM, Atom, Extent, Size
-from dy2st_core.ir.types import sized_type
+from dy2st_core.ir.dtypes import UINT8
+from dy2st_core.ir.extents import MAX_DIM, Atom, Extent, Size, symbols_of
+from dy2st_core.runtime import timeline
 from dy2st_core.runtime.callbacks import CallbackServer, no_memory
 from dy2st_core.runtime.calls import fresh
-from dy2st_core.runtime.cuda.sizes import NO_SIZE, SizeValues, Slot
+from dy2st_core.runtime.cuda import blas
+from dy2st_core.runtime.cuda.scalars import Knowledge, Watch, asked_by, needs_verdict, place_of
+from dy2st_core.runtime.cuda.sizes import NO_SIZE, SizeValues, Slot, allocate
 from dy2st_core.runtime.interpreter import Kernels
+
+_STATUS_BYTES = 16  # the error word, and the request to stop
 
 
 class GpuCode:
@@ -43,15 +52,20 @@ class GpuCode:
     def __init__(self, generated: GeneratedCuda) -> None:
         import cupy
 
-        self.generated = generated
-        self.constants: dict[Buffer, Any] = {}
+        self.generated, self.device = generated, cupy.cuda.runtime.getDevice()
         # CuPy keeps the binary on disk, under a hash of the source, the options and the GPU.
         module = cupy.RawModule(code=generated.source, options=OPTIONS)
         self.launches = {
             step: (module.get_function(call.name), call) for step, call in generated.calls.items()
         }
-        # Arithmetic on formulas is slow, so each is made once.
         steps = list(walk(generated.steps))
+        self.watch = Watch(generated)
+        self.multiplies = any(isinstance(step, Product) for step in steps)
+        # All of them now: no capture may upload one, and no update may be followed by a failure.
+        used = set().union(*(step.reads for step in steps))
+        fixed = (buffer for buffer in used if buffer.home is Home.CONSTANT)
+        self.constants = {buffer: cupy.asarray(buffer.data, order="C") for buffer in fixed}
+        # Arithmetic on formulas is slow, so each is made once.
         self.needs = {step: step.by_slot() for step in steps if isinstance(step, Reserve)}
         self.copied_bytes = {
             step: step.source.size * step.source.buffer.dtype.itemsize
@@ -59,45 +73,94 @@ class GpuCode:
             if isinstance(step, Copy)
         }
 
+    @functools.cached_property
+    def activities(self) -> dict[Step, timeline.Activity]:
+        """Of each step that is work for the device, in order."""
+        work = [s for s in walk(self.generated.steps) if isinstance(s, (DeviceStep, Product, Copy))]
+        return {step: _activity(step, number) for number, step in enumerate(work)}
+
+
+def _activity(step: DeviceStep | Product | Copy, number: int) -> timeline.Activity:
+    if isinstance(step, Check) and (op := step.failure.op):
+        return timeline.Activity("kernel", op.type, ((op.location, 1.0),), number=number)
+    if isinstance(step, Product) or (isinstance(step, DeviceStep) and step.stages):
+        stages = [step] if isinstance(step, Product) else list(step.stages)
+        return timeline.activity_of(Kernel(set(), set(), [*stages], 1), number)
+    return timeline.Activity("kernel", "copy", ((None, 1.0),), number=number)
+
 
 class GpuFrame(CallbackServer):
     """Each concurrent or nested call takes a frame of its own."""
 
     def __init__(self, code: GpuCode, kernels: Kernels) -> None:
-        import cupy
-
         storage = code.generated.storage
         super().__init__(kernels)
         self._code, self._generated = code, code.generated
-        self._arena = cupy.empty(storage.arena_bytes, np.uint8)
+        self._arena = allocate((storage.arena_bytes,), UINT8)
         self._slots = [Slot() for _ in storage.heap_slots]
         self._lists: dict[int, Any] = {}  # by place; they stay on the host
-        self._lasting: dict[Any, Any] = {}  # the arrays for buffers and views that never move
+        self._lasting: dict[Any, Any] = {**code.constants}  # for buffers and views that never move
+        self._pinned: dict[Buffer, Any] = {}  # where a scalar arrives
+        self._gemms: dict[Product, blas.Gemm] = {}  # of those whose sizes are known
         self._sizes = SizeValues()
         self._given: dict[Home, Sequence[Any]] = {}
+        self._known = Knowledge(code.watch, {})
+        self._blas: blas.Blas | None = None
+        self._stream, self._tf32, self._is_status_clear = 0, False, False
+        for capacity in code.generated.capacities:
+            self.set_size(capacity, 1)
 
-    def call(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
-        """Run the steps on contiguous arrays, and return the results that are not updates."""
+    def call(
+        self,
+        arguments: Sequence[Any],
+        residents: Sequence[Any],
+        numbers: Mapping[int, Any] | None = None,
+    ) -> list[Any]:
+        """Run the steps on contiguous arrays, and return the results that are not updates.
+
+        `numbers` are the host's copies of scalar arguments, by position.
+        """
         import cupy
 
+        self._stream = cupy.cuda.get_current_stream().ptr
+        if self._code.multiplies:
+            self._blas = blas.blas_for(self._code.device, self._stream)
+            self._tf32 = blas.allows_tf32()
+        while True:
+            self._known = Knowledge(self._code.watch, numbers or {})
+            try:
+                return self._attempt(arguments, residents)
+            except StackOverflow as overflow:
+                self.set_size(overflow.capacity, overflow.trips + overflow.trips // 4)
+            finally:
+                self._given, self._lists = {}, {}
+
+    def _attempt(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
         params, views = self._generated.params, self._generated.results
+        word = self._generated.status.word
         results = [
-            cupy.empty(type.shape, type.dtype) if type.is_static and not type.is_symbolic else None
+            allocate(type.shape, type.dtype) if type.is_static and not type.is_symbolic else None
             for type, *_ in views
         ]
         table = [*arguments, *results]
         self._given = {Home.ARGUMENT: table, Home.RESULT: table, Home.RESIDENT: residents}
+        for view, value in zip(params, (*arguments, *residents), strict=True):
+            if view.buffer.home is Home.OBJECT:
+                self._write(view, value)
+            elif view.type.is_symbolic:
+                self._take_sizes(view, value.shape)
+        if not self._is_status_clear:
+            self._memory(word).data.memset_async(0, _STATUS_BYTES)
+        self._is_status_clear = False
         try:
-            for view, value in zip(params, (*arguments, *residents), strict=True):
-                if view.buffer.home is Home.OBJECT:
-                    self._write(view, value)
-                elif view.type.is_symbolic:
-                    self._take_sizes(view, value.shape)
-            self._run(self._generated.steps)
-            pairs = zip(views, results, strict=True)
-            return [self._result(view) if result is None else result for view, result in pairs]
-        finally:
-            self._given, self._lists = {}, {}
+            self._perform(table, len(arguments))
+        except Exception:
+            self._learn([word])  # A check that failed before this is the cause, and is raised.
+            raise
+        self._learn([word])
+        self._is_status_clear = True
+        pairs = zip(views, results, strict=True)
+        return [self._result(view) if result is None else result for view, result in pairs]
 
     def _take_sizes(self, param: View, shape: Sequence[int]) -> None:
         if max(shape) > MAX_DIM:
@@ -116,60 +179,103 @@ class GpuFrame(CallbackServer):
                 self._slots[view.buffer.place].release()
             return value
 
-    def _run(self, steps: Sequence[Step]) -> None:
-        for step in cast("Sequence[GpuStep]", steps):
-            if isinstance(step, (Launch, Scan)):
-                self._launch(step)
-            elif isinstance(step, Product):
-                self._multiply(step)
-            elif isinstance(step, Copy):
-                if size := self._count(self._code.copied_bytes[step]):
-                    target, source = map(self._memory, (step.target.buffer, step.source.buffer))
-                    target.data.copy_from_device_async(source.data, size)
-            elif isinstance(step, Branch):
-                self._run(step.then if self._scalar(step.condition) else step.otherwise)
-            elif isinstance(step, Loop):
-                while self._scalar(step.condition):
-                    self._run(step.body)
-            elif isinstance(step, Callback):
-                self._call_back(step)
-                for place in step.released:
-                    self._lists.pop(place, None)
-            elif isinstance(step, SetSizes):
-                self._set_sizes(step)
-            elif isinstance(step, Require):
-                first, second = map(self._sizes.__getitem__, step.sizes)
-                if first == NO_SIZE or (first != second if step.equal else first > second):
-                    self._call_back(step.failure)
-            elif isinstance(step, Reserve):
-                for slot, needed in self._code.needs[step]:
-                    self._slots[slot].reserve(self._sizes[needed])
-            elif isinstance(step, Widen):
-                self._widen(step)
-            elif not isinstance(step, Declare):
-                assert_never(step)
+    def _perform(self, table: list[Any], arguments: int) -> None:
+        """`table` has so many `arguments`, and then the results."""
+        self._walk(self._generated.steps)
 
-    def _launch(self, step: Launch | Scan) -> None:
-        kernel, (_, buffers, atoms, blocks) = self._code.launches[step]
-        if count := self._count(blocks):
-            sizes = [np.int64(self._sizes[atom]) for atom in atoms]
-            kernel((count,), (THREADS,), (*map(self._memory, buffers), *sizes))
+    def _walk(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            self._step(step, self._walk)
 
-    def _scalar(self, buffer: Buffer) -> int:
-        return int((buffer.data if buffer.home is Home.CONSTANT else self._memory(buffer)).item())
+    def _step(self, given: Step, run: Callable[[Sequence[Step]], None]) -> None:
+        """`run` gets each body that is taken."""
+        step = cast("GpuStep", given)
+        if isinstance(step, (DeviceStep, Product, Copy)):
+            self._queue(step)
+        elif isinstance(step, Gated) and place_of(step.condition) not in self._known:
+            run(step.then)
+            run(step.otherwise)
+        elif isinstance(step, Branch):
+            run(step.then if self._scalar(step.condition) else step.otherwise)
+        elif isinstance(step, Loop):
+            while self._scalar(step.condition):
+                run(step.body)
+        elif isinstance(step, Callback):
+            if needs_verdict(step):
+                self._learn([self._generated.status.word])
+            self._call_back(step)
+            for place in step.released:
+                self._lists.pop(place, None)
+        elif isinstance(step, SetSizes):
+            self._set_sizes(step)
+        elif isinstance(step, Require):
+            if not self._is_met(step):
+                self._call_back(step.failure)
+        elif isinstance(step, Reserve):
+            self._reserve(step)
+        elif isinstance(step, Widen):
+            self._widen(step)
+        else:
+            assert_never(step)
+        self._known.after(step)
+
+    # ---- Work for the device, which never waits or allocates ----
+
+    def _queue(self, step: Step) -> None:
+        if isinstance(step, Product):
+            self._multiply(step)
+        elif isinstance(step, Copy):
+            if size := self._count(self._code.copied_bytes[step]):
+                target, source = map(self._memory, (step.target.buffer, step.source.buffer))
+                target.data.copy_from_device_async(source.data, size)
+        else:
+            kernel, (_, buffers, atoms, blocks) = self._code.launches[step]
+            if count := self._count(blocks):
+                sizes = [np.int64(self._sizes[atom]) for atom in atoms]
+                kernel((count,), (THREADS,), (*map(self._memory, buffers), *sizes))
 
     def _multiply(self, step: Product) -> None:
+        a, b, result = step.a, step.b, self._memory(step.c).data
+        if (gemm := self._gemms.get(step)) is None:
+            layout = (*step.batch, step.m, step.n, step.k), a.strides, b.strides
+            numbers = [[*map(self._sizes.__getitem__, sizes)] for sizes in layout]
+            if 0 in numbers[0]:
+                if size := self._sizes[step.c.size] * step.c.dtype.itemsize:
+                    result.memset_async(0, size)
+                return
+            gemm = blas.plan(a.buffer.dtype, step.c.dtype, *numbers)
+            if not symbols_of(layout):
+                self._gemms[step] = gemm
+        left, right = (
+            self._memory(x.buffer).data.ptr + self._sizes[x.offset] * x.buffer.dtype.itemsize
+            for x in (a, b)
+        )
+        assert self._blas is not None
+        self._blas.multiply(gemm, left, right, result.ptr, self._stream, self._tf32)
+
+    # ---- Waiting ----
+
+    def _scalar(self, buffer: Buffer) -> int:
+        self._learn([buffer])
+        return self._known[place_of(buffer)]
+
+    def _learn(self, buffers: Sequence[Buffer], wait: Callable[[], None] | None = None) -> None:
+        """Get these scalars in at most one wait, and raise the error of a check that has failed."""
+        if not (missing := self._known.to_fetch(buffers)):
+            return
         import cupy
+        import cupyx
 
-        def matrices(operand: Matrices, *shape: Size) -> Any:
-            type = sized_type(step.c.dtype, (*step.batch, *shape))
-            return self._read(View(type, operand.buffer, operand.offset, operand.strides))
-
-        out = self._read(View(sized_type(step.c.dtype, (*step.batch, step.m, step.n)), step.c))
-        if not self._sizes[step.k]:
-            out[...] = 0
-        elif out.size:
-            cupy.matmul(matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n), out=out)
+        for buffer in missing:
+            if buffer not in self._pinned:
+                self._pinned[buffer] = cupyx.empty_pinned((1,), buffer.dtype)
+            self._array(buffer, (1,), 0, None).get(out=self._pinned[buffer], blocking=False)
+        (wait or cupy.cuda.get_current_stream().synchronize)()
+        self._known.update({place_of(x): int(self._pinned[x][0]) for x in missing})
+        status = self._generated.status
+        if (number := self._known[place_of(status.word)]) > 0:
+            self._call_back(status.failures[number - 1])
+            raise AssertionError("a check failed on the device, and passed on the host")
 
     # ---- Symbolic sizes ----
 
@@ -185,6 +291,7 @@ class GpuFrame(CallbackServer):
         return count
 
     def _set_sizes(self, step: SetSizes) -> None:
+        self._learn(asked_by(step))
         values = [
             (symbol, self._scalar(x) if isinstance(x, Buffer) else self._sizes[x])
             for symbol, x in step.values.items()
@@ -192,6 +299,14 @@ class GpuFrame(CallbackServer):
         ]
         for symbol, value in values:
             self.set_size(symbol, value)
+
+    def _is_met(self, step: Require) -> bool:
+        first, second = map(self._sizes.__getitem__, step.sizes)
+        return first != NO_SIZE and (first == second if step.equal else first <= second)
+
+    def _reserve(self, step: Reserve) -> None:
+        for slot, needed in self._code.needs[step]:
+            self._slots[slot].reserve(self._sizes[needed])
 
     def _widen(self, step: Widen) -> None:
         rows, used, before, after = map(self._count, (step.rows, step.used, *step.pitches))
@@ -250,7 +365,7 @@ class GpuFrame(CallbackServer):
 
         if buffer.home is Home.ARENA:
             array = cupy.ndarray((buffer.size,), buffer.dtype, self._arena.data + buffer.place)
-        elif (array := self._code.constants.get(buffer)) is None:
-            array = self._code.constants[buffer] = cupy.asarray(buffer.data, order="C")
+        else:
+            array = cupy.asarray(buffer.data, order="C")  # which only a failure shows
         self._lasting[buffer] = array
         return array

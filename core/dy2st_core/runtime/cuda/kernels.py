@@ -19,10 +19,10 @@ from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
 from dy2st_core.ir.extents import symbol
 from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
-from dy2st_core.ops import effects, elementwise, indexing, linalg
+from dy2st_core.ops import effects, elementwise, indexing, linalg, products
 from dy2st_core.ops.fused import by_parts
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
-from dy2st_core.runtime.cuda import collectives
+from dy2st_core.runtime.cuda import blas, collectives
 from dy2st_core.runtime.cuda.devices import to_host
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 
@@ -134,3 +134,4 @@ _OWN: dict[Primitive, Callable[..., Any]] = {
     indexing.scatter: _scatter,
 }
 _OWN = {primitive: in_float32(primitive, kernel) for primitive, kernel in _OWN.items()}
+_OWN[products.matmul] = blas.matmul_kernel  # cuBLAS reads half floats as they are

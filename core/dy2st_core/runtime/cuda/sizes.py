@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from dy2st_core.ir.dtypes import DType
+from dy2st_core.ir.dtypes import UINT8, DType
 from dy2st_core.ir.extents import EVALUATE, Atom, Formula, Size, factors, symbols_of
 from dy2st_core.runtime.callbacks import no_memory
+from dy2st_core.runtime.calls import DeviceMemoryError
 
 NO_SIZE = -(2**63)  # what an overflow gives, and all that follows from it, as on the CPU
 _MOST_BYTES = 2**62
@@ -94,9 +94,17 @@ class Slot:
 
 
 def _allocate(count: int) -> Any:
+    return allocate((count,), UINT8)
+
+
+def allocate(shape: Any, dtype: DType) -> Any:
     import cupy
 
     try:
-        return cupy.empty(count, np.uint8)
+        return cupy.empty(shape, dtype)
     except MemoryError as error:
-        raise no_memory(count) from error
+        wanted, where = math.prod(shape) * dtype.itemsize, cupy.cuda.runtime.getDevice()
+        raise DeviceMemoryError(
+            f"Unable to allocate {wanted} bytes on gpu:{where} for a compiled function. Use a "
+            "smaller batch, `recompute` or half precision, or free other tensors."
+        ) from error

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import emulator
 import numpy as np
 
-from cupy import _arrays
+from cupy import _arrays, _streams
 from cupy._arrays import ndarray
 
 uint64, int64 = np.uint64, np.int64
@@ -43,15 +43,6 @@ def asarray(a, dtype=None, order=None, *, blocking=False):
 
 def from_dlpack(x):
     return x.__dlpack__()
-
-
-def matmul(x1, x2, out=None):
-    _arrays.events["product"] += 1
-    x1, x2, host = _arrays.unwrap((x1, x2, out))
-    assert not np.shares_memory(host, x1) and not np.shares_memory(host, x2)
-    with np.errstate(all="ignore"):
-        np.matmul(x1, x2, out=host)
-    return out
 
 
 _errors = SimpleNamespace(linalg="ignore")
@@ -102,7 +93,7 @@ class RawModule:
         self._module = emulator.Module(code)
 
     def get_function(self, name):
-        params, device = self._module.params[name], _arrays.current.device
+        module, params, device = self._module, self._module.params[name], _arrays.current.device
 
         def launch(grid, block, args):
             assert type(grid) is type(block) is type(args) is tuple
@@ -112,9 +103,9 @@ class RawModule:
                 type_name = "bf16" if given.dtype.name == "bfloat16" else type_name
                 wanted = f"{type_name} *" if isinstance(given, np.ndarray) else f"{type_name} s"
                 assert given.flags.c_contiguous and wanted in param, (given.dtype, param)
-            _arrays.events["launch"] += 1
             words = [x.data.ptr if isinstance(x, ndarray) else int(x) for x in args]
-            self._module.launch(name, *grid, *block, words)
+            used = [x.data.ptr for x in args if isinstance(x, ndarray) and x.size]
+            _streams.submit("launch", lambda: module.launch(name, *grid, *block, words), used)
 
         return launch
 
@@ -135,13 +126,6 @@ class _Device:
         _arrays.current.device = self._before
 
 
-def _synchronize():
-    _arrays.events["wait"] += 1
-    while _arrays.in_flight:
-        out, content = _arrays.in_flight.pop()
-        out[...] = content
-
-
 class _CUDARuntimeError(RuntimeError):
     def __init__(self, status):
         self.status = status
@@ -149,8 +133,15 @@ class _CUDARuntimeError(RuntimeError):
 
 cuda = SimpleNamespace(
     Device=_Device,
-    get_current_stream=lambda: SimpleNamespace(synchronize=_synchronize),
+    Event=_streams.Event,
+    Stream=_streams.Stream,
+    get_current_stream=_streams.get_current_stream,
+    get_elapsed_time=_streams.get_elapsed_time,
+    memory=SimpleNamespace(OutOfMemoryError=_streams.OutOfMemoryError),
     runtime=SimpleNamespace(
-        getDeviceCount=lambda: 2, driverGetVersion=lambda: 13000, CUDARuntimeError=_CUDARuntimeError
+        getDevice=lambda: _arrays.current.device,
+        getDeviceCount=lambda: 2,
+        driverGetVersion=lambda: 13000,
+        CUDARuntimeError=_CUDARuntimeError,
     ),
 )

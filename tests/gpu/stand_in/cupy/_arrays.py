@@ -1,13 +1,15 @@
 """Device arrays, which are NumPy arrays behind a wall. They allow no more than CuPy's do."""
 
+import ctypes
 import functools
 import threading
-from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
 
-events = Counter()  # launches, products, and the host's waits
+from cupy import _streams
+
+events = _streams.events
 FRESH_BYTE = 0xCB  # fills new memory, so that reading it shows
 
 
@@ -24,6 +26,8 @@ class MemoryPointer:
 
     @property
     def ptr(self):
+        if self._memory.size:
+            _streams.register(self._memory)
         return self._memory.ctypes.data + self._offset
 
     def __add__(self, offset):
@@ -33,7 +37,12 @@ class MemoryPointer:
         target, source = (p._memory[p._offset : p._offset + size] for p in (self, src))
         assert target.size == source.size == size, "the copy leaves its allocation"
         assert not np.shares_memory(target, source), "CUDA's copies may not overlap"
-        target[...] = source
+        ends = self.ptr, src.ptr
+        _streams.submit("copy", lambda: ctypes.memmove(*ends, size), ends)
+
+    def memset_async(self, value, size, stream=None):
+        _streams.allocation_of(start := self.ptr, size)
+        _streams.submit("copy", lambda: ctypes.memset(start, value, size), [start], stream)
 
 
 def unwrap(value):
@@ -53,6 +62,8 @@ def wrap(value):
         return tuple(map(wrap, value))
     if not isinstance(value, (np.ndarray, np.generic)):
         return value
+    if np.asarray(value).base is None:
+        _streams.allocating(value.nbytes)
     array = object.__new__(ndarray)
     array._host, array.device = np.asarray(value), SimpleNamespace(id=current.device)
     return array
@@ -91,6 +102,7 @@ class ndarray:
         self.device = SimpleNamespace(id=current.device)
         if memptr is None:
             size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+            _streams.allocating(size)
             memptr = MemoryPointer(np.full(size, FRESH_BYTE, np.uint8), 0, current.device)
         assert memptr.device_id == current.device
         self._host = np.ndarray(shape, dtype, memptr._memory, memptr._offset, strides)
@@ -125,8 +137,9 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def get(self, *, out=None, blocking=True):
+        _streams.forbid("copy to the host")
         if blocking:
-            events["wait"] += 1
+            _streams.wait()
         if out is None:
             return self._host.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
@@ -134,7 +147,8 @@ class ndarray:
             out[...] = self._host
         else:  # it arrives only when the stream is synchronised
             out.reshape(-1).view(np.uint8)[...] = FRESH_BYTE
-            in_flight.append((out, self._host.copy()))
+            content = self._host if _streams.running else self._host.copy()
+            _streams.in_flight.append((out, content))
         return out
 
     def copy(self):
@@ -159,6 +173,7 @@ class ndarray:
         return wrap(unwrap(self)[_wrapped_around(self.shape, unwrap(key))])
 
     def __setitem__(self, key, value):
+        _streams.forbid("op of CuPy's")
         unwrap(self)[_wrapped_around(self.shape, unwrap(key))] = unwrap(value)
 
     def take(self, indices, axis=None):
@@ -170,8 +185,6 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, self.device.id
 
-
-in_flight = []
 
 METHODS = {
     **dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), ("keepdims",)),

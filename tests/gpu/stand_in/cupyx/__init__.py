@@ -7,6 +7,7 @@ import numpy as np
 
 
 def empty_pinned(shape, dtype=float):
+    cupy._streams.forbid("allocation")
     cupy._arrays.events["pinned"] += 1
     return np.empty(shape, dtype)
 

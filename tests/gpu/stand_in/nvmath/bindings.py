@@ -1,0 +1,5 @@
+"""Stands in for its bindings."""
+
+from cupy import _cublas
+
+cublas = _cublas
