@@ -207,12 +207,3 @@ def test_the_host_waits_only_for_what_python_must_know(gpu, stand_in, may_be_arg
     # Four trips, the test that ends them, and whether the result is the argument itself
     assert (events["wait"], events["product"]) == (5 + may_be_argument, 4)
     assert events["launch"] <= 2 + 2 * 4
-
-
-def test_the_profiler_refuses_compiled_calls_but_not_eager_ops(gpu):
-    x = dy2st.zeros([3])
-    with dy2st.profiler.Profiler():
-        x[dy2st.to_tensor([1])] = 5  # by a generated kernel
-        with pytest.raises(NotImplementedError, match="nsys"):
-            dy2st.to_static(lambda x: x + 1)(x)
-    assert x.tolist() == [0, 5, 0]

@@ -135,12 +135,10 @@ def evaluate(
     if device == CPU:
         outputs = _run(primitive, operands, arrays, attrs, types, None)
     else:
-        import cupy
-
-        # Late too: it loads the code generator, which eager work on a CPU never needs.
+        # Late: it loads the code generator, which eager work on a CPU never needs.
         from dy2st_core.runtime.cuda.kernels import run_kernel
 
-        with cupy.cuda.Device(device):
+        with devices.using(device):
             outputs = _run(primitive, operands, arrays, attrs, types, run_kernel)
     for output in () if fixed else outputs:
         _mark_temporary(output.data)

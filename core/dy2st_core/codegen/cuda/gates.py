@@ -113,8 +113,9 @@ def _with_moves(steps: Sequence[Step]) -> list[Step]:
     merged: list[Step] = []
     for are_scalars, group in itertools.groupby(steps, _copies_scalar):
         run = list(group)
-        starts = range(0, len(run), _MOST_MOVES)
-        merged += [_moves(run[i : i + _MOST_MOVES]) for i in starts] if are_scalars else run
+        if are_scalars and len(run) > 1:
+            run = [_moves(run[i : i + _MOST_MOVES]) for i in range(0, len(run), _MOST_MOVES)]
+        merged += run
     return merged
 
 

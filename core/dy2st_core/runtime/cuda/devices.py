@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from dy2st_core.ir import locate
 from dy2st_core.ops.lists import Stack, stack_of
+from dy2st_core.runtime.calls import DeviceMemoryError
 from dy2st_core.runtime.mpi import launcher
 
 CPU = -1
@@ -67,6 +71,19 @@ def claim(index: int | None) -> int:
     return index
 
 
+@contextlib.contextmanager
+def using(device: int) -> Iterator[None]:
+    """Make it the current GPU. CuPy's error for a full one, which names the size, becomes ours."""
+    import cupy
+
+    try:
+        with cupy.cuda.Device(device):
+            yield
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        ours = DeviceMemoryError(f"{name_of(device)} is full. {error}")
+        raise locate(ours, getattr(error, "_dy2st_location", None)) from error
+
+
 def name_of(device: int) -> str:
     return "cpu" if device == CPU else f"gpu:{device}"
 
@@ -92,7 +109,7 @@ def transfer(array: Any, device: int) -> Any:
         return array.get()
     import cupy
 
-    with cupy.cuda.Device(device):
+    with using(device):
         return cupy.asarray(array, order="C") if source == CPU else array.copy()
 
 
@@ -112,7 +129,5 @@ def private_copy(array: Any, device: int) -> Any:
     """A C-contiguous copy on the GPU `device`, which nothing else holds."""
     if device_of(array) != device:
         return transfer(array, device)
-    import cupy
-
-    with cupy.cuda.Device(device):
+    with using(device):
         return array.copy()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda.checks import Check
 from dy2st_core.codegen.cuda.gates import Moves
 from dy2st_core.codegen.loops.steps import Copy
-from dy2st_core.ir import ListType, Program, locate
+from dy2st_core.ir import ListType, Program
 from dy2st_core.ir.dtypes import BOOL, INT64
 from dy2st_core.runtime import settings, timeline
-from dy2st_core.runtime.calls import BoundCall, DeviceMemoryError
+from dy2st_core.runtime.calls import BoundCall
 from dy2st_core.runtime.cuda import devices, graphs
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 from dy2st_core.runtime.cuda.kernels import run_kernel
@@ -44,7 +44,7 @@ class GpuExecutable(Executable):
         if generated is not None and settings.cuda_graphs():
             graphs.require_libraries()
             self.frame_type = graphs.GraphFrame
-        with _on(device):
+        with devices.using(device):
             self.code = None if generated is None else GpuCode(generated)
         self.idle: list[GpuFrame] = []
         self.idle_timed: list[TimedFrame] = []
@@ -68,29 +68,16 @@ class GpuExecutable(Executable):
         return [timeline.cited(a) for step, a in work if not isinstance(step, (Check, Moves, Copy))]
 
 
-@contextlib.contextmanager
-def _on(device: int) -> Iterator[None]:
-    """Makes it the current GPU. CuPy's own lack of memory, which names the size, becomes ours."""
-    import cupy
-
-    try:
-        with cupy.cuda.Device(device):
-            yield
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        ours = DeviceMemoryError(f"A compiled function has filled gpu:{device}. {error}")
-        raise locate(ours, getattr(error, "_dy2st_location", None)) from error
-
-
 class _GpuCall(BoundCall):
     def __init__(self, executable: GpuExecutable, residents: Sequence[Any]) -> None:
         self._executable, self._device = executable, executable.device
-        with _on(self._device):
+        with devices.using(self._device):
             super().__init__(executable.program, executable.arguments, residents)
 
     def __call__(self, *arguments: Any) -> list[Any]:
         owner = self._executable
         timelines = [each for each in (timeline.recording, owner.profile) if each is not None]
-        with _on(self._device):
+        with devices.using(self._device):
             given = self._accept_all(arguments)
             if owner.code is None:
                 return self._interpret_for(timelines, given)

@@ -6,15 +6,16 @@ Memory planning has merged buffers, so a scalar is known by its place, until a s
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from dy2st_core.codegen.cuda import GeneratedCuda
 from dy2st_core.codegen.cuda.gates import Moves
 from dy2st_core.codegen.cuda.segments import decides
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
-from dy2st_core.codegen.loops.steps import Branch, Callback, Loop, SetSizes, walk
+from dy2st_core.codegen.loops.steps import Branch, Callback, Copy, Loop, SetSizes, walk
 from dy2st_core.ir import Purity
+from dy2st_core.ir.dtypes import BOOL, INT64
 from dy2st_core.ops.lists import list_full
 
 Place: TypeAlias = tuple[Home, int]
@@ -37,6 +38,14 @@ def needs_verdict(step: Callback) -> bool:
     return op is not None and (op.primitive.purity is not Purity.PURE or op.primitive is list_full)
 
 
+def _copies_of(step: Step) -> Sequence[Copy]:
+    return step.copies if isinstance(step, Moves) else [step] if isinstance(step, Copy) else []
+
+
+def _is_number(buffer: Buffer) -> bool:
+    return buffer.size == 1 and buffer.dtype in (BOOL, INT64)
+
+
 class Watch:
     """The places of a plan that the host may ask about, and what each step does to them."""
 
@@ -47,9 +56,9 @@ class Watch:
         self.params = [view.buffer for view in generated.params if view.buffer in asked]
         asked |= {self.word, *(step.condition for step in steps if isinstance(step, Branch))}
         moves = {
-            step: [(place_of(c.target.buffer), c.source.buffer) for c in step.copies]
+            step: [(place_of(c.target.buffer), c.source.buffer) for c in copies]
             for step in steps
-            if isinstance(step, Moves) and step not in generated.gates
+            if step not in generated.gates and (copies := _copies_of(step))
         }
         self.places = set(map(place_of, asked))
         pairs = [(target, place_of(source)) for each in moves.values() for target, source in each]
@@ -64,7 +73,7 @@ class Watch:
         self.constants = {
             place_of(buffer): int(buffer.data.item())
             for buffer in (*asked, *(source for each in moves.values() for _, source in each))
-            if buffer.home is Home.CONSTANT and place_of(buffer) in self.places
+            if buffer.home is Home.CONSTANT and _is_number(buffer)
         }
 
     def written_by(self, steps: Iterable[Step]) -> set[Place]:

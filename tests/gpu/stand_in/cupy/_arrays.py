@@ -75,8 +75,11 @@ def lifted(function, *keywords, most=None):
     def call(*args, **kwargs):
         if kwargs.keys() - set(keywords) or len(args) > (most or len(args)):
             raise TypeError(f"CuPy's {function.__name__} does not take these: {args} {kwargs}")
-        with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in kwargs.items()}))
+        try:
+            with np.errstate(all="ignore"):
+                return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in kwargs.items()}))
+        except MemoryError as error:
+            raise _streams.OutOfMemoryError(error) from None
 
     call.keywords = keywords
     return call
