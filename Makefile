@@ -47,7 +47,7 @@ $(ZOO)/installed: setup.cfg tests/zoo/requirements.txt tests/zoo/zoos.txt
 	touch $@
 
 # On a real GPU, in parts that each stop within 8 minutes. The first ones tell the most.
-GPU_PARTS := $(addprefix test-gpu-,job kernels convert api bench ranks sharding)
+GPU_PARTS := $(addprefix test-gpu-,job kernels runtime graphs convert api bench ranks sharding)
 .PHONY: gpu-packages $(GPU_PARTS)
 test-gpu:
 	$(MAKE) --keep-going --jobs 1 $(GPU_PARTS)
@@ -71,7 +71,7 @@ endif
 endif
 ON_GPU = PYTHONPATH="$(GPU_PATH)" PYTHONUNBUFFERED=1 DEVICE=gpu timeout -k 5 460 $(GPU_PYTHON)
 GPU_CASES = $(ON_GPU) tests/conformance/run.py --seconds 240 --jobs $$(nproc)
-GPU_BENCHMARKS = $(ON_GPU) benchmarks/run.py --contenders dy2st-gpu cupy-eager --rounds 1 --at-least 1
+GPU_BENCHMARKS = $(ON_GPU) benchmarks/run.py --device gpu --rounds 1 --at-least 1
 WITH_LAUNCHER = PATH="$$(dirname "$$(command -v $(GPU_PYTHON))"):$$PATH" command -v mpiexec >/dev/null \
 	|| { echo "Skipped $@: there is no mpiexec."; exit 0; };
 
@@ -83,11 +83,20 @@ test-gpu-kernels:
 	$(ON_GPU) -m pytest -n auto -v tests/gpu/test_devices.py tests/gpu/test_cuda_kernels.py \
 		tests/gpu/test_cuda_sizes.py
 
+test-gpu-runtime:
+	$(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_products.py tests/gpu/test_gpu_runtime.py -k "not graphs"
+
+# With a warning, a graph that CUDA refuses would leave its steps to the walk.
+test-gpu-graphs:
+	$(ON_GPU) -c "from dy2st_core.runtime.cuda import graphs; graphs.require_libraries()"
+	DY2ST_CUDA_GRAPHS=1 PYTHONWARNINGS="error:dy2st launches kernels" $(ON_GPU) $(PYTEST) -v \
+		tests/gpu/test_gpu_runtime.py tests/gpu/test_gpu_jobs.py -k "graphs or main_job"
+
 test-gpu-convert test-gpu-api: test-gpu-%:
 	$(GPU_CASES) tests/conformance/$*
 
 test-gpu-bench:
-	$(GPU_BENCHMARKS) mlp gated solver decode gpt
+	$(GPU_BENCHMARKS) mlp gated solver decode gpt --contenders dy2st cupy-eager
 
 test-gpu-ranks:
 	@$(WITH_LAUNCHER) $(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k two_ranks

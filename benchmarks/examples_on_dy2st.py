@@ -11,10 +11,11 @@ import dy2st
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 
-def digits():
+def digits(device):
     """A training step. Dropout is off here and in PyTorch, so that the losses can be compared."""
     from classify_digits import Classifier
 
+    dy2st.set_device(device)
     model = Classifier()
     model.late[1].eval()
     layers = (model.shallow[0], model.deep[0], model.early[1], model.late[2])
@@ -34,9 +35,10 @@ def digits():
     return lambda i: float(train(*batches[i % len(batches)]))
 
 
-def distilgpt2():
+def distilgpt2(device):
     """Greedy generation with a key-value cache. Gives the sum of the new ids."""
     from generate_gpt2 import generate, load
 
+    dy2st.set_device(device)
     model, prompts = load(os.environ["BENCH_GPT2"]), [dy2st.to_tensor(p) for p in inputs.PROMPTS]
     return lambda i: float(generate(model, prompts[i % len(prompts)], inputs.NEW_TOKENS)[0].sum())

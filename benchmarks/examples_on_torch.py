@@ -9,8 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+DEVICES = {"cpu": "cpu", "gpu": "cuda"}
 
-def digits():
+
+def digits(device):
+    device = DEVICES[device]
+    torch.backends.cudnn.allow_tf32 = False  # every contender computes in float32
+
     def stage(before, after):
         convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
         return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2))
@@ -21,8 +26,9 @@ def digits():
     shallow[0].weight.data, deep[0].weight.data = first, second
     for layer, weight in zip((early, late), exits, strict=True):
         layer.weight.data, layer.bias.data = weight.T.contiguous(), torch.zeros(10)
+    model.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    batches = [[torch.tensor(array) for array in batch] for batch in inputs.digit_batches()]
+    batches = [[torch.tensor(x, device=device) for x in batch] for batch in inputs.digit_batches()]
 
     def step(i):
         images, labels = batches[i % len(batches)]
@@ -37,12 +43,12 @@ def digits():
     return step
 
 
-def distilgpt2():
+def distilgpt2(device):
     from safetensors.torch import load_file
 
-    folder = Path(os.environ["BENCH_GPT2"])
+    device, folder = DEVICES[device], Path(os.environ["BENCH_GPT2"])
     config = json.loads((folder / "config.json").read_text())
-    stored = load_file(folder / "model.safetensors")
+    stored = load_file(folder / "model.safetensors", device)
     # Copied out of the file's mapping, where they are not aligned.
     p = {name.removeprefix("transformer."): weight.clone() for name, weight in stored.items()}
     del stored
@@ -74,7 +80,7 @@ def distilgpt2():
     def generate(i):
         prompt = inputs.PROMPTS[i % len(inputs.PROMPTS)]
         length = len(prompt) + inputs.NEW_TOKENS
-        caches = torch.empty(config["n_layer"], 2, 1, heads, length, width // heads)
+        caches = torch.empty(config["n_layer"], 2, 1, heads, length, width // heads, device=device)
         new = [next_token(prompt, 0, caches)]
         while len(new) < inputs.NEW_TOKENS and new[-1] != config["eos_token_id"]:
             new.append(next_token(new[-1:], len(prompt) + len(new) - 1, caches))

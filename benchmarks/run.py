@@ -12,6 +12,7 @@ import resource
 import shutil
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,6 +29,7 @@ sys.dont_write_bytecode = True
 Report = dict[str, Any]
 WORKLOADS = ["mlp", "gated", "solver", "decode", "gpt", "gpt-dp", "gpt-tp"]  # in models.py
 SPLIT = ["gpt-dp", "gpt-tp"]  # on two ranks
+LARGE = ["gpt2"]  # GPT-2's size in bfloat16, which only a GPU runs by default
 EXAMPLES = ["digits", "distilgpt2"]  # against PyTorch eager alone
 EVERYDAY = Path(__file__).with_name("everyday.py")
 ADAPTERS = {
@@ -39,13 +41,14 @@ ADAPTERS = {
     "onnxruntime": "with_onnxruntime",
 }
 CONTENDERS = ["dy2st", "jax", "torch-eager", "torch-compile", "onnxruntime"]
-COMPILED = ["dy2st", "dy2st-gpu", "dy2st-nospec"]  # the first that is entered is the one scored
-ON_GPU = ["dy2st-gpu", "cupy-eager"]
-EXTRAS = ["dy2st-nospec", "dy2st-eager", *ON_GPU, "paddle-eager", "paddle-ast", "paddle-sot"]
+GPU_CONTENDERS = ["dy2st", "dy2st-graphs", "torch-eager", "torch-compile", "torch-graphs"]
+ONLY_ON_GPU = ["dy2st-graphs", "torch-graphs", "cupy-eager"]  # torch-graphs is reduce-overhead
+COMPILED = ["dy2st", "dy2st-graphs", "dy2st-nospec"]  # the first that is entered is the one scored
+EXTRAS = ["dy2st-nospec", "dy2st-eager", *ONLY_ON_GPU, "paddle-eager", "paddle-ast", "paddle-sot"]
 PEER_COMPILE_SECONDS, PROCESS_SECONDS = 240, 1800
 # Of a result's largest element; integers must be equal. The everyday models train faster, and so
 # drift further apart.
-TOLERANCE, EVERYDAY_TOLERANCE = 1e-4, 1e-3
+TOLERANCE, EVERYDAY_TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 1e-3, 2e-2
 PROFILE_LINES = 12
 
 
@@ -64,16 +67,17 @@ def prepare(name: str, contender: str, device: str, everyday: Path) -> tuple[Cal
 
     framework = contender.partition("-")[0]
     if name in EXAMPLES:
-        return getattr(importlib.import_module(f"examples_on_{framework}"), name)(), models.BATCHES
-    work = models.workload(name) if name in WORKLOADS else load_everyday(everyday).WORKLOADS[name]()
+        example = getattr(importlib.import_module(f"examples_on_{framework}"), name)
+        return example(device), models.BATCHES
+    is_fixed = name in WORKLOADS + LARGE
+    work = models.workload(name) if is_fixed else load_everyday(everyday).WORKLOADS[name]()
     step = importlib.import_module(ADAPTERS[framework]).build(contender, work, device)
     return step, len(work.batches)
 
 
 def measure(name: str, contender: str, options: argparse.Namespace) -> Iterator[Report]:
     """The report so far, after each round. Each sample is one pass over the batches."""
-    device = "gpu" if contender in ON_GPU else options.device
-    step, batches = prepare(name, contender, device, options.everyday)
+    step, batches = prepare(name, contender, options.device, options.everyday)
 
     def one_pass() -> tuple[float, list[Any]]:
         start = time.perf_counter()
@@ -104,7 +108,7 @@ def measure(name: str, contender: str, options: argparse.Namespace) -> Iterator[
             import counts
 
             report["builds"] = counts.builds()
-            if device == "cpu":  # last, since a profile builds and allocates
+            if options.device == "cpu":  # last, since a profile builds and allocates
                 calls, report["profile"] = counts.calls_into_numpy(one_pass)
                 report["numpy_calls"] = round(calls / batches)
         yield report
@@ -120,6 +124,7 @@ def launch(name: str, contender: str, options: argparse.Namespace) -> Iterator[R
             env[variable] = f"{scratch}/cache"
         for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
             env.pop(variable, None)
+        env["DY2ST_CUDA_GRAPHS"] = str(int(contender == "dy2st-graphs"))
         command = [python, __file__, name, "--measure", contender]
         for option in ("rounds", "seconds", "device", "everyday"):
             command += [f"--{option}", str(getattr(options, option))]
@@ -143,9 +148,18 @@ def download_distilgpt2() -> None:
         os.environ["BENCH_GPT2"] = os.path.dirname(hf_hub_download("distilbert/distilgpt2", name))
 
 
+def name_the_cards() -> str:
+    if shutil.which("nvidia-smi") is None:
+        return "There is no nvidia-smi to name the GPU."
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    return subprocess.run(query, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
 def can_run(contender: str, name: str, everyday: ModuleType) -> bool:
     if name in EXAMPLES:
-        return contender in ("dy2st", "torch-eager")
+        return contender in ("dy2st", "dy2st-graphs", "torch-eager")
+    if name in LARGE:
+        return contender.partition("-")[0] in ("dy2st", "cupy", "torch")
     if name in WORKLOADS:
         return contender != "onnxruntime"
     return name in everyday.LIMITED.get(contender, [name])
@@ -181,6 +195,7 @@ def compare(name: str, contenders: list[str], options: argparse.Namespace) -> fl
     working = [contender for contender, report in runs.items() if "error" not in report]
     working.sort(key=lambda each: (each != "torch-eager", each in COMPILED))
     tolerance = TOLERANCE if name in WORKLOADS + EXAMPLES else EVERYDAY_TOLERANCE
+    tolerance = BFLOAT16_TOLERANCE if name in LARGE else tolerance
     columns = f"{'ms/step':>10}{'first pass s':>14}{'peak MB':>9}{'builds':>8}{'NumPy calls':>13}"
     print(f"\n{name:16}{columns}", flush=True)
     speeds = {}
@@ -203,7 +218,7 @@ def compare(name: str, contenders: list[str], options: argparse.Namespace) -> fl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="by default, all; `everyday` names that set")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS + EXTRAS, default=CONTENDERS)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS + EXTRAS)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--everyday", type=Path, default=EVERYDAY, help="a file like everyday.py")
     parser.add_argument("--rounds", type=int, default=5)
@@ -219,15 +234,21 @@ def main() -> int:
         reports = measure(options.workloads[0], options.measure, options)
         turns.follow(reports, os.environ["BENCH_SCRATCH"])
         return 0
+    on_gpu = options.device == "gpu"
+    contenders = options.contenders or (GPU_CONTENDERS if on_gpu else CONTENDERS)
+    if not on_gpu and (misplaced := set(contenders) & set(ONLY_ON_GPU)):
+        parser.error(f"{min(misplaced)} needs --device gpu")
     everyday = load_everyday(options.everyday)
-    known, names = [*WORKLOADS, *EXAMPLES, *everyday.WORKLOADS], []
-    for name in options.workloads or known:
+    known, names = [*WORKLOADS, *LARGE, *EXAMPLES, *everyday.WORKLOADS], []
+    for name in options.workloads or [name for name in known if on_gpu or name not in LARGE]:
         names += everyday.WORKLOADS if name == "everyday" else [name]
     if unknown := set(names) - set(known):
         parser.error(f"there is no workload named {min(unknown)}; there are {', '.join(known)}")
+    if on_gpu:
+        print(name_the_cards())
     ratios = {}
     for name in names:
-        entered = [each for each in options.contenders if can_run(each, name, everyday)]
+        entered = [each for each in contenders if can_run(each, name, everyday)]
         ratios[name] = compare(name, entered, options)
     listing = ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
     print(f"\ndy2st against the fastest peer: {listing}")

@@ -23,6 +23,7 @@ class Workload:
     optimizer: str | None = None  # "adamw", "momentum" or "sgd"
     rate: float = 1e-4
     split: str = ""  # between two ranks: "dp" splits the batch, and "tp" the weights
+    bfloat16: bool = False  # whether forward runs in mixed precision
     batches: list[Batch] = field(default_factory=list)
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     buffers: dict[str, np.ndarray] = field(default_factory=dict)

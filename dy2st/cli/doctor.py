@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
 def _settings() -> Iterator[_Finding]:
     readers: tuple[Callable[[], object], ...] = (
         *(settings.backend, settings.profiling, settings.thread_count, settings.cache_limit),
-        launcher.timeout,
+        *(settings.cuda_graphs, settings.tf32, launcher.timeout),
     )
     for read in readers:
         try:

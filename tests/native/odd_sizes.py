@@ -8,6 +8,7 @@ import numpy as np
 from random_sizes import assert_same_outcome
 
 import dy2st
+from dy2st_core.runtime.calls import DeviceMemoryError
 
 SMALL = (3, 0, 1, 17, 0, 2)
 PAIRS = [(m, n) for m in (3, 0, 1, 19) for n in (5, 0, 1, 40)]
@@ -113,7 +114,10 @@ def check_case(name):
             else dy2st.to_tensor(numbers.integers(-2, 3, x) * 1.0, stop_gradient=False)
             for x in call
         ]
-        assert_same_outcome(compiled.call, eager.call, inputs, f"{name} on {call}")
+        before = compiled.counts()
+        error = assert_same_outcome(compiled.call, eager.call, inputs, f"{name} on {call}")
+        if isinstance(error, DeviceMemoryError):  # after which a compiled call has changed nothing
+            eager.begun.set_value(np.float32(before[0]))
         assert compiled.counts() == eager.counts(), f"{name} on {call}"
 
 

@@ -232,7 +232,7 @@ def assert_same_outcome(compiled, function, inputs, note):
     note += f", shapes {[x.shape for x in inputs]}"
     if isinstance(expected, Exception) or isinstance(found, Exception):
         assert type(found) is type(expected), f"{note}: {found!r}, but eagerly {expected!r}"
-        return
+        return found
     for x, y in zip(found, expected, strict=True):
         np.testing.assert_allclose(x.numpy(), y.numpy(), 1e-7, 1e-7, err_msg=note, strict=True)
 

@@ -44,11 +44,11 @@ def plan_memory(generated: Generated, sizes: CallSizes) -> Memory:
 
     inputs = total(tables.params) + sum(buffer.nbytes for buffer in tables.constants)
     passing = max((total(c.outputs) for c in tables.callbacks if not c.takes_outputs), default=0)
-    heap = sum(_slot_bytes(generated.driver.steps, sizes).values())
+    heap = sum(slot_bytes(generated.driver.steps, sizes).values())
     return Memory(inputs, total(tables.results), tables.storage.arena_bytes, heap, passing)
 
 
-def _slot_bytes(steps: Sequence[Step], sizes: CallSizes) -> Counter[int]:
+def slot_bytes(steps: Sequence[Step], sizes: CallSizes) -> Counter[int]:
     """Each slot of the heap is as large as the largest buffer that it holds."""
     slots: Counter[int] = Counter()
     for step in walk(steps):

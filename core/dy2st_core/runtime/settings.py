@@ -28,6 +28,11 @@ def cuda_graphs() -> bool:
     return switch("DY2ST_CUDA_GRAPHS")
 
 
+def tf32() -> bool:
+    """Whether a GPU's float32 products may round their operands to 10 bits of mantissa."""
+    return switch("DY2ST_TF32")
+
+
 def switch(name: str) -> bool:
     """A variable that is 0 by default, or else 1."""
     return _choice(name, "0", "1") == "1"

@@ -23,6 +23,7 @@ from dy2st_core.sharding.resharding import local_type
 class Lowered(NamedTuple):
     compiled: CompiledProgram
     sizes: CallSizes
+    numbers: list[int]  # the positions of the arguments that are Python ints
 
 
 class StagedCall:
@@ -77,7 +78,7 @@ def _lowered(
     compiled: CompiledProgram, kinds: Sequence[tuple[Type, Layout | None]], ints: dict[int, int]
 ) -> Lowered:
     shapes = [local_type(type, layout, compiled.rank).shape for type, layout in kinds]
-    return Lowered(compiled, CallSizes(compiled["sized"], shapes, ints))
+    return Lowered(compiled, CallSizes(compiled["sized"], shapes, ints), list(ints))
 
 
 def _settled(type: Type, symbolic: Shape, sizes: CallSizes) -> Type:

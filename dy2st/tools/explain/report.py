@@ -10,9 +10,10 @@ from dy2st import convert
 from dy2st.tools.explain import STAGES, sources
 from dy2st.tools.explain.call import Lowered, StagedCall
 from dy2st_core.analysis import costs
+from dy2st_core.analysis.gpu import GpuPlan, plan_for_gpu
 from dy2st_core.analysis.memory import plan_memory
 from dy2st_core.codegen.cpu import needs_code
-from dy2st_core.runtime import mpi
+from dy2st_core.runtime import mpi, settings
 from dy2st_core.runtime.cuda.devices import CPU
 from dy2st_core.sharding.propagation import meshes_of
 from dy2st_core.sharding.resharding import local_type
@@ -28,7 +29,7 @@ class Report:
     def __init__(
         self, name: str, call: StagedCall, lowered: Lowered, backward: Report | None = None
     ) -> None:
-        compiled, sizes = lowered
+        compiled, sizes, self._numbers = lowered
         self.name, self.backward, self._sizes = name, backward, sizes
         self.rank, self.ranks = mpi.rank(), mpi.world_size()
         self._functions, self._on_gpu = call.functions, compiled.device != CPU
@@ -45,6 +46,20 @@ class Report:
         self.peak_bytes = self._memory.peak
         self.flops = costs.count_flops(sized, sizes)
         self.kernels = len(driver.kernels) if needs_code(sized) else 0
+        if self._on_gpu:
+            self._memory, self.kernels = self.gpu.memory, self.gpu.launches + self.gpu.products
+            self.peak_bytes = self._memory.peak
+            self.python_ops = costs.find_python_ops(compiled.cuda.steps, call.location)
+
+    @functools.cached_property
+    def gpu(self) -> GpuPlan:
+        """The call's `launches`, `products`, `copies`, `waits`, `graphs` and `memory` on a GPU."""
+        plan = self._compiled.cuda
+        return plan_for_gpu(plan, self._sizes, self._numbers, settings.cuda_graphs())
+
+    def _gpu_figures(self) -> dict[str, int]:
+        figures = self.gpu._asdict()
+        return {"peak_bytes": figures.pop("memory").peak, **figures}
 
     def stage(self, name: str) -> str:
         """The text of source, staged, completed, partitioned, optimized, sized, c or cuda."""
@@ -68,6 +83,7 @@ class Report:
             "peak_bytes": self.peak_bytes,
             "flops": self.flops,
             "kernels": self.kernels,
+            **({"gpu": self._gpu_figures()} if self._on_gpu else {}),
             "collectives": [dict(vars(collective)) for collective in self.collectives],
             "python_ops": [dataclasses.asdict(op) for op in self.python_ops],
             "backward": self.backward and self.backward.to_dict(),

@@ -64,7 +64,15 @@ def figures_of(report: Report) -> list[tuple[str, str, str]]:
         ("peak memory", scaled(report.peak_bytes, "B"), split),
         ("arithmetic", scaled(report.flops, "FLOP"), f"in {_count(report.kernels, 'kernel')}"),
         ("sent", scaled(sent, "B"), f"in {_count(len(report.collectives), 'collective')}"),
+        *([_gpu_figure(report)] if report._on_gpu else []),
     ]
+
+
+def _gpu_figure(report: Report) -> tuple[str, str, str]:
+    plan = report.gpu
+    work = f"launches {plan.launches}, products {plan.products}, copies {plan.copies}"
+    graphs = f", in {_count(plan.graphs, 'graph')}" if plan.graphs else ""
+    return "on the GPU", _count(plan.waits, "wait"), work + graphs
 
 
 def summarize(report: Report) -> str:
@@ -83,8 +91,6 @@ def summarize(report: Report) -> str:
     lines += _section("Ops that leave generated code", in_python)
     if any(op.blocks for op in report._compiled["optimized"].block.ops):
         lines.append("A loop body counts once, and both arms of a branch count.")
-    if report._on_gpu:
-        lines.append("The call runs on a GPU, but kernels and temporaries are counted for a CPU.")
     if report.backward is not None:
         lines += ["", summarize(report.backward)]
     return "\n".join(lines)

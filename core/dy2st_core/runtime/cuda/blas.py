@@ -92,10 +92,6 @@ def _one_and_zero(dtype: DType) -> Any:
     return np.array([1, 0], dtype)
 
 
-def allows_tf32() -> bool:
-    return settings.switch("DY2ST_TF32")
-
-
 class Blas:
     """A handle of our own, since CuPy's cannot be captured, and copies operands with a batch.
 
@@ -164,7 +160,7 @@ def matmul_kernel(
     gemm = plan(x.dtype, x.dtype, (*batch, x.shape[-2], n, x.shape[-1]), _strides(x), _strides(y))
     stream = xp.cuda.get_current_stream().ptr
     pointers = x.data.ptr, y.data.ptr, result.data.ptr
-    blas_for(x.device.id, stream).multiply(gemm, *pointers, stream, allows_tf32())
+    blas_for(x.device.id, stream).multiply(gemm, *pointers, stream, settings.tf32())
     return result
 
 

@@ -81,7 +81,7 @@ class _GpuCall(BoundCall):
             given = self._accept_all(arguments)
             if owner.code is None:
                 return self._interpret_for(timelines, given)
-            numbers = {i: x for i, x in enumerate(arguments) if _is_number(x)}
+            numbers = {i: int(x.item()) for i, x in enumerate(arguments) if _is_number(x)}
             idle: list[Any] = owner.idle_timed if timelines else owner.idle
             try:
                 frame = idle.pop()

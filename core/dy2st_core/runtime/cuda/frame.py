@@ -35,7 +35,7 @@ from dy2st_core.codegen.loops.steps import (
 )
 from dy2st_core.ir.dtypes import UINT8
 from dy2st_core.ir.extents import MAX_DIM, Atom, Extent, Size, symbols_of
-from dy2st_core.runtime import timeline
+from dy2st_core.runtime import settings, timeline
 from dy2st_core.runtime.callbacks import CallbackServer, no_memory
 from dy2st_core.runtime.calls import fresh
 from dy2st_core.runtime.cuda import blas
@@ -114,7 +114,7 @@ class GpuFrame(CallbackServer):
         self,
         arguments: Sequence[Any],
         residents: Sequence[Any],
-        numbers: Mapping[int, Any] | None = None,
+        numbers: Mapping[int, int] | None = None,
     ) -> list[Any]:
         """Run the steps on contiguous arrays, and return the results that are not updates.
 
@@ -125,7 +125,7 @@ class GpuFrame(CallbackServer):
         self._stream = cupy.cuda.get_current_stream().ptr
         if self._code.multiplies:
             self._blas = blas.blas_for(self._code.device, self._stream)
-            self._tf32 = blas.allows_tf32()
+            self._tf32 = settings.tf32()
         while True:
             self._known = Knowledge(self._code.watch, numbers or {})
             try:

@@ -7,7 +7,7 @@ Memory planning has merged buffers, so a scalar is known by its place, until a s
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from dy2st_core.codegen.cuda import GeneratedCuda
 from dy2st_core.codegen.cuda.gates import Moves
@@ -83,13 +83,13 @@ class Watch:
 class Knowledge(dict[Place, int]):
     """The values that the host has, at one point of a call."""
 
-    def __init__(self, watch: Watch, arguments: Mapping[int, Any]) -> None:
+    def __init__(self, watch: Watch, arguments: Mapping[int, int]) -> None:
         """`arguments` are the scalars that came from the host, by their position."""
         super().__init__(watch.constants)
         self._watch, self[place_of(watch.word)] = watch, 0
         for position, value in arguments.items():
             if (Home.ARGUMENT, position) in watch.places:
-                self[Home.ARGUMENT, position] = int(value.item())
+                self[Home.ARGUMENT, position] = value
 
     def after(self, step: Step) -> None:
         for place, source in self._watch.changes.get(step, ()):

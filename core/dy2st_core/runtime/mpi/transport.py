@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 Data = NDArray[Any]
+Bytes = Any  # a flat array of them, or an MPI.buffer, which may lie on a GPU
 Transfers = Sequence[tuple[int, Region]]
 
 _MAX_BYTES = 1 << 30
@@ -116,7 +117,7 @@ def all_gather(array: Data, ranks: Group, axis: int, sizes: Sequence[int]) -> Da
     """The members' blocks, of `sizes` along `axis`, joined."""
     from mpi4py import MPI
 
-    shapes = [_resized(array.shape, axis, size) for size in sizes]
+    shapes = [resized(array.shape, axis, size) for size in sizes]
     counts = [math.prod(shape) * array.itemsize for shape in shapes]
     if sum(counts) > _MAX_BYTES:
         return np.concatenate(_swap([array] * len(ranks), shapes, ranks), axis)
@@ -125,7 +126,7 @@ def all_gather(array: Data, ranks: Group, axis: int, sizes: Sequence[int]) -> Da
     block = _bytes(array)
     _wait(comm.Iallgatherv([block, MPI.BYTE], [joined, counts, MPI.BYTE]), ranks, "all_gather")
     if math.prod(array.shape[:axis]) == 1:
-        return joined.view(array.dtype).reshape(_resized(array.shape, axis, sum(sizes)))
+        return joined.view(array.dtype).reshape(resized(array.shape, axis, sum(sizes)))
     blocks = zip(np.split(joined, np.cumsum(counts[:-1])), shapes, strict=True)
     return np.concatenate([raw.view(array.dtype).reshape(shape) for raw, shape in blocks], axis)
 
@@ -141,24 +142,33 @@ def all_to_all(
 ) -> Data:
     """Turn blocks along `join_axis` into blocks along `split_axis`."""
     pieces = np.split(array, np.cumsum(split_sizes[:-1]), split_axis)
-    shapes = [_resized(pieces[own].shape, join_axis, size) for size in join_sizes]
+    shapes = [resized(pieces[own].shape, join_axis, size) for size in join_sizes]
     return np.concatenate(_swap(pieces, shapes, ranks), join_axis)
 
 
 def broadcast(array: Data, ranks: Group, root: int, shape: Sequence[int | None]) -> Data:
     """The root's array. The other members give only its dtype, and what they know of its shape."""
+    sizes = shape_of_root(array.shape, ranks, root, shape)
+    result = np.array(array, order="C") if _job().rank == root else np.empty(sizes, array.dtype)
+    broadcast_bytes(_bytes(result), ranks, root)
+    return result
+
+
+def shape_of_root(
+    own: Sequence[int], ranks: Group, root: int, known: Sequence[int | None]
+) -> tuple[int, ...]:
+    if None in known:
+        known = broadcast(np.array(own, np.int64), ranks, root, [len(known)]).tolist()
+    return tuple(size or 0 for size in known)
+
+
+def broadcast_bytes(memory: Bytes, ranks: Group, root: int) -> None:
     from mpi4py import MPI
 
-    job = _job()
     ranks = tuple(sorted(ranks))
-    if None in shape:
-        shape = broadcast(np.array(array.shape, np.int64), ranks, root, [len(shape)]).tolist()
-    comm = job.communicator(ranks, "broadcast")
-    sizes = [size or 0 for size in shape]
-    result = np.array(array, order="C") if job.rank == root else np.empty(sizes, array.dtype)
-    for piece in _pieces(_bytes(result)):
+    comm = _job().communicator(ranks, "broadcast")
+    for piece in _pieces(memory):
         _wait(comm.Ibcast([piece, MPI.BYTE], ranks.index(root)), ranks, "broadcast")
-    return result
 
 
 def exchange(array: Data, sends: Transfers, receives: Transfers, shape: Sequence[int]) -> Data:
@@ -183,26 +193,26 @@ def _swap(pieces: Sequence[Data], shapes: Sequence[tuple[int, ...]], group: Grou
 def _send_and_receive(
     outgoing: dict[int, Data], shapes: dict[int, tuple[int, ...]], dtype: np.dtype[Any]
 ) -> dict[int, Data]:
+    own = _job().rank
+    sent = {peer: _bytes(piece) for peer, piece in outgoing.items() if peer != own}
+    got = {peer: np.empty(shape, dtype) for peer, shape in shapes.items() if peer != own}
+    swap_bytes(sent, {peer: _bytes(piece) for peer, piece in got.items()})
+    return got | {peer: piece for peer, piece in outgoing.items() if peer == own}
+
+
+def swap_bytes(outgoing: dict[int, Bytes], incoming: dict[int, Bytes]) -> None:
+    """Send to some other ranks, and receive from some."""
     from mpi4py import MPI
 
-    job = _job()
-    incoming, pending = {}, []
-    for peer in sorted(outgoing.keys() | shapes.keys()):
-        if peer == job.rank:
-            incoming[peer] = outgoing[peer]
-            continue
+    job, pending = _job(), []
+    for peer in sorted(outgoing.keys() | incoming.keys()):
         pair = (min(peer, job.rank), max(peer, job.rank))
         job.watch.enter(pair)
-        if peer in shapes:
-            incoming[peer] = np.empty(shapes[peer], dtype)
-            for piece in _pieces(_bytes(incoming[peer])):
-                pending.append((job.world.Irecv([piece, MPI.BYTE], peer, 0), pair, piece))
-        if peer in outgoing:
-            for piece in _pieces(_bytes(outgoing[peer])):
-                pending.append((job.world.Isend([piece, MPI.BYTE], peer, 0), pair, piece))
+        for start, side in ((job.world.Irecv, incoming), (job.world.Isend, outgoing)):
+            for piece in _pieces(side[peer]) if peer in side else ():
+                pending.append((start([piece, MPI.BYTE], peer, 0), pair, piece))
     for request, pair, _ in pending:
         job.watch.wait(request, pair, "an exchange of blocks")
-    return incoming
 
 
 def _reduce(array: Data, group: Group, kind: ReduceType) -> Data:
@@ -296,10 +306,10 @@ def _bytes(array: Data) -> Data:
     return np.asarray(array, order="C").reshape(-1).view(np.uint8)
 
 
-def _pieces(flat: Data) -> list[Data]:
+def _pieces(flat: Data | Bytes) -> list[Any]:
     step = _MAX_BYTES // flat.itemsize
-    return [flat[start : start + step] for start in range(0, flat.size, step)]
+    return [flat[start : start + step] for start in range(0, len(flat), step)]
 
 
-def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+def resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
     return (*shape[:axis], size, *shape[axis + 1 :])
