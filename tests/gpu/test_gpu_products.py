@@ -104,12 +104,18 @@ def test_tf32_is_off_unless_it_is_asked_for(gpu, monkeypatch):
     assert (x.astype("float64") @ y.astype("float64")).numpy().min() == fine
 
 
-def test_cupy_alone_is_enough(gpu, monkeypatch):
-    monkeypatch.setitem(sys.modules, "nvmath.bindings", None)
+@pytest.fixture
+def without_nvmath(gpu):
     blas.blas_for.cache_clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "nvmath.bindings", None)
+        yield
+    blas.blas_for.cache_clear()
+
+
+def test_cupy_alone_is_enough(without_nvmath, monkeypatch):
     arrays, tensors = operands("float32")
     assert_products([case(*tensors) for case in IN_PLACE], IN_PLACE, arrays, "float32")
-    blas.blas_for.cache_clear()
 
     monkeypatch.setenv("DY2ST_CUDA_GRAPHS", "1")
     with pytest.raises(RuntimeError, match="needs cuda-core and nvmath-python"):

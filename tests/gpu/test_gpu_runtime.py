@@ -69,7 +69,7 @@ def test_a_benchmark_waits_only_for_its_forward_predicates(name, mode, counting,
     found, events = zip(*(counting(step, batch) for batch in range(3)), strict=True)
 
     np.testing.assert_allclose(found, expected, 1e-4)
-    reading_the_result = 1
+    reading_the_result = 1 + (name == "solver")  # which also tells Python whether a step was made
     if mode == "graphs":
         assert_counts(events[-1], graph=1, launch=0, product=0, wait=1 + reading_the_result)
     elif name in ("gpt", "gated"):
@@ -90,7 +90,7 @@ class Learner:
         x = x[rows]
         while trips > 0:
             x = dy2st.tanh(self.layer(x))
-            assert trips != 77, trips
+            assert trips != 77, "unlucky"
             trips = trips - 1
         loss = F.cross_entropy(x, labels)
         loss.backward()
@@ -117,7 +117,7 @@ def test_the_first_failed_check_is_raised_and_nothing_is_updated(mode):
     faults = [
         ({"rows": (0, 9), "trips": 10**9}, IndexError, "index 9 is out", "x = x[rows]"),
         ({"rows": (-7, 1), "labels": (1, 8)}, IndexError, "index -7 is out", "x = x[rows]"),
-        ({"trips": 78, "labels": (1, 8)}, AssertionError, "77", "assert trips != 77, trips"),
+        ({"trips": 78, "labels": (1, 8)}, AssertionError, "unl", 'assert trips != 77, "unlucky"'),
         ({"labels": (1, 8)}, IndexError, "8", "loss = F.cross_entropy(x, labels)"),
     ]
     for trips, (fault, kind, message, line) in zip((2, 2, 7, 1), faults, strict=True):
@@ -177,10 +177,11 @@ def test_a_later_backward_learns_all_its_predicates_in_one_wait(mode, counting):
         grads = []
         for function in (stack, compiled):
             x = dy2st.to_tensor(np.float32([signs] * 2), stop_gradient=False)
-            _, events = counting(function(x, dy2st.eye(3) / 2).backward)
+            w = dy2st.to_tensor(np.eye(3, dtype="float32") / 2, stop_gradient=False)
+            _, events = counting(function(x, w).backward)
             grads.append(x.grad.numpy())
         np.testing.assert_allclose(*grads, 1e-5)
-    assert_counts(events, wait=int(mode == "walk"))
+    assert_counts(events, wait=1 + (mode == "walk"))  # The other is for which gradients there are.
 
 
 @slow
@@ -232,7 +233,7 @@ def test_graphs_give_the_gradients_of_nested_loops_and_of_lists(with_graphs):
         return dy2st.grad(nested(x, w, outer), [x, w])
 
     compiled = dy2st.to_static(step, full_graph=True)
-    for start, outer in [(0.5, 1), (0.5, 2), (0.01, 3), (0.5, 2), (2.0, 1)]:
+    for start, outer in [(0.5, 1), (0.5, 2), (0.01, 3), (0.5, 2), (2.0, 2)]:
         x, w = (dy2st.full([2, 2], value) for value in (start, 0.3))
         x.stop_gradient = w.stop_gradient = False
         arguments = x, w, dy2st.to_tensor(outer)
@@ -247,7 +248,7 @@ def test_a_signal_stops_an_endless_loop_in_graphs(with_graphs):
     def count_down(x):
         while x != 0:
             x = x - 2
-        total.add_(1)
+        total.add_(x + 1)
 
     for _ in range(3):
         count_down(dy2st.to_tensor(4))

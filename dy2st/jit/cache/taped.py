@@ -44,7 +44,7 @@ from dy2st_core.ops.effects import print_
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
 from dy2st_core.passes import extract
-from dy2st_core.runtime.cuda.devices import CPU, device_of
+from dy2st_core.runtime.cuda.devices import CPU, are_true, device_of
 from dy2st_core.sharding import is_sharded
 
 
@@ -175,9 +175,10 @@ class _Gradients(NamedTuple):
 
     def deliver(self, op: Op[Any], results: Sequence[Array]) -> Gradients:
         count = len(results) // 2
+        bits = are_true([present.data for present in results[count:]])
         found = [
-            Cotangent(gradient) if present.data.all() else None
-            for gradient, present in zip(results[:count], results[count:], strict=True)
+            Cotangent(gradient) if present else None
+            for gradient, present in zip(results[:count], bits, strict=True)
         ]
         for index, gradient in zip(self.retained, found[len(self.inputs) :], strict=True):
             if gradient is not None and index in op.attrs["slots"]:

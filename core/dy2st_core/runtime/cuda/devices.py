@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,18 @@ def device_of(array: Any) -> int:
 
 def to_host(array: Any) -> Any:
     return transfer(array, CPU)
+
+
+def are_true(flags: Sequence[Any]) -> list[bool]:
+    """Whether each array is all true. Those of one GPU cost one wait."""
+    device = max(map(device_of, flags), default=CPU)
+    if device == CPU or any(device_of(flag) != device for flag in flags):
+        return [bool(flag.all()) for flag in flags]
+    import cupy
+
+    with using(device):
+        each = [(flag if flag.size == 1 else flag.all()).reshape(1) for flag in flags]
+        return cupy.concatenate(each).get().tolist()  # type: ignore[no-any-return]
 
 
 def transfer(array: Any, device: int) -> Any:

@@ -33,11 +33,12 @@ from dy2st_core.codegen.loops.steps import (
     Widen,
     walk,
 )
+from dy2st_core.ir import locate
 from dy2st_core.ir.dtypes import UINT8
 from dy2st_core.ir.extents import MAX_DIM, Atom, Extent, Size, symbols_of
 from dy2st_core.runtime import settings, timeline
 from dy2st_core.runtime.callbacks import CallbackServer, no_memory
-from dy2st_core.runtime.calls import fresh
+from dy2st_core.runtime.calls import DeviceMemoryError, fresh
 from dy2st_core.runtime.cuda import blas
 from dy2st_core.runtime.cuda.scalars import Knowledge, Watch, asked_by, needs_verdict, place_of
 from dy2st_core.runtime.cuda.sizes import NO_SIZE, SizeValues, Slot, allocate
@@ -79,6 +80,18 @@ class GpuCode:
         work = [s for s in walk(self.generated.steps) if isinstance(s, (DeviceStep, Product, Copy))]
         return {step: _activity(step, number) for number, step in enumerate(work)}
 
+    def blamed(self, error: DeviceMemoryError, home: Home, place: int | None = None) -> Exception:
+        """At the line that makes the largest value in that memory."""
+        lines = [
+            (buffer.nbytes, share, line)
+            for step, activity in self.activities.items()
+            for buffer in step.writes
+            if buffer.home is home and place in (None, buffer.place)
+            for line, share in activity.shares
+            if line is not None
+        ]
+        return locate(error, max(lines, key=lambda each: each[:2])[2] if lines else None)
+
 
 def _activity(step: DeviceStep | Product | Copy, number: int) -> timeline.Activity:
     if isinstance(step, Check) and (op := step.failure.op):
@@ -96,7 +109,10 @@ class GpuFrame(CallbackServer):
         storage = code.generated.storage
         super().__init__(kernels)
         self._code, self._generated = code, code.generated
-        self._arena = allocate((storage.arena_bytes,), UINT8)
+        try:
+            self._arena = allocate((storage.arena_bytes,), UINT8)
+        except DeviceMemoryError as error:
+            raise code.blamed(error, Home.ARENA) from error.__cause__
         self._slots = [Slot() for _ in storage.heap_slots]
         self._lists: dict[int, Any] = {}  # by place; they stay on the host
         self._lasting: dict[Any, Any] = {**code.constants}  # for buffers and views that never move
@@ -138,10 +154,7 @@ class GpuFrame(CallbackServer):
     def _attempt(self, arguments: Sequence[Any], residents: Sequence[Any]) -> list[Any]:
         params, views = self._generated.params, self._generated.results
         word = self._generated.status.word
-        results = [
-            allocate(type.shape, type.dtype) if type.is_static and not type.is_symbolic else None
-            for type, *_ in views
-        ]
+        results = [*map(self._room_for_result, views)]
         table = [*arguments, *results]
         self._given = {Home.ARGUMENT: table, Home.RESULT: table, Home.RESIDENT: residents}
         for view, value in zip(params, (*arguments, *residents), strict=True):
@@ -161,6 +174,14 @@ class GpuFrame(CallbackServer):
         self._is_status_clear = True
         pairs = zip(views, results, strict=True)
         return [self._result(view) if result is None else result for view, result in pairs]
+
+    def _room_for_result(self, view: View) -> Any:
+        if not view.type.is_static or view.type.is_symbolic:
+            return None
+        try:
+            return allocate(view.type.shape, view.type.dtype)
+        except DeviceMemoryError as error:
+            raise self._code.blamed(error, Home.RESULT, view.buffer.place) from error.__cause__
 
     def _take_sizes(self, param: View, shape: Sequence[int]) -> None:
         if max(shape) > MAX_DIM:
@@ -306,7 +327,10 @@ class GpuFrame(CallbackServer):
 
     def _reserve(self, step: Reserve) -> None:
         for slot, needed in self._code.needs[step]:
-            self._slots[slot].reserve(self._sizes[needed])
+            try:
+                self._slots[slot].reserve(self._sizes[needed])
+            except DeviceMemoryError as error:
+                raise self._code.blamed(error, Home.HEAP, slot) from error.__cause__
 
     def _widen(self, step: Widen) -> None:
         rows, used, before, after = map(self._count, (step.rows, step.used, *step.pitches))
