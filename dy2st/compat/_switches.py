@@ -45,7 +45,7 @@ def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:
 def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
-    build_strategy: Settings | None = None,
+    build_strategy: object = None,
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,

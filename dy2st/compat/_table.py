@@ -99,7 +99,7 @@ _STAND_INS = {
     "jit": "compat._switches: to_static set_code_level=no_effect set_verbosity=no_effect",
     "static": """
         : create_parameter compat._internals: Variable
-        compat._switches: BuildStrategy=Settings name_scope=no_scope
+        compat._switches: name_scope=no_scope
     """,
     "static.amp": "compat._switches: fp16_guard=no_scope",
     "utils.download": "compat._files: get_path_from_url get_weights_path_from_url is_url",

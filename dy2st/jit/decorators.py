@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from dy2st import convert
+from dy2st.jit.build_strategy import BuildStrategy
 from dy2st.jit.function import StaticFunction, Switch
 from dy2st.nn import Layer
 
@@ -20,7 +21,7 @@ _Specs = Sequence[Any] | None
 def to_static(  # type: ignore[overload-overlap]
     function: _Layer,
     input_spec: _Specs = ...,
-    build_strategy: None = ...,
+    build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
     *,
     full_graph: bool = ...,
@@ -29,7 +30,7 @@ def to_static(  # type: ignore[overload-overlap]
 def to_static(
     function: Callable[..., Any],
     input_spec: _Specs = ...,
-    build_strategy: None = ...,
+    build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
     *,
     full_graph: bool = ...,
@@ -38,7 +39,7 @@ def to_static(
 def to_static(
     function: None = ...,
     input_spec: _Specs = ...,
-    build_strategy: None = ...,
+    build_strategy: BuildStrategy | None = ...,
     backend: str | None = ...,
     *,
     full_graph: bool = ...,
@@ -46,7 +47,7 @@ def to_static(
 def to_static(
     function: Any = None,
     input_spec: _Specs = None,
-    build_strategy: None = None,
+    build_strategy: BuildStrategy | None = None,
     backend: str | None = "CINN",
     *,
     full_graph: bool = True,
@@ -57,8 +58,8 @@ def to_static(
     Code that cannot be staged raises `StagingError`; with `full_graph=False` it warns once and
     runs eagerly. `backend` takes Paddle's two values, and both mean generated code.
     """
-    if build_strategy is not None or backend not in (None, "CINN"):
-        raise NotImplementedError("to_static takes no build_strategy, and no other backend.")
+    if not isinstance(build_strategy, BuildStrategy | None) or backend not in (None, "CINN"):
+        raise NotImplementedError("to_static takes no other build_strategy, and no other backend.")
     if input_spec is not None and not isinstance(input_spec, (list, tuple)):
         raise TypeError(f"input_spec must be a list or a tuple, not {type(input_spec).__name__}.")
     if function is None:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from dy2st.jit.build_strategy import BuildStrategy as BuildStrategy
 from dy2st.jit.input_spec import InputSpec as InputSpec
 from dy2st.static.executor import Executor as Executor
 from dy2st.static.program import Program as Program

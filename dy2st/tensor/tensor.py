@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine import device_dispatch, dlpack, gradients, printing, sharded
+from dy2st.tensor.engine import device_dispatch, dlpack, gradients, sharded
 from dy2st.tensor.engine.conversion import fresh_value
 from dy2st.tensor.engine.dist_tensor import Distributed
 from dy2st.tensor.engine.dtypes import default_float
@@ -20,6 +20,7 @@ from dy2st.tensor.engine.flow import listed
 from dy2st.tensor.engine.handle import Handle, copy_of, untracked
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.number import NeedsPythonValueError, Number
+from dy2st.tensor.engine.placeholders import Field
 from dy2st.tensor.engine.places import CUDAPlace, Device, Place, place_of
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.views import viewing
@@ -339,7 +340,7 @@ class Tensor(Distributed, Methods):
         details = f"place={self.place}, stop_gradient={self.stop_gradient}"
         if self.is_dist():
             details += f", process_mesh={{{self.process_mesh}}}, placements={self.placements}"
-        return self._text(lambda array: printing.describe(array, details))
+        return self._text(Field("tensor", details))
 
     def __format__(self, spec: str) -> str:
         session = staging.session
@@ -347,7 +348,7 @@ class Tensor(Distributed, Methods):
             return text
         if set(self._type.shape) - {1} or (self.ndim and not spec):
             return super().__format__(spec)
-        return self._text(lambda array: format(array.item(), spec))
+        return self._text(Field("number", spec))
 
     def _attributes(self) -> dict[str, Any]:
         """What a copy keeps: the name and the user's attributes, but no link to other state."""

@@ -1,4 +1,4 @@
-"""A model with everything that a saved Program has to keep. `version_1.*` were saved from it."""
+"""A model with everything that a saved Program has to keep. `version_*` were saved from it."""
 
 import numpy as np
 

@@ -34,8 +34,9 @@ def assert_same_call(loaded, model, *call):
     assert (got[1]["peak"] is None) == (want[1]["peak"] is None)
 
 
-def test_a_version_1_file_opens_with_its_control_flow_and_free_batch_size(stored):
-    loaded, model = dy2st.jit.load(stored), Deep().eval()
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_version_opens_with_its_control_flow_and_free_batch_size(version):
+    loaded, model = dy2st.jit.load(HERE / f"version_{version}"), Deep().eval()
 
     with dy2st.no_grad():
         for call in [(3, 2), (3, 0), (5, 4, 1)]:
@@ -130,11 +131,16 @@ def test_what_cannot_be_stored_is_refused_and_the_old_files_stay(stored):
     before = {path: path.read_bytes() for path in stored.parent.iterdir()}
     log = []
 
-    def talks(x):
-        print(x)
-        return x
+    def hooked(x):
+        y = x * 2
+        y.register_hook(lambda grad: -grad)
+        return y
 
-    for function, message in [(talks, "Printing"), (lambda x: log.append(x), "Python state")]:
+    def remembers(x):
+        log.append(x)
+        return log[0]
+
+    for function, message in [(hooked, "A hook"), (remembers, "`log`.*Python state")]:
         with pytest.raises(dy2st.StagingError, match=message):
             dy2st.jit.save(function, stored, [SPEC[0]])
     with pytest.raises(ValueError, match="needs input_spec"):
@@ -155,8 +161,8 @@ def test_a_newer_format_and_missing_weights_are_named(stored):
     stored.with_suffix(".safetensors").unlink()
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         dy2st.jit.load(stored)
-    rewrite(stored.with_suffix(".json"), lambda document: document.update(version=3))
-    with pytest.raises(ValueError, match=r"model\.json.*version 3.*Upgrade"):
+    rewrite(stored.with_suffix(".json"), lambda document: document.update(version=4))
+    with pytest.raises(ValueError, match=r"model\.json.*version 4.*Upgrade"):
         dy2st.jit.load(stored)
 
 

@@ -24,7 +24,7 @@ class Outcome:
     """The result and the writes of a staged call, taken apart before staging is undone."""
 
     def __init__(self, session: Session, result: Any) -> None:
-        describe = Describer(session, keep_outside=True)
+        self.describe = describe = Describer(session, keep_outside=True)
         self.result = describe(result)
         self.writes: dict[Place, Form] = {}
         self.appends: dict[Place, Form] = {}

@@ -19,7 +19,7 @@ from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.layout import move
 
 
-def _data_of(value: Value) -> Value:
+def data_of(value: Value) -> Value:
     while (op := getattr(value, "producer", None)) is not None and op.primitive.is_identity:
         value = op.inputs[value.index]
     return value
@@ -91,7 +91,7 @@ class Replay:
             return
         if plain and value.requires_grad != seen.requires_grad:
             source.lines.append(f"{cell}._set_requires_grad({leaf})")
-        if plain and _data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
+        if plain and data_of(value) is seen and not (leaf and has_history(held.cell, seen)):
             return
         if not isinstance(seen, Zero) and value.type == seen.type:
             if value.layout != seen.layout and (resident or not is_differentiable(value.dtype)):

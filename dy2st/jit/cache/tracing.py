@@ -45,16 +45,18 @@ def trace(
     varying: Collection[str],
     finish: Callable[[Session, Any, Any], _Made],
     opening: Opening | None = None,
-    is_watched: bool = True,
+    prepare: Callable[[Session], None] | None = None,
 ) -> _Made:
-    """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was."""
+    """Stage `function`, and give `finish(session, roots, result)`. Python state stays as it was.
+
+    `prepare(session)` comes first, and may stage too.
+    """
 
     def attempt(iterators: Iterators) -> _Made:
         session = Session(varying, location=definition_of(function), iterators=iterators)
-        session.is_watched = is_watched
         if opening is not None:
             session.inputs.open(opening)
-        return stage_in(session, function, arguments, keywords, input_spec, finish)
+        return stage_in(session, function, arguments, keywords, input_spec, finish, prepare)
 
     first = Iterators(patience=_TRIPS_BEFORE_PUSHING)
     try:
@@ -78,13 +80,14 @@ def stage_in(
     keywords: dict[str, Any],
     input_spec: Sequence[Any] | None,
     finish: Callable[[Session, Any, Any], _Made],
+    prepare: Callable[[Session], None] | None = None,
 ) -> _Made:
     """Stage a call, and leave Python state as it was, also after an interrupt."""
     refusals: list[Exception] = []
     try:
         try:
             with replaced((context, "refusals", refusals)), _deep_recursion():
-                made = _stage(session, function, arguments, keywords, input_spec, finish)
+                made = _stage(session, function, arguments, keywords, input_spec, finish, prepare)
         finally:
             session.roll_back()
     except BaseException as error:
@@ -105,31 +108,45 @@ def _stage(
     keywords: dict[str, Any],
     input_spec: Sequence[Any] | None,
     finish: Callable[[Session, Any, Any], _Made],
+    prepare: Callable[[Session], None] | None,
 ) -> _Made:
-    # Always new objects, since Python shares the empty tuple.
-    roots = list(arguments), dict(keywords)
-    session.root.watcher = context.watcher if session.is_watched else None
+    session.root.watcher = context.watcher
     with session.root, converting(TensorHooks(session)):
         try:
-            given, named = enter_arguments(session, roots, parameter_names(function))
-            if input_spec is not None:
-                declare_types(session, input_spec, function, arguments, keywords)
-            session.guards.adopt(function, _name_of(function))
-            try:
-                with grad_mode_kept("a compiled function"):
-                    result = operators.call(function)(*given, **named)
-            except Exception as error:
-                if not session.stages_failures:
-                    raise
-                stage_failure(session, error)  # an earlier failure may come first at run time
-                result = None
-            return finish(session, roots, result)
+            if prepare is not None:
+                prepare(session)
+            return finish(session, *call_in(session, function, arguments, keywords, input_spec))
         except RecursionError as error:
             raise StagingError(
                 "This recursion does not end while the function is staged.",
                 "If a tensor ends it, write it as a `while` loop.",
                 raised_at(error),
             ) from None
+
+
+def call_in(
+    session: Session,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    input_spec: Sequence[Any] | None,
+) -> tuple[Any, Any]:
+    """Stage one call in a session that is under way. Gives its roots and its result."""
+    # Always new objects, since Python shares the empty tuple.
+    roots = list(arguments), dict(keywords)
+    given, named = enter_arguments(session, roots, parameter_names(function))
+    if input_spec is not None:
+        declare_types(session, input_spec, function, arguments, keywords)
+    session.guards.adopt(function, _name_of(function))
+    try:
+        with grad_mode_kept("a compiled function"):
+            result = operators.call(function)(*given, **named)
+    except Exception as error:
+        if not session.stages_failures:
+            raise
+        stage_failure(session, error)  # an earlier failure may come first at run time
+        result = None
+    return roots, result
 
 
 def enter_arguments(

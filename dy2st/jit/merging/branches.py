@@ -22,6 +22,7 @@ from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.exits import Exit
 from dy2st.jit.merging.forms import ConflictForm, OpaqueForm, PrecisionForm
 from dy2st.jit.merging.joining import Joiner
+from dy2st.jit.state.messages import Raising
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
@@ -91,7 +92,8 @@ def stage_failure(session: Session, error: BaseException) -> None:
     if isinstance(error, (TypeError, AttributeError)):  # it may be a run-time number's doing
         session.inputs.guess(f"Some path raises {type(error).__name__}.")
     has_message = len(error.args) == 1 and isinstance(error.args[0], str)
-    values, render = session.texts.template(error.args[0] if has_message else "")
+    text = error.args[0] if has_message else ""
+    values, render = session.texts.template(text)
     builder = current_builder()
     outer, builder.location = builder.location, raised_at(error)
     error = error.with_traceback(None)
@@ -107,9 +109,11 @@ def stage_failure(session: Session, error: BaseException) -> None:
         return fresh
 
     raised.__name__ = type(error).__name__
-    # What a saved Program keeps of it
-    raised.failure = Failure(type(error), str(error))  # type: ignore[attr-defined]
-    bind_all(check, FALSE, *values, error=raised)
+    made: Callable[..., BaseException] = raised
+    if session.texts.as_data:
+        values, pieces = session.texts.pieces(text)
+        made = Raising(pieces, type(error)) if values else Failure(type(error), str(error))
+    bind_all(check, FALSE, *values, error=made)
     builder.location, session.stages_failures = outer, True
 
 

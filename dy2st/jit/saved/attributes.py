@@ -1,18 +1,22 @@
 """Types and op attributes as JSON.
 
 Attributes reach generated code, so a file can give only what each primitive declares: ints in
-range, bools, and members of fixed tables. No text of a file gets through.
+range, bools, and members of fixed tables. The only text of a file that gets through is that of
+messages, which stays data.
 """
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dy2st.formats.tensor_file import FormatError
+from dy2st.jit.state.messages import STREAMS, Pieces, Printing, Raising
+from dy2st.tensor.engine.placeholders import Field
 from dy2st_core.ir import Attr, ListType, Primitive, TensorType, Type
 from dy2st_core.ir.dtypes import SUPPORTED, DType, named
 from dy2st_core.ops.effects import Failure
@@ -20,6 +24,7 @@ from dy2st_core.ops.effects import Failure
 _T = TypeVar("_T")
 _MOST_ELEMENTS = 2**48
 _MOST_AXES = 32
+_HUGE_WIDTH = re.compile(r"\d{6}")
 
 
 def expect(value: Any, kind: type[_T], what: str) -> _T:
@@ -64,7 +69,7 @@ def _shape(sizes: Any) -> tuple[int | None, ...]:
 
 
 def _dtype(data: Any) -> DType:
-    return named(_one_of({name: name for name in SUPPORTED})(data))
+    return named(_choice(SUPPORTED, data))
 
 
 def read_type(data: Any) -> Type:
@@ -87,8 +92,48 @@ _ERRORS = {
 }
 
 
-def _failure(data: Any) -> Failure:
-    return Failure(_one_of(_ERRORS)(data["kind"]), expect(data["message"], str, "a message"))
+def _pieces(data: Any) -> Pieces:
+    def field(kind: Any, spec: Any) -> Field:
+        if _HUGE_WIDTH.search(expect(spec, str, "a format")):
+            raise FormatError("a format is too wide")
+        return Field(_choice(("number", "percent", "tensor", "numbers"), kind), spec)
+
+    return tuple(p if type(p) is str else field(*p) for p in expect(data, list, "a message"))
+
+
+def _choice(choices: Iterable[str], name: Any) -> str:
+    return _one_of({choice: choice for choice in choices})(name)
+
+
+def _builtin_base(kind: type, otherwise: type) -> str:
+    return next((k for k in kind.__mro__ if _ERRORS.get(k.__name__) is k), otherwise).__name__
+
+
+def _failure(data: Any) -> Failure | Raising:
+    kind = _one_of(_ERRORS)(data["kind"])
+    if "pieces" in data:
+        return Raising(_pieces(data["pieces"]), kind)
+    return Failure(kind, expect(data["message"], str, "a message"))
+
+
+def read_printing(data: Any) -> Printing:
+    category = _one_of({n: k for n, k in _ERRORS.items() if issubclass(k, Warning)})
+    return Printing(
+        _pieces(data["pieces"]),
+        _choice(STREAMS, data["stream"]),
+        category(data["category"]),
+        expect(data["logger"], str, "a logger's name"),
+        _count(data["level"]),
+    )
+
+
+def write_printing(printing: Printing) -> Any:
+    category = _builtin_base(printing.category, UserWarning)
+    return vars(printing) | {"pieces": _listed(printing.pieces), "category": category}
+
+
+def _listed(pieces: Pieces) -> list[Any]:
+    return [piece if isinstance(piece, str) else list(piece) for piece in pieces]
 
 
 _READERS: dict[Attr, Callable[[Any], Any]] = {
@@ -106,16 +151,17 @@ _READERS: dict[Attr, Callable[[Any], Any]] = {
 
 def read_attribute(primitive: Primitive, name: str, data: Any) -> Any:
     kind = _one_of(primitive.attributes)(name)
-    return (_READERS[kind] if isinstance(kind, Attr) else _one_of({c: c for c in kind}))(data)
+    return _READERS[kind](data) if isinstance(kind, Attr) else _choice(kind, data)
 
 
 def write_attribute(kind: Attr | tuple[str, ...], value: Any) -> Any:
     if kind is Attr.TYPE:
         return write_type(value)
     if kind is Attr.ERROR:
-        failure: Failure = getattr(value, "failure", value)
-        base = next((k for k in failure.kind.__mro__ if _ERRORS.get(k.__name__) is k), RuntimeError)
-        return {"kind": base.__name__, "message": failure.message}
+        base = {"kind": _builtin_base(value.kind, RuntimeError)}
+        if isinstance(value, Raising):
+            return base | {"pieces": _listed(value.pieces)}
+        return base | {"message": value.message}
     if isinstance(value, (tuple, list)):
         return [write_attribute(kind, item) for item in value]
     if isinstance(value, np.generic):

@@ -24,7 +24,7 @@ from dy2st.formats.archive import (
 from dy2st.formats.atomic import make_folders, sync
 from dy2st.formats.tensor_file import FormatError
 
-FORMAT, VERSION = "dy2st.program", 2
+FORMAT, VERSION = "dy2st.program", 3
 
 
 class ProgramFiles:

@@ -1,8 +1,7 @@
-"""`jit.load`: a stored Program as a layer, with no need of its source or of gast."""
+"""`jit.load`: stored Programs as a layer, with no need of their source or of gast."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, cast
@@ -12,73 +11,109 @@ import numpy as np
 from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_arguments
-from dy2st.jit.merging.facts import HISTORY, Facts, fact_type, with_facts
-from dy2st.jit.saved.attributes import expect, read_type
+from dy2st.jit.saved.attributes import expect
 from dy2st.jit.saved.files import ProgramFiles
-from dy2st.jit.saved.reading import BlockReader
+from dy2st.jit.saved.results import build
+from dy2st.jit.saved.stored import Reference, Stored, StoredMethod, blaming
+from dy2st.jit.saved.weights import GRAD, gradient_entry
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
-from dy2st.jit.state.histories import counted
-from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
 from dy2st.jit.state.session import Session
+from dy2st.jit.state.text import printed, skipping_output
 from dy2st.nn import Layer
+from dy2st.optimizer._scheduler import checked_rate
 from dy2st.tensor import Parameter, Tensor, to_tensor
-from dy2st.tensor.engine.handle import untracked
+from dy2st.tensor.engine import gradients
+from dy2st.tensor.engine.handle import FALSE, TRUE, Cell, untracked
 from dy2st.tensor.engine.journal_hooks import depend_on, not_staging, staging
-from dy2st.tensor.engine.number import Number, python_type_of
-from dy2st.tensor.engine.staged_containers import Maybe, StagedList
-from dy2st.tensor.functions.random import _state as generator_state
+from dy2st.tensor.functions import random
+from dy2st.tensor.functions.shapes import WRONG_RANK
 from dy2st_core.backward import Cotangent, walk
-from dy2st_core.ir import PREDICATE, Builder, ListType, Program, Value, fits, grad_mode, verify
+from dy2st_core.ir import Builder, Program, Type, Value, fits, grad_mode, join, verify
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ops.lists import zeros_like
 
-# What a type rule or a lookup raises on a Program that makes no sense
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError)
+_MOST_REMEMBERED_SIZES = 1024
 
 
 class TranslatedLayer(Layer):
-    """What `jit.load` gives. It has the saved layer's `state_dict`, and starts in eval mode."""
+    """What `jit.load` gives. It has the saved `state_dict` and methods, and starts in eval mode."""
 
     def __init__(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
         super().__init__()
-        self._programs = expect(contents["programs"], dict, "`programs`")
-        self._reader = BlockReader({n: a for n, a in arrays.items() if n not in contents["state"]})
-        inputs = expect(contents["inputs"], list, "`inputs`")
-        self._types = [read_type(item) for item in inputs if "value" not in item]
-        self._fixed = [item["value"] for item in inputs if "value" in item]
+        self._saved = _Loaded(self, Stored(contents, arrays, has_source=False))
+        self._saved.fill(arrays)
+        self.eval()
+
+    def forward(self, *inputs: Any) -> Any:
+        """Takes the saved arguments. Those that were not tensors are fixed, and may be left out."""
+        if "forward" not in (methods := self._saved.methods):
+            raise NotImplementedError(f"No forward was saved, but only {', '.join(methods)}.")
+        return methods["forward"](*inputs)
+
+    def get_lr(self) -> float:
+        """Return the learning rate of a saved training step."""
+        return float(self._saved.rate())
+
+    def set_lr(self, value: float) -> None:
+        """Change the learning rate of a saved training step, as a schedule outside it did."""
+        self._saved.rate().fill_(checked_rate(value))
+
+
+class _Loaded:
+    """All that a TranslatedLayer knows, kept apart since its attributes are named by the user."""
+
+    def __init__(self, layer: TranslatedLayer, stored: Stored) -> None:
+        self.layer, self.stored = layer, stored
+        self.methods = {name: _Method(self, method) for name, method in stored.methods.items()}
         self._homes: dict[str, tuple[Layer, str]] = {}
         self._frozen: set[str] = set()
-        for name, entry in expect(contents["state"], dict, "`state`").items():
+        # A step goes on drawing where the original was, until this process seeds its generator.
+        self._generator: Tensor | None = None
+        self._restarts = random.restarts.count
+        if stored.generator is not None:
+            self._generator = to_tensor(stored.generator, "int64", "cpu")
+            self._generator._follows_device = True
+
+    def fill(self, arrays: dict[str, Any]) -> None:
+        for name, entry in self.stored.state.items():
             self._add_weight(name, entry, arrays)
-        specs = [InputSpec(type.shape, type.dtype) for type in self._types]
-        self._compiled = StaticFunction(self._stage, specs, eager_form=False)
-        self.eval()
-        for program in (self._programs["eval"], *list(self._programs.values())[1:]):
-            self._verify(program)
+        for name, method in self.methods.items():
+            if name != "forward":
+                vars(self.layer)[_unused(self.layer, name)] = method
+            for cases in method.cases.values():
+                for case in cases:
+                    case.verify()
 
     def _add_weight(self, name: str, entry: Any, arrays: dict[str, Any]) -> None:
         *path, leaf = name.split(".")
-        home: Layer = self
+        home: Layer = self.layer
         for step in path:
             if not isinstance(vars(home).get(step), Layer):
                 home.add_sublayer(_unused(home, step), Layer())
             home = vars(home)[step]
         if "same_as" in entry:
-            tensor = self._tensor(entry["same_as"])
+            tensor = self.tensor(expect(entry["same_as"], str, "`same_as`"))
         else:
             make = Parameter if entry["kind"] == "parameter" else to_tensor
             tensor = make(arrays[name])
             tensor.stop_gradient = not expect(entry["trainable"], bool, "`trainable`")
             self._frozen |= {name} if tensor.stop_gradient else set()
+            if GRAD in entry:
+                _restore_gradient(tensor, entry[GRAD], arrays.get(f"{name}#{GRAD}"))
         if isinstance(tensor, Parameter):
             home.add_parameter(_unused(home, leaf), tensor)
         else:
             home.register_buffer(_unused(home, leaf), tensor, entry.get("kind") != "hidden")
         self._homes[name] = home, leaf
 
-    def _tensor(self, name: str | None) -> Tensor:
+    def follow_seeding(self) -> None:
+        if self._generator is not None and self._restarts != random.restarts.count:
+            self._generator = None
+
+    def tensor(self, name: str | None) -> Tensor:
         if name is None:
-            return generator_state
+            depend_on(vars(self), "_generator")
+            return random._state if self._generator is None else self._generator
         home, leaf = self._homes[name]
         depend_on(vars(home), leaf)
         tensor: Tensor = vars(home)[leaf]
@@ -86,119 +121,154 @@ class TranslatedLayer(Layer):
             raise ValueError(f"{name} was frozen when it was saved, so it has no stored gradient.")
         return tensor
 
-    def _verify(self, program: Any) -> None:
-        """Stage it, forward and backward, so that no fault waits for the first call."""
-        with not_staging(), grad_mode(True), Builder() as builder:
-            state = [self._tensor(name)._value for name in program["reads"]]
-            params = [builder.param(t, None, is_differentiable(t.dtype)) for t in self._types]
-            params += [builder.param(value.type, None, value.requires_grad) for value in state]
-            results = self._reader.stage(program["block"], params)
-            _build(program["result"], results, Session(root=builder))
-            for name, index in program["updates"]:
-                if results[expect(index, int, "an update")].type != self._tensor(name)._value.type:
-                    raise FormatError("an update does not fit its tensor")
-            with grad_mode(False):
-                found = walk([(v, Cotangent(zeros_like(v))) for v in results if v.requires_grad])
-            verify(Program(builder.close([*results, *(gradient.value for _, gradient in found)])))
+    def cell(self, reference: Reference) -> Cell:
+        if not isinstance(reference, tuple):
+            return self.tensor(reference)
+        slot = self.tensor(expect(reference[1], str, "a weight's name"))._grad_slot()
+        return slot.value if reference[0] == GRAD else slot.present
 
-    def forward(self, *inputs: Any) -> Any:
-        """Takes the saved arguments. Those that were not tensors are fixed, and may be left out."""
+    def rate(self) -> Tensor:
+        names = [name for name, entry in self.stored.state.items() if entry.get("is_rate")]
+        if len(names) != 1:
+            hint = f"Set each in place: {', '.join(names)}." if names else "It has no optimizer."
+            raise RuntimeError(f"The saved Program has {len(names)} learning rates. {hint}")
+        return self.tensor(names[0])
+
+    def described(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The files for these Programs with the weights as they are now."""
+        self.follow_seeding()
+        state, arrays = dict(self.stored.state), dict(self.stored.constants)
+        for name, entry in state.items():
+            if "same_as" not in entry:
+                arrays[name] = tensor = self.tensor(name)
+                state[name] = entry | {"trainable": not tensor.stop_gradient}
+                state[name] |= {GRAD: gradient_entry(name, tensor, arrays)} if GRAD in entry else {}
+        generator = None if self.stored.generator is None else int(self.tensor(None))
+        return self.stored.contents | {"state": state, "generator": generator}, arrays
+
+
+def _restore_gradient(tensor: Tensor, entry: Any, array: Any) -> None:
+    if expect(entry["wide"], bool, "`wide`"):
+        gradients.gather_in_float32(tensor)
+    slot = tensor._grad_slot()
+    if array is not None:
+        if (value := to_tensor(array)._read()).type != slot.value._peek().type:
+            raise FormatError("a gradient does not fit its tensor")
+        slot.value._write(value)
+    slot.present._write(TRUE if expect(entry["present"], bool, "`present`") else FALSE)
+
+
+def _unused(home: Layer, name: str) -> str:
+    if hasattr(home, name):
+        raise FormatError(f"the name {name[:40]!r} cannot be given to a weight or a method")
+    return name
+
+
+class _Method:
+    def __init__(self, loaded: _Loaded, stored: StoredMethod) -> None:
+        self._loaded, self._stored = loaded, stored
+        self.cases = {
+            mode: [_Case(loaded, stored.types, program) for program in programs]
+            for mode, programs in stored.modes.items()
+            if isinstance(programs, list)
+        }
+        self._likely: dict[Any, _Case] = {}  # by mode and sizes, the case that last applied
+
+    def __call__(self, *inputs: Any) -> Any:
+        loaded, stored = self._loaded, self._stored
+        depend_on(vars(loaded.layer), "training")
+        mode = stored.mode(loaded.layer.training)
         leaves: list[Any] = []
         map_arguments(leaves.append, inputs)
         leaves = [to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
         given = [tensor._type for tensor in tensors]
-        if len(given) != len(self._types) or not all(map(fits, given, self._types)):
+        if len(given) != len(stored.types) or not all(map(fits, given, stored.types)):
             raise ValueError(
-                f"The saved Program takes ({', '.join(map(str, self._types))}), "
+                f"The saved Program takes ({', '.join(map(str, stored.types))}), "
                 f"but was given ({', '.join(map(str, given))})."
             )
-        if others and others != self._fixed:
+        if others and others != stored.fixed:
             raise ValueError(
-                f"The Program was saved for the arguments {self._fixed}, not {others}."
+                f"The Program was saved for the arguments {stored.fixed}, not {others}."
             )
-        return self._compiled(*tensors)
+        loaded.follow_seeding()
+        if len(cases := self.cases[mode]) == 1:
+            return cases[0].compiled(*tensors)
+        return self._try_each(cases, (mode, *given), tensors)
 
-    def _stage(self, *tensors: Tensor) -> Any:
-        depend_on(vars(self), "training")
-        program = self._programs["train" if self.training and "train" in self._programs else "eval"]
-        state = [self._tensor(name) for name in program["reads"]]
-        results = self._reader.stage(program["block"], [t._read() for t in (*tensors, *state)])
-        with grad_mode(False):
-            for name, index in program["updates"]:
-                self._tensor(name)._assign(results[index])
-        return _build(program["result"], results, cast(TensorHooks, staging.session).session)
-
-
-def _unused(home: Layer, name: str) -> str:
-    if hasattr(home, name):
-        raise FormatError(f"the name {name[:40]!r} cannot be given to a weight")
-    return name
-
-
-def _build(tree: Any, results: Sequence[Value], session: Session) -> Any:
-    built = _build_node(tree, results, session)
-    is_list = isinstance(built, StagedList)
-
-    def fact(position: Any, name: str = "") -> Value:
-        value = results[expect(position, int, "a result")]
-        type = fact_type(name)
-        if value.type != (ListType(type) if is_list else type):
-            raise FormatError("the structure of its result is damaged")
-        return value
-
-    if "ranks" in tree:
-        ranks = dict(zip(built, map(fact, tree["ranks"]), strict=True))
-        session.key_orders.set_ranks(built, ranks)
-    facts: Facts = {key: fact(tree[key], key) for key in (LEVEL, EXACT, HISTORY) if key in tree}
-    if not facts:
-        return built
-    value = built._read() if isinstance(built, Tensor) else built.value
-    holds_numbers = built.holds_numbers if is_list else isinstance(built, Number)
-    widest = level_of(python_type_of(value.dtype)) if holds_numbers else TENSOR
-    kinds = (bool, int, float, Tensor) if LEVEL in facts else ()
-    classes = frozenset(kind for kind in kinds if level_of(kind) <= widest)
-    if not is_list:
-        return with_facts(session, built, value, facts, classes)
-    session.mixed.has_levels |= LEVEL in facts
-    if HISTORY in facts:
-        facts[HISTORY] = counted(facts[HISTORY])
-    return StagedList(value, holds_numbers, facts, classes)
+    def _try_each(self, cases: list[_Case], key: Any, tensors: list[Tensor]) -> Any:
+        """A run that fails has changed nothing, so another case can start afresh."""
+        likely, shown, wrong = self._likely.get(key), 0, []
+        for case in sorted(cases, key=lambda case: case is not likely):
+            start = printed.characters
+            try:
+                with skipping_output(shown):
+                    result = case.compiled(*tensors)
+            except ValueError as error:
+                if WRONG_RANK not in str(error):
+                    raise
+                shown, wrong = max(shown, printed.characters - start), [*wrong, error]
+            else:
+                if len(self._likely) >= _MOST_REMEMBERED_SIZES:
+                    self._likely.clear()
+                self._likely[key] = case
+                return result
+        raise wrong[0]
 
 
-def _build_node(tree: Any, results: Sequence[Value], session: Session) -> Any:
-    build = functools.partial(_build, results=results, session=session)
-    kind, held = next(iter(expect(tree, dict, "a result").items()))
-    if kind == "value":
-        return held
-    if kind in ("list", "tuple"):
-        return (list if kind == "list" else tuple)(map(build, held))
-    if kind == "dict":
-        return {key: build(item) for key, item in held}
-    value = results[expect(tree["present"] if kind == "optional" else held, int, "a result")]
-    is_list = isinstance(value.type, ListType)
-    if kind == "optional" and value.type == PREDICATE:
-        return Maybe(value, build(held))
-    if kind in ("tensors", "numbers") and is_list:
-        return StagedList(value, kind == "numbers")
-    if kind == "number" and not is_list and not value.shape:
-        return Number(untracked(value))
-    if kind == "tensor" and not is_list:
-        return Tensor._wrap(value)
-    raise FormatError("the structure of its result is damaged")
+class _Case:
+    def __init__(self, loaded: _Loaded, types: Sequence[Type], program: Any) -> None:
+        self._loaded, self._types, self._program = loaded, types, program
+        specs = [InputSpec(type.shape, type.dtype) for type in types]
+        self.compiled = StaticFunction(self.forward, specs, eager_form=False)
+
+    def verify(self) -> None:
+        """Stage it, forward and backward, so that no fault waits for the first call."""
+
+        def read(reference: Reference) -> Value:
+            value = self._loaded.cell(reference)._value
+            return builder.param(value.type, None, value.requires_grad)
+
+        with not_staging(), grad_mode(True), Builder() as builder:
+            params = [builder.param(t, None, is_differentiable(t.dtype)) for t in self._types]
+            results, _ = self._loaded.stored.stage(self._program, params, read)
+            build(self._program["result"], results, Session(root=builder))
+            with grad_mode(False):
+                found = walk([(v, Cotangent(zeros_like(v))) for v in results if v.requires_grad])
+            verify(Program(builder.close([*results, *(gradient.value for _, gradient in found)])))
+
+    def forward(self, *tensors: Tensor) -> Any:
+        loaded, arguments = self._loaded, [tensor._read() for tensor in tensors]
+        results, updates = loaded.stored.stage(
+            self._program, arguments, lambda reference: loaded.cell(reference)._read()
+        )
+        for reference, value in updates.items():
+            if isinstance(reference, int):
+                _edit(tensors[reference], cast(Value, value))
+            elif value is None:
+                gradients.clear_grad(loaded.tensor(cast(Any, reference)[1]), set_to_zero=True)
+            elif isinstance(cell := loaded.cell(reference), Tensor):
+                with grad_mode(False):
+                    cell._assign(value)
+            else:
+                cell._write(untracked(value))
+        return build(self._program["result"], results, cast(TensorHooks, staging.session).session)
+
+
+def _edit(argument: Tensor, value: Value) -> None:
+    """Do to the caller's tensor what the original did in place."""
+    if join(argument._type, value.type) is None:
+        argument._write(value)
+    else:
+        with grad_mode(value.requires_grad and argument._peek().sink is None):
+            argument._assign(value)
 
 
 def load(path: str | os.PathLike[str]) -> TranslatedLayer:
-    """Read what `jit.save` stored at `path`. The Program is verified before anything runs."""
+    """Read what `jit.save` stored at `path`. The Programs are verified before anything runs."""
     files = ProgramFiles(path)
     contents, arrays = files.read()
-    try:
+    with blaming(files.program):
         return TranslatedLayer(contents, arrays)
-    except FormatError as error:
-        raise ValueError(f"Cannot load {files.program}: {error}.") from None
-    except _MALFORMED as error:
-        problem = f"{type(error).__name__}: {error}"[:300]
-        raise ValueError(
-            f"Cannot load {files.program}: its Program is not valid ({problem})."
-        ) from None

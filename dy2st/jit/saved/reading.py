@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dy2st.formats.tensor_file import FormatError
-from dy2st.jit.saved.attributes import expect, read_attribute, read_type
+from dy2st.jit.saved.attributes import expect, read_attribute, read_printing, read_type
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st_core import ir
 from dy2st_core.backward.recomputing import enclose
 from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder, emit_conditional
+from dy2st_core.control.call import call, emit_call
 from dy2st_core.ir import Builder, Location, Primitive, Value
+from dy2st_core.ops.effects import check, print_
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.shapes import constant
 
+_BODY_NAME = re.compile("[a-z_]{1,40}")
+
 
 class BlockReader:
-    def __init__(self, constants: Mapping[str, Any], has_source: bool = False) -> None:
-        self._constants, self._has_source = constants, has_source
+    def __init__(self, constants: Mapping[str, Any], bodies: list[Any], has_source: bool) -> None:
+        self._constants, self._bodies, self._has_source = constants, bodies, has_source
 
     def stage(self, block: Any, arguments: Sequence[Value]) -> list[Value]:
         """Add the block's ops to the current one, and return its results."""
@@ -48,7 +53,16 @@ class BlockReader:
                 ir.Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])
             ]
         stored = expect(op["attrs"], dict, "an op's attributes")
-        attrs = {name: read_attribute(primitive, name, value) for name, value in stored.items()}
+        is_tracked = ir.context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")
+        if primitive is call:
+            with ir.grad_mode(is_tracked):
+                return self._call(expect(stored["body"], int, "a body's number"), inputs)
+        if primitive is print_:
+            attrs = {"write": read_printing(stored["write"])}
+        else:
+            attrs = {name: read_attribute(primitive, name, data) for name, data in stored.items()}
+        if primitive in (print_, check):
+            _check_fields(*attrs.values(), inputs[primitive is check :])
         blocks = expect(op["blocks"], list, "an op's blocks")
         if primitive in CONDITIONALS:
             return self._conditional(primitive, inputs, blocks)
@@ -58,8 +72,25 @@ class BlockReader:
             raise FormatError(f"the op {primitive.name} cannot be stored")
         if primitive is custom:
             attrs["vjp"] = self._vjp(*blocks)
-        with ir.grad_mode(ir.context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")):
+        with ir.grad_mode(is_tracked):
             return ir.bind_all(primitive, *inputs, **attrs)
+
+    def _call(self, number: int, inputs: list[Value]) -> Sequence[Value]:
+        stored, outer = self._bodies[number], current_builder()
+        kinds = [(value.type, value.layout, value.requires_grad) for value in inputs]
+        key = (self, number, ir.context.grad_enabled, *kinds)
+        if key not in outer.memo:
+            with Builder(propagate=outer.propagate) as builder:
+                params = [builder.param(*kind) for kind in kinds]
+                block = builder.close(self.stage(stored["block"], params))
+            in_place = expect(stored["in_place"], bool, "`in_place`")
+            given, taken = ([v.type for v in side] for side in (block.results, params))
+            if not block.is_plain or (in_place and given != taken[: len(given)]):
+                raise FormatError("the body of a call is damaged")
+            if not _BODY_NAME.fullmatch(stored["name"]):
+                raise FormatError("the name of a body is not a plain word")
+            outer.memo[key] = ir.Body(stored["name"], block, in_place, in_place)
+        return emit_call(outer.memo[key], inputs)
 
     def _conditional(
         self, primitive: Primitive, inputs: list[Value], blocks: list[Any]
@@ -92,6 +123,13 @@ class BlockReader:
             return self.stage(block, [*given, *results, *others])
 
         return vjp
+
+
+def _check_fields(message: Any, shown: list[Value]) -> None:
+    fields = [piece for piece in getattr(message, "pieces", ()) if not isinstance(piece, str)]
+    are_lists = [isinstance(value.type, ir.ListType) for value in shown]
+    if [field.kind == "numbers" for field in fields] != are_lists:
+        raise FormatError("a message does not fit what it shows")
 
 
 def _segments_of(op: Any) -> list[int]:

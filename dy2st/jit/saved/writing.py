@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
 
-from dy2st.jit.saved.attributes import write_attribute, write_type
+from dy2st.jit.saved.attributes import write_attribute, write_printing, write_type
+from dy2st.jit.state.messages import Printing
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.functions.backward import Retain
-from dy2st_core.ir import Block, Builder, Op, Segment, StagingError, Variable, grad_mode, needed_ops
+from dy2st_core.ir import (
+    Block,
+    Body,
+    Builder,
+    Op,
+    Segment,
+    StagingError,
+    Variable,
+    grad_mode,
+    needed_ops,
+)
 from dy2st_core.ir.dtypes import is_differentiable
-from dy2st_core.ops.effects import check, print_
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
@@ -24,31 +34,32 @@ _DEEPEST_VJP = 2
 
 
 class BlockWriter:
-    def __init__(self) -> None:
+    """`whole_paths` is for a Program that stays in this process, where its source is."""
+
+    def __init__(self, whole_paths: bool) -> None:
+        self.bodies: list[Any] = []
         self.constants: dict[str, Any] = {}  # for the weights file
         self._names: dict[tuple[Any, ...], str] = {}
         self._vjp_depth = 0
-        self.whole_paths = False
+        self._shortened = str if whole_paths else os.path.basename
+        self._bodies: dict[Body | str, int] = {}  # also by their text, since each mode has its own
+        self.with_gradients = True
 
     def write(self, block: Block, params: Sequence[Variable], results: Sequence[Variable]) -> Any:
-        """Variables are numbered in order of definition, from 0 in each block.
-
-        A call is written as the ops of its body.
-        """
+        """Variables are numbered in order of definition, from 0 in each block."""
         ops: list[Any] = []
         segments: dict[Segment, int] = {}
         unused = itertools.count(len(params))
 
-        def number(op: Op, inputs: list[int], caller: Op | None = None) -> list[int]:
+        def number(op: Op, inputs: list[int]) -> list[int]:
             hooks = [hook for each in (op.hooks or {}).values() for hook in each]
-            if all(isinstance(hook, Retain) for hook in hooks):
-                if op.primitive in (reshard, align_gradient, first_copy):
-                    return inputs[:1]  # A layout never changes a value.
-            if op.body and not hooks:
-                return op.body.block.evaluate(inputs, functools.partial(number, caller=op))
+            if self.with_gradients and not all(isinstance(hook, Retain) for hook in hooks):
+                raise _unsaveable("A hook on this tensor", op)
+            if op.primitive in (reshard, align_gradient, first_copy):
+                return inputs[:1]  # A layout never changes a value.
             ops.append(self._op(op, inputs))
-            if around := (caller or op).segments:
-                ops[-1]["segments"] = [segments.setdefault(s, len(segments)) for s in around]
+            if op.segments and self.with_gradients:
+                ops[-1]["segments"] = [segments.setdefault(s, len(segments)) for s in op.segments]
             return [next(unused) for _ in op.outputs]
 
         needed = Block(params, needed_ops(block.ops, results), results)
@@ -65,26 +76,36 @@ class BlockWriter:
                 self.constants[attrs[name]] = value
             elif op.primitive is custom and name == "vjp":
                 blocks = self._vjp(op)
-            elif name in op.primitive.attributes and not op.hooks:
+            elif isinstance(value, Body):
+                attrs[name] = self._body(value)
+            elif isinstance(value, Printing):
+                attrs[name] = write_printing(value)
+            elif name in op.primitive.attributes:
                 attrs[name] = write_attribute(op.primitive.attributes[name], value)
             else:
-                raise _unsaveable(op)
-        if op.hooks:
-            raise _unsaveable(op)
-        shortened = str if self.whole_paths else os.path.basename
-        where = op.location and [shortened(op.location.file), *op.location[1:]]
+                raise _unsaveable("What differs from rank to rank", op)
+        where = op.location and [self._shortened(op.location.file), *op.location[1:]]
         return {
             "op": op.type,
-            "inputs": inputs[:1] if op.primitive is check else inputs,
+            "inputs": inputs,
             "attrs": attrs,
             "blocks": blocks,
-            "grad": any(output.op is not None for output in op.outputs),
+            "grad": self.with_gradients and any(output.op is not None for output in op.outputs),
             "at": where,
         }
 
+    def _body(self, body: Body) -> int:
+        if body not in self._bodies:
+            block = self.write(body.block, body.block.params, body.block.results)
+            stored = {"name": body.name, "in_place": body.in_place, "block": block}
+            self._bodies[body] = self._bodies.setdefault(json.dumps(stored), len(self.bodies))
+            self.bodies += [stored] * (self._bodies[body] == len(self.bodies))
+        return self._bodies[body]
+
     def _vjp(self, op: Op) -> list[Any]:
         """A block from (grads, results, other operands) to the gradients of the other operands."""
-        if self._vjp_depth >= _DEEPEST_VJP or all(output.op is None for output in op.outputs):
+        is_tracked = self.with_gradients and any(output.op for output in op.outputs)
+        if self._vjp_depth >= _DEEPEST_VJP or not is_tracked:
             return []
         others = op.inputs[op.attrs["count"] :]
         with Builder() as builder, grad_mode(True):
@@ -101,10 +122,9 @@ class BlockWriter:
             return [self.write(block, block.params, block.results)]
 
 
-def _unsaveable(op: Op) -> StagingError:
-    what = "Printing" if op.primitive is print_ else "What differs from rank to rank"
+def _unsaveable(what: str, op: Op) -> StagingError:
     return StagingError(
-        f"{'A hook' if op.hooks else what} cannot be stored in a saved Program.",
+        f"{what} cannot be stored in a saved Program.",
         "Take it out of the code that is saved.",
         op.location,
     )

@@ -9,8 +9,9 @@ import warnings
 from typing import Any
 
 from dy2st.jit.semantics.cases import if_present
-from dy2st.jit.semantics.formatting import value_of
+from dy2st.jit.semantics.formatting import percent_format, value_of
 from dy2st.jit.state.kinds import is_constant
+from dy2st.jit.state.messages import Printing
 from dy2st.jit.state.mixed import as_found
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import LateValue, is_staged_text, printed, together
@@ -20,7 +21,7 @@ from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted.operators import call
-from dy2st_core.ir import Array, bind_all
+from dy2st_core.ir import Array, bind_all, user_location
 from dy2st_core.ops.effects import print_
 
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
@@ -54,6 +55,9 @@ def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: 
     if function is print:
         keywords.pop("file", None)
         standard = "stdout" if stream is None else standard
+    if session.texts.as_data:
+        _print_as_data(session, function, arguments, keywords, standard)
+        return
     late = {k: v for k, v in keywords.items() if is_staged_text(v) or isinstance(v, Number)}
     shown = (*arguments, *late.values())
     values, make = together([_capture(session, each, function is print) for each in shown])
@@ -74,6 +78,42 @@ def call_later(session: Session, function: Any, /, *arguments: Any, **keywords: 
 
     write.__name__ = function.__name__
     bind_all(print_, *values, write=write)
+
+
+def _print_as_data(
+    session: Session, function: Any, arguments: Any, keywords: dict[str, Any], stream: str | None
+) -> None:
+    """The same for a saved Program, whose process has only the standard streams."""
+    name, receiver = function.__name__, getattr(function, "__self__", None)
+    details: dict[str, Any] = {}
+    if function is print:
+        separator, end = keywords.get("sep"), keywords.get("end")
+        text = (" " if separator is None else separator).join(map(call(str), arguments))
+        text += "\n" if end is None else end
+    elif function is warnings.warn:
+        given = dict(zip(("message", "category"), arguments, strict=False)) | keywords
+        message, stream = given["message"], "warning"
+        category = type(message) if isinstance(message, Warning) else given.get("category")
+        text, details = call(str)(message), {"category": category or UserWarning}
+    elif name in _LOG_METHODS:
+        level, form, *items = arguments if name == "log" else (_level_of(name), *arguments)
+        text, stream = call(str)(form), "log"
+        if items:
+            is_named = len(items) == 1 and isinstance(items[0], dict)
+            text = percent_format(session, text, items[0] if is_named else tuple(items))
+        details = {"logger": getattr(receiver, "name", "root"), "level": level}
+    else:
+        text = "".join(arguments)
+    if stream is None and (where := user_location()):
+        left_out = "What this line writes to a file is left out of the saved Program."
+        warnings.warn_explicit(left_out, UserWarning, where.file, where.line)
+    elif stream is not None:
+        values, pieces = session.texts.pieces(text)
+        bind_all(print_, *values, write=Printing(pieces, stream, **details))
+
+
+def _level_of(method: str) -> int:
+    return logging.getLevelNamesMapping()[method.upper()]
 
 
 def _capture(session: Session, argument: Any, as_text: bool) -> LateValue:

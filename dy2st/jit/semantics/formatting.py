@@ -19,7 +19,9 @@ from dy2st.jit.state.mixed import LEVEL, Mixed, as_found, as_number
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import LateValue, is_staged_text, together
 from dy2st.jit.state.undecided import OneOf, is_undecided
+from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.placeholders import Field
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.converted import operators
@@ -29,6 +31,7 @@ from dy2st_core.ops.lists import Stack
 
 _NUMERIC = (SupportsFloat, SupportsIndex, SupportsInt)
 _NAMED = re.compile(r"%\(([^)]*)\)")
+_CONVERSION = re.compile(r"%(?:\([^)]*\))?([-#+ \d.]*[a-zA-Z%])")
 _PADDED = re.compile(r"%(\([^)]*\))?[-#+ ]*[\d.*]+[sra]")
 
 
@@ -55,13 +58,13 @@ def _list_text(session: Session, items: list[Any]) -> str:
     if not staged.holds_numbers:
         refuse_list_use("Showing anything but numbers")
 
-    def show(numbers: Stack, levels: Stack | None = None) -> str:
-        if levels is None:
-            return str([array.item() for array in numbers.elements()])
+    if LEVEL not in staged.facts or session.texts.as_data:
+        return session.texts.placeholder([staged.value], Field("numbers"))
+
+    def show(numbers: Stack, levels: Stack) -> str:
         return str(list(map(as_number, numbers.elements(), levels.elements())))
 
-    levels = [staged.facts[LEVEL]] if LEVEL in staged.facts else []
-    return session.texts.placeholder([staged.value, *levels], show)
+    return session.texts.placeholder([staged.value, staged.facts[LEVEL]], show)
 
 
 def value_of(staged: Number | Tensor) -> Value:
@@ -152,6 +155,24 @@ def _operand(session: Session, item: Any) -> LateValue:
     return values, lambda *arrays: _Shown(*make(*arrays))
 
 
+def _percent_by_fields(session: Session, form: str, items: list[Any]) -> str:
+    def convert(match: re.Match[str]) -> str:
+        spec = f"%{match[1]}"
+        if spec == "%%":
+            return "%"
+        if not items:
+            raise TypeError("not enough arguments for format string")
+        item = items.pop(0)
+        if isinstance(item, Number) or (isinstance(item, Tensor) and spec[-1] not in "sra"):
+            return session.texts.placeholder([untracked(value_of(item))], Field("percent", spec))
+        if spec[-1] not in "sra":
+            return spec % item  # type: ignore[no-any-return]
+        shown: str = call(str if spec[-1] == "s" else repr)(item)
+        return shown if is_staged_text(shown) else f"{spec[:-1]}s" % shown
+
+    return _CONVERSION.sub(convert, form)
+
+
 def percent_format(session: Session, form: str, shown: Any) -> Any:
     """`form % shown`, left to the run where a placeholder cannot stand for an operand."""
     shown = whole(session, shown)
@@ -159,6 +180,8 @@ def percent_format(session: Session, form: str, shown: Any) -> Any:
     items = [shown[name] for name in names] or (shown if type(shown) is tuple else [shown])
     if not (_PADDED.search(form) or any(isinstance(item, (Number, Tensor)) for item in items)):
         return form % shown
+    if session.texts.as_data and "*" not in form:
+        return _percent_by_fields(session, form, list(items))
     values, make = together([session.texts.template(form), *(_operand(session, i) for i in items)])
 
     def show(*arrays: Any) -> Any:

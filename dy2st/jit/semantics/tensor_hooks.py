@@ -44,6 +44,10 @@ class TensorHooks:
             value.refuse()
         return value
 
+    def takes_for_one(self, axis: int, usually: bool) -> bool:
+        guesser = self.session.guesser
+        return usually if guesser is None else guesser(axis, usually)
+
     def is_local(self, cell: Cell) -> bool:
         return not self.session.journal.is_older(cell)
 
@@ -61,7 +65,8 @@ class TensorHooks:
         return self.session.texts.placeholder([value], show)
 
     def mixed_text(self, handle: Handle, show: Callable[[Any], str]) -> str | None:
-        if (mixed := self.session.mixed.of(handle)) is None or mixed.level is None:
+        mixed = self.session.mixed.of(handle)
+        if mixed is None or mixed.level is None or self.session.texts.as_data:
             return None
         parts = mixed.parts(handle._read())
         return self.session.texts.placeholder(parts, lambda *arrays: show(as_found(*arrays)))

@@ -72,6 +72,7 @@ class Inputs:
         self.cells: dict[int, Input] = {}  # by the id of the cell
         self.declared_types: dict[int, Type] = {}  # from InputSpec, likewise
         self.opening: Opening | None = None
+        self.takes_zeros = False  # as params too, where no guard could tell that they have changed
         self.doubt: tuple[str, Location | None] | None = None  # the first `guess`
 
     def open(self, opening: Opening) -> None:
@@ -100,7 +101,8 @@ class Inputs:
             type = self.declared_types.get(id(cell), seen.type)
             if not type.is_static and isinstance(cell, Handle) and cell._slot is not None:
                 self.declared_types[id(cell._slot.value)] = type  # its gradient has its shape
-            if not isinstance(seen, Zero) or seen.requires_grad or not type.is_static:
+            is_known = isinstance(seen, Zero) and not self.takes_zeros
+            if not is_known or seen.requires_grad or not type.is_static:
                 node = self._guards.nodes.get(id(cell))
                 label = as_subscripted(node.path.removeprefix("self.")) if node else None
                 # Zeros get a buffer when they are read, and that is never Partial.

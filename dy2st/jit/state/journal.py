@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dy2st.jit.state.places import Contents, Place
 from dy2st.tensor.engine.handle import Cell
+from dy2st_core.ir import Location, user_location
 
 # One clock for all stagings, so that a tensor left over from an earlier one counts as outside.
 _clock = itertools.count(1)
@@ -30,6 +31,9 @@ class Journal:
     def __init__(self, is_outside: Callable[[Any], bool]) -> None:
         self.start = self.now = next(_clock)
         self.originals: dict[Place, Any] = {}  # of outside places, from before the call
+        self.lines: dict[Place, Location | None] | None = (
+            None  # if asked for: where each is written
+        )
         self._is_outside = is_outside
         self._levels = [_Level(self.start)]
         self._births: dict[int, tuple[int, Any]] = {}  # holds the object, so its id stays its own
@@ -74,6 +78,8 @@ class Journal:
             self._levels[-1].before.setdefault(place, before)
             if self.is_outside(place.owner):
                 self.originals.setdefault(place, before)
+                if self.lines is not None and place not in self.lines:
+                    self.lines[place] = user_location()
 
     def write(self, place: Place, value: Any) -> None:
         self.record(place)

@@ -94,6 +94,8 @@ class MixedNumber(Number):
         self._level, self._texts = level, texts
 
     def __format__(self, spec: str) -> str:
+        if self._texts.as_data:
+            return super().__format__(spec)
         shown = [self.value, self._level]
         return self._texts.placeholder(shown, lambda *arrays: format(as_number(*arrays), spec))
 

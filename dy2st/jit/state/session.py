@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from dy2st.jit.state.aliases import Aliases
@@ -62,7 +62,7 @@ class Session:
         iterators: Iterators | None = None,
     ) -> None:
         self.location = location  # of the function, for errors with no better line
-        self.is_watched = True  # by the tensor checker, if that is on
+        self.guesser: Callable[[int, bool], bool] | None = None  # see saved/cases.py
         self.stages_failures = False  # whether some path is known to raise
         self.loop_memory: Any = None  # of the innermost loop being staged; see merging/memory.py
         self.guards = Guards()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO, TypeAlias
 
-from dy2st.tensor.engine.placeholders import CLOSING, OPENING, PLACEHOLDER
+from dy2st.tensor.engine.placeholders import CLOSING, OPENING, PLACEHOLDER, Field
 from dy2st_core.ir import StagingError, Value
 
 # What only the run can make: staged values, and a function from their arrays to it
@@ -47,6 +47,7 @@ def together(parts: Sequence[LateValue]) -> LateValue:
 class Texts:
     def __init__(self) -> None:
         self._fields: list[LateValue] = []
+        self.as_data = False  # for a saved Program, which can keep only a Field
 
     def placeholder(self, values: Sequence[Value], show: Callable[..., str]) -> str:
         self._fields.append((values, show))
@@ -61,6 +62,17 @@ class Texts:
             return first + "".join(map(operator.add, show(*arrays), rest[1::2]))
 
         return values, render
+
+    def pieces(self, text: str) -> tuple[list[Value], tuple[str | Field, ...]]:
+        """`template` as plain data, with `?` for what no Field can show."""
+        first, *rest = PLACEHOLDER.split(text)
+        values: list[Value] = []
+        pieces: list[str | Field] = [first]
+        for number, after in zip(rest[::2], rest[1::2], strict=True):
+            shown, show = self._fields[int(number)]
+            values += shown if isinstance(show, Field) else ()
+            pieces += [show if isinstance(show, Field) else "?", after]
+        return values, tuple(filter(None, pieces))
 
 
 class _Printed(threading.local):

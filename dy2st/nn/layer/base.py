@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from dy2st.nn.layer._tree import LayerTree
 from dy2st.nn.parameters import Attr, ParamAttr, cast_in_place, make_parameter, unique_name
 from dy2st.tensor import Parameter, get_default_dtype
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype
+from dy2st.tensor.engine.journal_hooks import outside_staging
 from dy2st.tensor.engine.places import move_in_place
 from dy2st_core.ir.dtypes import complex_of, is_complex, is_differentiable, is_float
 
@@ -152,7 +154,8 @@ class Layer(LayerTree):
 
     def eval(self) -> Self:
         """Put this layer and all below it in evaluation mode."""
-        return self.train(False)
+        # Paddle's `train` has long had no `mode`, so a subclass's may take none.
+        return self.train(False) if _takes_mode(type(self)) else Layer.train(self, False)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Zero the gradients of the trainable parameters, or drop them."""
@@ -223,3 +226,8 @@ class Layer(LayerTree):
         if lines:
             inside = "\n" + textwrap.indent("\n".join(filter(None, [inside, *lines])), "  ") + "\n"
         return f"{type(self).__name__}({inside})"
+
+
+@outside_staging
+def _takes_mode(kind: type[Layer]) -> bool:
+    return len(inspect.signature(kind.train).parameters) > 1

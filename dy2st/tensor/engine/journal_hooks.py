@@ -70,6 +70,9 @@ class Listener(Protocol):
     def guess(self, problem: str) -> None:
         """What follows may fail a run on open sizes that it would not fail on fixed ones."""
 
+    def takes_for_one(self, axis: int, usually: bool) -> bool:
+        """Whether to stage for the case that a size which decides a rank is 1."""
+
     def mixed_text(self, handle: _Handle, show: Callable[[Any], str]) -> str | None:
         """Stands for `show(it)`, if `handle` is a Python number on some paths."""
 

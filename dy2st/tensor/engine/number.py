@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2st.tensor.engine import rounding
 from dy2st.tensor.engine.journal_hooks import staging
-from dy2st.tensor.engine.placeholders import without_placeholders
+from dy2st.tensor.engine.placeholders import Field, without_placeholders
 from dy2st_core.ir import StagingError, Value, bind, bind_all, constant_of, literal
 from dy2st_core.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, kind_of
 from dy2st_core.ir.refusals import require_real
@@ -219,7 +219,7 @@ class Number:
     def __format__(self, spec: str) -> str:
         if staging.session is None:
             return f"<staged {self.python_type.__name__}>"
-        return staging.session.placeholder(self.value, lambda array: format(array.item(), spec))
+        return staging.session.placeholder(self.value, Field("number", spec))
 
     def __repr__(self) -> str:
         return format(self)

@@ -3,10 +3,33 @@
 from __future__ import annotations
 
 import re
+from typing import Any, NamedTuple
+
+from dy2st.tensor.engine import printing
 
 OPENING = "\N{MATHEMATICAL LEFT WHITE SQUARE BRACKET}staged "
 CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
 PLACEHOLDER = re.compile(rf"{OPENING}(\d+){CLOSING}")
+
+
+class Field(NamedTuple):
+    """How a value is shown, in a form that a saved Program can keep.
+
+    number    `format(value, spec)`, of its one element
+    percent   `spec % value`, likewise
+    tensor    as a tensor prints, with `spec` for its details
+    numbers   a list of run-time length, as Python prints it
+    """
+
+    kind: str
+    spec: str = ""
+
+    def __call__(self, held: Any) -> str:
+        if self.kind == "tensor":
+            return printing.describe(held, self.spec)
+        if self.kind == "numbers":
+            return str([array.item() for array in held.elements()])
+        return self.spec % held.item() if self.kind == "percent" else format(held.item(), self.spec)
 
 
 def without_placeholders(text: str) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from dy2st.tensor.engine.child_seeds import restart_child_seeds
 from dy2st.tensor.engine.device_dispatch import on_host
+from dy2st.tensor.engine.dist_tensor import in_compiled_function
 from dy2st.tensor.engine.dtypes import DTypeLike
 from dy2st.tensor.engine.halves import in_float32
 from dy2st.tensor.engine.journal_hooks import lasting, replaced
@@ -74,6 +76,7 @@ WITHOUT_ALIASES = "get_rng_state log_normal seed set_rng_state"
 _FIRST = 0 if launcher.detect() else int.from_bytes(os.urandom(7), "little")
 _state = Tensor._wrap(Array(np.asarray(_FIRST, INT64)))
 _state._follows_device = True
+restarts = types.SimpleNamespace(count=0)  # a loaded training step leaves its own generator at one
 
 _SEEDING, _DRAWING = literal(1, INT64), literal(2, INT64)
 _ONE = literal(1, INT64)
@@ -102,6 +105,7 @@ def _hashed(seed: IntLike) -> Tensor:
 def seed(seed: IntLike) -> None:
     """Restart the random generator, so that the draws which follow repeat."""
     restart_child_seeds()
+    restarts.count += not in_compiled_function()
     # With a quarter of the range, the counter has room to count without overflowing.
     lasting(lambda: _state._assign((_hashed(seed) >> 2)._read()))()
 
@@ -118,6 +122,7 @@ def set_rng_state(state_list: Sequence[Tensor], device: Device = None) -> None:
     states = [as_tensor(state) for state in state_list] if isinstance(state_list, Sequence) else []
     if [state._type for state in states] != [_state._type]:
         raise ValueError("set_rng_state takes the list that get_rng_state returns.")
+    restarts.count += not in_compiled_function()
     _state._assign(states[0].clone()._read())
 
 

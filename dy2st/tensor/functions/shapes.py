@@ -54,6 +54,9 @@ _Steps: TypeAlias = tuple[Callable[[Value], Value], Callable[[Value, Value], Val
 
 _INT = frozenset({int})
 
+# A saved Program knows by these words that it should try another case.
+WRONG_RANK = "squeeze guessed wrongly whether it is 1"
+
 
 def view_of(
     x: Tensor, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
@@ -214,18 +217,19 @@ def squeeze(x: Tensor, axis: Axes = None, name: str | None = None) -> Tensor:
     x = as_tensor(x)
     axes, sizes, known = as_axes(axis, x), x.shape, known_shape(x)
     named = axis is not None and bool(as_sizes(axis))
+    dropped = {i for i in axes if known[i] == 1}
     for unknown in (i for i in axes if known[i] is None):
-        # The rank is fixed while staging: a named axis is taken to be 1, and any other is not.
+        # The rank is fixed while staging: a named axis is usually 1, and any other is not.
+        is_one = named if staging.session is None else staging.session.takes_for_one(unknown, named)
+        dropped |= {unknown} if is_one else set()
         message = (
-            f"The size of axis {unknown} of {shown(x)} was unknown while staging, and squeeze "
-            "guessed wrongly whether it is 1. Name the axes that are sure to be 1, and no others."
+            f"The size of axis {unknown} of {shown(x)} was unknown while staging, and "
+            f"{WRONG_RANK}. Name the axes that are sure to be 1, and no others."
         )
-        require((sizes[unknown] == 1) == named, ValueError, message)
+        require((sizes[unknown] == 1) == is_one, ValueError, message)
         if staging.session is not None:
             staging.session.guess("The rank of the result depends on whether a size is 1.")
-    dropped = (1, None) if named else (1,)
-    kept = [n for i, n in enumerate(sizes) if i not in axes or known[i] not in dropped]
-    return _reshaped_view(x, kept)
+    return _reshaped_view(x, [n for i, n in enumerate(sizes) if i not in dropped])
 
 
 @api
