@@ -90,7 +90,8 @@ test-gpu-runtime:
 test-gpu-graphs:
 	$(ON_GPU) -c "from dy2st_core.runtime.cuda import graphs; graphs.require_libraries()"
 	DY2ST_CUDA_GRAPHS=1 PYTHONWARNINGS="error:dy2st launches kernels" $(ON_GPU) $(PYTEST) -v \
-		tests/gpu/test_gpu_runtime.py tests/gpu/test_gpu_jobs.py -k "graphs or main_job"
+		tests/gpu/test_gpu_runtime.py tests/gpu/test_gpu_jobs.py -k "(graphs or main_job) and not two_ranks"
+	@$(WITH_LAUNCHER) $(ON_GPU) -m pytest -v tests/gpu/test_gpu_jobs.py -k "graphs and two_ranks"
 
 test-gpu-convert test-gpu-api: test-gpu-%:
 	$(GPU_CASES) tests/conformance/$*
@@ -99,7 +100,7 @@ test-gpu-bench:
 	$(GPU_BENCHMARKS) mlp gated solver decode gpt --contenders dy2st cupy-eager
 
 test-gpu-ranks:
-	@$(WITH_LAUNCHER) $(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k two_ranks
+	@$(WITH_LAUNCHER) $(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_jobs.py -k "two_ranks and not graphs"
 
 test-gpu-sharding:
 	@$(WITH_LAUNCHER) $(GPU_CASES) tests/conformance/sharding

@@ -50,6 +50,11 @@ def test_the_main_job_gives_the_losses_and_the_sample_of_the_cpu(options, train,
     assert train(None, "--device", "gpu", *options, env=with_gpu) == on_cpu
 
 
+def test_graphs_give_two_ranks_the_losses_and_the_sample_of_the_cpu(train, on_cpu, with_gpu):
+    env = {**with_gpu, "DY2ST_CUDA_GRAPHS": "1", "PYTHONWARNINGS": "error:dy2st launches kernels"}
+    assert train(2, "--device", "gpu", "--tp", "2", env=env) == on_cpu
+
+
 @pytest.mark.parametrize("options", ["--dp 2", "--tp 2", "--zero 3"])
 def test_two_ranks_give_the_losses_and_the_sample_of_the_cpu(options, train, on_cpu, with_gpu):
     assert train(2, "--device", "gpu", *options.split(), env=with_gpu) == on_cpu
@@ -92,7 +97,7 @@ def test_the_step_and_the_sampler_compile_for_sm_90(train, launch, with_gpu, rea
 
 @pytest.mark.skipif(ON_DEVICE, reason="it counts the stand-in's events")
 def test_collectives_are_staged_unless_device_pointers_are_asked_for(launch, with_gpu):
-    launch(2, HERE / "job_collectives.py", env=with_gpu)
+    launch(3, HERE / "job_collectives.py", env=with_gpu)
 
 
 def test_two_ranks_share_their_builds_among_batches_of_any_size(launch, with_gpu):

@@ -116,7 +116,8 @@ def check_case(name):
         ]
         before = compiled.counts()
         error = assert_same_outcome(compiled.call, eager.call, inputs, f"{name} on {call}")
-        if isinstance(error, DeviceMemoryError):  # after which a compiled call has changed nothing
+        if isinstance(error, DeviceMemoryError) and "for a compiled function" in str(error):
+            # On a full GPU, Python does not run it again up to the failure. Nothing has changed.
             eager.begun.set_value(np.float32(before[0]))
         assert compiled.counts() == eager.counts(), f"{name} on {call}"
 
