@@ -34,6 +34,11 @@ conformance: $(VENV)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python tests/fuzz.py $(ARGS)
 
+# Every public op, and random graphs, under ONNX Runtime against eager mode.
+.PHONY: onnx-sweep
+onnx-sweep: $(VENV)/installed
+	$(BIN)/python tests/to_onnx/sweep.py $(ARGS)
+
 # Models of Paddle's zoos, unchanged, against Paddle, as in `make zoo ARGS="seg 'clas/Res*'"`.
 ZOO ?= .zoo
 .PHONY: zoo

@@ -155,7 +155,7 @@ def _is_negative(x: Wire) -> Wire:
 
 
 @rule("atan2")
-def _atan2(g: Graph, y: Wire, x: Wire) -> Wire:
+def atan2(g: Graph, y: Wire, x: Wire) -> Wire:
     rise, run = abs(y), abs(x)
     slope = where(rise.equals(run), (rise > 0).astype(x.dtype), rise / run)
     angle = _atan(g, slope)
@@ -210,8 +210,8 @@ def _erf_series(g: Graph, x: Wire) -> Wire:
 
 
 _atan = _function("atan", _refined_atan)
-_function("asin", lambda g, x: _atan2(g, x, _other_side(g, x)))
-_function("acos", lambda g, x: _atan2(g, _other_side(g, x), x))
+_function("asin", lambda g, x: atan2(g, x, _other_side(g, x)))
+_function("acos", lambda g, x: atan2(g, _other_side(g, x), x))
 _function("tan", lambda g, x: g.op("Sin", x) / g.op("Cos", x))
 _function("cosh", _cosh)
 _function("sinh", lambda g, x: g.op("Tanh", x) * _cosh(g, x))

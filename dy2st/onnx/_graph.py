@@ -47,6 +47,7 @@ class Wire:
     known_shape: Shape | None = None  # what stands for a variable of the Program has one
     data: Any = None  # of a constant
     origin: Origin | None = None
+    parts: Sequence[Wire] = ()  # the real and the imaginary one, if it was packed from those
 
     __add__ = __radd__ = _operator("Add")
     __mul__ = __rmul__ = _operator("Mul")

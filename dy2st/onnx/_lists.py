@@ -10,8 +10,11 @@ from typing import Any
 
 from dy2st.onnx import _tensors as t
 from dy2st.onnx._graph import Graph, Size, Wire
-from dy2st.onnx._rules import rule
-from dy2st_core.ir.dtypes import DType
+from dy2st.onnx._rules import Rule, rule
+from dy2st_core.ir import Primitive
+from dy2st_core.ir.dtypes import DType, real_of
+from dy2st_core.ops.lists import list_new, list_pop, list_push
+from dy2st_core.ops.markers import undefined
 
 
 def empty(g: Graph, dtype: DType) -> Wire:
@@ -146,3 +149,30 @@ def _join_like(g: Graph, items: Wire, like: Wire, **how: Any) -> Wire:
         return _get_like(g, items, _length(like) - 1 - index, model)
 
     return _join(g, _built(g, _length(like), items.dtype, filled), **how)
+
+
+# ---- Lists of lists, on which nested loops keep what their gradient needs ----
+# ONNX has none. So each inner list is laid out in line, and followed by a tensor of the shape
+# [its length, 0].
+
+
+def _push_list(g: Graph, lists: Wire, items: Wire) -> list[Wire]:
+    def push(index: Wire, longer: Wire) -> list[Wire]:
+        return [g.op("SequenceInsert", longer, _at(items, index))]
+
+    (longer,) = g.repeat(_length(items), [lists], push)
+    return [g.op("SequenceInsert", longer, t.full(g, [_length(items), 0], 0, items.dtype))]
+
+
+def _pop_list(g: Graph, lists: Wire) -> list[Wire]:
+    length = g.scalar(t.size(_at(lists, -1), 0))
+    (rest,) = g.repeat(length + 1, [lists], lambda _, longer: [g.op("SequenceErase", longer)])
+    return [rest, _built(g, length, lists.dtype, lambda index: _at(lists, index - length - 1))]
+
+
+ON_LISTS_OF_LISTS: dict[Primitive, Rule] = {
+    list_new: lambda g, element: [empty(g, real_of(element.dtype))],
+    undefined: lambda g, type: [empty(g, real_of(type.dtype))],
+    list_push: _push_list,
+    list_pop: _pop_list,
+}

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from dy2st.jit.saved.entries import Entry, source_line
+from dy2st.onnx._complexes import as_real
 from dy2st.onnx._graph import Graph, Wire
 from dy2st.onnx._preparing import prepare
 from dy2st.onnx._translating import translate, typed
 from dy2st_core.ir import ListType, Program, Type
+from dy2st_core.ir.dtypes import real_of
 from dy2st_core.ops.effects import print_
 
 Dims = Sequence[int | str]
@@ -44,7 +47,7 @@ def model_of(entry: Entry, opset: int | None) -> Model:
         _port(g, name, p.type) for name, p in zip(params, program.block.params, strict=True)
     ]
     g.root.constants |= {
-        name: weight.data
+        name: as_real(weight.data)
         for name, weight in zip(params[len(entry.inputs) :], entry.weights, strict=True)
     }
     state = [operands[position] for position in sorted(updates.values())]
@@ -55,7 +58,7 @@ def model_of(entry: Entry, opset: int | None) -> Model:
         g.root.outputs.append(output)
     dims = {x.name: _dims(x) for x in (*operands, *g.root.outputs)}
     for name, row in zip(results, sources, strict=True):
-        pairs = zip(row, dims[name], strict=True)
+        pairs = itertools.zip_longest(row, dims[name])  # Complex numbers have one more.
         dims[name] = [dims[params[at[0]]][at[1]] if at else own for at, own in pairs]
     _warn(program, [x.name for x in state])
     return Model(entry.name, g, dims)
@@ -69,7 +72,7 @@ def _unused(wanted: str, taken: Container[str]) -> str:
 
 
 def _port(g: Graph, name: str, type: Type) -> Wire:
-    return typed(Wire(g, name, type.dtype, isinstance(type, ListType)), type)
+    return typed(Wire(g, name, real_of(type.dtype), isinstance(type, ListType)), type)
 
 
 def _dims(x: Wire) -> Dims:

@@ -39,7 +39,6 @@ REFUSALS = {
         "cholesky eig eigh lu qr slogdet solve solve_triangular svd swap_rows",
         "op that factorises a matrix or solves a system",
     ),
-    **_refused("complex conj fft imag irfft real rfft", "arithmetic on complex numbers"),
     **_refused(
         "align_gradient all_gather all_reduce all_to_all broadcast check_schedule exchange "
         "first_copy from_local offer reduce_scatter reshard to_local",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from dy2st.jit.saved.entries import source_line
 from dy2st.onnx import _elementwise, _indexing, _lists, _reductions, _search, _shapes, _standard  # noqa: F401
+from dy2st.onnx._complexes import on_complexes, real_type
 from dy2st.onnx._graph import Graph, Origin, Wire
 from dy2st.onnx._rules import AS_STORED, REFUSALS, RULES, NoForm, rule
 from dy2st.onnx._tensors import widened
@@ -30,7 +31,10 @@ rule("print")(lambda g, *shown, write: [])
 
 def typed(wire: Wire, type: Type) -> Wire:
     """For a list, the shape is that of its elements."""
-    return wire.shaped(size if isinstance(size, int) else None for size in type.shape)
+    type = real_type(type)
+    return wire.astype(type.dtype).shaped(
+        size if isinstance(size, int) else None for size in type.shape
+    )
 
 
 def translate(g: Graph, block: Block, operands: Sequence[Wire]) -> list[Wire]:
@@ -42,7 +46,6 @@ def translate(g: Graph, block: Block, operands: Sequence[Wire]) -> list[Wire]:
 def _translated(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
     g.line = source_line(op.location)
     try:
-        _refuse(op)
         outputs = _control_flow(g, op, *inputs) if op.blocks else _by_rule(g, op, inputs)
     except NoForm as lack:
         raise StagingError(
@@ -52,24 +55,23 @@ def _translated(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
         ) from None
     origin = Origin(op.primitive, inputs, op.attrs)
     results = [
-        dataclasses.replace(typed(wire.astype(variable.dtype), variable.type), origin=origin)
+        dataclasses.replace(typed(wire, variable.type), origin=origin)
         for wire, variable in zip(outputs, op.outputs, strict=True)
     ]
     g.scope.declared += results if op.blocks else []
     return results
 
 
-def _refuse(op: Op) -> None:
+def _by_rule(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
     if op.primitive in REFUSALS:
         raise NoForm(REFUSALS[op.primitive])
-    for type in (variable.type for variable in (*op.inputs, *op.outputs)):
-        if is_complex(type.dtype):
-            raise NoForm("arithmetic on complex numbers")
-        if isinstance(type, ListType) and isinstance(type.element, ListType):
-            raise NoForm("lists of lists, which the gradient of nested loops needs too")
-
-
-def _by_rule(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
+    types = [variable.type for variable in (*op.inputs, *op.outputs)]
+    if any(isinstance(type, ListType) and isinstance(type.element, ListType) for type in types):
+        if op.primitive not in _lists.ON_LISTS_OF_LISTS:
+            raise NoForm("lists of lists")
+        return list(_lists.ON_LISTS_OF_LISTS[op.primitive](g, *inputs, **op.attrs))
+    if any(is_complex(type.dtype) for type in types):
+        return on_complexes(g, op, inputs)
     if op.primitive.computes and op.primitive not in AS_STORED:
         inputs = [*map(widened, inputs)]
     found = RULES[op.primitive](g, *inputs, **op.attrs)

@@ -13,6 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 import dy2st
 from dy2st._nested import map_leaves
 from dy2st.jit.saved.entries import Entry, Port
+from dy2st.onnx._complexes import as_real
 from dy2st.onnx._model import model_of
 from dy2st.onnx._writing import write
 from dy2st_core.ops.lists import Stack
@@ -44,7 +45,7 @@ class Exported:
     def __call__(self, *arrays, **state):
         names = [each.name for each in self.session.get_inputs()]
         return self.session.run(
-            None, dict(zip(names, map(np.asarray, arrays), strict=True)) | state
+            None, dict(zip(names, (as_real(np.asarray(x)) for x in arrays), strict=True)) | state
         )
 
     def check(self, function, *arrays, tolerance=1e-5):
@@ -78,6 +79,8 @@ def assert_close(actual, wanted, relative, absolute, note):
     if isinstance(wanted, Stack):
         for pair in zip(actual, wanted.elements(), strict=True):
             assert_close(*pair, relative, absolute, note)
+    elif wanted.dtype.kind == "c":
+        assert_close(actual, as_real(wanted), relative, absolute, note)
     elif wanted.dtype.kind == "f":
         np.testing.assert_allclose(actual, wanted, relative, absolute, err_msg=note, strict=True)
     else:

@@ -1,15 +1,18 @@
 """Each primitive, and random graphs of them, give NumPy's results under ONNX Runtime."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 from onnx_helpers import RUN_ERRORS, assert_close, exported, exported_program, interpreted
-from primitive_samples import SAMPLES, SPECIAL, Sample, edges, floats, ints, of, smooth
+from primitive_samples import SAMPLES, SPECIAL, Sample, complexes, edges, floats, ints, of, smooth
 
 import dy2st
+from dy2st.onnx._complexes import FORMULAS
 from dy2st.onnx._rules import REFUSALS, RULES
 from dy2st.onnx._standard import FORMS
+from dy2st.static import InputSpec
 from dy2st_core.control import CONDITIONALS, LOOPS
 from dy2st_core.ir import REGISTRY, Program, StagingError, TensorType, bind_all, literal
 from dy2st_core.ir.dtypes import FLOAT32, is_half, named
@@ -32,7 +35,7 @@ WIDE = np.array([1e-30, -1e-9, 1e-4, 0.3, -0.999, 5.9, -17.0, 80.0, 710.0, -1e30
 
 
 def test_every_primitive_has_a_rule_or_a_refusal():
-    handled = {*RULES, *REFUSALS, *CONDITIONALS, *LOOPS}
+    handled = {*RULES, *FORMULAS, *REFUSALS, *CONDITIONALS, *LOOPS}
     left = {n for n, p in REGISTRY.items() if not (p in handled or p.is_identity or p.composed)}
     assert left - NEVER_MET == set()
     assert FORMS.keys() == {*KINDS, "attention"}
@@ -103,7 +106,7 @@ def check_samples(name, samples, types):
     program = stage(function, *itertools.chain(*types))
     results = exported_program(program)(*arrays), interpreted(program, arrays), notes
     for actual, wanted, note in zip(*results, strict=True):
-        tolerance = TOLERANCES.get(wanted.dtype.name, 0)
+        tolerance = TOLERANCES.get(wanted.real.dtype.name, 0)
         least = 1e-37 if REGISTRY[name].c else tolerance
         assert_close(actual, wanted, tolerance, least, note)
 
@@ -117,8 +120,8 @@ def test_primitive(name):
     ]
     if name == "det":
         samples = [each for each in samples if each.arrays[0].dtype == FLOAT32]
-    if name == "cast":
-        samples = [each for each in samples if each.attrs["dtype"].name != "bfloat16"]
+    if name == "rfft":  # Which terms an infinity turns into NaN depends on the algorithm.
+        samples = [each for each in samples if np.isfinite(each.arrays[0]).all()]
     types = [each.types for each in samples]
     if not REGISTRY[name].c and not REGISTRY[name].composed:
         types, samples = types + [opened(name, each) for each in samples], samples * 2
@@ -184,11 +187,29 @@ def test_list_ops_and_their_gradients(size):
             assert_close(*pair, 0, 0, f"result {index} of {arrays}")
 
 
-def check_random_program(seed, monkeypatch):
+@pytest.mark.slow
+def test_complex_numbers_through_a_loop():
+    def function(x, z):
+        window, frames = dy2st.ones([6], "float64"), []
+        spectrum = dy2st.signal.stft(x, 6, 3, window=window) * z[:4, None]
+        while spectrum.abs().max() > 0.5:
+            spectrum = (spectrum / (2 + 1j) - spectrum.flip(0).conj() / 9)[:, 1:]
+            frames.append(spectrum.sum(1))
+        mixed = dy2st.stack(frames) @ (z[:4] + z.log()[:4] + z.sqrt()[1:5].exp())
+        return mixed, dy2st.where(z == z[0], z, 1j), dy2st.fft.irfft(z, 5), z.astype("bool")
+
+    model = exported(function, InputSpec([None], "float64"), InputSpec([None], "complex128"))
+    for length in (40, 61):
+        model.check(function, floats(length) * 3, complexes(length // 8), tolerance=1e-11)
+    with pytest.raises(StagingError, match="`tanh` at .* for complex numbers"):
+        exported(dy2st.tanh, InputSpec([2], "complex64"))
+
+
+def check_random_program(seed):
     # They solve only with the matrix [[1]], so as to have a callback.
     unsolved = lambda name, *x, **attrs: x[1] if name == "solve" else op(name, *x, **attrs)  # noqa: E731
-    monkeypatch.setattr(random_graphs, "op", unsolved)
-    program, arrays, _ = random_graphs.random_program(seed)
+    with mock.patch.object(random_graphs, "op", unsolved):
+        program, arrays, _ = random_graphs.random_program(seed)
     program = Program(program.block)
     for pair in zip(exported_program(program)(*arrays), interpreted(program, arrays), strict=True):
         assert_close(*pair, 0, 0, f"seed {seed}")
@@ -196,12 +217,7 @@ def check_random_program(seed, monkeypatch):
 
 def check_random_function(seed):
     function, shapes, inputs = random_function(seed)
-    try:
-        model = exported(function, *(dy2st.static.InputSpec(s, "float64") for s in shapes))
-    except StagingError as error:
-        if "lists of lists" not in str(error):
-            raise
-        return
+    model = exported(function, *(InputSpec(shape, "float64") for shape in shapes))
     for _ in range(8):
         given = inputs()
         arrays, note = [x.numpy() for x in given], f"seed {seed}, {[x.shape for x in given]}"
@@ -218,8 +234,8 @@ def check_random_function(seed):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30))]
 )
-def test_random_program(seed, monkeypatch):
-    check_random_program(seed, monkeypatch)
+def test_random_program(seed):
+    check_random_program(seed)
 
 
 @pytest.mark.slow
