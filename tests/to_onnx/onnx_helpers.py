@@ -52,7 +52,9 @@ class Exported:
         """Compare with the eager `function`."""
         leaves = []
         map_leaves(leaves.append, function(*map(dy2st.to_tensor, arrays)))
-        found = [x for out in self(*arrays) for x in (out if isinstance(out, list) else [out])]
+        outputs = zip(self.session.get_outputs(), self(*arrays), strict=True)
+        results = [out for port, out in outputs if not port.name.endswith(".next")]
+        found = [x for out in results for x in (out if isinstance(out, list) else [out])]
         for index, (actual, leaf) in enumerate(zip(found, leaves, strict=True)):
             wanted = leaf.numpy() if isinstance(leaf, dy2st.Tensor) else np.asarray(leaf)
             assert_close(actual, wanted, tolerance, tolerance, f"result {index}")

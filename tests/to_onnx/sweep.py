@@ -32,7 +32,14 @@ def check_sample(name, is_open):
 
     specs = [InputSpec([None] * x.ndim if is_open else x.shape, x.dtype) for x in arrays]
     dy2st.seed(0)
-    exported(call, *specs).check(call, *arrays, tolerance=1e-4)
+    model = exported(call, *specs)
+    # As in a saved Program, inputs have gradients.
+    model.check(lambda *tensors: call(*map(tracked, tensors)), *arrays, tolerance=1e-4)
+
+
+def tracked(x):
+    x.stop_gradient = not x.is_floating_point()
+    return x
 
 
 def outcome(check, *arguments):
