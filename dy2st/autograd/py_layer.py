@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 from dy2st._nested import listed
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.handle import untracked
-from dy2st.tensor.engine.journal_hooks import converted, in_backward
+from dy2st.tensor.engine.journal_hooks import converted, in_backward, passes_arguments_on, staging
 from dy2st.tensor.functions.backward import gradient_for
 from dy2st_core.backward import UserCode
-from dy2st_core.ir import Value, bind_all, context, grad_mode
+from dy2st_core.ir import TensorType, Value, bind_all, context, grad_mode
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 
@@ -24,6 +25,7 @@ class PyLayerContext:
         self._saved: tuple[Any, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
+        self._inputs: list[TensorType] = []  # set by a compiled call that leaves it to Python
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`."""
@@ -50,13 +52,13 @@ class PyLayerContext:
         self._materialize = value
 
 
-def _tensors(items: Iterable[Any]) -> list[Tensor]:
+def tensors_among(items: Iterable[Any]) -> list[Tensor]:
     """Return the tensors among `items`, and in the lists and tuples among them."""
     return [x for item in items for x in listed(item) if isinstance(x, Tensor)]
 
 
 def _like(items: Iterable[Any], replacements: dict[int, Any]) -> list[Any]:
-    """Return `items` with each tensor that `_tensors` finds replaced, by its id."""
+    """Return `items` with each tensor that `tensors_among` finds replaced, by its id."""
     return [
         type(item)(replacements.get(id(x), x) for x in item)
         if type(item) in (list, tuple)
@@ -65,11 +67,18 @@ def _like(items: Iterable[Any], replacements: dict[int, Any]) -> list[Any]:
     ]
 
 
+def _within(layer: type) -> contextlib.AbstractContextManager[None]:
+    session = staging.session
+    is_staged = session is not None and not session.by_hand
+    return session.within_py_layer(layer) if session and is_staged else contextlib.nullcontext()
+
+
 class PyLayer:
     """Subclass with static methods `forward(ctx, ...)` and `backward(ctx, *grads)`; call `apply`.
 
     `backward` gets a gradient for each tensor that `forward` returned, and returns one, or None,
-    for each tensor that `forward` was given.
+    for each tensor that `forward` was given. Either may use NumPy or SciPy on the tensors' values:
+    compiled code then calls both in Python.
     """
 
     @staticmethod
@@ -83,14 +92,18 @@ class PyLayer:
         raise NotImplementedError("A PyLayer must define backward.")
 
     @classmethod
+    @passes_arguments_on
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and have `backward` give its gradient."""
+        if staging.session is not None:
+            if (staged := staging.session.apply_on_host(cls, args, kwargs)) is not NotImplemented:
+                return staged
         # Made as user code would make it, so that a staged loop knows it for this trip's own.
         ctx = converted(PyLayerContext)()
-        inputs = [x._read() for x in _tensors([*args, *kwargs.values()])]
-        with grad_mode(False):
+        inputs = [x._read() for x in tensors_among([*args, *kwargs.values()])]
+        with grad_mode(False), _within(cls):
             result = converted(cls.forward)(ctx, *args, **kwargs)
-        outputs = _tensors(listed(result))
+        outputs = tensors_among(listed(result))
         values = [untracked(x._read()) for x in outputs]
         marked: Sequence[Value] = values
         if outputs and context.grad_enabled and any(value.requires_grad for value in inputs):
@@ -117,7 +130,7 @@ class _Backward(UserCode):
         self, layer: type[PyLayer], ctx: PyLayerContext, outputs: list[Tensor], inputs: int
     ) -> None:
         self.layer, self.ctx, self.inputs = layer, ctx, inputs
-        self.saved = {id(x): x for x in _tensors(ctx._saved)}
+        self.saved = {id(x): x for x in tensors_among(ctx._saved)}
         # A saved output is read back from the op, so that it has a history for second derivatives.
         self.outputs = {id(x): index for index, x in enumerate(outputs)}
 
@@ -155,7 +168,8 @@ class _Backward(UserCode):
         ctx._saved = tuple(_like(ctx._saved, saved))
         if ctx._materialize:
             grads = [grad or zeros_like(out) for grad, out in zip(grads, outputs, strict=True)]
-        returned = converted(self.layer.backward)(ctx, *(g and Tensor._wrap(g) for g in grads))
+        with _within(self.layer):
+            returned = converted(self.layer.backward)(ctx, *(g and Tensor._wrap(g) for g in grads))
         found = [x for group in listed(returned) for x in listed(group)]
         if len(found) != self.inputs:
             raise ValueError(

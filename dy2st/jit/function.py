@@ -13,13 +13,17 @@ import numpy as np
 from dy2st.jit.cache.claims import turns
 from dy2st.jit.cache.compiled import CompiledProgram
 from dy2st.jit.cache.function_cache import MOST_SPECIALIZATIONS, Failure, FunctionCache
+from dy2st.jit.cache.function_cache import FallbackWarning as FallbackWarning
 from dy2st.jit.cache.history import explained
-from dy2st.jit.cache.specialization import Miss, Specialization
+from dy2st.jit.cache.rebuilding import BuildsParametersError
+from dy2st.jit.cache.specialization import Miss, OverlapError, Specialization
 from dy2st.jit.cache.tracing import definition_of
 from dy2st.jit.semantics.stager import converting
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import printed, skipping_output
+from dy2st.nn import Layer
+from dy2st.nn.parameters import names_so_far, restore_names
 from dy2st.tensor import to_tensor
 from dy2st.tensor.engine.journal_hooks import interruptible, staging
 from dy2st_core.converted import operators
@@ -32,10 +36,6 @@ if TYPE_CHECKING:
     from dy2st.tools.explain.display import DisplayedReport
 
 BOUND_METHODS = "_compiled_methods"
-
-
-class FallbackWarning(UserWarning):
-    """A call of a compiled function ran eagerly."""
 
 
 class Switch:
@@ -104,6 +104,11 @@ class StaticFunction:
                 return staged.run(*now) if type(now) is tuple else Miss()
 
             return staged.claim.run(found[0], in_turn)
+        except OverlapError as error:
+            if not self._eager_form:
+                raise
+            self._cache.warn_once(FallbackWarning, f"ran eagerly, because {error}.")
+            return self._function(*args, **kwargs)
         except Exception as error:
             compiled = staged.variants.last
             if isinstance(error, AllocationError):
@@ -137,13 +142,17 @@ class StaticFunction:
             return Switch.intercept(self, args, kwargs)
         if any(isinstance(value, np.ndarray) for value in (*args, *kwargs.values())):
             return self(*map(as_argument, args), **{k: as_argument(v) for k, v in kwargs.items()})
-        stagings = self._cache.stagings
+        stagings, names = self._cache.stagings, names_so_far()
         while True:
             try:
                 if self._cache.stagings - stagings > MOST_SPECIALIZATIONS:
                     raise self._cache.unsettled("State")
                 staged, found = self._cache.matching(args, kwargs, failure)
             except StagingError as error:
+                if isinstance(error, BuildsParametersError) and self._eager_form:
+                    restore_names(names)  # so that they are those of eager mode
+                    self._cache.note_building(args, kwargs, error)
+                    break
                 if self._full_graph:
                     raise _without_compiler_frames(error) from error.__cause__
                 self._refused = True
@@ -162,6 +171,21 @@ class StaticFunction:
             if type(found := staged.match(args, kwargs)) is tuple:
                 if type(result := self._run(staged, found, finished, args, kwargs)) is not Miss:
                     return result
+        return self._function(*args, **kwargs)
+
+    def train(self) -> None:
+        """For Paddle's sake. The mode that counts is that of the layers, which each call reads."""
+        self._require_mode(training=True)
+
+    def eval(self) -> None:
+        """For Paddle's sake, as `train` is."""
+        self._require_mode(training=False)
+
+    def _require_mode(self, training: bool) -> None:
+        layer = getattr(self._function, "__self__", None)
+        if isinstance(layer, Layer) and layer.training != training:
+            name = "train" if training else "eval"
+            raise RuntimeError(f"This is a method of a layer: call the layer's {name}() instead.")
 
     # What users can look at
 

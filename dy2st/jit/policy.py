@@ -35,6 +35,7 @@ _CONVERTED = (
     ("dy2st.vision.ops.layers", True),
     ("dy2st.vision.transforms.transforms", True),
     ("dy2st.jit.semantics.polyfills", True),
+    ("dy2st.static._statements", True),
     ("contextlib", True),
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,17 @@ def unique_name(stem: str) -> str:
     """`stem_0`, then `stem_1`, and so on."""
     _uses[stem] += 1
     return f"{stem}_{_uses[stem] - 1}"
+
+
+def names_so_far() -> dict[str, int]:
+    return dict(_uses)
+
+
+def restore_names(uses: dict[str, int]) -> None:
+    """Take back the names given since `names_so_far`, unless another thread may have some."""
+    if threading.active_count() == 1:
+        _uses.clear()
+        _uses.update(uses)
 
 
 @dataclass

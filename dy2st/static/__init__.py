@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 from dy2st.jit.build_strategy import BuildStrategy as BuildStrategy
 from dy2st.jit.input_spec import InputSpec as InputSpec
+from dy2st.static import nn as nn
 from dy2st.static.executor import Executor as Executor
+from dy2st.static.host import py_func as py_func
 from dy2st.static.program import Program as Program
 from dy2st.static.program import data as data
 from dy2st.static.program import default_main_program as default_main_program

@@ -229,9 +229,14 @@ class Tensor(Distributed, Methods):
 
     def numpy(self) -> NDArray[Any]:
         """Return a copy of the values."""
+        if (session := staging.session) is not None and not session.by_hand:
+            if not isinstance(value := self._read(), Array):
+                return session.as_array(value)  # type: ignore[no-any-return]
         return np.array(self._array("numpy()"), order="C")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if staging.session is not None and not isinstance(self._read(), Array):
+            staging.session.before_numpy()
         shared = self._array("NumPy").view()
         shared.flags.writeable = False  # Other tensors, and the tape, may hold the same memory.
         return np.array(shared, dtype, copy=copy)

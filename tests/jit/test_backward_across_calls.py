@@ -383,15 +383,15 @@ def test_a_change_to_a_result_that_a_hook_reads_is_refused():
     assert x.grad.tolist() == [2.0]
 
 
-def test_a_hook_that_fills_a_returned_list_is_refused_by_backward():
+def test_a_hook_fills_the_list_that_its_own_call_returned():
     @dy2st.to_static
     def run(x):
         y, gradients = x * 2, []
         y.register_hook(gradients.append)
         return y.sum(), gradients
 
-    loss, _ = run(leaf([1.0]))
-
-    assert float(loss) == 2.0
-    with pytest.raises(dy2st.jit.StagingError, match="retain_grads"):
-        loss.backward()
+    (first, kept), (second, others) = run(leaf([1.0])), run(leaf([1.0]))
+    (second * 3).backward()
+    assert kept == [] and [each.tolist() for each in others] == [[3.0]]
+    first.backward()
+    assert [each.tolist() for each in kept + others] == [[1.0], [3.0]]

@@ -49,6 +49,7 @@ dy2st.optimizer._scheduler
 dy2st.optimizer._sgd
 dy2st.optimizer.lr
 dy2st.regularizer
+dy2st.static._statements
 dy2st.tensor.engine._flow
 """
 

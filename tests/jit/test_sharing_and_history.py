@@ -245,7 +245,7 @@ def test_backward_on_a_loss_that_the_step_has_consumed_raises_as_in_eager():
         step(dy2st.ones([1, 2])).backward()
 
 
-def test_a_write_that_another_view_would_have_to_see_is_refused():
+def test_a_write_that_another_view_has_to_see_runs_eagerly():
     @dy2st.to_static
     def both(whole, row):
         whole.add_(1)
@@ -253,9 +253,9 @@ def test_a_write_that_another_view_would_have_to_see_is_refused():
 
     table = dy2st.ones([2, 2])
     assert both(table, dy2st.ones([2])).tolist() == [1, 1]
-    with pytest.raises(dy2st.StagingError, match="another view"):
-        both(table, table[0])
-    assert table.tolist() == [[2, 2], [2, 2]]
+    with pytest.warns(dy2st.jit.FallbackWarning, match="another view"):
+        assert both(table, table[0]).tolist() == [3, 3]
+    assert table.tolist() == [[3, 3], [3, 3]]
 
 
 def features_and_loss(x):

@@ -14,7 +14,7 @@ from dy2st_core.ir import Block, ListType, Location, Op, Program, Purity
 from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.ir.mesh import ProcessMesh
 from dy2st_core.ops import collectives
-from dy2st_core.ops.effects import print_
+from dy2st_core.ops.effects import host_call, print_
 from dy2st_core.runtime.mpi.transport import messages
 
 
@@ -115,7 +115,7 @@ def find_python_ops(steps: Sequence[Step], default: Location | None) -> list[Pyt
         for step in callbacks
         if (op := step.op) is not None
         and not op.primitive.is_collective
-        and (step.outputs or op.primitive is print_)
+        and (step.outputs or op.primitive in (print_, host_call))
     ]
 
 

@@ -36,9 +36,9 @@ def is_own_module(module: str | None) -> bool:
 
 @functools.lru_cache(4096)
 def is_library(module: str, file: str | None) -> bool:
-    """Whether a module is dy2st's, NumPy's or the standard library's, and so not the user's."""
+    """Whether a module is of dy2st, NumPy, SciPy or the standard library, so not the user's."""
     package = module.partition(".")[0]
-    if is_own_module(package) or package == "numpy":
+    if is_own_module(package) or package in ("numpy", "scipy"):
         return True
     # A user's module may share a name with a standard one, so the folder decides.
     standard = file is None or file.startswith(("<frozen", os.path.dirname(os.__file__)))

@@ -54,3 +54,14 @@ def _print(xp: Any, *shown: Any, write: Callable[..., None]) -> tuple[()]:
 print_ = Primitive(
     "print", infer=lambda *shown, write: (), kernel=_print, purity=Purity.EFFECT, multiple=True
 )
+
+
+# Gives `function(*arrays)`: new arrays of `types`, from the user's Python. Its `__name__` is
+# what the user knows it by. A size of None in a type is for the run to decide.
+host_call = Primitive(
+    "host_call",
+    infer=lambda *operands, function, types: types,
+    kernel=lambda xp, *operands, function, types: function(*operands),
+    purity=Purity.EFFECT,
+    multiple=True,
+)

@@ -11,7 +11,7 @@ from dy2st.autograd.derivatives import without_history
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.gradients import gradients_of
 from dy2st.tensor.engine.handle import Handle, untracked
-from dy2st.tensor.engine.journal_hooks import converted, replaced, staging
+from dy2st.tensor.engine.journal_hooks import converted, passes_arguments_on, replaced, staging
 from dy2st_core.backward.recomputing import enclose, ops_since
 from dy2st_core.ir import Op, Segment, Value, bind_all, context, grad_mode
 from dy2st_core.ops.markers import custom
@@ -89,6 +89,7 @@ class _Overwritten:
                 tensor._write(now)
 
 
+@passes_arguments_on
 def recompute(
     function: Callable[..., Any],
     *args: Any,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from dy2st.jit.cache.compiled import Variants
-from dy2st.jit.cache.history import History, shortened
+from dy2st.jit.cache.history import History, cited, shortened
 from dy2st.jit.cache.lifetimes import Lease, refers_to
 from dy2st.jit.cache.opening import SizePolicy
 from dy2st.jit.cache.restaging import RestagingPolicy, RestagingWarning
@@ -28,9 +28,14 @@ from dy2st_core.sharding import is_joint
 
 MOST_SPECIALIZATIONS = 64
 _MOST_DISTURBED_STAGINGS = 8
+_MOST_BUILDING_CALLS = 4  # in a row, before a warning
 _SPECIAL_SIZES = (0, 1)  # at which an op may do something else, as `squeeze` does
 _FAILED = "a size at which the code for open sizes fails"
 _Made = TypeVar("_Made")
+
+
+class FallbackWarning(UserWarning):
+    """A call of a compiled function ran eagerly."""
 
 
 class _Call(NamedTuple):
@@ -59,7 +64,7 @@ class FunctionCache:
         self.policy, self._sizes, self.history = RestagingPolicy(), SizePolicy(), History()
         self.leases: list[Lease] = []  # the newest first
         self._siblings = Siblings()
-        self.stagings = 0
+        self.stagings = self._building_calls = 0
         self.last_signature: Sequence[Any] | None = None  # what `jit.save` falls back on
         self._newest: Variants | None = None  # it outlasts its Specialization, to be looked at
         self._warned: set[type[Warning]] = set()
@@ -127,8 +132,16 @@ class FunctionCache:
             leases = [self._lease(staged, rejected), *(each.lease for each in rejected)]
             self.leases = leases[:MOST_SPECIALIZATIONS]
         self.stagings, self._newest = self.stagings + 1, staged.variants
-        self.last_signature = None if call.kwargs else map_arguments(_spec_or_class, call.args)
+        self.last_signature, self._building_calls = _signature(call), 0
         return staged, found
+
+    def note_building(self, args: Sequence[Any], kwargs: Any, error: StagingError) -> None:
+        """This call makes parameters, and so runs eagerly."""
+        self.history.note("eager call", f"it makes a parameter at {cited(error.location)}.")
+        self.last_signature = _signature(_Call(args, kwargs))
+        self._building_calls += 1
+        if self._building_calls == _MOST_BUILDING_CALLS:
+            self.warn_once(FallbackWarning, f"keeps running eagerly:\n{error}")
 
     def _stage_fixed(
         self, call: _Call, varying: Collection[str]
@@ -243,6 +256,10 @@ def _is_general(nearest: _Rejected | None) -> bool:
 
 def _listed(names: Sequence[SizeName]) -> str:
     return shortened(", ".join(map(str, names)))
+
+
+def _signature(call: _Call) -> Sequence[Any] | None:
+    return None if call.kwargs else map_arguments(_spec_or_class, call.args)  # type: ignore[no-any-return]
 
 
 def _spec_or_class(argument: Any) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dy2st.jit.cache.sharing import Sharing
-from dy2st.jit.cache.taped import retaining
 from dy2st.jit.merging.describing import Describer
 from dy2st.jit.merging.forms import ContainerForm, Form, ListForm, TensorForm
 from dy2st.jit.semantics.chosen import is_itself
@@ -17,20 +16,24 @@ from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
 from dy2st.tensor.engine.handle import FALSE, GradSlot, Handle
 from dy2st.tensor.engine.number import require
-from dy2st_core.ir import StagingError, Value
+from dy2st.tensor.functions.backward import Retain
+from dy2st_core.ir import Block, StagingError, Value
 
 
 class Outcome:
     """The result and the writes of a staged call, taken apart before staging is undone."""
 
-    def __init__(self, session: Session, result: Any) -> None:
+    def __init__(
+        self, session: Session, result: Any, places: Iterable[Place] | None = None
+    ) -> None:
+        """`places` are those of the journal's level whose writes count, by default all."""
         self.describe = describe = Describer(session, keep_outside=True)
         self.result = describe(result)
         self.writes: dict[Place, Form] = {}
         self.appends: dict[Place, Form] = {}
         self.cells: dict[Input, Value] = {}
-        for place, value in session.journal.touched().items():
-            before = session.journal.before(place)
+        for place in session.journal.touched() if places is None else places:
+            before, value = session.journal.before(place), place.get()
             if isinstance(place, Held):
                 if isinstance(value, Conflict):
                     value.refuse_at_origin()
@@ -38,7 +41,7 @@ class Outcome:
                     self.cells[place.key] = value
             elif place.unchanged(before, value):
                 session.heap.observe(place)  # it may have been given the value that it had
-            elif (added := session.heap.appended(place)) is not None:
+            elif (added := _appended(session, place, before)) is not None:
                 self.appends[place] = describe(added)
             elif isinstance(place, Contents):
                 self.writes[place] = describe(session.heap.observe(place))
@@ -93,15 +96,19 @@ class Outcome:
                 self.retained.append(tensor._slot)
                 self._forms += [] if describe(tensor) in self._forms else [describe(tensor)]
 
-    def holding(self, places: Iterable[Place]) -> list[tuple[Form, Place]]:
-        """Those of `places` that belong to something made by the call that leaves it."""
+    def made(self) -> dict[int, Form]:
+        """What the call makes and gives out, by the id of each object and of its `__dict__`."""
         made = [form for form in self._forms if form.sources]
         owners: dict[int, Form] = {
             id(vars(f.thing)): f
             for f in made
             if isinstance(f, ContainerForm) and hasattr(f.thing, "__dict__")
         }
-        owners |= {id(form.thing): form for form in made}
+        return owners | {id(form.thing): form for form in made}
+
+    def holding(self, places: Iterable[Place]) -> list[tuple[Form, Place]]:
+        """Those of `places` that belong to something made by the call that leaves it."""
+        owners = self.made()
         return [(owners[id(place.owner)], place) for place in places if id(place.owner) in owners]
 
     def tensors(self) -> Iterator[Value]:
@@ -112,6 +119,20 @@ class Outcome:
                 if has_history(form.thing, form.value):
                     yield form.value
         yield from (value for held, value in self.cells.items() if has_history(held.cell, value))
+
+
+def retaining(block: Block) -> Iterator[tuple[list[Any], int, Retain]]:
+    """The hooks of `retain_grads` on a block's ops, each with the list and position that it has."""
+    for op in block.ops:
+        for hooks in (op.hooks or {}).values():
+            yield from ((hooks, i, hook) for i, hook in enumerate(hooks) if type(hook) is Retain)
+
+
+def _appended(session: Session, place: Place, before: Any) -> list[Any] | None:
+    if session.journal.is_outside(place.owner) or not isinstance(place.owner, list):
+        return session.heap.appended(place)
+    now = place.get()  # of a list that the call has made, and that its later backward adds to
+    return now[len(before) :] if place.unchanged(before, now[: len(before)]) else None
 
 
 def _has_or_awaits_gradient(leaf: Handle, forms: Iterable[Form]) -> bool:

@@ -29,7 +29,9 @@ from dy2st.jit.merging.forms import (
     PrecisionForm,
     RowsForm,
     TensorForm,
+    TruthForm,
 )
+from dy2st.jit.state.arrays import StagedArray, as_numpy
 from dy2st.jit.state.key_orders import put_in_order
 from dy2st.jit.state.kinds import Attribute, assemble, is_constant
 from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, as_found, as_number
@@ -50,6 +52,19 @@ from dy2st_core.ops.markers import detach
 from dy2st_core.runtime.cuda.devices import CPU
 
 _LISTS = (ListForm, RowsForm)
+
+
+class BuildsParametersError(StagingError):
+    """Such a call runs eagerly, and the next one finds the parameters made."""
+
+    @classmethod
+    def of(cls, parameter: Handle) -> BuildsParametersError:
+        op = getattr(parameter._value, "producer", None)
+        return cls(
+            "A parameter is made inside the compiled function, and outlives the call.",
+            "Call the layer once first, or make the parameter in __init__.",
+            op and op.location,
+        )
 
 
 class Rebuilder:
@@ -107,7 +122,7 @@ class Rebuilder:
     def _expression(self, form: Form) -> str:
         name, level = self._source.name, form.fact_values().get(LEVEL)
         match form:
-            case ConflictForm():
+            case ConflictForm() | TruthForm():
                 form.thing.refuse_at_origin()
             case ContainerForm():
                 made = self._container(form)
@@ -116,6 +131,8 @@ class Rebuilder:
                 return self._resolved(form, made)
             case RowsForm():
                 columns = ", ".join(map(self.build, form.parts.values()))
+                if form.empty is StagedArray:
+                    return f"[{name(_real_array)}({self._keys(form)}, r) for r in zip({columns})]"
                 return f"{name(rows_of)}({name(form.empty)}, {self._keys(form)}, [{columns}])"
             case OneOfForm():
                 options = ", ".join(map(self._opaque, form.options))
@@ -174,11 +191,7 @@ class Rebuilder:
     def _tensor(self, form: TensorForm) -> str:
         name, thing, value = self._source.name, form.thing, form.value
         if isinstance(thing, Parameter):
-            raise StagingError(
-                "A parameter is made inside the compiled function, and outlives the call.",
-                "Make it in __init__, or call the layer once eagerly first.",
-                value.producer.location if hasattr(value, "producer") and value.producer else None,
-            )
+            raise BuildsParametersError.of(thing)
         made = f"{name(Tensor._wrap)}({self.with_history(value, form.fact_values().get(HISTORY))})"
         if is_leaf(thing, value):
             self.new_leaves.append(value)
@@ -233,6 +246,8 @@ class Rebuilder:
         listing = "".join(f"{item}, " for item in items)
         if form.empty is tuple or form.empty is list:
             return f"({listing})" if form.empty is tuple else f"[{listing}]"
+        if form.empty is StagedArray:
+            return f"{name(_real_array)}({self._keys(form)}, [{listing}])"
         if form.empty is Size:
             return f"{name(Size)}([{listing}])"
         if any(isinstance(part, _LISTS) for part in form.parts.values()):
@@ -283,6 +298,10 @@ def _freed(value: Any) -> Any:
     for array in value if isinstance(value, list) else [value]:
         array.requires_grad, array.op = True, _FREED
     return value
+
+
+def _real_array(keys: list[Attribute], fields: list[Any]) -> Any:
+    return as_numpy(**{key.name: field for key, field in zip(keys, fields, strict=True)})
 
 
 def _tensor_or_number(tensor: Tensor, level: int, number: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ from dy2st.jit.cache.binding import Bindings
 from dy2st.jit.cache.claims import Claim
 from dy2st.jit.cache.compiled import Builds, Variants
 from dy2st.jit.cache.history import History
-from dy2st.jit.cache.late_reads import LateReads
+from dy2st.jit.cache.late_reads import CHANGES_RESULT, LateReads, Written
 from dy2st.jit.cache.matching import Matcher, kind_of
 from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import Replay
 from dy2st.jit.cache.sizes_seen import SizeName
-from dy2st.jit.cache.taped import FirstOrder, TapedProgram, unpacked, writing_nothing_outside
+from dy2st.jit.cache.taped import FirstOrder, TapedProgram, unpacked
+from dy2st.jit.semantics.host_layers import keeping_contexts
+from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.kinds import is_constant, same
 from dy2st.jit.state.places import Contents, Place
 from dy2st.jit.state.session import Session
@@ -41,6 +44,10 @@ from dy2st_core.sharding import is_sharded
 
 class Miss:
     """Stands for a result when a bound tensor has become another kind of tensor."""
+
+
+class OverlapError(RuntimeError):
+    """A call's tensors share memory in a way that its Program cannot follow. Nothing has run."""
 
 
 class Kind(NamedTuple):
@@ -91,7 +98,7 @@ class Specialization:
         matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)
         position, device = matcher.position, session.device()
         resident = matcher.finish(all_per_call=backward.first is not None)
-        watched = [form for form, _ in backward.left]
+        watched = [form for form, _ in (*backward.written.left, *backward.left)]
         replay = Replay(session, outcome, position, backward.live, resident, watched)
         self.match, self._finish = matcher.match, replay.finish
 
@@ -143,6 +150,8 @@ class Specialization:
         }
         self.first_ints = {i: ints[param] for i, param in enumerate(params) if param in ints}
 
+        if session.host_layers:
+            self.run = functools.partial(keeping_contexts, self.run)  # type: ignore[method-assign]
         if opening is not None:
             self._check_opening(session, results)
 
@@ -215,14 +224,28 @@ class _LaterBackward:
         self.live = not_freed(set(outcome.tensors()))
         tracked = [session.root.lift(v) for v in dict.fromkeys(outcome.tensors()) if v in self.live]
         self.first, self._read = None, dict[Place, None]()
+        self.written, self._changes_result = Written(False, [], ()), False
         if tracked:
             guards.watched, guards.backward_calls_user = self._read, False
-            with writing_nothing_outside(session):
+            with session.journal.level():
                 self.first = FirstOrder(session.root, tracked, outcome.retained)
-                self._changes_result = outcome.holding(session.journal.changed())
+                self._note_writes(outcome)
             guards.watched = None
         # What it reads of the objects that the call makes and gives out
         self.left = outcome.holding(self._read if guards.backward_calls_user else ())
+
+    def _note_writes(self, outcome: Outcome) -> None:
+        journal, made = self._session.journal, outcome.made().keys()
+        lasting = [
+            p for p in journal.touched() if journal.is_outside(p.owner) or id(p.owner) in made
+        ]
+        changed = {*journal.changed()}
+        for place in (place for place in lasting if place not in changed):
+            self._session.guards.watch(place)  # It was given the value that it had.
+        left = outcome.holding(lasting)
+        self._changes_result = any(type(p) is Held and p in changed for _, p in left)
+        left = [(form, place) for form, place in left if type(place) is not Held]
+        self.written = Written(not changed.isdisjoint(lasting), left, {*made})
 
     def taped(
         self,
@@ -245,14 +268,9 @@ class _LaterBackward:
         device = session.device()
         taped = TapedProgram(session.root, params, results, self.first, device, builds=builds)
         if self._changes_result:
-            taped.refusal = (
-                "A hook or a PyLayer's backward changes something that the compiled function "
-                "has returned or stored, which a compiled backward pass cannot do.",
-                "Use retain_grads(), or call backward() inside the compiled function.",
-                session.location,
-            )
+            taped.refusal = (*CHANGES_RESULT, session.location)
         if session.guards.backward_calls_user:
-            taped.late = LateReads(session, self._read, position, self.left)
+            taped.late = LateReads(session, self._read, position, self.left, self.written)
         return taped
 
 
@@ -262,33 +280,30 @@ class _Overlaps:
     def __init__(
         self, session: Session, position: dict[int, int], written: Collection[Any]
     ) -> None:
-        self._location = session.location
         handles = [held for held in session.inputs.cells.values() if isinstance(held.cell, Handle)]
         self._floating = [
             (position[id(h.cell)], h in written) for h in handles if id(h.cell) in position
         ]
         fixed = [(h.cell, h in written) for h in handles if id(h.cell) not in position]
         self._fixed: dict[int, bool] = {}
-        self._add(self._fixed, fixed)
+        self._always = self._add(self._fixed, fixed)
 
     def check(self, floating: Sequence[Any]) -> None:
+        overlap = self._always
         for index, _ in self._floating:
-            if (
-                floating[index]._view is not None
-                or self._fixed.get(id(floating[index])) is not None
-            ):
-                self._add({}, [(floating[i], written) for i, written in self._floating])
-                return
+            if floating[index]._view is not None or id(floating[index]) in self._fixed:
+                overlap |= self._add({}, [(floating[i], written) for i, written in self._floating])
+                break
+        if overlap:
+            problem = "it changes a tensor in place, and is also given another view of that memory"
+            raise OverlapError(problem)
 
-    def _add(self, roots: dict[int, bool], handles: Sequence[tuple[Any, bool]]) -> None:
+    def _add(self, roots: dict[int, bool], handles: Sequence[tuple[Any, bool]]) -> bool:
+        """Whether one of `handles` shares its root with another, and either is written."""
         for handle, written in handles:
             key = id(handle._root)
             earlier = roots.get(key, self._fixed.get(key))
             if earlier is not None and (earlier or written):
-                raise StagingError(
-                    "The compiled function changes a tensor in place, and also uses another view "
-                    "of the same memory that was taken outside it.",
-                    "Pass a clone, or take the view inside the function.",
-                    self._location,
-                )
+                return True
             roots[key] = written
+        return False

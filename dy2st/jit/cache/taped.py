@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2st.jit.cache.compiled import Builds, Variants
-from dy2st.jit.cache.late_reads import LateReads
+from dy2st.jit.cache.late_reads import LateReads, Writes
+from dy2st.jit.cache.outcome import retaining
 from dy2st.jit.cache.shape_residuals import keep_shapes_only
 from dy2st.jit.cache.tracing import staging_lock
-from dy2st.jit.state.session import Session
+from dy2st.jit.semantics.host_layers import running
 from dy2st.tensor.engine.eager import materialize
 from dy2st.tensor.engine.gradients import add_to_slot
 from dy2st.tensor.engine.handle import FALSE, TRUE, GradSlot
 from dy2st.tensor.engine.journal_hooks import interruptible, not_staging
-from dy2st.tensor.functions.backward import Retain
 from dy2st_core.backward import Cotangent, Gradients, UserCode, walk
 from dy2st_core.backward.cotangent import accumulate
 from dy2st_core.backward.residuals import GradBuilder
@@ -40,7 +40,7 @@ from dy2st_core.ir import (
     context,
     grad_mode,
 )
-from dy2st_core.ops.effects import print_
+from dy2st_core.ops.effects import host_call, print_
 from dy2st_core.ops.layout import move
 from dy2st_core.ops.lists import stack_of
 from dy2st_core.passes import extract
@@ -112,13 +112,6 @@ class Backward:
             self.results += [builder.lift(move(bit, None) if bit.layout else bit) for bit in bits]
 
 
-def retaining(block: Block) -> Iterator[tuple[list[Any], int, Retain]]:
-    """The hooks of `retain_grads` on a block's ops, each with the list and position that it has."""
-    for op in block.ops:
-        for hooks in (op.hooks or {}).values():
-            yield from ((hooks, i, hook) for i, hook in enumerate(hooks) if type(hook) is Retain)
-
-
 @contextlib.contextmanager
 def _noting(block: Block, slots: Sequence[GradSlot]) -> Iterator[list[list[Cotangent]]]:
     noted: dict[GradSlot, list[Cotangent]] = {slot: [] for slot in slots}
@@ -130,21 +123,6 @@ def _noting(block: Block, slots: Sequence[GradSlot]) -> Iterator[list[list[Cotan
     finally:
         for hooks, position, hook in replaced:
             hooks[position] = hook
-
-
-@contextlib.contextmanager
-def writing_nothing_outside(session: Session) -> Iterator[None]:
-    """Stage a backward pass that runs after the call, when no write is replayed."""
-    with session.journal.level():
-        yield
-        for place in session.journal.changed():
-            if session.journal.is_outside(place.owner):
-                raise StagingError(
-                    "A hook or a PyLayer's backward, made inside the compiled function, changes "
-                    "state outside it, which a compiled backward pass cannot do.",
-                    "Register the hook outside, or call backward() inside the compiled function.",
-                    session.location,
-                )
 
 
 class FirstOrder:
@@ -172,6 +150,10 @@ class _Gradients(NamedTuple):
     def of(cls, backward: Backward, params: Sequence[Variable]) -> _Gradients:
         position = {param: index for index, param in enumerate(params)}
         return cls([position[param] for param in backward.inputs], backward.retained)
+
+    @property
+    def results(self) -> int:
+        return 2 * (len(self.inputs) + len(self.retained))
 
     def deliver(self, op: Op[Any], results: Sequence[Array]) -> Gradients:
         count = len(results) // 2
@@ -272,7 +254,7 @@ class TapedProgram:
         saved += arrays[self._count :]
         pull_back = functools.partial(self._pull_back, given, saved, kinds, list(map(len, groups)))
         op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
-        op.attrs["slots"] = {}
+        op.attrs["slots"], op.attrs["contexts"] = {}, running.contexts
         op.attrs["inside"] = [[v for v, g in zip(self._outputs, groups, strict=True) for _ in g]]
         for index, array in enumerate(outputs):
             array.requires_grad, array.op, array.index = True, op, index
@@ -311,48 +293,59 @@ class TapedProgram:
             seeds += [seed, *presence]
             kinds = [*kinds, (type, seed.layout), *((each.type, None) for each in presence)]
             start += count
-        recomputing, state = self._recomputing(op)
+        recomputing, state, replay = self._recomputing(op)
         if recomputing is None:
             results = self.backward.for_inputs(kinds, values := [*saved, *seeds]).call(values)
             return self._gradients.deliver(op, results)
         run, gradients = recomputing
-        return gradients.deliver(op, run([*op.inputs, *seeds, *state]))
+        results, count = run([*op.inputs, *seeds, *state]), gradients.results
+        if replay is not None:
+            replay(results[count:])
+        return gradients.deliver(op, results[:count])
 
-    def _recomputing(self, op: Op[Any]) -> tuple[_Recomputing | None, list[Array]]:
+    def _recomputing(self, op: Op[Any]) -> tuple[_Recomputing | None, list[Array], Writes | None]:
         """What stands in for the backward Program, if that is outdated or must be recorded."""
         # The tensor checker's checks were staged before it was known that the loss is scaled.
         watcher = self._root.watcher
         mode = context.grad_enabled, watcher is not None and watcher.expects_overflow
         if self.late is not None:
             floating, seen = op.attrs["seen"]
-            if self.late.have_changed(floating, seen) or any(mode):
-                return self.late.staged(floating, self._stage_late)
+            if self.late.is_needed(floating, seen) or any(mode):
+                return self.late.staged(floating, lambda session: self._stage_again(session.root))
         if any(mode) and mode not in self._restaged:
             with staging_lock, not_staging():
-                self._restaged[mode] = self._stage_again(self._root)([])
-        return self._restaged.get(mode), []
+                self._restaged[mode] = self._stage_again(self._root)([], [])
+        return self._restaged.get(mode), [], None
 
-    def _stage_late(self, session: Session) -> Callable[[list[Variable]], _Recomputing]:
-        with writing_nothing_outside(session):
-            return self._stage_again(session.root)
-
-    def _stage_again(self, root: Builder) -> Callable[[list[Variable]], _Recomputing]:
+    def _stage_again(
+        self, root: Builder
+    ) -> Callable[[list[Variable], list[Variable]], _Recomputing]:
         """The gradients as a function of the inputs, which is differentiable under create_graph."""
+        for op in self.forward.program.all_ops():
+            if op.primitive is host_call:
+                raise StagingError(
+                    f"This backward pass must repeat the forward one, which calls "
+                    f"`{op.attrs['function'].__name__}` in Python. It does so for create_graph, "
+                    "and for a hook that writes outside state or whose state has changed.",
+                    "Call backward() inside the compiled function.",
+                    op.location,
+                )
         ops = (op for block in root.block.nested() for op in block.ops)
         done = {op.attrs["write"] for op in ops if op.primitive is print_}
         backward = Backward(root, root, self._outputs, self._slots)
         outputs = list(dict.fromkeys(v for v in backward.results if v.requires_grad))
         first = FirstOrder(root, outputs) if context.grad_enabled else None
 
-        def complete(state: list[Variable]) -> _Recomputing:
+        def complete(state: list[Variable], stored: list[Variable]) -> _Recomputing:
+            results = [*backward.results, *stored]
             params, device = [*self._params, *backward.params, *state], self.forward.device
             gradients, builds = _Gradients.of(backward, params), self.backward.builds
             if first is not None:
-                taped = TapedProgram(root, params, backward.results, first, device, done, builds)
+                taped = TapedProgram(root, params, results, first, device, done, builds)
                 return taped, gradients
-            program = _extract_once_more(root.block, params, backward.results, done)
+            program = _extract_once_more(root.block, params, results, done)
             plain = Variants(program, len(params), device, builds)
-            return lambda values: plain.for_values(values).call(values), gradients
+            return lambda values: [*map(unpacked, plain.for_values(values).call(values))], gradients
 
         return complete
 

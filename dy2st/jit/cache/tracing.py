@@ -10,16 +10,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from dy2st.convert.signatures import signature_of
+from dy2st.jit.cache.rebuilding import BuildsParametersError
 from dy2st.jit.input_spec import declare_types
 from dy2st.jit.merging.branches import stage_failure
 from dy2st.jit.semantics.stager import converting
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
-from dy2st.jit.state.inputs import Opening
+from dy2st.jit.state.inputs import Held, Opening
 from dy2st.jit.state.iterators import Iterators, pushing_may_help
+from dy2st.jit.state.kinds import parts_of
 from dy2st.jit.state.places import Contents, DictEntry, Item, Length
 from dy2st.jit.state.session import Session, grad_mode_kept
 from dy2st.tensor.engine.journal_hooks import interruptible, replaced
 from dy2st.tensor.engine.placeholders import hide_placeholders
+from dy2st.tensor.engine.staged_containers import Maybe
+from dy2st.tensor.tensor import Parameter
 from dy2st_core.converted import operators
 from dy2st_core.ir import Location, StagingError, context
 from dy2st_core.ir.location import raised_at
@@ -52,8 +56,20 @@ def trace(
     `prepare(session)` comes first, and may stage too.
     """
 
+    host_layers: set[type] = set()
+
     def attempt(iterators: Iterators) -> _Made:
+        while True:
+            known = len(host_layers)
+            try:
+                return attempt_once(iterators)
+            except StagingError:
+                if len(host_layers) == known:
+                    raise
+
+    def attempt_once(iterators: Iterators) -> _Made:
         session = Session(varying, location=definition_of(function), iterators=iterators)
+        session.host_layers = host_layers
         if opening is not None:
             session.inputs.open(opening)
         return stage_in(session, function, arguments, keywords, input_spec, finish, prepare)
@@ -116,6 +132,11 @@ def _stage(
             if prepare is not None:
                 prepare(session)
             return finish(session, *call_in(session, function, arguments, keywords, input_spec))
+        except StagingError:
+            # Whatever was refused may be part of making it, as an initialiser that uses NumPy is.
+            if (made := _stored_parameter(session)) is not None:
+                raise BuildsParametersError.of(made) from None
+            raise
         except RecursionError as error:
             raise StagingError(
                 "This recursion does not end while the function is staged.",
@@ -147,6 +168,20 @@ def call_in(
         stage_failure(session, error)  # an earlier failure may come first at run time
         result = None
     return roots, result
+
+
+def _stored_parameter(session: Session) -> Parameter | None:
+    """One that the call has made, and has put where outside objects hold it."""
+    journal = session.journal
+    frontier, seen = [v for p, v in journal.touched().items() if type(p) is not Held], set[int]()
+    for thing in frontier:
+        if id(thing) not in seen and not journal.is_outside(thing):
+            if isinstance(thing, Parameter):
+                return thing
+            seen.add(id(thing))
+            frontier += [thing.item] if isinstance(thing, Maybe) else []
+            frontier += (parts_of(thing) or {}).values()
+    return None
 
 
 def enter_arguments(

@@ -15,7 +15,7 @@ from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherPrecision, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle, untracked
-from dy2st.tensor.engine.number import Number, python_type_of
+from dy2st.tensor.engine.number import Number, number_value, python_type_of
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError, Value, context
@@ -48,6 +48,8 @@ class Describer:
             return forms.OneOfForm(
                 thing, SIZE, thing.index.value, conflict=thing, options=thing.options
             )
+        if isinstance(thing, Conflict) and (truth := number_value(thing.truth)) is not None:
+            return forms.TruthForm(thing, value=truth, conflict=thing)
         if isinstance(thing, Conflict):
             return forms.ConflictForm(thing)
         if isinstance(thing, Value):

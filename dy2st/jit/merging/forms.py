@@ -17,6 +17,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from dy2st.jit.merging.facts import HISTORY, TAG, Facts, identity_in, ranks_in, with_facts
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import assemble, is_constant, same
 from dy2st.jit.state.mixed import LEVEL
 from dy2st.jit.state.places import UNSET
@@ -24,7 +25,7 @@ from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
 from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherPrecision, OneOf, Unbound
-from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf
+from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf, untracked
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
@@ -34,7 +35,7 @@ from dy2st_core.ir.dtypes import FLOAT32, INT64, is_complex
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
-from dy2st_core.ops.shapes import expand_to
+from dy2st_core.ops.shapes import expand_to, reshape_to
 
 MERGED: Any = object()  # in place of the thing and the value, in a form that stands for several
 
@@ -180,6 +181,32 @@ class OptionalForm(StagedForm):
 
     def show(self) -> str:
         return f"{self.parts[0].show()} or {OpaqueForm(self.absent).show()}"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TruthForm(StagedForm):
+    """What `and` or `or` gives for operands with no form in common. The value is its truth."""
+
+    conflict: Conflict  # for any other use
+
+    def value_of(self, actual: Form) -> Value:
+        if isinstance(actual, TruthForm):
+            return actual.value
+        if isinstance(actual, OpaqueForm):
+            return TRUE if actual.thing else FALSE
+        assert isinstance(actual, DataForm)
+        return reshape_to(untracked(actual.value), []).differs(0)
+
+    def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
+        made = Conflict(self.conflict.problem, self.conflict.advice, self.conflict.where)
+        made.truth = Number(value)
+        return made
+
+
+def has_truth(form: Form) -> bool:
+    if isinstance(form, (NumberForm, TensorForm)):
+        return set(form.type.shape) <= {1}
+    return isinstance(form, TruthForm) or form.as_number() is not None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -352,6 +379,8 @@ class ContainerForm(RecordForm):
         return made
 
     def show(self) -> str:
+        if self.empty is StagedArray:
+            return "a NumPy array or scalar"
         return f"a {self.python_type.__name__} of {len(self.parts)}"
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
 from dy2st.jit.merging.forms import MERGED, ContainerForm, Form, ListForm, NumberForm, TensorForm
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import Attribute, same
 from dy2st.jit.state.mixed import COMPLEX, EXACT, LEVEL, Broadcast, levels_of
 from dy2st.jit.state.places import UNSET
@@ -69,6 +70,10 @@ class Joiner:
             if forms.may_be(a, absent) or forms.may_be(b, absent):
                 part = self.join(forms.present_part(a, absent), forms.present_part(b, absent), name)
                 return forms.OptionalForm(absent=absent, parts={0: part})
+        for tested in (form for form in (a, b) if isinstance(form, forms.TruthForm)):
+            lost = Conflict(tested.conflict.problem, tested.conflict.advice, tested.conflict.where)
+            both_have = forms.has_truth(a) and forms.has_truth(b)
+            return forms.TruthForm(conflict=lost) if both_have else forms.ConflictForm(lost)
         if _is_list(a) and _is_list(b) and not _line_up(a, b):
             return join_lists(a, b)
         if isinstance(a, ContainerForm) and isinstance(b, ContainerForm):
@@ -123,6 +128,9 @@ class Joiner:
             )
             for key in {**a.parts, **b.parts}
         }
+        if kind is StagedArray and not isinstance(parts[Attribute("tensor")], TensorForm):
+            first, second = (f"NumPy's {x.parts[Attribute('tensor')].type}" for x in (a, b))  # type: ignore[attr-defined]
+            return forms.ConflictForm(self._conflict(name, first, second))
         order = [key for key in parts if key in b.parts]
         differs = issubclass(kind, dict) and not same(order, list(b.parts))
         unordered, sources = differs or a.unordered or b.unordered, a.sources + b.sources

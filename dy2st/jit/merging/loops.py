@@ -127,6 +127,7 @@ class _Loop:
             for leaf, start in zip(carrier.leaves, carrier.flatten(self.starts), strict=True)
         ]
         trip = self.builder.carry(session.identities.first_trip(), SIZE, False)
+        session.loop_starts.update(self.builder.starts.items())
         with session.region(self.builder.body), session.identities.within(trip) as following:
             self.builder.ends[trip] = following
             stale = session.aliases.count_stale(self._predates)

@@ -12,6 +12,7 @@ from dy2st.jit.merging.carrying import Carrier
 from dy2st.jit.merging.describing import Describer
 from dy2st.jit.merging.facts import HISTORY, Facts, with_facts
 from dy2st.jit.merging.joining import join_lists
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.histories import without_item
 from dy2st.jit.state.kinds import assemble
 from dy2st.jit.state.rows import StagedRows
@@ -64,6 +65,7 @@ def scalar_of(tensor: Tensor, use: str) -> Value:
 
 def as_index(value: Any) -> Value:
     """An int, a staged int or an integer tensor, as an int64 scalar."""
+    value = value.number() if isinstance(value, StagedArray) else value
     staged = scalar_of(value, "an index") if isinstance(value, Tensor) else number_value(value)
     if staged is None or is_differentiable(staged.dtype):
         raise TypeError(f"{type(value).__name__!r} object cannot be interpreted as an integer")
@@ -96,8 +98,8 @@ def zipped(sequences: list[StagedSequence], strict: bool) -> StagedSequence:
 
 def has_staged_length(value: Any) -> bool:
     """A list of run-time length is a Python list whose first item stands for any number of them."""
-    if isinstance(value, Tensor):
-        return value._peek().shape[:1] == (None,)
+    if isinstance(value, (Tensor, StagedArray)):
+        return (value if isinstance(value, Tensor) else value.tensor)._peek().shape[:1] == (None,)
     if isinstance(value, (list, deque)):
         base: Any = list if isinstance(value, list) else deque
         return isinstance(next(base.__iter__(value), None), StagedList)
@@ -109,7 +111,7 @@ def as_staged_sequence(session: Session, value: Any) -> StagedSequence:
         return value
     if isinstance(value, range):
         return staged_range(value.start, value.stop, value.step)
-    if isinstance(value, Tensor):
+    if isinstance(value, (Tensor, StagedArray)):
         return StagedSequence(Number(as_index(value.shape[0])), value.__getitem__)
     items = as_staged_list(session, value)
     return StagedSequence(list_length(items), lambda index: list_item(session, items, index))

@@ -12,6 +12,7 @@ from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, Facts, Rank, fact_type, with_facts
 from dy2st.jit.merging.forms import Form
 from dy2st.jit.saved.attributes import expect
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.histories import counted
 from dy2st.jit.state.kinds import Attribute
 from dy2st.jit.state.mixed import EXACT, LEVEL, TENSOR, level_of
@@ -60,8 +61,11 @@ def _added(results: list[Value], value: Value) -> int:
 def _node_of(session: Session, form: Form, results: list[Value]) -> Any:
     parts = {key: tree_of(session, part, results) for key, part in form.parts.items()}
     position = functools.partial(_added, results)
-    if isinstance(form, (forms.ConflictForm, forms.PrecisionForm)):
+    if isinstance(form, (forms.ConflictForm, forms.PrecisionForm, forms.TruthForm)):
         form.thing.refuse_at_origin()
+    if getattr(form, "empty", None) is StagedArray:
+        problem = "A saved Program cannot return a NumPy array."
+        raise StagingError(problem, "Return the tensor.", session.location)
     if isinstance(form.thing, Tensor):
         return {"tensor": position(form.thing._read())}
     if isinstance(form, forms.OptionalForm) and form.absent is None:

@@ -24,6 +24,7 @@ from dy2st_core.ir import (
     needed_ops,
 )
 from dy2st_core.ir.dtypes import is_differentiable
+from dy2st_core.ops.effects import host_call
 from dy2st_core.ops.layout import align_gradient, first_copy, reshard
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
@@ -76,6 +77,8 @@ class BlockWriter:
                 self.constants[attrs[name]] = value
             elif op.primitive is custom and name == "vjp":
                 blocks = self._vjp(op)
+            elif op.primitive is host_call:
+                raise _unsaveable(f"`{op.attrs['function'].__name__}`, a call of Python,", op)
             elif isinstance(value, Body):
                 attrs[name] = self._body(value)
             elif isinstance(value, Printing):

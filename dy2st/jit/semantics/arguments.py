@@ -8,6 +8,7 @@ from typing import Any
 from dy2st.jit.merging import sequences
 from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import CONTAINERS, PLAIN_SEQUENCES, is_constant
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
@@ -37,13 +38,22 @@ def call_opaque(session: Session, function: Any, /, *arguments: Any, **keywords:
     return opaque.call_watched(session, function, arguments, keywords)
 
 
-def for_tensor_code(session: Session, value: Any) -> Any:
+def as_number(value: Any) -> Any:
+    """A run-time number in place of a staged NumPy scalar, for what takes it as a Python one."""
+    return value.number() if isinstance(value, StagedArray) and not value.ndim else value
+
+
+def for_tensor_code(session: Session, value: Any, keeps_arrays: bool = False) -> Any:
     """An argument as dy2st's own functions take it."""
     value = session.path.use(value)
     if isinstance(value, Handle):
         if mixed := session.mixed.of(value):
             mixed.require_true_shape()
         return value
+    if isinstance(value, StagedArray):
+        return value if keeps_arrays else value.for_tensors()
+    if type(value) is slice:
+        return slice(*map(as_number, (value.start, value.stop, value.step)))
     if isinstance(value, CONTAINERS) and session.journal.is_outside(value):
         session.guards.note_whole(value)
     if isinstance(value, (list, deque)) and sequences.has_staged_length(value):
@@ -52,7 +62,7 @@ def for_tensor_code(session: Session, value: Any) -> Any:
             sequences.refuse_list_use("Making a tensor of tuples or records")
         return staged
     if type(value) in PLAIN_SEQUENCES:
-        prepared = [for_tensor_code(session, item) for item in value]
+        prepared = [for_tensor_code(session, item, keeps_arrays) for item in value]
         if any(new is not old for new, old in zip(prepared, value, strict=True)):
             return type(value)(prepared)
     elif user_method(session, value, "__iter__") and not callable(value):

@@ -10,13 +10,14 @@ import numpy as np
 
 from dy2st.jit.merging.sequences import has_staged_length, refuse_list_use
 from dy2st.jit.policy import is_user_class
-from dy2st.jit.semantics import polyfills
+from dy2st.jit.semantics import arrays, polyfills
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code, whole
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.cases import cases, in_each_precision
 from dy2st.jit.semantics.formatting import percent_format
 from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.semantics.truth import any_of, is_, not_
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -51,6 +52,9 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
             if isinstance(session.path.fetch(one), (OneOf, Maybe)):
                 return cases(session, one, functools.partial(binary, session, name, other))
     left, right = session.path.use(left), session.path.use(right)
+    if StagedArray in (type(left), type(right)) and not isinstance(left, str):
+        if not (is_user_class(type(left)) or is_user_class(type(right))):
+            return arrays.binary(session, native, left, right)
     if Size in (type(left), type(right)) and name in ("eq", "ne", "add"):
         if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
             return _on_sizes(session, name, left, right)
@@ -126,6 +130,8 @@ def augmented(session: Session, name: str, target: Any, value: Any) -> Any:
     if isinstance(target, list) and name == "add":
         call(target.extend)(value)
         return target
+    if isinstance(target, StagedArray) and not target.surely_scalar():
+        return arrays.updated(session, target, binary(session, name, target, value))
     if hasattr(type(target), f"__i{name}__"):
         result = call(getattr(target, f"__i{name}__"))(value)
         if result is not NotImplemented:

@@ -13,6 +13,7 @@ from dy2st.jit.merging.forms import is_inner_leaf
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.cases import item_or, pick
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import CONTAINERS, is_constant
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot
 from dy2st.jit.state.session import Session
@@ -66,6 +67,8 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
         if name not in _TEXT_METHODS:
             refuse_staged_text(thing)
         return getattr(thing, name)
+    if isinstance(thing, StagedArray):
+        return thing.python_type() if name == "__class__" else thing.member(name)
     if isinstance(thing, Number) and name in thing.MEMBERS and not session.mixed.of(thing):
         return getattr(thing, name)
     if isinstance(thing, Number) and name != "__class__":
@@ -213,6 +216,8 @@ def set_attribute(
     """Store `value`, or delete the attribute if that is UNSET."""
     deleting = value is UNSET
     arguments = () if deleting else (value,)
+    if isinstance(thing, StagedArray):
+        thing._refuse()
     if isinstance(thing, Handle) and not default_only and session.identities.chosen(thing):
         if name == "grad":
             position, options = options_of(session, thing, _has_gradient)

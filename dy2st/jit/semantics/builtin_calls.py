@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable, Sized
 from typing import Any
 
+import numpy as np
+
 from dy2st.jit.merging import sequences
 from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import (
@@ -35,6 +37,7 @@ from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.opaque import refuse_older_iterator
 from dy2st.jit.semantics.sorting import sorted_
 from dy2st.jit.semantics.truth import any_of, not_, truth_of
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import OneOf, Unbound
@@ -68,6 +71,8 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
             return functools.partial(_on_tensors, session, handler, function)
         return functools.partial(handler, session, function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if isinstance(receiver, StagedArray):
+        return functools.partial(call_opaque, session, function)
     if numpy_calls.is_known(function):
         return functools.partial(numpy_calls.call_numpy, session, function)
     if receiver is math:
@@ -121,6 +126,9 @@ def _isinstance(session: Session, _: Any, value: Any, kinds: Any) -> Any:
     if isinstance(value, sequences.StagedSequence):
         return issubclass(range, kinds)
     value = session.path.settle(value)
+    if isinstance(value, StagedArray):
+        answers = {issubclass(kind, kinds) for kind in (np.ndarray, value.dtype.type)}
+        return answers.pop() if len(answers) == 1 else issubclass(value.python_type(), kinds)
     if len({issubclass(kind, kinds) for kind in session.mixed.classes_of(value)}) > 1:
         session.mixed.refuse_class_test(value)
     return isinstance(value.python_type() if isinstance(value, Number) else value, kinds)
@@ -131,6 +139,8 @@ def _type(session: Session, _: Any, value: Any, *rest: Any) -> Any:
     value = session.path.use(value)
     if session.mixed.of(value):
         session.mixed.refuse_class_test(value)
+    if isinstance(value, StagedArray):
+        return value.python_type()
     return value.python_type if isinstance(value, Number) else type(value, *rest)
 
 
@@ -189,6 +199,8 @@ def _singledispatch(session: Session, function: Any, /, *arguments: Any, **keywo
 def _hasattr(session: Session, _: Any, thing: Any, name: str) -> Any:
     if isinstance(thing, Number):
         return hasattr(thing.python_type, name)
+    if isinstance(thing, StagedArray):
+        return hasattr(thing.python_type(), name)
     try:
         value = attributes.get_attribute(session, session.path.use(thing), name)
     except AttributeError:
@@ -233,7 +245,7 @@ def _vars(session: Session, _: Any, thing: Any) -> Any:
 @_handles(range)
 def _range(session: Session, _: Any, *bounds: Any) -> Any:
     bounds = tuple(map(session.path.use, bounds))
-    if any(isinstance(bound, (Number, Handle)) for bound in bounds):
+    if any(isinstance(bound, (Number, Handle, StagedArray)) for bound in bounds):
         return sequences.staged_range(*bounds)
     return range(*bounds)
 
@@ -272,7 +284,7 @@ def _zip(session: Session, _: Any, *iterables: Any, strict: bool = False) -> Any
 
 
 def _holds_objects(session: Session, iterable: Any) -> bool:
-    if not isinstance(iterable, Sized) or isinstance(iterable, (Handle, range)):
+    if not isinstance(iterable, Sized) or isinstance(iterable, (Handle, StagedArray, range)):
         return False
     return not sequences.has_staged_length(iterable) and sequences.joined(session, iterable) is None
 
@@ -283,6 +295,8 @@ def _reversed(session: Session, _: Any, sequence: Any) -> Any:
         return sequences.as_staged_sequence(session, sequence).reversed()
     if (method := attributes.user_method(session, sequence, "__reversed__")) is not None:
         return method()
+    if isinstance(sequence, StagedArray):
+        return iterate(session, sequence[::-1])
     if is_user_class(type(sequence)) and hasattr(sequence, "__len__"):
         sequence = list(iterate(session, sequence))
     if isinstance(sequence, range):

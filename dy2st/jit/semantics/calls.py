@@ -189,7 +189,8 @@ def _call_tensor_code(session: Session, function: Any, /, *arguments: Any, **key
 
 
 def _call_prepared(session: Session, function: Any, arguments: Any, keywords: Any) -> Any:
-    prepare = functools.partial(for_tensor_code, session)
+    keeps_arrays = hasattr(function, "_passes_arguments_on")
+    prepare = functools.partial(for_tensor_code, session, keeps_arrays=keeps_arrays)
 
     def call(given: Any) -> Any:
         result = [function(*given[0], **given[1])]

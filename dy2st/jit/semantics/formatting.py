@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, SupportsInt
 from dy2st.jit.merging.sequences import as_staged_list, has_staged_length, refuse_list_use
 from dy2st.jit.semantics.arguments import call_opaque, whole
 from dy2st.jit.semantics.attributes import user_method
+from dy2st.jit.state.arrays import StagedArray, is_staged
 from dy2st.jit.state.kinds import is_constant
 from dy2st.jit.state.mixed import LEVEL, Mixed, as_found, as_number
 from dy2st.jit.state.session import Session
@@ -147,6 +148,9 @@ def _operand(session: Session, item: Any) -> LateValue:
         kind = item.python_type if isinstance(item, Number) else Tensor
         mixed = session.mixed.of(item) or Mixed(frozenset([kind]), None)
         return mixed.parts(value_of(item)), as_found
+    if isinstance(item, StagedArray):
+        index = () if item.surely_scalar() else ...
+        return [item.tensor._read()], lambda array: array[index]
     if is_staged_text(item):
         return session.texts.template(item)
     if is_constant(item) or (isinstance(item, _NUMERIC) and not is_undecided(item)):
@@ -178,7 +182,7 @@ def percent_format(session: Session, form: str, shown: Any) -> Any:
     shown = whole(session, shown)
     names = _NAMED.findall(form.replace("%%", "")) if isinstance(shown, dict) else []
     items = [shown[name] for name in names] or (shown if type(shown) is tuple else [shown])
-    if not (_PADDED.search(form) or any(isinstance(item, (Number, Tensor)) for item in items)):
+    if not (_PADDED.search(form) or any(map(is_staged, items))):
         return form % shown
     if session.texts.as_data and "*" not in form:
         return _percent_by_fields(session, form, list(items))

@@ -12,8 +12,8 @@ import numpy as np
 
 from dy2st.jit.merging import sequences
 from dy2st.jit.merging.exits import Flag
-from dy2st.jit.semantics import polyfills
-from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
+from dy2st.jit.semantics import arrays, polyfills
+from dy2st.jit.semantics.arguments import as_number, call_opaque, for_tensor_code
 from dy2st.jit.semantics.arithmetic import binary
 from dy2st.jit.semantics.attributes import store, user_method
 from dy2st.jit.semantics.cases import cases, item_or, pick
@@ -22,6 +22,7 @@ from dy2st.jit.semantics.iteration import iterate
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.truth import any_of, or_, truth_of
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, sequence_class
 from dy2st.jit.state.places import UNSET, Contents, DictEntry
 from dy2st.jit.state.session import Session
@@ -32,11 +33,21 @@ from dy2st.tensor.engine.number import Number, number_value, require
 from dy2st.tensor.engine.size import Size
 from dy2st_core.converted.operators import call
 from dy2st_core.ir import literal
-from dy2st_core.ir.dtypes import INT64
+from dy2st_core.ir.dtypes import INT64, is_int
 
 
 def _is_staged_index(key: Any) -> bool:
     return isinstance(key, Number) or (isinstance(key, Handle) and not key._peek().shape)
+
+
+def _plain_key(thing: Any, key: Any) -> Any:
+    """`key` with numbers for staged NumPy scalars. A 0-d array is an index, but has no hash."""
+    if type(key) is slice and isinstance(thing, (list, tuple)):
+        return slice(*map(as_number, (key.start, key.stop, key.step)))
+    is_hashed = isinstance(thing, (dict, set, frozenset))
+    if not isinstance(key, StagedArray) or (is_hashed and not key.surely_scalar()):
+        return key
+    return as_number(key) if is_hashed or is_int(key.dtype) else key
 
 
 def _are_like_numbers(items: Sequence[Any]) -> bool:
@@ -56,6 +67,9 @@ def entry(session: Session, mapping: dict[Any, Any], key: Any) -> Any:
 def get_item(session: Session, thing: Any, key: Any) -> Any:
     if (method := user_method(session, thing, "__getitem__")) is not None:
         return method(key)
+    if isinstance(thing, StagedArray) or arrays.is_staged_lookup(thing, key):
+        return arrays.get_item(session, thing, key)
+    key = _plain_key(thing, key)
     if isinstance(thing, Handle):
         if mixed := session.mixed.of(thing):
             mixed.require_tensor()
@@ -165,7 +179,7 @@ def set_item(
     session: Session, thing: Any, key: Any, value: Any, default_only: bool = False
 ) -> None:
     """Store `value`, or delete the item if that is UNSET."""
-    deleting = value is UNSET
+    deleting, key = value is UNSET, _plain_key(thing, key)
     arguments = (key,) if deleting else (key, value)
     native: Any = operator.delitem if deleting else operator.setitem
     method = user_method(session, thing, "__delitem__" if deleting else "__setitem__")
@@ -174,6 +188,8 @@ def set_item(
     elif isinstance(thing, Handle):
         prepared = [for_tensor_code(session, each) for each in arguments]
         call_on_mixed(session, lambda given: native(thing, *given), prepared)
+    elif isinstance(thing, StagedArray) and not deleting:
+        arrays.set_item(session, thing, key, value)
     elif type(thing) is dict and isinstance(key, Number) and thing:
         # A new key cannot be staged, so a run that needs one fails and is done eagerly.
         session.inputs.need_fixed_sizes("A number that may be a size is the key of a new entry.")
@@ -233,6 +249,10 @@ def _set_list_item(session: Session, items: list[Any], key: Any, value: Any) -> 
 def contains(session: Session, container: Any, item: Any) -> Flag:
     if (method := user_method(session, container, "__contains__")) is not None:
         return truth_of(session, method(item))
+    if isinstance(container, StagedArray):
+        return truth_of(session, binary(session, "eq", container, item).any())
+    if isinstance(container, (dict, set, frozenset, range)):
+        item = _plain_key(container, item)
     if isinstance(container, dict) and not isinstance(item, Number):
         value = entry(session, container, item)
         return Number(value.present) if isinstance(value, Unbound) else value is not UNSET
@@ -247,7 +267,7 @@ def contains(session: Session, container: Any, item: Any) -> Flag:
 
         return truth_of(session, fold(session, container, False, seen))
     compared = isinstance(container, (list, tuple)) and (
-        isinstance(item, (Handle, Size)) or any(map(is_undecided, container))
+        isinstance(item, (Handle, Size, StagedArray)) or any(map(is_undecided, container))
     )
     if compared or (isinstance(item, Number) and isinstance(container, (*CONTAINERS, frozenset))):
         session.guards.pin(item)

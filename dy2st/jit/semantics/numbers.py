@@ -11,6 +11,8 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from dy2st.jit.merging.sequences import scalar_of
 from dy2st.jit.semantics import polyfills
 from dy2st.jit.semantics.arguments import call_opaque
@@ -21,6 +23,7 @@ from dy2st.jit.semantics.iteration import iterate, needs_for, source
 from dy2st.jit.semantics.looping import fold
 from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.semantics.truth import if_exp, is_, or_
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.mixed import FLOAT
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine.number import Number, number_value, require
@@ -47,6 +50,12 @@ def _as_number(value: Any) -> Any:
     return Number(scalar_of(value, "a Python number")) if isinstance(value, Tensor) else value
 
 
+def _from_array(value: Any) -> Any:
+    if isinstance(value, StagedArray) and value.ndim:
+        float(np.ones([1] * value.ndim))  # an error since NumPy 2.4
+    return value.item() if isinstance(value, StagedArray) else value
+
+
 def _real(number: Any) -> Value:
     value = number_value(number)
     if value is None:
@@ -56,6 +65,8 @@ def _real(number: Any) -> Value:
 
 def call_builtin(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     arguments = tuple(map(session.path.use, arguments))
+    if function in (int, float, complex) or (function is round and len(arguments) == 1):
+        arguments = tuple(map(_from_array, arguments))
     first = arguments[0] if arguments else None
     if (method := user_method(session, first, f"__{function.__name__}__")) is not None:
         return method(*arguments[1:], **keywords)
@@ -92,6 +103,7 @@ def call_cmath(session: Session, function: Any, /, *arguments: Any) -> Any:
 
 def call_math(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     name, arguments = function.__name__, tuple(map(session.path.use, arguments))
+    arguments = arguments if name == "prod" else tuple(map(_from_array, arguments))
     if name == "prod" or not any(isinstance(x, (Number, Tensor)) for x in arguments):
         return call_opaque(session, function, *arguments, **keywords)
     numbers = [_as_number(argument) for argument in arguments]

@@ -13,24 +13,15 @@ from typing import Any
 
 import numpy as np
 
-import dy2st.tensor as tensors
+from dy2st.jit.semantics import arrays
 from dy2st.jit.semantics.arguments import call_opaque, whole
 from dy2st.jit.semantics.numbers import OF_CMATH, OF_MATH, call_cmath, call_math
+from dy2st.jit.state.arrays import StagedArray, array_of
+from dy2st.jit.state.numpy_functions import UFUNCS, apply_ufunc
 from dy2st.jit.state.session import Session
-from dy2st.tensor.engine.number import Number, NumpyNumber, number_value, require
-from dy2st.tensor.tensor import Tensor
+from dy2st.tensor.engine.number import Number, NumpyNumber, number_value
 from dy2st_core.ir.dtypes import BOOL, FLOAT64, INT64
 
-# The tensor function that each ufunc is, on scalars.
-_UFUNCS = {
-    getattr(np, name.partition("=")[0]): name.rpartition("=")[2]
-    for name in """
-    add subtract multiply divide floor_divide remainder power=pow negative absolute=abs sign square
-    ceil floor trunc rint=round minimum maximum fmin fmax gcd lcm hypot arcsin=asin arccos=acos
-    arctan=atan arctan2=atan2 equal not_equal less less_equal greater=greater_than greater_equal
-    logical_and logical_or logical_xor logical_not
-    """.split()
-}
 # The ufunc by which each of these combines the items of a list.
 _FOLDS: dict[Any, np.ufunc] = {
     np.prod: np.multiply,
@@ -45,16 +36,28 @@ _OTHERS = (np.clip, np.round, np.around, *_FOLDS, *_CASTS)
 
 
 def is_known(function: Any) -> bool:
-    return isinstance(function, np.ufunc) or any(function is other for other in _OTHERS)
+    is_listed = any(function is other for other in _OTHERS)
+    return is_listed or isinstance(function, np.ufunc) or arrays.is_conversion(function)
 
 
 def call_numpy(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     arguments = numbers = tuple(map(session.path.use, arguments))
+    if arrays.is_conversion(function):
+        if arguments and arrays.holds_arrays(arguments[0]):
+            return arrays.convert(session, function, *arguments, **keywords)
+        if function not in _CASTS:
+            return call_opaque(session, function, *arguments, **keywords)
     is_listed = function in _FOLDS and len(arguments) == 1 and isinstance(numbers[0], (list, tuple))
     if is_listed:
         numbers = tuple(whole(session, arguments[0]))
+    if is_listed and any(isinstance(each, StagedArray) for each in numbers):
+        arguments = (array_of(numbers),)
+    if isinstance(function, np.ufunc) and any(isinstance(each, StagedArray) for each in numbers):
+        # A run-time number declines every ufunc, so NumPy would never ask the array.
+        first = next(each for each in numbers if isinstance(each, StagedArray))
+        function = functools.partial(first.__array_ufunc__, function, "__call__")
     staged = [each for each in numbers if isinstance(each, Number)]
-    if not staged:
+    if not staged or any(isinstance(each, StagedArray) for each in numbers):
         return call_opaque(session, function, *arguments, **keywords)
     if function.__name__ in OF_MATH and len(numbers) == 1 and not keywords:
         if staged[0].python_type is complex:
@@ -85,14 +88,8 @@ def call_numpy(session: Session, function: Any, /, *arguments: Any, **keywords: 
         return NumpyNumber.of(*numbers).astype(dtype)
     if function in (np.round, np.around) and len(numbers) == 1:
         return _apply(np.rint, *numbers).astype(dtype)
-    return _apply(function, *numbers) if function in _UFUNCS else staged[0]._refuse()
+    return _apply(function, *numbers) if function in UFUNCS else staged[0]._refuse()
 
 
 def _apply(ufunc: np.ufunc, *numbers: Any) -> NumpyNumber:
-    values = [NumpyNumber.of(each).value for each in numbers]
-    *wanted, result = ufunc.resolve_dtypes((*(value.dtype for value in values), None))
-    operands = [Tensor._wrap(v.astype(dtype)) for v, dtype in zip(values, wanted, strict=True)]
-    if ufunc is np.power and result == INT64:
-        message = "Integers to negative integer powers are not allowed."
-        require(operands[1]._read() >= 0, ValueError, message)
-    return NumpyNumber(getattr(tensors, _UFUNCS[ufunc])(*operands)._read().astype(result))
+    return NumpyNumber(apply_ufunc(ufunc, *map(NumpyNumber.of, numbers))._read())

@@ -29,6 +29,7 @@ from dy2st.jit.merging.sequences import refuse_list_use
 from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics import variables
 from dy2st.jit.state import kinds
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import CONTAINERS, is_constant, parts_of
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot, entries_of
 from dy2st.jit.state.session import Session
@@ -329,7 +330,7 @@ def _refuse_stand_ins(containers: list[Any]) -> None:
         for part in (parts_of(container) or {}).values():
             if isinstance(part, Conflict):
                 part.refuse()
-            if isinstance(part, (Number, Maybe)):
+            if isinstance(part, (Number, Maybe, StagedArray)):
                 bool(part)  # refuses
 
 

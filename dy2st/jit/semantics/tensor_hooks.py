@@ -8,7 +8,8 @@ from typing import Any
 
 from dy2st.jit.merging.branches import branch
 from dy2st.jit.merging.carrying import write_place
-from dy2st.jit.semantics import chosen
+from dy2st.jit.semantics import chosen, host_layers
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.mixed import as_found
 from dy2st.jit.state.places import DictEntry
@@ -30,6 +31,8 @@ class TensorHooks:
         self.before_mutation = session.aliases.before_write
         self.in_backward = functools.partial(_in_backward, session)
         self.before_gradient = functools.partial(chosen.before_gradient, session)
+        self.before_numpy = functools.partial(host_layers.before_numpy, session)
+        self.within_py_layer = functools.partial(host_layers.within, session)
         self.detached = functools.partial(chosen.detached, session)
 
     @property
@@ -60,6 +63,15 @@ class TensorHooks:
         elif not session.journal.knows(container):
             session.guards.adopt(container, "a tensor's hooks")
             session.guards.note_whole(container)
+
+    def apply_on_host(self, layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if layer not in self.session.host_layers:
+            return NotImplemented
+        return host_layers.apply(self.session, layer, args, kwargs)
+
+    def as_array(self, value: Value) -> Any:
+        self.before_numpy()
+        return self.session.heap.new(StagedArray.of(value))
 
     def placeholder(self, value: Value, show: Callable[[Any], str]) -> str:
         return self.session.texts.placeholder([value], show)

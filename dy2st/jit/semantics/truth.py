@@ -18,6 +18,8 @@ from dy2st.jit.semantics.arguments import whole
 from dy2st.jit.semantics.attributes import user_method
 from dy2st.jit.semantics.cases import branch_on, cases
 from dy2st.jit.semantics.iteration import length
+from dy2st.jit.semantics.variables import load
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import CONTAINERS
 from dy2st.jit.state.places import Contents, Length
 from dy2st.jit.state.session import Session
@@ -41,12 +43,17 @@ def truth_of(session: Session, value: Any) -> Flag:
     if isinstance(value, Conflict) and value.truth is not None:
         return value.truth
     value = session.path.fetch(value)
+    if isinstance(value, Maybe) and type(value.item) is Conflict:
+        return branch_on(
+            session, Number(value.present), lambda: truth_of(session, value.item), bool
+        )  # type: ignore[no-any-return]
     if isinstance(value, (Maybe, OneOf)):
         return truth_of(session, cases(session, value, functools.partial(truth_of, session)))
     if isinstance(value, Number):
         return _flag(session, value.value)
     if (method := user_method(session, value, "__bool__")) is not None:
         return truth_of(session, method())
+    value = value.tensor if isinstance(value, StagedArray) else value
     if isinstance(value, Tensor):
         if (data := constant_of(value._read())) is not None and data.size == 1:
             return bool(data.item())
@@ -103,7 +110,7 @@ def _short_circuit(session: Session, value: Any, rest: Thunk, stops_on: bool) ->
 
     def stop() -> tuple[Any, Any]:
         is_flag = isinstance(value, Number) and value.python_type is bool
-        return (stops_on if is_flag else session.path.fetch(value)), stops_on
+        return (stops_on if is_flag else load(session, value)), stops_on
 
     def go_on() -> tuple[Any, Any]:
         other = rest()
@@ -119,6 +126,7 @@ def _short_circuit(session: Session, value: Any, rest: Thunk, stops_on: bool) ->
 def _has_truth(value: Any) -> bool:
     if isinstance(value, Maybe):
         return _has_truth(value.item)
+    value = value.tensor if isinstance(value, StagedArray) else value
     if isinstance(value, Handle):
         return set(value._peek().shape) <= {1}
     if isinstance(value, Conflict):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2st.jit.policy import is_user_class
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.places import UNSET, Contents, Slot, builtin_base
 from dy2st.tensor.engine.size import Size
 from dy2st_core.ir import Layout, Zero
@@ -84,7 +85,7 @@ def is_record(value: Any) -> bool:
 
 def is_plain_instance(value: Any) -> bool:
     """Whether an object's whole state is in its attributes."""
-    if isinstance(value, types.SimpleNamespace):
+    if isinstance(value, (types.SimpleNamespace, StagedArray)):
         return True
     return is_user_class(type(value)) and builtin_base(value) is object
 

@@ -21,7 +21,7 @@ from dy2st.jit.state.path_condition import PathCondition
 from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.journal_hooks import thread_mode
-from dy2st_core.ir import Builder, Location, StagingError, context
+from dy2st_core.ir import Builder, Location, StagingError, Value, context
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.sharding import propagate
 
@@ -65,6 +65,11 @@ class Session:
         self.guesser: Callable[[int, bool], bool] | None = None  # see saved/cases.py
         self.stages_failures = False  # whether some path is known to raise
         self.loop_memory: Any = None  # of the innermost loop being staged; see merging/memory.py
+        self.py_layer: type | None = None  # whose method is being staged
+        self.host_layers: set[type] = set()  # the PyLayers that are left to Python
+        # To rehearse those: what a loop's params start from, and the data of staged values
+        self.loop_starts: dict[Value, Value] = {}
+        self.examples: dict[Value, Any] = {}
         self.guards = Guards()
         self.journal = Journal(self.guards.is_outside)
         self.aliases = Aliases(self.journal.is_outside)
@@ -112,3 +117,5 @@ class Session:
         with thread_mode(buffer=self.heap.buffer):
             self.journal.unwind(0)
         self.heap.buffer.discard()
+        self.loop_starts.clear()
+        self.examples.clear()

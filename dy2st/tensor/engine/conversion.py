@@ -15,7 +15,15 @@ from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
-from dy2st_core.ir.dtypes import BOOL, DType, complex_of, is_float, is_half, kind_of
+from dy2st_core.ir.dtypes import (
+    BOOL,
+    DType,
+    complex_of,
+    is_float,
+    is_half,
+    is_int,
+    kind_of,
+)
 from dy2st_core.ir.types import agree
 from dy2st_core.ops import lists, shapes
 from dy2st_core.ops.casting import cast_kernel, truncated_type
@@ -45,11 +53,11 @@ def as_value(data: Any, dtype: DType | None = None) -> Value:
         value = data._read() if isinstance(data, Handle) else joined_list(data, 0, stack=True)
         return value if dtype is None else value.astype(dtype)
     if isinstance(data, NumpyNumber) and dtype is None:
-        return data.value
+        return data.value.astype(data.dtype)
     if isinstance(data, Number):
         return data.value.astype(promote_weak(BOOL, scalar_kind(data)) if dtype is None else dtype)
     if isinstance(data, (list, tuple)) and _holds_tensors(data):
-        dtype = common_dtype(list(_leaves(data))) if dtype is None else dtype
+        dtype = _dtype_of_items(list(_leaves(data))) if dtype is None else dtype
         return stacked([as_value(item, dtype) for item in data], 0)
     array = np.asarray(data)
     if (kind := kind_of(array.dtype)) not in "biufc":
@@ -107,6 +115,13 @@ def _leaves(data: Any) -> Iterator[Any]:
             yield from _leaves(item)
     else:
         yield data if isinstance(data, (*WEAK, Handle)) else Handle._wrap(as_value(data))
+
+
+def _dtype_of_items(items: list[Any]) -> DType:
+    """A list of NumPy's integers keeps their width, as it does when Python knows them."""
+    if all(isinstance(x, (NumpyNumber, np.generic)) and is_int(x.dtype) for x in items):
+        return np.result_type(*(item.dtype for item in items))
+    return common_dtype(items)
 
 
 def scalar_kind(scalar: Any) -> str:

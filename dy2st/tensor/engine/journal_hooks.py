@@ -17,6 +17,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from dy2st_core.converted import operators
@@ -66,6 +67,18 @@ class Listener(Protocol):
 
     def detached(self, copy: _Handle, handle: _Handle, view: Callable[[], _Handle]) -> None:
         """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
+
+    def before_numpy(self) -> None:
+        """A tensor is about to be handed to NumPy."""
+
+    def as_array(self, value: Value) -> Any:
+        """What stands for the NumPy array of `value`."""
+
+    def within_py_layer(self, layer: type) -> AbstractContextManager[None]:
+        """A method of a PyLayer is being staged."""
+
+    def apply_on_host(self, layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Stage `layer.apply` as a call of Python; NotImplemented if its ops are to be staged."""
 
     def guess(self, problem: str) -> None:
         """What follows may fail a run on open sizes that it would not fail on fixed ones."""
@@ -191,3 +204,9 @@ def outside_staging(function: _Function) -> _Function:
 
     wrapper._outside_staging = True  # type: ignore[attr-defined]
     return cast("_Function", wrapper)
+
+
+def passes_arguments_on(function: _Function) -> _Function:
+    """Mark a function whose arguments go to the user's code, and so are not to be made tensors."""
+    function._passes_arguments_on = True  # type: ignore[attr-defined]
+    return function

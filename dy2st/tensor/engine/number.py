@@ -121,7 +121,7 @@ class Number:
 
     __slots__ = ("value",)
     MEMBERS: tuple[str, ...] = ("conjugate", "imag", "real")  # those that can be staged
-    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to this class
+    __array_ufunc__: Any = None  # so that a NumPy scalar on the left defers to this class
 
     def __init__(self, value: Value) -> None:
         self.value = value.astype(_DTYPES[kind_of(value.dtype)])
@@ -228,8 +228,12 @@ class Number:
 class NumpyNumber(Number):
     """What a function of NumPy gives for staged numbers, with the methods that undo that."""
 
-    __slots__ = ()
+    __slots__ = ("dtype",)
     MEMBERS = (*Number.MEMBERS, "astype", "item")
+
+    def __init__(self, value: Value, dtype: DType | None = None) -> None:
+        super().__init__(value)
+        self.dtype = self.value.dtype if dtype is None else dtype  # the scalar's own
 
     @classmethod
     def of(cls, number: Any) -> NumpyNumber:

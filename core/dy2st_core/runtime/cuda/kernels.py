@@ -46,7 +46,7 @@ def run_kernel(primitive: Primitive, operands: Sequence[Any], attrs: dict[str, A
         return collectives.run(primitive, operands, attrs)
     if primitive in (effects.check, effects.print_):
         return kernel(np, *map(to_host, operands), **attrs)
-    if primitive in (linalg.lu, linalg.swap_rows, linalg.eig):
+    if primitive in (linalg.lu, linalg.swap_rows, linalg.eig, effects.host_call):
         found = kernel(np, *map(to_host, operands), **attrs)
         return [*map(cupy.asarray, found)] if primitive.multiple else cupy.asarray(found)
     if primitive.purity is Purity.MAY_FAIL:
