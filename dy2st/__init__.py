@@ -38,7 +38,7 @@ if _typing.TYPE_CHECKING:
         utils,
         vision,
     )
-    from dy2st.hapi import Model, summary
+    from dy2st.hapi import Model, flops, summary
     from dy2st.jit import to_static
     from dy2st.nn._replicated import DataParallel
     from dy2st.nn.parameters import LazyGuard, ParamAttr, create_parameter
@@ -72,6 +72,7 @@ _HOMES = {
     "Model": "hapi",
     "ParamAttr": "nn.parameters",
     "create_parameter": "nn.parameters",
+    "flops": "hapi",
     "summary": "hapi",
     "to_static": "jit",
 }
@@ -119,5 +120,5 @@ __all__ = [
     "optimizer", "pi", "profiler", "regularizer", "save", "set_grad_enabled", "short", "signal",
     "static", "summary", "to_static", "uint8", "utils", "vision", "onnx",
 ]  # fmt: skip
-__all__ += ["get_flags", "set_flags", "compat"]
+__all__ += ["get_flags", "set_flags", "compat", "flops"]
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

@@ -1,4 +1,4 @@
-"""The modules under `paddle`, each of which looks its names up in dy2st on first use.
+"""The modules under `paddle`, each of which takes its names from dy2st.
 
 They are modules of their own, so what a script sets on one stays out of dy2st.
 """
@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from dy2st.compat._table import MODULES
 
 _Lookup = Callable[[], Any]
+_PACKAGES = {row.rsplit(".", cuts)[0] for row in MODULES for cuts in range(row.count(".") + 1)}
 
 
 def _lacks(name: str) -> str:
@@ -37,7 +38,7 @@ def _is_own(path: str) -> bool:
 
 
 def _exists(path: str) -> bool:
-    return any(f"{row}.".startswith(f"{path}.") for row in MODULES) or _is_own(path)
+    return path in _PACKAGES or _is_own(path)
 
 
 def _absent(module: str, name: str) -> type:
@@ -135,4 +136,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return StandIn(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        """Nothing is looked up until it is asked for."""
+        """Fill it, since code reads a module's `__dict__`. Submodules wait to be asked for."""
+        path = module.__name__.partition(".")[2]
+        for name in names_of(path):
+            if not _exists(f"{path}.{name}".lstrip(".")):
+                getattr(module, name)

@@ -91,7 +91,7 @@ def _convert_attention_mask(attn_mask: Tensor | None, dtype: DTypeLike) -> Tenso
 
 
 def _convert_param_attr_to_list(param_attr: Any, n: int) -> list[Attr]:
-    return [attr is not False and ParamAttr._of(attr) for attr in _for_each_block(param_attr, n)]
+    return [ParamAttr._to_attr(attr) for attr in _for_each_block(param_attr, n)]
 
 
 class _ConvNd(_Conv):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from dy2st._nested import leaves, listed
@@ -38,16 +38,17 @@ def _count(parameters: Iterable[Tensor]) -> int:
     return sum(parameter.size for parameter in parameters)
 
 
-def _calls(net: Layer, args: list[Any], kwargs: Mapping[str, Any]) -> list[tuple[str, ...]]:
-    """Run `net` once, in evaluation mode so that no statistics move, and give a row a call."""
+def observe(
+    net: Layer,
+    args: list[Any],
+    kwargs: Mapping[str, Any],
+    note: Callable[[str, Layer, Any, Any], None],
+) -> None:
+    """Run `net` once, in evaluation mode so that no statistics move, and `note` each call."""
     names = {id(layer): name for name, layer in net.named_sublayers(include_self=True)}
-    rows: list[tuple[str, ...]] = []
 
     def record(layer: Layer, inputs: Any, outputs: Any) -> None:
-        own = _count(layer.parameters(include_sublayers=False))
-        if own or not layer.sublayers():
-            title = f"{names[id(layer)]} ({type(layer).__name__})".strip()
-            rows.append((title, _shapes(inputs), _shapes(outputs), f"{own:,}"))
+        note(names[id(layer)], layer, inputs, outputs)
 
     modes = [(layer, layer.training) for layer in net.sublayers(include_self=True)]
     handles = [layer.register_forward_post_hook(record) for layer, _ in modes]
@@ -65,6 +66,18 @@ def _calls(net: Layer, args: list[Any], kwargs: Mapping[str, Any]) -> list[tuple
         for handle, (layer, training) in zip(handles, modes, strict=True):
             handle.remove()
             layer.training = training
+
+
+def _calls(net: Layer, args: list[Any], kwargs: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+
+    def note(name: str, layer: Layer, inputs: Any, outputs: Any) -> None:
+        own = _count(layer.parameters(include_sublayers=False))
+        if own or not layer.sublayers():
+            title = f"{name} ({type(layer).__name__})".strip()
+            rows.append((title, _shapes(inputs), _shapes(outputs), f"{own:,}"))
+
+    observe(net, args, kwargs, note)
     return rows
 
 

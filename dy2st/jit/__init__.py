@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dy2st.jit.decorators import to_static as to_static
     from dy2st.jit.function import FallbackWarning as FallbackWarning
     from dy2st.jit.function import StaticFunction as StaticFunction
+    from dy2st.jit.policy import ignore_module as ignore_module
     from dy2st.jit.saved.loading import TranslatedLayer as TranslatedLayer
     from dy2st.jit.saved.loading import load as load
     from dy2st.jit.saved.saving import save as save
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MODULES = {
     **dict.fromkeys(("enable_to_static", "not_to_static", "to_static"), "jit.decorators"),
     **dict.fromkeys(("FallbackWarning", "StaticFunction"), "jit.function"),
+    "ignore_module": "jit.policy",
     "RestagingWarning": "jit.cache.restaging",
     **dict.fromkeys(("TranslatedLayer", "load"), "jit.saved.loading"),
     "save": "jit.saved.saving",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
+from types import ModuleType
 
 from dy2st_core.ir.location import is_library
 
@@ -38,16 +40,25 @@ _CONVERTED = (
     ("dy2st.static._statements", True),
     ("contextlib", True),
 )
+_ignored: list[tuple[str, bool]] = []
 
 
 @functools.cache
 def is_converted(module: str | None) -> bool:
     """Whether a module's functions are converted. Unless listed, only the user's are."""
-    for name, verdict in _CONVERTED:
+    for name, verdict in (*_CONVERTED, *_ignored):
         if f"{module}.".startswith(f"{name}."):
             return verdict
     package = str(module).partition(".")[0]
     return not is_library(package, getattr(sys.modules.get(package), "__file__", None))
+
+
+def ignore_module(modules: Sequence[ModuleType]) -> None:
+    """Leave these modules unconverted, as `not_to_static` leaves a function."""
+    if not all(isinstance(module, ModuleType) for module in modules):
+        raise TypeError(f"ignore_module takes a list of modules, not {modules!r}.")
+    _ignored.extend((module.__name__, False) for module in modules)
+    is_converted.cache_clear()
 
 
 def is_user_class(kind: type) -> bool:

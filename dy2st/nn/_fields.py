@@ -7,8 +7,8 @@
         verbose: bool = False              super().__init__(learning_rate=learning_rate, ...)
 
 What the base's constructor takes is passed on by name, and the rest is kept in attributes. `name`
-has no effect on a result, and is dropped. A dataclass would not do: its constructor has no source,
-so a compiled function could not convert it.
+has no effect on a result, and only a layer keeps it. A dataclass would not do: its constructor has
+no source, so a compiled function could not convert it.
 """
 
 from __future__ import annotations
@@ -67,6 +67,8 @@ def declared(prefix: str = "", via: str = "__init__", **renamed: str) -> Callabl
         passed = [field for field in settings if field in takes and field not in renamed]
         kept = {f: renamed.get(f, prefix + f) for f in settings if f not in passed}
         body = [f"self.{attribute} = {field}" for field, attribute in kept.items()]
+        if "name" in fields and hasattr(kind, "forward"):
+            body.append(f"self.{prefix}name = name")
         if hasattr(kind, "_accept_settings"):
             body.append("__class__._accept_settings(self)")
         call = "super().__init__(" if via == "__init__" else f"__class__.{via}(self, "

@@ -75,6 +75,10 @@ class ParamAttr:
             return ParamAttr(initializer=attr)
         raise TypeError(f"{attr!r} is not a ParamAttr, an initializer, a name or None.")
 
+    @staticmethod
+    def _to_attr(attr: Attr) -> ParamAttr | bool:
+        return attr is not False and ParamAttr._of(attr)
+
 
 # What a layer takes as `weight_attr` or `bias_attr`. False means no such parameter.
 Attr = ParamAttr | Initializer | str | bool | None

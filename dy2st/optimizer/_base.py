@@ -19,7 +19,7 @@ from dy2st.nn._checks import refuse
 from dy2st.nn._holders import note_optimizer
 from dy2st.nn.clip import ClipGradBase
 from dy2st.nn.functional._primitives import placed_grad
-from dy2st.optimizer import _update
+from dy2st.optimizer import _paddle_state, _update
 from dy2st.optimizer._identities import IDENTITY, identities_of, is_identity, matched_keys
 from dy2st.optimizer._scheduler import LRScheduler, checked_rate
 from dy2st.optimizer._update import Changes, Rule, State, update
@@ -87,7 +87,7 @@ class Optimizer:
         **settings: Any,
     ) -> None:
         """What every constructor does. A group of parameters may replace any of `settings`."""
-        refuse(type(self).__name__, lazy_mode=lazy_mode, use_multi_tensor=use_multi_tensor)
+        refuse(type(self).__name__, lazy_mode=lazy_mode)
         if parameters is None or isinstance(parameters, (Tensor, Mapping)):
             raise TypeError("parameters must be a list, such as model.parameters().")
         given: list[Any] = list(parameters)
@@ -370,7 +370,15 @@ class Optimizer:
         """Copy in the result of `state_dict`, whose parameters may have had another order.
 
         If any entry does not fit, none is copied. Master weights may be absent, or left over.
+        The state of the same optimizer of Paddle's, from a `.pdopt` file, loads too.
         """
+        if _paddle_state.is_paddles(state_dict):
+            fresh = {
+                f"param_{position}.{name}": self._new_state(parameter, name)
+                for position, parameter in enumerate(self._parameter_list)
+                for name in (() if parameter.stop_gradient else self._state_names)
+            }
+            state_dict = _paddle_state.translated(state_dict, self._param_groups, fresh)
         listed = {f"param_{at}.{IDENTITY}": number for at, number in enumerate(self._identities())}
         names = matched_keys([k for k in state_dict if not is_identity(k)], state_dict, listed)
         given = {own: state_dict[key] for key, own in names.items()}
@@ -399,7 +407,7 @@ class Optimizer:
         for tensor, value in loads:
             tensor.set_value(value)
 
-    set_dict = set_state_dict
+    set_dict = load_state_dict = set_state_dict
 
 
 @outside_staging

@@ -51,6 +51,7 @@ class Tensor(Distributed, Methods):
     # Shared with the views: it gets the last value that they fit, if the type changes in place.
     _retired: list[Value] | None = None
     persistable = False
+    block = None  # Paddle's code passes it to an initializer.
 
     def __init__(
         self,
@@ -394,6 +395,7 @@ class Parameter(Tensor):
 
     persistable = True
     need_clip = True
+    is_distributed = False  # Fleet's mark; see `is_dist` for sharding.
     regularizer: Any = None
 
     def __init__(

@@ -149,7 +149,7 @@ def test_a_label_or_id_out_of_range_raises(compile, function, bad):
         (lambda x: F.pad(x, [5, 0], "reflect"), "too short"),
         (lambda x: F.dropout(x, 1.5), "between 0 and 1"),
         (lambda x: F.interpolate(x, [4], antialias=True), "antialias is not supported"),
-        (lambda x: F.embedding(x, x[0], sparse=True), "sparse is not supported"),
+        (lambda x: F.embedding(x, x[0], max_norm=1), "max_norm is not supported"),
     ],
 )
 def test_bad_arguments_get_a_clear_error(compile, function, message):

@@ -14,7 +14,7 @@ from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics.cases import item_or, pick
 from dy2st.jit.semantics.chosen import options_of, set_requires_grad
 from dy2st.jit.state.arrays import StagedArray
-from dy2st.jit.state.kinds import CONTAINERS, is_constant
+from dy2st.jit.state.kinds import CONTAINERS, is_code, is_constant
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -41,7 +41,7 @@ def class_lookup(session: Session, kind: type, name: str, after: type | None = N
     for index, owner in enumerate(classes):
         if name in owner.__dict__:
             found = owner.__dict__[name]
-            is_data = not callable(found) and not hasattr(found, "__get__")
+            is_data = not is_code(found) and not hasattr(found, "__get__")
             for subclass in filter(is_user_class, classes[:index]):
                 if is_data or not (name.startswith("__") or is_own_module(owner.__module__)):
                     session.heap.observe(Slot(subclass, name))  # it may yet be set on a subclass
@@ -89,7 +89,7 @@ def get_attribute(session: Session, thing: Any, name: str, default_only: bool = 
         is_stream = thing is sys and name in _STREAMS
         if name not in vars(thing) or is_own_module(thing.__name__) or is_stream:
             value = getattr(thing, name)
-            if not callable(value) and not is_constant(value):
+            if not is_code(value) and not is_constant(value):
                 session.guards.adopt(value, name)
             return value
         return session.heap.observe(DictEntry(session.heap.attributes(thing), name))

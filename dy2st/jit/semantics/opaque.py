@@ -30,7 +30,7 @@ from dy2st.jit.policy import is_converted, is_user_class
 from dy2st.jit.semantics import variables
 from dy2st.jit.state import kinds
 from dy2st.jit.state.arrays import StagedArray
-from dy2st.jit.state.kinds import CONTAINERS, is_constant, parts_of
+from dy2st.jit.state.kinds import CONTAINERS, is_code, is_constant, parts_of
 from dy2st.jit.state.places import UNSET, Contents, DictEntry, Place, Slot, entries_of
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
@@ -278,9 +278,9 @@ def _named(session: Session, value: Any, function: types.FunctionType) -> list[A
             for name in filter(vars(thing).__contains__, function.__code__.co_names):
                 if is_converted(thing.__name__):
                     found.append(_guarded(session, DictEntry(session.heap.attributes(thing), name)))
-                elif isinstance(member := vars(thing)[name], types.ModuleType) or callable(member):
+                elif isinstance(member := vars(thing)[name], types.ModuleType) or is_code(member):
                     found.append(member)
-        elif callable(thing) and not isinstance(thing, type):
+        elif is_code(thing) and not isinstance(thing, type):
             refuse_unrepeatable(session, thing)
     return found
 

@@ -16,6 +16,7 @@ import numpy as np
 from dy2st.jit.policy import is_user_class
 from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.places import UNSET, Contents, Slot, builtin_base
+from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.size import Size
 from dy2st_core.ir import Layout, Zero
 from dy2st_core.ir.mesh import Placement, ProcessMesh
@@ -157,3 +158,8 @@ def assemble(blank: Any, keys: list[Any], items: list[Any]) -> Any:
             else:
                 made.__dict__[key.name] = item
     return made
+
+
+def is_code(thing: object) -> bool:
+    """Whether it is callable and no tensor, since PaddleNLP gives tensors a `__call__`."""
+    return callable(thing) and not isinstance(thing, Handle)

@@ -74,7 +74,6 @@ def embedding(
         "embedding",
         max_norm=max_norm is not None,
         norm_type=norm_type != 2,
-        sparse=sparse,
         scale_grad_by_freq=scale_grad_by_freq,
     )
     if weight.ndim != 2:

@@ -84,6 +84,17 @@ class MultiHeadAttention(Layer):
         shape = [key.shape[0], self.num_heads, 0, self.head_dim]
         return Cache(zeros(shape, key.dtype), zeros(shape, key.dtype))
 
+    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> Any:
+        """The three by head, and the new cache if there is one. Paddle's subclasses use it."""
+        q = self._by_head(self.q_proj(query))
+        if isinstance(cache, StaticCache):
+            return q, cache.k, cache.v, cache
+        k, v = self.compute_kv(key, value)
+        if cache is None:
+            return q, k, v
+        k, v = concat([cache.k, k], 2), concat([cache.v, v], 2)
+        return q, k, v, Cache(k, v)
+
     def forward(
         self,
         query: Tensor,
@@ -92,14 +103,11 @@ class MultiHeadAttention(Layer):
         attn_mask: Tensor | None = None,
         cache: Any = None,
     ) -> Any:
-        q = self._by_head(self.q_proj(query))
-        if isinstance(cache, StaticCache):
-            k, v = cache
+        key, value = query if key is None else key, query if value is None else value
+        if cache is None:
+            q, k, v = self._prepare_qkv(query, key, value, cache)
         else:
-            k, v = self.compute_kv(query if key is None else key, query if value is None else value)
-            if cache is not None:
-                k, v = concat([cache.k, k], 2), concat([cache.v, v], 2)
-                cache = Cache(k, v)
+            q, k, v, cache = self._prepare_qkv(query, key, value, cache)
         p = self.dropout if self.training else 0.0
         mixed, weights = _attend(q, k, v, attn_mask, p, self.need_weights)
         out = self.out_proj(mixed.flatten(2))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 from dy2st.nn._checks import check_device
@@ -46,6 +47,7 @@ class Layer(LayerTree):
     _full_name = "layer"
     _dtype: DTypeLike | None = None
     _nn_shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
+    _helper = SimpleNamespace(get_default_dtype=get_default_dtype)  # Paddle's subclasses ask it
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         scope = name_scope or re.sub(r"(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__)
@@ -124,6 +126,14 @@ class Layer(LayerTree):
         return self._nn_register(HookHandle(self, hook, False, with_kwargs, always_call), prepend)
 
     register_forward_hook = register_forward_post_hook
+
+    @property
+    def _forward_pre_hooks(self) -> Mapping[int, Callable[..., Any]]:
+        return MappingProxyType({at: x.hook for at, x in enumerate(self._nn_hooks) if x.before})
+
+    @property
+    def _forward_post_hooks(self) -> Mapping[int, Callable[..., Any]]:
+        return MappingProxyType({at: x.hook for at, x in enumerate(self._nn_hooks) if not x.before})
 
     def create_parameter(
         self,
@@ -211,6 +221,16 @@ class Layer(LayerTree):
     def float(self) -> Self:
         """Cast to float32."""
         return self.to(dtype="float32")
+
+    def float16(self) -> Self:
+        """Cast to float16."""
+        return self.to(dtype="float16")
+
+    half = float16
+
+    def bfloat16(self) -> Self:
+        """Cast to bfloat16."""
+        return self.to(dtype="bfloat16")
 
     def double(self) -> Self:
         """Cast to float64."""

@@ -29,6 +29,7 @@ class Linear(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
         self.weight = self.create_parameter([in_features, out_features], weight_attr)
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
 
@@ -61,7 +62,10 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
-    """A table with a row for each id. The id `padding_idx` gives zeros, and gets no gradient."""
+    """A table with a row for each id. The id `padding_idx` gives zeros, and gets no gradient.
+
+    The gradient is dense, whatever `sparse` says.
+    """
 
     def __init__(
         self,
@@ -88,12 +92,12 @@ class Embedding(Layer):
             max_norm=max_norm is not None,
             norm_type=norm_type != 2,
             scale_grad_by_freq=scale_grad_by_freq,
-            sparse=sparse,
         )
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} ids.")
         self._num_embeddings, self._embedding_dim = num_embeddings, embedding_dim
-        self._padding_idx = padding_idx
+        self._padding_idx, self._sparse, self._name = padding_idx, sparse, name
+        self._size, self._weight_attr = [num_embeddings, embedding_dim], weight_attr
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if _weight is not None:
             Assign(_weight)(self.weight)

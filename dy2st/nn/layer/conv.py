@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dy2st.nn._checks import Sizes, check_device, check_positive, per_axis
+from dy2st.nn._checks import DEFAULT_FORMAT, Sizes, check_device, check_positive, per_axis
 from dy2st.nn._fields import declared
 from dy2st.nn.functional._windows import Padding
 from dy2st.nn.functional.conv import convolve, convolve_transposed
@@ -27,6 +27,19 @@ _TRANSPOSED = {
 class _Filters(Layer):
     _axes: int
     _nn_shown = ("_in_channels", "_out_channels", "_kernel_size", "_stride", "_padding", "_groups")
+
+    # What subclasses pass to Paddle's `_conv_nd`.
+    _padding_algorithm, _op_type, _use_cudnn = "EXPLICIT", "conv", False
+    _padding: Padding
+    _data_format: str
+
+    @property
+    def _updated_padding(self) -> Padding:
+        return self._padding
+
+    @property
+    def _channel_dim(self) -> int:
+        return self._data_format.index("C")
 
     def _nn_set_channels(self, inputs: int, outputs: int, groups: int) -> None:
         check_positive(in_channels=inputs, out_channels=outputs, groups=groups)
@@ -67,7 +80,8 @@ class _Conv(_Filters):
         check_choice("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
         self._nn_set_window(kernel_size, stride, dilation)
         self._padding, self._padding_mode = padding, padding_mode
-        self._data_format = data_format
+        self._data_format = data_format or DEFAULT_FORMAT[self._axes]
+        self._param_attr, self._bias_attr = weight_attr, bias_attr
         shape = [out_channels, in_channels // groups, *self._kernel_size]
         he = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(self._kernel_size))))
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=he)
@@ -117,7 +131,8 @@ class _ConvTranspose(_Filters):
         self._nn_set_channels(in_channels, out_channels, groups)
         self._nn_set_window(kernel_size, stride, dilation)
         self._padding, self.output_padding = padding, output_padding
-        self._data_format = data_format
+        self._data_format = data_format or DEFAULT_FORMAT[self._axes]
+        self._param_attr, self._bias_attr = weight_attr, bias_attr
         shape = [in_channels, out_channels // groups, *self._kernel_size]
         self.weight = self.create_parameter(shape, weight_attr)
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)

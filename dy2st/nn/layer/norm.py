@@ -26,6 +26,7 @@ _NO_AFFINE = (False, False)
 
 class _Norm(Layer):
     def _gain_and_bias(self, size: int, gain: Attr, bias: Attr) -> tuple[Parameter, Parameter]:
+        self._weight_attr, self._bias_attr = gain, bias
         weight = self.create_parameter([size], gain, default_initializer=Constant(1.0))
         return weight, self.create_parameter([size], bias, is_bias=True)
 
@@ -127,7 +128,7 @@ class _BatchNorm(_ChannelNorm):
         name: str | None = None,
     ) -> None:
         super().__init__(num_features, epsilon, data_format)
-        self._momentum, self._use_global_stats = momentum, use_global_stats
+        self._momentum, self._use_global_stats, self._name = momentum, use_global_stats, name
         self.weight, self.bias = self._gain_and_bias(num_features, weight_attr, bias_attr)
         # Frozen parameters rather than buffers, as in Paddle's state dicts and parameter lists.
         self._mean = self._statistic(0.0)
@@ -185,14 +186,11 @@ class BatchNorm(_BatchNorm):
         use_global_stats: bool = False,
         trainable_statistics: bool = False,
     ) -> None:
-        refuse(
-            "BatchNorm",
-            is_test=is_test,
-            in_place=in_place,
-            trainable_statistics=trainable_statistics,
-        )
+        # As in Paddle's eager mode, `is_test` and `in_place` have no effect.
+        refuse("BatchNorm", trainable_statistics=trainable_statistics)
         super().__init__(num_channels, momentum, epsilon, param_attr, bias_attr, data_layout)
         self._use_global_stats = use_global_stats or None
+        self._param_attr, self._act, self._data_layout = param_attr, act, data_layout
         self.to(dtype=dtype)
         self._mean.name = moving_mean_name or self._mean.name
         self._variance.name = moving_variance_name or self._variance.name

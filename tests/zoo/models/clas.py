@@ -29,14 +29,19 @@ NATIVE = """
     MobileNetV1_x0_25 MobileNetV2_x0_25 MobileNetV3_small_x0_35 FasterNet_T0 ResNet18 PPLCNet_x0_25
     ShuffleNetV2_x0_25 SqueezeNet1_1 RepVGG_A0 PVT_V2_B0
 """.split()
+# In float32 RedNet overflows, and in the others rounding tips a ReLU, which moves gradients by 1%.
+IN_FLOAT64 = ["RedNet26", "Res2Net50_26w_4s", "SE_ResNet18_vd", "DPN68"]
 
 
 def case(name, side):
-    return Case(
-        lambda: getattr(importlib.import_module(PACKAGES[0]), name)(pretrained=False, class_num=10),
-        lambda: [floats(2 if side < 224 else 1, 3, side, side)],
-        native=name in NATIVE,
-    )
+    dtype = "float64" if name in IN_FLOAT64 else "float32"
+
+    def build():
+        kind = getattr(importlib.import_module(PACKAGES[0]), name)
+        return kind(pretrained=False, class_num=10).to(dtype=dtype)
+
+    shape = 2 if side < 224 else 1, 3, side, side
+    return Case(build, lambda: [floats(*shape).astype(dtype)], native=name in NATIVE)
 
 
 MODELS = {name: case(name, side) for side, names in SIDES.items() for name in names.split()}

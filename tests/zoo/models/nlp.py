@@ -55,7 +55,8 @@ MODELS = dict(
         case("BloomForCausalLM", {"vocab_size": 120, "hidden_size": 64, "n_layer": 2, "n_head": 4}),
         case(
             "T5ForConditionalGeneration",
-            {"vocab_size": 120, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2},
+            {"vocab_size": 120, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2}
+            | {"bos_token_id": 0, "decoder_start_token_id": 0},
             (2, 8),
         ),
         case(
