@@ -6,8 +6,10 @@ import pytest
 import dy2st
 import dy2st.nn.functional as F
 from dy2st import amp, nn
+from dy2st.jit.saved.entries import saved_entry
 from dy2st.optimizer import lr
 from dy2st.static import InputSpec
+from dy2st_core.pipeline import Compilation
 
 SPEC = [InputSpec([None, 3]), InputSpec([None], "int64")]
 
@@ -133,3 +135,30 @@ def test_gradients_that_a_saved_function_leaves_reach_an_optimizer_outside(tmp_p
 
     assert loaded.weight.grad.tolist() == [3, 3, 3]
     assert weight.grad is None
+
+
+def test_a_saved_step_computes_no_more_than_the_original_and_keeps_no_cleared_gradient(tmp_path):
+    layer = nn.Linear(3, 2)
+    optimizer = dy2st.optimizer.Momentum(0.1, parameters=layer.parameters())
+
+    @dy2st.to_static(input_spec=SPEC[:1])
+    def step(rows):
+        layer(rows).square().sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    def computed(program):
+        ops = Compilation(program, 1)["optimized"].all_ops()
+        return sorted(op.type for op in ops if op.inputs)
+
+    step(dy2st.ones([2, 3]))
+    dy2st.jit.save(step, tmp_path / "step")
+    entry = saved_entry(tmp_path / "step")
+
+    assert computed(entry.program) == computed(step.main_program)
+    assert [port.name for port in entry.inputs] == ["rows"]
+    assert {weight.name: weight.is_updated for weight in entry.weights} == {
+        **dict.fromkeys(["weight", "bias"], True),
+        **dict.fromkeys([f"optimizer.param_{at}.velocity" for at in (0, 1)], True),
+        "optimizer.learning_rate": False,
+    }

@@ -32,7 +32,7 @@ def rows(count, start=1):
 
 
 def layer_of(forward, **attributes):
-    layer = type("Model", (nn.Layer,), {"forward": forward})()
+    layer = type("Model", (nn.Layer,), {"forward": forward, "calls": 0})()
     vars(layer).update(attributes)
     return layer
 
@@ -70,10 +70,17 @@ def delayed(self, x):
     return x + self.older
 
 
+def queued(self, x):
+    self.pair = (self.pair[0] + x.sum(), self.pair[1] * 2)
+    self.queue.append(x.sum())
+    return self.queue.pop(0) + self.pair[0] * self.pair[1]
+
+
 @pytest.mark.parametrize("was_called", [False, True])
-@pytest.mark.parametrize("forward", [scratch, lazy_table, counting, first_call, delayed])
+@pytest.mark.parametrize("forward", [scratch, lazy_table, counting, first_call, delayed, queued])
 def test_attributes_are_dropped_or_kept_as_later_calls_need(reloaded, forward, was_called):
-    state = {"log": [], "last": None, "table": None, "calls": 0, "is_new": True}
+    state = {"log": [], "last": None, "table": None, "is_new": True}
+    state |= {"pair": (dy2st.ones([]), dy2st.ones([])), "queue": [dy2st.ones([]) for _ in "abc"]}
     model = layer_of(forward, **state, old=dy2st.zeros([]), older=dy2st.ones([])).eval()
     if was_called:
         model(rows(5))
@@ -107,14 +114,22 @@ def summing(self, x):
 
 
 def shared(self, x):
-    self.cache = self.cache + self.start  # here
-    return self.cache
+    self.start = self.start + 1  # here
+    return self.start
 
 
-@pytest.mark.parametrize("forward", [recurrent, growing, drawn_once, summing, shared])
+def one_tensor_thrice(self, x):
+    self.queue = [*(each.detach() for each in self.queue[1:]), x.sum()]  # here
+    return self.queue[0]
+
+
+@pytest.mark.parametrize(
+    "forward", [recurrent, growing, drawn_once, summing, shared, one_tensor_thrice]
+)
 def test_state_that_cannot_be_kept_is_refused_by_name_and_line(reloaded, forward):
     start = rows(1)
     model = layer_of(forward, hidden=None, cache=start, start=start, total=0)
+    model.queue = [dy2st.zeros([])] * 3
     lines, first = inspect.getsourcelines(forward)
     (at,) = [index for index, line in enumerate(lines) if "# here" in line]
 

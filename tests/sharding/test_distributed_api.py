@@ -212,6 +212,25 @@ def check_sharded_layer_is_saved_as_one_process_runs_it(path):
     np.testing.assert_allclose(loaded.parameters()[0].grad, layer.up.weight.grad.numpy(), 1e-5)
 
 
+def check_sharded_step_continues_in_one_process(path):
+    layer = dist.shard_layer(Gated(), LINE)
+    layer.up.weight = dist.shard_tensor(layer.up.weight, LINE, [S1])
+    optimizer = dy2st.optimizer.Adam(0.1, parameters=layer.parameters())
+
+    def step(x):
+        loss = layer(dist.shard_tensor(x, LINE, [S0])).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    step(x := dy2st.ones([4, 3]))
+    dy2st.jit.save(step, path, [x])
+    loaded = dy2st.jit.load(path)
+
+    np.testing.assert_allclose(*([float(f(x)) for _ in range(3)] for f in (loaded, step)), 1e-4)
+
+
 def check_every_rank_can_save_a_program_to_one_path(path):
     layer, x = nn.Linear(3, 4), dy2st.ones([1, 3])
     for _ in range(10):

@@ -17,13 +17,14 @@ from dy2st.jit.cache.outcome import Outcome
 from dy2st.jit.cache.replay import data_of
 from dy2st.jit.cache.tracing import definition_of, trace
 from dy2st.jit.input_spec import InputSpec, map_arguments
-from dy2st.jit.merging.forms import ConflictForm, Form, TensorForm
+from dy2st.jit.merging.forms import ConflictForm, ContainerForm, Form, OpaqueForm, TensorForm
 from dy2st.jit.saved.cases import Guesser
 from dy2st.jit.saved.methods import Method, in_mode, owner_of
 from dy2st.jit.saved.results import selected, tree_of
 from dy2st.jit.saved.weights import GRAD, HAS_GRAD, Weights, Write
 from dy2st.jit.saved.writing import BlockWriter
-from dy2st.jit.state.places import Contents, Item, Length, Place
+from dy2st.jit.state.kinds import is_constant, parts_of, same
+from dy2st.jit.state.places import UNSET, Attributes, Contents, Item, Length, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.handle import Cell, Handle
@@ -45,6 +46,7 @@ from dy2st_core.ir.dtypes import is_differentiable
 from dy2st_core.passes import extract
 
 _Made = TypeVar("_Made")
+_Replacements = list[tuple[Tensor, Form]]
 # What the arguments are like: computed from a leaf, so that the file has what backward needs for
 # them and they may be edited; or, for a function that calls backward() itself, plain or leaves.
 HISTORIES = COMPUTED, PLAIN, LEAF = "computed", "plain", "leaf"
@@ -135,7 +137,7 @@ class Staged:
         result: Any,
     ) -> None:
         self.session, self._weights, self.arguments = session, weights, arguments
-        self._reads = list(session.guards.reads.values())
+        weights.note_holders(session)
         self.read = {_whole(place) for place in session.guards.reads}
         outcome, self.results = Outcome(session, result), list[Value]()
         self.tree = tree_of(session, outcome.result, self.results)
@@ -154,7 +156,8 @@ class Staged:
         for place in lent.keys() - outcome.writes.keys():  # given the very number that it had
             self.writes[place] = outcome.describe(place.get())
         self.appended = [*outcome.appends, *(Contents(mapping) for mapping, _ in outcome.reordered)]
-        self.replaced: dict[Place, Tensor] = {}  # the tensors for which `writes` are dropped
+        self.replaced: dict[Place, _Replacements] = {}  # by the `writes`, which are dropped
+        self.kept: dict[int, Write] = {}  # by the id of what was replaced, the writes that are not
         self._keep_what_matters()
 
     def write_of(self, place: Place) -> Write:
@@ -164,30 +167,45 @@ class Staged:
         line = (session.journal.lines or {}).get(place) or session.location
         node = session.guards.nodes.get(id(place.owner))
         name = session.heap.name_of(place)
-        return Write(name, line, node.path if node else "")
+        before = session.journal.originals.get(place, UNSET)
+        if before is UNSET and node and node.source and isinstance(node.source.place, Attributes):
+            before = getattr(type(node.source.place.owner), str(place.key), UNSET)
+        return Write(name, line, node.path if node else "", before)
 
     def _keep_what_matters(self) -> None:
         """Turn writes into updates, until nothing that is kept reads a tensor that is replaced."""
         numbers, needed = self._weights.numbers, self._weights.needed
-        for place in self.writes:
+        for place, form in self.writes.items():
             old = numbers[place].tensor if place in numbers else self.session.journal.before(place)
-            if isinstance(old, Tensor):
-                self.replaced[place] = old
+            if pairs := _replacements(old, form):
+                self.replaced[place] = pairs
         while True:
             needed.update(map(id, self._live_cells()))
-            kept = [place for place, old in self.replaced.items() if id(old) in needed]
+            kept = [
+                p for p, pairs in self.replaced.items() if any(id(t) in needed for t, _ in pairs)
+            ]
             if not kept:
                 return
             for place in kept:
-                old = self.replaced.pop(place)
-                self.updates[old] = self._next_value(place, old, self.writes.pop(place))
+                write = self.write_of(place)
+                for old, form in self.replaced.pop(place):
+                    if id(old) in self.kept:
+                        raise shares_tensor(write, self.kept[id(old)].name)
+                    self.updates[old] = self._next_value(place, old, form)
+                    self.kept[id(old)] = write
+                if place not in numbers and not isinstance(place, Contents):
+                    self.kept[id(self.session.journal.before(place))] = write
+                self._weights.rebound.add(place)
+                del self.writes[place]
 
     def _live_cells(self) -> Iterator[Cell]:
         params = list(self.session.root.block.params)
         block = self.program().block
         used = {*block.results, *(value for op in block.ops for value in op.inputs)}
         live = {param for param, copy in zip(params, block.params, strict=True) if copy in used}
-        return (held.cell for held in self.session.inputs.cells.values() if held.staged in live)
+        cells = self.session.inputs.cells
+        state = cells.keys() - set(map(id, self.arguments))
+        return (cells[key].cell for key in state if cells[key].staged in live)
 
     def _next_value(self, place: Place, old: Tensor, form: Form) -> Value:
         write = self.write_of(place)
@@ -197,18 +215,11 @@ class Staged:
             number, dtype = form.as_number(), old._type.dtype
             if number is not None and widest(number.value.dtype, dtype) == dtype:
                 return number.value.astype(dtype)
-            raise changes_kind(write, repr(self.session.journal.before(place)), form.show())
+            raise changes_kind(write, repr(write.before), form.show())
         new = form.thing._read() if isinstance(form.thing, Tensor) else None
         if new is None or new.type != old._type:
             now = form.show() if new is None else TensorForm(type=new.type).show()
             raise changes_kind(write, f"a {old._type} tensor", now)
-        if others := [r.path for r in self._reads if r.value is old and r.place != place]:
-            raise StagingError(
-                f"`{write.name}` is replaced, but `{others[0]}` holds the same tensor, and in a "
-                "saved Program it would change too.",
-                "Give each a clone of its own before saving.",
-                write.line,
-            )
         return new
 
     def _lifted(self) -> list[Variable]:
@@ -291,6 +302,32 @@ class Staged:
             if value.type != place.key.staged.type:
                 before, after = (f"a {v.type} tensor" for v in (place.key.staged, value))
                 raise changes_kind(self.write_of(place), before, after)
+
+
+def _replacements(old: Any, new: Form) -> _Replacements | None:
+    """Each tensor of `old` with what takes its place; or None, unless all else stays as it is."""
+    if new.thing is old or (
+        is_constant(old) and isinstance(new, OpaqueForm) and same(old, new.thing)
+    ):
+        return []
+    if isinstance(old, Tensor):
+        return [(old, new)]
+    if not (isinstance(new, ContainerForm) and new.python_type is type(old) and not new.unordered):
+        return None
+    parts = parts_of(old)
+    if parts is None or list(parts) != list(new.parts):
+        return None
+    found = [_replacements(parts[key], part) for key, part in new.parts.items()]
+    return None if None in found else [pair for pairs in found for pair in pairs or ()]
+
+
+def shares_tensor(write: Write, other: str) -> StagingError:
+    return StagingError(
+        f"`{write.name}` is replaced, but `{other}` holds the same tensor, and in a saved Program "
+        "it would change too.",
+        "Give each a clone of its own before saving.",
+        write.line,
+    )
 
 
 def changes_kind(write: Write, before: str, after: str) -> StagingError:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from dy2st.jit.cache.tracing import staging_lock
-from dy2st.jit.saved.calls import COMPUTED, HISTORIES, LEAF, PLAIN, Call, Staged
+from dy2st.jit.saved.calls import COMPUTED, HISTORIES, LEAF, PLAIN, Call, Staged, shares_tensor
 from dy2st.jit.saved.cases import Guesser, each_case
 from dy2st.jit.saved.forgetting import Forgetting, refusal
 from dy2st.jit.saved.methods import Method, owner_of
@@ -30,6 +30,7 @@ class _Recording(NamedTuple):
     read: Collection[Place]
     dropped: dict[Place, Write]
     replaced: set[int]  # the ids of the tensors that were in such places
+    kept: dict[int, Write]
 
 
 def described(
@@ -63,6 +64,12 @@ class _Describer:
         recordings = [each for cases in self._found.values() for each in cases]
         if any(each.replaced & self._weights.needed for each in recordings):
             return False
+        for each in recordings:
+            for key, write in each.kept.items():
+                if len(names := [*self._weights.holders[key].values()]) > 1:
+                    other = names[0] if names[0] != write.name else names[1]
+                    self._give_up(each.call.method, each.call.mode, shares_tensor(write, other))
+                    return False
         forgetting = Forgetting()
         pairs = itertools.product([cases[0] for cases in self._found.values()], repeat=2)
         for first, second in sorted(pairs, key=lambda pair: pair[0] is not pair[1]):
@@ -74,7 +81,8 @@ class _Describer:
 
     def _keep(self, places: list[Place], first: _Recording, second: _Recording) -> None:
         """Make weights of the numbers among these, or else do without one of the two calls."""
-        numbers = [p for p in places if p not in self._weights.numbers and _is_number(p.load())]
+        numbers = [p for p in places if _is_number(first.dropped[p].before)]
+        numbers = [place for place in numbers if place not in self._weights.numbers]
         for place in numbers:
             self._weights.hold_number(place, first.dropped[place])
         if not numbers:
@@ -151,9 +159,8 @@ class _Describer:
         def finish(staged: Staged) -> _Recording:
             dropped = {p: staged.write_of(p) for p in (*staged.writes, *staged.appended)}
             program = staged.written(self._blocks, method)
-            return _Recording(
-                call, program, staged.read, dropped, {*map(id, staged.replaced.values())}
-            )
+            olds = {id(old) for pairs in staged.replaced.values() for old, _ in pairs}
+            return _Recording(call, program, staged.read, dropped, olds, staged.kept)
 
         return call.stage(finish)
 

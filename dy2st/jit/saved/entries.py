@@ -15,7 +15,8 @@ import numpy as np
 from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.saved.describing import described
 from dy2st.jit.saved.files import ProgramFiles
-from dy2st.jit.saved.methods import Method, methods_of
+from dy2st.jit.saved.loading import TranslatedLayer
+from dy2st.jit.saved.methods import methods_of
 from dy2st.jit.saved.results import flattened
 from dy2st.jit.saved.stored import Reference, Stored, StoredMethod, blaming
 from dy2st.jit.saved.weights import GRAD
@@ -74,14 +75,14 @@ def entries_of(
     layer: Any, input_spec: Sequence[Any] | None = None, output_spec: Sequence[Any] | None = None
 ) -> list[Entry]:
     """An entry for each method that `jit.save` would store, `forward` first."""
-    return _staged_entries(methods_of(layer, input_spec, output_spec))
+    return _staged_entries(layer, input_spec, output_spec, None)
 
 
 def entry_of(
     layer: Any, input_spec: Sequence[Any] | None = None, output_spec: Sequence[Any] | None = None
 ) -> Entry:
     """The entry of a function, of a method, or of a layer's `forward`."""
-    return _staged_entries(methods_of(layer, input_spec, output_spec)[:1])[0]
+    return _staged_entries(layer, input_spec, output_spec, 1)[0]
 
 
 def saved_entries(path: str | os.PathLike[str], method: str | None = None) -> list[Entry]:
@@ -109,11 +110,15 @@ def source_line(location: Location | None) -> str:
     return str(location._replace(file=location.file[7:-1]) if is_saved else location)
 
 
-def _staged_entries(methods: Sequence[Method]) -> list[Entry]:
-    contents, tensors = described(methods, whole_paths=True, with_training=False)
+def _staged_entries(layer: Any, input_spec: Any, output_spec: Any, most: int | None) -> list[Entry]:
+    if is_loaded := isinstance(layer, TranslatedLayer) and input_spec is output_spec is None:
+        contents, tensors = layer._saved.described()
+    else:
+        methods = methods_of(layer, input_spec, output_spec)[:most]
+        contents, tensors = described(methods, whole_paths=True, with_training=False)
     arrays = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in tensors.items()}
-    stored = Stored(contents, arrays, has_source=True)
-    return _Maker(stored, arrays).entries([each.name for each in _runnable(stored)])
+    stored = Stored(contents, arrays, has_source=not is_loaded)
+    return _Maker(stored, arrays).entries([each.name for each in _runnable(stored)][:most])
 
 
 def _runnable(stored: Stored) -> list[StoredMethod]:

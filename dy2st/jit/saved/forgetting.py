@@ -23,7 +23,7 @@ from dy2st.jit.merging.forms import Form, OpaqueForm
 from dy2st.jit.saved.calls import Call, Staged, put
 from dy2st.jit.saved.weights import Write
 from dy2st.jit.state.inputs import Held
-from dy2st.jit.state.kinds import is_constant
+from dy2st.jit.state.kinds import is_constant, parts_of
 from dy2st.jit.state.places import DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.tensor import Tensor
@@ -77,7 +77,7 @@ def _behaviour(
     call: Call, earlier: Call | None = None, undone: Collection[Place] = ()
 ) -> _Behaviour:
     renewed: dict[int, Value] = {}  # by the id of a cell, what stands for it after `earlier`
-    arguments = earlier.arguments()[0] if earlier else []
+    arguments, given_earlier = earlier.arguments() if earlier else ([], [])
 
     def before(session: Session) -> None:
         assert earlier is not None
@@ -106,7 +106,8 @@ def _behaviour(
             for cell, value in staged.updates.items()
         }
         updates = {label: new for label, new in updates.items() if label and label != new}
-        left = {place: _outline(session, form) for place, form in staged.writes.items()}
+        older = call.weights.needed - {*map(id, (*staged.arguments, *given_earlier))}
+        left = {place: _outline(session, form, older) for place, form in staged.writes.items()}
         return _Behaviour((staged.tree, results, updates), left)
 
     again = dataclasses.replace(call, guesser=call.guesser.again())
@@ -127,8 +128,8 @@ def _renew_state(session: Session, call: Call, undone: Collection[Place]) -> dic
         old = journal.before(place)
         if isinstance(place, Held):
             cells.append(place.owner)
-        elif isinstance(old, Tensor) and id(old) in weights.needed:
-            cells.append(old)
+        elif place in weights.rebound:
+            cells += _tensors_in(old)
             place.set(old)
         elif place in undone:
             place.set(old)
@@ -140,6 +141,12 @@ def _renew_state(session: Session, call: Call, undone: Collection[Place]) -> dic
         param.sink = like.sink
         journal.write(held, param)
     return renewed
+
+
+def _tensors_in(thing: Any) -> list[Tensor]:
+    if isinstance(thing, Tensor):
+        return [thing]
+    return [tensor for part in (parts_of(thing) or {}).values() for tensor in _tensors_in(part)]
 
 
 def _digests(block: Block, params: Iterable[str]) -> list[str]:
@@ -162,13 +169,13 @@ def _digests(block: Block, params: Iterable[str]) -> list[str]:
     return block.evaluate(params, apply)
 
 
-def _outline(session: Session, form: Form) -> Any:
+def _outline(session: Session, form: Form, older: Collection[int]) -> Any:
     """All of a value but its tensors. Had those mattered, the digests would show it."""
     thing = form.thing
-    if isinstance(thing, Tensor):
-        return Tensor
+    if isinstance(thing, Tensor):  # one from before the calls would move along a queue
+        return id(thing) if id(thing) in older else Tensor
     if not isinstance(form, OpaqueForm):
-        return type(form), {key: _outline(session, part) for key, part in form.parts.items()}
+        return type(form), {key: _outline(session, part, older) for key, part in form.parts.items()}
     if is_constant(thing):
         return repr(thing)
     if isinstance(thing, np.ndarray):

@@ -16,6 +16,7 @@ from dy2st_core.control import CONDITIONALS, LOOPS, LoopBuilder, current_builder
 from dy2st_core.control.call import call, emit_call
 from dy2st_core.ir import Builder, Location, Primitive, Value
 from dy2st_core.ops.effects import check, print_
+from dy2st_core.ops.elementwise import add
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 from dy2st_core.ops.shapes import constant
@@ -52,6 +53,8 @@ class BlockReader:
             return [
                 ir.Array(self._constants[expect(op["attrs"]["value"], str, "a constant's name")])
             ]
+        if primitive is add and isinstance(inputs[0], ir.Zero) and inputs[0].type == inputs[1].type:
+            return inputs[1:]  # onto a cleared gradient
         stored = expect(op["attrs"], dict, "an op's attributes")
         is_tracked = ir.context.grad_enabled and expect(op["grad"], bool, "an op's `grad`")
         if primitive is call:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2st.jit.state.places import Place
+from dy2st.jit.state.places import DictEntry, Place
 from dy2st.jit.state.session import Session
 from dy2st.nn import Layer
 from dy2st.optimizer import Optimizer
@@ -26,6 +27,7 @@ class Write(NamedTuple):
     name: str
     line: Location | None
     owner: str  # the name of what holds it
+    before: Any
 
 
 class HeldNumber(NamedTuple):
@@ -53,6 +55,14 @@ class Weights:
         # The tensors whose values matter, so that putting another in their place is an update
         self.needed = set(self._names)
         self.numbers: dict[Place, HeldNumber] = {}
+        self.rebound: set[Place] = set()  # where such updates are made
+        # By the id of an object, the places that are known to hold it, and their names
+        self.holders: defaultdict[int, dict[Place, str]] = defaultdict(dict)
+        for path, each in (
+            layer.named_sublayers("self", include_self=True) if layer is not None else ()
+        ):
+            for name, held in vars(each).items():
+                self.holders[id(held)][DictEntry(vars(each), name)] = f"{path}.{name}"
 
     def _add(self, name: str, tensor: Tensor) -> None:
         if self._names.setdefault(id(tensor), name) == name:
@@ -61,8 +71,12 @@ class Weights:
             self._aliases[name] = self._names[id(tensor)]
         self._homes.update(_homes_of(name))
 
+    def note_holders(self, session: Session) -> None:
+        for place, read in session.guards.reads.items():
+            self.holders[id(read.value)].setdefault(place, read.path)
+
     def hold_number(self, place: Place, write: Write) -> None:
-        tensor = Tensor._wrap(Array(np.asarray(place.load())))
+        tensor = Tensor._wrap(Array(np.asarray(write.before)))
         self.numbers[place] = HeldNumber(tensor, write)
         self._suggest(_dotted(write.name), tensor)
 
