@@ -148,6 +148,16 @@ class Compilation:
 
         return GuessingExecutable(made, build)
 
+    def for_gpu(self) -> Compilation:
+        """The same Program on its way to a GPU, which need not be there."""
+        if self.device != CPU:
+            return self
+        other = self._again(guesses=self.guesses)
+        other.device, other._made["partitioned"] = 0, self["partitioned"]
+        if other["runnable"] is self["runnable"]:
+            other._made = self._made
+        return other
+
     def _again(self, *, guesses: bool) -> Compilation:
         """Not `self`: in a cycle, the arena would outlive its Executable."""
         return Compilation(

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument
     add("--ranks", type=_positive, default=1, metavar="N", help="plan as rank 0 of N, with no MPI")
+    add("--gpu", action="store_true", help="count the plan for a GPU, with no CuPy")
     output = parser.add_mutually_exclusive_group()
     output.add_argument(
         "--stage", choices=STAGES, metavar="NAME", help=f"print one of {', '.join(STAGES)}"
@@ -68,6 +69,8 @@ def run(options: argparse.Namespace) -> None:
         sys.stdout = sys.stderr
         with mpi.planning(0, options.ranks):
             report = _report_on_script(script, options.arguments)
+            if options.gpu:
+                report._count_for_gpu()
         if page is not None:
             try:
                 page.write_text(report.to_html(), "utf-8", "backslashreplace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import linecache
 import signal
 import traceback
@@ -330,6 +331,22 @@ def test_explain_counts_what_a_call_does(mode, counting):
     assert (plan.memory.inputs >= 128 + 64 + 16) and plan.memory.results == 32
     assert report.to_dict()["gpu"]["peak_bytes"] == report.peak_bytes > 32 << 20
     assert f"1 wait  launches {plan.launches}, products 2" in str(report)
+
+
+@slow
+def test_explain_counts_a_plan_with_no_gpu(launch, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import dy2st\n"
+        "@dy2st.to_static\n"
+        "def power(x):\n"
+        "    if x.sum() > 0:\n"
+        "        x = x @ x\n"
+        "    return x + 1\n"
+        "power(dy2st.ones([4, 4]))"
+    )
+    job = "-m", "dy2st", "explain", "--gpu", "--json", tmp_path / "job.py"
+    plan = json.loads(launch(None, *job, env={"DY2ST_CUDA_GRAPHS": "0"}).stdout)["gpu"]
+    assert (plan["products"], plan["waits"], plan["graphs"]) == (1, 1, 0)
 
 
 @pytest.mark.parametrize("backend", ["native", "interpreter"])

@@ -17,13 +17,20 @@ from dy2st_core.analysis.sizes import CallSizes
 from dy2st_core.ir import Layout, Shape, Type, Value
 from dy2st_core.ir.location import is_own_module
 from dy2st_core.ir.types import with_shape
+from dy2st_core.pipeline import Compilation
 from dy2st_core.sharding.resharding import local_type
 
 
 class Lowered(NamedTuple):
-    compiled: CompiledProgram
-    sizes: CallSizes
-    numbers: list[int]  # the positions of the arguments that are Python ints
+    """A Program, with the shapes of its leading params, and the Python ints among them."""
+
+    compiled: Compilation
+    shapes: Sequence[Shape]
+    ints: dict[int, int]
+
+    @property
+    def sizes(self) -> CallSizes:
+        return CallSizes(self.compiled["sized"], self.shapes, self.ints)
 
 
 class StagedCall:
@@ -63,9 +70,9 @@ class StagedCall:
         if taped is None:
             return forward, None
         # General code gives results with open dims, which the sizes of this call settle.
-        results = compiled["sized"].block.results
+        results, sizes = compiled["sized"].block.results, forward.sizes
         settled = [
-            (_settled(type, value.shape, forward.sizes) if layout is None else type, layout)
+            (_settled(type, value.shape, sizes) if layout is None else type, layout)
             for (type, layout), value in zip(compiled.results, results, strict=True)
         ]
         likely = taped.backward_inputs(settled, self._kinds)
@@ -78,7 +85,7 @@ def _lowered(
     compiled: CompiledProgram, kinds: Sequence[tuple[Type, Layout | None]], ints: dict[int, int]
 ) -> Lowered:
     shapes = [local_type(type, layout, compiled.rank).shape for type, layout in kinds]
-    return Lowered(compiled, CallSizes(compiled["sized"], shapes, ints), list(ints))
+    return Lowered(compiled, shapes, ints)
 
 
 def _settled(type: Type, symbolic: Shape, sizes: CallSizes) -> Type:

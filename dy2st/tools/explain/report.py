@@ -29,10 +29,11 @@ class Report:
     def __init__(
         self, name: str, call: StagedCall, lowered: Lowered, backward: Report | None = None
     ) -> None:
-        compiled, sizes, self._numbers = lowered
+        compiled, sizes, self._lowered = lowered.compiled, lowered.sizes, lowered
         self.name, self.backward, self._sizes = name, backward, sizes
         self.rank, self.ranks = mpi.rank(), mpi.world_size()
-        self._functions, self._on_gpu = call.functions, compiled.device != CPU
+        self._functions, self._on_gpu = call.functions, False
+        self._location = call.location
         self._compiled, self._generated = compiled, compiled.c
         sized = compiled["sized"]
         self._memory = plan_memory(self._generated, sizes)
@@ -46,16 +47,26 @@ class Report:
         self.peak_bytes = self._memory.peak
         self.flops = costs.count_flops(sized, sizes)
         self.kernels = len(driver.kernels) if needs_code(sized) else 0
-        if self._on_gpu:
-            self._memory, self.kernels = self.gpu.memory, self.gpu.launches + self.gpu.products
-            self.peak_bytes = self._memory.peak
-            self.python_ops = costs.find_python_ops(compiled.cuda.steps, call.location)
+        if compiled.device != CPU:
+            self._count_for_gpu()
 
     @functools.cached_property
     def gpu(self) -> GpuPlan:
         """The call's `launches`, `products`, `copies`, `waits`, `graphs` and `memory` on a GPU."""
-        plan = self._compiled.cuda
-        return plan_for_gpu(plan, self._sizes, self._numbers, settings.cuda_graphs())
+        lowered = self._for_gpu
+        numbers, with_graphs = list(lowered.ints), settings.cuda_graphs()
+        return plan_for_gpu(lowered.compiled.cuda, lowered.sizes, numbers, with_graphs)
+
+    @functools.cached_property
+    def _for_gpu(self) -> Lowered:
+        return self._lowered._replace(compiled=self._compiled.for_gpu())
+
+    def _count_for_gpu(self) -> None:
+        self._on_gpu, self._memory = True, self.gpu.memory
+        self.peak_bytes, self.kernels = self._memory.peak, self.gpu.launches + self.gpu.products
+        self.python_ops = costs.find_python_ops(self._for_gpu.compiled.cuda.steps, self._location)
+        if self.backward is not None:
+            self.backward._count_for_gpu()
 
     def _gpu_figures(self) -> dict[str, int]:
         figures = self.gpu._asdict()
@@ -70,7 +81,7 @@ class Report:
         if name == "c":
             return sources.with_headers(self._generated.driver.units(1)[0], set())
         if name == "cuda":
-            return self._compiled.cuda.source
+            return self._for_gpu.compiled.cuda.source
         return str(self._compiled[name])
 
     def to_dict(self) -> dict[str, Any]:

@@ -51,12 +51,13 @@ class Gemm(NamedTuple):
     is_wide: bool  # whether a number needs 64 bits
 
 
+@functools.lru_cache(1024)
 def plan(
-    dtype: DType, result: DType, shape: Sequence[int], a: Sequence[int], b: Sequence[int]
+    dtype: DType, result: DType, shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...]
 ) -> Gemm:
     """For the `shape` (*batch, m, n, k), which is not empty, and strides that `is_readable`."""
     *batch, m, n, k = shape
-    runs: Any = batch_runs((*batch,), (*a,), (*b,), contiguous((*batch, m, n)))
+    runs: Any = batch_runs((*batch,), a, b, contiguous((*batch, m, n)))
     count, (along_a, along_b, along_c) = runs.pop()
     items = dtype.itemsize, dtype.itemsize, result.itemsize
     offsets = [

@@ -22,6 +22,7 @@ from dy2st_core.runtime.cuda.kernels import run_kernel
 from dy2st_core.runtime.cuda.timing import Stopwatch, TimedFrame
 from dy2st_core.runtime.executable import Executable
 
+_BYTES_ALWAYS_KEPT = 64 << 20  # Graphs go with their frame, and matter most to small calls.
 _UNTIMED = contextlib.nullcontext()
 
 
@@ -57,6 +58,12 @@ class GpuExecutable(Executable):
 
     def bind(self, residents: Sequence[Any]) -> BoundCall:
         return _GpuCall(self, residents)
+
+    def release_memory(self) -> None:
+        storage = self.code and self.code.generated.storage
+        if storage and storage.arena_bytes + sum(storage.heap_slots) > _BYTES_ALWAYS_KEPT:
+            self.idle.clear()
+            self.idle_timed.clear()
 
     @property
     def source(self) -> str | None:

@@ -123,7 +123,10 @@ class GpuFrame(CallbackServer):
         self._known = Knowledge(code.watch, {})
         self._blas: blas.Blas | None = None
         self._stream, self._tf32, self._is_status_clear = 0, False, False
-        for capacity in code.generated.capacities:
+        self._reset_capacities()
+
+    def _reset_capacities(self) -> None:
+        for capacity in self._generated.capacities:
             self.set_size(capacity, 1)
 
     def call(
@@ -148,6 +151,9 @@ class GpuFrame(CallbackServer):
                 return self._attempt(arguments, residents)
             except StackOverflow as overflow:
                 self.set_size(overflow.capacity, overflow.trips + overflow.trips // 4)
+            except MemoryError:
+                self._reset_capacities()  # or calls of fewer trips would fail too
+                raise
             finally:
                 self._given, self._lists = {}, {}
 
@@ -259,7 +265,7 @@ class GpuFrame(CallbackServer):
         a, b, result = step.a, step.b, self._memory(step.c).data
         if (gemm := self._gemms.get(step)) is None:
             layout = (*step.batch, step.m, step.n, step.k), a.strides, b.strides
-            numbers = [[*map(self._sizes.__getitem__, sizes)] for sizes in layout]
+            numbers = [tuple(map(self._sizes.__getitem__, sizes)) for sizes in layout]
             if 0 in numbers[0]:
                 if size := self._sizes[step.c.size] * step.c.dtype.itemsize:
                     result.memset_async(0, size)
