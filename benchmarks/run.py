@@ -232,7 +232,10 @@ def main() -> int:
         os.environ["BENCH_ODD"] = "1"
     if options.measure:
         reports = measure(options.workloads[0], options.measure, options)
-        turns.follow(reports, os.environ["BENCH_SCRATCH"])
+        if scratch := os.environ.get("BENCH_SCRATCH"):
+            turns.follow(reports, scratch)
+        else:  # by itself, as under `dy2st explain`
+            print(list(reports)[-1])
         return 0
     on_gpu = options.device == "gpu"
     contenders = options.contenders or (GPU_CONTENDERS if on_gpu else CONTENDERS)

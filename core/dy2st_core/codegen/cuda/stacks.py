@@ -28,6 +28,7 @@ from dy2st_core.codegen.lower.tensors import patch
 from dy2st_core.ir import SIZE, Block, Op, Program, Purity, TensorType, Variable, append_op, literal
 from dy2st_core.ir.dtypes import INT64, has_c_type
 from dy2st_core.ir.extents import Atom, Extent, symbol, symbols_of
+from dy2st_core.ir.types import sized_type
 from dy2st_core.ops.effects import check
 from dy2st_core.ops.elementwise import add, less_equal
 from dy2st_core.ops.extents import extent, require
@@ -98,11 +99,11 @@ class _Stack(NamedTuple):
 
 
 class _Edge(NamedTuple):
-    """Control flow hands `values[index]`, which is of `block`, to `target`."""
+    """Control flow hands `values[at]`, which is of `block`, to `target`."""
 
     block: Block
     values: list[Variable]
-    index: int
+    at: int
     target: Variable
 
 
@@ -131,7 +132,7 @@ class _Flows:
                 edges += [_Edge(inner, inner.params, i, x) for i, x in enumerate(op.outputs)]
             for edge in edges:
                 self._into[edge.target].append(edge)
-                self._next[edge.values[edge.index]].append(edge.target)
+                self._next[edge.values[edge.at]].append(edge.target)
 
     def stack(self, loop: Op, index: int, around: Sequence[Op]) -> _Stack | None:
         """What the loop carries at `index`, if it starts empty, and each trip pushes once."""
@@ -142,7 +143,7 @@ class _Flows:
         element, states, users = push.inputs[1].type, *self._reached(param)
         pops = [op for op in users if op is not push]
         inside = {op for block in body.nested() for op in block.ops}
-        sources = (edge.values[edge.index] for x in states for edge in self._into[x])
+        sources = (edge.values[edge.at] for x in states for edge in self._into[x])
         is_stack = (
             element.is_static
             and has_c_type(element.dtype)
@@ -170,12 +171,12 @@ class _Flows:
 
     def _is_empty(self, items: Variable) -> bool:
         while items.producer is None and len(edges := self._into[items]) == 1:
-            items = edges[0].values[edges[0].index]
+            items = edges[0].values[edges[0].at]
         return items.producer is not None and items.producer.primitive in (list_new, undefined)
 
     def count_instead(self, stack: _Stack, capacity: Extent) -> Room:
         element: Any = stack.push.inputs[1].type
-        type = TensorType(element.dtype, (capacity, *element.shape))
+        type = sized_type(element.dtype, (capacity, *element.shape))
         room = Room(Buffer(type.dtype, capacity * math.prod(element.shape)), type)
         for op in (stack.push, *stack.pops):
             op.attrs = {"room": room}

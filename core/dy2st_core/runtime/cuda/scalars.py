@@ -67,9 +67,10 @@ class Watch:
         # Each place that a step writes, in order, with the buffer that it copies there, if any.
         self.changes: dict[Step, list[tuple[Place, Buffer | None]]] = {}
         for step in (step for step in steps if not step.bodies):
+            written: Sequence[tuple[Place, Buffer | None]]
             written = moves.get(step) or [(place_of(buffer), None) for buffer in step.writes]
             if changes := [change for change in written if change[0] in self.places]:
-                self.changes[step] = [*changes]
+                self.changes[step] = changes
         self.constants = {
             place_of(buffer): int(buffer.data.item())
             for buffer in (*asked, *(source for each in moves.values() for _, source in each))
