@@ -33,7 +33,7 @@ def _if_sharded(step: _Step) -> _Step:
 
 def _runnable(job: Compilation, program: Program) -> Program:
     program = without_schedule_check(program) if job.is_sharded else program
-    return program if job.device == CPU else decompose(program)
+    return program if job.device == CPU else decompose(program, cuda.CudaLowering.routines)
 
 
 # What makes each stage from the one before it. The first is made from "staged".
@@ -131,6 +131,10 @@ class Compilation:
 
     @functools.cached_property
     def cuda(self) -> cuda.GeneratedCuda:
+        if self.device == CPU:  # A report asks what a GPU would run.
+            on_gpu = self._again(guesses=self.guesses)
+            on_gpu.device = 0
+            return on_gpu.cuda
         return cuda.generate(self["sized"], self.arguments, settings.cuda_graphs())
 
     @functools.cached_property

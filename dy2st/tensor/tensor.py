@@ -36,7 +36,6 @@ else:
     Methods = object
 
 _serials = itertools.count()
-_DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
 
 
 class Tensor(Distributed, Methods):
@@ -245,7 +244,9 @@ class Tensor(Distributed, Methods):
     def __dlpack__(self, **options: Any) -> Any:
         value = self._read()
         if isinstance(value, Array) and value.layout is None and self.is_cuda:
-            return self._block().__dlpack__(**options)
+            note_shared(on_gpu := self._block())
+            self._changed()
+            return on_gpu.__dlpack__(**options)
         self._array("DLPack")
         if value.layout is not None:
             raise BufferError("Export a distributed tensor's numpy() or its _local_value().")
@@ -259,7 +260,7 @@ class Tensor(Distributed, Methods):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         place = self.place
-        return (_DLPACK_CUDA, place.index) if isinstance(place, CUDAPlace) else _DLPACK_CPU
+        return (dlpack.CUDA, place.index) if isinstance(place, CUDAPlace) else (dlpack.CPU, 0)
 
     def _block(self) -> NDArray[Any]:
         """This rank's elements, in memory that has a place for each."""

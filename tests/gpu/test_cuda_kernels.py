@@ -19,7 +19,7 @@ from gpu_helpers import (
 from native_helpers import compile_program, matmul
 
 from dy2st_core.codegen import cuda
-from dy2st_core.codegen.cuda import launches
+from dy2st_core.codegen.cuda import launches, source
 from dy2st_core.codegen.loops.steps import Callback
 from dy2st_core.ir import REGISTRY, literal
 from dy2st_core.ir.dtypes import named
@@ -208,7 +208,7 @@ def test_random_program(seed, cupy, monkeypatch):
 )
 def test_the_emulator_notices_each_deleted_barrier(make, barrier, stand_in, monkeypatch):
     monkeypatch.setattr(launches, "MAX_BLOCKS", 2)
-    intact, line = cuda._prelude(with_complex=False), f"__syncthreads(); /* {barrier} */"
+    intact, line = source.prelude(), f"__syncthreads(); /* {barrier} */"
     assert intact.count(line) == 1 and intact.count("__syncthreads") == 4
     monkeypatch.setattr(cuda, "_prelude", lambda _: intact.replace(line, ""))
     with pytest.raises(AssertionError, match="Mismatched elements"):
@@ -220,6 +220,6 @@ def test_the_emulator_notices_each_deleted_barrier(make, barrier, stand_in, monk
 )
 def test_the_emulator_notices_threads_that_part_ways(call, fault, stand_in):
     kernel = f"DY_KERNEL odd(i32 *p0) {{\n  if (threadIdx.x % 2) {call};\n}}"
-    launch = stand_in.RawModule(code=cuda._prelude(with_complex=False) + kernel).get_function("odd")
+    launch = stand_in.RawModule(code=source.prelude() + kernel).get_function("odd")
     with pytest.raises(RuntimeError, match=fault):
         launch((1,), (64,), (stand_in.empty(1, "int32"),))

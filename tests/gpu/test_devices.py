@@ -185,6 +185,37 @@ def test_eager_floor_division_and_remainder_are_numpys(divide, dtype, gpu):
     assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("find", [dy2st.argmax, dy2st.argmin])
+def test_the_position_of_an_extreme_is_that_of_the_first_nan(find, dtype, gpu):
+    x = dy2st.to_tensor([[0, np.nan, np.nan, 1], [2, 2, 2, 2], [np.nan, 3, 1, np.nan]], dtype)
+    assert [find(x, 1).tolist(), find(x, 0).tolist()] == [[1, 0, 0], [2, 0, 0, 2]]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("offer", [lambda x: x, dy2st.to_dlpack], ids=["tensor", "capsule"])
+def test_dlpack_shares_a_gpu_tensors_memory(offer, dtype, cupy):
+    place = dy2st.CUDAPlace(cupy.cuda.runtime.getDeviceCount() - 1)
+    x = dy2st.to_tensor(ROWS, dtype, place).T
+    shared, copied = dy2st.from_dlpack(offer(x)), dy2st.from_dlpack(offer(x), copy=True)
+    assert (shared.place, shared.dtype, shared.tolist()) == (place, x.dtype, ROWS.T.tolist())
+    assert cupy.from_dlpack(offer(x)).data.ptr == shared.data_ptr() == x.data_ptr()
+    assert (copied.place, copied.tolist()) == (place, x.tolist())
+    assert copied.data_ptr() != x.data_ptr()
+
+
+def test_to_tensor_copies_a_cupy_array_on_its_gpu(cupy):
+    array = cupy.asarray(ROWS)
+    x, whole, pair = dy2st.to_tensor(array), dy2st.to_tensor(array, "int64"), [array, array]
+    on_host, stacked = dy2st.to_tensor(array, place="cpu"), dy2st.to_tensor(pair)
+    array[...] = 9
+    assert [y.place for y in (x, whole, on_host, stacked)] == [GPU, GPU, CPU, GPU]
+    assert x.tolist() == whole.tolist() == on_host.tolist() == stacked[1].tolist() == ROWS.tolist()
+    assert whole.dtype == dy2st.int64
+    with pytest.raises(TypeError, match="Pass it in as a tensor"):
+        dy2st.to_static(lambda x: x + dy2st.to_tensor(array), full_graph=True)(x)
+
+
 def test_a_singular_matrix_raises(gpu):
     with pytest.raises(np.linalg.LinAlgError):
         dy2st.linalg.solve(dy2st.zeros([2, 2]), dy2st.ones([2, 1]))

@@ -1,32 +1,40 @@
-"""Spells out the ops that only the CPU has routines for.
+"""Spells out the ops that a target has no routines for.
 
-Before:  out, peak, inverse = attention(q, k, v, scale)
-After:   scores = matmul(q * scale, k);  peak = reduce_max(scores);  ...
+Before:  y = conv3x3(x, filters)
+After:   columns = reshape(windows(padded x));  y = matmul(columns, reshape(filters))
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from dy2st_core.ir import Body, Builder, Op, Program, Variable, grad_mode
+from dy2st_core.ir import Body, Builder, Op, Primitive, Program, Variable, grad_mode
 from dy2st_core.ir.program import every_op
 from dy2st_core.passes.rewrite import Rewriter
 
 
-def decompose(program: Program) -> Program:
-    if not any(op.primitive.composed for op in every_op(program)):
+def decompose(program: Program, kept: Container[Primitive] = ()) -> Program:
+    decomposer = _Decomposer(kept)
+    if not any(map(decomposer.spells_out, every_op(program))):
         return program
-    return _Decomposer().program(program, [param.type for param in program.block.params])
+    return decomposer.program(program, [param.type for param in program.block.params])
 
 
 class _Decomposer(Rewriter):
+    def __init__(self, kept: Container[Primitive]) -> None:
+        super().__init__()
+        self._kept = kept
+
+    def spells_out(self, op: Op) -> bool:
+        return op.primitive.composed is not None and op.primitive not in self._kept
+
     def call(self, op: Op, body: Body, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        if any(inner.primitive.composed for inner in body.block.ops):
+        if any(map(self.spells_out, body.block.ops)):
             return self.block(body.block, inputs)
         return super().call(op, body, inputs)
 
     def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        if op.primitive.composed is None:
+        if op.primitive.composed is None or op.primitive in self._kept:
             return super().plain(op, inputs)
         with Builder() as builder, grad_mode(False):
             builder.location = op.location

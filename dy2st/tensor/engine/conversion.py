@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.tensor.engine import device_dispatch
+from dy2st.tensor.engine import device_dispatch, dlpack
 from dy2st.tensor.engine.dtypes import DTypeLike, as_dtype, promote, promote_weak
 from dy2st.tensor.engine.handle import Handle, copy_of
 from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.engine.places import Device, placed, resolve
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
-from dy2st_core.ir import Array, Value, bind, grad_mode, literal, show_shape
+from dy2st_core.ir import Array, Value, bind, context, grad_mode, literal, show_shape
 from dy2st_core.ir.dtypes import (
     BOOL,
     DType,
@@ -59,6 +59,8 @@ def as_value(data: Any, dtype: DType | None = None) -> Value:
     if isinstance(data, (list, tuple)) and _holds_tensors(data):
         dtype = _dtype_of_items(list(_leaves(data))) if dtype is None else dtype
         return stacked([as_value(item, dtype) for item in data], 0)
+    if _is_gpu_type(type(data)) and (on_gpu := dlpack.from_gpu(data)) is not None:
+        return _copy_on_gpu(on_gpu, dtype)
     array = np.asarray(data)
     if (kind := kind_of(array.dtype)) not in "biufc":
         raise TypeError(f"Cannot make a tensor of {type(data).__name__} {data!r:.60}.")
@@ -69,6 +71,23 @@ def as_value(data: Any, dtype: DType | None = None) -> Value:
         weak = python_floats and not isinstance(data, np.generic)
         dtype = promote_weak(BOOL, kind) if weak else as_dtype(array.dtype)
     return constant_value(data if type(data) is int else array, dtype)
+
+
+def _is_gpu_type(kind: type) -> bool:
+    """Whether it is another library's array, of a class that may be on a GPU."""
+    return hasattr(kind, "__cuda_array_interface__") and hasattr(kind, "__dlpack_device__")
+
+
+def _copy_on_gpu(array: Any, dtype: DType | None) -> Value:
+    if context.builder is not None:
+        raise TypeError(
+            "A compiled function cannot read another library's GPU array, since it would not see "
+            "later changes to it. Pass it in as a tensor: `dy2st.from_dlpack(array)` copies nothing."
+        )
+    own = as_dtype(array.dtype)
+    return Array(devices.private_copy(array, array.device.id)).astype(
+        own if dtype is None else dtype
+    )
 
 
 def fresh_value(data: Any, dtype: DTypeLike | None, place: Device) -> Value:
@@ -103,7 +122,7 @@ def joined_list(items: StagedList, axis: int, stack: bool) -> Value:
 
 def _holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, (Handle, Number, Maybe)) for kind in kinds):
+    if any(issubclass(kind, (Handle, Number, Maybe)) or _is_gpu_type(kind) for kind in kinds):
         return True
     nested = any(issubclass(kind, (list, tuple)) for kind in kinds)
     return nested and any(isinstance(i, (list, tuple)) and _holds_tensors(i) for i in items)

@@ -1,4 +1,4 @@
-"""DLPack for NumPy arrays of any dtype that a tensor can have.
+"""DLPack for arrays of any dtype and device that a tensor can have.
 
 NumPy refuses bfloat16 in both directions. So it handles those arrays as uint16, and the type code
 in the capsule is changed on the way.
@@ -13,12 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st_core.ir.dtypes import is_bfloat16, named
+from dy2st_core.runtime.cuda import devices
+
+CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLDeviceType
 
 # DLDataType: a code, the bits, and the lanes.
 _DataType = ctypes.c_uint8 * 4
 _UINT16, _BFLOAT16 = (bytes([code, 16]) + bytes(ctypes.c_uint16(1)) for code in (1, 4))
-# Where that lies in each kind of capsule.
-_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+# Where the DLTensor lies in each kind of capsule, and two of its fields.
+_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DEVICE, _DTYPE = 8, 20
 
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -28,12 +32,34 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def _data_type(capsule: Any) -> Any:
+def _field(capsule: Any, type: Any, offset: int) -> Any:
     """None if it has been used up, which NumPy will say."""
-    for name, offset in _OFFSETS.items():
+    for name, start in _OFFSETS.items():
         if _is_named(capsule, name):
-            return _DataType.from_address(_pointer(capsule, name) + offset)
+            return type.from_address(_pointer(capsule, name) + start + offset)
     return None
+
+
+def _data_type(capsule: Any) -> Any:
+    return _field(capsule, _DataType, _DTYPE)
+
+
+def device_in(capsule: Any) -> tuple[int, int]:
+    """What `__dlpack_device__` would give."""
+    kind, index = _field(capsule, ctypes.c_int32 * 2, _DEVICE) or (CPU, 0)
+    return kind, index
+
+
+def from_gpu(source: Any) -> Any:
+    """A CuPy array that shares the memory of `source`; or None, if that is not on a GPU."""
+    kind, index = source.__dlpack_device__()
+    if kind not in (CUDA, _CUDA_MANAGED):
+        return None
+    devices.claim(index)
+    import cupy
+
+    with cupy.cuda.Device(index):
+        return cupy.from_dlpack(source)
 
 
 def exported(array: NDArray[Any], **options: Any) -> Any:

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.tensor.engine.dlpack import imported
+from dy2st.tensor.engine.dlpack import device_in, from_gpu, imported
 from dy2st.tensor.engine.dtypes import as_dtype
 from dy2st.tensor.engine.places import Device, check_device, to_device
 from dy2st.tensor.engine.promotion import unaliased
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import Array
 from dy2st_core.runtime.borrowing import note_shared, storage_of
+from dy2st_core.runtime.cuda.devices import private_copy
 
 FUNCTIONS = "from_dlpack from_numpy to_dlpack"
 METHODS = """
     _grad_value _reset_grad_inplace_version _use_gpudnn contiguous data_ptr is_contiguous stride
 """
-
-_DLPACK_CUDA = 2
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
@@ -41,7 +40,7 @@ class _Capsule:
         return self.capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        return device_in(self.capsule)
 
 
 def from_dlpack(dlpack: Any, *, device: Device = None, copy: bool | None = None) -> Tensor:
@@ -51,15 +50,10 @@ def from_dlpack(dlpack: Any, *, device: Device = None, copy: bool | None = None)
         if type(dlpack).__name__ != "PyCapsule":
             raise TypeError(f"A {type(dlpack).__name__} does not support DLPack.")
         dlpack = _Capsule(dlpack)
-    kind, index = dlpack.__dlpack_device__()
-    if kind == _DLPACK_CUDA:
-        check_device(f"gpu:{index}")
-        import cupy
-
-        array = cupy.from_dlpack(dlpack)
+    if (array := from_gpu(dlpack)) is not None:
         as_dtype(array.dtype)
         note_shared(array)
-        x = Tensor._wrap(Array(array.copy() if copy else array.view()))
+        x = Tensor._wrap(Array(private_copy(array, array.device.id) if copy else array.view()))
     else:
         array = imported(dlpack)
         x = from_numpy(array.copy() if copy else array)

@@ -7,18 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from dy2st_core.codegen.cuda.batches import cut_batches
 from dy2st_core.codegen.cuda.checks import Check, Status, defer_checks
 from dy2st_core.codegen.cuda.gates import Gates, Moves, gated, hold_conditions, place_gates
-from dy2st_core.codegen.cuda.kernels import render
-from dy2st_core.codegen.cuda.launches import (
-    THREADS,
-    DeviceStep,
-    Launch,
-    Scan,
-    plan_launches,
-    suits_gpu,
-)
+from dy2st_core.codegen.cuda.kernels import Renderer
+from dy2st_core.codegen.cuda.launches import THREADS as THREADS
+from dy2st_core.codegen.cuda.launches import DeviceStep, suits_gpu
+from dy2st_core.codegen.cuda.planning import plan_launches
 from dy2st_core.codegen.cuda.rules import CudaLowering
+from dy2st_core.codegen.cuda.source import source_of
 from dy2st_core.codegen.cuda.stacks import with_device_stacks
 from dy2st_core.codegen.loops.expressions import has_complex, known_monoids
 from dy2st_core.codegen.loops.fusion import fuse
@@ -87,39 +84,20 @@ def generate(program: Program, arguments: int, for_graphs: bool = False) -> Gene
     steps = plan_launches(fuse(lowered.steps, suits_gpu))
     held = hold_conditions(steps)
     storage = plan_storage(lowered, steps)
+    cut_batches(steps)
     defer_checks(steps, status := Status(storage.arena_bytes))
     gates = place_gates(steps, held, status.word)
-    names: dict[str, str] = {}
+    renderer, names = Renderer(), dict[str, str]()
     calls: dict[Step, Call] = {}
     for step in walk(steps):
         if not isinstance(step, GpuStep):
             raise TypeError(f"lowering for the GPU gave a {type(step).__name__}, which it lacks")
         if isinstance(step, DeviceStep):
-            kernel = step.render() if isinstance(step, (Check, Moves)) else render(step)
+            kernel = step.render() if isinstance(step, (Check, Moves)) else renderer.kernel(step)
             kind, text, buffers, sizes, blocks = gated(kernel, gates.get(step, ()))
             name = names.setdefault(text, f"{kind}_{len(names)}")
             calls[step] = Call(name, buffers, sizes, blocks)
-    kernels = (f"DY_KERNEL {name}{text}\n" for text, name in names.items())
-    monoids = (f"DY_COMBINER({name}, {monoid.c})" for name, monoid in known_monoids().items())
-    source = "\n".join([_prelude(has_complex(names)), *monoids, *kernels])
+    source = source_of(renderer.headers, renderer.functions, names)
     memory = lowered.params, lowered.results, storage._replace(arena_bytes=status.end)
     capacities = symbols_of(*(room.type.shape[0] for room in rooms))
     return GeneratedCuda(source, steps, calls, *memory, status, gates, capacities)
-
-
-@functools.cache
-def _prelude(with_complex: bool) -> str:
-    own = Path(__file__).parent / "include"
-    scalar = (own / "scalar.h").read_text()
-    scalar += (own / "complex_types.h").read_text() if with_complex else ""
-    for name in ("arithmetic.h", "half.h", "complex_functions.h"):
-        shared = (own.parents[1] / "cpu" / "include" / name).read_text()
-        scalar = scalar.replace(f'#include "{name}"\n', shared)
-    return "\n".join(
-        [
-            f"#define DY_THREADS {THREADS}",
-            '#define DY_KERNEL extern "C" __global__ void __launch_bounds__(DY_THREADS)\n',
-            scalar,
-            (own / "teams.h").read_text(),
-        ]
-    )

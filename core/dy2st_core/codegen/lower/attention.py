@@ -24,18 +24,18 @@ from dy2st_core.ops.shapes import constant, transpose
 QUERY_BLOCK, KEY_BLOCK, WIDEST_STRIP = 256, 128, 64
 
 
-class _Strided(NamedTuple):
+class Strided(NamedTuple):
     buffer: Buffer
     offset: Size
     strides: Sizes  # along the batch, heads, group, time and width
 
 
-def _strided(buffer: Buffer, offset: Size, shape: Sizes, strides: Sizes) -> _Strided:
+def _strided(buffer: Buffer, offset: Size, shape: Sizes, strides: Sizes) -> Strided:
     moving = [0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)]
-    return _Strided(buffer, offset, (*moving[:2], *[0] * (5 - len(shape)), *moving[2:]))
+    return Strided(buffer, offset, (*moving[:2], *[0] * (5 - len(shape)), *moving[2:]))
 
 
-def _read(x: Node, needs_rows: bool = True) -> _Strided:
+def read(x: Node, needs_rows: bool = True) -> Strided:
     """If it `needs_rows`, they are contiguous."""
     _, buffer, offset, strides = view(x)
     if strides is None or (needs_rows and x.shape[-1] != 1 and strides[-1] != 1):
@@ -43,9 +43,9 @@ def _read(x: Node, needs_rows: bool = True) -> _Strided:
     return _strided(buffer, offset, x.shape, strides)
 
 
-def _result(
-    scope: Scope, like: Node, order: _Strided, shape: Sizes, shares: int = 1
-) -> tuple[_Strided, Callable[[], Node]]:
+def room_for(
+    scope: Scope, like: Node, order: Strided, shape: Sizes, shares: int = 1
+) -> tuple[Strided, Callable[[], Node]]:
     """Room for a result whose time and heads lie as in `order`, and what then gives its node."""
     rank, dtype = len(shape), like.type.dtype
     is_time_major = estimate(order.strides[3]) > estimate(order.strides[1]) > 0
@@ -65,16 +65,16 @@ def _call(
     scope: Scope,
     op: Op,
     x: Operands[Node],
-    results: Sequence[_Strided],
-    operands: Sequence[_Strided],
+    results: Sequence[Strided],
+    operands: Sequence[Strided],
     count: Size,
     shares: int = 1,
 ) -> None:
     """`operands` begin with q, k and v."""
     (batch, heads, *group, queries, width), (keys, value_width) = x.q.shape, x.v.shape[-2:]
     dtype, scale, is_gradient = x.q.type.dtype, store(x.scale), op.primitive is attention_grad
-    absent = _Strided(scale, 0, (0,) * 5)
-    mask = absent if x.mask is None else _read(x.mask, needs_rows=False)
+    absent = Strided(scale, 0, (0,) * 5)
+    mask = absent if x.mask is None else read(x.mask, needs_rows=False)
     key, firsts, least = map(store, x.dropout) if x.dropout else [scale] * 3
     mask_kind = 0 if x.mask is None else 1 if x.mask.type.dtype == BOOL else 2
     sizes = heads, math.prod(group), queries, keys, width, value_width, batch, shares
@@ -108,7 +108,7 @@ def _call(
     )
 
 
-def _zeros(scope: Scope, op: Op) -> list[Node]:
+def zeros(scope: Scope, op: Op) -> list[Node]:
     return [scope.lazy(constant, output.type, value=0) for output in op.outputs]
 
 
@@ -116,14 +116,14 @@ def _attention(scope: Scope, op: Op, *inputs: Node) -> Sequence[Node]:
     x = named(inputs, **op.attrs)
     *batch, queries, _ = x.q.shape
     if 0 in (*batch, queries):
-        return _zeros(scope, op)
-    q, k, v = map(_read, x[:3])
-    out, node = _result(scope, x.q, q, (*batch, queries, x.v.shape[-1]))
+        return zeros(scope, op)
+    q, k, v = map(read, x[:3])
+    out, node = room_for(scope, x.q, q, (*batch, queries, x.v.shape[-1]))
     rows = [
         Node(v.type, scope, Buffer(v.dtype, math.prod(batch) * queries)) for v in op.outputs[1:]
     ]
     count = math.prod(batch) * ceil_divide(queries, QUERY_BLOCK)
-    _call(scope, op, x, [out, *map(_read, rows)], [q, k, v], count)
+    _call(scope, op, x, [out, *map(read, rows)], [q, k, v], count)
     return [node(), *rows]
 
 
@@ -131,14 +131,14 @@ def _attention_grad(scope: Scope, op: Op, *inputs: Node) -> Sequence[Node]:
     """A row is a key head. With too few for the threads, each is several shares of its queries."""
     x = named(inputs[SAVED:], **op.attrs)
     if 0 in x.q.shape[:-1]:
-        return _zeros(scope, op)
-    operands = [*map(_read, (x.q, x.k, x.v, *inputs[:SAVED]))]
+        return zeros(scope, op)
+    operands = [*map(read, (x.q, x.k, x.v, *inputs[:SAVED]))]
     heads = x.q.shape[0] * x.q.shape[1]
     blocks = math.prod(map(estimate, (*x.q.shape[2:-2], ceil_divide(x.q.shape[-2], QUERY_BLOCK))))
     is_few = estimate(heads) < 3 * scope.threads
     shares = min(scope.threads // math.gcd(scope.threads, estimate(heads)), blocks) if is_few else 1
     made = [
-        _result(scope, node, order, node.shape, count)
+        room_for(scope, node, order, node.shape, count)
         for node, order, count in zip((x.q, x.k, x.v), operands, (1, shares, shares), strict=False)
     ]
     _call(scope, op, x, [room for room, _ in made], operands, heads * shares, shares)

@@ -65,7 +65,7 @@ def _as(scope: Scope, x: Node, dtype: DType) -> Node:
 # ---- Sorting ----
 
 
-def _swapped(scope: Scope, x: Node, axis: int) -> Node:
+def swapped(scope: Scope, x: Node, axis: int) -> Node:
     """With `axis` and the last one exchanged."""
     perm = [*range(len(x.shape))]
     if axis == perm[-1]:
@@ -81,7 +81,7 @@ def _keys(x: Node, room: Size) -> Buffer:
 
 def _top_k(scope: Scope, op: Op, x: Node, like: Node | None = None) -> Node:
     """Without `like`, all of the order."""
-    rows = _swapped(scope, x, op.attrs["axis"])
+    rows = swapped(scope, x, op.attrs["axis"])
     *batch, n = rows.shape
     k = n if like is None else like.size
     room = n if like is None else minimum(n, 2 * k + SELECTED_BLOCK)
@@ -99,7 +99,7 @@ def _top_k(scope: Scope, op: Op, x: Node, like: Node | None = None) -> Node:
         length=n,
         cost=1 + tuning.SORT_CYCLES * sorted_share,
     )
-    return _swapped(scope, order, op.attrs["axis"])
+    return swapped(scope, order, op.attrs["axis"])
 
 
 def _lexsort(scope: Scope, op: Op, x: Node) -> Node:

@@ -1,8 +1,8 @@
 """Runs one primitive on CuPy arrays.
 
 Most kernels take CuPy for NumPy as they are. Those here use what CuPy lacks, or would go wrong on
-it in silence: it wraps bad indices, picks any winner among repeats, ignores LAPACK's failures, and
-rounds a quotient before it takes the floor.
+it in silence: it wraps bad indices, picks any winner among repeats or NaNs, ignores LAPACK's
+failures, and rounds a quotient before it takes the floor.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
 from dy2st_core.ir.extents import symbol
 from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
-from dy2st_core.ops import effects, elementwise, indexing, linalg, products
+from dy2st_core.ops import effects, elementwise, indexing, linalg, products, reductions
 from dy2st_core.ops.fused import by_parts
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import blas, collectives
@@ -64,6 +64,15 @@ def _reduce(monoid: Monoid, xp: Any, x: Any, axes: tuple[int, ...], keepdim: boo
     return (
         method(axes, x.dtype, keepdims=keepdim) if keeps_dtype else method(axes, keepdims=keepdim)
     )
+
+
+def _position_of(name: str, xp: Any, x: Any, axis: int) -> Any:
+    """Of several NaNs, CuPy may pick any. Of several that are true, it picks the first."""
+    found = getattr(x, name)(axis)
+    if not is_float(x.dtype):
+        return found
+    is_nan = x != x
+    return xp.where(is_nan.any(axis), is_nan.argmax(axis), found)
 
 
 def _erf(xp: Any, x: Any) -> Any:
@@ -126,6 +135,8 @@ def _scatter_code(device: int, dtype: DType, rank: int, index_rank: int, **attrs
 _REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min)
 _OWN: dict[Primitive, Callable[..., Any]] = {
     **{each: functools.partial(_reduce, each.reduces) for each in _REDUCTIONS if each.reduces},
+    reductions.argmax: functools.partial(_position_of, "argmax"),
+    reductions.argmin: functools.partial(_position_of, "argmin"),
     elementwise.erf: _erf,
     elementwise.floor_divide: functools.partial(_divmod, 0),
     elementwise.remainder: functools.partial(_divmod, 1),

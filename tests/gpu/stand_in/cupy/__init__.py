@@ -2,7 +2,8 @@
 
 It has only the names and keywords that dy2st needs, and `test_cupy_names.py` checks that the real
 CuPy has them all. Like CuPy, it refuses NumPy operands, implicit conversion to NumPy and arrays of
-another GPU, wraps bad indices, floors a rounded quotient, and gives NaN where LAPACK fails.
+another GPU, wraps bad indices, floors a rounded quotient, lets `argmax` pick a later NaN, and gives
+NaN where LAPACK fails.
 """
 
 import os
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import emulator
 import numpy as np
 
-from cupy import _arrays, _streams
+from cupy import _arrays, _dlpack, _streams
 from cupy._arrays import ndarray
 
 uint64, int64 = np.uint64, np.int64
@@ -42,7 +43,9 @@ def asarray(a, dtype=None, order=None, *, blocking=False):
 
 
 def from_dlpack(x):
-    return x.__dlpack__()
+    host, device = _dlpack.imported(x)
+    with _Device(device):
+        return _arrays.wrap(host)
 
 
 _errors = SimpleNamespace(linalg="ignore")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupy import _streams
+from cupy import _dlpack, _streams
 
 events = _streams.events
 FRESH_BYTE = 0xCB  # fills new memory, so that reading it shows
@@ -97,6 +97,15 @@ def _wrapped_around(shape, key):
     return (*parts, ...)  # so that one element is an array too
 
 
+def _position_of(extreme, x, axis):
+    """CuPy's threads each take a stride of the line, and then combine in a tree, the far half
+    first. Of two NaNs the left one stays, which need not be the earlier."""
+    ranks = np.arange(x.shape[axis]) % 512
+    ranks = sum((ranks >> bit & 1) << 8 - bit for bit in range(9))
+    is_nan = np.moveaxis(x != x, axis, -1)
+    return np.where(is_nan.any(-1), np.where(is_nan, ranks, 512).argmin(-1), extreme(x, axis))
+
+
 class ndarray:
     __array_priority__ = 100
     __hash__ = None
@@ -157,6 +166,11 @@ class ndarray:
     def copy(self):
         return wrap(self._host.copy())  # to the current device, from any
 
+    def view(self, dtype=None):
+        view = wrap(self._host.view(dtype or self.dtype))
+        view.device = self.device  # It runs no kernel, so any GPU may be current.
+        return view
+
     def item(self):
         return self.get().item()
 
@@ -182,8 +196,12 @@ class ndarray:
     def take(self, indices, axis=None):
         return wrap(unwrap(self).take(unwrap(indices), axis, mode="wrap"))
 
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._host.__array_interface__, "version": 3}
+
     def __dlpack__(self, **options):
-        return self
+        return _dlpack.exported(self._host, self.device.id, **options)
 
     def __dlpack_device__(self):
         return 2, self.device.id
@@ -191,7 +209,7 @@ class ndarray:
 
 METHODS = {
     **dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), ("keepdims",)),
-    **dict.fromkeys("reshape transpose swapaxes argmax argmin cumsum cumprod view".split(), ()),
+    **dict.fromkeys("reshape transpose swapaxes cumsum cumprod".split(), ()),
     "astype": ("copy",),
 }
 OPERATORS = (
@@ -199,5 +217,7 @@ OPERATORS = (
 ).split()
 for _name, _keywords in METHODS.items():
     setattr(ndarray, _name, lifted(getattr(np.ndarray, _name), *_keywords))
+for _name in ("argmax", "argmin"):
+    setattr(ndarray, _name, lifted(functools.partial(_position_of, getattr(np, _name))))
 for _name in OPERATORS:
     setattr(ndarray, f"__{_name}__", lifted(getattr(np.ndarray, f"__{_name}__")))

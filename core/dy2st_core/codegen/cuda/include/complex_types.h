@@ -14,13 +14,6 @@ template <class T> struct dy_pair {
 typedef dy_pair<f32> c64;
 typedef dy_pair<f64> c128;
 
-#define DY_SHUFFLE_PAIRS(name)                                   \
-  DY_GENERIC dy_pair<T> name(u32 mask, dy_pair<T> z, int lane) { \
-    const T re = name(mask, z.re, lane);                         \
-    return {re, name(mask, z.im, lane)};                         \
-  }
-DY_SHUFFLE_PAIRS(__shfl_sync) DY_SHUFFLE_PAIRS(__shfl_xor_sync) DY_SHUFFLE_PAIRS(__shfl_up_sync)
-
 DY_INLINE f32 DY_COPYSIGN(f32 x, f32 y) { return copysignf(x, y); }
 DY_INLINE f64 DY_COPYSIGN(f64 x, f64 y) { return copysign(x, y); }
 #define DY_PAIR(C, x, y) C(x, y)

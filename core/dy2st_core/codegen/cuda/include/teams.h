@@ -10,19 +10,39 @@
 #define DY_COMBINER(name, result) \
   struct name { DY_GENERIC T operator()(T x, T y) const { return result; } };
 
-/* The team's total, in its first thread. A unary plus widens what is too narrow to shuffle. */
+/* Shared memory with room for one value from each thread. All calls in a kernel take turns in it. */
+DY_INLINE void *dy_shares() {
+  alignas(16) __shared__ u64 shares[2 * DY_THREADS];
+  return shares;
+}
+
+/* The `x` of another lane. CUDA shuffles only words. */
+DY_GENERIC T dy_shuffle(T x, int lane) {
+  u32 words[(sizeof x + 3) / 4] = {};
+  memcpy(words, &x, sizeof x);
+#pragma unroll
+  for (u32 &word : words) word = __shfl_sync(DY_WHOLE_WARP, word, lane);
+  memcpy(&x, words, sizeof x);
+  return x;
+}
+
+/* The team's total, with the same bits in each of its threads. */
 template <int STRIDE, int TEAM, class T, class Combine>
 DY_INLINE T dy_reduce(T x, Combine combine) {
-  const int span = STRIDE * TEAM;
-  for (int step = STRIDE; step < span && step < DY_WARP; step *= 2)
-    x = combine(x, (T)__shfl_xor_sync(DY_WHOLE_WARP, +x, step));
-  if constexpr (span > DY_WARP) {
-    __shared__ T shares[DY_THREADS];
+  const int span = STRIDE * TEAM, apart = STRIDE > DY_WARP ? STRIDE : DY_WARP;
+#pragma unroll
+  for (int step = STRIDE; step < span && step < DY_WARP; step *= 2) {
+    const T other = dy_shuffle(x, threadIdx.x % DY_WARP ^ step);
+    x = threadIdx.x & step ? combine(other, x) : combine(x, other);
+  }
+  if constexpr (span > apart) {
+    T *const shares = (T *)dy_shares();
     shares[threadIdx.x] = x;
     __syncthreads(); /* all shares are written */
-    if (threadIdx.x % span < STRIDE)
-      for (int other = DY_WARP; other < span; other += DY_WARP)
-        x = combine(x, shares[threadIdx.x + other]);
+    const u32 first = threadIdx.x / span * span + threadIdx.x % STRIDE;
+    x = shares[first];
+#pragma unroll
+    for (int other = apart; other < span; other += apart) x = combine(x, shares[first + other]);
     __syncthreads(); /* all shares are read */
   }
   return x;
@@ -36,15 +56,16 @@ DY_INLINE T dy_scan(T x, T &carry, Combine combine) {
     return carry = combine(carry, x);
   } else {
     const int lane = threadIdx.x % DY_WARP;
+#pragma unroll
     for (int step = 1; step < DY_WARP; step *= 2) {
-      T earlier = (T)__shfl_up_sync(DY_WHOLE_WARP, +x, step);
+      const T earlier = dy_shuffle(x, lane >= step ? lane - step : lane);
       if (lane >= step) x = combine(earlier, x);
     }
     T before = carry;
     if constexpr (TEAM == DY_WARP) {
-      carry = combine(carry, (T)__shfl_sync(DY_WHOLE_WARP, +x, DY_WARP - 1));
+      carry = combine(carry, dy_shuffle(x, DY_WARP - 1));
     } else {
-      __shared__ T totals[TEAM / DY_WARP];
+      T *const totals = (T *)dy_shares();
       if (lane == DY_WARP - 1) totals[threadIdx.x / DY_WARP] = x;
       __syncthreads(); /* all totals are written */
       for (u32 warp = 0; warp < TEAM / DY_WARP; warp++) {
