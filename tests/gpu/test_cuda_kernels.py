@@ -18,7 +18,6 @@ from gpu_helpers import (
 )
 from native_helpers import compile_program, matmul
 
-from dy2st_core.codegen import cuda
 from dy2st_core.codegen.cuda import launches, source
 from dy2st_core.codegen.loops.steps import Callback
 from dy2st_core.ir import REGISTRY, literal
@@ -208,10 +207,10 @@ def test_random_program(seed, cupy, monkeypatch):
 )
 def test_the_emulator_notices_each_deleted_barrier(make, barrier, stand_in, monkeypatch):
     monkeypatch.setattr(launches, "MAX_BLOCKS", 2)
-    intact, line = source.prelude(), f"__syncthreads(); /* {barrier} */"
-    assert intact.count(line) == 1 and intact.count("__syncthreads") == 4
-    monkeypatch.setattr(cuda, "_prelude", lambda _: intact.replace(line, ""))
-    with pytest.raises(AssertionError, match="Mismatched elements"):
+    intact, line = source.prelude, f"__syncthreads(); /* {barrier} */"
+    assert intact().count(line) == 1 and intact().count("__syncthreads") == 4
+    monkeypatch.setattr(source, "prelude", lambda *headers: intact(*headers).replace(line, ""))
+    with pytest.raises(AssertionError, match="Arrays are not equal"):
         check(*make(1300))
 
 

@@ -1,4 +1,4 @@
-"""Chains, batches, scatters, sorts, scans and attention: what they give, and in how many launches."""
+"""Chains, batches, scatters, sorts, scans and attention: their results, and their launches."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ ROW_OPS = {
     "softmax": F.softmax,
     "log_softmax": F.log_softmax,
     "layer_norm": lambda x, w: F.layer_norm(x, x.shape[-1:], w, w),
-    "rms_norm": lambda x, w: F.rms_norm(x, x.shape[-1:], w),
+    "rms_norm": lambda x, w: F.rms_norm(x, x.shape[-1:], w)[0],
 }
 
 
@@ -138,12 +138,12 @@ def test_chains_give_eagers_results(shapes, cupy, monkeypatch):
 
 def test_an_optimizer_updates_many_tensors_in_each_launch(gpu, stand_in):
     def train(wrap):
-        weights = [dy2st.nn.Parameter(dy2st.to_tensor(normal(3 + n % 2 * 300))) for n in range(130)]
+        weights = [dy2st.nn.Parameter(dy2st.to_tensor(normal(3 + n % 2 * 300))) for n in range(70)]
         optimizer = dy2st.optimizer.AdamW(0.1, parameters=weights)
         step = wrap(optimizer.step)
-        for _ in range(3):
-            for weight in weights:
-                weight.grad = weight.detach().sin()
+        for turn in range(3):
+            for number, weight in enumerate(weights):
+                weight.grad = None if turn and number % 3 == turn else weight.detach().sin()
             stand_in._arrays.events.clear()
             step()
         return stand_in._arrays.events["launch"], dy2st.concat(weights).numpy()
@@ -151,7 +151,7 @@ def test_an_optimizer_updates_many_tensors_in_each_launch(gpu, stand_in):
     count, found = train(dy2st.to_static)
     dy2st.set_device("cpu")
     assert_same(found, train(lambda step: step)[1], 1e-5)
-    assert count <= 8
+    assert count <= 6
 
 
 def test_a_step_of_the_gpt_benchmark_makes_at_most_200_launches_and_products(monkeypatch):

@@ -82,7 +82,7 @@ def _copy_on_gpu(array: Any, dtype: DType | None) -> Value:
     if context.builder is not None:
         raise TypeError(
             "A compiled function cannot read another library's GPU array, since it would not see "
-            "later changes to it. Pass it in as a tensor: `dy2st.from_dlpack(array)` copies nothing."
+            "later changes to it. Pass it in as a tensor: `from_dlpack(array)` copies nothing."
         )
     own = as_dtype(array.dtype)
     return Array(devices.private_copy(array, array.device.id)).astype(

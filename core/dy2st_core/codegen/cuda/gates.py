@@ -10,10 +10,11 @@ step that overwrites a param is gated by the error word, so that a call which fa
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from dy2st_core.codegen.cuda.batches import memory_of
 from dy2st_core.codegen.cuda.checks import Check
 from dy2st_core.codegen.cuda.kernels import Rendered
 from dy2st_core.codegen.cuda.launches import MAX_BLOCKS, THREADS, DeviceStep
@@ -48,7 +49,13 @@ class Moves(DeviceStep):
         size = self.copies[0].source.size
         if size == 1:
             lines = ["if (threadIdx.x) return;"]
-            lines += [f"*p{i} = *p{i + 1};" for i in range(0, len(buffers), 2)]
+            latest: dict[Hashable, str] = {}  # All loads go first, or each would wait for the last.
+            for i in range(0, len(buffers), 2):
+                lines.append(
+                    f"const auto x{i} = {latest.get(memory_of(buffers[i + 1]), f'*p{i + 1}')};"
+                )
+                latest[memory_of(buffers[i])] = f"x{i}"
+            lines += [f"*p{i} = x{i};" for i in range(0, len(buffers), 2)]
         else:
             count = size_text(size, lambda atom: atoms.setdefault(atom, f"s{len(atoms)}"))
             first, step = f"blockIdx.x * {THREADS} + threadIdx.x", f"gridDim.x * {THREADS}"

@@ -43,7 +43,7 @@ class Arguments:
         return self.atoms.setdefault(atom, f"s{len(self.atoms)}")
 
     def exchange(self, buffers: Iterable[Buffer]) -> None:
-        """Threads read each other's writes to these. `__restrict__` would let them pass a barrier."""
+        """Threads read each other's writes to these, which `__restrict__` lets pass a barrier."""
         self._exchanged.update(map(memory_of, buffers))
 
     def declarations(self) -> list[str]:

@@ -8,12 +8,17 @@ from types import MappingProxyType
 from dy2st_core.codegen.cuda import attention, scans, sorting
 from dy2st_core.codegen.cuda.products import lower_product
 from dy2st_core.codegen.cuda.stacks import lower_stack_op
-from dy2st_core.codegen.lower.nodes import Node, Scope
+from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.ir import ListType, Op, Type
+from dy2st_core.ir import Block, ListType, Op, Type
 from dy2st_core.ir.dtypes import has_c_type
 from dy2st_core.ir.extents import symbols_of
+from dy2st_core.ir.types import count_elements
+from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.products import matmul
+from dy2st_core.ops.shapes import constant
+
+_MOST_SELECTED = 1 << 22  # elements. To skip a larger update saves more than its launch costs.
 
 
 class CudaLowering(Lowering):
@@ -34,3 +39,30 @@ class CudaLowering(Lowering):
             if op.primitive is matmul:
                 return [lower_product(scope, op, *inputs)]
         return super()._op(op, scope, inputs)
+
+    def _conditional(self, op: Op, scope: Scope, holds: Node, *operands: Node) -> Sequence[Node]:
+        """A small update that may be skipped selects its old value, and so can join a batch.
+
+        Before:  if present: w = w - g
+        After:   w = where(present, w - g, w)
+        """
+        is_update = any(x.buffer is not None and x.buffer.updated for x in operands)
+        is_skipped = any(not block.ops for block in op.blocks)
+        if not (is_update and is_skipped and all(map(_is_small_formula, op.blocks))):
+            return super()._conditional(op, scope, holds, *operands)
+        store(holds)
+        arms = [self.block(block, scope, operands) for block in op.blocks]
+        return [scope.apply(where, holds, *pair) for pair in zip(*arms, strict=True)]
+
+
+def _is_small_formula(block: Block) -> bool:
+    types = (v.type for v in (*block.results, *(v for op in block.ops for v in op.outputs)))
+    return all(
+        type.is_static and not type.is_symbolic and count_elements(type.shape) <= _MOST_SELECTED
+        for type in types
+    ) and all(
+        _is_small_formula(op.body.block)
+        if op.body
+        else op.primitive.c or op.primitive.is_view or op.primitive is constant
+        for op in block.ops
+    )

@@ -1,4 +1,4 @@
-"""Lowers running totals to scan.h. A few long lines are cut into parts, which a first pass totals."""
+"""Lowers running totals to scan.h. A few long lines are cut into parts, and take two passes."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ class Phase(enum.Enum):
 
 @dataclass(eq=False)
 class Scatter(DeviceStep):
-    """One phase of a nest that scatters. Each position of the `indexed` loops has its own places."""
+    """One phase of a nest that scatters. Each position of the `indexed` loops has its places."""
 
     nest: Nest
     phase: Phase

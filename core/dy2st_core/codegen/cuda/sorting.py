@@ -140,7 +140,7 @@ def _searchsorted(scope: Scope, op: Op, rows: Node, values: Node) -> Node:
 
 
 def _nonzero(scope: Scope, op: Op, x: Node) -> Node:
-    """Each block counts a part. Once the host has made room, it fills from where those before end."""
+    """Each block counts a part. Once there is room, it fills from where those before it end."""
     type: Any = op.outputs[0].type
     mask = store(
         x if x.type.dtype == BOOL else scope.lazy(cast, sized_type(BOOL, x.shape), x, dtype=BOOL)
