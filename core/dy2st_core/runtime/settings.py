@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dy2st_core.runtime.cpu_quota import quota_cores
 
-MAX_THREADS = 256  # DY_MAX_THREADS in pool.h
+MAX_THREADS = 256  # DY_MAX_THREADS in base.h
 DEFAULT_CACHE_MEGABYTES = 512
 
 _neighbours = 1, 1  # as `share_host` was told

@@ -21,7 +21,7 @@ from dy2st_core.codegen.loops.steps import (
     walk,
 )
 from dy2st_core.codegen.loops.storage import Storage, plan_storage
-from dy2st_core.codegen.lower.program import lower, needs_code
+from dy2st_core.codegen.lower.program import Lowering, lower, needs_code
 from dy2st_core.ir import Program
 from dy2st_core.ir.extents import Atom, Extent, estimate
 from dy2st_core.ir.types import count_elements
@@ -48,9 +48,11 @@ class Generated(NamedTuple):
     tables: Tables
 
 
-def generate(program: Program, arguments: int, threads: int) -> Generated:
+def generate(
+    program: Program, arguments: int, threads: int, lowering: Lowering | None = None
+) -> Generated:
     """The first `arguments` params are passed in each call, and the others are resident."""
-    lowered = lower(program, arguments, threads=threads, prepares=_may_prepare(program, arguments))
+    lowered = lower(program, arguments, lowering, threads, _may_prepare(program, arguments))
     calls = [step for step in walk(lowered.steps) if isinstance(step, Subroutine)]
     arenas = {body: _plan(body, threads)[0] for body in dict.fromkeys(c.body for c in calls)}
     for call in calls:

@@ -44,6 +44,7 @@ class Driver:
         self.callbacks: list[Callback] = []
         self.kernels: list[Kernel] = []
         self.constants: list[Buffer] = []
+        self.allocations: list[Buffer | ListStep] = []  # by the number that a failure leaves
         self.slots = slots  # in the frame's table; the call's own arrays come first
         self._labels = self._loops = 0
         self._most_buffers = 1
@@ -85,7 +86,7 @@ class Driver:
         return self.sizes.atom(item) if isinstance(item, Atom) else self.pointer(item)
 
     def _keep(self, view: View) -> None:
-        """Python will look at it."""
+        """The caller will look at it."""
         if not isinstance(view.type, ListType):
             self.sizes.keep(view.type.shape, view.offset, view.strides)
         if view.buffer.home is Home.ELEMENT:
@@ -138,8 +139,10 @@ class Driver:
             holds = f"DY_{'EQUAL' if step.equal else 'AT_MOST'}({first}, {second})"
             return [f"if (!{holds}) {{ {self._call_back(step.failure)} }}"]
         if isinstance(step, Reserve):
+            tenants = {buffer.place: buffer for buffer, _ in reversed(step.needs)}
             return [
-                f"DY_RESERVE({slot}, {self.sizes.checked(size)});" for slot, size in step.by_slot()
+                f"DY_RESERVE({slot}, {self.sizes.checked(size)}, {self._site(tenants[slot])});"
+                for slot, size in step.by_slot()
             ]
         if isinstance(step, Subroutine):
             return self._call(step.body, [*map(self.pointer, (step.arena, *step.buffers))])
@@ -166,6 +169,10 @@ class Driver:
         if not isinstance(step, (Copy, Declare)):  # An empty copy needs no code either.
             raise TypeError(f"lowering for the CPU gave a {type(step).__name__}, which it lacks")
         return []
+
+    def _site(self, allocation: Buffer | ListStep) -> int:
+        self.allocations.append(allocation)
+        return len(self.allocations) - 1
 
     def _call_back(self, step: Callback) -> str:
         self.callbacks.append(step)
@@ -250,7 +257,7 @@ class Driver:
         if step.failures:
             after = f" if (status) {{ {' '.join(map(self._call_back, step.failures))} }}{after}"
         call = f"dy2st_list_{step.action}(f->heap, {', '.join(arguments)})"
-        return f"{{ {before}DY_LIST({call});{after} }}"
+        return f"{{ {before}DY_LIST({call}, {self._site(step)});{after} }}"
 
 
 class TimedDriver(Driver):

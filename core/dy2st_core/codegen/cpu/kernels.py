@@ -139,7 +139,7 @@ class _Wrapper:
             span = self._span(1, product.rows)
             at_a, at_b = at_a + self._item(a, product.batch), at_b + self._item(b, product.batch)
             call += f"{m}, {n}, {k}, {at_a}, {at_b}, c + i * {self._size(product.m * product.n)});"
-            call = f"for (u64 i = low; i < high; i++) {call}"
+            call = f"for (u64 i = low; i < (u64)high; i++) {call}"
         elif product.split is Split.ROWS:
             span = self._span(1, product.m)
             call += f"high - low, {n}, {k}, {at_a} + low * {a_row}, {at_b}, c + low * {n});"

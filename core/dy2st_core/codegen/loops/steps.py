@@ -133,6 +133,21 @@ class Library(NamedTuple):
     header: str
     type: str = ""  # what DY_T stands for
 
+    @property
+    def may_contract(self) -> bool:
+        """Whether it may use FMA, since its sums are in no fixed order."""
+        return self.header in ("matmul", "attention", "winograd")
+
+    @property
+    def source(self) -> str:
+        macros: dict[str, object] = {"DY_T": self.type}
+        if self.may_contract:
+            wide, size = ("f64", 8) if self.type == "f64" else ("f32", 4)
+            macros = {"DY_T": wide, "DY_T_BYTES": size}
+            macros |= {"DY_HALF": self.type} if wide != self.type else {}
+        lines = [f"#define {name} {value}\n" for name, value in macros.items()]
+        return "".join(lines) + f'#include "{self.header}.h"\n'
+
 
 @dataclass(eq=False)
 class Routine(Stage):
@@ -331,6 +346,7 @@ class ListStep(Step):
     form: TensorType | None = None
     defines: frozenset[Atom] = frozenset()
     failures: Sequence[Callback] = ()
+    op: Op | None = None
 
     @property
     def may_fail(self) -> bool:

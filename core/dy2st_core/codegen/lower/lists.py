@@ -15,8 +15,13 @@ from dy2st_core.ir import SIZE, ListType, Op, Primitive, TensorType, Type
 from dy2st_core.ir.dtypes import INT64, has_c_type, is_bfloat16, kind_of
 from dy2st_core.ir.extents import Atom
 from dy2st_core.ops import lists
+from dy2st_core.ops.effects import Failure
 from dy2st_core.ops.elementwise import add, bitwise_and, less_equal, less_than, subtract, where
 from dy2st_core.ops.extents import require
+
+_WRONG_SHAPE = Failure(
+    ValueError, "an element of a run-time list does not have the shape that is needed here"
+)
 
 
 def element_buffer(type: Type, home: Home = Home.ARENA) -> Buffer:
@@ -52,10 +57,6 @@ def _form(type: Type) -> TensorType:
     return SIZE if isinstance(type, ListType) else type
 
 
-def _wrong_shape() -> Exception:
-    return ValueError("an element of a run-time list does not have the shape that is needed here")
-
-
 class _ListOp:
     def __init__(self, scope: Scope, op: Op, fresh: frozenset[Atom]) -> None:
         self.scope, self.op, self.fresh = scope, op, fresh
@@ -71,7 +72,8 @@ class _ListOp:
     ) -> None:
         given = [x if isinstance(x, int) else store(x) for x in operands]
         reads, results = {x for x in given if isinstance(x, Buffer)}, [result] if result else []
-        step = ListStep(reads, {*results}, action, [*results, *given], form, defines, failures)
+        arguments = [*results, *given]
+        step = ListStep(reads, {*results}, action, arguments, form, defines, failures, self.op)
         self.scope.steps.append(step)
         if defines:
             self.scope.steps.append(SetSizes(set(), set(), dict.fromkeys(defines)))
@@ -89,7 +91,7 @@ class _ListOp:
         return [Node(type, self.scope, result)]
 
     def _refusal(self) -> list[Callback]:
-        attrs = {"sizes": (1, 0), "equal": True, "shown": (), "error": _wrong_shape}
+        attrs = {"sizes": (1, 0), "equal": True, "shown": (), "error": _WRONG_SHAPE}
         return [Callback(set(), set(), Op(require, (), (), attrs, (), self.op.location), (), ())]
 
     def _element(self, items: Node, depth: Node) -> list[Node]:

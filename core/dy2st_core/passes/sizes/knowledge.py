@@ -34,8 +34,11 @@ class SizeError:
 
     kind: type[Exception]
     message: str
+    guessed_no_one: bool = False  # so it is only a wrong guess if one of the sizes is 1
 
     def __call__(self, *sizes: int) -> Exception:
+        if self.guessed_no_one and 1 in sizes:
+            return WrongGuess()
         return self.kind(self.message.format(*sizes))
 
     def __str__(self) -> str:

@@ -11,7 +11,6 @@ from dy2st_core.ir import ListType, Op, Primitive, TensorType, Type, Variable, e
 from dy2st_core.ir.extents import Extent, Size, at_most, is_symbolic, minimum
 from dy2st_core.ir.types import VACANT, UnprovedSizes, unnamed, with_shape
 from dy2st_core.ops import elementwise as ops
-from dy2st_core.ops.extents import WrongGuess
 from dy2st_core.ops.indexing import check_index, gather, scatter
 from dy2st_core.ops.lists import list_new
 from dy2st_core.ops.markers import undefined
@@ -33,14 +32,11 @@ from dy2st_core.passes.sizes.scalars import ScalarSizer
 
 _MISMATCH = SizeError(ValueError, "the sizes {} and {} do not match")
 _NO_BROADCAST = SizeError(ValueError, "the sizes {} and {} cannot be broadcast together")
+_GUESSED_EQUAL = SizeError(ValueError, _NO_BROADCAST.message, guessed_no_one=True)
 _NO_RESHAPE = SizeError(ValueError, "cannot reshape {} elements to {}")
 _NO_CHOICE = SizeError(ValueError, "an axis of size 0 has no element to choose")
 _NO_ELEMENT = SizeError(IndexError, "an index is out of range for a dimension of size 0")
 _COMPARISONS = (ops.equal, ops.not_equal, ops.less_than, ops.less_equal)
-
-
-def _broadcast_error(first: int, second: int) -> Exception:
-    return WrongGuess() if 1 in (first, second) else _NO_BROADCAST(first, second)
 
 
 class TensorSizer(ScalarSizer):
@@ -161,7 +157,7 @@ class TensorSizer(ScalarSizer):
             for size, other in ((first, second), (second, first)):
                 if self.is_likely_one(size) and not self.is_likely_one(other):
                     return {size: (self.equate(size, 1, GUESS), False)}
-            kept = self.equate(first, second, _broadcast_error)
+            kept = self.equate(first, second, _GUESSED_EQUAL)
             return dict.fromkeys((first, second), (kept, False))
         if isinstance(first, Extent) and isinstance(second, Extent):
             both = extents.broadcast(first, second)
@@ -204,7 +200,7 @@ class TensorSizer(ScalarSizer):
         if self.canonical(narrow) == self.canonical(wide):
             return wide
         is_one = self.is_likely_one(narrow) and not self.is_likely_one(wide)
-        self.equate(narrow, 1 if is_one else wide, GUESS if is_one else _broadcast_error)
+        self.equate(narrow, 1 if is_one else wide, GUESS if is_one else _GUESSED_EQUAL)
         return 1 if is_one else wide
 
     def _summed(self, x: Variable, like: Sequence[Any]) -> Variable:

@@ -17,12 +17,12 @@ from pathlib import Path
 INCLUDE = Path(__file__).parents[2] / "codegen" / "cpu" / "include"
 
 # No contraction: generated arithmetic then rounds exactly as NumPy's does.
-_FLAGS = (
-    "-O2 -std=gnu11 -fPIC -pipe -w -fwrapv -fno-strict-aliasing -ffp-contract=off "
+FLAGS = (
+    "-O2 -std=gnu11 -fPIC -pipe -fwrapv -fno-strict-aliasing -ffp-contract=off "
     "-fno-math-errno -fno-trapping-math -fopenmp-simd -fno-asynchronous-unwind-tables"
 )
 # These passes turn selects into branches, which the vectoriser then gives up on.
-_GCC_FLAGS = "-fno-thread-jumps -fno-tree-pre -fno-tree-sink -fno-ipa-cp -fno-ipa-sra"
+GCC_FLAGS = "-fno-thread-jumps -fno-tree-pre -fno-tree-sink -fno-ipa-cp -fno-ipa-sra"
 _MACHINE_FLAGS = {
     "x86_64": "-march=native -mprefer-vector-width=512",
     "aarch64": "-mcpu=native",
@@ -53,7 +53,7 @@ class Compiler:
     def fingerprint(self) -> bytes:
         """All but the source that decides what is built: compiler, flags, headers and CPU."""
         program = os.stat(self.command[0])
-        facts = (self.command, program.st_size, program.st_mtime_ns, _FLAGS, _GCC_FLAGS)
+        facts = (self.command, program.st_size, program.st_mtime_ns, FLAGS, GCC_FLAGS)
         headers = b"".join(path.read_bytes() for path in sorted(INCLUDE.glob("*.h")))
         return repr((facts, _MACHINE_FLAGS, describe_cpu())).encode() + headers
 
@@ -62,7 +62,7 @@ class Compiler:
         """The options for every build. The user's come last, and so win."""
         is_gcc = "Free Software Foundation" in self._run(["--version"])
         machine = _MACHINE_FLAGS.get(platform.machine(), "")
-        ours = f"{_FLAGS} {_GCC_FLAGS if is_gcc else ''} {machine}".split()
+        ours = f"{FLAGS} -w {GCC_FLAGS if is_gcc else ''} {machine}".split()
         return [*ours, f"-I{INCLUDE}", *self.command[1:]]
 
     def build(self, units: Sequence[str], flags: Sequence[str], folder: Path) -> Path:

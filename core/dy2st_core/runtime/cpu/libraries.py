@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from dy2st_core.codegen.cpu import Tables
 from dy2st_core.codegen.loops.steps import Library
-from dy2st_core.ir.extents import MAX_DIM
 from dy2st_core.runtime import settings
 from dy2st_core.runtime.cpu.cache import load_library
 from dy2st_core.runtime.cpu.compiler import BuildError, Compiler, find_compiler
@@ -24,11 +23,8 @@ from dy2st_core.runtime.cpu.memory import address
 _SIZES = (
     f"-DDY_OBJECT_BYTES={object.__basicsize__}",
     f"-DDY_TUPLE_BYTES={tuple.__basicsize__}",
-    f"-DDY_MAX_DIM={MAX_DIM}",
 )
 _RUNTIME = Library("runtime")
-# Their sums are in no fixed order, so they may use FMA.
-_OF_PRODUCTS = "matmul", "attention", "winograd"
 
 # One of each for the process, whatever the settings become: there must be only one pool.
 _loaded: dict[Library, ctypes.CDLL] = {}
@@ -89,14 +85,10 @@ def data_of(array: NDArray[Any]) -> int:
 
 
 def _load_fixed(compiler: Compiler, library: Library) -> None:
-    headers, flags = [library.header], [f"-DDY_T={library.type}"]
+    source, flags = library.source, ["-ffp-contract=fast"] * library.may_contract
     if library == _RUNTIME:
-        headers, flags = ["pool", "call", "sizes", "lists"], ["-pthread", *_SIZES]
-    elif library.header in _OF_PRODUCTS:
-        wide, size = ("f64", 8) if library.type == "f64" else ("f32", 4)
-        flags = ["-ffp-contract=fast", f"-DDY_T={wide}", f"-DDY_T_BYTES={size}"]
-        flags += [f"-DDY_HALF={library.type}"] * (wide != library.type)
-    source = "".join(f'#include "{header}.h"\n' for header in headers)
+        source = "".join(f'#include "{name}.h"\n' for name in ("pool", "call", "sizes", "lists"))
+        flags = ["-pthread", *_SIZES]
     _loaded[library] = load_library(compiler, [source], flags, export=True)
 
 

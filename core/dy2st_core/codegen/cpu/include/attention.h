@@ -52,7 +52,7 @@ DY_INLINE matrix from(matrix x, i64 index) { return (matrix){row(x, index), x.st
 
 static head head_at(const problem *p, i64 index, const char *mask, const placing *m, const i64 *key,
                     const i64 *firsts, const i64 *least) {
-  head h = {p, index / p->group / p->heads, index / p->group % p->heads, index % p->group};
+  head h = {p, index / p->group / p->heads, index / p->group % p->heads, .member = index % p->group};
   h.mask = mask + offset_of(&h, m) * (p->mask == MASK_OF_REALS ? DY_T_BYTES : 1);
   h.mask_query = m->time, h.mask_key = m->width;
   if (p->drops) h.firsts = firsts + index * p->queries, h.random_key = *key, h.least = *least;
@@ -137,7 +137,7 @@ static void multiply(matrix c, int adds, matrix a, int turned, matrix b, i64 m, 
   if (!k && !adds) clear(c, m, n);
   for (i64 j = 0; j < n && k; j += PANEL) {
     const i64 width = MIN(PANEL, n - j);
-    tile_shape s = {k, turned ? 1 : a.stride, turned ? a.stride : 1, b.stride, c.stride, width - LANES, adds};
+    tile_shape s = {k, turned ? 1 : a.stride, turned ? a.stride : 1, b.stride, c.stride, width - LANES, .accumulate = adds};
     multiply_panel(&s, m, width, a.data, b.data + j, c.data + j);
   }
 }
@@ -268,7 +268,7 @@ static void attend_alone(const head *h, const tensors *x, i64 query, real *spare
 /* The strips of a block: where each starts, and how many queries and lanes it has. */
 #define EACH_STRIP                                                                              \
   for (i64 at = 0, count, lanes; count = MIN(strip, queries - at), lanes = padded_width(count), \
-           at < queries; at += strip)
+           (void)lanes, at < queries; at += strip)
 
 /* Finds the reach of each strip, and of them all. */
 static range reaches(const head *h, i64 query, i64 queries, i64 strip, range *each) {
@@ -390,7 +390,7 @@ static void pull_back(const head *h, const tensors *x, const gradients *d, i64 q
   }
   range seen[DY_QUERY_BLOCK / LANES], all = reaches(h, query, queries, strip, seen);
   const int skips = p->causal || p->mask;
-  if (skips && !(keys_are_finite && is_finite(q_rows, queries, width) && is_finite((matrix){means}, 1, queries)))
+  if (skips && !(keys_are_finite && is_finite(q_rows, queries, width) && is_finite((matrix){means, 0}, 1, queries)))
     all = skip_nothing(h, seen);
   EACH_STRIP {
     turn_in(q + at * width, from(q_rows, at), count, width);
@@ -430,7 +430,7 @@ DY_ROUTINE(attention_grad, real *dq, real *dk, real *dv, const real *q, const re
   const i64 blocks = (p->queries + DY_QUERY_BLOCK - 1) / DY_QUERY_BLOCK, rows = p->batch * p->heads * p->keys;
   for (i64 index = low; index < high; index++) {
     const i64 share = index % p->shares, key_head = index / p->shares;
-    head h = {p, key_head / p->heads, key_head % p->heads};
+    head h = {p, key_head / p->heads, .head = key_head % p->heads};
     gradients d = {.k = of(&h, dk + share * rows * p->width, at + 1), .v = of(&h, dv + share * rows * p->value_width, at + 2)};
     clear(d.k, p->keys, p->width), clear(d.v, p->keys, p->value_width);
     const int keys_are_finite = (p->causal || p->mask) && is_finite(of(&h, k, at + 4), p->keys, p->width);

@@ -14,6 +14,7 @@ typedef double f64;
 typedef float _Complex c64;
 typedef double _Complex c128;
 
+#define DY_MAYBE_UNUSED __attribute__((unused))
 #define DY_INLINE static inline __attribute__((always_inline, unused))
 #ifdef DY_SEVERAL_UNITS
 #define DY_KERNEL __attribute__((noinline, visibility("hidden")))
@@ -40,6 +41,9 @@ typedef void dy_task(void *const *buffers, i64 part);
 
 /* Run every part of a task, on the pool if it is free. Defined in pool.h. */
 void dy2st_parallel(dy_task *task, void *const *buffers, i64 parts);
+
+#define DY_MAX_THREADS 256
+void dy2st_set_threads(i64 count);
 
 /* Strides of a product's operands, in elements. Rows of the result are contiguous. */
 typedef struct {

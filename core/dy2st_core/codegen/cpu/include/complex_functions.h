@@ -51,7 +51,7 @@ DY_INLINE DY_C DY_F(divide)(DY_C z, DY_C w) {
   const _Bool is_infinite = (across == DY_INFINITY) | (up == DY_INFINITY);        \
   const DY_R large = is_infinite ? (DY_R)DY_INFINITY : across > up ? across : up; \
   const DY_R small = across > up ? up : across, ratio = small / large;            \
-  const DY_R square = is_infinite | (small == 0) ? (DY_R)0 : ratio * ratio
+  const DY_R square = (is_infinite | (small == 0)) ? (DY_R)0 : ratio * ratio
 
 DY_INLINE DY_R DY_F(abs)(DY_C z) {
   DY_SIZES(z);
@@ -189,9 +189,9 @@ DY_INLINE DY_C DY_F(atan)(DY_C z) {
   const DY_R by_growth = dy_log1p(growth) / 4, by_gap = (DY_R)0.346573590279972655 - dy_log(gap) / 2;
   const DY_R near = gap < 1 / DY_FAR ? by_gap : by_growth; /* the square of a small gap underflows */
   const DY_R divisor = large * (1 + square); /* Far out, it is a quarter turn less 1 / z. */
-  const DY_R far = is_infinite | (y == 0) ? (DY_R)0 : up / large / divisor;
+  const DY_R far = (is_infinite | (y == 0)) ? (DY_R)0 : up / large / divisor;
   const DY_R short_by = is_infinite ? (DY_R)0 : across / large / divisor;
   const _Bool is_far = large > DY_FAR;
   const DY_R quarter = x != x ? x : DY_COPYSIGN((DY_R)1.57079632679489662 - short_by, x);
-  return DY_Z(is_far ? quarter : angle, DY_COPYSIGN(is_far | (y == 0) ? far : near, y));
+  return DY_Z(is_far ? quarter : angle, DY_COPYSIGN((is_far | (y == 0)) ? far : near, y));
 }

@@ -1,11 +1,14 @@
 /* The state of one call, and what a driver does with it.
  *
- * A driver is a coroutine. To have Python run an op or notice Ctrl-C, it returns a
+ * A driver is a coroutine. To have its caller run an op or notice Ctrl-C, it returns a
  * request, and is called again to resume. It keeps nothing in C variables, so no Python frame is
- * ever beneath a C one, and an exception simply leaves it unresumed.
+ * ever beneath a C one, and an exception simply leaves it unresumed. The caller is Python, by way of
+ * call.h, or an exported model's instance.
  */
 #pragma once
 #include "base.h"
+
+#define DY_MAX_DIM ((i64)1 << 40) /* MAX_DIM in ir/extents.py */
 
 /* Requests. A positive one is the number of a callback. */
 enum { DY_DONE = 0, DY_UNUSUAL_ARGUMENT = -1, DY_WRONG_SHAPE = -2, DY_POLL = -3, DY_NO_MEMORY = -4 };
@@ -40,7 +43,7 @@ struct dy_frame {
   void **table; /* arguments, results, constants, and list elements */
   void **residents;
   const i64 *signature; /* see call.h */
-  i64 resume;           /* where the driver goes on */
+  i64 resume;           /* where the driver goes on; or which allocation failed */
   dy_heap *heap;
   i64 wanted; /* bytes that could not be had */
   i64 budget; /* work left until the next poll */
@@ -76,9 +79,9 @@ void dy2st_widen(char *target, const char *source, i64 rows, i64 bytes, i64 befo
 
 /* Returns 0 if there is no such memory, and then leaves the slot as it was. */
 int dy2st_reserve(dy_slot *slot, i64 bytes);
-#define DY_RESERVE(slot, size) \
+#define DY_RESERVE(slot, size, site) \
   if ((u64)f->slots[slot].bytes < (u64)(size) && !dy2st_reserve(f->slots + slot, f->wanted = size)) \
-  return DY_NO_MEMORY
+  return f->resume = site, DY_NO_MEMORY
 
 /* ---- Lists. The functions are defined in lists.h. ---- */
 
@@ -105,10 +108,10 @@ i64 dy2st_list_push(dy_heap *, i64 *form, dy_cell **result, dy_list *, const voi
     dy2st_list_join(dy_heap *, i64 *form, char *result, dy_list *, dy_list *like, i64 axis, i64 stack),
     dy2st_list_split(dy_heap *, i64 *form, dy_cell **result, const char *, dy_list *like, i64 axis, i64 stack);
 
-#define DY_LIST(call)                                       \
+#define DY_LIST(call, site)                                 \
   const i64 status = call;                                  \
   f->budget -= f->heap->moved / 8, f->heap->moved = 0;      \
-  if (status == DY_NO_MEMORY) return f->wanted = f->heap->wanted, DY_NO_MEMORY
+  if (status == DY_NO_MEMORY) return f->resume = site, f->wanted = f->heap->wanted, DY_NO_MEMORY
 
 i64 dy2st_nanoseconds(void);
 #define DY_LOG_ROW (f->log + 1 + 3 * f->log[0])

@@ -11,7 +11,7 @@
 #include <features.h>
 #endif
 
-#if __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
+#if defined(__x86_64__) && !defined(__clang__) && !defined(DY_SCALAR_LIBM) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
 #define DY_LIBM(name) dy_libm_##name
 #define DY_IMPORT(T, name, ...) \
   __attribute__((const, nothrow, simd("notinbranch"))) T dy_libm_##name(__VA_ARGS__) __asm__(#name);

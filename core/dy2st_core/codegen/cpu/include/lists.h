@@ -177,7 +177,9 @@ i64 dy2st_list_push(dy_heap *heap, i64 *form, dy_cell **result, dy_list *list, c
   return item || !form ? dy_give(result, dy_pushed(heap, *list, item)) : DY_NO_MEMORY;
 }
 
-i64 dy2st_list_length(dy_heap *heap, i64 *result, dy_list *list) { return *result = dy_length(*list), DY_DONE; }
+i64 dy2st_list_length(DY_MAYBE_UNUSED dy_heap *heap, i64 *result, dy_list *list) {
+  return *result = dy_length(*list), DY_DONE;
+}
 
 /* `tree`, as a link of a chain. One that was pushed there is still right. */
 static dy_cell *dy_linked(dy_heap *heap, dy_cell *tree, i64 size, dy_cell *next) {

@@ -77,7 +77,8 @@ static void multiply_block(const dy_strides *s, i64 rows, i64 n, i64 k, i64 star
   const i64 ahead_bytes = s->b_packed ? share_of_panel(rows) : 0;
   for (i64 j = 0; j < n; j += PANEL) {
     const i64 width = MIN(PANEL, n - j);
-    tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES, start > 0 || s->adds};
+    tile_shape shape = {depth, s->a_row, s->a_depth, padded_width(width), s->c_row, width - LANES,
+                        .accumulate = start > 0 || s->adds};
     const stored *own = b + start * s->b_depth + j * s->b_column;
     const real *panel = (const real *)own;
     if (s->b_packed) {

@@ -4,7 +4,9 @@
  * one kernel after another and finds them in its cache. A thread that has finished takes parts
  * that nobody has started. So the caller never waits for a worker that is asleep or has no core.
  */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,7 +14,6 @@
 
 #include "base.h"
 
-#define DY_MAX_THREADS 256
 #define DY_SPIN_NANOSECONDS 300000 /* how long an idle worker waits for a job before it sleeps */
 #define DY_SPINS_PER_YIELD 512     /* between offers of the core to another process */
 
@@ -43,6 +44,8 @@ DY_INLINE void relax(void) {
   __asm__ volatile("yield");
 #endif
 }
+
+DY_INLINE int thread_count(void) { return __atomic_load_n(&threads.value, __ATOMIC_RELAXED); }
 
 DY_INLINE int has_work(const dy_lane *lane) {
   u64 range = __atomic_load_n(&lane->unclaimed, __ATOMIC_SEQ_CST);
@@ -91,34 +94,34 @@ static void *work(void *own) {
   for (;;) {
     await_work(lane);
     if (!drain(lane, 1)) continue;
-    for (int other = 1; other < threads.value; other++)
-      drain(&lanes[(lane - lanes + other) % threads.value], 0);
+    for (int other = 1, count = thread_count(); other < count; other++)
+      drain(&lanes[(lane - lanes + other) % count], 0);
   }
   return 0;
 }
 
 /* If a thread cannot be made, the caller runs its parts. */
 static void start_workers(void) {
-  sigset_t all, before; /* signals are for Python's threads */
+  sigset_t all, before; /* signals are for the program's own threads */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, 4 << 20);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  for (pthread_t thread; started < threads.value; started++)
+  for (pthread_t thread; started < thread_count(); started++)
     pthread_create(&thread, &attributes, work, &lanes[started]);
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &before, 0);
 }
 
 void dy2st_parallel(dy_task *task, void *const *buffers, i64 parts) {
-  i64 count = threads.value < parts ? threads.value : parts;
+  const i64 most = thread_count(), count = most < parts ? most : parts;
   if (count < 2 || __atomic_exchange_n(&busy.value, 1, __ATOMIC_ACQUIRE)) {
     for (i64 part = 0; part < parts; part++) task(buffers, part);
     return;
   }
-  if (started < threads.value) start_workers();
+  if (started < thread_count()) start_workers();
   for (i64 index = count - 1; index >= 0; index--) {
     u64 begin = index * parts / count, end = (index + 1) * parts / count;
     dy_lane *lane = &lanes[index];
@@ -128,7 +131,11 @@ void dy2st_parallel(dy_task *task, void *const *buffers, i64 parts) {
     __atomic_store_n(&lane->unfinished, end - begin, __ATOMIC_RELAXED);
     __atomic_store_n(&lane->unclaimed, end << 32 | begin, __ATOMIC_RELEASE);
   }
+#ifdef __SANITIZE_THREAD__ /* which has no fences */
+  __atomic_fetch_add(&sleepers.value, 0, __ATOMIC_SEQ_CST);
+#else
   __atomic_thread_fence(__ATOMIC_SEQ_CST); /* a worker sees the job, or we see that it sleeps */
+#endif
   if (__atomic_load_n(&sleepers.value, __ATOMIC_RELAXED)) {
     pthread_mutex_lock(&mutex);
     __atomic_store_n(&sleepers.value, 0, __ATOMIC_RELAXED);
@@ -151,9 +158,13 @@ static void forget_workers(void) {
   wakeup = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 }
 
-/* The pool only grows. A program that was built for fewer threads has fewer parts. */
+/* A program that was built for fewer threads has fewer parts. Workers that are left over stay idle. */
+void dy2st_set_threads(i64 count) {
+  __atomic_store_n(&threads.value, count < DY_MAX_THREADS ? count : DY_MAX_THREADS, __ATOMIC_RELAXED);
+}
+
 void dy2st_reserve_threads(i64 count) {
-  if (count > threads.value) threads.value = count < DY_MAX_THREADS ? count : DY_MAX_THREADS;
+  if (count > thread_count()) dy2st_set_threads(count);
 }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }

@@ -38,11 +38,11 @@
 #define dy_atan2(y, x) DY_FLOATS(x, DY_LIBM(atan2f)(y, x), DY_LIBM(atan2)(y, x))
 
 #define dy_abs(x) \
-  _Generic((x), f32: __builtin_fabsf(x), f64: __builtin_fabs(x), default: (x) < 0 ? -(x) : (x))
+  _Generic((x), f32: __builtin_fabsf((f32)(x)), f64: __builtin_fabs((f64)(x)), default: (x) < 0 ? -(x) : (x))
 #define dy_sign(x) ((x) != (x) ? (x) : (__typeof__(x))((x) > 0) - (__typeof__(x))((x) < 0))
-#define dy_maximum(x, y) (((x) > (y)) | ((x) != (x)) ? (x) : (y))
-#define dy_minimum(x, y) (((x) < (y)) | ((x) != (x)) ? (x) : (y))
-#define dy_bitwise_not(x) _Generic((x), _Bool: !(x), default: ~(x))
+#define dy_maximum(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
+#define dy_minimum(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
+#define dy_bitwise_not(x) _Generic((x), _Bool: !(x), default: ~+(x))
 #define DY_SHIFTS_OUT(x, y) ((u64)(y) >= 8 * sizeof(x))
 #define dy_shift_left(x, y) (DY_SHIFTS_OUT(x, y) ? 0 : (u64)(x) << (y))
 #define dy_shift_right(x, y) (DY_SHIFTS_OUT(x, y) ? -((x) < 0) : (x) >> (y))

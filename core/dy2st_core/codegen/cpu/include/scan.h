@@ -61,6 +61,6 @@ DY_ROUTINE(running_best, i64 *result, const DY_T *x, i64 n, i64 inner, i64 large
         const DY_T best = x[start + place * inner], met = x[at];
         /* It is built for complex types too, which never come here. */
         const int reaches = largest ? __real__ met >= __real__ best : __real__ met <= __real__ best;
-        result[at] = met != met || reaches ? i : place;
+        result[at] = dy_differ(met, met) || reaches ? i : place;
       }
 }

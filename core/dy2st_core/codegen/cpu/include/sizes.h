@@ -6,7 +6,7 @@
 
 #define DY_SIZE_FUNCTION(name, value) \
   i64 dy2st_size_##name(i64 x, i64 y) { \
-    i64 z;                              \
+    DY_MAYBE_UNUSED i64 z;              \
     return x == DY_NO_SIZE || y == DY_NO_SIZE ? DY_NO_SIZE : value; \
   }
 

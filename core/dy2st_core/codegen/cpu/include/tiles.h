@@ -95,7 +95,7 @@ static void multiply_panel(tile_shape *s, i64 rows, i64 width, const real *a, co
       by_rows[height - 1](s, count, a, b, c);
     } else { /* The panel is padded to a vector, but c is not. */
       real padded[DY_THIN_TILE_ROWS][LANES];
-      tile_shape narrow = {s->depth, s->a_row, s->a_depth, s->b_depth, LANES, 0, 0};
+      tile_shape narrow = {s->depth, s->a_row, s->a_depth, s->b_depth, LANES, .last = 0};
       by_rows[height - 1](&narrow, 1, a, b, padded[0]);
       for (i64 r = 0; r < height; r++)
         for (i64 j = 0; j < width; j++)

@@ -70,7 +70,7 @@ typedef lane_index lane_indices __attribute__((vector_size(DY_VECTOR_BYTES)));
 #endif
 
 /* Transpose a square of LANES. Interleaving its two halves log2(LANES) times does it. */
-static void transpose(const stored *from, i64 from_stride, real *to, i64 to_stride) {
+static DY_MAYBE_UNUSED void transpose(const stored *from, i64 from_stride, real *to, i64 to_stride) {
   vector rows[LANES], mixed[LANES];
   DY_UNROLL for (int i = 0; i < LANES; i++) rows[i] = load(from + i * from_stride);
   DY_UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
@@ -89,7 +89,7 @@ DY_INLINE i64 padded_width(i64 width) { return (width + LANES - 1) / LANES * LAN
 DY_INLINE i64 within(i64 index, i64 count) { return MIN(index, count - LANES); }
 
 /* c (+)= a @ b for one row of a, and a row-major b with n >= LANES. */
-static void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *b, i64 b_depth, real *c, int adds) {
+static DY_MAYBE_UNUSED void stream_rows(i64 n, i64 k, const real *a, i64 a_depth, const stored *b, i64 b_depth, real *c, int adds) {
   const i64 last = n - LANES;
   vector edge = {0}; /* the last vector overlaps its neighbour, so it adds up outside c */
   for (i64 j = 0; j < last && !adds; j += LANES) AT(c + j) = edge;
@@ -135,7 +135,7 @@ DY_INLINE vector some_dots(int count, i64 k, const real *x, const stored *rows, 
 DY_INLINE real dot(i64 k, const real *x, const stored *y) { return some_dots(1, k, x, y, 0)[0]; }
 
 /* c[i * c_stride] = x . rows[i] */
-static void dots(i64 count, i64 k, const real *x, const stored *rows, i64 stride, real *c, i64 c_stride) {
+static DY_MAYBE_UNUSED void dots(i64 count, i64 k, const real *x, const stored *rows, i64 stride, real *c, i64 c_stride) {
   const i64 each = count / DY_DOT_ROWS;
   for (i64 i = 0; i < each; i++) {
     const vector sums = some_dots(DY_DOT_ROWS, k, x, rows + i * stride, each * stride);

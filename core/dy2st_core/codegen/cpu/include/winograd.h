@@ -55,12 +55,12 @@ DY_INLINE corner corner_of(const problem *p, i64 tile) {
 
 DY_INLINE corner next(const problem *p, corner at) {
   if (at.x + 2 < p->width) return (corner){at.image, at.y, at.x + 2};
-  return at.y + 2 < p->height ? (corner){at.image, at.y + 2} : (corner){at.image + 1};
+  return at.y + 2 < p->height ? (corner){at.image, at.y + 2, 0} : (corner){at.image + 1, 0, 0};
 }
 
 DY_INLINE const real *pixel(const problem *p, const real *x, const real *zeros, corner at, i64 i, i64 j) {
   const u64 row = at.y + i - p->top, column = at.x + j - p->left;
-  const int is_inside = row < p->in_height && column < p->in_width;
+  const int is_inside = row < (u64)p->in_height && column < (u64)p->in_width;
   return is_inside ? x + ((at.image * p->in_height + row) * p->in_width + column) * p->inputs : zeros;
 }
 
