@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:
         profiler,
         regularizer,
         signal,
+        standalone,
         static,
         utils,
         vision,
@@ -118,7 +119,7 @@ __all__ = [
     "is_compiled_with_custom_device", "is_compiled_with_rocm", "is_compiled_with_xpu",
     "is_grad_enabled", "jit", "linalg", "load", "long", "metric", "nan", "newaxis", "nn", "no_grad",
     "optimizer", "pi", "profiler", "regularizer", "save", "set_grad_enabled", "short", "signal",
-    "static", "summary", "to_static", "uint8", "utils", "vision", "onnx",
+    "standalone", "static", "summary", "to_static", "uint8", "utils", "vision", "onnx",
 ]  # fmt: skip
 __all__ += ["get_flags", "set_flags", "compat", "flops"]
 __all__ += tensor.__all__  # type: ignore[attr-defined]  # Its stub lists the same names.

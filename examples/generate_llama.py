@@ -2,6 +2,7 @@
 
     python examples/generate_llama.py --prompt "Why is the sky blue?"
     python examples/generate_llama.py --temperature 0.7 --top-k 40 --top-p 0.9 --dtype bfloat16
+    python examples/generate_llama.py --export smollm2      # see docs/deploying.md
 
 The model is written the plain way: its key-value cache grows by `concat`, and its loop prints each
 token as it comes. One build serves prompts of any length, and any temperature and top-p.
@@ -155,6 +156,17 @@ def generator_of(model, top_k=50, stream=None):
     return generate
 
 
+def export(model, top_k, folder):
+    """Write the same loop as C, which takes the ids of a prompt and gives those of the reply."""
+    reply, spec = generator_of(model, top_k).compiled, dy2st.static.InputSpec
+
+    def generate(prompt, most, temperature, top_p):
+        return reply(prompt, prompt.shape[0], most, temperature, top_p)
+
+    settings = spec([], "int64"), spec([], "float32"), spec([], "float32")
+    dy2st.standalone.export(generate, folder, [spec([None], "int64"), *settings])
+
+
 class TextStream:
     """A file to which ids are printed, and which shows their text as soon as it is whole."""
 
@@ -222,6 +234,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
+    parser.add_argument("--export", metavar="DIR", help="write the loop as C, in place of a reply")
     options = parser.parse_args()
     if min(options.tokens, options.top_k) < 1:
         parser.error("--tokens and --top-k must be at least 1.")
@@ -231,6 +244,9 @@ def main():
         dy2st.set_device(options.device)
     except (RuntimeError, ValueError) as error:
         parser.error(str(error))
+    if options.export:
+        export(load(options.model, options.dtype), options.top_k, options.export)
+        return
 
     from tokenizers import Tokenizer
 

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st_core.ir.dtypes import BOOL, DType, named
+from dy2st_core.ir.dtypes import BOOL, DType, is_bfloat16, named
 
 _DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "<c8"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
@@ -28,6 +28,12 @@ _CHUNK_BYTES = 1 << 22  # A stream that unpacks makes a copy of all that it is a
 
 class FormatError(ValueError):
     """A file's contents cannot be loaded. The caller adds the file's name."""
+
+
+def code_of(dtype: DType) -> str:
+    """What a header calls a dtype."""
+    name = "bfloat16" if is_bfloat16(dtype) else "bool" if dtype == BOOL else dtype.str
+    return next(code for code, each in _DTYPES.items() if each == name.replace("|", "<"))
 
 
 def _damaged(cause: str) -> FormatError:

@@ -24,6 +24,7 @@ from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import not_staging
 from dy2st.tensor.engine.number import number_value
 from dy2st.tensor.functions.random import _state as generator_state
+from dy2st.tensor.functions.random import seeded_state
 from dy2st_core.ir import (
     Block,
     Builder,
@@ -91,6 +92,8 @@ def saved_entries(path: str | os.PathLike[str], method: str | None = None) -> li
     contents, arrays = files.read()
     with blaming(files.program):
         stored = Stored(contents, arrays, has_source=False)
+    if stored.generator is None:  # so that one file always exports alike
+        stored.generator = int(seeded_state(0))
     names = [each.name for each in _runnable(stored)]
     if method is not None and method not in names:
         raise ValueError(f"{files.program} has no method {method!r}, but {', '.join(names)}.")

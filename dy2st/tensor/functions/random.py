@@ -102,12 +102,16 @@ def _hashed(seed: IntLike) -> Tensor:
     return Tensor._wrap(bind(random_bits, _SEEDING, word._read()))
 
 
+def seeded_state(seed: IntLike) -> Tensor:
+    """With a quarter of the range, the counter has room to count without overflowing."""
+    return _hashed(seed) >> 2
+
+
 def seed(seed: IntLike) -> None:
     """Restart the random generator, so that the draws which follow repeat."""
     restart_child_seeds()
     restarts.count += not in_compiled_function()
-    # With a quarter of the range, the counter has room to count without overflowing.
-    lasting(lambda: _state._assign((_hashed(seed) >> 2)._read()))()
+    lasting(lambda: _state._assign(seeded_state(seed)._read()))()
 
 
 def get_rng_state(device: Device = None) -> list[Tensor]:

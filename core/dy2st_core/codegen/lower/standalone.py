@@ -17,18 +17,30 @@ from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.program import Lowering
 from dy2st_core.codegen.lower.routines import swapped
 from dy2st_core.codegen.lower.tensors import guard, reduce
-from dy2st_core.ir import Op, Primitive, Type
+from dy2st_core.ir import Op, Primitive, Program, Type
 from dy2st_core.ir.dtypes import BOOL, COMPLEX128, FLOAT64, c_type, is_complex, real_of
 from dy2st_core.ir.extents import Size, Sizes, estimate, symbols_of
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import fourier, linalg
 from dy2st_core.ops.effects import Failure, check
+from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.reductions import MIN
 
 
 class StandaloneLowering(Lowering):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        blocks = [*program.blocks, *(body.block for body in program.bodies)]
+        self._used = {result for block in blocks for result in block.results}
+        self._used |= {x for block in blocks for op in block.ops for x in op.inputs}
+
     def _op(self, op: Op, scope: Scope, inputs: list[Node]) -> Sequence[Node]:
         rule = _RULES.get(op.primitive)
+        # Which signs the vectors have is LAPACK's own affair, so only the values have a routine.
+        if rule is _spectrum and any(
+            x.ndim == op.inputs[0].ndim for x in self._used & {*op.outputs}
+        ):
+            rule = None
         if rule and symbols_of(*(output.shape for output in op.outputs)) <= self._defined:
             return rule(scope, op, *inputs)
         return super()._op(op, scope, inputs)
@@ -86,7 +98,7 @@ def _checked(
 ) -> list[Node]:
     """For a routine that also says of each matrix whether it could be done."""
     batch = operands[0].shape[:-2]
-    types = op.outputs[0].type, sized_type(BOOL, batch)
+    types = op.outputs[1 if op.primitive is linalg.svd else 0].type, sized_type(BOOL, batch)
     result, holds = _by_matrix(scope, name, types, operands, *rest)
     always = reduce(scope, holds, tuple(range(len(batch))), MIN, ())
     guard(scope, Op(check, (), (), {"error": error}, (), op.location), always)
@@ -109,6 +121,15 @@ def _swap_rows(scope: Scope, op: Op, x: Node, pivots: Node) -> list[Node]:
     error = Failure(ValueError, "Matrices of n rows take up to n pivots, from 1 to n.")
     numbers = *x.shape[-2:], pivots.shape[-1], int(op.attrs["undo"])
     return _checked(scope, op, error, "swap_rows", [x, pivots], numbers, None)
+
+
+def _spectrum(scope: Scope, op: Op, x: Node) -> list[Node]:
+    (m, n), is_svd = x.shape[-2:], op.primitive is linalg.svd
+    error = Failure(np.linalg.LinAlgError, f"{'SVD' if is_svd else 'Eigenvalues'} did not converge")
+    name, numbers = ("svdvals", (m, n)) if is_svd else ("eigvalsh", (n,))
+    [values] = _checked(scope, op, error, name, [x], numbers, m * (n + 1))
+    is_values = (output.ndim < len(x.shape) for output in op.outputs)
+    return [values if next(is_values) else scope.lazy(undefined, v.type) for v in op.outputs]
 
 
 def _determinant(scope: Scope, op: Op, x: Node) -> list[Node]:
@@ -175,5 +196,7 @@ _RULES: dict[Primitive, Callable[..., list[Node]]] = {
     linalg.slogdet: _determinant,
     linalg.lu: _lu,
     linalg.qr: _qr,
+    linalg.svd: _spectrum,
+    linalg.eigh: _spectrum,
     **dict.fromkeys((fourier.fft, fourier.rfft, fourier.irfft), _transform),
 }

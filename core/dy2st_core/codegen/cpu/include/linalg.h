@@ -1,12 +1,14 @@
 /* What LAPACK does for Python, for an exported model. A row is one matrix of a stack.
  *
- * They follow LAPACK's unblocked algorithms, and so its pivots and signs. As in NumPy, they work in
+ * Factors follow LAPACK's unblocked algorithms, and so its pivots and signs. As in NumPy, all work in
  * double precision, in `spare`. A `holds` is 0 where NumPy would raise.
  */
 #include "typed.h"
 
 typedef DY_TYPE_IF(_Generic((DY_T)0, f32: 1, f64: 1, default: 0), f64, c128) wide;
 typedef __typeof__(__real__(DY_T){0}) part;
+
+enum { DY_MOST_SWEEPS = 100 };
 
 DY_INLINE wide conjugate(wide z) { return _Generic(z, c128: __builtin_conj(z), default: z); }
 DY_INLINE f64 modulus(wide z) { return _Generic(z, c128: __builtin_cabs((c128)z), default: __builtin_fabs(__real__ z)); }
@@ -152,5 +154,71 @@ DY_ROUTINE(qr, DY_T *q, DY_T *r, const DY_T *x, wide *a, i64 m, i64 n, i64 k) {
     for (i64 step = steps; step--;) reflect(basis, k, step, a, m, n, step, taus[step]);
     narrow(q + low * m * k, basis, m * k);
     for (i64 i = 0; i < k * n; i++) r[low * k * n + i] = i / n <= i % n ? a[i] : 0;
+  }
+}
+
+/* Turn pairs of the m rows of a until all are orthogonal, as Hestenes does, and give their lengths from
+ * the largest down: the singular values. Returns whether that came to an end. */
+static int singular_values(f64 *values, wide *a, i64 m, i64 n) {
+  f64 largest = 0;
+  for (i64 i = 0; i < m * n; i++) largest = __builtin_fmax(largest, pivot_size(a[i]));
+  for (i64 i = 0; i < m * n && largest > 0; i++) a[i] /= largest; /* so that no square overflows */
+  int turns = 1;
+  for (int sweep = 0; sweep < DY_MOST_SWEEPS && turns; sweep++) {
+    turns = 0;
+    for (wide *x = a; x < a + m * n; x += n)
+      for (wide *y = x + n; y < a + m * n; y += n) {
+        f64 xx = 0, yy = 0;
+        wide xy = 0;
+        for (i64 j = 0; j < n; j++)
+          xx += __real__(x[j] * conjugate(x[j])), yy += __real__(y[j] * conjugate(y[j])), xy += x[j] * conjugate(y[j]);
+        const f64 size = modulus(xy);
+        if (!(size > n * __DBL_EPSILON__ * __builtin_sqrt(xx * yy)) || xx < 1e-60 || yy < 1e-60) continue;
+        const f64 gap = (yy - xx) / (2 * size), t = __builtin_copysign(1, gap) / (__builtin_fabs(gap) + __builtin_hypot(1, gap));
+        const f64 c = 1 / __builtin_hypot(1, t);
+        const wide s = c * t * xy / size;
+        for (i64 j = 0; j < n; j++) {
+          const wide first = x[j];
+          x[j] = c * first - s * y[j], y[j] = conjugate(s) * first + c * y[j];
+        }
+        turns = 1;
+      }
+  }
+  for (i64 i = 0; i < m; i++) {
+    f64 length = 0;
+    for (i64 j = 0; j < n; j++) length += __real__(a[i * n + j] * conjugate(a[i * n + j]));
+    turns |= length != length;
+    length = __builtin_sqrt(length) * largest;
+    i64 at = i;
+    for (; at && values[at - 1] < length; at--) values[at] = values[at - 1];
+    values[at] = length;
+  }
+  return !turns;
+}
+
+DY_ROUTINE(svdvals, part *result, u8 *holds, const DY_T *x, wide *a, i64 m, i64 n) {
+  f64 *const values = (f64 *)(a + m * n);
+  for (const i64 k = dy_least(m, n); low < high; low++) {
+    for (i64 i = 0; i < m * n; i++) a[m <= n ? i : i % n * m + i / n] = x[low * m * n + i];
+    holds[low] = singular_values(values, a, k, m + n - k);
+    for (i64 i = 0; i < k; i++) result[low * k + i] = values[i];
+  }
+}
+
+/* Shifted until none is negative, they are singular values. It reads the lower triangle. */
+DY_ROUTINE(eigvalsh, part *result, u8 *holds, const DY_T *x, wide *a, i64 n) {
+  f64 *const values = (f64 *)(a + n * n);
+  for (; low < high; low++) {
+    widen(a, x + low * n * n, n * n);
+    f64 shift = 0;
+    for (i64 i = 0; i < n; i++) {
+      for (i64 j = i + 1; j < n; j++) a[i * n + j] = conjugate(a[j * n + i]);
+      f64 reach = -__real__ a[i * (n + 1)]; /* of Gershgorin's disc, below zero */
+      for (i64 j = 0; j < n; j++) reach += j == i ? 0 : modulus(a[i * n + j]);
+      shift = __builtin_fmax(shift, reach);
+    }
+    for (i64 i = 0; i < n; i++) a[i * (n + 1)] = __real__ a[i * (n + 1)] + shift;
+    holds[low] = singular_values(values, a, n, n);
+    for (i64 i = 0; i < n; i++) result[low * n + i] = values[n - 1 - i] - shift;
   }
 }
