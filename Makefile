@@ -34,6 +34,12 @@ conformance: $(VENV)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python tests/fuzz.py $(ARGS)
 
+# Every public op as standalone C against eager mode, under the sanitizers; and SmolLM2.
+.PHONY: c-sweep
+c-sweep: $(VENV)/installed
+	$(BIN)/python tests/to_c/every_op.py $(ARGS)
+	$(BIN)/python -m pytest tests/to_c/large_models.py
+
 # Every public op, and random graphs, under ONNX Runtime against eager mode.
 .PHONY: onnx-sweep
 onnx-sweep: $(VENV)/installed

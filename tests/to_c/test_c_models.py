@@ -1,9 +1,11 @@
 """Whole models as C: against eager, on another CPU, under the sanitizers, and as libraries."""
 
 import importlib
-import json
+import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -176,13 +178,21 @@ def test_two_models_link_together_and_instances_run_in_threads(tmp_path):
     assert before.read_bytes() == after.read_bytes()
 
 
-@pytest.mark.download
-def test_smollm2_gives_the_greedy_tokens_of_transformers(module, tmp_path):
-    recorded = json.loads((ROOT / "tests" / "nn" / "smollm2.json").read_text(encoding="utf-8"))
-    example = module("generate_llama")
-    example.export(example.load(recorded["model"]), 50, tmp_path)
-    program = Built(tmp_path)
+def test_the_commands_of_the_manual_work(tmp_path):
+    page = (ROOT / "docs" / "deploying.md").read_text("utf-8")
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    code = {kind: "\n".join(text for of, text in blocks if of == kind) for kind, _ in blocks}
+    (tmp_path / "page.py").write_text(code["python"])
+    (tmp_path / "main.c").write_text(code["c"])
+    script = f'dy2st() {{ "$PYTHON" -m dy2st "$@"; }}\n"$PYTHON" page.py\n{code["sh"]}'
+    settings = {**os.environ, "PYTHON": sys.executable}
 
-    for chat in recorded["chats"]:
-        inputs = np.array(chat["prompt_ids"]), np.int64(recorded["tokens"]), *np.float32([0, 1])
-        assert program(*inputs)[0].tolist() == chat["ids"]
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=tmp_path, env=settings, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    assert re.search(r"^\d values$", done.stdout, re.MULTILINE)
+    found = np.load(tmp_path / "out" / "0.npy"), np.load(tmp_path / "out" / "1.npy")
+    assert found[0].max(initial=0) <= 1 and found[1] > 0
+    assert (tmp_path / "refine" / "libmodel.so").exists()
