@@ -78,7 +78,8 @@ class GeneratedCuda:
 
 def generate(program: Program, arguments: int, for_graphs: bool = False) -> GeneratedCuda:
     """The first `arguments` params are passed in each call, and the others are resident."""
-    program, rooms = with_device_stacks(program) if for_graphs else (program, [])
+    may_run_again = all(param >= arguments for param in program.updates.values())
+    program, rooms = with_device_stacks(program) if for_graphs and may_run_again else (program, [])
     lowered = lower(program, arguments, CudaLowering(program))
     lowered.steps[:0] = [Declare(set(), {room.buffer}) for room in rooms]
     steps = plan_launches(fuse(lowered.steps, suits_gpu))

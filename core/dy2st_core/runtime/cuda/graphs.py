@@ -80,7 +80,7 @@ class _Replayed:
         self.beforehand = [step for step in inner if isinstance(step, (Reserve, Require))]
         self.symbols = list(frozenset().union(*(_symbols(s, code.generated) for s in inner)))
         used = (buffer for step in inner for buffer in step.reads | step.writes)
-        moving = (x for x in used if x.home not in (Home.ARENA, Home.CONSTANT))
+        moving = (x for x in used if x.home not in (Home.ARENA, Home.CONSTANT, Home.OBJECT))
         self.moving = list({place_of(buffer): buffer for buffer in moving}.values())
         self.written = code.watch.written_by(inner)
         self.loops = any(isinstance(step, Loop) for step in inner)
