@@ -157,15 +157,19 @@ class Graph:
         if dtype is None:
             dtype = BOOL if kind in _COMPARISONS else INT64 if kind in _COUNTS else like
         inputs = ["" if x is None else self._operand(x, like).name for x in operands]
+        return self.node(kind, inputs, [dtype], attrs)[0]
+
+    def node(self, kind: str, inputs: list[str], dtypes: list[DType], attrs: Any) -> list[Wire]:
+        """Its outputs; or those of an equal node, if there is one in reach."""
         key = kind, *inputs, repr(attrs)
         scope: Scope | None = self.scope
         while scope is not None and key not in scope.known:
             scope = scope.parent
         if scope is not None:
             return scope.known[key]  # type: ignore[no-any-return]
-        output = self.scope.known[key] = self.wire(dtype, kind in _LISTS)
-        self.add(kind, inputs, [output], attrs)
-        return output
+        outputs = self.scope.known[key] = [self.wire(dtype, kind in _LISTS) for dtype in dtypes]
+        self.add(kind, inputs, outputs, attrs)
+        return outputs
 
     def _operand(self, x: Any, dtype: DType) -> Wire:
         if isinstance(x, (list, tuple)):

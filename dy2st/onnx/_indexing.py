@@ -10,7 +10,6 @@ import numpy as np
 from dy2st.onnx import _tensors as t
 from dy2st.onnx._graph import Graph, Wire
 from dy2st.onnx._rules import rule
-from dy2st.onnx._shapes import is_same
 from dy2st_core.ir.dtypes import BOOL, INT32, is_float
 from dy2st_core.ops.elementwise import add, multiply, subtract
 from dy2st_core.ops.indexing import check_index
@@ -29,7 +28,10 @@ def _check_index(g: Graph, index: Wire, size: Wire, wrap: bool) -> Wire:
 
 def _is_checked(x: Wire, index: Wire, axis: int) -> bool:
     check = index.made_by(check_index)
-    return check is not None and is_same(check.operands[1], t.size(x, axis))
+    if check is None:
+        return False
+    size, checked = t.size(x, axis), check.operands[1]
+    return size.name == checked.name if isinstance(size, Wire) else bool(checked.data == size)
 
 
 def _clamped(x: Wire, index: Wire, axis: int) -> Wire:

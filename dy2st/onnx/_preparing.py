@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dy2st.onnx._graph import Graph
-from dy2st.onnx._standard import has_standard_form
+from dy2st.onnx._standard import has_standard_form, kept_axes
 from dy2st_core.ir import (
     SIZE,
     Block,
@@ -23,6 +23,7 @@ from dy2st_core.ir import (
     Op,
     Primitive,
     Program,
+    Purity,
     Type,
     Variable,
     grad_mode,
@@ -30,12 +31,12 @@ from dy2st_core.ir import (
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ops.attention import attention
 from dy2st_core.ops.convolution import windows
-from dy2st_core.ops.effects import check
-from dy2st_core.ops.elementwise import add, equal, floor_divide, maximum
+from dy2st_core.ops.effects import Failure, check
+from dy2st_core.ops.elementwise import add, bitwise_or, equal, floor_divide, maximum
 from dy2st_core.ops.indexing import check_index, gather, scatter
 from dy2st_core.ops.products import matmul
 from dy2st_core.ops.search import argsort
-from dy2st_core.ops.shapes import concat, flip, size_of, slice_, transpose, update_slice
+from dy2st_core.ops.shapes import concat, expand, flip, size_of, slice_, transpose, update_slice
 from dy2st_core.ops.standard import standard_op, stands_for
 from dy2st_core.passes import drop_unseen_results, merge_conditionals, remove_dead_code
 from dy2st_core.passes.rewrite import made_by
@@ -57,18 +58,20 @@ class Prepared(NamedTuple):
 
 
 def prepare(program: Program, graph: Graph) -> Prepared:
-    preparer = _Preparer(graph)
-    program = preparer.program(program, [param.type for param in program.block.params])
+    types = [param.type for param in program.block.params]
+    program = remove_dead_code(_Preparer(graph).program(program, types))
+    checker = _Checker(graph)  # only now, since a check would keep dead code alive
+    program = checker.program(drop_unseen_results(merge_conditionals(program)), types)
     places = {
         _Axis(param, axis): (position, axis)
         for position, param in enumerate(program.block.params)
         for axis in range(param.ndim)
     }
     sources = [
-        [places.get(dim) if isinstance(dim, _Axis) else None for dim in preparer.dims(result)]
+        [places.get(dim) if isinstance(dim, _Axis) else None for dim in checker.dims(result)]
         for result in program.block.results
     ]
-    return Prepared(drop_unseen_results(merge_conditionals(remove_dead_code(program))), sources)
+    return Prepared(remove_dead_code(program), sources)
 
 
 class _Preparer(Simplifier):
@@ -78,15 +81,21 @@ class _Preparer(Simplifier):
         self._dims: dict[Variable, list[_Dim | None]] = {}
 
     def block(self, block: Block, operands: Sequence[Variable]) -> list[Variable]:
-        ops, covered = [], 0
+        ops, live = [], set(block.results)
+        covered, line = 0, None  # A copy that `recompute` made of a mark may lack what it covers.
         for op in reversed(block.ops):
+            is_needed = op.purity > Purity.PURE
             if op.primitive is stands_for and self._has_form(op.attrs, *op.inputs):
-                attrs = dict(op.attrs)
-                covered = max(covered, attrs.pop("covers", 0))
-                ops.append(Op(standard_op, op.inputs, op.outputs, attrs, (), op.location))
-            elif op.primitive is check and covered:
-                covered -= 1
-            else:
+                attrs = {**op.attrs, "type": op.outputs[0].type}
+                if "covers" in attrs:
+                    covered, line = attrs.pop("covers"), op.location
+                op = Op(standard_op, op.inputs[1:], op.outputs, attrs, (), op.location)
+            elif op.location != line:
+                covered = 0
+            elif is_needed and covered:
+                covered, is_needed = covered - 1, False
+            if is_needed or not live.isdisjoint(op.outputs):
+                live.update(op.inputs)
                 ops.append(op)
         return super().block(Block(block.params, ops[::-1], block.results), operands)
 
@@ -94,8 +103,6 @@ class _Preparer(Simplifier):
         return has_standard_form(self._graph, attrs["kind"], parts, operands)
 
     def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        if op.primitive is standard_op:
-            return [self._standard(inputs[0], inputs[1:], op.attrs)]
         if op.primitive.composed is None:
             return super().plain(op, inputs)
         with Builder() as builder, grad_mode(False):
@@ -106,14 +113,8 @@ class _Preparer(Simplifier):
         if op.primitive is attention and not op.attrs["drops"]:
             attrs = {"kind": "attention", **{name: op.attrs[name] for name in ("causal", "masked")}}
             if self._has_form(attrs, results[0], *inputs):
-                results[0] = self._standard(results[0], inputs, attrs)
+                results[0] = self.make(standard_op, *inputs, type=results[0].type, **attrs)
         return results
-
-    def _standard(self, parts: Variable, operands: Sequence[Variable], attrs: Any) -> Variable:
-        (result,) = self.emit(standard_op, operands, {**attrs, "type": parts.type}, [parts.type])
-        given = {dim for operand in operands for dim in self.dims(operand)}
-        self._dims[result] = [dim if dim in given else None for dim in self.dims(parts)]
-        return result
 
     def emit(
         self,
@@ -163,6 +164,8 @@ class _Preparer(Simplifier):
         if not inputs or any(isinstance(x.type, ListType) for x in inputs):
             return []
         first, *others = map(self.dims, inputs)
+        if primitive is standard_op:
+            return [None if at is None else first[at] for at in kept_axes(rank=len(first), **attrs)]
         if primitive.c:
             return _broadcast(first, *others)
         if primitive.scans or primitive in (argsort, check_index, flip, scatter, update_slice):
@@ -191,6 +194,31 @@ class _Preparer(Simplifier):
             columns = others[0][-2 if attrs["transpose_y"] else -1]
             return [*_broadcast(first[:-2], others[0][:-2]), rows, columns]
         return []
+
+
+class _Checker(_Preparer):
+    """Checks the sizes that NumPy would refuse and ONNX Runtime accept, unless they are proved."""
+
+    def plain(self, op: Op, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        if op.primitive is concat:  # It does not look at the shape of an empty part.
+            for axis, column in enumerate(zip(*map(self.dims, inputs), strict=True)):
+                first, *others = dict.fromkeys(column)
+                for dim in others if axis != op.attrs["axis"] else ():
+                    self._require(f"the tensors to join differ on axis {axis}", dim, first)
+        if op.primitive is expand:  # It would also stretch a size of 1 in `shape`.
+            own, shape = self.dims(inputs[0]), op.attrs["shape"]
+            wanted = self._passed_on(expand, inputs, op.attrs) if None in shape else list(shape)
+            if own == wanted:
+                return inputs[:1]
+            for dim, target in zip(own[::-1], wanted[::-1], strict=False):
+                if dim not in (1, target):
+                    self._require("a size other than 1 cannot be expanded", dim, 1, target)
+        return super().plain(op, inputs)
+
+    def _require(self, problem: str, dim: _Dim, *allowed: _Dim) -> None:
+        tests = (self.make(equal, self._size(dim), self._size(other)) for other in allowed)
+        holds = functools.reduce(functools.partial(self.make, bitwise_or), tests)
+        self.emit(check, [holds], {"error": Failure(ValueError, problem)}, ())
 
 
 def _source(size: Variable) -> _Dim:

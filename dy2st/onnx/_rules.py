@@ -35,6 +35,7 @@ def _refused(names: str, lack: str) -> dict[Primitive, str]:
 
 
 REFUSALS = {
+    **_refused("host_call", "calls of Python"),
     **_refused(
         "cholesky eig eigh lu qr slogdet solve solve_triangular svd swap_rows",
         "op that factorises a matrix or solves a system",

@@ -14,10 +14,8 @@ _PAST_FLOAT32 = 1e300
 
 def _top(keys: Wire, count: Size, axis: int, descending: bool) -> Wire:
     g = keys.graph
-    outputs = g.wire(keys.dtype), g.wire(INT64)
     attrs = {"axis": axis, "largest": int(descending)}
-    g.add("TopK", [keys.name, g.vector([count]).name], outputs, attrs)
-    return outputs[1]
+    return g.node("TopK", [keys.name, g.vector([count]).name], [keys.dtype, INT64], attrs)[1]
 
 
 def _order(x: Wire, count: Size, axis: int, descending: bool) -> Wire:

@@ -21,6 +21,8 @@ rule("size_of")(lambda g, x, axis: g.scalar(t.size(x, axis)))
 rule("transpose")(lambda g, x, perm: t.transposed(x, perm))
 rule("flip")(lambda g, x, axes: t.flipped(x, *axes))
 rule("reshape")(lambda g, x, *sizes, shape: t.reshaped(x, _filled(shape, sizes)))
+rule("expand")(lambda g, x, *sizes, shape: t.expanded(x, _filled(shape, sizes)))
+rule("concat")(lambda g, *parts, axis: t.joined(axis, *parts))
 
 
 def _filled(shape: Shape, sizes: Sequence[Wire]) -> list[Size]:
@@ -45,43 +47,12 @@ def _iota(g: Graph, *sizes: Wire, shape: Shape, axis: int | None) -> Wire:
     return t.expanded(t.arange(g, whole[axis], axis, len(whole)), whole)
 
 
-@rule("expand")
-def _expand(g: Graph, x: Wire, *sizes: Wire, shape: Shape) -> Wire:
-    whole = _filled(shape, sizes)
-    # ONNX would also stretch a size of 1 in `shape`.
-    for axis, wanted in enumerate(whole[len(whole) - x.ndim :]):
-        own = t.size(x, axis)
-        if x.shape[axis] != 1 and not is_same(own, wanted):
-            holds = g.scalar(own).equals(1) | g.scalar(own).equals(wanted)
-            g.require(holds, f"ValueError: axis {axis} cannot be expanded to that size")
-    return t.expanded(x, whole)
-
-
-def is_same(a: Size, b: Size) -> bool:
-    """Whether two sizes are known to be equal."""
-    first, second = (
-        n if isinstance(n, int) else n.name if n.data is None else int(n.data) for n in (a, b)
-    )
-    return first == second
-
-
 @rule("sum_like")
 def _sum_like(g: Graph, x: Wire, like: Wire) -> Wire:
     added = x.ndim - like.ndim
     wanted = g.vector([*[1] * added, *t.sizes(like)])
     axes = t.reshaped(g.op("NonZero", wanted.equals(1)), [-1])
     return t.reshaped(g.op("ReduceSum", x, axes, noop_with_empty_axes=1), t.sizes(like))
-
-
-@rule("concat")
-def _concat(g: Graph, *parts: Wire, axis: int) -> Wire:
-    # ONNX Runtime does not look at the shape of an empty part.
-    for other in (each for each in range(parts[0].ndim) if each != axis):
-        first, *rest = (t.size(part, other) for part in parts)
-        for size in (size for size in rest if not is_same(size, first)):
-            error = f"ValueError: the tensors to join differ on axis {other}"
-            g.require(g.scalar(first).equals(size), error)
-    return t.joined(axis, *parts)
 
 
 @rule("slice")

@@ -13,15 +13,30 @@ from dy2st_core.ir import TensorType, Variable, constant_of
 from dy2st_core.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64, computed_in, is_float
 from dy2st_core.ops.attention import named
 
-_GELU_OPSET, _ATTENTION_OPSET = 20, 23
+_OPSETS = {"gelu": 20, "rms_norm": 23}  # that brought these
+_ATTENTION_OPSET = 23
 _Counts = Sequence[int]
 
 # The operands that become attributes, or must be scalars
 _NUMBERS = {
-    **dict.fromkeys(("batch_norm", "instance_norm", "layer_norm", "leaky_relu", "elu"), (1,)),
+    **dict.fromkeys(
+        ("batch_norm", "instance_norm", "layer_norm", "rms_norm", "leaky_relu", "elu"), (1,)
+    ),
     **dict.fromkeys(("clip", "hardsigmoid"), (1, 2)),
 }
 _IN_FLOAT16 = ("conv", "conv_transpose", "max_pool", "relu")  # Others are widened, as eagerly.
+
+
+def kept_axes(kind: str, rank: int, type: TensorType, **attrs: Any) -> list[int | None]:
+    """For each axis of the result, that of the first operand which is as long, if any."""
+    if kind == "mean":
+        kept = [None if axis in attrs["axes"] else axis for axis in range(rank)]
+        return kept if len(type.shape) == rank else [axis for axis in kept if axis is not None]
+    if "output" in attrs:
+        return [1 - attrs["axis"], None] if attrs["output"] else [0, 1, None]
+    if "strides" in attrs or kind == "resize":
+        return [0, *[None] * (rank - 1)]
+    return [*range(rank - 1), None if kind == "attention" else rank - 1]
 
 
 def has_standard_form(g: Graph, kind: str, result: Variable, operands: Sequence[Variable]) -> bool:
@@ -33,7 +48,7 @@ def has_standard_form(g: Graph, kind: str, result: Variable, operands: Sequence[
         return False
     if kind == "clip":  # With its limits crossed, Clip gives the upper one.
         return bool(numbers[0] <= numbers[1])  # type: ignore[operator]
-    return kind != "gelu" or g.uses_opset(_GELU_OPSET)
+    return kind not in _OPSETS or g.uses_opset(_OPSETS[kind])
 
 
 @rule("standard_op")
@@ -158,6 +173,29 @@ def _ungrouped(x: Wire) -> Wire:
     return t.reshaped(x, [batch, t.product([heads, group]), *rest])
 
 
+def _recurrent(kind: str, gates: _Counts, **fixed: Any) -> Rule:
+    """`gates` has the position among ours of each of ONNX's."""
+
+    def apply(g: Graph, x: Wire, *operands: Wire, axis: int, reverse: bool, output: int) -> Wire:
+        width: Any = operands[1].shape[1]
+        of_x, of_h, *biases = (
+            t.joined(0, *(t.sliced(weight, 0, at * width, (at + 1) * width) for at in gates))
+            for weight in operands[:4]
+        )
+        given = (of_x, of_h, t.joined(0, *biases), *operands[4:])
+        names = [t.unsqueezed(each, [0]).name for each in given]
+        if x.shape[axis] is None:
+            g.require(g.scalar(t.size(x, axis)) > 0, "ValueError: the input has no time steps")
+        inputs = [t.moved(x, axis, 0, 3).name, *names[:3], "", *names[3:]]
+        attrs = {"hidden_size": width, "direction": "reverse" if reverse else "forward", **fixed}
+        result = g.node(kind, inputs, [FLOAT32] * (len(operands) - 3), attrs)[output]
+        if output:
+            return g.op("Squeeze", result, [0])
+        return t.moved(g.op("Squeeze", result, [1]), 0, axis, 3)
+
+    return apply
+
+
 FORMS: dict[str, Callable[..., Wire]] = {
     "conv": _on_windows("Conv", groups="group"),
     "conv_transpose": _on_windows("ConvTranspose", groups="group", extras="output_padding"),
@@ -167,6 +205,7 @@ FORMS: dict[str, Callable[..., Wire]] = {
     "batch_norm": _node("BatchNormalization", "epsilon"),
     "instance_norm": _node("InstanceNormalization", "epsilon"),
     "layer_norm": _node("LayerNormalization", "epsilon"),
+    "rms_norm": _node("RMSNormalization", "epsilon"),
     "resize": _resize,
     "softmax": _node("Softmax"),
     "log_softmax": _node("LogSoftmax"),
@@ -180,4 +219,8 @@ FORMS: dict[str, Callable[..., Wire]] = {
     "hardsigmoid": _node("HardSigmoid", "alpha", "beta"),
     "hardswish": _node("HardSwish"),
     "attention": _attention,
+    "lstm": _recurrent("LSTM", gates=(0, 3, 1, 2)),
+    "gru": _recurrent("GRU", gates=(1, 0, 2), linear_before_reset=1),
+    "tanh_rnn": _recurrent("RNN", gates=(0,)),
+    "relu_rnn": _recurrent("RNN", gates=(0,), activations=["Relu"]),
 }

@@ -75,6 +75,39 @@ def test_a_bad_index_fails_the_run():
             model(x, i, j)
 
 
+def test_sizes_that_do_not_match_fail_the_run():
+    joined = exported(lambda x, y: dy2st.concat([x, y]), [None, None], [None, None])
+    stretched = exported(lambda x, y: x.expand(y.shape), [None], [None])
+
+    with pytest.raises(RUN_ERRORS, match="ValueError"):
+        joined(np.ones((0, 3), "float32"), np.ones((2, 4), "float32"))
+    with pytest.raises(RUN_ERRORS, match="ValueError"):
+        stretched(floats(1, 2, 3), floats(1))
+
+
+@pytest.mark.slow
+def test_a_training_step_gives_the_next_weights():
+    convolve, recur = nn.Conv1D(2, 3, 3), nn.LSTM(3, 2)
+    optimizer = dy2st.optimizer.AdamW(0.1, parameters=convolve.parameters() + recur.parameters())
+
+    def step(x):
+        loss = recur(convolve(x).transpose([0, 2, 1]))[0].square().sum()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    with pytest.warns(UserWarning, match="keeps no state"):
+        model = exported(step, [2, 2, None])
+    names, state = [x.name.removesuffix(".next") for x in model.session.get_outputs()[1:]], {}
+
+    for length in (5, 9, 4):
+        x = np.sin(np.arange(4 * length, dtype="float32")).reshape(2, 2, length)
+        loss, *updates = model(x, **state)
+        state = dict(zip(names, updates, strict=True))
+        np.testing.assert_allclose(loss, float(step(dy2st.to_tensor(x))), 1e-4)
+
+
 def test_updated_state_is_passed_from_run_to_run():
     total = dy2st.to_tensor([10.0])
 

@@ -12,7 +12,8 @@ from dy2st import nn
 
 numbers = np.random.default_rng(0)
 # What the parts of these ops are made of
-PARTS = {"Exp", "Erf", "Sqrt", "MatMul", "ScatterElements", "ReduceMax", "Range", "ArgMax"}
+PARTS = {"Exp", "Erf", "Sqrt", "MatMul", "ScatterElements", "ReduceMax", "Range", "ArgMax", "Loop"}
+SLICING = {"Resize", "LSTM"}  # These cases slice an open axis themselves.
 
 
 def normal(*shape):
@@ -34,6 +35,10 @@ def last(function, *args, **kwargs):
 
 def signals(function):
     return lambda x: function(x[:, :, 0])
+
+
+def sequences(function, *args):
+    return lambda x: function(x.sum(0).transpose([1, 2, 0]), *args)
 
 
 def volumes(function):
@@ -87,6 +92,15 @@ CASES = {
         called(lambda x, w: F.layer_norm(x.moveaxis(1, -1), 4, w, w, 0.01), weight(4)),
         called(lambda x, w: F.layer_norm(x.moveaxis(1, -1), 4, bias=w), weight(4)),
     ],
+    "RMSNormalization": lambda: [
+        called(lambda x, w: F.rms_norm(x.moveaxis(1, -1), [4], w, 0.01)[0], weight(4))
+    ],
+    "LSTM": lambda: [
+        sequences(nn.LSTM(4, 3)),
+        sequences(lambda x, net: net(x, (x[:1], x[-1:]))[1], nn.LSTM(4, 4, time_major=True)),
+    ],
+    "GRU": lambda: [sequences(nn.GRU(4, 5, bias_ih_attr=False))],
+    "RNN": lambda: [sequences(nn.SimpleRNN(4, 2, activation=name)) for name in ("tanh", "relu")],
     "Resize": lambda: [
         resize(scale_factor=2),
         resize(scale_factor=0.5),
@@ -133,7 +147,7 @@ def test_each_call_is_one_node(kind, is_open):
     model = exported(together(functions), [None, 4, None, None] if is_open else [2, 4, 7, 9])
 
     assert model.kinds.count(kind) == len(functions)
-    assert PARTS.intersection(model.kinds) <= ({"Range"} if kind == "Resize" else set())
+    assert PARTS.intersection(model.kinds) <= ({"Range"} if kind in SLICING else set())
     for shape in [(2, 4, 7, 9), (1, 4, 8, 6), (3, 4, 5, 10)][: 1 + 2 * is_open]:
         model.check(together(functions), normal(*shape))
 
@@ -159,6 +173,9 @@ def test_settings_that_onnx_reads_otherwise_keep_eagers_results(shape):
             *(resize(scale_factor=s, mode=m) for s in (1.7, 3) for m in ("nearest", "bilinear")),
             resize((1, 3), mode="bicubic"),
             called(F.hardtanh, 1, -1),
+            sequences(nn.LSTM(4, 3, 2, "bidirect")),
+            sequences(nn.LSTM(4, 3, proj_size=2)),
+            sequences(lambda x, net: net(x, None, dy2st.arange(x.shape[0])), nn.GRU(4, 2)),
             lambda x: F.leaky_relu(x, x.mean()),
             lambda x: F.conv2d(x.astype("float64"), w.astype("float64")),
         ]
@@ -243,7 +260,7 @@ def test_a_loaded_model_keeps_its_standard_ops(tmp_path):
     dy2st.jit.save(net, tmp_path / "net", [dy2st.static.InputSpec([None, 2, 6, 6])])
     loaded, x = dy2st.jit.load(tmp_path / "net"), normal(2, 2, 6, 6)
 
-    dy2st.onnx.export(loaded, tmp_path / "net", [x])
+    dy2st.onnx.export(loaded, tmp_path / "net")
     model = Exported(tmp_path / "net.onnx")
 
     assert model.kinds == ["Conv", "BatchNormalization", "Relu", "MaxPool", "Identity"]

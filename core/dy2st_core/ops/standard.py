@@ -13,7 +13,7 @@ from dy2st_core.ir import Attr, Primitive, each
 
 # The operands that follow the result, of which those in brackets may be left out; the attributes.
 # `channels` is an axis, and `pads` has the margin before and after each spatial axis in turn.
-# `covers` counts the checks before the mark that only test whether the operands' shapes suit it.
+# `covers` counts the ops before the mark that fail only if the operands' shapes do not suit it.
 KINDS = (
     "conv",  # x, weight, [bias]; channels, strides, pads, dilations, groups
     "conv_transpose",  # as conv; and extras, which lengthen the result
@@ -23,6 +23,7 @@ KINDS = (
     "batch_norm",  # x, epsilon, weight, bias, mean, variance; channels
     "instance_norm",  # x, epsilon, weight, bias; channels
     "layer_norm",  # x, epsilon, weight, [bias]; axis, the first that is normalised
+    "rms_norm",  # as layer_norm, with no bias
     "resize",  # x, and an int64 size or a float factor for each spatial axis; channels, mode, grid
     "softmax",  # x; axis
     "log_softmax",  # x; axis
@@ -35,6 +36,9 @@ KINDS = (
     "clip",  # x, least, most
     "hardsigmoid",  # x, slope, offset
     "hardswish",  # x
+    # x, two weights, two biases, the first states; axis, of time; reverse; output, which is 0 for
+    # the sequence and then counts the last states
+    *("lstm", "gru", "tanh_rnn", "relu_rnn"),
 )
 
 stands_for = Primitive(
@@ -46,9 +50,9 @@ stands_for = Primitive(
         "kind": KINDS,
         "mode": ("nearest", "linear", "cubic"),
         "grid": ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
-        **dict.fromkeys(("axis", "channels", "groups", "covers"), Attr.COUNT),
+        **dict.fromkeys(("axis", "channels", "groups", "covers", "output"), Attr.COUNT),
         **dict.fromkeys(("axes", "kernel", "strides", "pads", "dilations", "extras"), Attr.COUNTS),
-        **dict.fromkeys(("approximate", "counts_pads"), Attr.FLAG),
+        **dict.fromkeys(("approximate", "counts_pads", "reverse"), Attr.FLAG),
     },
     is_identity=True,
 )

@@ -12,6 +12,7 @@ from dy2st.nn.functional._primitives import take
 from dy2st.nn.functional.norm import _last_axes, _over_last_axes
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.halves import in_float32, in_float32_like_input
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import check_choice, require, shown
 
 __all__ = ["local_response_norm", "maxout", "rms_norm", "temporal_shift"]
@@ -34,7 +35,10 @@ def rms_norm(
     inverse = (input.square().mean(axes, keepdim=True) + eps).rsqrt()
     out = input * inverse
     if weight is not None:
-        out = out * _over_last_axes("rms_norm", weight, input, len(axes))
+        out = out * (weight := _over_last_axes("rms_norm", weight, input, len(axes)))
+    if is_marking():
+        gain = ops.ones(input.shape[axes[0] :], input.dtype) if weight is None else weight
+        out = standard("rms_norm", out, input, eps, gain, axis=axes[0])
     return out, inverse.squeeze(axes)
 
 

@@ -5,10 +5,14 @@ A step takes its input already projected, so that a network can project all time
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from dy2st.nn._checks import sizes_differ
 from dy2st.nn.functional.activation import relu
-from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh
+from dy2st.tensor import Tensor, matmul, sigmoid, split, tanh, zeros
 from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.standard import is_marking, standard
 from dy2st.tensor.functions.arguments import Size, known_shape, shown
 from dy2st_core.ir import context, literal
 from dy2st_core.ir.dtypes import INT64
@@ -107,3 +111,24 @@ def gru_step(
     candidate = tanh(x_candidate + sigmoid(x_reset + h_reset) * h_candidate)
     h = _carried(candidate + sigmoid(x_update + h_update) * (h - candidate), h)
     return h, h
+
+
+_KINDS = {tanh_step: "tanh_rnn", relu_step: "relu_rnn", lstm_step: "lstm", gru_step: "gru"}
+
+
+def marked_run(
+    step: Any, run: tuple[Tensor, Any], x: Tensor, weights: Sequence[Any], first: Any, **attrs: Any
+) -> tuple[Tensor, Any]:
+    """The outputs and last states of `step` over all of `x`, marked as a standard op's."""
+    if not is_marking():
+        return run
+    (weight_ih, weight_hh, *biases, weight_ho), is_pair = weights, isinstance(first, tuple)
+    if weight_ho is not None or context.autocast is not None:
+        return run
+    biases = [zeros(weight_hh.shape[:1], x.dtype) if bias is None else bias for bias in biases]
+    operands = x, weight_ih, weight_hh, *biases, *(first if is_pair else [first])
+    outputs, *last = (
+        standard(_KINDS[step], result, *operands, output=index, **attrs)
+        for index, result in enumerate([run[0], *(run[1] if is_pair else [run[1]])])
+    )
+    return outputs, tuple(last) if is_pair else last[0]

@@ -11,6 +11,7 @@ from dy2st.nn._fields import declared
 from dy2st.nn.functional.recurrent import (
     check_sequences,
     first_trip,
+    marked_run,
     project,
     state_of_cell,
     with_length,
@@ -19,6 +20,7 @@ from dy2st.nn.layer.base import Layer
 from dy2st.nn.layer.rnn_cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dy2st.nn.parameters import Attr
 from dy2st.tensor import Tensor, arange, concat, stack, where, zeros
+from dy2st.tensor.engine.standard import ops_so_far
 from dy2st.tensor.functions.arguments import check_choice, shown
 
 __all__ = ["BiRNN", "GRU", "LSTM", "RNN", "SimpleRNN"]
@@ -201,17 +203,20 @@ class _Network(Layer):
     def _run(
         self, index: int, x: Tensor, initial_states: Any, lengths: Tensor | None
     ) -> tuple[Tensor, Any]:
-        weight_ih, weight_hh, bias_ih, bias_hh, weight_ho = [
-            getattr(self, name) for name in self._names[index]
-        ]
+        weights = [getattr(self, name) for name in self._names[index]]
+        weight_ih, weight_hh, bias_ih, bias_hh, weight_ho = weights
 
         def step(projected: Tensor, states: Any) -> Any:
             return self._step(projected, states, weight_hh, bias_hh, weight_ho)
 
         states = self._start(index, initial_states, x)
         time_axis, reverse = 0 if self.time_major else 1, index % self.num_directions == 1
-        projected = project(x, weight_ih, bias_ih)
-        return _over_time(step, projected, states, lengths, time_axis, reverse, may_loop=True)
+        projected, since = project(x, weight_ih, bias_ih), ops_so_far()
+        run = _over_time(step, projected, states, lengths, time_axis, reverse, may_loop=True)
+        if lengths is not None:
+            return run
+        settings = {"axis": time_axis, "reverse": reverse, "since": since}
+        return marked_run(self._step, run, x, weights, states, **settings)
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import bind, context, grad_mode, literal
+from dy2st_core.ir import Purity, bind, context, grad_mode, literal
 from dy2st_core.ir.dtypes import FLOAT64, is_float
-from dy2st_core.ops.effects import check
 from dy2st_core.ops.standard import stands_for
 
 
@@ -39,7 +38,7 @@ def standard(
     if not all(isinstance(x, (Tensor, int, float)) for x in given):
         return result
     if since is not None and context.builder:
-        attrs["covers"] = sum(op.primitive is check for op in context.builder.block.ops[since:])
+        attrs["covers"] = sum(op.purity > Purity.PURE for op in context.builder.block.ops[since:])
     value = result._read()
     values = [x._read() if isinstance(x, Tensor) else literal(x, FLOAT64) for x in given]
     with grad_mode(context.grad_enabled and value.requires_grad):
