@@ -55,7 +55,7 @@ def on_complexes(g: Graph, op: Op, inputs: Sequence[Wire]) -> list[Wire]:
     if primitive in _UNCHANGED or any(isinstance(type, ListType) for type in types):
         attrs = {name: _real_attribute(value) for name, value in op.attrs.items()}
         found = RULES[primitive](g, *inputs, **attrs)
-        return found if primitive.multiple else [found]  # type: ignore[no-any-return]
+        return found if primitive.multiple else [found]
     operands = [
         _unpacked(wire, x.ndim).each(lambda part, x=x: part.shaped(x.shape))  # type: ignore[misc]
         if is_complex(x.dtype)

@@ -118,6 +118,10 @@ class Scope:
     known: dict[Hashable, Any] = field(default_factory=dict)
     token: Wire | None = None  # an int64 zero, which exists once its checks so far have passed
 
+    @property
+    def depth(self) -> int:
+        return self.parent.depth + 1 if self.parent else 0
+
 
 class Graph:
     def __init__(self, reserved: Iterable[str] = (), most_opset: int | None = None) -> None:

@@ -228,6 +228,6 @@ def _source(size: Variable) -> _Dim:
 
 def _broadcast(*shapes: Sequence[_Dim]) -> list[_Dim | None]:
     rank = max(map(len, shapes))
-    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    columns = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
     stretched = (set(column) - {1} for column in columns)
     return [dims.pop() if len(dims) == 1 else None for dims in stretched]

@@ -115,7 +115,7 @@ def _mean(g: Graph, x: Wire, axes: _Counts, keepdim: bool) -> Wire:
 
 
 def _resize(g: Graph, x: Wire, *targets: Wire, mode: str, grid: str) -> Wire:
-    attrs = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": "floor"}
+    attrs: Any = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": "floor"}
     if targets[0].dtype == INT64:
         sizes = [n if n.data is None else int(n.data) for n in targets]
         return g.op("Resize", x, None, None, [*t.sizes(x)[:2], *sizes], **attrs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 from dy2st.jit.saved.entries import source_line
@@ -12,10 +13,14 @@ from dy2st.onnx._complexes import on_complexes, real_type
 from dy2st.onnx._graph import Graph, Origin, Wire
 from dy2st.onnx._rules import AS_STORED, REFUSALS, RULES, NoForm, rule
 from dy2st.onnx._tensors import widened
-from dy2st_core.ir import Block, ListType, Op, StagingError, Type
+from dy2st_core.control import CONDITIONALS
+from dy2st_core.ir import Block, ListType, Op, StagingError, Type, Variable
 from dy2st_core.ir.dtypes import is_complex
+from dy2st_core.ops.markers import undefined
+from dy2st_core.ops.shapes import constant
 
 _LONGEST_MESSAGE = 300
+_DEEPEST_IF = 16  # Protobuf reads about 30 nested graphs, and loops and rules need some.
 
 
 @rule("check")
@@ -75,11 +80,13 @@ def _by_rule(g: Graph, op: Op, inputs: list[Wire]) -> list[Wire]:
     if op.primitive.computes and op.primitive not in AS_STORED:
         inputs = [*map(widened, inputs)]
     found = RULES[op.primitive](g, *inputs, **op.attrs)
-    return found if op.primitive.multiple else [found]  # type: ignore[no-any-return]
+    return found if op.primitive.multiple else [found]
 
 
 def _control_flow(g: Graph, op: Op, predicate: Wire, *operands: Wire) -> list[Wire]:
     predicate = g.once_checked(predicate)
+    if not op.is_loop and g.scope.depth >= _DEEPEST_IF:
+        return _flat_conditional(g, g.constant(True), op, [predicate, *operands])
     if not op.is_loop:
         return g.branch(
             predicate, *(functools.partial(translate, g, b, operands) for b in op.blocks)
@@ -87,3 +94,45 @@ def _control_flow(g: Graph, op: Op, predicate: Wire, *operands: Wire) -> list[Wi
     (body,), invariants = op.blocks, operands[op.carried :]
     starts = [typed(x, p.type) for x, p in zip(operands[: op.carried], body.params, strict=False)]
     return g.loop(predicate, starts, lambda *carried: translate(g, body, [*carried, *invariants]))
+
+
+def _flat_conditional(g: Graph, active: Wire, op: Op, inputs: Sequence[Wire]) -> list[Wire]:
+    """Its arms one after the other, each `active` only if it is taken; then a choice of results.
+
+    Before:  if p: (a; if q: b)
+    After:   if p: a;  if p and q: b
+    """
+    predicate, *operands = inputs
+    first, second = (
+        _if_active(g, active & holds, block, operands)
+        for holds, block in zip((predicate, ~predicate), op.blocks, strict=True)
+    )
+    return g.branch(predicate, lambda: first, lambda: second)
+
+
+def _if_active(g: Graph, active: Wire, block: Block, operands: Sequence[Wire]) -> list[Wire]:
+    held = dict(zip(block.params, operands, strict=True))
+
+    def hold(variables: Sequence[Variable], wires: Sequence[Wire]) -> None:
+        held.update((v, typed(x, v.type)) for v, x in zip(variables, wires, strict=True))
+
+    for op in (op for op in block.ops if op.primitive is constant):  # Rules read their data.
+        hold(op.outputs, _translated(g, op, []))
+    ops = [op for op in block.ops if op.primitive is not constant]
+    for branches, group in itertools.groupby(ops, lambda op: op.primitive in CONDITIONALS):
+        run = list(group)
+        if branches:
+            for op in run:
+                hold(op.outputs, _flat_conditional(g, active, op, [held[v] for v in op.inputs]))
+            continue
+        later = ops[ops.index(run[-1]) + 1 :]
+        read = {*block.results, *(v for op in later for v in op.inputs)}
+        part = Block(held, run, [v for op in run for v in op.outputs if v in read])
+        taken = functools.partial(translate, g, part, [*held.values()])
+        skipped = functools.partial(_undefined, g, part.results)
+        hold(part.results, g.branch(g.once_checked(active), taken, skipped))
+    return [held[result] for result in block.results]
+
+
+def _undefined(g: Graph, variables: Sequence[Variable]) -> list[Wire]:
+    return [RULES[undefined](g, type=real_type(variable.type)) for variable in variables]

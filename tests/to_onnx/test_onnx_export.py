@@ -37,6 +37,22 @@ def test_branches_loops_and_lists_stay_what_they_are():
         model.check(halvings, x)
 
 
+@pytest.mark.slow
+def test_branches_may_nest_deeper_than_a_file_can():
+    def descend(x, n, level=0):
+        if level == 36 or n <= level:
+            return x
+        assert x.shape[0] > 1
+        return descend(nn.functional.leaky_relu(x[1:], 0.9), n, level + 1) + x[0]
+
+    model, x = exported(descend, [None], WHOLE), np.linspace(-1, 1, 38, dtype="float32")
+
+    for length, n in ((38, 0), (38, 99), (21, 20), (31, 30)):
+        model.check(descend, x[:length], n)
+    with pytest.raises(RUN_ERRORS, match="AssertionError"):
+        model(x[:25], 30)
+
+
 def test_open_sizes_are_named():
     model = exported(lambda x: (x.T * 2, x[x > 0]), InputSpec([None, 3], name="rows")).session
 
