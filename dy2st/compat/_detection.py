@@ -1,4 +1,4 @@
-"""The kernels that PaddleDetection calls by name: in `_C_ops` eagerly, and by `LayerHelper` staged."""
+"""The kernels that PaddleDetection calls by name: in `_C_ops`, or staged by a `LayerHelper`."""
 
 from __future__ import annotations
 

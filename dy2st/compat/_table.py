@@ -77,7 +77,8 @@ _STAND_INS = {
             dygraph_only=unchanged non_static_only=unchanged
         compat._internals: EagerParamBase Variable convert_np_dtype_to_dtype_
         static: default_main_program default_startup_program Program program_guard
-        core>base.core !Block !LayerHelper !_dygraph_tracer
+        compat._detection: LayerHelper
+        core>base.core !Block !_dygraph_tracer
     """,
     "{framework,framework.io}": ": load save compat._internals: EagerParamBase",
     "framework.random": ": seed get_rng_state set_rng_state _manual_program_seed=seed",
@@ -95,7 +96,14 @@ _STAND_INS = {
     "base.dygraph": ": no_grad",
     "base.dygraph.base": "compat._switches: in_to_static_mode in_declarative_mode",
     "base.param_attr": ": ParamAttr",
-    "{_C_ops,_legacy_C_ops}": "compat._internals: argsort",
+    "{_C_ops,_legacy_C_ops}": """
+        compat._internals: argsort compat._detection: box_coder matrix_nms multiclass_nms3 prior_box
+    """,
+    "vision.transforms.functional": """
+        vision.transforms._pictures: _is_numpy_image=is_array _is_pil_image=is_pil_image
+        : _is_tensor_image=is_tensor
+    """,
+    "vision.datasets.folder": "@vision.datasets",
     "jit": "compat._switches: to_static set_code_level=no_effect set_verbosity=no_effect",
     "static": """
         : create_parameter compat._internals: Variable

@@ -36,6 +36,14 @@ def zoo(name):
     return importlib.import_module(f"models.{name}")
 
 
+def on_batch_statistics(model, *inputs):
+    """A call for a model whose random weights, on fixed statistics, give only ties or overflow."""
+    for layer in model.sublayers():
+        if "BatchNorm" in type(layer).__name__:
+            layer.train()
+    return model(*inputs)
+
+
 def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 

@@ -24,10 +24,18 @@ from dy2st_core.ir.dtypes import (
 Picture: TypeAlias = Any  # a PIL image, an array `[H, W]` or `[H, W, C]`, or a tensor `[..., H, W]`
 
 
+def is_pil_image(img: object) -> bool:
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(img, module.Image)
+
+
+def is_array(img: object) -> bool:
+    return isinstance(img, np.ndarray) and img.ndim in (2, 3)
+
+
 def is_pil(img: Picture) -> bool:
     """Whether it is Pillow's. It raises if it is no image at all."""
-    module = sys.modules.get("PIL.Image")
-    if module and isinstance(img, module.Image):
+    if is_pil_image(img):
         return True
     if not isinstance(img, (np.ndarray, Tensor)):
         raise TypeError(f"An image is a PIL image, an array or a Tensor, not {type(img).__name__}.")
@@ -61,9 +69,8 @@ def pair(name: str, value: Any) -> tuple[Any, Any]:
 
 def on_floats(img: Picture, change: Callable[[Tensor], Tensor], rounds: bool = True) -> Picture:
     """`change` an array or a tensor as floats `[images, C, H, W]`. It keeps its kind and dtype."""
-    is_array = not isinstance(img, Tensor)
     x = img
-    if is_array:  # Loaders' workers must not touch a GPU.
+    if is_array(img):  # Loaders' workers must not touch a GPU.
         planes = np.atleast_3d(img).transpose(2, 0, 1)
         x = to_tensor(planes if is_supported(img.dtype) else planes.astype(float), place=CPUPlace())
     wide = x.astype(computed_in(x.dtype) if is_float(x.dtype) else FLOAT32)
@@ -73,7 +80,7 @@ def on_floats(img: Picture, change: Callable[[Tensor], Tensor], rounds: bool = T
         out = (out.round() if rounds else out).clip(int(lowest(img.dtype)), int(highest(img.dtype)))
     if img.ndim < 4:
         out = out[0, 0] if img.ndim == 2 and out.shape[1] == 1 else out[0]
-    if not is_array:
+    if isinstance(img, Tensor):
         return out.astype(img.dtype)
     array = out.numpy()
     return (array if array.ndim == 2 else array.transpose(1, 2, 0)).astype(img.dtype, "C")
