@@ -90,7 +90,9 @@ def prior_box(
     min_max_aspect_ratios_order: bool = False,
 ) -> tuple[Tensor, ...]:
     shapes = min_sizes, max_sizes, aspect_ratios, variances, flip, clip
-    return ops.prior_box(input, image, *shapes, (step_w, step_h), offset, min_max_aspect_ratios_order)
+    return ops.prior_box(
+        input, image, *shapes, (step_w, step_h), offset, min_max_aspect_ratios_order
+    )
 
 
 @_kernel("PriorBox PriorBoxVar TargetBox", "OutputBox")

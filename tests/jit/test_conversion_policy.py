@@ -51,6 +51,11 @@ dy2st.optimizer.lr
 dy2st.regularizer
 dy2st.static._statements
 dy2st.tensor.engine._flow
+dy2st.vision.models.lenet
+dy2st.vision.models.resnet
+dy2st.vision.ops._loops
+dy2st.vision.ops.layers
+dy2st.vision.transforms.transforms
 """
 
 

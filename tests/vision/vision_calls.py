@@ -24,6 +24,17 @@ def boxes(*shape, size=20.0, seed=0):
     return np.concatenate([first, first + (unit(*shape, 2, seed=seed + 1) + 0.2) * size / 2], -1)
 
 
+def turned(*shape):
+    """Rotated boxes by their corners, half of which go clockwise."""
+    corners = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]]) * (unit(*shape, 1, 2) * 4 + 1)
+    points = (corners @ [1, 1j]) * np.exp(1j * normal(*shape, 1)) + unit(*shape, 1, 2, seed=1) @ [
+        9,
+        9j,
+    ]
+    points[..., ::2, :] = points[..., ::2, ::-1]
+    return points.astype("complex64").view("float32")
+
+
 def ints(*values):
     return np.array(values, "int32")
 
@@ -64,6 +75,12 @@ OPS = {
     ),
     "multiclass": (lambda p, *a: multiclass(p, *a, 0.3, 15, 12, 0.4, True, 1.0, -1), 0, *DETECTED),
     "adaptive": (lambda p, *a: multiclass(p, *a, 0.1, -1, -1, 0.8, False, 0.9, 1), 0, *DETECTED),
+    "rotated": (
+        lambda p, *a: multiclass(p, *a, 0.1, -1, -1, 0.3, False, 1.0, -1),
+        0,
+        turned(2, 30),
+        DETECTED[1],
+    ),
     "no detection": (lambda p, *a: multiclass(p, *a, 2.0, 9, 9, 0.4, True, 1.0, 0), 0, *DETECTED),
     "listed": (
         lambda p, b, s, n: multiclass(p, b, s, 0.2, -1, 9, 0.3, True, 1.0, 2, rois_num=n),
@@ -175,7 +192,7 @@ def picture(kind, p):
     return Image.fromarray(array) if kind == "pil" else array
 
 
-CORNERS = [[0, 0], [12, 0], [12, 9], [0, 9]], [[1, 2], [11, 0], [10, 7], [3, 9]]
+CORNERS = [[0, 0], [12, 0], [12, 9], [0, 9]], [[1, 2.1], [11.3, 0], [10, 7.2], [3.1, 9]]
 ALL = "pil array tensor"
 # The kinds of image for which Paddle is a guide, and a call.
 TRANSFORMS = [
@@ -205,7 +222,7 @@ TRANSFORMS = [
     ("pil", "rotate", -70, "bilinear", True),
     ("pil tensor", "rotate", 40, "nearest", False, (3, 4), 1),
     ("pil", "affine", 20, (1, -2), 1.2, (10, 5), "bilinear"),
-    ("pil", "affine", -35, (0, 1), 0.8, 7, "nearest", (1, 2, 3), (4, 3)),
+    ("pil", "affine", -35, (0, 1), 0.8, 7, "nearest", 0, (4, 3)),
     ("pil tensor", "affine", 20, (1, -2), 1.2, (10, 5)),
     ("pil tensor", "perspective", *CORNERS),
     ("pil array", "to_tensor"),

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
 from dy2st.tensor.engine.journal_hooks import converted
-from dy2st.tensor.functions.arguments import Size, as_size, require, smaller
+from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, smaller
 from dy2st.vision.ops._common import Boxes, check_shape, detection_op, images_of, picked
 from dy2st.vision.ops._loops import Overlap, least_decay, suppress
+from dy2st.vision.ops._polygons import polygon_overlap
 
 
 def at_most(limit: int, count: Size) -> Size:
@@ -20,7 +21,14 @@ def at_most(limit: int, count: Size) -> Size:
     return smaller(count, limit + (limit < 0) * 2**62)
 
 
+def _has_corners(boxes: Tensor) -> bool:
+    return known_shape(boxes)[-1:] == (8,)
+
+
 def overlaps(boxes: Tensor, extra: int) -> Overlap:
+    if _has_corners(boxes):
+        polygons = boxes.unflatten(-1, [4, 2])
+        return lambda index: polygon_overlap(polygons, picked(polygons, index))
     edges = Boxes.of(boxes)
     return lambda index: edges.overlap(edges.at(index), extra)
 
@@ -95,7 +103,7 @@ def _candidates(
     images, classes, count = scores.shape
     is_object = (ops.arange(classes) != background).unsqueeze(1)
     index, alive = _best(scores, (scores > threshold) & is_object, limit)
-    chosen = picked(boxes.expand([images, classes, count, 4]), index)
+    chosen = picked(boxes.expand([images, classes, count, boxes.shape[3]]), index)
     return _Candidates(index, picked(scores, index), chosen, alive)
 
 
@@ -113,7 +121,7 @@ def _detections(
 
 
 def _check_batch(owner: str, bboxes: Tensor, scores: Tensor) -> None:
-    check_shape(owner, "bboxes", bboxes, ["images", "boxes", 4])
+    check_shape(owner, "bboxes", bboxes, ["images", "boxes", 8 if _has_corners(bboxes) else 4])
     check_shape(owner, "scores", scores, [bboxes.shape[0], "classes", bboxes.shape[1]])
 
 
@@ -136,11 +144,12 @@ def multiclass_nms(
     each image counted in `rois_num`, `[boxes, classes, 4]` and `[boxes, classes]`. Return rows of
     (label, score, box) by image and label, their count in each image, and their flat indices.
     A threshold above 0.5 is multiplied by `nms_eta` for each box that is kept.
+    A box may also be 8 numbers: the (x, y) of the corners of a convex shape, such as a rotated box.
     """
     owner, is_listed = "multiclass_nms", scores.ndim == 2
     bboxes, scores = bboxes.detach(), scores.detach()
     if is_listed:
-        check_shape(owner, "bboxes", bboxes, [*scores.shape, 4])
+        check_shape(owner, "bboxes", bboxes, [*scores.shape, 8 if _has_corners(bboxes) else 4])
         if rois_num is None:
             raise ValueError("multiclass_nms needs rois_num for scores of shape [boxes, classes].")
         owners = images_of(owner, "rois_num", rois_num, scores.shape[0])
