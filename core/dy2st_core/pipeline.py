@@ -132,9 +132,7 @@ class Compilation:
     @functools.cached_property
     def cuda(self) -> cuda.GeneratedCuda:
         if self.device == CPU:  # A report asks what a GPU would run.
-            on_gpu = self._again(guesses=self.guesses)
-            on_gpu.device = 0
-            return on_gpu.cuda
+            return self.for_gpu().cuda
         return cuda.generate(self["sized"], self.arguments, settings.cuda_graphs())
 
     @functools.cached_property

@@ -242,6 +242,19 @@ def test_graphs_give_the_gradients_of_nested_loops_and_of_lists(with_graphs):
             np.testing.assert_allclose(*(grad.numpy() for grad in pair), 1e-4)
 
 
+@slow
+def test_graphs_take_arms_of_different_lengths_and_a_later_backward(with_graphs):
+    def resize(x):
+        y = dy2st.concat([x, x * x]) if x.sum() > 0 else x[:1]
+        return y / y.shape[0] + y.mean()
+
+    compiled = dy2st.to_static(resize, full_graph=True)
+    for sign in (1.0, 1.0, -1.0, -1.0, 1.0):
+        x = dy2st.to_tensor(np.float32([[1, 2], [3, 4]]) * sign, stop_gradient=False)
+        grads = (dy2st.grad(function(x).sum(), x)[0].numpy() for function in (compiled, resize))
+        np.testing.assert_allclose(*grads, 1e-5)
+
+
 def test_a_signal_stops_an_endless_loop_in_graphs(with_graphs):
     total = dy2st.zeros([2])
 

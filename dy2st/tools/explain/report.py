@@ -81,7 +81,7 @@ class Report:
         if name == "c":
             return sources.with_headers(self._generated.driver.units(1)[0], set())
         if name == "cuda":
-            return self._for_gpu.compiled.cuda.source
+            return self._compiled.cuda.source
         return str(self._compiled[name])
 
     def to_dict(self) -> dict[str, Any]:

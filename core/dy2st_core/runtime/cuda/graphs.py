@@ -79,7 +79,7 @@ class _Replayed:
         self.steps, inner = segment.steps, list(walk(segment.steps))
         self.beforehand = [step for step in inner if isinstance(step, (Reserve, Require))]
         self.symbols = list(frozenset().union(*(_symbols(s, code.generated) for s in inner)))
-        used = (buffer for step in inner for buffer in step.reads | step.writes)
+        used = (buffer for step in inner for buffer in step.reads | step.writes if buffer.size != 0)
         moving = (x for x in used if x.home not in (Home.ARENA, Home.CONSTANT, Home.OBJECT))
         self.moving = list({place_of(buffer): buffer for buffer in moving}.values())
         self.written = code.watch.written_by(inner)

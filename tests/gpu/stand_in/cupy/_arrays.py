@@ -41,7 +41,7 @@ class MemoryPointer:
         _streams.submit("copy", lambda: ctypes.memmove(*ends, size), ends)
 
     def memset_async(self, value, size, stream=None):
-        _streams.allocation_of(start := self.ptr, size)
+        _streams.check_allocated(start := self.ptr, size)
         _streams.submit("copy", lambda: ctypes.memset(start, value, size), [start], stream)
 
 

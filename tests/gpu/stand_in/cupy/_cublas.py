@@ -33,7 +33,7 @@ def set_stream(handle, stream_id):
 
 
 def set_workspace(handle, workspace, workspace_size_in_bytes):
-    _streams.allocation_of(workspace, workspace_size_in_bytes)
+    _streams.check_allocated(workspace, workspace_size_in_bytes)
     _handles[handle].workspace = workspace
 
 
@@ -46,7 +46,7 @@ def _at(address, dtype, shape=(), strides=()):
     size = dtype.itemsize * (1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True)))
     assert address % dtype.itemsize == 0, "misaligned address"
     if shape:
-        _streams.allocation_of(address, size)
+        _streams.check_allocated(address, size)
     memory = np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
     return np.ndarray(shape, dtype, memory, 0, [stride * dtype.itemsize for stride in strides])
 

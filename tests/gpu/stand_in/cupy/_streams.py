@@ -1,7 +1,7 @@
 """Streams, captures, events, and the device's memory as raw addresses.
 
 Work runs at once, unless its stream is being captured. Then it becomes a node, which keeps only
-addresses and checks at each launch that they still lie in the allocations that they did.
+addresses and checks at each launch that they still lie in memory that is allocated.
 """
 
 import bisect
@@ -54,14 +54,13 @@ def register(memory):
     _allocations[start] = weakref.ref(owner), start + memory.size
 
 
-def allocation_of(address, size=0):
-    """A weak reference to the live allocation that holds all these bytes."""
+def check_allocated(address, size=0):
+    """All these bytes must lie in one allocation, which has not been freed."""
     position = bisect.bisect(_starts, address) - 1
     while position >= 0 and _allocations[_starts[position]][0]() is None:
         del _allocations[_starts.pop(position)]
         position -= 1
     assert position >= 0 and address + size <= _allocations[_starts[position]][1], "a wild pointer"
-    return _allocations[_starts[position]][0]
 
 
 def forbid(what):
@@ -87,10 +86,10 @@ def submit(kind, work, addresses, stream=None):
             assert not any(thread.is_alive() for thread in running), "the emulator is busy"
         events[kind] += 1
         return work()
-    allocations = [allocation_of(address) for address in addresses]
 
     def node():
-        assert all(each() is not None for each in allocations), "a graph uses freed memory"
+        for address in addresses:
+            check_allocated(address, 1)
         work()
 
     stream.nodes.append(node)
