@@ -52,8 +52,8 @@ def compile_first_call(launch, real_cupy, tmp_path):
             4, "examples/train_gpt.py", "--dp", "2", "--tp", "2", "--zero", "3", "--dropout", ".1"
         ),
         *(
-            case(2 if "-" in name else 1, "benchmarks/run.py", name, "--measure", "dy2st")
-            for name in BENCHMARKS["WORKLOADS"] + BENCHMARKS["EXAMPLES"]
+            case(2 if name in BENCHMARKS["SPLIT"] else 1, "tests/gpu/first_step.py", name)
+            for name in [*BENCHMARKS["WORKLOADS"], *BENCHMARKS["EXAMPLES"], *EVERYDAY]
         ),
     ],
 )
@@ -62,7 +62,7 @@ def test_the_first_compiled_call(ranks, job, compile_first_call, monkeypatch):
         monkeypatch.setenv("BENCH_GPT2", "distilbert/distilgpt2")
     source = compile_first_call(ranks, *job)
     if job[0].name == "train_gpt.py":
-        assert "DY_KERNEL scatter_" in source
+        assert "scatter_runs" in source
 
 
 @pytest.mark.slow

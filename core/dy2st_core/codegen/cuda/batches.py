@@ -14,12 +14,13 @@ from dataclasses import dataclass, field
 from dy2st_core.codegen.cuda import launches
 from dy2st_core.codegen.cuda.launches import DeviceStep, Map, is_update
 from dy2st_core.codegen.loops.nests import Buffer, Home, Stage, Step, is_many
-from dy2st_core.codegen.loops.steps import Copy, Declare, Product
+from dy2st_core.codegen.loops.steps import Copy, Declare, Product, Widen
 from dy2st_core.ir.extents import Size, is_symbolic, minimum
 
 MAX_WAITING_BYTES = 32 << 20  # of temporaries, which all stay alive until the launch
 MAX_ARGUMENTS = 480  # CUDA passes 4 KiB
 _SIZE_ARGUMENTS = 48  # set aside for a launch whose sizes only the run knows
+_PASSABLE = DeviceStep, Product, Copy, Widen, Declare  # Nothing waits beyond any other step.
 
 
 @dataclass(eq=False)
@@ -83,8 +84,8 @@ class _Wave:
 
 def _replaced_by(step: Step) -> Iterator[Buffer]:
     """What it could write over, if no later step read that."""
-    if isinstance(step, Copy):
-        yield step.source.buffer
+    if isinstance(step, (Copy, Widen)):
+        yield from step.reads
     elif isinstance(step, Map):
         sized = (buffer for buffer in step.reads if buffer.size == step.nest.size)
         yield from (buffer for buffer in sized if buffer.updated and is_many(buffer.size))
@@ -107,7 +108,7 @@ def join_batches(steps: Sequence[Step]) -> list[Step]:
             if sum(wave.held_bytes for wave in waves) > MAX_WAITING_BYTES:
                 launch(len(waves))
         else:
-            launch(needed if isinstance(step, (DeviceStep, Product, Copy, Declare)) else len(waves))
+            launch(needed if isinstance(step, _PASSABLE) else len(waves))
             joined.append(step)
     launch(len(waves))
     return joined

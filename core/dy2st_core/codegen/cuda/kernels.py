@@ -51,7 +51,8 @@ class Renderer:
         kind, lines = self._body(step, arguments)
         if not isinstance(step, (Batch, Fixed)):
             lines.insert(0, "const u32 block = blockIdx.x, blocks = gridDim.x;")
-        text = _definition(arguments.declarations(), lines)
+        rounds = ["i64 stage"] if step.halves is not None else []
+        text = _definition([*arguments.declarations(), *rounds], lines)
         return Rendered(kind, text, arguments.buffers, list(arguments.atoms), grid_of(step))
 
     def _body(self, step: DeviceStep, arguments: Arguments) -> tuple[str, list[str]]:
@@ -94,6 +95,7 @@ def _call(step: Fixed, arguments: Arguments) -> str:
         is_group = isinstance(number, tuple)
         texts = ", ".join(map(arguments.size, number if isinstance(number, tuple) else [number]))
         given.append(f"{{{texts}}}" if is_group else texts)
+    given += ["stage"] if step.halves is not None else []
     template = routine.library.type and f"<{routine.library.type}>"
     return f"dy_{routine.function}{template}({', '.join(given)});"
 
@@ -130,7 +132,7 @@ def _scatter(step: Scatter, arguments: Arguments) -> list[str]:
         body = [*point.counters("at", step.kept), *loop]
     elif step.phase is Phase.PLACES:
         assert step.places is not None
-        write = f"{arguments.pointer(step.places)}[at] = {point.place(store)};"
+        write = f"{arguments.pointer(step.places)}[at] = {point.total(step.index)};"
         body = [*point.counters("at", step.indexed + step.folded), *point.statements(), write]
     else:
         body = _sorted_writes(step, point, terms, counter)
@@ -149,7 +151,10 @@ def _sorted_writes(step: Scatter, point: Point, terms: str, counter: str) -> lis
         f"{{{pointer(step.places)} + line, {pointer(step.order)} + line}};",
     ]
     point.compute()
-    value, target = point.value(store), point.target(store, "place[slot]")
+    value, target = (
+        point.value(store),
+        point.target(store, f"(i64)place[slot] * {point.arguments.size(step.scale)}"),
+    )
     term = [f"const {counter} term = place.order[next];", *point.counters("term", step.folded)]
     term += point.statements()
     first = [*point.counters("at", range(point.depth)), *sorting]

@@ -50,6 +50,11 @@ class DeviceStep(Step):
         raise NotImplementedError
 
     @property
+    def halves(self) -> Size | None:
+        """If given, it is launched once for each halving of so many to one, and told which."""
+        return None
+
+    @property
     def is_light(self) -> bool:
         """Whether it needs so few registers that it can share a kernel with others."""
         return False
@@ -193,6 +198,11 @@ class Fixed(DeviceStep):
 
     routine: Routine
     grid: Size
+    merged: Size | None = None
+
+    @property
+    def halves(self) -> Size | None:
+        return self.merged
 
     @property
     def stages(self) -> Sequence[Stage]:

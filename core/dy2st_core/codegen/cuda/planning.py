@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dy2st_core.codegen.cuda.batches import join_batches
 from dy2st_core.codegen.cuda.chains import join_chains
 from dy2st_core.codegen.cuda.launches import folds_of, launches_of
-from dy2st_core.codegen.cuda.scatters import plan_scatter
+from dy2st_core.codegen.cuda.scatters import Scatters
 from dy2st_core.codegen.loops.nests import Buffer, Nest, Step
 from dy2st_core.codegen.loops.steps import walk
 
@@ -21,12 +21,13 @@ def _block(steps: Sequence[Step], readers: Counter[Buffer]) -> list[Step]:
     for step in steps:
         for body in step.bodies:
             body[:] = _block(body, readers)
-    planned: list[Step] = []
+    planned, scatters = list[Step](), Scatters()
     for step in join_chains([s for s in steps if s.writes or not isinstance(s, Nest)], readers):
         if not isinstance(step, Nest):
             planned.append(step)
         elif any(store.indirect for store in folds_of(step)):
-            planned += plan_scatter(step)
+            planned += scatters.plan(step)
         else:
             planned += launches_of(step)
+        scatters.forget(step.writes)
     return join_batches(planned)

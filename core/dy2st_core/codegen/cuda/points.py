@@ -13,7 +13,7 @@ from dy2st_core.codegen.loops.expressions import (
     combiner,
     size_text,
 )
-from dy2st_core.codegen.loops.nests import Buffer, Nest, Store, extents_of
+from dy2st_core.codegen.loops.nests import Buffer, Indirect, Nest, Runs, Store, extents_of
 from dy2st_core.ir.dtypes import c_type
 from dy2st_core.ir.extents import Atom, Size
 
@@ -86,12 +86,11 @@ class Point(Expressions):
     def value(self, store: Store) -> str:
         return self.stored[store.access.buffer].text
 
-    def place(self, store: Store) -> str:
-        """What its computed indices add to its address."""
-        terms = (f"{self._term(index).text} * {self._size(n)}" for index, n in store.indirect)
-        return " + ".join(terms)
+    def total(self, indices: Indirect) -> str:
+        return " + ".join(f"{self._term(index).text} * {self._size(n)}" for index, n in indices)
 
     def target(self, store: Store, place: str | None = None) -> str:
+        """`place` stands for what the computed indices add to the address."""
         buffer, offset, runs = store.access
         address = self._address(offset, runs, () if place else store.indirect).text
         return f"{self._pointer(buffer)}[{address}{f' + {place}' if place else ''}]"
@@ -109,7 +108,7 @@ class Point(Expressions):
             level.clear()
         return lines
 
-    def axes(self, runs: tuple[tuple[Size, Size], ...]) -> tuple[list[int], list[int]]:
+    def axes(self, runs: Runs) -> tuple[list[int], list[int]]:
         """The loops along which `runs` moves, and the others."""
         strides = self._strides(runs)
         moving = [axis for axis, stride in enumerate(strides) if stride]

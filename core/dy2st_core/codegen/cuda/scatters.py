@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dy2st_core.codegen.cuda.launches import THREADS, DeviceStep
@@ -23,17 +23,20 @@ from dy2st_core.codegen.loops.nests import (
     Buffer,
     Compute,
     Expr,
+    Indirect,
     Literal,
     Load,
     Nest,
+    Position,
     Runs,
     Stage,
     Step,
+    collapse,
     extents_of,
     strides_on,
 )
 from dy2st_core.ir.dtypes import INT32, INT64
-from dy2st_core.ir.extents import Size, at_most, ceil_divide, estimate
+from dy2st_core.ir.extents import Extent, Size, Sizes, at_most, ceil_divide, gcd
 
 SPAN = 2048
 MAX_SERIAL_TERMS = 16  # so few writes are made in turn sooner than they are sorted
@@ -71,6 +74,16 @@ class Scatter(DeviceStep):
         return math.prod(extents[axis] for axis in axes)
 
     @property
+    def scale(self) -> Size:
+        """How far apart places lie."""
+        return gcd(*(stride for _, stride in self.nest.stores[0].indirect))
+
+    @property
+    def index(self) -> Indirect:
+        """What adds up to a place."""
+        return tuple((x, stride // self.scale) for x, stride in self.nest.stores[0].indirect)
+
+    @property
     def threads(self) -> Size:
         kept, terms = self.count(self.kept), self.count(self.folded)
         if self.phase is Phase.PLACES:
@@ -84,46 +97,88 @@ class Scatter(DeviceStep):
         return ceil_divide(self.threads, THREADS)
 
 
-def plan_scatter(nest: Nest) -> list[Step]:
-    [store], extents = nest.stores, extents_of(nest.size, nest.cuts)
-    target = store.access.buffer
+class Scatters:
+    """Plans those of one block. A gradient often scatters by the indices that forward did."""
 
-    def moving(*walks: Runs) -> set[int]:
-        return {i for runs in walks for i, n in enumerate(strides_on(runs, extents) or ()) if n}
+    def __init__(self) -> None:
+        self._sorted: dict[Hashable, tuple[set[Buffer], Buffer, Buffer]] = {}
 
-    kept = moving(store.access.runs)
-    indexed = kept & moving(*(runs for index, _ in store.indirect for runs in _walks(index)))
-    axes = sorted(kept), sorted({*range(len(extents))} - kept), sorted(indexed)
-    whole = Scatter(set(nest.reads), set(nest.writes), nest, Phase.SERIAL, *axes)
-    lines, terms = whole.count(whole.indexed), whole.count(whole.folded)
-    is_wide = isinstance(whole.threads, int) and estimate(whole.threads) >= MIN_SERIAL_THREADS
-    if is_wide or at_most(terms, MAX_SERIAL_TERMS):
-        return [whole]
-    places = Buffer(INT32 if at_most(target.size, 2**31) else INT64, lines * terms)
-    sources = nest.reads - {target}
-    steps: list[Step] = [
-        replace(whole, reads=sources, writes={places}, phase=Phase.PLACES, places=places)
-    ]
-    order = sort_rows(steps, nest.origins, places, lines, terms)
-    runs = replace(whole, phase=Phase.RUNS, places=places, order=order)
-    runs.reads |= {places, order}
-    if store.combine and not at_most(terms, SPAN):
-        runs.spans = Buffer(target.dtype, whole.count(whole.kept) * (terms // SPAN))
-        reads = runs.reads - {target}
-        steps.append(replace(runs, reads=reads, writes={runs.spans}, phase=Phase.SPANS))
-        runs.reads.add(runs.spans)
-    return [*steps, runs]
+    def forget(self, written: set[Buffer]) -> None:
+        """A step has changed these."""
+        self._sorted = {key: x for key, x in self._sorted.items() if x[0].isdisjoint(written)}
+
+    def plan(self, nest: Nest) -> list[Step]:
+        [store], extents = nest.stores, extents_of(nest.size, nest.cuts)
+        target, used = store.access.buffer, _used_by(store.indirect)
+        kept = _moving([store.access.runs], extents)
+        indexed = kept & _moving(map(_runs_of, used), extents)
+        axes = sorted(kept), sorted({*range(len(extents))} - kept), sorted(indexed)
+        whole = Scatter(set(nest.reads), set(nest.writes), nest, Phase.SERIAL, *axes)
+        lines, terms = whole.count(whole.indexed), whole.count(whole.folded)
+        if at_most(MIN_SERIAL_THREADS, whole.threads) or at_most(terms, MAX_SERIAL_TERMS):
+            return [whole]
+        steps: list[Step] = []
+        dtype = INT32 if at_most(target.size, 2**31) else INT64
+        key = dtype, lines, terms, _form(whole.index, extents, whole.indexed + whole.folded)
+        if key not in self._sorted:
+            places = Buffer(dtype, lines * terms)
+            sources = {expr.access.buffer for expr in used if isinstance(expr, Load)}
+            finding = replace(whole, reads=sources, writes={places}, places=places)
+            steps.append(replace(finding, phase=Phase.PLACES))
+            self._sorted[key] = (
+                sources,
+                places,
+                sort_rows(steps, nest.origins, places, lines, terms),
+            )
+        _, places, order = self._sorted[key]
+        runs = replace(whole, phase=Phase.RUNS, places=places, order=order)
+        runs.reads |= {places, order}
+        if store.combine and not at_most(terms, SPAN):
+            runs.spans = Buffer(target.dtype, whole.count(whole.kept) * (terms // SPAN))
+            reads = runs.reads - {target}
+            steps.append(replace(runs, reads=reads, writes={runs.spans}, phase=Phase.SPANS))
+            runs.reads.add(runs.spans)
+        return [*steps, runs]
 
 
-def _walks(expr: Expr) -> Iterator[Runs]:
-    """Those of every load and position that it depends on."""
-    pending, seen = [expr], set()
+def _moving(walks: Iterable[Runs], extents: Sizes) -> set[int]:
+    return {axis for runs in walks for axis, n in enumerate(strides_on(runs, extents) or ()) if n}
+
+
+def _runs_of(expr: Load | Position) -> Runs:
+    return expr.access.runs if isinstance(expr, Load) else expr.runs
+
+
+def _used_by(indices: Indirect) -> set[Load | Position]:
+    pending, seen = [index for index, _ in indices], set[Expr]()
     while pending:
-        if (expr := pending.pop()) in seen or isinstance(expr, Literal):
-            continue
-        seen.add(expr)
+        if (expr := pending.pop()) not in seen and not isinstance(expr, Literal):
+            seen.add(expr)
+            pending += expr.operands if isinstance(expr, Compute) else [x for x, _ in expr.indirect]
+    return {expr for expr in seen if isinstance(expr, (Load, Position))}
+
+
+def _form(indices: Indirect, extents: Sizes, axes: Sequence[int]) -> Hashable:
+    """Equal for indices that take the same values along their `axes`, in whatever nests."""
+    numbers: dict[Expr, int] = {}
+    forms: list[Hashable] = []
+
+    def number(expr: Expr) -> int:
+        if expr not in numbers:
+            forms.append(form(expr))
+            numbers[expr] = len(forms)
+        return numbers[expr]
+
+    def form(expr: Expr) -> Hashable:
+        if isinstance(expr, Literal):
+            return expr.dtype, expr.value if isinstance(expr.value, Extent) else repr(expr.value)
         if isinstance(expr, Compute):
-            pending += expr.operands
-        else:
-            pending += [index for index, _ in expr.indirect]
-            yield expr.access.runs if isinstance(expr, Load) else expr.runs
+            return expr.dtype, expr.template, *map(number, expr.operands)
+        strides = strides_on(_runs_of(expr), extents) or ()
+        start = expr.access[:2] if isinstance(expr, Load) else expr.offset
+        return start, collapse((extents[a], strides[a]) for a in axes), weighted(expr.indirect)
+
+    def weighted(indices: Indirect) -> Hashable:
+        return tuple((number(index), stride) for index, stride in indices)
+
+    return weighted(indices), *forms

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dy2st_core.codegen.cuda.fixed import call
@@ -18,7 +19,7 @@ from dy2st_core.codegen.lower.routines import swapped
 from dy2st_core.codegen.lower.tensors import patch, reduce
 from dy2st_core.ir import Op, Primitive
 from dy2st_core.ir.dtypes import BOOL, INT32, INT64, c_type
-from dy2st_core.ir.extents import Size, at_most, bound, ceil_divide, maximum, minimum
+from dy2st_core.ir.extents import Size, ceil_divide, maximum, minimum
 from dy2st_core.ir.types import sized_type
 from dy2st_core.ops import search
 from dy2st_core.ops.elementwise import cast
@@ -27,7 +28,6 @@ from dy2st_core.ops.shapes import constant, slice_
 
 TILE = 2048  # DY_SORT_TILE in sort.h
 MAX_SELECTED = TILE // 4  # so that each round leaves at most a quarter
-MAX_LENGTH = 1 << 35  # A longer row's keys and positions would take 768 GiB.
 
 
 def sort_rows(
@@ -51,10 +51,9 @@ def sort_rows(
     chosen, count = among or (x, n)
     width = _kept(count, keeps) if keeps else count
     order, tiles = Buffer(INT64, rows * width), rows * ceil_divide(count, TILE)
-    longest = 0 if keeps else min(bound(count), MAX_LENGTH)
-    runs = [TILE << level for level in range(((longest - 1) // TILE).bit_length())] * bool(longest)
+    pieces = 1 if keeps else ceil_divide(count, TILE)
     # Runs pass to and fro between two halves of the keys, and between the order and a spare one.
-    room = rows * count if runs else 1
+    room = 1 if pieces == 1 else rows * count
     is_wide = columns is not None or x.dtype.itemsize > INT32.itemsize
     results = [order, Buffer(INT64, room), Buffer(INT64 if is_wide else INT32, 2 * room)]
     shared: dict[str, Any] = {"results": results, "points": (rows, count), "origins": origins}
@@ -69,19 +68,15 @@ def sort_rows(
             **shared,
         )
     )
-    steps += [
-        call(
-            "sort",
-            "merge_runs",
-            by,
-            operands=[x],
-            numbers=[rows, count, 1 if columns is None else columns, run],
-            blocks=tiles if at_most(run + 1, count) else tiles * minimum(count // (run + 1), 1),
-            patched=results,
-            **shared,
+    shared |= {"operands": [x], "blocks": tiles, "patched": results}
+    sizes = rows, count, 1 if columns is None else columns
+    if isinstance(pieces, int):
+        stages = range((pieces - 1).bit_length())
+        steps += [call("sort", "merge_runs", by, numbers=[*sizes, i], **shared) for i in stages]
+    else:
+        steps.append(
+            replace(call("sort", "merge_runs", by, numbers=sizes, **shared), merged=pieces)
         )
-        for run in runs
-    ]
     return order
 
 

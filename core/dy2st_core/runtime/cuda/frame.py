@@ -259,7 +259,12 @@ class GpuFrame(CallbackServer):
             kernel, (_, buffers, atoms, blocks) = self._code.launches[step]
             if count := self._count(blocks):
                 sizes = [np.int64(self._sizes[atom]) for atom in atoms]
-                kernel((count,), (THREADS,), (*map(self._memory, buffers), *sizes))
+                arguments = *map(self._memory, buffers), *sizes
+                if step.halves is None:
+                    kernel((count,), (THREADS,), arguments)
+                else:
+                    for stage in range((self._count(step.halves) - 1).bit_length()):
+                        kernel((count,), (THREADS,), (*arguments, np.int64(stage)))
 
     def _multiply(self, step: Product) -> None:
         a, b, result = step.a, step.b, self._memory(step.c).data

@@ -93,12 +93,12 @@ DY_INLINE void dy_sort_tiles(i64 *order, i64 *spare, typename By::key *keys, con
 /* Merges pairs of runs. A block finds the stretch of each that makes one tile of the result. */
 template <class By>
 DY_INLINE void dy_merge_runs(i64 *order, i64 *spare, typename By::key *keys, const typename By::element *x,
-                             i64 rows, i64 n, i64 columns, i64 run) {
+                             i64 rows, i64 n, i64 columns, i64 stage) {
   __shared__ typename By::key own[DY_SORT_TILE];
   __shared__ i64 taken[2]; /* from the first run, before this tile and before the next */
   const By by = {x, columns};
+  const i64 run = (i64)DY_SORT_TILE << stage, pieces = (n + DY_SORT_TILE - 1) / DY_SORT_TILE;
   const int side = dy_side_for(run, n);
-  const i64 pieces = (n + DY_SORT_TILE - 1) / DY_SORT_TILE;
   for (i64 work = blockIdx.x; work < rows * pieces; work += gridDim.x) {
     const i64 start = work % pieces * DY_SORT_TILE, done = start & 2 * run - 1;
     const i64 base = work / pieces * n + start - done, left = n - (start - done);
