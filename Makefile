@@ -92,7 +92,7 @@ test-gpu-job:
 
 test-gpu-kernels:
 	$(ON_GPU) -m pytest -n auto -v tests/gpu/test_devices.py tests/gpu/test_cuda_kernels.py \
-		tests/gpu/test_cuda_sizes.py
+		tests/gpu/test_cuda_sizes.py tests/gpu/test_cuda_routines.py tests/gpu/test_small_workloads.py
 
 test-gpu-runtime:
 	$(ON_GPU) $(PYTEST) -v tests/gpu/test_gpu_products.py tests/gpu/test_gpu_runtime.py -k "not graphs"

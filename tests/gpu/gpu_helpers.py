@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
 sys.path.append(str(Path(__file__).parents[1] / "native"))
 
@@ -34,6 +37,12 @@ __all__ = [
 
 BATCHES = 4
 NVRTC = Path(__file__).with_name("nvrtc.py")
+
+
+def benchmark(name: str) -> ModuleType:
+    """A module of benchmarks/."""
+    with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path]):
+        return importlib.import_module(name)
 
 
 def samples_of(batch: int) -> list[tuple[str, Sample]]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-from gpu_helpers import NVRTC, assert_same
+from gpu_helpers import NVRTC, assert_same, benchmark
 
 import dy2st
 import dy2st.nn.functional as F
@@ -155,20 +153,12 @@ def test_an_optimizer_updates_many_tensors_in_each_launch(gpu, stand_in):
 
 
 def test_a_step_of_the_gpt_benchmark_makes_at_most_200_launches_and_products(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    before = set(sys.modules)
-    import models
-    import with_paddle_api
-
-    for name in {"models", "with_paddle_api", "workload"} - before:
-        del sys.modules[name]
-
     def intercept(function, arguments, _):
         raise StopIteration(plan_of(function, *arguments))
 
     monkeypatch.setattr(Switch, "intercept", intercept)
     with pytest.raises(StopIteration) as stopped:
-        with_paddle_api.build("dy2st", models.workload("gpt"), "cpu")(0)
+        benchmark("with_paddle_api").build("dy2st", benchmark("models").workload("gpt"), "cpu")(0)
     plan = stopped.value.value
     work = [x for x in walk(plan.steps) if x in plan.calls or isinstance(x, (Product, Copy))]
     assert 75 < len(work) <= 200
@@ -199,6 +189,26 @@ def test_scatters_give_eagers_results_however_often_an_index_recurs(cupy):
     assert_as_on_the_cpu(
         *(scatters(*sizes) for sizes in [(7001, 50), (40, 900), (0, 3), (9001, 2)])
     )
+
+
+def test_scatters_share_a_sort_only_while_their_index_is_the_same(cupy):
+    def added(x, index, rows):
+        index = index.clone()
+        first, second = (
+            dy2st.index_add(x, index, 0, rows),
+            dy2st.index_add(x[:, 0], index, 0, rows[:, 1]),
+        )
+        index[3] = 4
+        return [
+            first,
+            second,
+            dy2st.index_add(x, index, 0, rows),
+            dy2st.index_add(x, index.flip(0), 0, rows),
+        ]
+
+    arrays = normal(5, 3), np.arange(40) % 3, normal(40, 3)
+    assert kinds_of(added, *arrays).count("sort_tiles") == 3
+    assert_as_on_the_cpu([(added, *arrays)])
 
 
 def test_the_threads_of_a_scatter_grow_only_with_its_indices():
@@ -284,6 +294,13 @@ def test_attention_of_one_query_and_in_float64(cupy):
 def test_attention_of_half_floats_is_within_one_rounding(dtype, tolerance, cupy):
     case = attending(40, 70, (2, 1), 40, dtype, is_causal=True)
     assert_as_on_the_cpu([case], tolerance=tolerance)
+
+
+def test_half_floats_that_the_user_has_widened_keep_the_accuracy_of_float32(cupy):
+    def attend(*operands):
+        return [F.scaled_dot_product_attention(*(x.half().float() for x in operands))]
+
+    assert_as_on_the_cpu([(attend, *attending(9, 20)[2:])], tolerance=1e-6)
 
 
 @pytest.mark.parametrize("spoilt", range(1, 5))

@@ -1,22 +1,26 @@
 """Every benchmark and example, at its real size, lowers for the GPU and compiles for sm_90.
 
-Lowering chooses by size, so a small model says little about a large one.
+Lowering chooses by size, so a small model says little about a large one. NVRTC optimises
+little here, which is four times quicker; the other files compile each kind of kernel in full.
 """
 
 from __future__ import annotations
 
-import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from gpu_helpers import NVRTC, op, stage
+from gpu_helpers import NVRTC, benchmark, op, stage
 
 from dy2st_core.codegen import cuda
 from dy2st_core.codegen.lower import program as lowering
 
 ROOT = Path(__file__).parents[2]
-BENCHMARKS = runpy.run_path(str(ROOT / "benchmarks" / "run.py"))
+with mock.patch.object(sys, "dont_write_bytecode", sys.dont_write_bytecode):  # run.py sets it
+    BENCHMARKS = vars(benchmark("run"))
+EVERYDAY = benchmark("everyday").WORKLOADS
 # `explain` stops at a script's first compiled call. These are the examples' later ones.
 LATER_CALLS = {
     "classify_digits": "to_static(Classifier().eval())(ones([1, 8, 8]))",
@@ -37,7 +41,7 @@ def compile_first_call(launch, real_cupy, tmp_path):
         source = launch(None, "-m", "dy2st", "explain", *options, *job, seconds=600).stdout
         assert "\nDY_KERNEL " in source
         (tmp_path / "kernels.cu").write_text(source)
-        launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)
+        launch(None, NVRTC, "--Ofast-compile=max", "sm_90", tmp_path / "kernels.cu", seconds=600)
         return source
 
     return run

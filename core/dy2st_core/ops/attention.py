@@ -7,9 +7,10 @@
 1 for the group. Each dim of `mask` is 1 or the scores'. A row's weights are
 `exp(scores - peak) * inverse`; one logarithm for the two would be lost beside a mask of -1e9.
 With `drops`, a weight is kept if the bits that `rand` would draw from `key` at its position reach
-`least`. `firsts` has the position of each row's first weight.
+`least`. `firsts` has the position of each row's first weight. With `halves`, the operands were
+half floats and the results will be, so a product may round its factors to 11 bits.
 
-The functions here define them, and attention.h is the CPU's routine.
+The functions here define them, and each target has an attention.h.
 """
 
 from __future__ import annotations
@@ -155,7 +156,9 @@ def _vjp(op: Op[Value], grads: Sequence[Any], wanted: Sequence[bool]) -> list[Va
 # ---- Types and sharding ----
 
 
-def _types(*operands: TensorType, causal: bool, masked: bool, drops: bool) -> list[TensorType]:
+def _types(
+    *operands: TensorType, causal: bool, masked: bool, drops: bool, halves: bool = False
+) -> list[TensorType]:
     x = named(operands, masked)
     dtype, (*rows, width), rank = x.q.dtype, x.q.shape, len(x.q.shape)
     given = [x.k, x.v, x.scale, *filter(None, [x.mask]), *x.dropout]
@@ -205,7 +208,7 @@ def _flops(q: Value, k: Value, v: Value, with_keys: int, with_values: int) -> in
     return 2 * count_elements((*q.shape[:-1], k.shape[-2])) * widths
 
 
-_FLAGS = dict.fromkeys(("causal", "masked", "drops"), Attr.FLAG)
+_FLAGS = dict.fromkeys(("causal", "masked", "drops", "halves"), Attr.FLAG)
 
 attention = fused(
     "attention",

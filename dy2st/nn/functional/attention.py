@@ -21,7 +21,7 @@ from dy2st.tensor.functions.shape_helpers import (
     with_rank,
 )
 from dy2st_core.ir import bind_all, show_shape
-from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float
+from dy2st_core.ir.dtypes import BOOL, FLOAT32, is_float, is_half
 from dy2st_core.ir.mesh import Shard
 from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops.attention import DRAWN_BITS, attention, spelt_out
@@ -94,6 +94,7 @@ def _attention(
         by_head[-1:] = key, by_head[-1], least
     values = [x._read() for x in (q, k, v, as_tensor(scale, q.dtype), *by_head)]
     flags = {"causal": bool(causal), "masked": mask is not None, "drops": key is not None}
+    flags |= {"halves": True} if is_half(dtype) else {}
     # The op would gather a sequence that is sharded.
     is_split = any(axis and axis > 1 for x in (q, k, v) for axis in _sharded_axes(x))
     if not may_fuse() or is_split or with_weights:

@@ -58,7 +58,7 @@ class _Calls:
         self.placed = [*map(read, stored[:3]), mask]
         self.others = [scale, *(map(store, x.dropout) if x.dropout else [scale] * 3)]
         dtypes = x.q.type.dtype, stored.q.type.dtype, mask.buffer.dtype
-        flags = (str(int(op.attrs[flag])) for flag in ("causal", "masked", "drops"))
+        flags = (str(int(op.attrs.get(f, False))) for f in ("causal", "masked", "drops", "halves"))
         self.head = f"dy_attending<{', '.join([*map(_element, dtypes), *flags])}>"
 
     def add(

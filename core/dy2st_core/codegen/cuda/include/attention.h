@@ -16,8 +16,9 @@ struct dy_problem { i64 batch, heads, group, queries, keys, width, value_width; 
 struct dy_placing { i64 offset, batch, head, member, time, width; };
 
 /* R is what it computes in, T how q, k and v are stored, and M how the mask is. */
-template <class R, class T, class M, bool CAUSAL, bool MASKED, bool DROPS> struct dy_attending {
-  typedef dy_tiles<R, sizeof(T) == 2> tiles;
+template <class R, class T, class M, bool CAUSAL, bool MASKED, bool DROPS, bool HALVES>
+struct dy_attending {
+  typedef dy_tiles<R, HALVES && sizeof(R) == 4> tiles;
   typedef dy_share<R, DY_TILE_COLUMNS> square;
   static constexpr bool BIASED = MASKED && sizeof(M) > 1;
 
@@ -46,11 +47,11 @@ template <class R, class T, class M, bool CAUSAL, bool MASKED, bool DROPS> struc
         mask((const M *)x.mask + offset(x.at[3])), mask_query(x.at[3].time), mask_key(x.at[3].width),
         firsts((const i64 *)x.firsts + index * p.queries), scale(*x.scale), late(late_part(scale)),
         random_key(DROPS ? *(const i64 *)x.key : 0), least(DROPS ? *(const i64 *)x.least : 0) {
-    if (sizeof(T) > 2) q.factor = scale;
+    if (!HALVES) q.factor = scale;
   }
 
   /* The scale goes on the queries, as in eager mode. But half floats must reach a product exact. */
-  DY_INLINE static R late_part(R scale) { return sizeof(T) > 2 ? 1 : scale; }
+  DY_INLINE static R late_part(R scale) { return HALVES ? scale : 1; }
 
   DY_INLINE i64 offset(dy_placing x) const { return x.offset + batch * x.batch + head * x.head + member * x.member; }
 

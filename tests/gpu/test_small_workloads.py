@@ -1,0 +1,43 @@
+"""The everyday benchmarks, made small, give on the GPU what they give eagerly on the CPU.
+
+test_gpu_runtime.py has those of models.py.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pytest
+from gpu_helpers import benchmark
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::dy2st.jit.FallbackWarning")]
+
+SMALL = {"LAYERS": 1, "VOCAB": 64, "EXPERTS": 3, "NEW_TOKENS": 3, "RESNET_STRIDES": [2]}
+# What is kept of a batch. Sizes that varied between batches still do.
+CUTS = {
+    "moe": lambda x, labels: (x[:24], labels[:24]),
+    "ragged": lambda tokens, labels: (tokens[:2, ::8], labels[:2]),
+    "sample": lambda *batch: batch,
+    "beam": lambda *batch: batch,
+    "nms": lambda boxes, scores: (boxes[:400], scores[:400]),
+    "gnn": lambda x, edges, labels: (x[::50], edges[:, ::100] // 50, labels[::50]),
+    "lstm": lambda tokens, tags: (tokens[:2, ::12], tags[:2, ::12]),
+    "resnet": lambda x, labels: (x[:2, :, :16, :16], labels[:2]),
+    "resnet-infer": lambda x: (x[:, :, :16, :16],),
+    "attention": lambda x, target: (x[:, :20], target[:, :20]),
+    "pinn": lambda x, t: (x[:260], t[:260]),
+}
+
+
+@pytest.mark.parametrize("name", benchmark("everyday").WORKLOADS)
+def test_two_steps(name, cupy, monkeypatch):
+    everyday, adapter = benchmark("everyday"), benchmark("with_paddle_api")
+    for constant, value in SMALL.items():
+        monkeypatch.setattr(everyday, constant, value)
+    work = everyday.WORKLOADS[name]()
+    work.batches = [[*map(np.ascontiguousarray, CUTS[name](*batch))] for batch in work.batches[:2]]
+
+    expected = [*map(adapter.build("dy2st-eager", work, "cpu"), range(2))]
+    found = [*map(adapter.build("dy2st", work, "gpu"), range(2))]
+
+    for result, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, 1e-3, 1e-5)
