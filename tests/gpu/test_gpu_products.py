@@ -45,16 +45,8 @@ def assert_products(found, cases, arrays, dtype):
         np.testing.assert_array_equal(wide, case(*arrays), f"case {number}")
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [
-        "float32",
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in ("float64", "float16", "bfloat16", "complex64", "complex128")
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", "float32 float64 float16 bfloat16 complex64 complex128".split())
 def test_any_layout_gives_the_product(gpu, dtype):
     def products(x, y):
         return [case(x, y) for case in IN_PLACE + COPIED]

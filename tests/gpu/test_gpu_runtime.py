@@ -133,6 +133,7 @@ def test_the_first_failed_check_is_raised_and_nothing_is_updated(mode):
         assert learner.state() == before
 
 
+@slow
 def test_nothing_is_printed_after_a_failed_check(mode, capsys):
     @dy2st.to_static
     def show(x, index):
@@ -147,6 +148,7 @@ def test_nothing_is_printed_after_a_failed_check(mode, capsys):
     assert capsys.readouterr().out == ""
 
 
+@slow
 def test_a_small_branch_costs_no_wait(mode, counting):
     def fold(x, flag):
         if flag:
@@ -187,7 +189,8 @@ def test_a_later_backward_learns_all_its_predicates_in_one_wait(mode, counting):
 
 @slow
 def test_graphs_follow_sizes_weights_and_results_that_are_kept(with_graphs, counting, monkeypatch):
-    monkeypatch.setattr(graphs, "MOST_KEYS", 2)
+    monkeypatch.setattr(graphs, "FEWEST_KEYS", 2)
+    monkeypatch.setattr(graphs, "MOST_STEPS", 0)
     layer = dy2st.nn.Linear(3, 3)
 
     @dy2st.no_grad()
@@ -255,6 +258,7 @@ def test_graphs_take_arms_of_different_lengths_and_a_later_backward(with_graphs)
         np.testing.assert_allclose(*grads, 1e-5)
 
 
+@slow
 def test_a_signal_stops_an_endless_loop_in_graphs(with_graphs):
     total = dy2st.zeros([2])
 
@@ -279,6 +283,7 @@ def test_a_signal_stops_an_endless_loop_in_graphs(with_graphs):
     assert total.tolist() == [4, 4]
 
 
+@slow
 def test_graphs_that_cuda_refuses_are_walked(with_graphs, stand_in, monkeypatch):
     from cuda.core import GraphBuilder
 
@@ -314,6 +319,7 @@ def test_wherever_memory_runs_out_the_error_says_so_and_nothing_changes(
     assert allowed > 1 and int(learner.calls) == 3
 
 
+@slow
 def test_a_tensor_too_large_for_the_gpu_is_named_with_its_size_and_line(mode):
     calls = dy2st.zeros([])
 
@@ -362,6 +368,7 @@ def test_explain_counts_a_plan_with_no_gpu(launch, tmp_path):
     assert (plan["products"], plan["waits"], plan["graphs"]) == (1, 1, 0)
 
 
+@slow
 @pytest.mark.parametrize("backend", ["native", "interpreter"])
 def test_the_profiler_times_each_line(backend, mode, monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", backend)

@@ -26,7 +26,8 @@ from dy2st_core.runtime.cuda.scalars import place_of
 from dy2st_core.runtime.cuda.sizes import Slot
 from dy2st_core.runtime.interpreter import Kernels
 
-MOST_KEYS = 32  # of a segment; the least recently used goes
+# A segment keeps the latest so many keys. A short one may be a loop's body, with a key each trip.
+FEWEST_KEYS, MOST_STEPS = 32, 8192
 _MOST_COPIED_BYTES = 16 << 20  # A larger tensor stays put, and CuPy's pool repeats its addresses.
 _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.001
 _WARP = 32
@@ -85,7 +86,7 @@ class _Replayed:
         self.written = code.watch.written_by(inner)
         self.loops = any(isinstance(step, Loop) for step in inner)
         self.graphs: OrderedDict[Any, Any] = OrderedDict()  # None for a key that has come once
-        self.is_refused = False
+        self.most_keys, self.is_refused = max(FEWEST_KEYS, MOST_STEPS // len(inner)), False
 
 
 def _symbols(step: Step, generated: GeneratedCuda) -> frozenset[Atom]:
@@ -137,7 +138,7 @@ class GraphFrame(GpuFrame):
         key = self._stream, self._tf32, *map(self._value, part.symbols), *addresses
         if key not in part.graphs:
             part.graphs[key] = None
-            if len(part.graphs) > MOST_KEYS:
+            if len(part.graphs) > part.most_keys:
                 part.graphs.popitem(last=False)
             return None
         part.graphs.move_to_end(key)
