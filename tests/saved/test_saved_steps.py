@@ -1,7 +1,11 @@
 """A loaded training step goes on exactly as the original does."""
 
+import json
+import random
+
 import numpy as np
 import pytest
+from test_saved_programs import rewrite, spots
 
 import dy2st
 import dy2st.nn.functional as F
@@ -162,3 +166,32 @@ def test_a_saved_step_computes_no_more_than_the_original_and_keeps_no_cleared_gr
         **dict.fromkeys([f"optimizer.param_{at}.velocity" for at in (0, 1)], True),
         "optimizer.learning_rate": False,
     }
+
+
+@pytest.mark.slow
+def test_an_edited_step_is_refused_by_name_or_is_valid(tmp_path):
+    weight, path = dy2st.create_parameter([3], "float32"), tmp_path / "step.json"
+    optimizer, rng, refused = dy2st.optimizer.SGD(0.1, parameters=[weight]), random.Random(0), 0
+
+    def step(x):
+        (F.dropout(x) * weight).sum().backward()
+        print(f"{x.sum():.2f}")
+        optimizer.step()
+
+    def edit(document):
+        holder, key = rng.choice([spot for spot in spots(document) if spot[1] != "at"])
+        holder[key] = rng.choice([None, True, -1, 0, 7, 2**70, "x", [], [[]], {}, ["grad", 9]])
+
+    step(dy2st.ones([3]))
+    dy2st.jit.save(step, tmp_path / "step", [InputSpec([3])])
+    whole = path.read_text()
+    assert json.loads(whole)["bodies"]
+    for trial in range(120):
+        path.write_text(whole)
+        rewrite(path, edit)
+        try:
+            (dy2st.jit.load if trial % 2 else saved_entry)(tmp_path / "step")
+        except ValueError as error:
+            assert "step.json" in str(error)
+            refused += 1
+    assert refused > 60
