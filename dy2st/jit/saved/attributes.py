@@ -133,7 +133,7 @@ def write_printing(printing: Printing) -> Any:
 
 
 def _listed(pieces: Pieces) -> list[Any]:
-    return [piece if isinstance(piece, str) else list(piece) for piece in pieces]
+    return [piece if isinstance(piece, str) else [piece.kind, piece.spec] for piece in pieces]
 
 
 _READERS: dict[Attr, Callable[[Any], Any]] = {

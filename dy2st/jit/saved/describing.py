@@ -151,7 +151,7 @@ class _Describer:
         # With the first, backward() is an error in itself. With the last, so is an edit in place.
         likely = [errors[history] for history in (PLAIN, LEAF) if history in errors]
         refusals = [error for error in likely if isinstance(error, StagingError)]
-        raise (refusals or [errors.get(PLAIN, errors[COMPUTED])])[0]
+        raise refusals[0] if refusals else errors.get(PLAIN, errors[COMPUTED])
 
     def _record(self, method: Method, mode: str, history: str, guesser: Guesser) -> _Recording:
         call = Call(method, mode, history, guesser, self._weights)

@@ -68,7 +68,8 @@ def refusal(write: Write) -> StagingError:
     return StagingError(
         f"`{write.name}` is changed here, and a later call depends on that. Such Python state is "
         "not part of a saved Program.",
-        "Keep it in a tensor of a fixed shape from the start; or pass it in, and return it.",
+        "If only the first call sets it, make one call before saving. Otherwise keep it in a "
+        "tensor of a fixed shape from the start; or pass it in, and return it.",
         write.line,
     )
 

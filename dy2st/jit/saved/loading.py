@@ -200,7 +200,7 @@ class _Method:
 
     def _try_each(self, cases: list[_Case], key: Any, tensors: list[Tensor]) -> Any:
         """A run that fails has changed nothing, so another case can start afresh."""
-        likely, shown, wrong = self._likely.get(key), 0, []
+        likely, shown, wrong = self._likely.get(key), 0, list[ValueError]()
         for case in sorted(cases, key=lambda case: case is not likely):
             start = printed.characters
             try:

@@ -142,7 +142,9 @@ def in_mode(layer: Layer | None, mode: str) -> Iterator[None]:
         return
     layers = layer.sublayers(include_self=True)
     attributes = [(vars(each), dict(vars(each))) for each in layers]
-    values = [(tensor, tensor._read()) for tensor in (*layer.parameters(), *layer.buffers())]
+    values: list[tuple[Any, Any]] = [
+        (tensor, tensor._read()) for tensor in (*layer.parameters(), *layer.buffers())
+    ]
     resting = [each for each in layers if layer.training and not each.training]
     switch = getattr(layer, mode)
     try:

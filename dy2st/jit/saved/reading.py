@@ -61,11 +61,13 @@ class BlockReader:
             with ir.grad_mode(is_tracked):
                 return self._call(expect(stored["body"], int, "a body's number"), inputs)
         if primitive is print_:
-            attrs = {"write": read_printing(stored["write"])}
+            attrs: dict[str, Any] = {"write": read_printing(stored["write"])}
         else:
             attrs = {name: read_attribute(primitive, name, data) for name, data in stored.items()}
         if primitive in (print_, check):
-            _check_fields(*attrs.values(), inputs[primitive is check :])
+            _check_fields(
+                attrs["error" if primitive is check else "write"], inputs[primitive is check :]
+            )
         blocks = expect(op["blocks"], list, "an op's blocks")
         if primitive in CONDITIONALS:
             return self._conditional(primitive, inputs, blocks)

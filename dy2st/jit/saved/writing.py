@@ -68,7 +68,7 @@ class BlockWriter:
         return {"params": [write_type(p.type) for p in params], "ops": ops, "results": numbers}
 
     def _op(self, op: Op, inputs: list[int]) -> Any:
-        attrs = {}
+        attrs: dict[str, Any] = {}
         blocks = [self.write(block, block.params, block.results) for block in op.blocks]
         for name, value in op.attrs.items():
             if op.primitive is constant:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from dy2st.tensor.engine import printing
 
@@ -12,7 +13,8 @@ CLOSING = "\N{MATHEMATICAL RIGHT WHITE SQUARE BRACKET}"
 PLACEHOLDER = re.compile(rf"{OPENING}(\d+){CLOSING}")
 
 
-class Field(NamedTuple):
+@dataclass(frozen=True)
+class Field:
     """How a value is shown, in a form that a saved Program can keep.
 
     number    `format(value, spec)`, of its one element
