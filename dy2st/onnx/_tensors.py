@@ -94,11 +94,11 @@ def joined(axis: int, *parts: Wire) -> Wire:
 def where(condition: Wire, x: Any, y: Any) -> Wire:
     """One of `x` and `y` may be a number."""
     g, dtype = condition.graph, (x if isinstance(x, Wire) else y).dtype
-    x, y = (side if isinstance(side, Wire) else g.constant(side, dtype) for side in (x, y))
+    a, b = (side if isinstance(side, Wire) else g.constant(side, dtype) for side in (x, y))
     if dtype == BOOL:
-        return (condition & x) | (~condition & y)
-    x, y = widened(x), widened(y)
-    return g.op("Where", condition, x, y, dtype=x.dtype).astype(dtype)
+        return (condition & a) | (~condition & b)
+    a, b = widened(a), widened(b)
+    return g.op("Where", condition, a, b, dtype=a.dtype).astype(dtype)
 
 
 def is_nan(x: Wire) -> Wire:

@@ -27,7 +27,7 @@ from random_sizes import random_function
 # Simplifying inlines or drops the first two. Only later stages make the others.
 NEVER_MET = {"call", "compiled_call", "extent", "define_symbol", "require", "resized"}
 EXPORTED = sorted(name for name in SAMPLES if REGISTRY[name] not in REFUSALS)
-QUICK = "floor_divide remainder argmax argsort gather reduce_max".split()
+QUICK = "floor_divide argmax gather".split()
 TOLERANCES = {"float16": 2e-3, "float32": 4e-6, "float64": 1e-13}
 
 LARGE = ints([2**62 + 1, -(2**63), 2**63 - 1, 2**53 + 1, -1, 0, 3, 64, 63, -(2**31)])
@@ -48,6 +48,8 @@ def further(name):
         sources = [np.array([np.nan, np.inf, -3e9, 3e9, 300.7, -1.5, 1e19]), LARGE]
         targets = map(named, "bool uint8 int8 int16 int32 int64 float16 float32".split())
         yield from (of(x, dtype=dtype) for dtype in targets for x in sources)
+    elif name == "random_bits":  # which is defined on int64 alone
+        yield of(LARGE[:, None], LARGE)
     elif primitive.c and name != "where":
         grids = [LARGE, LARGE.astype("int32"), LARGE.astype("int16"), WIDE, WIDE.astype("float32")]
         if name in ("sin", "cos", "tan"):  # Runtimes lose the angle of 1e30.

@@ -116,7 +116,8 @@ def _max_pool(
     out = _maxima(x, first_spatial, tables, return_mask)
     if return_mask or not is_marking():
         return out
-    settings = _settings(moves, first_spatial, ceil_mode) | {"since": since}
+    settings = _settings(moves, first_spatial, ceil_mode)
+    settings["since"] = since
     if not all(isinstance(pad, int) for pad in settings["pads"]):
         margins = zip(settings["pads"][::2], settings["pads"][1::2], strict=True)
         x = padded(x, dict(enumerate(margins, first_spatial)), "replicate")
