@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 import dy2st.tensor as ops
 from dy2st.distribution.base import (
     Distribution,
@@ -126,6 +128,59 @@ class Laplace(_Shifted):
         return self._loc + self._scale * ops.where(p < 0.5, z, -z)
 
 
+class Gumbel(_Shifted):
+    """The distribution whose `cdf` is `exp(-exp(-(x - loc) / scale))`."""
+
+    @property
+    def mean(self) -> Tensor:
+        return self._loc + self._scale * np.euler_gamma
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * (math.pi**2 / 6)
+
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
+        # In float64, a draw of exactly 0 is too rare to matter.
+        noise = -(-ops.rand(self._extend_shape(shape), "float64").log()).log()
+        return self._loc + self._scale * as_point(noise, self._loc.dtype)
+
+    def log_prob(self, value: Given) -> Tensor:
+        z = self._standardized(value)
+        return -z - (-z).exp() - self._scale.log()
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + (1 + np.euler_gamma)
+
+    def cdf(self, value: Given) -> Tensor:
+        """The probability of a draw below `value`."""
+        return (-(-self._standardized(value)).exp()).exp()
+
+
+class Cauchy(_Shifted):
+    """The distribution whose density falls as `1 / (1 + ((x - loc) / scale) ** 2)`."""
+
+    def __init__(self, loc: Given, scale: Given, name: str | None = None) -> None:
+        super().__init__(loc, scale)
+
+    @property
+    def mean(self) -> Tensor:
+        raise self._lacks("mean")
+
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
+        angle = math.pi * (fine_uniform(self._extend_shape(shape), self._loc) - 0.5)
+        return self._loc + self._scale * as_point(angle.tan(), self._loc.dtype)
+
+    def log_prob(self, value: Given) -> Tensor:
+        return -self._standardized(value).square().log1p() - (math.pi * self._scale).log()
+
+    def entropy(self) -> Tensor:
+        return (4 * math.pi * self.scale).log()
+
+    def cdf(self, value: Given) -> Tensor:
+        """The probability of a draw below `value`."""
+        return self._standardized(value).atan() / math.pi + 0.5
+
+
 class Uniform(Distribution):
     """The even distribution over `[low, high)`."""
 
@@ -215,3 +270,9 @@ def _between_uniforms(p: Uniform, q: Uniform) -> Tensor:
 def _between_exponentials(p: Exponential, q: Exponential) -> Tensor:
     ratio = q.rate / p.rate
     return ratio - ratio.log() - 1
+
+
+@register_kl(Cauchy, Cauchy)
+def _between_cauchys(p: Cauchy, q: Cauchy) -> Tensor:
+    apart = (p._scale + q._scale).square() + (p._loc - q._loc).square()
+    return (apart / (4 * p._scale * q._scale)).log()

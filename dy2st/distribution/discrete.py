@@ -118,6 +118,36 @@ class Bernoulli(Distribution):
         return ops.where(point < 0, 0.0, ops.where(point < 1, 1 - self.probs, 1.0))
 
 
+class Multinomial(Distribution):
+    """How often each class comes in `total_count` draws, with chances in proportion to `probs`."""
+
+    probs: Tensor  # type: ignore[assignment]
+
+    def __init__(self, total_count: int, probs: Given) -> None:
+        (weights,) = as_parameters(probs)
+        if total_count < 1 or weights.ndim == 0:
+            raise ValueError("Multinomial needs a positive count, and an axis of classes.")
+        self.total_count, self.probs = total_count, weights / weights.sum(-1, keepdim=True)
+        super().__init__(weights.shape[:-1], weights.shape[-1:])
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
+        drawn = Categorical(self.probs.log()).sample([self.total_count, *shape])
+        return F.one_hot(drawn, self.probs.shape[-1]).sum(0).astype(self.probs.dtype)
+
+    def log_prob(self, value: Given) -> Tensor:
+        counts = as_point(value, self.probs.dtype)
+        terms = counts * ops.where(counts == 0, 1.0, self.probs).log() - (counts + 1).lgamma()
+        return (counts.sum(-1) + 1).lgamma() + terms.sum(-1)
+
+
 @register_kl(Categorical, Categorical)
 def _between_categoricals(p: Categorical, q: Categorical) -> Tensor:
     return p._expected(p._log_table() - q._log_table()).unsqueeze(-1)  # Paddle keeps the axis
