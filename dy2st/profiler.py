@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import enum
 import json
 import linecache
 import os
 import platform
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from dy2st_core.ir import Location
 from dy2st_core.runtime import mpi, timeline
 from dy2st_core.runtime.timeline import Activity, Timeline, now
 
-__all__ = ["Profiler"]
+__all__ = ["Profiler", "ProfilerTarget", "export_chrome_tracing"]
 
 _KINDS = ("kernel", "collective", "python")
 _MOST_CHARACTERS_OF_CODE = 60
@@ -26,34 +28,82 @@ class Profiler:
     """Times the kernels, collectives and Python ops inside compiled calls. Eager ops are left out.
 
     Use it in a `with` statement, or call `start` and `stop`. Under MPI, every rank must do so.
+    With `scheduler=(first, end)`, only those steps are recorded, as counted by `step`, and with
+    `timer_only` none. `on_trace_ready(profiler)` is called when the recording ends. `targets`,
+    `record_shapes` and `profile_memory` are Paddle's, and have no effect.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        *,
+        targets: object = None,
+        scheduler: Sequence[int] | None = None,
+        on_trace_ready: Callable[[Profiler], object] | None = None,
+        record_shapes: bool = False,
+        profile_memory: bool = False,
+        timer_only: bool = False,
+    ) -> None:
+        is_pair = isinstance(scheduler, Sequence) and len(scheduler) == 2
+        if scheduler is not None and not (is_pair and 0 <= scheduler[0] < scheduler[1]):
+            raise ValueError(f"scheduler is the steps (first, end) to record, not {scheduler!r}.")
+        self._first, self._end = (-1, -1) if timer_only else scheduler or (0, -1)
+        self._on_trace_ready = on_trace_ready
         self._timeline: Timeline | None = None
         self._tracks: list[_Track] = []
+        self._steps: int | None = None  # since the start
+        self._lap = now(), 0, 0  # when `step_info` was last asked, and the steps and samples since
 
     def __enter__(self) -> Self:
         self.start()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._steps = None
         # After an exception, the other ranks may not be coming.
         if self._is_recording:
             self._stop(gather=kind is None)
 
     def start(self) -> None:
         """Begin a new recording."""
-        if not _recording.acquire(blocking=False):
-            raise RuntimeError("A Profiler is recording already. Stop that one first.")
-        self._timeline = timeline.recording = Timeline(timeline.MOST_EVENTS)
+        if self._first == 0:
+            self._record()
+        else:
+            self._timeline, self._tracks = Timeline(0), []
+        self._steps, self._lap = 0, (now(), 0, 0)
+
+    def step(self, num_samples: int | None = None) -> None:
+        """Count a step of training."""
+        if self._steps is None:
+            raise RuntimeError("This Profiler has not been started.")
+        self._steps += 1
+        self._lap = self._lap[0], self._lap[1] + 1, self._lap[2] + (num_samples or 0)
+        if self._steps == self._first:
+            self._record()
+        elif self._steps == self._end:
+            self._stop(gather=True)
+
+    def step_info(self, unit: str | None = None) -> str:
+        """The mean time of a step and the throughput, since this was last asked."""
+        (start, steps, samples), self._lap = self._lap, (now(), 0, 0)
+        seconds = (self._lap[0] - start) / 1e9
+        rate = f"{(samples or steps) / seconds:.3f} {unit or 'samples' if samples else 'steps'}/s"
+        return f" batch_cost: {seconds / steps:.5f} s ips: {rate}" if steps else ""
 
     def stop(self) -> None:
         """End the recording, and send this rank's events to rank 0."""
-        self._stop(gather=True)
+        was_started, self._steps = self._steps is not None, None
+        if self._is_recording or not was_started:
+            self._stop(gather=True)
 
-    def summary(self) -> str:
-        """A table of this rank's time by source line, the slowest first."""
-        return _table_by_line(self._finished(), mpi.rank())
+    def summary(self, **layout: object) -> str:
+        """A table of this rank's time by source line, the slowest first.
+
+        Given Paddle's keywords, such as `time_unit`, it prints the table too, as Paddle does.
+        """
+        table = _table_by_line(self._finished(), mpi.rank())
+        if layout:
+            print(table)
+        return table
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace with one track for each rank. Only rank 0 writes."""
@@ -66,6 +116,11 @@ class Profiler:
     def _is_recording(self) -> bool:
         return self._timeline is not None and self._timeline is timeline.recording
 
+    def _record(self) -> None:
+        if not _recording.acquire(blocking=False):
+            raise RuntimeError("A Profiler is recording already. Stop that one first.")
+        self._timeline = timeline.recording = Timeline(timeline.MOST_EVENTS)
+
     def _stop(self, gather: bool) -> None:
         if self._timeline is None or not self._is_recording:
             raise RuntimeError("This Profiler is not recording.")
@@ -77,11 +132,32 @@ class Profiler:
             mpi.meet("the end of a Profiler")
         own = _Track(mpi.rank(), platform.node(), now(), self._timeline.events)
         self._tracks = [own] if job is None else job.world.gather(own) or []
+        if gather and self._on_trace_ready is not None:
+            self._on_trace_ready(self)
 
     def _finished(self) -> Timeline:
         if self._timeline is None or self._is_recording:
             raise RuntimeError("There is no finished recording: ask after the `with` block.")
         return self._timeline
+
+
+def export_chrome_tracing(
+    dir_name: str | os.PathLike[str], worker_name: str | None = None
+) -> Callable[[Profiler], None]:
+    """For `on_trace_ready`: write each trace to a new file in this folder."""
+
+    def write(profiler: Profiler) -> None:
+        os.makedirs(dir_name, exist_ok=True)
+        stem = f"{worker_name or f'pid_{os.getpid()}'}_time_{time.time_ns()}"
+        profiler.export(os.path.join(dir_name, f"{stem}.json"))
+
+    return write
+
+
+class ProfilerTarget(enum.Enum):
+    """Paddle's choices for `targets`."""
+
+    CPU, GPU = range(2)
 
 
 class _Track(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import dy2st
 from dy2st.tensor.engine.places import Place
+from dy2st_core.ir import context
 from dy2st_core.runtime.cuda import devices
 
 _Thing = TypeVar("_Thing")
@@ -91,6 +92,11 @@ def in_to_static_mode() -> bool:
 
 
 in_declarative_mode = in_to_static_mode
+
+
+def amp_state() -> object:
+    """True within `auto_cast`, and else None."""
+    return context.autocast and True
 
 
 def cuda() -> str:

@@ -109,6 +109,7 @@ _STAND_INS = {
         : create_parameter compat._internals: Variable
         compat._switches: name_scope=no_scope
     """,
+    "amp.auto_cast": "compat._switches: amp_state",
     "static.amp": "compat._switches: fp16_guard=no_scope",
     "utils.download": "compat._files: get_path_from_url get_weights_path_from_url is_url",
     "dataset.common": "compat._files: md5file",
@@ -158,7 +159,7 @@ _STAND_INS = {
 # What the zoos import at the top of their files, for features that dy2st does not have.
 _ONLY_IMPORTED = {
     "": "!CUDAPinnedPlace !CustomPlace !XPUPlace",
-    "amp.auto_cast": "!amp_global_state !amp_state",
+    "amp.auto_cast": "!amp_global_state",
     "audio.{features,functional,datasets}": "",
     "distributed": "!LocalLayer",
     "distributed.auto_parallel": "!get_mesh",

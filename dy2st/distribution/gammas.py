@@ -46,7 +46,8 @@ def _slope(a: Tensor, log_x: Tensor) -> Tensor:
     x = log_x.exp()
     side = ops.where(x < a + 1, -1.0, 1.0)
     u = side * (math.pi / 2 * steps.sinh()).exp() / ((a - x).abs() + x.sqrt())
-    density = (a * u - x * u.clip(max=100).expm1() - (u > 100) * 1e300).exp()
+    u = u.clip(max=100)  # long after the density has come to 0
+    density = (a * u - x * u.expm1()).exp()
     terms = (log_x + u - a.digamma()) * density * u * steps.cosh()
     return terms.sum(0) * (math.pi / 2 * _SPACING)
 

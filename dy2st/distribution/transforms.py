@@ -22,11 +22,11 @@ class Transform:
     _event_rank = 0  # the last axes, which it takes as one
 
     def __call__(self, input: Any) -> Any:
-        """Apply it to a tensor, a distribution or another transform."""
+        """Apply it to a tensor or a distribution. Given a transform, chain that after this one."""
         if isinstance(input, Distribution):
             return TransformedDistribution(input, [self])
         return (
-            ChainTransform([input, self]) if isinstance(input, Transform) else self.forward(input)
+            ChainTransform([self, input]) if isinstance(input, Transform) else self.forward(input)
         )
 
     def forward(self, x: Tensor) -> Tensor:

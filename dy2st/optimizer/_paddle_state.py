@@ -75,6 +75,8 @@ def translated(
         entries = {key: x for key, x in saved[name].items() if not key.startswith(derived)}
         if (steps := _steps(saved[name], members[position][1])) is not None:
             entries["step"] = np.float64(steps)
+        if "mu_product" in entries:  # one number, which Paddle repeats for each element
+            entries["mu_product"] = np.asarray(entries["mu_product"]).flat[0]
         if name in state.get(_MASTERS, ()):
             entries["master_weight"] = state[_MASTERS][name]
         result |= {f"param_{position}.{key}": value for key, value in entries.items()}

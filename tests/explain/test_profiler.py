@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from dy2st.profiler import Profiler
+from dy2st.profiler import Profiler, export_chrome_tracing
 from dy2st_core.runtime import timeline
 
 
@@ -126,3 +126,17 @@ def test_the_trace_has_a_track_for_each_rank(launch, tmp_path):
     assert [e["pid"] for e in sums] == [0, 0, 0, 1, 1, 1]
     for mine, theirs in zip(sums[:3], sums[3:], strict=True):  # neither can end before both began
         assert max(mine["ts"], theirs["ts"]) <= min(e["ts"] + e["dur"] for e in (mine, theirs))
+
+
+def test_only_the_scheduled_steps_are_recorded_and_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("DY2ST_BACKEND", "interpreter")
+    double, writing = dy2st.to_static(lambda x: x * 2), export_chrome_tracing(tmp_path / "log")
+    scheduled = Profiler(scheduler=(2, 5), on_trace_ready=writing)
+    with scheduled, Profiler(timer_only=True, on_trace_ready=writing) as timer:
+        for _ in range(7):
+            double(dy2st.ones([2]))
+            scheduled.step(), timer.step(num_samples=4)
+
+    assert scheduled.summary().startswith("3 compiled calls")
+    assert len(list((tmp_path / "log").iterdir())) == 1
+    assert timer.step_info().endswith("samples/s") and timer.step_info() == ""

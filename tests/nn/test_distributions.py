@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from nn_checks import MODES, check, in_mode, normal, unit
+from scipy import stats
 
 import dy2st
 from dy2st import distribution as D
@@ -26,6 +27,8 @@ FAMILIES = [
     (D.LogNormal, (0.1, 0.4), (0.3, 0.6), (0, 30)),
     (D.Uniform, (-1.0, 2.0), (-2.0, 4.0), (-1, 2)),
     (D.Exponential, (2.0,), (0.5,), (0, 15)),
+    (D.Gamma, (3.0, 2.0), (2.0, 0.5), (0, 20)),
+    (D.Beta, (3.0, 2.5), (0.5, 1.5), (0, 1)),
 ]
 
 
@@ -201,3 +204,66 @@ def test_a_batch_may_have_a_size_that_only_the_run_knows():
             dy2st.seed(0)
             results.append(function(*exact(normal(rows, 3))))
         np.testing.assert_allclose(*results, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "parameters", "reference"),
+    [
+        (D.Gamma, (0.2, 4.0), stats.gamma(0.2, scale=0.25)),
+        (D.Chi2, (3.0,), stats.chi2(3)),
+        (D.StudentT, (4.0, 1.0, 2.0), stats.t(4, 1, 2)),
+        (D.Gumbel, (1.0, 2.0), stats.gumbel_r(1, 2)),
+        (D.Cauchy, (1.0, 2.0), stats.cauchy(1, 2)),
+    ],
+)
+def test_densities_and_draws_are_scipys(family, parameters, reference):
+    made, x = family(*exact(*parameters)), [-1.0, 0.1, 3.0]
+    dy2st.seed(0)
+
+    np.testing.assert_allclose(made.log_prob(x), reference.logpdf(x))
+    np.testing.assert_allclose(made.entropy(), reference.entropy())
+    assert stats.kstest(made.sample([3000]).numpy(), reference.cdf).pvalue > 0.001
+
+
+def test_draws_of_counts_and_of_probabilities_have_their_moments():
+    dy2st.seed(0)
+    (weights,) = exact([1.0, 0.5, 2.5])
+    counts, shares = D.Multinomial(4, weights), D.Dirichlet(weights)
+    for made in (counts, shares):
+        draws = made.sample([4000]).numpy()
+        np.testing.assert_allclose(draws.mean(0), made.mean, rtol=0.08)
+        np.testing.assert_allclose(draws.var(0), made.variance, rtol=0.12)
+
+    assert float(counts.prob([1, 0, 3])) == pytest.approx(4 * 0.25 * 0.625**3)
+    point = [0.2, 0.3, 0.5]
+    assert float(shares.prob(point)) == pytest.approx(stats.dirichlet([1, 0.5, 2.5]).pdf(point))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_gamma_draw_moves_with_its_concentration_so_that_its_quantile_stays(mode):
+    a = np.repeat([0.1, 1.0, 4.0, 300.0], 5)
+    concentration = dy2st.to_tensor(a, stop_gradient=False)
+    dy2st.seed(0)
+    drawn = in_mode(mode, lambda a: D.Gamma(a, 1.0).rsample())(concentration)
+    drawn.sum().backward()
+
+    quantile = stats.gamma.cdf(drawn.numpy(), a)
+    above, below = (stats.gamma.ppf(quantile, a * step) for step in (1 + 1e-6, 1 - 1e-6))
+    np.testing.assert_allclose(concentration.grad, (above - below) / (2e-6 * a), rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_transformed_density_is_the_bases_over_the_slope(mode):
+    x, shift, scale = exact([[-0.5, 0.1], [0.3, 1.2]], 2.0, -0.7)
+
+    def chain():
+        steps = [D.TanhTransform(), D.AffineTransform(shift, scale), D.PowerTransform(shift)]
+        return D.ChainTransform([*steps, D.SigmoidTransform(), D.ExpTransform()])
+
+    def density(y):
+        base = D.Normal(dy2st.zeros([2], "float64"), 1.0)
+        return D.IndependentTransform(chain(), 1)(base).prob(y)
+
+    slope = (chain()(x + 1e-6) - chain()(x - 1e-6)).abs().numpy() / 2e-6
+    expected = (stats.norm.pdf(x.numpy()) / slope).prod(1)
+    np.testing.assert_allclose(in_mode(mode, density)(chain()(x)), expected, rtol=1e-6)

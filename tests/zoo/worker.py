@@ -19,6 +19,7 @@ from unittest import mock
 
 import cases
 import numpy as np
+import scipy.linalg
 
 # Of a tensor's norm. A ReLU that rounding tips over moves a gradient far more than an output.
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 1e-2
@@ -151,7 +152,8 @@ def worst_error(found, expected, tolerance, floor):
     """Raise unless all agree. A tensor counts as at least `floor` times the largest in size."""
 
     def size(x):
-        return float(np.sqrt(np.mean(np.abs(x[np.isfinite(x)]) ** 2.0))) if x.size else 0.0
+        # By BLAS, whose squares do not overflow.
+        return scipy.linalg.norm(x[np.isfinite(x)]) / np.sqrt(max(x.size, 1))
 
     def wide(x):
         return x.astype(np.result_type(x, np.float64))

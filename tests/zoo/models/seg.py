@@ -12,6 +12,7 @@ UNUSED = []
 
 RESNET = "ResNet18_vd"
 SMALL_HEADS = ["DNLNet", "EMANet", "ISANet"]  # whose second head fits only a larger backbone
+IN_FLOAT64 = ["ANN", "DNLNet", "EMANet"]  # or rounding tips a ReLU, which moves gradients by 2%
 NATIVE = "UNet FastSCNN BiSeNetV2 PPHumanSegLite ESPNetV1 PSPNet".split()
 
 
@@ -20,11 +21,15 @@ def models():
 
 
 def model(name, backbone=None, side=64, **settings):
+    dtype = "float64" if name in IN_FLOAT64 else "float32"
+
     def build():
         given = {"backbone": getattr(models(), backbone)()} if backbone else {}
-        return getattr(models(), name)(num_classes=19, **given, **settings)
+        return getattr(models(), name)(num_classes=19, **given, **settings).to(dtype=dtype)
 
-    return name, Case(build, lambda: [floats(2, 3, side, side)], native=name in NATIVE)
+    return name, Case(
+        build, lambda: [floats(2, 3, side, side).astype(dtype)], native=name in NATIVE
+    )
 
 
 def loss(name, **settings):
