@@ -43,7 +43,7 @@ def test_a_missing_name_says_so_however_it_is_reached(paddle):
     with pytest.raises(ImportError, match=lacks + ".nn.Nothing`"):
         from paddle.nn import Nothing  # noqa: F401
     with pytest.raises(ModuleNotFoundError, match=lacks + ".fluid`"):
-        import paddle.fluid  # noqa: F401
+        import paddle.fluid
 
     class Pipe(dy2st.nn.Layer, paddle.distributed.fleet.meta_parallel.PipelineLayer):
         pass

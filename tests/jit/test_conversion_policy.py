@@ -8,10 +8,15 @@ from dy2st.jit.policy import is_converted
 
 CONVERTED = """
 dy2st.amp._scaler
+dy2st.compat._fleet_layers
+dy2st.compat._fused_layers
+dy2st.compat._internals
 dy2st.distribution.base
 dy2st.distribution.continuous
 dy2st.distribution.discrete
+dy2st.distribution.gammas
 dy2st.distribution.joint
+dy2st.distribution.transforms
 dy2st.jit.semantics.polyfills
 dy2st.metric
 dy2st.nn._checks
@@ -45,12 +50,14 @@ dy2st.optimizer._base
 dy2st.optimizer._identities
 dy2st.optimizer._lbfgs
 dy2st.optimizer._line_search
+dy2st.optimizer._paddle_state
 dy2st.optimizer._scheduler
 dy2st.optimizer._sgd
 dy2st.optimizer.lr
 dy2st.regularizer
 dy2st.static._statements
 dy2st.tensor.engine._flow
+dy2st.utils._helpers
 dy2st.vision.models.lenet
 dy2st.vision.models.resnet
 dy2st.vision.ops._loops
