@@ -165,3 +165,15 @@ def test_unlike_operands_of_and_and_or_keep_their_truth_through_branches_and_loo
         tested,
         *([x, n] for x in ([1.0, 2.0], [0.0, 0.0], [-1.0, 0.0], [-3.0, 1.0]) for n in (0, 2)),
     )
+
+
+def test_a_matrix_of_run_time_size_is_filled_in_a_loop():
+    def stretched(x, durations):
+        counts, start = np.pad(durations.numpy(), (0, 1), constant_values=1), 0
+        matrix = np.zeros([np.sum(counts), dy2st.shape(x)[0]])
+        for column in range(durations.numel()):
+            matrix[start : start + counts[column], column] = 1
+            start += counts[column]
+        return dy2st.to_tensor(matrix, x.dtype) @ x, start
+
+    check(stretched, [[1.0, 2.0], [2, 1]], [[3.0, 4.0], [0, 3]])

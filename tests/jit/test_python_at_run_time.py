@@ -175,6 +175,24 @@ def a_layer_builds_its_sublayers_in_its_first_call(compile):
 
 
 @scenario
+def a_variable_has_another_rank_or_dtype_on_each_path(compile):
+    @compile
+    def run(x, trips):
+        loss = x.square().sum() if x.sum() > 0 else dy2st.zeros([1])
+        count = trips
+        for _ in range(trips):
+            loss, count = loss + x[0], count / 2
+        return loss * 2, loss.ndim, count
+
+    seen = []
+    for values, trips in (([1.0, 2.0], 0), ([1.0, 2.0], 2), ([-1.0, -2.0], 1)):
+        found = run(x := leaf(values), dy2st.to_tensor(trips))
+        found[0].backward()
+        seen += [found, x.grad]
+    return seen
+
+
+@scenario
 def control_flow_as_functions(compile):
     @compile
     def run(x, n):

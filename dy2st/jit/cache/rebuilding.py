@@ -21,12 +21,12 @@ from dy2st.jit.merging.facts import HISTORY, identity_in, ranks_in
 from dy2st.jit.merging.forms import (
     ConflictForm,
     ContainerForm,
+    EitherForm,
     Form,
     ListForm,
     NumberForm,
     OneOfForm,
     OptionalForm,
-    PrecisionForm,
     RowsForm,
     TensorForm,
     TruthForm,
@@ -140,9 +140,9 @@ class Rebuilder:
             case OptionalForm():
                 item = self.build(form.parts[0])
                 return f"{item} if {self.array(form.value)} else {name(form.absent)}"
-            case PrecisionForm():
-                half, full = map(self.build, form.parts.values())
-                return f"{half} if {self.array(form.value)} else {full}"
+            case EitherForm():
+                first, second = map(self.build, form.parts.values())
+                return f"{first} if {self.array(form.value)} else {second}"
             case ListForm():
                 return self._list(form)
             case NumberForm(thing=NumpyNumber()):

@@ -20,7 +20,7 @@ from typing import Any
 from dy2st.jit.merging.carrying import Carrier, write_place
 from dy2st.jit.merging.describing import Describer, describe_place
 from dy2st.jit.merging.exits import Exit
-from dy2st.jit.merging.forms import ConflictForm, OpaqueForm, PrecisionForm
+from dy2st.jit.merging.forms import ConflictForm, EitherForm, OpaqueForm
 from dy2st.jit.merging.joining import Joiner
 from dy2st.jit.state.messages import Raising
 from dy2st.jit.state.places import UNSET, Closure, DictEntry, Place
@@ -139,7 +139,7 @@ def _merge(session: Session, predicate: Value, arms: list[Arm], began: int) -> A
     for index, place in enumerate(places):
         for arm, own in zip(arms, described, strict=True):
             returned = isinstance(arm.result, Exit) and arm.result.returned is True
-            disagree = isinstance(forms[index], (ConflictForm, PrecisionForm))
+            disagree = isinstance(forms[index], (ConflictForm, EitherForm))
             if returned and disagree and isinstance(place, Closure):
                 # The code that follows is for the other arm, so its value is the one to keep.
                 own[index] = OpaqueForm(UNSET)

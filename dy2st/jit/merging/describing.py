@@ -13,7 +13,7 @@ from dy2st.jit.state.kinds import CONTAINERS, emptied, is_constant, is_record, p
 from dy2st.jit.state.places import UNSET, Contents, Place
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherPrecision, OneOf, Unbound
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherType, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle, untracked
 from dy2st.tensor.engine.number import Number, number_value, python_type_of
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
@@ -41,9 +41,9 @@ class Describer:
     def _describe(self, thing: Any) -> Form:
         if thing is IRRELEVANT:
             return forms.IrrelevantForm()
-        if isinstance(thing, EitherPrecision):
+        if isinstance(thing, EitherType):
             both = dict(enumerate(map(self, thing.options)))
-            return forms.PrecisionForm(thing, value=thing.is_half, parts=both, conflict=thing)
+            return forms.EitherForm(thing, value=thing.is_first, parts=both, conflict=thing)
         if isinstance(thing, OneOf):
             return forms.OneOfForm(
                 thing, SIZE, thing.index.value, conflict=thing, options=thing.options

@@ -16,22 +16,24 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 from typing import Any, Self
 
+import numpy as np
+
 from dy2st.jit.merging.facts import HISTORY, TAG, Facts, identity_in, ranks_in, with_facts
 from dy2st.jit.state.arrays import StagedArray
-from dy2st.jit.state.kinds import assemble, is_constant, same
+from dy2st.jit.state.kinds import Attribute, assemble, is_constant, same
 from dy2st.jit.state.mixed import LEVEL
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.rows import StagedRows
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import is_staged_text
-from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherPrecision, OneOf, Unbound
+from dy2st.jit.state.undecided import IRRELEVANT, Conflict, EitherType, OneOf, Unbound
 from dy2st.tensor.engine.handle import FALSE, TRUE, Handle, as_leaf, untracked
 from dy2st.tensor.engine.number import Number, number_value
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.control import current_builder
 from dy2st_core.ir import PREDICATE, ListType, StagingError, Type, Value, Variable, bind, literal
-from dy2st_core.ir.dtypes import FLOAT32, INT64, is_complex
+from dy2st_core.ir.dtypes import INT64, is_complex
 from dy2st_core.ops.elementwise import where
 from dy2st_core.ops.lists import list_new, list_push
 from dy2st_core.ops.markers import undefined
@@ -192,6 +194,8 @@ class TruthForm(StagedForm):
     def value_of(self, actual: Form) -> Value:
         if isinstance(actual, TruthForm):
             return actual.value
+        if isinstance(actual, EitherForm):
+            return bind(where, actual.value, *map(self.value_of, actual.parts.values()))
         if isinstance(actual, OpaqueForm):
             return TRUE if actual.thing else FALSE
         assert isinstance(actual, DataForm)
@@ -204,6 +208,8 @@ class TruthForm(StagedForm):
 
 
 def has_truth(form: Form) -> bool:
+    if isinstance(form, EitherForm):
+        return all(map(has_truth, form.parts.values()))
     if isinstance(form, (NumberForm, TensorForm)):
         return set(form.type.shape) <= {1}
     return isinstance(form, TruthForm) or form.as_number() is not None
@@ -238,25 +244,27 @@ class OneOfForm(StagedForm):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PrecisionForm(StagedForm):
-    """The value says whether it is the first part, a half tensor, or the second, a float32 one."""
+class EitherForm(StagedForm):
+    """The value says whether it is the first part or the second, which differ in `type_key`."""
 
     parts: Mapping[Any, Form] = field()
     conflict: Conflict  # for a use that needs to know which
 
     def value_of(self, actual: Form) -> Value:
-        if isinstance(actual, PrecisionForm):
+        if isinstance(actual, EitherForm):
             return actual.value
-        return FALSE if in_precision(actual, 0) is NOTHING else TRUE
+        return FALSE if self.part_of(actual, 0) is NOTHING else TRUE
 
     def placeholder(self) -> Value:
         return FALSE
 
     def part_of(self, actual: Form, key: Any) -> Form:
-        return in_precision(actual, key)
+        if isinstance(actual, EitherForm):
+            return actual.parts[key]
+        return actual if type_key(actual) == type_key(self.parts[key]) else NOTHING
 
     def rebuild(self, session: Session, value: Any, parts: list[Any], facts: Facts) -> Any:
-        return EitherPrecision(self.conflict, value, *parts)
+        return EitherType(self.conflict, value, *parts)
 
     def show(self) -> str:
         return " or ".join(part.show() for part in self.parts.values())
@@ -380,7 +388,7 @@ class ContainerForm(RecordForm):
 
     def show(self) -> str:
         if self.empty is StagedArray:
-            return "a NumPy array or scalar"
+            return self.parts[Attribute("tensor")].show().replace("tensor", "NumPy array")
         return f"a {self.python_type.__name__} of {len(self.parts)}"
 
 
@@ -431,12 +439,17 @@ def present_part(form: Form, absent: Any) -> Form:
     return form.parts.get(0, NOTHING) if may_be(form, absent) else form
 
 
-def in_precision(form: Form, key: int) -> Form:
-    """What a tensor's `form` is where it is half (0) or float32 (1)."""
-    if isinstance(form, PrecisionForm):
-        return form.parts[key]
-    is_it = isinstance(form, TensorForm) and (form.type.dtype == FLOAT32) == bool(key)
-    return form if is_it else NOTHING
+def type_key(form: Form) -> tuple[str, str, int] | None:
+    """Equal for tensors, staged arrays or numbers that join. None for what is no such thing."""
+    if LEVEL in form.facts and isinstance(form, TensorForm):
+        return None
+    if isinstance(form, ContainerForm) and form.empty is StagedArray:
+        inner = type_key(form.parts[Attribute("tensor")])
+        return inner and ("array", *inner[1:])
+    if isinstance(form, TensorForm):
+        return "tensor", form.type.dtype.name, len(form.type.shape)
+    is_numpy = isinstance(form.thing, np.generic)
+    return None if form.as_number() is None or is_numpy else ("number", "", 0)
 
 
 def column(whole: Form, key: Any) -> Form:

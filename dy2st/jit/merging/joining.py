@@ -3,7 +3,7 @@
     3, 4                    a number            None, x            an optional tensor
     0, x                    a tensor            [x], [x, y]        a list of run-time length
     float32[2], float32[3]  float32[?]          "up", "down"       one of two options
-    float32[2], float16[2]  either precision
+    float32[2], float16[]   either type
 
 A form only ever widens, and at worst to a conflict, which is why staging a loop's body again and
 again comes to an end.
@@ -17,7 +17,6 @@ from typing import Any
 from dy2st.jit.merging import forms
 from dy2st.jit.merging.facts import HISTORY, TAG, Rank, fact_type
 from dy2st.jit.merging.forms import MERGED, ContainerForm, Form, ListForm, NumberForm, TensorForm
-from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import Attribute, same
 from dy2st.jit.state.mixed import COMPLEX, EXACT, LEVEL, Broadcast, levels_of
 from dy2st.jit.state.places import UNSET
@@ -26,7 +25,7 @@ from dy2st.tensor.engine.number import widest
 from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import StagedList
 from dy2st_core.ir import ListType, TensorType, Type, join
-from dy2st_core.ir.dtypes import FLOAT32, is_complex, is_half, kind_of
+from dy2st_core.ir.dtypes import is_complex, kind_of
 from dy2st_core.ir.types import SIZE
 
 _KIND_ORDER = "buifc"
@@ -77,25 +76,33 @@ class Joiner:
         if _is_list(a) and _is_list(b) and not _line_up(a, b):
             return join_lists(a, b)
         if isinstance(a, ContainerForm) and isinstance(b, ContainerForm):
+            if forms.type_key(a) != forms.type_key(b):
+                return self._join_types(a, b, name)
             return self._join_containers(a, b, name)
         if a.as_options() and b.as_options():
             return self._join_options(a, b, name)
-        return _join_arrays(a, b) or self._join_precisions(a, b, name)
+        return _join_arrays(a, b) or self._join_types(a, b, name)
 
-    def _join_precisions(self, a: Form, b: Form, name: str) -> Form | None:
-        either = [form for form in (a, b) if isinstance(form, forms.PrecisionForm)]
-        tensors = [t for x in (a, b) for t in (x.parts.values() if x in either else [x])]
-        plain = [t for t in tensors if isinstance(t, TensorForm) and LEVEL not in t.facts]
-        dtypes, ranks = {t.type.dtype for t in plain}, {len(t.type.shape) for t in plain}
-        is_pair = len(dtypes) == 2 and FLOAT32 in dtypes and any(map(is_half, dtypes))
-        if len(plain) < len(tensors) or not is_pair or len(ranks) > 1:
+    def _join_types(self, a: Form, b: Form, name: str) -> Form | None:
+        """For two types in all: of tensors, or of staged arrays and numbers."""
+        either = [form for form in (a, b) if isinstance(form, forms.EitherForm)]
+        sides = [
+            {forms.type_key(part): part for part in (x.parts.values() if x in either else [x])}
+            for x in (a, b)
+        ]
+        keys = sorted(filter(None, found := {*sides[0], *sides[1]}))
+        if not len(found) == len(keys) == 2 or (keys[0][0] == "tensor") != (keys[1][0] == "tensor"):
             return None
         parts = {
-            key: self.join(forms.in_precision(a, key), forms.in_precision(b, key), name)
-            for key in (0, 1)
+            index: self.join(
+                sides[0].get(key, forms.NOTHING), sides[1].get(key, forms.NOTHING), name
+            )
+            for index, key in enumerate(keys)
         }
+        if [*map(forms.type_key, parts.values())] != keys:
+            return None
         conflict = either[0].conflict if either else self._conflict(name, a.show(), b.show())
-        return forms.PrecisionForm(parts=parts, conflict=conflict)
+        return forms.EitherForm(parts=parts, conflict=conflict)
 
     def _join_options(self, a: Form, b: Form, name: str) -> Form | None:
         known = a.as_options()
@@ -128,9 +135,6 @@ class Joiner:
             )
             for key in {**a.parts, **b.parts}
         }
-        if kind is StagedArray and not isinstance(parts[Attribute("tensor")], TensorForm):
-            first, second = (f"NumPy's {x.parts[Attribute('tensor')].type}" for x in (a, b))  # type: ignore[attr-defined]
-            return forms.ConflictForm(self._conflict(name, first, second))
         order = [key for key in parts if key in b.parts]
         differs = issubclass(kind, dict) and not same(order, list(b.parts))
         unordered, sources = differs or a.unordered or b.unordered, a.sources + b.sources

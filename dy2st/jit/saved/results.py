@@ -61,7 +61,7 @@ def _added(results: list[Value], value: Value) -> int:
 def _node_of(session: Session, form: Form, results: list[Value]) -> Any:
     parts = {key: tree_of(session, part, results) for key, part in form.parts.items()}
     position = functools.partial(_added, results)
-    if isinstance(form, (forms.ConflictForm, forms.PrecisionForm, forms.TruthForm)):
+    if isinstance(form, (forms.ConflictForm, forms.EitherForm, forms.TruthForm)):
         form.thing.refuse_at_origin()
     if getattr(form, "empty", None) is StagedArray:
         problem = "A saved Program cannot return a NumPy array."

@@ -13,7 +13,7 @@ from dy2st.jit.policy import is_user_class
 from dy2st.jit.semantics import arrays, polyfills
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code, whole
 from dy2st.jit.semantics.attributes import user_method
-from dy2st.jit.semantics.cases import cases, in_each_precision
+from dy2st.jit.semantics.cases import cases, in_each_type
 from dy2st.jit.semantics.formatting import percent_format
 from dy2st.jit.semantics.mixed_operators import with_class
 from dy2st.jit.semantics.truth import any_of, is_, not_
@@ -21,7 +21,7 @@ from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.kinds import is_constant, sequence_class
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import refuse_staged_text
-from dy2st.jit.state.undecided import EitherPrecision, OneOf, is_undecided
+from dy2st.jit.state.undecided import EitherType, OneOf, is_undecided
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.size import Size
@@ -45,8 +45,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
     if name in ("eq", "ne") and (left is None or right is None):
         same = is_(session, left, right)
         return same if name == "eq" else not_(session, same)
-    if EitherPrecision in (type(left), type(right)):
-        return _on_each_precision(session, binary, name, left, right)
+    if EitherType in (type(left), type(right)):
+        return _on_each_type(session, binary, name, left, right)
     if name in ("eq", "ne"):
         for one, other in ((left, right), (right, left)):
             if isinstance(session.path.fetch(one), (OneOf, Maybe)):
@@ -102,8 +102,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
     return call_opaque(session, native, left, right)
 
 
-def _on_each_precision(session: Session, operate: Any, name: str, *operands: Any) -> Any:
-    return in_each_precision(
+def _on_each_type(session: Session, operate: Any, name: str, *operands: Any) -> Any:
+    return in_each_type(
         session, operands, lambda: operate(session, name, *map(session.path.fetch, operands))
     )
 
@@ -124,8 +124,8 @@ def unary(session: Session, operand: Any, name: str) -> Any:
 
 def augmented(session: Session, name: str, target: Any, value: Any) -> Any:
     """The new value for `target op= value`."""
-    if isinstance(target, EitherPrecision):
-        return _on_each_precision(session, augmented, name, target, value)
+    if isinstance(target, EitherType):
+        return _on_each_type(session, augmented, name, target, value)
     target = session.path.use(target)
     if isinstance(target, list) and name == "add":
         call(target.extend)(value)

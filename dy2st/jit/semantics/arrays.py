@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2st._nested import leaves
+from dy2st._nested import leaves, listed
+from dy2st.jit.merging.sequences import as_index
 from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
 from dy2st.jit.semantics.cases import branch_on
@@ -23,14 +24,16 @@ from dy2st.jit.state.arrays import (
     is_staged,
     may_be_shared,
 )
-from dy2st.jit.state.numpy_functions import refuse
+from dy2st.jit.state.numpy_functions import refuse, supported
 from dy2st.jit.state.session import Session
+from dy2st.tensor import full
 from dy2st.tensor.engine.handle import Handle
-from dy2st.tensor.engine.number import Number
+from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError
 
 _MAKERS = (np.array, np.asarray)
+_FILLS = {np.zeros: 0, np.empty: 0, np.ones: 1}
 
 
 def binary(session: Session, native: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -90,11 +93,11 @@ def updated(session: Session, array: StagedArray, result: Any) -> Any:
 
 def is_conversion(function: Any) -> bool:
     is_scalar_type = isinstance(function, type) and issubclass(function, (np.number, np.bool_))
-    return is_scalar_type or any(function is each for each in _MAKERS)
+    return is_scalar_type or any(function is each for each in (*_MAKERS, *_FILLS))
 
 
 def convert(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """`np.array`, `np.asarray`, or a scalar type such as `np.float32`."""
+    """`np.array`, `np.zeros` of run-time sizes, a scalar type such as `np.float32`, or the like."""
     data = session.path.use(arguments[0])
     opaque.refuse_undecided(session, data)
     opaque.reach(session, [data], through_objects=0)
@@ -102,6 +105,11 @@ def convert(session: Session, function: Any, /, *arguments: Any, **keywords: Any
         refuse(f"This call of `numpy.{function.__name__}`")
     is_maker = not isinstance(function, type)
     dtype = (*arguments[1:], keywords.get("dtype"))[0] if is_maker else function
+    if function in _FILLS:
+        sizes = [Number(as_index(session.path.use(size))) for size in listed(data)]
+        for size in sizes:
+            require(size.value >= 0, ValueError, "negative dimensions are not allowed")
+        return session.heap.new(StagedArray(full(sizes, _FILLS[function], supported(dtype))))
     if function is np.asarray and isinstance(data, StagedArray) and not data.surely_scalar():
         if dtype is None or dtype == data.dtype:
             return data

@@ -29,7 +29,7 @@ from dy2st.jit.semantics import (
 )
 from dy2st.jit.semantics.arguments import call_opaque
 from dy2st.jit.semantics.arithmetic import binary
-from dy2st.jit.semantics.cases import cases, in_each_precision
+from dy2st.jit.semantics.cases import cases, in_each_type
 from dy2st.jit.semantics.chosen import as_key
 from dy2st.jit.semantics.formatting import text
 from dy2st.jit.semantics.iteration import iterate, length, needs_for, source
@@ -51,7 +51,7 @@ _Handler = Callable[..., Any]
 _HANDLERS: dict[Any, _Handler] = {}
 _FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
 _OF_SINGLEDISPATCH = {"dispatch", "registry"}
-_OF_TENSORS = (len, int, float, abs, print)
+_OF_TENSORS = (len, int, float, abs, print, range, round)
 _LAZY_POLYFILLS = {
     map: polyfills.mapped,
     filter: polyfills.filtered,
@@ -90,10 +90,10 @@ def _on_tensors(
     session: Session, handler: _Handler, function: Any, /, *arguments: Any, **keywords: Any
 ) -> Any:
     def call_handler() -> Any:
-        given = [session.path.in_its_precision(each) for each in arguments]
+        given = [session.path.in_its_type(each) for each in arguments]
         return handler(session, function, *given, **keywords)
 
-    return in_each_precision(session, arguments, call_handler)
+    return in_each_type(session, arguments, call_handler)
 
 
 def _handles(*functions: Any) -> Callable[[_Handler], _Handler]:

@@ -13,7 +13,7 @@ from dy2st.jit.semantics import opaque
 from dy2st.jit.semantics.arguments import call_opaque, for_tensor_code
 from dy2st.jit.semantics.attributes import class_lookup, user_method
 from dy2st.jit.semantics.builtin_calls import builtin_for
-from dy2st.jit.semantics.cases import cases, if_present, in_each_precision
+from dy2st.jit.semantics.cases import cases, if_present, in_each_type
 from dy2st.jit.semantics.mixed_calls import call_on_mixed
 from dy2st.jit.semantics.variables import adopt_function, module_of, touch_written
 from dy2st.jit.state.kinds import is_constant
@@ -164,9 +164,9 @@ def _call_for_real(session: Session, function: Any, /, *arguments: Any, **keywor
 
 
 def _call_layer(session: Session, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """One of dy2st's layers is staged whole for each precision, so that its ops fuse."""
+    """One of dy2st's layers is staged whole for each type, so that its ops fuse."""
     call = functools.partial(method, *arguments, **keywords)
-    return in_each_precision(session, (*arguments, *keywords.values()), call)
+    return in_each_type(session, (*arguments, *keywords.values()), call)
 
 
 def _call_tensor_code(session: Session, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -177,7 +177,7 @@ def _call_tensor_code(session: Session, function: Any, /, *arguments: Any, **key
     undecided = [pair for pair in given if isinstance(session.path.fetch(pair[1]), Maybe)]
     if not undecided:
         call = functools.partial(_call_prepared, session, function, arguments, keywords)
-        return in_each_precision(session, (*arguments, *keywords.values()), call)
+        return in_each_type(session, (*arguments, *keywords.values()), call)
     key, maybe = undecided[0][0], session.path.settle(undecided[0][1])
 
     def call_with(value: Any) -> Any:  # the function may accept None, as for a bias

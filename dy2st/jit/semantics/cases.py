@@ -13,11 +13,11 @@ from typing import Any
 from dy2st.jit.merging.branches import branch
 from dy2st.jit.merging.exits import Flag
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import EitherPrecision, OneOf
+from dy2st.jit.state.undecided import EitherType, OneOf
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
 
-_MOST_PRECISIONS = 4  # among the operands of one call, since each doubles its code
+_MOST_OPEN_TYPES = 4  # among the operands of one call, since each doubles its code
 
 
 def branch_on(
@@ -54,9 +54,9 @@ def item_or(session: Session, maybe: Maybe, otherwise: Callable[[], Any]) -> Any
 def cases(session: Session, value: Any, use: Callable[[Any], Any]) -> Any:
     """`use(value)`, once for each thing that the run may find `value` to be."""
     value = session.path.fetch(value)
-    if isinstance(value, EitherPrecision):
-        half, full = value.options
-        return branch(session, value.is_half, lambda: use(half), lambda: use(full))
+    if isinstance(value, EitherType):
+        first, second = value.options
+        return branch(session, value.is_first, lambda: use(first), lambda: use(second))
     if isinstance(value, OneOf):
         return pick(session, value.index, value.options, use)
     if isinstance(value, Maybe):
@@ -64,16 +64,34 @@ def cases(session: Session, value: Any, use: Callable[[Any], Any]) -> Any:
     return use(value)
 
 
-def in_each_precision(session: Session, operands: Iterable[Any], use: Callable[[], Any]) -> Any:
-    """`use()`, on paths that know the precision of `operands` and of the items of lists there."""
-    items = (x for each in operands for x in (each if type(each) in (list, tuple) else [each]))
+def _parts(value: Any) -> Iterable[Any]:
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    return value if type(value) in (list, tuple) else [value]
+
+
+def has_open_type(key: Any) -> bool:
+    return any(isinstance(x, EitherType) for item in _parts(key) for x in _parts(item))
+
+
+def known_key(session: Session, key: Any) -> Any:
+    """A subscript, on a path that knows the types in it."""
+    if type(key) not in (slice, tuple):
+        return session.path.in_its_type(key)
+    parts = [known_key(session, part) for part in _parts(key)]
+    return slice(*parts) if type(key) is slice else tuple(parts)
+
+
+def in_each_type(session: Session, operands: Iterable[Any], use: Callable[[], Any]) -> Any:
+    """`use()`, on paths that know the types of `operands`, also within lists and slices."""
+    items = (x for each in operands for item in _parts(each) for x in _parts(item))
     open_ = {
-        x.is_half: x
+        x.is_first: x
         for x in items
-        if isinstance(x, EitherPrecision) and session.path.known(x.is_half) is None
+        if isinstance(x, EitherType) and session.path.known(x.is_first) is None
     }
-    if len(open_) > _MOST_PRECISIONS:
+    if len(open_) > _MOST_OPEN_TYPES:
         next(iter(open_.values())).refuse()
-    for is_half in open_:
-        use = functools.partial(branch, session, is_half, use, use)
+    for is_first in open_:
+        use = functools.partial(branch, session, is_first, use, use)
     return use()

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.jit.semantics import arithmetic, attributes, items
-from dy2st.jit.semantics.cases import cases, in_each_precision
+from dy2st.jit.semantics.cases import cases, has_open_type, in_each_type, known_key
+from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import EitherPrecision, OneOf
+from dy2st.jit.state.undecided import EitherType, OneOf
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
@@ -25,14 +26,17 @@ def _used(proxy: Proxy) -> tuple[Session, Any]:
 
 
 def _on_each(proxy: Proxy, operate: Callable[..., Any], key: Any, *values: Any) -> Any:
-    """`operate(session, thing, key, *values)`, for each precision that the tensors may have."""
+    """`operate(session, thing, key, *values)`, for each type that these may have."""
     session, thing = _parts(proxy)
-    undecided = [each for each in (thing, *values) if isinstance(each, EitherPrecision)]
-    if not undecided:
+    if not any(isinstance(each, EitherType) for each in (thing, *values)) and not has_open_type(
+        key
+    ):
         return operate(*_used(proxy), key, *values)
-    return in_each_precision(
-        session, undecided, lambda: operate(*_used(proxy), key, *map(session.path.fetch, values))
-    )
+
+    def known() -> Any:
+        return operate(*_used(proxy), known_key(session, key), *map(session.path.fetch, values))
+
+    return in_each_type(session, (thing, key, *values), known)
 
 
 class Proxy:
@@ -43,8 +47,12 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         session, thing = _parts(self)
-        if isinstance(thing, EitherPrecision) and name == "dtype":
-            return EitherPrecision(thing, thing.is_half, *(x.dtype for x in thing.options))
+        if isinstance(thing, EitherType) and name == "dtype":
+            if all(isinstance(option, (Handle, StagedArray)) for option in thing.options):
+                first, second = (option.dtype for option in thing.options)
+                return (
+                    first if first == second else EitherType(thing, thing.is_first, first, second)
+                )
         if isinstance(thing.item if isinstance(thing, Maybe) else thing, OneOf):
             return cases(session, thing, lambda option: getattr(Proxy(session, option), name))
         found = attributes.get_attribute(session, session.path.use(thing), name)
@@ -57,7 +65,7 @@ class Proxy:
         return _on_each(self, items.get_item, key)
 
     def __setitem__(self, key: Any, value: Any = UNSET) -> None:
-        if isinstance(_parts(self)[1], (Handle, EitherPrecision)):
+        if isinstance(_parts(self)[1], (Handle, StagedArray, EitherType)):
             _on_each(self, items.set_item, key, value)
         else:
             items.set_item(*_used(self), key, value)

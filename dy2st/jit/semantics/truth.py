@@ -24,7 +24,7 @@ from dy2st.jit.state.kinds import CONTAINERS
 from dy2st.jit.state.places import Contents, Length
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import may_be_empty, refuse_staged_text
-from dy2st.jit.state.undecided import Conflict, OneOf
+from dy2st.jit.state.undecided import Conflict, EitherType, OneOf
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.number import Number
 from dy2st.tensor.engine.staged_containers import Maybe
@@ -129,6 +129,8 @@ def _has_truth(value: Any) -> bool:
     value = value.tensor if isinstance(value, StagedArray) else value
     if isinstance(value, Handle):
         return set(value._peek().shape) <= {1}
+    if isinstance(value, EitherType):
+        return all(map(_has_truth, value.options))
     if isinstance(value, Conflict):
         return value.truth is not None
     return not isinstance(value, np.ndarray) and not hasattr(value, "__dict__")

@@ -173,6 +173,33 @@ def _dot(result: DType, /, a: Any, b: Any) -> Tensor:
     return apply_ufunc(np.matmul if a.ndim and b.ndim else np.multiply, a, b)
 
 
+def _pad(
+    result: DType,
+    /,
+    array: Tensor,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+) -> Tensor:
+    if (
+        mode != "constant"
+        or any(isinstance(x, (Tensor, Number)) for x in leaves(pad_width))
+        or not isinstance(constant_values, (int, float))
+    ):
+        refuse("This call of `numpy.pad`")
+    fill = cast(constant_values, result)
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        left, right = ([fill.expand([*before, n, *after])] if n else [] for n in widths)
+        array = tensors.concat([*left, array, *right], axis)
+    return array
+
+
+def _filled(number: int, result: DType, /, a: Tensor, dtype: Any = None) -> Tensor:
+    return tensors.full_like(a, number, result)
+
+
 def _bound(rule: Callable[..., Any], names: str) -> dict[Any, Callable[..., Any]]:
     return {getattr(np, name): functools.partial(rule, name) for name in names.split()}
 
@@ -189,6 +216,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.round: _round,
     np.around: _round,
     np.dot: _dot,
+    np.pad: _pad,
+    np.zeros_like: functools.partial(_filled, 0),
+    np.ones_like: functools.partial(_filled, 1),
     np.copy: lambda _, a: a,
 }
 # These give a view of their operand.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from dy2st.jit.state.aliases import Aliases
-from dy2st.jit.state.undecided import Conflict, EitherPrecision, OneOf, Unbound
+from dy2st.jit.state.undecided import Conflict, EitherType, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import replaced
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
@@ -47,7 +47,7 @@ class PathCondition:
 
     def settle(self, value: Any) -> Any:
         """A value that has just been loaded. It may still be None-or-something."""
-        value = self.in_its_precision(value)
+        value = self.in_its_type(value)
         if isinstance(value, (Conflict, StagedList)):
             iter(value)  # raises
         while isinstance(value, Maybe):
@@ -68,12 +68,12 @@ class PathCondition:
             if not self.known(value.present):
                 value.unwrap()
             value = value.item
-        value = self.in_its_precision(value)
+        value = self.in_its_type(value)
         return value if isinstance(value, OneOf) else self.settle(value)
 
-    def in_its_precision(self, value: Any) -> Any:
-        is_half = self.known(value.is_half) if isinstance(value, EitherPrecision) else None
-        return value if is_half is None else value.options[not is_half]
+    def in_its_type(self, value: Any) -> Any:
+        is_first = self.known(value.is_first) if isinstance(value, EitherType) else None
+        return value if is_first is None else value.options[not is_first]
 
     def use(self, value: Any) -> Any:
         """A value that is about to be used in a way that would fail on None."""

@@ -86,16 +86,17 @@ class OneOf(Conflict):
         return self._shown(repr)
 
 
-class EitherPrecision(OneOf):
-    """A tensor in half precision where `is_half` holds, and a float32 one elsewhere.
+class EitherType(OneOf):
+    """A value of one type where `is_first` holds, and of another elsewhere.
 
-    That is what `auto_cast` makes of `if c: x = linear(x)`. What follows rounds as its operand's
-    dtype says, so each function and operator is staged for both. Its `dtype` is one of these too.
+    That is what `auto_cast` makes of `if c: x = linear(x)`, and what a loss is that is `zeros([1])`
+    in one arm and a scalar in the other. What follows depends on the dtype and the rank, so each
+    function and operator is staged for both. Its `dtype` may be one of these too.
     """
 
-    def __init__(self, conflict: Conflict, is_half: Value, half: Any, full: Any) -> None:
+    def __init__(self, conflict: Conflict, is_first: Value, first: Any, second: Any) -> None:
         Conflict.__init__(self, conflict.problem, conflict.advice, conflict.where)
-        self.is_half, self.options = is_half, (half, full)
+        self.is_first, self.options = is_first, (first, second)
 
     def _shown(self, show: Callable[[Any], str]) -> str:
         self.refuse()

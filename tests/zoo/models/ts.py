@@ -15,7 +15,6 @@ FOUND = {
     **dict.fromkeys(["target_dim", "known_num_dim", "known_cov_dim"], 2),
     **dict.fromkeys(["observed_num_dim", "observed_cov_dim", "observed_dim", "feature_dim"], 3),
     **dict.fromkeys(["known_cat_dim", "observed_cat_dim", "static_cat_dim", "static_num_dim"], 0),
-    **{name: {} for name in ("known_cat_size", "observed_cat_size", "static_cat_size")},
     "observed_cat_cols": {},
     "input_dim": 7,
     "input_lens": PAST,
@@ -46,7 +45,9 @@ def model(task, name, *lengths, training=False, **settings):
     def build():
         estimator = getattr(importlib.import_module(f"paddlets.models.{task}"), name)
         made = estimator(*lengths, **settings)
-        made._fit_params, made._n_classes = FOUND, 3
+        sizes = ["known_cat_size", "observed_cat_size", "static_cat_size"]
+        made._fit_params = FOUND | dict.fromkeys(sizes, [] if name == "TFTModel" else {})
+        made._n_classes = 3
         return made._init_network()
 
     return name, Case(build, batch, training=training, native=name == "NBEATSModel")
