@@ -38,6 +38,7 @@ _SECOND_HOMES = {
     "distribution.{gumbel,kl,laplace,multinomial,normal,transform,uniform}": "@distribution",
     "io.{reader,dataloader}": "@io",
     "io.dataloader.{batch_sampler,collate,dataset,sampler,worker}": "@io",
+    "vision": "@vision.datasets @vision.models @vision.transforms",
     "metric.metrics": "@metric",
     "amp.{auto_cast,grad_scaler}": "@amp",
     "hapi.callbacks": "@callbacks",

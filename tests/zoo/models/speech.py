@@ -28,7 +28,10 @@ def model(path, inputs, *arguments, training=False, **settings):
     module, _, name = f"paddlespeech.t2s.models.{path}".rpartition(".")
 
     def build():
-        return getattr(importlib.import_module(module), name)(*arguments, **settings)
+        made = getattr(importlib.import_module(module), name)(*arguments, **settings)
+        for order in getattr(getattr(made, "decoder", None), "perms", ()):
+            delattr(made.decoder, order.name)  # WaveFlow's key for it differs from run to run.
+        return made
 
     return name, Case(build, inputs, training=training, native=name == "MelGANGenerator")
 
