@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
 
 from numpy.lib.format import open_memmap
@@ -30,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    # The shell completes a path to one of the two files.
+    if not os.path.exists(f"{options.saved}.json"):
+        options.saved = options.saved.removesuffix(".json").removesuffix(".safetensors")
     try:
         _TARGETS[options.to](options)
     except (OSError, ValueError, StagingError) as error:

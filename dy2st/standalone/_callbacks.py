@@ -10,11 +10,12 @@ from dy2st.jit.saved.entries import source_line
 from dy2st.jit.state.messages import Pieces, Printing, Raising
 from dy2st.standalone._messages import Text, joined, literal, shown
 from dy2st.standalone._spelling import array, renamed, string
+from dy2st.tensor.functions.shapes import WRONG_RANK
 from dy2st_core.codegen.cpu.driver import Driver
 from dy2st_core.codegen.loops.expressions import size_text
 from dy2st_core.codegen.loops.steps import Callback, View
 from dy2st_core.ir import Op, StagingError
-from dy2st_core.ir.types import VACANT
+from dy2st_core.ir.types import VACANT, unnamed
 from dy2st_core.ops import lists
 from dy2st_core.ops.effects import Failure, check, print_
 from dy2st_core.ops.extents import WrongGuess, require
@@ -55,9 +56,9 @@ class Answers:
             empty = self._raise(op, ValueError, literal("cannot join an empty list of tensors"))
             unlike = self._raise(op, ValueError, literal(_UNLIKE))
             return f"if (!*(dy_list *)({self.address(views[0])})) {empty}\n    {unlike}"
+        given = ", ".join(str(unnamed(x.type)) for x in op.inputs)
         raise StagingError(
-            f"Standalone C has no `{op.type}` of {', '.join(str(x.type) for x in op.inputs)}, "
-            "which calls back into Python.",
+            f"Standalone C has no `{op.type}` of {given}, which calls back into Python.",
             "Compute it before the export, or leave it to the program that calls the model.",
             op.location,
         )
@@ -67,6 +68,7 @@ class Answers:
 
     def _raise(self, op: Op, kind: type[BaseException], message: Text) -> str:
         status = "DY2ST_BAD_INDEX" if issubclass(kind, IndexError) else "DY2ST_RAISED"
+        status = "DY_WRONG_CASE" if WRONG_RANK in message.format else status
         heading = f"{source_line(op.location)}: {kind.__name__}{': ' * bool(message.format)}"
         text = self._own(joined([literal(heading), message]))
         return f"return {self._name}_dy_fail(error, {status}, {text});"
@@ -113,7 +115,8 @@ class Answers:
             once = "static int seen; if (!__atomic_exchange_n(&seen, 1, __ATOMIC_RELAXED)) "
         text = self._own(joined([*parts, Text("\n" * (write.stream in ("warning", "log")))]))
         stream = "stdout" if write.stream == "stdout" else "stderr"
-        writing = f"{{ {once}fprintf({stream}, {text}), fflush({stream}); }} "
+        writing = f"{once}fprintf({stream}, {text}), fflush({stream});"
+        writing = f"if (dy_is_new_print(report)) {{ {writing} }} "
         return f"{writing if text.format else ''}return DY2ST_OK;"
 
     def _bad_index(self, op: Op, index: View, size: View) -> str:

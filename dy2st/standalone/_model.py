@@ -25,15 +25,16 @@ def render_model(
     entries: Sequence[Entry], name: str, tuning: Tuning, prints: bool
 ) -> tuple[dict[str, str], WeightsFile]:
     """The text of each file by its path, and the weights."""
-    weights, generator = _weights_of(entries)
+    cases = [*entries, *(case for entry in entries for case in _alike_cases(entry))]
+    weights, generator = _weights_of(cases)
     planner = Planner(name, tuning.threads, prints)
     plans = [
-        planner.plans(entry, index, None if index else tuning.shapes)
-        for index, entry in enumerate(entries)
+        planner.plans(case, index, tuning.shapes if case.name == entries[0].name else None)
+        for index, case in enumerate(cases)
     ]
     files = dict(_template(name)) | planner.files
     files[f"{name}.h"] = files[f"{name}.h"].replace("METHODS", "\n * ".join(_summary(entries)), 1)
-    files[f"{name}.c"] = _tables(entries, plans, weights, generator)
+    files[f"{name}.c"] = _tables(cases, plans, weights, generator)
     files["src/constants.c"] = "/* The constants of all plans. */\n" + "".join(
         f"const char {symbol}[] __attribute__((aligned(64))) = {string(data)};\n"
         for data, symbol in planner.constants.items()
@@ -52,6 +53,15 @@ def render_model(
     )
     _add_runtime_headers(files, name)
     return files, weights
+
+
+def _alike_cases(entry: Entry) -> list[Entry]:
+    """Those of its other cases that give the outputs which the caller expects, but for ranks."""
+
+    def outputs(case: Entry) -> list[object]:
+        return [(port.type.dtype, _nesting(port.type)) for port in case.results]
+
+    return [case for case in entry.other_cases if outputs(case) == outputs(entry)]
 
 
 def _template(name: str) -> Iterator[tuple[str, str]]:
@@ -104,7 +114,7 @@ def _port(port: Port) -> str:
     return f"{{{', '.join(map(str, fields))}}}"
 
 
-def _method(entry: Entry, plans: Sequence[str], residents: Sequence[int]) -> str:
+def _method(entry: Entry, plans: Sequence[str], residents: Sequence[int], next_case: int) -> str:
     program = entry.program
     first = first_location(program)
     if not program.has_static_updates:
@@ -123,7 +133,7 @@ def _method(entry: Entry, plans: Sequence[str], residents: Sequence[int]) -> str
         f"    {inputs},\n    {outputs}}},\n   {string(source_line(first))},\n"
         f"   {array('const char *const', (string(source_line(use)) for use in uses))},\n"
         f"   {array('const int', residents)},\n"
-        f"   {len(residents)}, {int(program.updates_weights)},\n"
+        f"   {len(residents)}, {int(program.updates_weights)}, {next_case},\n"
         f"   {{{', '.join('&' + plan for plan in plans)}}}}},\n"
     )
 
@@ -132,12 +142,11 @@ def _tables(
     entries: Sequence[Entry], plans: Sequence[Sequence[str]], file: WeightsFile, generator: str
 ) -> str:
     positions = {name: index for index, name in enumerate(file.arrays)}
-    methods = "".join(
-        _method(
-            entry, own, [positions[generator if w.is_generator else w.name] for w in entry.weights]
-        )
-        for entry, own in zip(entries, plans, strict=True)
-    )
+    names, methods = [entry.name for entry in entries], ""
+    for index, (entry, own) in enumerate(zip(entries, plans, strict=True)):
+        residents = [positions[generator if w.is_generator else w.name] for w in entry.weights]
+        next_case = (2 * names).index(entry.name, index + 1) % len(names)
+        methods += _method(entry, own, residents, next_case)
     weights = "".join(
         f"  {{{_port(Port(name, TensorType(x.dtype, x.shape)))}, {x.nbytes}}},\n"
         for name, x in file.arrays.items()
@@ -145,7 +154,7 @@ def _tables(
     return (
         "/* The model's methods and weights. Its code is in the files src/method*. */\n"
         '#ifndef _GNU_SOURCE\n#define _GNU_SOURCE\n#endif\n#include "src/plan.h"\n\n'
-        f"enum {{\n  DY_METHODS = {len(entries)},\n"
+        f"enum {{\n  DY_METHODS = {len({*names})},\n  DY_CASES = {len(entries)},\n"
         f"  DY_MOST_INPUTS = {max(len(entry.inputs) for entry in entries)},\n"
         f"  DY_WEIGHTS = {len(positions)},\n  DY_GENERATOR = {positions[generator]},\n"
         f"  DY_CRC_AT = {file.crc_at}\n}};\n\n"

@@ -122,7 +122,8 @@ class Planner:
             for site in driver.allocations
         ]
         return (
-            "\nstatic DY_DRIVER int serve(dy_frame *f, i64 request, dy2st_error *error) {\n"
+            "\nstatic DY_DRIVER int serve(dy_frame *f, i64 request, dy_report *report) {\n"
+            "  dy2st_error *const error = report->error;\n"
             f"  DY_OPEN_FRAME;\n  switch (request) {{\n{''.join(cases)}  }}\n"
             "  return DY2ST_OK;\n}\n\n"
             f"static DY_DRIVER void place_constants(void **table) {{\n{''.join(placed)}}}\n\n"

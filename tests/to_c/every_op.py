@@ -20,6 +20,8 @@ from numpy import allclose
 from test_open_sizes import NAMES, SAMPLES, grouped, one_for_each_op, shaped
 
 import dy2st
+from dy2st.jit.saved.entries import entry_of
+from dy2st_core.ir import ListType
 
 # These have no C. Which sign their vectors have is LAPACK's own affair.
 REFUSED = re.compile(r"no `(eig|eigh|svd)` of")
@@ -49,11 +51,13 @@ class Group:
 
 
 def is_exportable(name, is_open, folder):
-    if "tolist" in name or "split(v, p.bincount" in name or "zip(" in name or "chunk(z, v" in name:
-        return False  # A list of run-time length is one output.
+    group = Group([name], is_open)
+    results = entry_of(lambda *inputs: group.run(*inputs), group.specs).results
+    if any(isinstance(port.type, ListType) for port in results):
+        return False  # It is one output, and several leaves.
     try:
         if re.search("eig|svd|pinv|lstsq|norm|rank|cond|pca", name):
-            Group([name], is_open).export(folder)
+            group.export(folder)
     except dy2st.StagingError as error:
         if not REFUSED.search(str(error)):
             raise
@@ -66,11 +70,12 @@ def differences(names, options):
         is_open = not options.fixed
         group = Group([name for name in names if is_exportable(name, is_open, folder)], is_open)
         group.export(folder)
-        found = iter(Built(folder, f"CFLAGS={options.flags}", "run")(*group.arrays))
+        found = iter(
+            Built(folder, f"CFLAGS={options.flags}", "run")(*group.arrays, options=["--seed=0"])
+        )
     dy2st.seed(0)
-    for name, result in zip(
-        group.names, group.run(*map(dy2st.to_tensor, group.arrays)), strict=True
-    ):
+    inputs = [dy2st.to_tensor(x, stop_gradient=x.dtype.kind not in "fc") for x in group.arrays]
+    for name, result in zip(group.names, group.run(*inputs), strict=True):
         for expected in leaves(result):
             x = next(found)
             is_alike = (x.shape, x.dtype) == (expected.shape, expected.dtype)

@@ -51,6 +51,11 @@ class Net(nn.Layer):
             ragged.append(x[:index])
         return sums, alike, ragged
 
+    @compiled(([None, 1],))
+    def squeezed(self, x):
+        print("once")
+        return x.squeeze() * 2
+
     @compiled(([], "int64"))
     def large(self, count):
         return dy2st.arange(count) * 2  # allocates
@@ -100,6 +105,13 @@ def normal(*shape):
 @pytest.mark.parametrize(("count", "picked"), [(4, 4), (1, 1), (40, 40), (4, 1), (1, 3)])
 def test_it_gives_eagers_results_also_where_sizes_broadcast(saved, program, count, picked):
     program.check(eagerly(saved[0]), normal(count, 3), numbers.integers(5, size=picked))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_squeeze_gives_eagers_rank(program, rows):
+    program.check(lambda x: x.squeeze() * 2, normal(rows, 1), options=["--method=squeezed"])
+
+    assert program.printed[0] == "once\n"
 
 
 def test_state_lasts_between_runs_and_through_a_file(program, tmp_path):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,7 @@ class Entry:
     inputs: list[Port]
     results: list[Port]  # the leaves of what is returned; one that may be None follows its flag
     weights: list[Weight]
+    other_cases: Sequence[Entry] = ()  # to try if that check fails
 
 
 def entries_of(
@@ -131,7 +132,7 @@ def _runnable(stored: Stored) -> list[StoredMethod]:
 class _Maker:
     def __init__(self, stored: Stored, arrays: dict[str, Any]) -> None:
         self._stored, self._arrays = stored, arrays
-        programs: list[Any] = [method.modes["eval"][0] for method in _runnable(stored)]
+        programs: list[Any] = [p for method in _runnable(stored) for p in method.modes["eval"]]
         read = {tuple(to) for p in programs for to in p["reads"] if isinstance(to, list)}
         updates = [(tuple(to), at) for p in programs for to, at in p["updates"] if type(to) is list]
         # A gradient is a weight only if one call leaves it for the next. Most steps clear theirs.
@@ -140,7 +141,9 @@ class _Maker:
         self._lasting |= {reference for reference in read if reference[0] != GRAD}
 
     def entries(self, names: Iterable[str]) -> list[Entry]:
-        return [self._entry(self._stored.methods[name]) for name in names]
+        methods = (self._stored.methods[name] for name in names)
+        cases = ([self._entry(method, p) for p in method.modes["eval"]] for method in methods)
+        return [replace(usual, other_cases=others) for usual, *others in cases]
 
     def _is_weight(self, reference: Reference | int) -> bool:
         """An edit to an argument is none: the caller of exported code keeps what it passed."""
@@ -162,8 +165,7 @@ class _Maker:
         zero = np.zeros((), computed_in(like.dtype) if entry["wide"] else like.dtype)
         return name, self._arrays.get(name, np.broadcast_to(zero, like.shape))
 
-    def _entry(self, method: StoredMethod) -> Entry:
-        program: Any = method.modes["eval"][0]
+    def _entry(self, method: StoredMethod, program: Any) -> Entry:
         state: dict[Any, Variable] = {}
 
         def read(reference: Reference) -> Value:

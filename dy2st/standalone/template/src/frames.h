@@ -102,14 +102,16 @@ static int dy_gather(dy_heap *heap, const dy2st_port *port, int lists, const dy_
 }
 
 /* Answer the driver until it is done. */
-static int dy_drive(dy_frame *f, const dy_plan *plan, const char *line, const int *is_interrupted, dy2st_error *error) {
+static int dy_drive(dy_frame *f, const dy_plan *plan, const char *line, const int *is_interrupted, dy_report *report) {
+  dy2st_error *const error = report->error;
+  report->prints = 0;
   f->resume = 0;
   *f->heap = (dy_heap){.first = f->heap->first};
   for (i64 request; (request = f->driver(f)) != DY_DONE;) {
     if (request == DY_NO_MEMORY) return dy_no_memory(error, plan->allocation_lines[f->resume], f->wanted);
     if (request == DY_POLL && __atomic_load_n(is_interrupted, __ATOMIC_RELAXED))
       return dy2st_fail(error, DY2ST_INTERRUPTED, "%s: the run was interrupted.", line);
-    const int status = request > 0 ? plan->serve(f, request, error) : DY2ST_OK;
+    const int status = request > 0 ? plan->serve(f, request, report) : DY2ST_OK;
     if (status) return status;
   }
   return DY2ST_OK;

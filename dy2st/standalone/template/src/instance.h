@@ -13,7 +13,8 @@ struct model_instance {
     void *residents[DY_WEIGHTS + 1];
     dy_slot copies[DY_MOST_INPUTS + 1]; /* of inputs that cannot be read where they lie */
     dy_memory memories[DY_MOST_PLANS];
-  } methods[DY_METHODS];
+  } methods[DY_CASES];
+  const dy_method *latest_cases[DY_METHODS];
 };
 
 const dy2st_method *model_method(int index) {
@@ -23,7 +24,7 @@ const dy2st_method *model_method(int index) {
 void model_destroy(model_instance *instance) {
   if (!instance) return;
   for (int index = 0; index < DY_WEIGHTS; index++) free(instance->weights[index]);
-  for (int index = 0; index < DY_METHODS; index++) {
+  for (int index = 0; index < DY_CASES; index++) {
     const dy_method *const method = dy_methods + index;
     dy2st_release(instance->methods[index].copies, DY_MOST_INPUTS);
     for (int plan = 0; plan < DY_MOST_PLANS && method->plans[plan]; plan++)
@@ -47,9 +48,10 @@ dy2st_status model_create(model_instance **made, const char *weights, dy2st_erro
     if (!(instance->weights[index] = dy_aligned(dy_weights[index].bytes)))
       status = dy_no_memory(error, weights, dy_weights[index].bytes);
   if (status || (status = dy_read_weights(weights, instance->weights, error))) return model_destroy(instance), status;
-  for (int index = 0; index < DY_METHODS; index++)
+  for (int index = 0; index < DY_CASES; index++)
     for (int resident = 0; resident < dy_methods[index].resident_count; resident++)
       instance->methods[index].residents[resident] = instance->weights[dy_methods[index].residents[resident]];
+  for (int index = 0; index < DY_METHODS; index++) instance->latest_cases[index] = dy_methods + index;
   *made = instance;
   return DY2ST_OK;
 }
@@ -98,12 +100,15 @@ static int dy_match_shapes(const dy_plan *plan, const dy2st_tensor *inputs, int 
 
 /* Where generated code may read an input: a copy, if it is misaligned or an earlier output. */
 static void *dy_readable(model_instance *instance, const dy_method *method, int index, const dy2st_tensor *input) {
-  const dy_memory *const memories = instance->methods[method - dy_methods].memories;
   dy_slot *const copy = instance->methods[method - dy_methods].copies + index;
   const int item = dy_elements[input->dtype].bytes;
   int needs_copy = !input->data || (u64)input->data % (item < 8 ? item : 8);
-  for (int plan = 0; plan < DY_MOST_PLANS && method->plans[plan]; plan++)
-    needs_copy |= dy_holds(memories + plan, method->plans[plan], &method->public, input->data);
+  const dy_method *each = method;
+  do {
+    const dy_memory *const memories = instance->methods[each - dy_methods].memories;
+    for (int plan = 0; plan < DY_MOST_PLANS && each->plans[plan]; plan++)
+      needs_copy |= dy_holds(memories + plan, each->plans[plan], &each->public, input->data);
+  } while ((each = dy_methods + each->next_case) != method);
   if (!needs_copy) return (void *)input->data;
   const i64 bytes = dy_count_bytes(input->dtype, input->rank, input->shape);
   if (!dy2st_reserve(copy, bytes + !bytes)) return 0;
@@ -111,7 +116,8 @@ static void *dy_readable(model_instance *instance, const dy_method *method, int 
 }
 
 static int dy_run_plan(model_instance *instance, const dy_method *method, int index, const dy2st_tensor *inputs,
-                       void *const *data, dy2st_tensor *outputs, dy2st_error *error) {
+                       void *const *data, dy2st_tensor *outputs, dy_report *report) {
+  dy2st_error *const error = report->error;
   const dy_plan *const plan = method->plans[index];
   const dy2st_method *const ports = &method->public;
   dy_memory *const memory = instance->methods[method - dy_methods].memories + index;
@@ -125,7 +131,7 @@ static int dy_run_plan(model_instance *instance, const dy_method *method, int in
   for (int input = 0; input < ports->input_count; input++) f->table[input] = data[input];
   f->residents = instance->methods[method - dy_methods].residents;
   if (memory->prepared_for != instance->version) f->is_prepared = 0, memory->prepared_for = instance->version;
-  const int status = dy_drive(f, plan, method->line, &instance->is_interrupted, error);
+  const int status = dy_drive(f, plan, method->line, &instance->is_interrupted, report);
   if (status == DY_WRONG_GUESS) memory->is_refuted = 1, dy_close_memory(memory, plan, ports);
   if (status) return status;
   instance->version += method->updates_weights;
@@ -136,6 +142,16 @@ static int dy_run_plan(model_instance *instance, const dy_method *method, int in
       return dy_no_memory(error, method->line, f->heap->wanted);
   }
   return DY2ST_OK;
+}
+
+static int dy_run_case(model_instance *instance, const dy_method *method, const dy2st_tensor *inputs, void *const *data,
+                       dy2st_tensor *outputs, dy_report *report) {
+  int status = DY_WRONG_GUESS;
+  for (int plan = 0; plan < DY_MOST_PLANS && status == DY_WRONG_GUESS; plan++)
+    if (!instance->methods[method - dy_methods].memories[plan].is_refuted &&
+        dy_match_shapes(method->plans[plan], inputs, method->public.input_count, 0))
+      status = dy_run_plan(instance, method, plan, inputs, data, outputs, report);
+  return status;
 }
 
 static int dy_run(model_instance *instance, const dy_method *method, const dy2st_tensor *inputs, int input_count,
@@ -157,11 +173,11 @@ static int dy_run(model_instance *instance, const dy_method *method, const dy2st
       return dy_no_memory(error, method->input_lines[index], dy_count_bytes(input->dtype, input->rank, input->shape));
   }
   __atomic_store_n(&instance->is_interrupted, 0, __ATOMIC_RELAXED);
-  int status = DY_WRONG_GUESS; /* which changes nothing, so the next plan can start afresh */
-  for (int plan = 0; plan < DY_MOST_PLANS && status == DY_WRONG_GUESS; plan++)
-    if (!instance->methods[method - dy_methods].memories[plan].is_refuted &&
-        dy_match_shapes(method->plans[plan], inputs, input_count, 0))
-      status = dy_run_plan(instance, method, plan, inputs, data, outputs, error);
+  dy_report report = {.error = error};
+  const dy_method **const latest = instance->latest_cases + (method - dy_methods), *const first = *latest;
+  int status;
+  while ((status = dy_run_case(instance, *latest, inputs, data, outputs, &report)) == DY_WRONG_CASE)
+    if ((*latest = dy_methods + (*latest)->next_case) == first) return DY2ST_RAISED;
   return status;
 }
 

@@ -10,13 +10,21 @@
 #error "This model needs a 64-bit, little-endian target."
 #endif
 
-/* Beside the public statuses: this plan counted on sizes that the run does not have. */
-enum { DY_WRONG_GUESS = -1 };
+/* Beside the public statuses: the plan counted on other sizes; or the case, on other ranks from a
+ * squeeze. Neither has changed a weight, so another can start afresh. */
+enum { DY_WRONG_GUESS = -1, DY_WRONG_CASE = -2 };
+
+typedef struct {
+  dy2st_error *error;
+  i64 prints, printed; /* how many this attempt has come to, and how many any has */
+} dy_report;
+
+DY_INLINE int dy_is_new_print(dy_report *report) { return ++report->prints > report->printed && ++report->printed; }
 
 /* One build of a method. Its driver is the one that Python would call. */
 typedef struct {
   dy_driver *driver;
-  int (*serve)(dy_frame *, i64 request, dy2st_error *); /* answers a callback with a status */
+  int (*serve)(dy_frame *, i64 request, dy_report *); /* answers a callback with a status */
   void (*place_constants)(void **table);
   void (*describe)(dy_frame *, dy2st_tensor *outputs); /* their data, and their shapes */
   const i64 *dims;         /* of all inputs in turn; -1 - n is any size, and goes to slot n of the sizes */
@@ -27,12 +35,14 @@ typedef struct {
 
 enum { DY_MOST_PLANS = 3 };
 
+/* One case of a method. The usual ones come first in the table. */
 typedef struct {
   dy2st_method public;
   const char *line;
   const char *const *input_lines;
   const int *residents; /* the weight that each one is */
   int resident_count, updates_weights;
+  int next_case; /* in a ring */
   const dy_plan *plans[DY_MOST_PLANS]; /* quickest first; the last takes any shapes, and guesses nothing */
 } dy_method;
 
