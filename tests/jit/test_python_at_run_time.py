@@ -157,6 +157,42 @@ def hooks_keep_their_gradients(compile):
 
 
 @scenario
+def hooks_on_an_argument_and_a_parameter_outlast_the_call(compile):
+    net, seen = nn.Linear(2, 1), []
+
+    @compile
+    def run(x):
+        factor = 2
+        x.register_hook(lambda gradient: gradient * factor)
+        x.register_hook(lambda gradient: gradient * 5).remove()
+        net.weight.register_hook(seen.append)
+        return net(x).square().sum()
+
+    inputs = [leaf([1.0, 2.0]), leaf([3.0, 4.0])]
+    for x in (*inputs, inputs[0]):
+        run(x).backward()
+    return seen, [x.grad for x in inputs]
+
+
+@scenario
+def backward_reaches_a_leaf_that_the_call_made(compile):
+    net = nn.Linear(2, 1)
+
+    @compile
+    def residual(points):
+        points = points.detach().clone()
+        points.stop_gradient = False
+        (slope,) = dy2st.grad(net(points).tanh(), points, create_graph=True)
+        return slope.square().sum(), points
+
+    loss, points = residual(dy2st.ones([3, 2]))
+    (first,) = dy2st.grad(loss, points, retain_graph=True)
+    before = points.grad
+    (loss + points.sum()).backward()
+    return first, before, points.grad, net.weight.grad
+
+
+@scenario
 def a_layer_builds_its_sublayers_in_its_first_call(compile):
     class Lazy(nn.Layer):
         inner = None
@@ -300,3 +336,19 @@ def test_the_mode_of_a_compiled_method_is_its_layers():
         layer.forward.eval()
     layer.eval().forward.eval()
     assert layer(dy2st.ones([8])).tolist() == [1.0] * 8
+
+
+def holds_a_value_of_the_call(x):
+    scale = x * 2
+    x.register_hook(lambda gradient: gradient * scale)  # here
+
+
+def takes_the_gradient_inside(x):
+    x.register_hook(lambda gradient: gradient * 2)  # here
+    x.sum().backward()
+
+
+@pytest.mark.parametrize("function", [holds_a_value_of_the_call, takes_the_gradient_inside])
+def test_a_hook_on_an_argument_is_refused_if_it_cannot_wait_for_the_run(function):
+    with pytest.raises(StagingError, match=f"line {marked_line(function)},"):
+        dy2st.to_static(function)(leaf([1.0]))

@@ -150,7 +150,7 @@ class FunctionCache:
             staged = Specialization(session, roots, result, self.history)
             return staged, SizesSeen(session, staged.floating, is_joint(staged.variants.program))
 
-        return trace(self._function, *call, self._input_spec, varying, finish)
+        return trace(self._function, *call, self._input_spec, varying, finish, prepare=_replayed)
 
     def _stage_open(self, call: _Call, seen: SizesSeen, names: list[SizeName]) -> Specialization:
         finish = functools.partial(Specialization, history=self.history)
@@ -159,7 +159,15 @@ class FunctionCache:
         return staged
 
     def _trace(self, call: _Call, finish: Callable[..., _Made], opening: Opening | None) -> _Made:
-        return trace(self._function, *call, self._input_spec, self.policy.inputs(), finish, opening)
+        return trace(
+            self._function,
+            *call,
+            self._input_spec,
+            self.policy.inputs(),
+            finish,
+            opening,
+            _replayed,
+        )
 
     def _give_way(self, failure: Failure, seen: SizesSeen) -> Collection[int]:
         """The sizes to leave fixed this once; or none, if those that failed are fixed for good."""
@@ -256,6 +264,10 @@ def _is_general(nearest: _Rejected | None) -> bool:
 
 def _listed(names: Sequence[SizeName]) -> str:
     return shortened(", ".join(map(str, names)))
+
+
+def _replayed(session: Session) -> None:
+    session.outside_hooks = []
 
 
 def _signature(call: _Call) -> Sequence[Any] | None:

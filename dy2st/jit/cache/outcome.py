@@ -96,6 +96,10 @@ class Outcome:
                 self.retained.append(tensor._slot)
                 self._forms += [] if describe(tensor) in self._forms else [describe(tensor)]
 
+    def new_leaves(self) -> list[Form]:
+        """The tensors that the call makes, gives `stop_gradient = False`, and gives out."""
+        return [f for f in self._forms if isinstance(f, TensorForm) and is_leaf(f.thing, f.value)]
+
     def made(self) -> dict[int, Form]:
         """What the call makes and gives out, by the id of each object and of its `__dict__`."""
         made = [form for form in self._forms if form.sources]

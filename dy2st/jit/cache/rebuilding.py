@@ -83,7 +83,6 @@ class Rebuilder:
         self._sharing, self._retained = outcome.sharing, outcome.retained
         self._built: dict[Form, str] = {}
         self.results: list[Value] = []
-        self.new_leaves: list[Value] = []
         if self._sharing.chosen:
             resolver = functools.partial(Resolver, session.identities.paths, session.location)
             source.lines.append(f"resolver = {source.name(resolver)}()")
@@ -194,7 +193,6 @@ class Rebuilder:
             raise BuildsParametersError.of(thing)
         made = f"{name(Tensor._wrap)}({self.with_history(value, form.fact_values().get(HISTORY))})"
         if is_leaf(thing, value):
-            self.new_leaves.append(value)
             made = f"{name(requires_grad_)}({made})"
         if (slot := thing._slot) is None:
             return made

@@ -43,7 +43,7 @@ class Replay:
     ) -> None:
         self._session, self._source = session, (source := Source())
         self._values = values = Rebuilder(session, source, outcome, position, tracked)
-        self.results, self.new_leaves = values.results, values.new_leaves
+        self.results = values.results
         self.updates: dict[Input, Value] = {}  # written in place, by the Program itself
         bound = set(resident)
         for held, value in outcome.cells.items():
@@ -67,6 +67,8 @@ class Replay:
             tensors = "".join(f"{'None' if t is chosen else values.object(t)}, " for t in options)
             lines.append(f"found = ({tensors})[int({values.array(which.value)})]")
             lines.append(f"if found is not None: found.requires_grad = {bool(wanted)}")
+        for tensor, hook, _ in self._session.outside_hooks or ():
+            lines.append(f"{values.object(tensor)}.register_hook({self._source.name(hook)})")
         for mapping, ranks in outcome.reordered:
             lines.append(values.in_order(values.object(mapping), ranks))
 

@@ -94,17 +94,23 @@ class Specialization:
             Builds(history, for_any_size=True, usual=opening.usual) if opening else Builds(history)
         )
         root, outcome = session.root, Outcome(session, result)
+        for entry in session.outside_hooks or ():
+            entry.require_lasting(session.journal, session.guards)
+            if any(held.cell is entry.tensor for held in outcome.cells):
+                raise entry.refuse("which the call also changes")
         backward = _LaterBackward(session, outcome)
         matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)
         position, device = matcher.position, session.device()
         resident = matcher.finish(all_per_call=backward.first is not None)
-        watched = [form for form, _ in (*backward.written.left, *backward.left)]
+        watched = [form for form, _ in backward.written.left]
+        self._leaves = slice(start := len(position) + len(watched), start + len(backward.leaves))
+        watched += [*backward.leaves, *(form for form, _ in backward.left)]
         replay = Replay(session, outcome, position, backward.live, resident, watched)
         self.match, self._finish = matcher.match, replay.finish
 
         params = [*matcher.params, *(h.staged for h in resident if isinstance(h.staged, Variable))]
         results = [root.lift(value) for value in (*replay.results, *replay.updates.values())]
-        self.taped = backward.taped(params, results, replay, position, builds)
+        self.taped = backward.taped(params, results, position, builds)
         if self.taped is not None:
             self.variants = self.taped.forward
         else:
@@ -192,6 +198,8 @@ class Specialization:
         if self.taped is not None:
             results, op = self.taped.run(values)
             result = self._finish(results, floating := list(floating))
+            if op is not None and (leaves := floating[self._leaves]):
+                self.taped.reach_leaves(op, leaves)
             if op is not None and self.taped.late is not None:
                 op.attrs["seen"] = floating, self.taped.late.look(floating)
             return result
@@ -225,10 +233,12 @@ class _LaterBackward:
         tracked = [session.root.lift(v) for v in dict.fromkeys(outcome.tensors()) if v in self.live]
         self.first, self._read = None, dict[Place, None]()
         self.written, self._changes_result = Written(False, [], ()), False
+        self.leaves = outcome.new_leaves() if tracked else []
+        slots = [*outcome.retained, *(form.thing._slot for form in self.leaves)]
         if tracked:
             guards.watched, guards.backward_calls_user = self._read, False
             with session.journal.level():
-                self.first = FirstOrder(session.root, tracked, outcome.retained)
+                self.first = FirstOrder(session.root, tracked, slots)
                 self._note_writes(outcome)
             guards.watched = None
         # What it reads of the objects that the call makes and gives out
@@ -251,20 +261,12 @@ class _LaterBackward:
         self,
         params: list[Variable],
         results: list[Variable],
-        replay: Replay,
         position: dict[int, int],
         builds: Builds,
     ) -> TapedProgram | None:
         session = self._session
         if self.first is None:
             return None
-        if any(leaf in self.first.backward.reached for leaf in replay.new_leaves):
-            raise StagingError(
-                "A tensor that requires a gradient is made inside the compiled function and "
-                "outlives the call, where backward() could not reach it.",
-                "Make it outside, and pass it in.",
-                session.location,
-            )
         device = session.device()
         taped = TapedProgram(session.root, params, results, self.first, device, builds=builds)
         if self._changes_result:

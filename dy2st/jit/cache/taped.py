@@ -104,6 +104,8 @@ class Backward:
         with builder, _noting(root.block, slots) as noted:
             self.reached = dict(walk(seeds))
             self.inputs = [param for param in root.block.params if param in self.reached]
+            for slot, found in zip(slots, noted, strict=True):
+                found += [g for value, g in self.reached.items() if value.sink is slot]
             self.retained = [index for index, found in enumerate(noted) if found]
             gradients = [self.reached[param] for param in self.inputs]
             gradients += [functools.reduce(accumulate, noted[index]) for index in self.retained]
@@ -162,10 +164,12 @@ class _Gradients(NamedTuple):
             Cotangent(gradient) if present else None
             for gradient, present in zip(results[:count], bits, strict=True)
         ]
+        pairs = [*zip(self.inputs, found, strict=False)]
         for index, gradient in zip(self.retained, found[len(self.inputs) :], strict=True):
-            if gradient is not None and index in op.attrs["slots"]:
+            if index in op.attrs["leaves"]:
+                pairs.append((op.attrs["leaves"][index], gradient))
+            elif gradient is not None and index in op.attrs["slots"]:
                 add_to_slot(op.attrs["slots"][index], gradient)
-        pairs = zip(self.inputs, found, strict=False)
         return [(op.inputs[index], gradient) for index, gradient in pairs if gradient is not None]
 
 
@@ -254,7 +258,7 @@ class TapedProgram:
         saved += arrays[self._count :]
         pull_back = functools.partial(self._pull_back, given, saved, kinds, list(map(len, groups)))
         op = Op(compiled_call, inputs, [a.untracked() for a in outputs], {"pull_back": pull_back})
-        op.attrs["slots"], op.attrs["contexts"] = {}, running.contexts
+        op.attrs.update(slots={}, leaves={}, contexts=running.contexts)
         op.attrs["inside"] = [[v for v, g in zip(self._outputs, groups, strict=True) for _ in g]]
         for index, array in enumerate(outputs):
             array.requires_grad, array.op, array.index = True, op, index
@@ -262,6 +266,13 @@ class TapedProgram:
             if index != first:  # one value, given twice
                 results[index] = results[first]
         return results, op
+
+    def reach_leaves(self, op: Op[Array], leaves: Sequence[Any]) -> None:
+        """Make inputs of the leaves that the call has made, which have the last of the slots."""
+        first = len(self._slots) - len(leaves)
+        for index, leaf in enumerate(leaves, first):
+            if index in self._gradients.retained:
+                op.attrs["leaves"][index], op.inputs = len(op.inputs), [*op.inputs, leaf._read()]
 
     @interruptible
     def _pull_back(
@@ -275,6 +286,12 @@ class TapedProgram:
     ) -> Gradients:
         if self.refusal is not None:
             raise StagingError(*self.refusal)
+        if op.attrs["leaves"] and context.grad_enabled:
+            raise StagingError(
+                "create_graph cannot reach a tensor that was made, and given a gradient, inside a "
+                "compiled function.",
+                "Make it outside and pass it in, or take the gradient inside.",
+            )
         seeds: list[Array] = []
         start = 0
         for index, count in zip(self._tracked, counts, strict=True):
@@ -297,8 +314,8 @@ class TapedProgram:
         if recomputing is None:
             results = self.backward.for_inputs(kinds, values := [*saved, *seeds]).call(values)
             return self._gradients.deliver(op, results)
-        run, gradients = recomputing
-        results, count = run([*op.inputs, *seeds, *state]), gradients.results
+        (run, gradients), inputs = recomputing, op.inputs[: len(self._params)]
+        results, count = run([*inputs, *seeds, *state]), gradients.results
         if replay is not None:
             replay(results[count:])
         return gradients.deliver(op, results[:count])

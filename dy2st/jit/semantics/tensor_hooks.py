@@ -12,6 +12,7 @@ from dy2st.jit.semantics import chosen, host_layers
 from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.inputs import Held
 from dy2st.jit.state.mixed import as_found
+from dy2st.jit.state.outside_hooks import OutsideHook
 from dy2st.jit.state.places import DictEntry
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.undecided import Conflict
@@ -63,6 +64,24 @@ class TensorHooks:
         elif not session.journal.knows(container):
             session.guards.adopt(container, "a tensor's hooks")
             session.guards.note_whole(container)
+
+    def hook_later(self, handle: Handle, hook: Callable[..., Any]) -> Callable[[], bool] | None:
+        session, hooks = self.session, self.session.outside_hooks
+        if hooks is None or session.journal.depth or not self.is_outside(handle):
+            return None
+        hooks.append(entry := OutsideHook(handle, hook, user_location()))
+
+        def remove() -> bool:
+            if session.journal.depth:
+                raise entry.refuse("and is removed under a tensor condition")
+            count, hooks[:] = len(hooks), [each for each in hooks if each is not entry]
+            return len(hooks) < count
+
+        return remove
+
+    def before_backward(self) -> None:
+        for entry in self.session.outside_hooks or ():
+            raise entry.refuse("and a gradient is then taken in the same call")
 
     def apply_on_host(self, layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if layer not in self.session.host_layers:

@@ -17,6 +17,7 @@ from dy2st.jit.state.iterators import Iterators
 from dy2st.jit.state.journal import Journal
 from dy2st.jit.state.key_orders import KeyOrders
 from dy2st.jit.state.mixed import MixedValues
+from dy2st.jit.state.outside_hooks import OutsideHook
 from dy2st.jit.state.path_condition import PathCondition
 from dy2st.jit.state.text import Texts
 from dy2st.tensor.engine import device_dispatch
@@ -70,6 +71,7 @@ class Session:
         # To rehearse those: what a loop's params start from, and the data of staged values
         self.loop_starts: dict[Value, Value] = {}
         self.examples: dict[Value, Any] = {}
+        self.outside_hooks: list[OutsideHook] | None = None  # None if no run will replay them
         self.guards = Guards()
         self.journal = Journal(self.guards.is_outside)
         self.aliases = Aliases(self.journal.is_outside)
@@ -92,6 +94,7 @@ class Session:
         """A session that adds to the same block and knows the same objects, but has no inputs."""
         session = copy.copy(self)
         session._begin(Builder(propagate=self.root.propagate, block=self.root.block), varying)
+        session.outside_hooks = None
         session.inputs.declared_types = self.inputs.declared_types
         return session
 

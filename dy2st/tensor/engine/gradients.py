@@ -35,6 +35,8 @@ def run_backward(
 
 
 def _seeded(roots: Sequence[Value], seeds: Sequence[Value]) -> list[tuple[Value, Cotangent]]:
+    if staging.session is not None:
+        staging.session.before_backward()
     return [(root, Cotangent(beside(seed, root))) for root, seed in zip(roots, seeds, strict=True)]
 
 

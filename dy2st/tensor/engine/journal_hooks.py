@@ -68,6 +68,11 @@ class Listener(Protocol):
     def detached(self, copy: _Handle, handle: _Handle, view: Callable[[], _Handle]) -> None:
         """`copy` is `handle` detached, but would be `view()` where that turns out to be a leaf."""
 
+    def hook_later(self, handle: _Handle, hook: Callable[..., Any]) -> Callable[[], bool] | None:
+        """If the run is to register this hook, since the tensor is outside: what takes it back."""
+
+    def before_backward(self) -> None: ...
+
     def before_numpy(self) -> None:
         """A tensor is about to be handed to NumPy."""
 

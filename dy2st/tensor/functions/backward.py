@@ -66,16 +66,19 @@ def gradient(x: Tensor) -> NDArray[Any] | None:
 class TensorHookRemoveHelper:
     """What `register_hook` returns."""
 
-    def __init__(self, hooks: list[Any], hook: Callable[[Value], Value | None]) -> None:
-        self._hooks, self._hook = hooks, hook
-        hooks.append(hook)
+    def __init__(self, remove: Callable[[], bool]) -> None:
+        self._remove = remove
 
     def remove(self) -> bool:
         """Take the hook away, and return whether it was still there."""
-        present = self._hook in self._hooks
-        if present:
-            self._hooks.remove(self._hook)
-        return present
+        return self._remove()
+
+
+def _remove(hooks: list[Any], hook: Any) -> bool:
+    present = hook in hooks
+    if present:
+        hooks.remove(hook)
+    return present
 
 
 def _hooks(x: Tensor) -> list[Any]:
@@ -88,7 +91,10 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> TensorH
     """Call `hook(gradient)` in backward. If it returns a tensor, that becomes the gradient."""
     if staging.session is not None:
         staging.session.before_gradient(x, None)
-    return TensorHookRemoveHelper(_hooks(x), _Hook(hook))
+        if not x.stop_gradient and (remove := staging.session.hook_later(x, hook)) is not None:
+            return TensorHookRemoveHelper(remove)
+    (hooks := _hooks(x)).append(added := _Hook(hook))
+    return TensorHookRemoveHelper(functools.partial(_remove, hooks, added))
 
 
 class _Hook(UserCode):

@@ -41,10 +41,16 @@ def crystal():
     return [{"i": [floats(12, 9), floats(12, 4, 5), integers(12, 12, 4), atoms]}]
 
 
+def queries():
+    """Far from its grid, CVit divides zero by zero."""
+    return [{"u": floats(2, 2, 8, 8, 3), "y": (integers(8, 16, 2) / 7).astype("float32")}]
+
+
 POINTS = {"x": (64, 1), "y": (64, 1)}
 PINN = model("MLP", [("x", "y"), ("u",), 3, 32], POINTS)[1]
 CRYSTAL = model("CrystalGraphConvNet", [9, 5, 16, 2, 16, 1], {})[1]
-VIT = {"latent_dim": 32, "emb_dim": 32, "dec_emb_dim": 32, "depth": 2}
+WIDTHS = dict.fromkeys(["latent_dim", "emb_dim", "dec_emb_dim"], 32)
+VIT = model("CVit", [("u", "y"), ("s",), 3, 2, [2, 8, 8], (1, 4, 4), (8, 8)], {}, **WIDTHS)[1]
 UNO = {
     "uno_out_channels": [8, 8, 8, 8],
     "uno_n_modes": [[4, 4]] * 4,
@@ -65,12 +71,7 @@ MODELS = dict(
         model("FNO1d", [X, Y, 8, 16, 10, 2, 65], {"x": (2, 65, 2)}),
         model("TFNO2dNet", [X, Y, 4, 4, 8, 3, 1, 16, 16, 2], {"x": (2, 3, 16, 16)}),
         model("UNONet", [X, Y, 3, 1, 8], {"x": (2, 3, 16, 16)}, **UNO),
-        model(
-            "CVit",
-            [("u", "y"), ("s",), 3, 2, [2, 8, 8], (1, 4, 4), (8, 8)],
-            {"u": (2, 2, 8, 8, 3), "y": (16, 2)},
-            **VIT,
-        ),
+        ("CVit", Case(VIT.build, queries)),
         model("PhysformerGPT2", [X, Y, 2, 8, 32, 4], {"x": (2, 8, 32)}),
         model("LorenzEmbedding", [X, ("a", "b", "c")], {"x": (4, 6, 3)}, hidden_size=32),
         model("UNetEx", ["x", "y", 3, 3, 3, (4, 8, 8), 2, False], {"x": (2, 3, 16, 16)}),
