@@ -17,8 +17,8 @@ import dy2st
 NAMESPACES = """
     amp amp.debugging autograd callbacks device distributed distributed.fleet.utils distribution fft
     io jit linalg metric nn nn.functional nn.init nn.initializer nn.utils optimizer optimizer.lr
-    onnx profiler regularizer signal standalone static utils.dlpack
-    vision vision.datasets vision.models vision.ops vision.transforms
+    onnx profiler regularizer signal standalone static utils utils.dlpack utils.unique_name
+    compat vision vision.datasets vision.models vision.ops vision.transforms
 """
 MODULES = [dy2st, *(importlib.import_module(f"dy2st.{name}") for name in NAMESPACES.split())]
 PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]

@@ -134,3 +134,16 @@ def synchronize(device: object = None) -> None:
 def empty_cache() -> None:
     if devices.in_use:
         importlib.import_module("cupy").get_default_memory_pool().free_all_blocks()
+
+
+def pool_size(device: object = None) -> int:
+    """The bytes that CuPy holds: at least the most that were in use since it was emptied."""
+    if not devices.in_use:
+        return 0
+    return int(importlib.import_module("cupy").get_default_memory_pool().total_bytes())
+
+
+def get_device_capability(device: int | None = None) -> tuple[int, int]:
+    devices.count()  # which says why there is no GPU
+    digits = importlib.import_module("cupy").cuda.Device(device).compute_capability
+    return int(digits[:-1]), int(digits[-1])

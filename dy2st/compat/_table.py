@@ -13,6 +13,19 @@ A key such as `a.{b,c}` is a row for each, and a module may have several rows.
 """
 
 _SECOND_HOMES = {
+    "nn": """
+        nn: AdaptiveAvgPool1d=AdaptiveAvgPool1D AdaptiveAvgPool2d=AdaptiveAvgPool2D
+        AdaptiveAvgPool3d=AdaptiveAvgPool3D AdaptiveMaxPool1d=AdaptiveMaxPool1D
+        AdaptiveMaxPool2d=AdaptiveMaxPool2D AdaptiveMaxPool3d=AdaptiveMaxPool3D
+        CircularPad1d=CircularPad1D CircularPad2d=CircularPad2D CircularPad3d=CircularPad3D
+        ConstantPad1d=ConstantPad1D ConstantPad2d=ConstantPad2D ConstantPad3d=ConstantPad3D
+        ReflectionPad1d=ReflectionPad1D ReflectionPad2d=ReflectionPad2D
+        ReflectionPad3d=ReflectionPad3D ReplicationPad1d=ReplicationPad1D
+        ReplicationPad2d=ReplicationPad2D ReplicationPad3d=ReplicationPad3D ZeroPad1d=ZeroPad1D
+        ZeroPad2d=ZeroPad2D ZeroPad3d=ZeroPad3D UpsamplingBilinear2d=UpsamplingBilinear2D
+        UpsamplingNearest2d=UpsamplingNearest2D
+    """,
+    "autograd": "autograd: Function=PyLayer",
     "nn.layer": "@nn",
     "nn.layer.{activation,common,container,conv,distance,layers,loss,norm,pooling}": "@nn",
     "nn.layer.{rnn,transformer,vision}": "@nn",
@@ -66,10 +79,14 @@ _STAND_INS = {
     """,
     "version": "compat._switches: full_version major minor patch rc commit cuda cudnn",
     "device": """
+        : is_compiled_with_custom_device is_compiled_with_rocm is_compiled_with_xpu
         compat._switches: device_count empty_cache get_all_custom_device_type get_available_device
             get_cudnn_version is_compiled_with_cinn=no is_compiled_with_ipu=no synchronize
     """,
-    "device.cuda": "compat._switches: device_count empty_cache synchronize",
+    "device.cuda": """
+        compat._switches: device_count empty_cache synchronize get_device_capability
+            max_memory_allocated=pool_size max_memory_reserved=pool_size memory_reserved=pool_size
+    """,
     "{framework,base,base.framework,common_ops_import}": """
         : CPUPlace CUDAPlace ParamAttr Parameter get_default_dtype set_default_dtype no_grad
         compat._switches: in_dynamic_mode in_dygraph_mode=in_dynamic_mode in_pir_mode=no
