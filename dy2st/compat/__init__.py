@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from dy2st.compat._importing import Finder, StandIn
+from dy2st.compat._members import add_to_tensor
 
 __all__ = ["install"]
 
@@ -25,5 +26,6 @@ def install() -> None:
         )
     if not any(isinstance(finder, Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, Finder())
+        add_to_tensor()
     if SEARCH_PATH not in sys.path:
         sys.path.insert(0, SEARCH_PATH)

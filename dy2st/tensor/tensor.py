@@ -60,6 +60,7 @@ class Tensor(Distributed, Methods):
         dtype: Any = None,
         stop_gradient: bool = True,
         name: str | None = None,
+        zero_copy: bool = False,  # Paddle's leave to share the array, which is not taken up
     ) -> None:
         if not isinstance(value, Value):
             if isinstance(value, int):

@@ -77,6 +77,16 @@ def test_tensors_that_a_zoo_made_callable_are_still_data(paddle, monkeypatch):
     assert compiled(paddle.to_tensor(1.0)) == 3
 
 
+def test_a_loader_can_replace_the_data_of_a_parameter(paddle):
+    layer = paddle.nn.Linear(1, 1)
+    layer.weight.value().get_tensor().set(np.full([1, 1], 2, "float32"), paddle.CPUPlace())
+    loaded = paddle.Tensor(np.ones(1, "float32"), zero_copy=True)
+    layer.bias.get_tensor()._share_data_with(loaded.get_tensor())
+    (output := layer(paddle.full([1, 1], 3.0))).backward()
+
+    assert output.item() == 7 and layer.weight._grad_ivar().item() == 3
+
+
 def test_install_refuses_to_mix_with_paddle_itself(monkeypatch):
     monkeypatch.setitem(sys.modules, "paddle", types.ModuleType("paddle"))
     with pytest.raises(RuntimeError, match="imported already"):
