@@ -47,7 +47,7 @@ def grid_of(step: DeviceStep) -> Size:
 
 def memory_of(buffer: Buffer) -> Hashable:
     """Once memory is planned, this is equal for the buffers that share it within a step."""
-    is_placed = buffer.home in (Home.ARENA, Home.HEAP, Home.RESIDENT, Home.RESULT)
+    is_placed = buffer.home is not Home.CONSTANT and buffer.size != 0
     return (buffer.home, buffer.place, buffer.dtype) if is_placed else buffer
 
 

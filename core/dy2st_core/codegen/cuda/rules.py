@@ -10,7 +10,7 @@ from dy2st_core.codegen.cuda.products import lower_product
 from dy2st_core.codegen.cuda.stacks import lower_stack_op
 from dy2st_core.codegen.lower.nodes import Node, Scope, store
 from dy2st_core.codegen.lower.program import Lowering
-from dy2st_core.ir import Block, ListType, Op, Type
+from dy2st_core.ir import ListType, Op, Type, Variable
 from dy2st_core.ir.dtypes import has_c_type
 from dy2st_core.ir.extents import symbols_of
 from dy2st_core.ir.types import count_elements
@@ -48,21 +48,25 @@ class CudaLowering(Lowering):
         """
         is_update = any(x.buffer is not None and x.buffer.updated for x in operands)
         is_skipped = any(not block.ops for block in op.blocks)
-        if not (is_update and is_skipped and all(map(_is_small_formula, op.blocks))):
+        if not (is_update and is_skipped and _is_formula(op)):
             return super()._conditional(op, scope, holds, *operands)
         store(holds)
         arms = [self.block(block, scope, operands) for block in op.blocks]
         return [scope.apply(where, holds, *pair) for pair in zip(*arms, strict=True)]
 
 
-def _is_small_formula(block: Block) -> bool:
-    types = (v.type for v in (*block.results, *(v for op in block.ops for v in op.outputs)))
+def _are_small(variables: Sequence[Variable]) -> bool:
+    types = (v.type for v in variables)
     return all(
         type.is_static and not type.is_symbolic and count_elements(type.shape) <= _MOST_SELECTED
         for type in types
-    ) and all(
-        _is_small_formula(op.body.block)
-        if op.body
-        else op.primitive.c or op.primitive.is_view or op.primitive is constant
-        for op in block.ops
     )
+
+
+def _is_formula(op: Op) -> bool:
+    """Whether it is cheap, and safe to run on any operands."""
+    if not _are_small((*op.inputs, *op.outputs)):
+        return False
+    if blocks := [op.body.block] if op.body else op.blocks:
+        return not op.is_loop and all(_is_formula(x) for block in blocks for x in block.ops)
+    return bool(op.primitive.c) or op.primitive.is_view or op.primitive is constant
