@@ -40,7 +40,7 @@ def export_saved(saved: str, path: str, method: str) -> Path:
 
 def _write(entry: Callable[[], Entry], path: str | os.PathLike[str], opset: int | None) -> Path:
     """Returns the file. The entry is made once all else is found in order."""
-    if not os.path.basename(prefix := os.fspath(path)):
+    if os.path.basename(prefix := os.fspath(path)) in ("", ".", ".."):
         raise ValueError(
             f"The path must end in a file's name, as in dirname/model, not {prefix!r}."
         )

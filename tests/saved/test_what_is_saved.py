@@ -1,6 +1,7 @@
 """`jit.save` takes models as people write them, and the loaded one does what eager mode does."""
 
 import copy
+import enum
 import inspect
 import logging
 import warnings
@@ -283,3 +284,53 @@ def test_output_spec_picks_results_and_lets_a_label_go(reloaded):
         reloaded(scored, [image], output_spec=[1])
     with pytest.raises(ValueError, match="among the 3 tensors"):
         reloaded(scored, None, output_spec=[3])
+
+
+def test_members_may_have_the_names_of_a_layers_own_attributes(reloaded):
+    names = "train", "training", "forward", "keys"
+
+    class Model(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.heads = nn.LayerDict({name: nn.Linear(2, 2) for name in names})
+            self.get_lr = nn.ParameterDict({k: self.create_parameter([2]) for k in ("w.b", "w")})
+
+        def forward(self, x):
+            return sum(head(x) for head in self.heads.values()) * sum(self.get_lr.values())
+
+        @dy2st.to_static(input_spec=ROWS)
+        def set_lr(self, x):
+            return -x
+
+    loaded, other = reloaded(Model()), Model()
+    loaded(rows(2))
+
+    assert loaded.set_state_dict(other.state_dict()) == ([], [])
+    np.testing.assert_allclose(reloaded(loaded, None).train()(rows(2)), other(rows(2)), 1e-5)
+    np.testing.assert_allclose(loaded(rows(2)), other(rows(2)), 1e-5)
+    assert loaded.set_lr(rows(1)).tolist() == [[-1, -2]]
+
+
+def test_a_dict_with_other_keys_is_refused(reloaded):
+    loaded = reloaded(lambda d: d["x"] - d["y"], [{"y": ROWS[0], "x": ROWS[0]}])
+
+    assert loaded({"x": rows(1, 5), "y": rows(1)}).tolist() == [[4, 4]]
+    with pytest.raises(ValueError, match=r"keys \[\['x', 'y'\]\], not \[\['mask', 'x'\]\]"):
+        loaded({"x": rows(1, 5), "mask": rows(1)})
+
+
+def test_dtypes_enums_and_numpy_numbers_are_fixed_arguments(reloaded):
+    sign = enum.Enum("Sign", {"UP": 1, "DOWN": -1})
+    fixed = dy2st.int64, sign.DOWN, np.float32(2)
+    loaded = reloaded(lambda x, to, s, k: ((x * s.value * k).astype(to), k), [*ROWS, *fixed])
+
+    y, k = loaded(rows(1), *fixed)
+    assert (y.tolist(), y.dtype, k) == ([[-2, -4]], dy2st.int64, 2)
+    with pytest.raises(ValueError, match="saved for the arguments"):
+        loaded(rows(1), dy2st.int64, sign.UP, 2)
+
+
+@pytest.mark.parametrize("write", [dy2st.jit.save, dy2st.onnx.export])
+def test_a_folder_is_not_taken_for_the_start_of_a_name(tmp_path, write):
+    with pytest.raises(ValueError, match="name"):
+        write(dy2st.tanh, f"{tmp_path}/.", ROWS)

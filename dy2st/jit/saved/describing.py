@@ -12,7 +12,7 @@ from dy2st.jit.cache.tracing import staging_lock
 from dy2st.jit.saved.calls import COMPUTED, HISTORIES, LEAF, PLAIN, Call, Staged, shares_tensor
 from dy2st.jit.saved.cases import Guesser, each_case
 from dy2st.jit.saved.forgetting import Forgetting, refusal
-from dy2st.jit.saved.methods import Method, owner_of
+from dy2st.jit.saved.methods import Method, keys_in, owner_of
 from dy2st.jit.saved.weights import Weights, Write
 from dy2st.jit.saved.writing import BlockWriter
 from dy2st.jit.state.places import Place
@@ -174,6 +174,7 @@ class _Describer:
                 modes |= {mode: found} if found and found != modes.get("eval") else {}
             is_saved = (method.name, "eval") in self._found
             methods[method.name] = {"inputs": method.inputs() if is_saved else [], "modes": modes}
+            methods[method.name]["keys"] = keys_in(method.specs)
         programs = [each.program for cases in self._found.values() for each in cases]
         references = [r for p in programs for r in (*p["reads"], *(to for to, _ in p["updates"]))]
         state, tensors = self._weights.stored(references)

@@ -30,7 +30,7 @@ FORMAT, VERSION = "dy2st.program", 3
 class ProgramFiles:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         prefix = os.fspath(path)
-        if not os.path.basename(prefix):
+        if os.path.basename(prefix) in ("", ".", ".."):
             raise ValueError(f"The path {prefix!r} needs a file name, as in 'folder/model'.")
         self.program, self.weights = Path(f"{prefix}.json"), Path(f"{prefix}.safetensors")
         self._waiting = Path(f"{prefix}.safetensors.new")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,9 +14,10 @@ from dy2st.jit.function import StaticFunction
 from dy2st.jit.input_spec import InputSpec, map_arguments
 from dy2st.jit.saved.attributes import expect
 from dy2st.jit.saved.files import ProgramFiles
+from dy2st.jit.saved.methods import keys_in, plain_argument
 from dy2st.jit.saved.results import build
 from dy2st.jit.saved.stored import Reference, Stored, StoredMethod, blaming
-from dy2st.jit.saved.weights import GRAD, gradient_entry
+from dy2st.jit.saved.weights import GRAD, gradient_entry, homes_of
 from dy2st.jit.semantics.tensor_hooks import TensorHooks
 from dy2st.jit.state.session import Session
 from dy2st.jit.state.text import printed, skipping_output
@@ -35,14 +37,28 @@ from dy2st_core.ops.lists import zeros_like
 _MOST_REMEMBERED_SIZES = 1024
 
 
-class TranslatedLayer(Layer):
+class _Home(Layer):
+    """Holds weights and other homes. One named as an attribute is, such as `train`, lies apart."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._nn_apart: dict[str, Any] = {}
+
+    def _nn_members(self) -> Mapping[str, Any]:
+        members = {n: x for n, x in vars(self).items() if isinstance(x, (Layer, Tensor))}
+        return members | self._nn_apart
+
+    def _nn_room(self, name: str) -> dict[str, Any]:
+        return self._nn_apart if hasattr(self, name) else vars(self)
+
+
+class TranslatedLayer(_Home):
     """What `jit.load` gives. It has the saved `state_dict` and methods, and starts in eval mode."""
 
     def __init__(self, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
         super().__init__()
         self._saved = _Loaded(self, Stored(contents, arrays, has_source=False))
         self._saved.fill(arrays)
-        self.eval()
 
     def forward(self, *inputs: Any) -> Any:
         """Takes the saved arguments. Those that were not tensors are fixed, and may be left out."""
@@ -65,7 +81,7 @@ class _Loaded:
     def __init__(self, layer: TranslatedLayer, stored: Stored) -> None:
         self.layer, self.stored = layer, stored
         self.methods = {name: _Method(self, method) for name, method in stored.methods.items()}
-        self._homes: dict[str, tuple[Layer, str]] = {}
+        self._homes: dict[str, tuple[dict[str, Any], str]] = {}
         self._frozen: set[str] = set()
         # A step goes on drawing where the original was, until this process seeds its generator.
         self._generator: Tensor | None = None
@@ -77,20 +93,29 @@ class _Loaded:
     def fill(self, arrays: dict[str, Any]) -> None:
         for name, entry in self.stored.state.items():
             self._add_weight(name, entry, arrays)
+        self.layer.eval()
         for name, method in self.methods.items():
             if name != "forward":
-                vars(self.layer)[_unused(self.layer, name)] = method
+                self._add_method(name, method)
             for cases in method.cases.values():
                 for case in cases:
                     case.verify()
 
+    def _add_method(self, name: str, method: _Method) -> None:
+        """It may override a public one of `Layer`, as the original's did."""
+        overrides = inspect.isfunction(getattr(TranslatedLayer, name, None)) and name[0] != "_"
+        if hasattr(self.layer, name) and not overrides:
+            raise FormatError(f"the name {name[:40]!r} cannot be given to a method")
+        vars(self.layer)[name] = method
+
     def _add_weight(self, name: str, entry: Any, arrays: dict[str, Any]) -> None:
-        *path, leaf = name.split(".")
-        home: Layer = self.layer
-        for step in path:
-            if not isinstance(vars(home).get(step), Layer):
-                home.add_sublayer(_unused(home, step), Layer())
-            home = vars(home)[step]
+        home: _Home = self.layer
+        leaf = name
+        for path in homes_of(name):
+            if path in self.stored.state:  # A key of a ParameterDict may have a dot in it.
+                break
+            step, _, leaf = leaf.partition(".")
+            home = home._nn_members().get(step) or home._nn_room(step).setdefault(step, _Home())
         if "same_as" in entry:
             tensor = self.tensor(expect(entry["same_as"], str, "`same_as`"))
         else:
@@ -100,11 +125,10 @@ class _Loaded:
             self._frozen |= {name} if tensor.stop_gradient else set()
             if GRAD in entry:
                 _restore_gradient(tensor, entry[GRAD], arrays.get(f"{name}#{GRAD}"))
-        if isinstance(tensor, Parameter):
-            home.add_parameter(_unused(home, leaf), tensor)
-        else:
-            home.register_buffer(_unused(home, leaf), tensor, entry.get("kind") != "hidden")
-        self._homes[name] = home, leaf
+        if not isinstance(tensor, Parameter) and entry.get("kind") != "hidden":
+            home._nn_persistable |= {leaf}
+        self._homes[name] = room, _ = home._nn_room(leaf), leaf
+        room[leaf] = tensor
 
     def follow_seeding(self) -> None:
         if self._generator is not None and self._restarts != random.restarts.count:
@@ -114,9 +138,9 @@ class _Loaded:
         if name is None:
             depend_on(vars(self), "_generator")
             return random._state if self._generator is None else self._generator
-        home, leaf = self._homes[name]
-        depend_on(vars(home), leaf)
-        tensor: Tensor = vars(home)[leaf]
+        room, leaf = self._homes[name]
+        depend_on(room, leaf)
+        tensor: Tensor = room[leaf]
         if name in self._frozen and not tensor.stop_gradient:
             raise ValueError(f"{name} was frozen when it was saved, so it has no stored gradient.")
         return tensor
@@ -158,12 +182,6 @@ def _restore_gradient(tensor: Tensor, entry: Any, array: Any) -> None:
     slot.present._write(TRUE if expect(entry["present"], bool, "`present`") else FALSE)
 
 
-def _unused(home: Layer, name: str) -> str:
-    if hasattr(home, name):
-        raise FormatError(f"the name {name[:40]!r} cannot be given to a weight or a method")
-    return name
-
-
 class _Method:
     def __init__(self, loaded: _Loaded, stored: StoredMethod) -> None:
         self._loaded, self._stored = loaded, stored
@@ -182,12 +200,16 @@ class _Method:
         map_arguments(leaves.append, inputs)
         leaves = [to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
+        others = [plain_argument(leaf) for leaf in leaves if not isinstance(leaf, Tensor)]
         given = [tensor._type for tensor in tensors]
         if len(given) != len(stored.types) or not all(map(fits, given, stored.types)):
             raise ValueError(
                 f"The saved Program takes ({', '.join(map(str, stored.types))}), "
                 f"but was given ({', '.join(map(str, given))})."
+            )
+        if (keys := keys_in(inputs)) and stored.keys not in (None, keys):
+            raise ValueError(
+                f"The Program was saved for dicts with the keys {stored.keys}, not {keys}."
             )
         if others and others != stored.fixed:
             raise ValueError(

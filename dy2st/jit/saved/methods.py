@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from dy2st.convert.signatures import signature_of
 from dy2st.jit.cache.tracing import definition_of, parameter_names
@@ -62,12 +65,28 @@ class Method:
             if isinstance(leaf, InputSpec):
                 inputs += [write_type(leaf._type) | {"name": name}] * (count not in self.pruned)
                 count += 1
-            elif type(leaf) in PLAIN:
-                inputs.append({"value": leaf})
+            elif type(value := plain_argument(leaf)) in PLAIN:
+                inputs.append({"value": value})
             else:
                 kind = leaf if isinstance(leaf, type) else type(leaf)
                 raise TypeError(f"A saved Program cannot take an argument of type {kind.__name__}.")
         return inputs
+
+
+def plain_argument(value: Any) -> Any:
+    """What the file has for a fixed argument, by which a later one is known to be the same."""
+    if isinstance(value, (enum.Enum, np.dtype)):
+        return value.name
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def keys_in(arguments: Any) -> list[list[str]]:
+    """Those of each dict. Leaves go by their sorted keys, so other keys would mix them up."""
+    if type(arguments) is dict:
+        keys = sorted(arguments, key=repr)
+        return [[*map(str, keys)], *keys_in([arguments[key] for key in keys])]
+    items = arguments if type(arguments) in (list, tuple) else ()
+    return [keys for item in items for keys in keys_in(item)]
 
 
 def owner_of(function: Any) -> Layer | None:

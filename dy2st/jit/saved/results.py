@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2st._nested import leaves
 from dy2st.formats.tensor_file import FormatError
 from dy2st.jit.merging import forms
@@ -79,8 +81,9 @@ def _node_of(session: Session, form: Form, results: list[Value]) -> Any:
     keys = [key.name if isinstance(key, Attribute) else key for key in parts]
     if isinstance(form, forms.ContainerForm) and all(type(key) in PLAIN for key in keys):
         return {"dict": [list(pair) for pair in zip(keys, parts.values(), strict=True)]}
-    if type(form.thing) in PLAIN and not is_staged_text(form.thing):
-        return {"value": form.thing}
+    value = form.thing.item() if isinstance(form.thing, np.generic) else form.thing
+    if type(value) in PLAIN and not is_staged_text(value):
+        return {"value": value}
     raise StagingError(
         f"A saved Program cannot return this {type(form.thing).__name__}.",
         "Return tensors, numbers, fixed strings and None, in tuples, lists and dicts.",

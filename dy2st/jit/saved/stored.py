@@ -28,6 +28,7 @@ class StoredMethod:
         self.name, self.fixed = name, [item["value"] for item in inputs if "value" in item]
         self.types = [expect(read_type(item), TensorType, "an input") for item in tensors]
         self.names = [str(item.get("name") or f"x{i}") for i, item in enumerate(tensors)]
+        self.keys = data.get("keys")  # which versions 1 and 2 lack
         # For each mode its cases, or why it has none
         self.modes: dict[str, list[Any] | str] = expect(data["modes"], dict, "`modes`")
         is_whole = all(type(cases) in (list, str) and cases for cases in self.modes.values())

@@ -69,7 +69,7 @@ class Weights:
             self._tensors[name] = tensor
         else:
             self._aliases[name] = self._names[id(tensor)]
-        self._homes.update(_homes_of(name))
+        self._homes.update(homes_of(name))
 
     def note_holders(self, session: Session) -> None:
         for place, read in session.guards.reads.items():
@@ -120,7 +120,7 @@ class Weights:
 
     def _is_free(self, name: str) -> bool:
         steps = name.split(".")
-        is_used = any(n in self._tensors or n in self._aliases for n in (name, *_homes_of(name)))
+        is_used = any(n in self._tensors or n in self._aliases for n in (name, *homes_of(name)))
         return all(steps) and self._taken.isdisjoint(steps) and not (is_used or name in self._homes)
 
     def stored(self, references: Collection[Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -168,5 +168,5 @@ def _dotted(path: str) -> str:
     return ".".join(word for word in re.findall(r"\w+", path) if word != "self")
 
 
-def _homes_of(name: str) -> Iterator[str]:
+def homes_of(name: str) -> Iterator[str]:
     return itertools.accumulate(name.split(".")[:-1], "{}.{}".format)
