@@ -153,3 +153,18 @@ def argsort(x: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     else:
         order, axis = dy2st.argsort(x, *settings), (*settings, -1)[0]
     return dy2st.take_along_axis(x, order, axis), order
+
+
+def fill_constant(
+    shape: Any,
+    dtype: DTypeLike,
+    value: Any,
+    force_cpu: bool = False,
+    out: Tensor | None = None,
+    place: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """`full`, with its arguments in an older order."""
+    shape = [shape] if isinstance(shape, int) else shape
+    made = dy2st.full(shape, value, dtype, device="cpu" if force_cpu else place)
+    return made if out is None else dy2st.assign(made, out)

@@ -42,7 +42,7 @@ _SECOND_HOMES = {
     "nn.initializer.{assign,constant,initializer,kaiming,normal,uniform,xavier}": "@nn.initializer",
     "nn.parameter": ": Parameter",
     "nn.utils.{weight_norm_hook,spectral_norm_hook}": "@nn.utils",
-    "tensor": ": create_parameter",
+    "tensor": ": create_parameter compat._internals: fill_constant",
     "tensor.{attribute,creation,logic,manipulation,math,ops,random,search,stat}": "@tensor",
     "tensor.linalg": "@tensor @linalg",
     "optimizer.{adadelta,adagrad,adam,adamax,adamw,lamb,lbfgs,momentum}": "@optimizer",
@@ -113,6 +113,7 @@ _STAND_INS = {
     "{core,framework.core,base.libpaddle}": "@base.core eager>base.core.eager",
     "base.dygraph": ": no_grad",
     "base.dygraph.base": "compat._switches: in_to_static_mode in_declarative_mode",
+    "base.layers": "",
     "base.param_attr": ": ParamAttr",
     "{_C_ops,_legacy_C_ops}": """
         compat._internals: argsort compat._detection: box_coder matrix_nms multiclass_nms3 prior_box

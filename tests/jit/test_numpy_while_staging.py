@@ -51,6 +51,7 @@ def expressions(x):
     others = [np.where(a > 2, a, 0), a.clip(2, 4), a.cumsum(1), a.astype("float64"), np.asarray(x)]
     python = [a.tolist(), first.item(), float(first), math.sqrt(first), len(a), a.shape, 2 in a]
     classes = [isinstance(a, np.ndarray), isinstance(first, float), f"{first:.1f} {a}", repr(first)]
+    classes += [np.isscalar(first), np.isscalar(a)]
     tensors = [x * first, x + a, dy2st.to_tensor(first), dy2st.to_tensor([first, first]), a - x]
     groups = operators, scalars, mixed, totals, shaped, picked, joined, others, python, classes
     return [*groups, tensors, [row.min() for row in a], min(first, a[1, 0])]
@@ -159,7 +160,8 @@ def test_unlike_operands_of_and_and_or_keep_their_truth_through_branches_and_loo
         while goes_on:
             trips += 1
             goes_on = (n - trips) and x.min() > -2 and trips < 4
-        return 1 if found else 0, not found, trips
+        unset = x.numpy()[0] > 0 and x[1] > 0 and None
+        return 1 if found else 0, not found, trips, bool(unset or x.numpy()[1] and n)
 
     check(
         tested,

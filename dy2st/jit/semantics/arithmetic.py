@@ -42,7 +42,8 @@ def binary(session: Session, name: str, left: Any, right: Any) -> Any:
     native = getattr(operator, f"__{name}__")
     if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
         return with_class(session, name, native(left, right), left, right)
-    if name in ("eq", "ne") and (left is None or right is None):
+    is_array = StagedArray in (type(left), type(right))  # which compares each element with None
+    if name in ("eq", "ne") and (left is None or right is None) and not is_array:
         same = is_(session, left, right)
         return same if name == "eq" else not_(session, same)
     if EitherType in (type(left), type(right)):

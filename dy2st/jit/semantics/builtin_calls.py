@@ -144,6 +144,13 @@ def _type(session: Session, _: Any, value: Any, *rest: Any) -> Any:
     return value.python_type if isinstance(value, Number) else type(value, *rest)
 
 
+@_handles(np.isscalar)
+def _isscalar(session: Session, function: Any, element: Any) -> Any:
+    if isinstance(element := session.path.use(element), StagedArray):
+        return element.is_scalar
+    return isinstance(element, Number) or function(element)
+
+
 @_handles(os.getenv)
 def _getenv(session: Session, _: Any, key: str, default: Any = None) -> Any:
     session.guards.adopt(os.environ, "os.environ")

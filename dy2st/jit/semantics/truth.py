@@ -117,9 +117,16 @@ def _short_circuit(session: Session, value: Any, rest: Thunk, stops_on: bool) ->
         return other, truth_of(session, other) if _has_truth(other) else None
 
     result, truth = branch_on(session, holds, *((stop, go_on) if stops_on else (go_on, stop)))
-    if type(result) is Conflict and isinstance(truth, (bool, Number)):
+    return _with_truth(result, truth) if isinstance(truth, (bool, Number)) else result
+
+
+def _with_truth(result: Any, truth: Flag) -> Any:
+    """Operands that cannot be chosen between can still be tested."""
+    if type(result) is Maybe and type(result.item) is Conflict:
+        return Maybe(result.present, _with_truth(result.item, truth))
+    if type(result) is Conflict:
         result = Conflict(result.problem, result.advice, result.where)
-        result.truth = truth  # operands that cannot be chosen between can still be tested
+        result.truth = truth
     return result
 
 

@@ -311,6 +311,8 @@ def _operator(ufunc: np.ufunc, swapped: bool = False) -> Callable[..., Any]:
                 refuse("An operator between it and a tensor, in code that is not converted,")
             if ufunc is np.multiply and isinstance(other, (list, tuple, str)) and not self.ndim:
                 refuse("Repeating a sequence")
+            if ufunc is np.power and self.dtype == bool:
+                refuse("`**` of bools")  # NumPy's dtype depends on the exponent's value.
         return self.__array_ufunc__(ufunc, "__call__", *(self, *others)[:: -1 if swapped else 1])
 
     return method
