@@ -50,13 +50,17 @@ def plan_for_gpu(
         passing,
     )
     return GpuPlan(
-        sum(isinstance(step, DeviceStep) for step in steps),
+        sum(_launches(step, sizes) for step in steps if isinstance(step, DeviceStep)),
         sum(sizes.likely(count_calls(step.batch, step.a, step.b)) for step in products),
         sum(isinstance(step, Copy) for step in steps),
         _Waits(generated, numbers, with_graphs).count,
         sum(isinstance(part, Segment) for part in parts),
         memory,
     )
+
+
+def _launches(step: DeviceStep, sizes: CallSizes) -> int:
+    return 1 if step.halves is None else max(sizes.likely(step.halves) - 1, 0).bit_length()
 
 
 class _Waits:

@@ -255,7 +255,7 @@ class GpuFrame(CallbackServer):
             if size := self._count(self._code.copied_bytes[step]):
                 target, source = map(self._memory, (step.target.buffer, step.source.buffer))
                 target.data.copy_from_device_async(source.data, size)
-        else:
+        elif isinstance(step, DeviceStep):
             kernel, (_, buffers, atoms, blocks) = self._code.launches[step]
             if count := self._count(blocks):
                 sizes = [np.int64(self._sizes[atom]) for atom in atoms]

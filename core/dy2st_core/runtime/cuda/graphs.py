@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from dy2st_core.codegen.cuda import GeneratedCuda
+from dy2st_core.codegen.cuda.launches import DeviceStep
 from dy2st_core.codegen.cuda.segments import Segment, cut, decides
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Branch, Copy, Loop, Product, Require, Reserve, walk
@@ -90,8 +91,9 @@ class _Replayed:
 
 
 def _symbols(step: Step, generated: GeneratedCuda) -> frozenset[Atom]:
-    if call := generated.calls.get(step):
-        return symbols_of(call.blocks).union(*(atom.symbols for atom in call.sizes))
+    if isinstance(step, DeviceStep):
+        call = generated.calls[step]
+        return symbols_of(call.blocks, step.halves).union(*(atom.symbols for atom in call.sizes))
     if isinstance(step, Product):
         return symbols_of(step.a[1:], step.b[1:], step.batch, step.m, step.n, step.k)
     return symbols_of(step.source.size) if isinstance(step, Copy) else frozenset()

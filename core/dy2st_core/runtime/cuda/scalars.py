@@ -65,7 +65,7 @@ class Watch:
         while more := {source for target, source in pairs if target in self.places} - self.places:
             self.places |= more
         # Each place that a step writes, in order, with the buffer that it copies there, if any.
-        self.changes: dict[Step, list[tuple[Place, Buffer | None]]] = {}
+        self.changes: dict[Step, Sequence[tuple[Place, Buffer | None]]] = {}
         for step in (step for step in steps if not step.bodies):
             written: Sequence[tuple[Place, Buffer | None]]
             written = moves.get(step) or [(place_of(buffer), None) for buffer in step.writes]
