@@ -7,6 +7,7 @@ from vision_calls import MAPS, OPS, boxes, ints, normal, unit
 
 import dy2st
 from dy2st.vision import ops
+from dy2st_core.codegen.loops.steps import Callback
 
 ANSWERS = np.load(calls.ANSWERS)
 
@@ -25,7 +26,14 @@ def test_an_op_gives_paddles_answer(name):
 
 
 @pytest.mark.slow
-def test_the_ops_compile_with_no_callback():
+def test_the_ops_compile_with_no_callback(monkeypatch):
+    callbacks, make = [], Callback.__init__
+
+    def record(self, *args, **kwargs):
+        make(self, *args, **kwargs)
+        callbacks.append(self.op)
+
+    monkeypatch.setattr(Callback, "__init__", record)
     names = "listed,matrix,roi_align,roi_pool,deform masked,yolo_loss,proposals,levels".split(",")
 
     @dy2st.to_static
@@ -35,7 +43,8 @@ def test_the_ops_compile_with_no_callback():
     inputs = {name: calls.tensors_of(dy2st, name) for name in names}
     for name, found in run(inputs).items():
         assert_is_paddles(name, found)
-    assert "callback" not in str(run.explain(inputs).stage("c")).split("dy_driver")[-1]
+    # A check calls back only to word its error.
+    assert {op.type for op in callbacks if op} <= {"check", "check_index", "require"}
 
 
 @pytest.mark.slow

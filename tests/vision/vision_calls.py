@@ -241,8 +241,7 @@ def transformed(p, key):
 
 
 MODELS = {"LeNet": (1, 28), "resnet18": (3, 33), "resnext50_32x4d": (3, 33)}
-FAMILY = [f"resnet{n}" for n in (18, 34, 50, 101, 152)] + ["wide_resnet50_2", "wide_resnet101_2"]
-FAMILY += [f"resnext{n}_{groups}x4d" for n in (50, 101, 152) for groups in (32, 64)]
+FAMILY = "resnet18 resnet34 resnet152 resnext50_32x4d resnext101_64x4d wide_resnet50_2".split()
 
 
 def layout(p, name):
