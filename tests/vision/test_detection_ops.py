@@ -6,6 +6,7 @@ import vision_calls as calls
 from vision_calls import MAPS, OPS, boxes, ints, normal, unit
 
 import dy2st
+from dy2st.compat import _detection
 from dy2st.vision import ops
 from dy2st_core.codegen.loops.steps import Callback
 
@@ -141,3 +142,24 @@ def test_a_deformable_layer_with_no_offset_is_a_convolution():
 def test_arguments_that_do_not_fit_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_paddledetections_two_ways_to_call_a_kernel_agree():
+    def suppress(bboxes, scores):
+        dy2st.set_device(dy2st.get_device())
+        if dy2st.in_dynamic_mode():
+            pairs = [item for pair in limits.items() for item in pair]
+            return _detection.multiclass_nms3(bboxes, scores, None, *pairs)[0]
+        helper = _detection.LayerHelper("multiclass_nms3", bboxes=bboxes)
+        out = helper.create_variable_for_type_inference(helper.input_dtype("bboxes"))
+        helper.append_op(
+            "multiclass_nms3", {"BBoxes": bboxes, "Scores": scores}, {"Out": out}, limits
+        )
+        return out
+
+    limits = {"nms_threshold": 0.4, "background_label": -1, "score_threshold": 0.3}
+    limits |= {"keep_top_k": 12, "nms_top_k": 15}
+    for function in (suppress, dy2st.to_static(suppress)):
+        found = function(*calls.tensors_of(dy2st, "multiclass"))
+        np.testing.assert_array_equal(found.numpy(), ANSWERS["multiclass/0"])

@@ -26,9 +26,9 @@ def set_device(device: Place | str) -> Place:
     Under a launcher, "gpu" gives the ranks of each host its GPUs in turn.
     """
     index = resolve(device)
-    if staging.session is not None:
+    if staging.session is not None and index != device_dispatch.current:
         raise StagingError(
-            "set_device cannot be called inside a compiled function.", "Call it beforehand."
+            "set_device cannot change the device inside a compiled function.", "Call it beforehand."
         )
     device_dispatch.current = index
     if index == devices.CPU:

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import dy2st.tensor as ops
 from dy2st.nn._checks import Sizes, per_axis
-from dy2st.nn.functional._primitives import take
+from dy2st.nn.functional._primitives import add_at, take
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.custom import custom_vjp
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import Size, as_size, require
 from dy2st.tensor.tensor import apply
 from dy2st.vision.ops._common import check_shape, detection_op, images_of, rounded
 from dy2st.vision.ops._loops import Tap, rows_of_peaks, weighted_sum
+from dy2st_core.ir import context
 from dy2st_core.ops.indexing import scatter
 
 
@@ -99,8 +101,21 @@ class _Pooling:
         return ops.full([], down.pixels.shape[2] * columns, "int64"), tap
 
     def summed(self, count: Tensor, tap: Tap) -> Tensor:
-        start = ops.zeros(self.shape, self.table.dtype)
-        total = converted(weighted_sum)(start, count, tap, lambda at: take(self.table, at, 0))
+        def forward(table: Tensor) -> Tensor:
+            start = ops.zeros(self.shape, table.dtype)
+            return converted(weighted_sum)(start, count, tap, lambda at: take(table, at, 0))
+
+        def backward(grads: Any, outputs: Any, inputs: Any, wanted: Any) -> list[Tensor]:
+            total = ops.zeros_like(inputs[0])
+            for rows, weights in map(tap, range(count)):
+                total = add_at(total, rows, grads[0] * weights.unsqueeze(-1), 0)
+            return [total]
+
+        # The eager tape would keep what every tap read. A staged loop keeps only the taps.
+        is_eager = context.builder is None
+        total: Tensor = (
+            custom_vjp(forward, backward, self.table) if is_eager else forward(self.table)
+        )
         return total.transpose([0, 3, 1, 2]).clone()
 
     def axes(self, first: Tensor, last: Tensor) -> list[tuple[Tensor, Tensor, int, Size]]:

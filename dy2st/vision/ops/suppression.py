@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import dy2st.tensor as ops
 from dy2st.tensor import Tensor
+from dy2st.tensor.engine.composites import composite
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.functions.arguments import Size, as_size, known_shape, require, smaller
 from dy2st.vision.ops._common import Boxes, check_shape, detection_op, images_of, picked
@@ -29,8 +30,14 @@ def overlaps(boxes: Tensor, extra: int) -> Overlap:
     if _has_corners(boxes):
         polygons = boxes.unflatten(-1, [4, 2])
         return lambda index: polygon_overlap(polygons, picked(polygons, index))
-    edges = Boxes.of(boxes)
-    return lambda index: edges.overlap(edges.at(index), extra)
+    edges = [edge.clone() for edge in Boxes.of(boxes)]
+    return lambda index: _overlap_at(index, extra, *edges)
+
+
+@composite  # An eager loop calls it for each box that it keeps.
+def _overlap_at(index: Tensor, extra: int, *edges: Tensor) -> Tensor:
+    boxes = Boxes(*edges)
+    return boxes.overlap(boxes.at(index), extra)
 
 
 def survivors(
