@@ -46,7 +46,7 @@ STAGES: dict[str, _Step] = {
     "runnable": _runnable,
     "optimized": lambda job, program: optimize(program),
     "sized": lambda job, program: batch_products(
-        name_sizes(program, job.likely, guess=job.guesses)
+        name_sizes(program, job.likely, guess=job.guesses, keep_order=job.keeps_order)
     ),
 }
 _BEFORE = dict(zip(STAGES, ("staged", *STAGES), strict=False))
@@ -85,12 +85,14 @@ class Compilation:
         stage: str = "staged",
         likely: Sequence[Shape] = (),
         guesses: bool = True,
+        keeps_order: bool = False,
     ) -> None:
         self.program, self.arguments, self.device = program, arguments, device
         self.rank: int = mpi.rank() if rank is None else rank
         # Rounded, so that other data mostly gives the same code, and finds it in the cache.
         self.likely: list[Shape] = [tuple(n and extents.rounded(n) for n in s) for s in likely]
         self.guesses: bool = guesses
+        self.keeps_order: bool = keeps_order  # of errors, where no interpreter can find the first
         self.wrong_guesses: list[str] = []  # where a run found one, and so caused another build
         self.on_wrong_guess: Callable[[WrongGuess], None] = lambda _: None
         self.is_sharded = is_sharded(program)

@@ -60,13 +60,20 @@ class Planner:
             symbols.append(self._plan(entry, f"method{index}_example", job, self._threads)[0])
         # A size that is 1 in the example would be guessed to be 1 always.
         likely = [tuple(max(size or 0, 2) for size in shape) for shape in shapes or ()]
-        job = Compilation(program, count, likely=likely)
+        job = Compilation(program, count, likely=likely, keeps_order=True)
         symbol, guesses = self._plan(entry, f"method{index}", job, self._threads)
         if not guesses:
             return [*symbols, symbol]
         # It rarely runs, so it is not worth a build for each thread count.
         few = [n for n in self._threads if n in (settings.thread_count(), self._threads[-1])]
-        job = Compilation(job["optimized"], count, stage="optimized", likely=likely, guesses=False)
+        job = Compilation(
+            job["optimized"],
+            count,
+            stage="optimized",
+            likely=likely,
+            guesses=False,
+            keeps_order=True,
+        )
         return [*symbols, symbol, self._plan(entry, f"method{index}_careful", job, few)[0]]
 
     def _plan(

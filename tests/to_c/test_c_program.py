@@ -56,6 +56,11 @@ class Net(nn.Layer):
         print("once")
         return x.squeeze() * 2
 
+    @compiled(([None, 1],), ([None, 2],))
+    def joined(self, x, y):
+        assert x.shape[0] == y.shape[0], "unlike rows"  # compares
+        return dy2st.concat([x, y], 1).squeeze(0)
+
     @compiled(([], "int64"))
     def large(self, count):
         return dy2st.arange(count) * 2  # allocates
@@ -112,6 +117,17 @@ def test_squeeze_gives_eagers_rank(program, rows):
     program.check(lambda x: x.squeeze() * 2, normal(rows, 1), options=["--method=squeezed"])
 
     assert program.printed[0] == "once\n"
+
+
+def test_a_check_of_sizes_comes_before_the_op_that_it_protects(saved, program):
+    options = ["--method=joined"]
+    for rows in (1, 3):
+        program.check(
+            saved[0].joined.dygraph_function, normal(rows, 1), normal(rows, 2), options=options
+        )
+
+    message = program.failure(normal(2, 1), normal(3, 2), options=options)
+    assert f"{line_of('# compares')}: AssertionError: unlike rows" in message
 
 
 def test_state_lasts_between_runs_and_through_a_file(program, tmp_path):

@@ -23,14 +23,20 @@ from dy2st_core.passes.sizes.control import ControlSizer
 from dy2st_core.passes.sizes.knowledge import Guessing
 
 
-def name_sizes(program: Program, likely: Sequence[Shape] = (), *, guess: bool = True) -> Program:
-    """`likely` has typical shapes for the leading params, to tune the code for."""
+def name_sizes(
+    program: Program, likely: Sequence[Shape] = (), *, guess: bool = True, keep_order: bool = False
+) -> Program:
+    """`likely` has typical shapes for the leading params, to tune the code for.
+
+    Their sizes are checked first of all; or with `keep_order`, after any `check` of sizes before.
+    """
     values = (v for block in program.blocks for op in block.ops for v in op.outputs)
     if not any(None in v.shape or v.type.is_symbolic for v in (*program.block.params, *values)):
         return program
     effects = {op.primitive for op in every_op(program) if op.primitive.purity is Purity.EFFECT}
     guessing = Guessing.AT_THE_START if effects - {check} else Guessing.ANYWHERE
     sizer = ControlSizer(set(program.bodies), guessing if guess else Guessing.NEVER)
+    sizer.keeps_order = keep_order
     types = sizer.param_types(program.block.params, likely)
     sized = sizer.program(program, types)
     if sizer.equal_params:  # Ops before the one that found them equal have two names for one size.

@@ -8,9 +8,20 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from dy2st_core.ir import Body, Location, Primitive, Shape, TensorType, Type, Variable, extents
+from dy2st_core.ir import (
+    Body,
+    Location,
+    Primitive,
+    Purity,
+    Shape,
+    TensorType,
+    Type,
+    Variable,
+    extents,
+)
 from dy2st_core.ir.extents import Atom, Extent, Size, Sizes, at_most, atoms_of, symbols_of
 from dy2st_core.ir.types import VACANT, with_shape
+from dy2st_core.ops.effects import check
 from dy2st_core.ops.extents import WrongGuess, require, resized
 from dy2st_core.ops.indexing import gather, scatter
 from dy2st_core.passes.rewrite import OpenBlock, made_by
@@ -67,13 +78,16 @@ class SizeKnowledge(Simplifier):
         self._facts: defaultdict[OpenBlock, _Facts] = defaultdict(_Facts)
         self._given: set[Atom] = set()  # the symbols of the params
         self._ones: set[Atom] = set()  # those of them that are likely to be 1
-        self._opening = 0  # how many checks stand at the start of the Program
+        self._opening = 0  # where the next check of the params' sizes goes
+        self.keeps_order = False  # whether that is behind the Program's own checks of sizes
+        self._scanned = 0  # how many ops of the root have been searched for those
+        self._is_held_back = self._has_effects = self._is_after_effects = False
         self.equal_params: list[tuple[Size, Size, Callable[..., Exception], Location | None]] = []
 
     def again(self) -> Self:
         """One for the same params, which knows from the start what this has learnt of them."""
         sizer = type(self)(self._shared, self._guessing)
-        sizer._given, sizer._ones = self._given, self._ones
+        sizer._given, sizer._ones, sizer.keeps_order = self._given, self._ones, self.keeps_order
         for first, second, error, sizer.location in self.equal_params:
             sizer.equate(first, second, error)
         return sizer
@@ -164,7 +178,7 @@ class SizeKnowledge(Simplifier):
     def equate(self, first: Size, second: Size, error: Callable[..., Exception]) -> Size:
         """Require two dims to be equal, and return the one by which both go from now on."""
         self.require(first, second, error, first, second, equal=True)
-        if self._is_opening(first, second):
+        if self._is_opening(first, second) and not self._is_held_back:
             self.equal_params.append((first, second, error, self.location))
         kept, replaced = sorted((first, second), key=_complexity)
         coefficient, atoms = extents.factors(replaced)
@@ -201,11 +215,25 @@ class SizeKnowledge(Simplifier):
         return True
 
     def _is_opening(self, *sizes: Any) -> bool:
+        if self.keeps_order:
+            self._follow_own_checks()
         return self.scope is self.root and symbols_of(*sizes) <= self._given
+
+    def _follow_own_checks(self) -> None:
+        """An `assert` on shapes must fail before the op that it protects does."""
+        ops = self.root.block.ops
+        for end, op in enumerate(ops[self._scanned :], self._scanned + 1):
+            within = [op, *(o for block in op.blocks for b in block.nested() for o in b.ops)]
+            kinds = {o.primitive for o in within if o.primitive.purity is Purity.EFFECT}
+            self._has_effects |= bool(kinds - {check, require})
+            if check in kinds and _follows_from_sizes(op.inputs[0]):
+                self._opening, self._is_held_back = end, True
+                self._is_after_effects = self._has_effects
+        self._scanned = len(ops)
 
     def may_guess(self, *sizes: Size) -> bool:
         if self._guessing is Guessing.AT_THE_START:
-            return self._is_opening(*sizes)
+            return self._is_opening(*sizes) and not self._is_after_effects
         return self._guessing is Guessing.ANYWHERE
 
     def is_likely_one(self, size: Size) -> bool:
@@ -226,6 +254,17 @@ class SizeKnowledge(Simplifier):
             size = extents.as_dim(size)
         self.in_range(size)
         return size
+
+
+def _follows_from_sizes(x: Variable) -> bool:
+    """Whether it is made of scalars that read no tensor."""
+    seen, pending = {x}, [x]
+    while pending:
+        if (x := pending.pop()).producer is None or x.shape:
+            return False
+        pending += {*x.producer.inputs} - seen
+        seen.update(x.producer.inputs)
+    return True
 
 
 def _complexity(size: Size) -> tuple[int, int]:
