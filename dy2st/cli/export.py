@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
+import warnings
 from collections.abc import Callable
 
 from numpy.lib.format import open_memmap
@@ -35,7 +37,9 @@ def run(options: argparse.Namespace) -> None:
     if not os.path.exists(f"{options.saved}.json"):
         options.saved = options.saved.removesuffix(".json").removesuffix(".safetensors")
     try:
-        _TARGETS[options.to](options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            _TARGETS[options.to](options)
     except (OSError, ValueError, StagingError) as error:
         raise CommandError(str(error)) from None
 
@@ -65,7 +69,7 @@ def _to_onnx(options: argparse.Namespace) -> None:
     from dy2st.onnx._export import export_saved
 
     try:
-        export_saved(options.saved, options.output, options.method or "forward")
+        export_saved(options.saved, options.output, options.method)
     except ModuleNotFoundError as error:
         raise CommandError(str(error)) from None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dy2st.jit.saved.entries import Entry, entry_of, saved_entry
+from dy2st.jit.saved.entries import Entry, entry_of, saved_entries
 from dy2st.onnx._graph import LEAST_OPSET
 from dy2st.onnx._model import model_of
 
@@ -34,12 +34,23 @@ def export(
     _write(lambda: entry_of(layer, input_spec, **configs), path, opset_version)
 
 
-def export_saved(saved: str, path: str, method: str) -> Path:
-    return _write(lambda: saved_entry(saved, method), path, None)
+def export_saved(saved: str, path: str, method: str | None) -> None:
+    _write(lambda: _first(saved_entries(saved, method)), path, None)
 
 
-def _write(entry: Callable[[], Entry], path: str | os.PathLike[str], opset: int | None) -> Path:
-    """Returns the file. The entry is made once all else is found in order."""
+def _first(entries: Sequence[Entry]) -> Entry:
+    first, *others = entries
+    if others:
+        warnings.warn(
+            f"An ONNX file holds one method, so this has only {first.name}. Export each of "
+            f"{', '.join(other.name for other in others)} with --method.",
+            stacklevel=2,
+        )
+    return first
+
+
+def _write(entry: Callable[[], Entry], path: str | os.PathLike[str], opset: int | None) -> None:
+    """The entry is made once all else is found in order."""
     if os.path.basename(prefix := os.fspath(path)) in ("", ".", ".."):
         raise ValueError(
             f"The path must end in a file's name, as in dirname/model, not {prefix!r}."
@@ -63,4 +74,3 @@ def _write(entry: Callable[[], Entry], path: str | os.PathLike[str], opset: int 
             opset = LEAST_OPSET
     file = Path(prefix.removesuffix(".onnx") + ".onnx")
     writing.write(model_of(entry(), opset), file)
-    return file

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any, cast
 
 from dy2st.jit.saved.entries import source_line
 from dy2st.onnx import _elementwise, _indexing, _lists, _reductions, _search, _shapes, _standard  # noqa: F401
@@ -16,6 +17,7 @@ from dy2st.onnx._tensors import widened
 from dy2st_core.control import CONDITIONALS
 from dy2st_core.ir import Block, ListType, Op, StagingError, Type, Variable
 from dy2st_core.ir.dtypes import is_complex
+from dy2st_core.ops.effects import Failure
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant
 
@@ -23,10 +25,15 @@ _LONGEST_MESSAGE = 300
 _DEEPEST_IF = 16  # Protobuf reads about 30 nested graphs, and loops and rules need some.
 
 
+def failure_of(error: Any) -> Failure:
+    """What a check raises, without the values that its message shows."""
+    return cast(Failure, getattr(error, "failure", error))
+
+
 @rule("check")
 def _check(g: Graph, holds: Wire, *shown: Wire, error: object) -> list[Wire]:
-    failure = getattr(error, "failure", error)
-    message = f"{failure.kind.__name__}: {failure.message}"  # type: ignore[attr-defined]
+    failure = failure_of(error)
+    message = f"{failure.kind.__name__}: {failure.message}"
     g.require(holds, message.removesuffix(": ")[:_LONGEST_MESSAGE])
     return []
 

@@ -10,7 +10,7 @@ from test_saved_programs import rewrite, spots
 import dy2st
 import dy2st.nn.functional as F
 from dy2st import amp, nn
-from dy2st.jit.saved.entries import saved_entry
+from dy2st.jit.saved.entries import saved_entries
 from dy2st.optimizer import lr
 from dy2st.static import InputSpec
 from dy2st_core.pipeline import Compilation
@@ -157,7 +157,7 @@ def test_a_saved_step_computes_no_more_than_the_original_and_keeps_no_cleared_gr
 
     step(dy2st.ones([2, 3]))
     dy2st.jit.save(step, tmp_path / "step")
-    entry = saved_entry(tmp_path / "step")
+    (entry,) = saved_entries(tmp_path / "step")
 
     assert computed(entry.program) == computed(step.main_program)
     assert [port.name for port in entry.inputs] == ["rows"]
@@ -190,7 +190,7 @@ def test_an_edited_step_is_refused_by_name_or_is_valid(tmp_path):
         path.write_text(whole)
         rewrite(path, edit)
         try:
-            (dy2st.jit.load if trial % 2 else saved_entry)(tmp_path / "step")
+            (dy2st.jit.load if trial % 2 else saved_entries)(tmp_path / "step")
         except ValueError as error:
             assert "step.json" in str(error)
             refused += 1

@@ -1,5 +1,7 @@
 """What `onnx.export` and `dy2st export --to onnx` write, and what they refuse."""
 
+import warnings
+
 import numpy as np
 import pytest
 from onnx_helpers import RUN_ERRORS, Exported, exported
@@ -198,3 +200,58 @@ def test_the_command_exports_a_saved_program(tmp_path):
     model = Exported(tmp_path / "out.onnx")
     assert {"Conv", "Softmax"} <= {*model.kinds}
     model.check(net, np.arange(20, dtype="float32").reshape(2, 2, 5))
+
+
+def test_the_command_says_which_methods_it_leaves_out(tmp_path, capsys):
+    class Codec(nn.Layer):
+        @dy2st.to_static(input_spec=[InputSpec([1])])
+        def decode(self, x):
+            return x - 1
+
+        @dy2st.to_static(input_spec=[InputSpec([1])])
+        def encode(self, x):
+            return x + 1
+
+    dy2st.jit.save(Codec(), tmp_path / "net")
+
+    with warnings.catch_warnings(action="always"):
+        assert not main(["export", f"{tmp_path}/net", "--to", "onnx", "-o", f"{tmp_path}/out"])
+
+    assert "only decode. Export each of encode with --method" in capsys.readouterr().err
+    assert Exported(tmp_path / "out.onnx")(floats(3)) == [2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.squeeze(0) * 2,
+        lambda x: (x.squeeze(), (x[:, 0] > 2).nonzero().squeeze()),
+    ],
+)
+def test_squeeze_gives_eagers_rank(function):
+    model = exported(function, [None, 2])
+
+    for rows in (1, 2, 3):
+        model.check(function, np.arange(1, 1 + 2 * rows, dtype="float32").reshape(rows, 2))
+
+
+@pytest.mark.filterwarnings("ignore:This model updates")
+def test_each_rank_has_its_own_weights_and_updates():
+    class Net(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.single = nn.Linear(2, 2)
+            self.register_buffer("singles", dy2st.zeros([]))
+
+        def forward(self, x):
+            if x.squeeze().ndim == 2:
+                return x
+            self.singles += 1
+            return self.single(x)
+
+    model = exported(net := Net(), [None, 2])
+
+    for rows in (1, 2):
+        x = np.ones([rows, 2], "float32")
+        model.check(net, x)
+        assert model(x, singles=floats(5).reshape(()))[1] == 5 + (rows == 1)

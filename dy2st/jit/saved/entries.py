@@ -102,10 +102,6 @@ def saved_entries(path: str | os.PathLike[str], method: str | None = None) -> li
         return _Maker(stored, arrays).entries(names if method is None else [method])
 
 
-def saved_entry(path: str | os.PathLike[str], method: str = "forward") -> Entry:
-    return saved_entries(path, method)[0]
-
-
 def source_line(location: Location | None) -> str:
     """`model.py:12`, whether or not the op has been through a file."""
     if location is None:
