@@ -19,7 +19,7 @@ from dy2st.tensor.engine.device_dispatch import beside
 from dy2st.tensor.engine.journal_hooks import staging
 from dy2st.tensor.engine.promotion import as_tensor, constant
 from dy2st.tensor.functions.arguments import require, same_sizes
-from dy2st_core.ir import Layout, TensorType, fits, grad_mode
+from dy2st_core.ir import Layout, TensorType, Type, fits, grad_mode
 from dy2st_core.ir.dtypes import is_differentiable, kind_of
 from dy2st_core.ops.layout import move
 
@@ -62,10 +62,10 @@ def py_func(
     return type(out)(found) if isinstance(out, (list, tuple)) else found[0] if found else None
 
 
-def _type_of(out: Any) -> TensorType:
+def _type_of(out: Any) -> Type:
     if not isinstance(out, (Tensor, InputSpec, np.ndarray)):
         raise TypeError(f"py_func's `out` holds tensors, arrays or InputSpecs, not {out!r:.40}.")
-    return cast(TensorType, (as_tensor(out) if isinstance(out, np.ndarray) else out)._type)
+    return (as_tensor(out) if isinstance(out, np.ndarray) else out)._type
 
 
 def _delivered(result: Tensor, out: Any) -> Tensor:
@@ -82,7 +82,7 @@ def _on_host(
     user: Callable[..., Any],
     function: Callable[..., Sequence[Any]],
     tensors: Sequence[Tensor | None],
-    types: Sequence[TensorType],
+    types: Sequence[Type],
 ) -> list[Tensor]:
     """`function(*tensors)`, which calls `user` and gives arrays of `types`."""
     if staging.session is not None:
@@ -101,7 +101,7 @@ def _on_host(
 
 class _Call:
     def __init__(
-        self, func: Any, backward_func: Any, types: tuple[TensorType, ...], shown: list[bool]
+        self, func: Any, backward_func: Any, types: tuple[Type, ...], shown: list[bool]
     ) -> None:
         self._func, self._backward_func = func, backward_func
         self._types, self._shown = types, shown
@@ -149,11 +149,11 @@ class _WithGradient(PyLayer):
         return ctx.call.backward(ctx.saved_tensor(), grads)
 
 
-def _fitted(result: Any, wanted: TensorType) -> Any:
+def _fitted(result: Any, wanted: Type) -> Any:
     """A result may be rounded to the dtype of `out`, but not cast to a narrower kind."""
     array = np.asarray(result)
     if array.size == 1 and set(wanted.shape) <= {1}:
-        array = array.reshape(wanted.shape)
+        array = array.reshape([1] * len(wanted.shape))
     narrows = _KINDS.get(kind_of(array.dtype), len(_KINDS)) > _KINDS[kind_of(wanted.dtype)]
     if narrows or not fits(TensorType(wanted.dtype, array.shape), wanted):
         found = TensorType(array.dtype, array.shape)

@@ -58,7 +58,9 @@ def switch_case(
 ) -> Any:
     """Call the function that has this index; or else `default`, or that of the largest index."""
     given: Any = branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns
-    pairs = [each if isinstance(each, tuple) else (i, each) for i, each in enumerate(given)]
+    pairs: list[tuple[int, _Arm]] = [
+        each if isinstance(each, tuple) else (i, each) for i, each in enumerate(given)
+    ]
     if len(arms := dict(pairs)) != len(pairs):
         raise ValueError("switch_case was given two functions for one index.")
     return case([(branch_index == index, arms[index]) for index in sorted(arms)], default)

@@ -271,7 +271,7 @@ def _replayed(session: Session) -> None:
 
 
 def _signature(call: _Call) -> Sequence[Any] | None:
-    return None if call.kwargs else map_arguments(_spec_or_class, call.args)  # type: ignore[no-any-return]
+    return None if call.kwargs else map_arguments(_spec_or_class, call.args)
 
 
 def _spec_or_class(argument: Any) -> Any:

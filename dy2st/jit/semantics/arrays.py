@@ -32,8 +32,8 @@ from dy2st.tensor.engine.number import Number, require
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.ir import StagingError
 
-_MAKERS = (np.array, np.asarray)
-_FILLS = {np.zeros: 0, np.empty: 0, np.ones: 1}
+_MAKERS: tuple[Any, ...] = (np.array, np.asarray)
+_FILLS: dict[Any, int] = {np.zeros: 0, np.empty: 0, np.ones: 1}
 
 
 def binary(session: Session, native: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:

@@ -31,7 +31,7 @@ from dy2st.tensor.engine.number import Number, NumpyNumber
 from dy2st.tensor.functions.random import _state as generator_state
 from dy2st.tensor.tensor import Tensor
 from dy2st_core.backward import origin
-from dy2st_core.ir import Array, Op, TensorType, Value, Variable, bind_all, context, grad_mode
+from dy2st_core.ir import Array, Op, Type, Value, Variable, bind_all, context, grad_mode
 from dy2st_core.ops.effects import host_call
 from dy2st_core.runtime.cuda import devices
 from dy2st_core.runtime.interpreter import run_op
@@ -101,7 +101,7 @@ class HostFunction:
         self._operands.append(untracked(value))
         return _Operand(len(self._operands) - 1, make)
 
-    def stage(self, types: Sequence[TensorType]) -> list[Tensor]:
+    def stage(self, types: Sequence[Type]) -> list[Tensor]:
         operands, self._operands = self._operands, []
         results = bind_all(host_call, *operands, function=self, types=tuple(types))
         return [Tensor._wrap(result) for result in results]
@@ -120,7 +120,7 @@ class HostFunction:
             before_write = functools.partial(_refuse_write, {*self._protected, *given})
             state = (context, "autocast", self._autocast), (staging, "before_write", before_write)
             with replaced(*state), _holding(self._own, values):
-                watched = [values, arguments if self._guards_arguments else []]
+                watched: list[Any] = [values, arguments if self._guards_arguments else []]
                 before = self._contents(watched)
                 result = (function or self._function)(*arguments)
                 tree[1][:] = [place.load() for place in self._own]

@@ -28,7 +28,7 @@ from dy2st.tensor.engine.journal_hooks import depend_on, replaced
 from dy2st.tensor.engine.number import NeedsPythonValueError
 from dy2st.tensor.engine.promotion import as_tensor
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import SIZE, StagingError, TensorType, context, fits, join, show_shape
+from dy2st_core.ir import SIZE, StagingError, TensorType, Type, context, fits, join, show_shape
 from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.location import is_own_module
 
@@ -72,8 +72,8 @@ def within(session: Session, layer: type) -> Iterator[None]:
 
 
 class _Rehearsal(NamedTuple):
-    inputs: list[TensorType]
-    outputs: list[TensorType]
+    inputs: list[Type]
+    outputs: list[Type]
     result: Any  # with `Tensor` for each tensor
     constant: list[bool]  # for each output
     materializes: bool
@@ -96,10 +96,10 @@ class _Call:
         depend_on(self._widened, self.inputs)
         self.types = [*map(self._likely, self.found.outputs)]
         if len(wider := self._widened.get(self.inputs, ())) == len(self.types):
-            self.types = [join(a, b) or a for a, b in zip(self.types, wider, strict=True)]  # type: ignore[misc]
+            self.types = [join(a, b) or a for a, b in zip(self.types, wider, strict=True)]
         return host.stage([*self.types, SIZE])
 
-    def _likely(self, output: TensorType) -> TensorType:
+    def _likely(self, output: Type) -> Type:
         """If an input has open dims, a size of an output is fixed only if an input's is so."""
         pairs = zip(self.inputs, self.found.inputs, strict=True)
         sizes = [pair for a, b in pairs for pair in zip(a.shape, b.shape, strict=True)]
@@ -169,7 +169,7 @@ def _outline(result: Any) -> Any:
     return map_leaves(lambda part: Tensor if isinstance(part, Tensor) else part, result)
 
 
-def gradient_array(gradient: Any, like: TensorType, source: str) -> Any:
+def gradient_array(gradient: Any, like: Type, source: str) -> Any:
     if gradient is None:
         return np.zeros(like.shape, like.dtype)
     array = as_tensor(gradient, like.dtype).numpy()

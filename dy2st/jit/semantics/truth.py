@@ -44,9 +44,8 @@ def truth_of(session: Session, value: Any) -> Flag:
         return value.truth
     value = session.path.fetch(value)
     if isinstance(value, Maybe) and type(value.item) is Conflict:
-        return branch_on(
-            session, Number(value.present), lambda: truth_of(session, value.item), bool
-        )  # type: ignore[no-any-return]
+        tested = functools.partial(truth_of, session, value.item)
+        return truth_of(session, branch_on(session, Number(value.present), tested, bool))
     if isinstance(value, (Maybe, OneOf)):
         return truth_of(session, cases(session, value, functools.partial(truth_of, session)))
     if isinstance(value, Number):

@@ -125,7 +125,7 @@ class StagedArray:
         return StagedArray(unaliased(cast(self.tensor, supported(dtype))), self.is_scalar)
 
     def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, [*leaves(axes)] if axes and axes[0] is not None else None)  # type: ignore[call-overload]
+        return np.transpose(self, [*leaves(axes)] if axes and axes[0] is not None else None)
 
     def reshape(self, *shape: Any, **options: Any) -> StagedArray:
         sizes = [x.number() if isinstance(x, StagedArray) else x for x in leaves(shape)]

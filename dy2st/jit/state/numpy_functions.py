@@ -75,7 +75,7 @@ def cast(operand: Any, dtype: DType) -> Tensor:
     """As NumPy casts an operand: a Python int that does not fit is an error."""
     if not isinstance(operand, (Tensor, Number)):
         return constant(np.asarray(operand, dtype), supported(dtype))
-    if _kind(operand) is int and is_int(dtype) and dtype != INT64:
+    if isinstance(operand, Number) and _kind(operand) is int and is_int(dtype) and dtype != INT64:
         limits = np.iinfo(dtype)
         fits = (operand >= limits.min) & (operand <= limits.max)
         require(fits.value, OverflowError, f"a Python integer is out of bounds for {dtype}")
@@ -221,15 +221,25 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ones_like: functools.partial(_filled, 1),
     np.copy: lambda _, a: a,
 }
-# These give a view of their operand.
-VIEWS: dict[Any, Callable[..., Any]] = {
-    np.transpose: lambda _, a, axes=None: a.T if axes is None else tensors.transpose(a, axes),
-    np.squeeze: lambda _, a, axis=None: tensors.squeeze(a, _axes(a, axis)),
-    np.expand_dims: lambda _, a, axis: tensors.unsqueeze(a, _in_order(a, axis)),
-}
 
 
-def _in_order(a: Tensor, axis: Any) -> list[int]:
+def _transpose(_: DType, /, a: Tensor, axes: Any = None) -> Tensor:
+    return a.T if axes is None else tensors.transpose(a, axes)
+
+
+def _squeeze(_: DType, /, a: Tensor, axis: Any = None) -> Tensor:
+    return tensors.squeeze(a, _axes(a, axis))
+
+
+def _expand_dims(_: DType, /, a: Tensor, axis: Any) -> Tensor:
     """NumPy counts new axes in the result, and `unsqueeze` adds them one by one."""
     axes = [*leaves(axis)]
-    return sorted(each % (a.ndim + len(axes)) for each in axes)
+    return tensors.unsqueeze(a, sorted(each % (a.ndim + len(axes)) for each in axes))
+
+
+# These give a view of their operand.
+VIEWS: dict[Any, Callable[..., Any]] = {
+    np.transpose: _transpose,
+    np.squeeze: _squeeze,
+    np.expand_dims: _expand_dims,
+}
