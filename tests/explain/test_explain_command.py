@@ -97,7 +97,11 @@ def test_a_script_can_load_a_checkpoint_but_not_overwrite_it(explain, tmp_path):
     [
         ("x = 1", (), ["ended before it called any compiled"]),
         ("1 / 0", (), ['script.py", line 2', "ZeroDivisionError", "failed before"]),
-        ("dy2st.to_static(lambda x: x.numpy())(dy2st.ones([1]))", (), ["line 2", "be staged"]),
+        (
+            "dy2st.to_static(lambda x: x.numpy().tobytes())(dy2st.ones([1]))",
+            (),
+            ["line 2", "be staged"],
+        ),
         ("", ("--html", "script.py"), ["is the script"]),
         ("", ("--html", "nowhere/page.html"), ["folder does not exist"]),
         ("", ("--ranks", "0"), ["not a positive whole number"]),

@@ -165,7 +165,7 @@ def test_each_stage_has_text_and_the_c_compiles_alone(tmp_path):
 def test_a_refusal_is_the_one_that_a_call_would_give():
     @dy2st.to_static
     def f(x):
-        return x.numpy()
+        return x.numpy().tobytes()
 
     with pytest.raises(dy2st.StagingError, match=r"return x\.numpy\(\)"):
         f.explain(dy2st.ones([2]))

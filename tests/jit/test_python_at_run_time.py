@@ -286,6 +286,18 @@ def test_a_write_to_what_the_call_has_made_is_not_lost():
         assert run(dy2st.to_tensor(2.0)) == [2.0]
 
 
+def test_the_call_does_not_miss_what_python_code_has_stored():
+    found = {"calls": 0}
+
+    @dy2st.to_static
+    def run(x):
+        static.py_func(lambda a: found.update(calls=found["calls"] + 1), x, None)
+        return x * found["calls"]
+
+    with pytest.warns(FallbackWarning, match="changes something"):
+        assert [run(dy2st.ones([])).item() for _ in range(3)] == [1, 2, 3]
+
+
 def test_python_code_is_not_shown_state_that_the_call_has_changed():
     settings = {"scale": 1}
 

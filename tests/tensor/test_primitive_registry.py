@@ -25,6 +25,7 @@ from dy2st_core.runtime.interpreter import interpret
 # These have blocks, effects or layouts rather than values of their own. Whole programs test them.
 STRUCTURAL = {p.name for p in (*CONDITIONALS, *LOOPS)} | {"check", "print", "custom", "undefined"}
 STRUCTURAL |= {"call", "compiled_call"}  # a shared block; a whole Program as a node of the tape
+STRUCTURAL |= {"host_call"}  # the user's own Python
 STRUCTURAL |= {"stands_for", "standard_op"}  # for exporters, whose tests cover them
 # Only the stage "sized" makes these. The random functions of run-time sizes run them.
 STRUCTURAL |= {"extent", "define_symbol", "require", "resized"}

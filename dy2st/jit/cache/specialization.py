@@ -98,6 +98,8 @@ class Specialization:
             entry.require_lasting(session.journal, session.guards)
             if any(held.cell is entry.tensor for held in outcome.cells):
                 raise entry.refuse("which the call also changes")
+        for host in session.host_functions:
+            host.note_shared(session)
         backward = _LaterBackward(session, outcome)
         matcher = Matcher(session, roots, outcome.writes.keys(), session.inputs.varying)
         position, device = matcher.position, session.device()

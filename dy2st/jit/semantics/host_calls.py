@@ -21,7 +21,7 @@ from dy2st._nested import leaves, map_leaves
 from dy2st.jit.semantics.surroundings import Surroundings
 from dy2st.jit.state.arrays import StagedArray, as_numpy
 from dy2st.jit.state.kinds import same
-from dy2st.jit.state.places import Contents, Place
+from dy2st.jit.state.places import Closure, Contents, DictEntry, Item, Length, Place, Slot
 from dy2st.jit.state.session import Session
 from dy2st.tensor.engine import device_dispatch
 from dy2st.tensor.engine.eager import materialize
@@ -67,6 +67,8 @@ class HostFunction:
         around = Surroundings(session, [*users, *arguments])
         self._own, self._outside, self._others = around.own, around.outside, around.others
         self._protected = {generator_state, *(x for x in self._others if isinstance(x, Handle))}
+        self._owners, self._shared = around.owners(), list[Place]()
+        session.host_functions.append(self)
         self._autocast = context.autocast
         self._operands: list[Value] = []
         tree = [[*arguments], [place.get() for place in self._own]]
@@ -106,8 +108,16 @@ class HostFunction:
         results = bind_all(host_call, *operands, function=self, types=tuple(types))
         return [Tensor._wrap(result) for result in results]
 
+    def note_shared(self, session: Session) -> None:
+        """Once the call is staged: the places that it uses, which Python must then leave alone."""
+        used = (*session.guards.reads, *session.journal.originals)
+        places = (Contents(p.owner) if isinstance(p, (Length, Item)) else p for p in used)
+        mutable = (p for p in places if type(p) in (Closure, Contents, DictEntry, Slot))
+        self._shared = [*dict.fromkeys(p for p in mutable if id(p.owner) in self._owners)]
+
     def __call__(self, *arrays: Any, function: Callable[..., Any] | None = None) -> Any:
         made: dict[int, Any] = {}
+        shared = {place: place.load() for place in self._shared}
 
         def unpack(thing: Any) -> Any:
             if type(thing) is _Operand and id(thing) not in made:
@@ -124,8 +134,11 @@ class HostFunction:
                 before = self._contents(watched)
                 result = (function or self._function)(*arguments)
                 tree[1][:] = [place.load() for place in self._own]
-        if not same(before, self._contents(watched)):
-            raise RuntimeError(f"{self.__name__} changes something that the compiled call made")
+        changed = [p for p, old in shared.items() if not p.unchanged(old, p.load())]
+        for place in changed:
+            _put_back(place, shared[place])
+        if changed or not same(before, self._contents(watched)):
+            raise RuntimeError(f"{self.__name__} changes something that the compiled call uses")
         return result
 
     def _contents(self, tree: Any) -> list[Any]:
@@ -149,6 +162,7 @@ class HostFunction:
                 undo.callback(_put_back, place, place.load())
             for thing in (np.random, random, *self._others):
                 _rewind_later(undo, thing)
+            undo.enter_context(np.errstate(all="ignore"))
             return self(*arrays, function=function)
 
 

@@ -43,6 +43,14 @@ class Surroundings:
                 frontier += self._visit(thing, is_own)
             frontier = [found for each in self._objects for found in self._attributes(*each)]
 
+    def owners(self) -> set[int]:
+        """The ids of the outside objects whose places it could write."""
+        attributes = (
+            vars(x) for x, _ in self._objects if type(getattr(x, "__dict__", None)) is dict
+        )
+        objects = (thing for thing, _ in self._objects)
+        return {*map(id, (*attributes, *objects)), *(id(place.owner) for place in self.outside)}
+
     def _visit(self, thing: Any, is_own: bool) -> Iterator[tuple[Any, bool]]:
         """`is_own` if this call holds it, so that its present value can be passed to the run."""
         session = self._session

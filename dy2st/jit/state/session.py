@@ -68,6 +68,7 @@ class Session:
         self.loop_memory: Any = None  # of the innermost loop being staged; see merging/memory.py
         self.py_layer: type | None = None  # whose method is being staged
         self.host_layers: set[type] = set()  # the PyLayers that are left to Python
+        self.host_functions: list[Any] = []  # all calls of Python; see semantics/host_calls.py
         # To rehearse those: what a loop's params start from, and the data of staged values
         self.loop_starts: dict[Value, Value] = {}
         self.examples: dict[Value, Any] = {}
