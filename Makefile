@@ -59,7 +59,7 @@ $(ZOO)/installed: setup.cfg tests/zoo/requirements.txt tests/zoo/zoos.txt
 
 # On a real GPU, in parts that each stop within 8 minutes. The first ones tell the most.
 GPU_PARTS := $(addprefix test-gpu-,job kernels runtime graphs convert api bench ranks sharding)
-.PHONY: gpu-packages $(GPU_PARTS)
+.PHONY: gpu-packages gpu-wheels bench-gpu $(GPU_PARTS)
 test-gpu:
 	$(MAKE) --keep-going --jobs 1 $(GPU_PARTS)
 
@@ -67,17 +67,22 @@ test-gpu:
 # is for an older driver.
 CUDA ?= 13
 GPU_PACKAGES ?= .gpu-packages
-ifneq ($(filter test-gpu-%,$(MAKECMDGOALS)),)
+ifneq ($(filter test-gpu-% bench-gpu,$(MAKECMDGOALS)),)
 FINDS = $(shell $(PYTHON) -c "import importlib.util as u; print(u.find_spec('$(1)') and 'yes')")
 ifeq ($(call FINDS,cupy),yes)
 GPU_PYTHON := $(PYTHON)
 GPU_PATH := $(CURDIR):$(CURDIR)/core:$${PYTHONPATH:+$$PYTHONPATH:}$(abspath $(GPU_PACKAGES))
 ifneq ($(foreach name,gast astor threadpoolctl tqdm xdist,$(call FINDS,$(name))),yes yes yes yes yes)
-$(GPU_PARTS): | $(GPU_PACKAGES)/installed
+$(GPU_PARTS) bench-gpu: | $(GPU_PACKAGES)/installed
+endif
+# Only what needs them sees the wheels, so that they cannot break the machine's own CuPy elsewhere.
+ifneq ($(wildcard $(GPU_PACKAGES)/wheels/*.whl),)
+test-gpu-graphs bench-gpu: GPU_PATH := $(abspath $(GPU_PACKAGES))/nvidia-python:$(GPU_PATH)
+test-gpu-graphs bench-gpu: | $(GPU_PACKAGES)/nvidia-python
 endif
 else
 GPU_PYTHON := $(BIN)/python
-$(GPU_PARTS): $(VENV)/cuda$(CUDA)
+$(GPU_PARTS) bench-gpu: $(VENV)/cuda$(CUDA)
 endif
 endif
 ON_GPU = PYTHONPATH="$(GPU_PATH)" PYTHONUNBUFFERED=1 DEVICE=gpu timeout -k 5 460 $(GPU_PYTHON)
@@ -101,7 +106,8 @@ test-gpu-runtime:
 test-gpu-graphs:
 	$(ON_GPU) -c "from dy2st_core.runtime.cuda import graphs; graphs.require_libraries()"
 	DY2ST_CUDA_GRAPHS=1 PYTHONWARNINGS="error:dy2st launches kernels" $(ON_GPU) $(PYTEST) -v \
-		tests/gpu/test_gpu_runtime.py tests/gpu/test_gpu_jobs.py -k "(graphs or main_job) and not two_ranks"
+		tests/gpu/test_gpu_runtime.py tests/gpu/test_gpu_jobs.py tests/gpu/test_gpu_products.py \
+		-k "(graphs or main_job or any_layout) and not two_ranks"
 	@$(WITH_LAUNCHER) $(ON_GPU) -m pytest -v tests/gpu/test_gpu_jobs.py -k "graphs and two_ranks"
 
 test-gpu-convert test-gpu-api: test-gpu-%:
@@ -116,6 +122,10 @@ test-gpu-ranks:
 test-gpu-sharding:
 	@$(WITH_LAUNCHER) $(GPU_CASES) tests/conformance/sharding
 
+# `make bench`, where one Python has both CuPy and PyTorch.
+bench-gpu:
+	PYTHONPATH="$(GPU_PATH)" PYTHONUNBUFFERED=1 $(GPU_PYTHON) benchmarks/run.py --device gpu $(ARGS)
+
 # For a machine with CuPy and no package index: make this folder elsewhere, and take it along.
 gpu-packages: $(GPU_PACKAGES)/installed
 $(GPU_PACKAGES)/installed:
@@ -123,6 +133,18 @@ $(GPU_PACKAGES)/installed:
 		--upgrade --target $(GPU_PACKAGES) gast astor threadpoolctl tqdm pytest pytest-xdist \
 		|| { echo "Run 'make gpu-packages' where pip works, and copy $(GPU_PACKAGES) here."; false; }
 	touch $@
+
+# What graphs need beyond that, for the Python of the GPU's machine.
+FOR_PYTHON ?= 3.12
+gpu-wheels:
+	rm -rf $(GPU_PACKAGES)/wheels $(GPU_PACKAGES)/nvidia-python
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+		--python-version $(FOR_PYTHON) --platform manylinux_2_28_x86_64 --dest $(GPU_PACKAGES)/wheels \
+		"nvmath-python>=1.1" "cuda-core>=1.3" "cuda-bindings==$(CUDA).*" cuda-pathfinder
+
+$(GPU_PACKAGES)/nvidia-python:
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-index --no-deps --no-compile \
+		--target $@ $(GPU_PACKAGES)/wheels/*.whl
 
 $(VENV)/cuda%: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[cuda$*]"

@@ -27,11 +27,10 @@ CODES |= {"complex64": "C_32F", "complex128": "C_64F"}
 # Attributes of objects that CuPy returns, under the names of their classes.
 ON_RESULTS = {
     "cupy.cuda.Stream.synchronize": [],
-    "cupy.cuda.Stream.done": [],
     "cupy.cuda.Stream.__enter__": [],
     "cupy.cuda.Event.record": [],
     "cupy.cuda.Event.synchronize": [],
-    "cupy.cuda.MemoryPointer.memset_async": ["stream"],
+    "cupy.cuda.MemoryPointer.memset_async": [],
     "cupy.cuda.Device.use": [],
     "cupy.cuda.Device.id": [],
     "cupy.cuda.Device.__enter__": [],

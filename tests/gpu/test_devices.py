@@ -216,6 +216,16 @@ def test_to_tensor_copies_a_cupy_array_on_its_gpu(cupy):
         dy2st.to_static(lambda x: x + dy2st.to_tensor(array), full_graph=True)(x)
 
 
+def test_a_negative_zero_keeps_its_sign(gpu):
+    zeros = dy2st.to_tensor(-0.0), dy2st.full([2], -0.0), dy2st.ones([2]) * -0.0
+    assert all(np.signbit(zero.numpy()).all() for zero in zeros)
+
+
+def test_a_copy_between_gpus_waits_for_its_source(stand_in):
+    x = dy2st.arange(6, device="gpu:0").reshape([2, 3]) * 2
+    assert x.T.to("gpu:1").tolist() == [[0, 6], [2, 8], [4, 10]]
+
+
 def test_a_singular_matrix_raises(gpu):
     with pytest.raises(np.linalg.LinAlgError):
         dy2st.linalg.solve(dy2st.zeros([2, 2]), dy2st.ones([2, 1]))

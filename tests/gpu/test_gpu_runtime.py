@@ -134,6 +134,39 @@ def test_the_first_failed_check_is_raised_and_nothing_is_updated(mode):
 
 
 @slow
+def test_no_kernel_indexes_an_empty_axis(mode):
+    """An empty array has a null pointer, and a fault would end all use of the GPU."""
+
+    def pick(x, y, rows):
+        picked = x[x[:, 0] > 0][rows]
+        y = y * 2
+        y[rows] = picked
+        return y
+
+    specs = [dy2st.static.InputSpec([None, 2], "float32")] * 2 + [
+        dy2st.static.InputSpec([None], "int64")
+    ]
+    compiled = dy2st.to_static(pick, specs, full_graph=True)
+    some, none, rows = dy2st.ones([3, 2]), dy2st.ones([0, 2]), dy2st.to_tensor([0, 2])
+    for _ in range(2):
+        for arguments in [(-some, some, rows), (none, some, rows), (some, none, rows)]:
+            with pytest.raises(IndexError, match="size 0"):
+                compiled(*arguments)
+    for arguments in [(none, none, rows[:0]), (some, some, rows)]:
+        assert compiled(*arguments).tolist() == pick(*arguments).tolist()
+
+
+def test_a_call_on_another_stream_waits_for_the_arena(gpu, counting):
+    compiled, x = dy2st.to_static(lambda x: x @ x @ x), dy2st.eye(2) * 2
+    compiled(x)
+    with gpu.cuda.Stream():
+        for waits in (1, 0):
+            result, events = counting(compiled, x)
+            assert_counts(events, wait=waits)
+        assert result.tolist() == [[8, 0], [0, 8]]
+
+
+@slow
 def test_nothing_is_printed_after_a_failed_check(mode, capsys):
     @dy2st.to_static
     def show(x, index):
@@ -281,6 +314,28 @@ def test_a_signal_stops_an_endless_loop_in_graphs(with_graphs):
     assert total.tolist() == [3, 3]
     count_down(dy2st.to_tensor(4))
     assert total.tolist() == [4, 4]
+
+
+@slow
+def test_a_fault_in_a_loop_of_graphs_is_raised(with_graphs, stand_in, monkeypatch):
+    @dy2st.to_static(full_graph=True)
+    def halve(x):
+        while x > 1:
+            x = x / 2
+        return x
+
+    x = dy2st.to_tensor(9.0)
+    for _ in range(2):
+        halve(x)
+    monkeypatch.setattr(stand_in.emulator.Module, "launch", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        halve(x)
+
+
+def test_graphs_refuse_an_old_cuda_core(with_graphs, stand_in, monkeypatch):
+    monkeypatch.setattr("cuda.core.__version__", "0.7.0")
+    with pytest.raises(RuntimeError, match="cuda-core is 0.7.0, not 1.3 or later"):
+        graphs.require_libraries()
 
 
 @slow

@@ -4,8 +4,8 @@
     After:   if not holds and not status: status = 3; evidence = min(index), max(index)
 
 The run goes on, which is safe since kernels clamp their indices. Updates and loops test the status,
-and the host reads it along with whatever it next waits for. It then runs the op that failed on the
-evidence, which raises what the CPU would.
+and the host reads it along with whatever it next waits for, or before a kernel indexes an empty
+axis. It then runs the op that failed on the evidence, which raises what the CPU would.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from dy2st_core.codegen.cuda.kernels import Rendered
 from dy2st_core.codegen.cuda.launches import DeviceStep
 from dy2st_core.codegen.loops import indices
 from dy2st_core.codegen.loops.expressions import braced, size_text
-from dy2st_core.codegen.loops.nests import Buffer, Home, Step
+from dy2st_core.codegen.loops.nests import Buffer, Compute, Expr, Home, Literal, Nest, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, View
+from dy2st_core.codegen.lower.nodes import CLAMP
 from dy2st_core.ir import TensorType, Type
 from dy2st_core.ir.dtypes import INT64, c_type
 from dy2st_core.ir.extents import Atom, Size, atoms_of
@@ -32,11 +34,10 @@ _EXTREMES = TensorType(INT64, (2,))
 
 
 class Status:
-    """The end of the arena: the error word, the host's request to stop, and the evidence."""
+    """The end of the arena: the error word, and the evidence."""
 
     def __init__(self, start: int) -> None:
         self.word = Buffer(INT64, 1, Home.ARENA, start)  # 0, or which failure, counting from 1
-        self.stop = Buffer(INT64, 1, Home.ARENA, start + INT64.itemsize)
         self.failures: list[Callback] = []
         self.end = start + _ALIGNMENT
 
@@ -113,6 +114,20 @@ def _deferred(step: Branch, status: Status) -> Check | None:
     status.failures.append(Callback(set(), set(), op, status.evidence(types), ()))
     where = step.condition, status.word, len(status.failures)
     return Check(step.reads, {status.word}, *where, failure.inputs, status.failures[-1])
+
+
+def last_indices(step: DeviceStep) -> list[Size]:
+    """What it clamps indices to, if that may be -1: an empty axis has no place that is safe."""
+    nests = (stage for stage in step.stages if isinstance(stage, Nest))
+    pending = [x for nest in nests for use in (*nest.loads, *nest.stores) for x, _ in use.indirect]
+    seen, lasts = set[Expr](), set[Any]()
+    while pending:
+        if isinstance(expr := pending.pop(), Compute) and expr not in seen:
+            seen.add(expr)
+            pending += expr.operands
+            if expr.template == CLAMP and isinstance(last := expr.operands[1], Literal):
+                lasts.add(last.value)
+    return [last for last in lasts if not isinstance(last, int) or last < 0]
 
 
 def _count(type: Type) -> int:

@@ -22,6 +22,7 @@ from dy2st_core.ir.mesh import ReduceType
 from dy2st_core.ir.refusals import require_real
 from dy2st_core.ops import collectives
 from dy2st_core.runtime import mpi, settings
+from dy2st_core.runtime.cuda.devices import contiguous, upload
 from dy2st_core.runtime.mpi import transport
 from dy2st_core.runtime.mpi.watch import Group
 from dy2st_core.sharding.plan import index_of
@@ -42,8 +43,8 @@ def run(primitive: Primitive, blocks: Sequence[Any], attrs: dict[str, Any]) -> A
     assert primitive.kernel is not None
     result = primitive.kernel(np, *staged, **attrs, **in_place)
     # Blocking, since the pinned memory goes back to its pool on return.
-    upload = functools.partial(cupy.asarray, order="C", blocking=True)
-    return list(map(upload, result)) if primitive.multiple else upload(result)
+    send = functools.partial(upload, blocking=True)
+    return list(map(send, result)) if primitive.multiple else send(result)
 
 
 def _start_download(block: Any) -> Any:
@@ -104,7 +105,7 @@ def _all_gather(array: Any, ranks: Group, axis: int, sizes: Sequence[int]) -> An
     import cupy
 
     shapes = [transport.resized(array.shape, axis, size) for size in sizes]
-    return cupy.concatenate(_swap([_contiguous(array)] * len(ranks), shapes, ranks), axis)
+    return cupy.concatenate(_swap([contiguous(array)] * len(ranks), shapes, ranks), axis)
 
 
 def _all_to_all(
@@ -159,7 +160,7 @@ def _send_and_receive(
     import cupy
 
     own = mpi.rank()
-    sent = {peer: _contiguous(piece) for peer, piece in outgoing.items() if peer != own}
+    sent = {peer: contiguous(piece) for peer, piece in outgoing.items() if peer != own}
     got = {peer: cupy.empty(shape, dtype) for peer, shape in shapes.items() if peer != own}
     # Also for what is received into: earlier kernels may still be using memory from the pool.
     cupy.cuda.get_current_stream().synchronize()
@@ -192,10 +193,6 @@ def _reduced(terms: Sequence[Any], kind: ReduceType) -> Any:
 def _split(array: Any, sizes: Sequence[int], axis: int) -> list[Any]:
     ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [array[(*[slice(None)] * axis, slice(*pair))] for pair in ends]
-
-
-def _contiguous(array: Any) -> Any:
-    return array if array.flags.c_contiguous else array.copy()
 
 
 def _bytes(array: Any) -> Any:

@@ -121,8 +121,30 @@ def transfer(array: Any, device: int) -> Any:
         return array.get()
     import cupy
 
+    if source == CPU:
+        with using(device):
+            return upload(array)
+    # Neither GPU's stream waits for the other's, and the source may be overwritten at once.
+    with using(source):
+        array = contiguous(array)
+        cupy.cuda.get_current_stream().synchronize()
     with using(device):
-        return cupy.asarray(array, order="C") if source == CPU else array.copy()
+        moved = array.copy()
+        cupy.cuda.get_current_stream().synchronize()
+    return moved
+
+
+def upload(array: Any, blocking: bool = False) -> Any:
+    """A host array's C-contiguous copy on the current GPU."""
+    import cupy
+
+    if not array.ndim and array == 0 and any(array.tobytes()):  # CuPy would turn -0.0 into 0.0.
+        return upload(array.reshape(1), blocking).reshape(()).copy()
+    return cupy.asarray(array, order="C", blocking=blocking)
+
+
+def contiguous(array: Any) -> Any:
+    return array if array.flags.c_contiguous else array.copy()
 
 
 def as_operand(array: Any, device: int) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, assert_never, cast
 import numpy as np
 
 from dy2st_core.codegen.cuda import OPTIONS, THREADS, GeneratedCuda, GpuStep
-from dy2st_core.codegen.cuda.checks import Check
+from dy2st_core.codegen.cuda.checks import Check, last_indices
 from dy2st_core.codegen.cuda.gates import Gated
 from dy2st_core.codegen.cuda.launches import DeviceStep
 from dy2st_core.codegen.cuda.stacks import StackOverflow
@@ -40,11 +40,10 @@ from dy2st_core.runtime import settings, timeline
 from dy2st_core.runtime.callbacks import CallbackServer, no_memory
 from dy2st_core.runtime.calls import DeviceMemoryError, fresh
 from dy2st_core.runtime.cuda import blas
+from dy2st_core.runtime.cuda.devices import upload
 from dy2st_core.runtime.cuda.scalars import Knowledge, Watch, asked_by, needs_verdict, place_of
 from dy2st_core.runtime.cuda.sizes import NO_SIZE, SizeValues, Slot, allocate
 from dy2st_core.runtime.interpreter import Kernels
-
-_STATUS_BYTES = 16  # the error word, and the request to stop
 
 
 class GpuCode:
@@ -65,9 +64,14 @@ class GpuCode:
         # All of them now: no capture may upload one, and no update may be followed by a failure.
         used = set().union(*(step.reads for step in steps))
         fixed = (buffer for buffer in used if buffer.home is Home.CONSTANT)
-        self.constants = {buffer: cupy.asarray(buffer.data, order="C") for buffer in fixed}
+        self.constants = {buffer: upload(buffer.data) for buffer in fixed}
         # Arithmetic on formulas is slow, so each is made once.
         self.needs = {step: step.by_slot() for step in steps if isinstance(step, Reserve)}
+        self.last_indices = {
+            step: lasts
+            for step in steps
+            if isinstance(step, DeviceStep) and (lasts := last_indices(step))
+        }
         self.copied_bytes = {
             step: step.source.size * step.source.buffer.dtype.itemsize
             for step in steps
@@ -123,6 +127,7 @@ class GpuFrame(CallbackServer):
         self._known = Knowledge(code.watch, {})
         self._blas: blas.Blas | None = None
         self._stream, self._tf32, self._is_status_clear = 0, False, False
+        self._last_stream: Any = None
         self._reset_capacities()
 
     def _reset_capacities(self) -> None:
@@ -141,7 +146,10 @@ class GpuFrame(CallbackServer):
         """
         import cupy
 
-        self._stream = cupy.cuda.get_current_stream().ptr
+        stream = cupy.cuda.get_current_stream()
+        if self._last_stream is not None and self._last_stream.ptr != stream.ptr:
+            self._last_stream.synchronize()  # The last call's kernels may still be using the arena.
+        self._last_stream, self._stream = stream, stream.ptr
         if self._code.multiplies:
             self._blas = blas.blas_for(self._code.device, self._stream)
             self._tf32 = settings.tf32()
@@ -169,7 +177,7 @@ class GpuFrame(CallbackServer):
             elif view.type.is_symbolic:
                 self._take_sizes(view, value.shape)
         if not self._is_status_clear:
-            self._memory(word).data.memset_async(0, _STATUS_BYTES)
+            self._memory(word).data.memset_async(0, word.nbytes)
         self._is_status_clear = False
         try:
             self._perform(table, len(arguments))
@@ -218,6 +226,8 @@ class GpuFrame(CallbackServer):
         """`run` gets each body that is taken."""
         step = cast("GpuStep", given)
         if isinstance(step, (DeviceStep, Product, Copy)):
+            if step in self._code.last_indices and self._indexes_empty(step):
+                self._learn([self._generated.status.word])
             self._queue(step)
         elif isinstance(step, Gated) and place_of(step.condition) not in self._known:
             run(step.then)
@@ -287,6 +297,13 @@ class GpuFrame(CallbackServer):
 
     # ---- Waiting ----
 
+    def _pin(self, buffer: Buffer) -> Any:
+        if buffer not in self._pinned:
+            import cupyx
+
+            self._pinned[buffer] = cupyx.empty_pinned((1,), buffer.dtype)
+        return self._pinned[buffer]
+
     def _scalar(self, buffer: Buffer) -> int:
         self._learn([buffer])
         return self._known[place_of(buffer)]
@@ -296,12 +313,9 @@ class GpuFrame(CallbackServer):
         if not (missing := self._known.to_fetch(buffers)):
             return
         import cupy
-        import cupyx
 
         for buffer in missing:
-            if buffer not in self._pinned:
-                self._pinned[buffer] = cupyx.empty_pinned((1,), buffer.dtype)
-            self._array(buffer, (1,), 0, None).get(out=self._pinned[buffer], blocking=False)
+            self._array(buffer, (1,), 0, None).get(out=self._pin(buffer), blocking=False)
         (wait or cupy.cuda.get_current_stream().synchronize)()
         self._known.update({place_of(x): int(self._pinned[x][0]) for x in missing})
         status = self._generated.status
@@ -335,6 +349,10 @@ class GpuFrame(CallbackServer):
     def _is_met(self, step: Require) -> bool:
         first, second = map(self._sizes.__getitem__, step.sizes)
         return first != NO_SIZE and (first == second if step.equal else first <= second)
+
+    def _indexes_empty(self, step: Step) -> bool:
+        """Then it is safe only if no check has failed."""
+        return any(self._sizes[last] < 0 for last in self._code.last_indices.get(step, ()))
 
     def _reserve(self, step: Reserve) -> None:
         for slot, needed in self._code.needs[step]:
@@ -401,6 +419,6 @@ class GpuFrame(CallbackServer):
         if buffer.home is Home.ARENA:
             array = cupy.ndarray((buffer.size,), buffer.dtype, self._arena.data + buffer.place)
         else:
-            array = cupy.asarray(buffer.data, order="C")  # which only a failure shows
+            array = upload(buffer.data)  # which only a failure shows
         self._lasting[buffer] = array
         return array

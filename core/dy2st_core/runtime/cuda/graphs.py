@@ -32,6 +32,7 @@ FEWEST_KEYS, MOST_STEPS = 32, 8192
 _MOST_COPIED_BYTES = 16 << 20  # A larger tensor stays put, and CuPy's pool repeats its addresses.
 _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.001
 _WARP = 32
+_NOT_READY = 600  # cudaError_t
 
 # A handle counts only if its bit is set in `sides`. After a failure, nothing is entered.
 DECISIONS = """\
@@ -47,9 +48,9 @@ DY_KERNEL branch(const u8 *holds, const i64 *word, u64 side1, u64 side2, i64 sid
   if (sides & 2) cudaGraphSetConditional(side2, !*word && !*holds);
 }
 
-DY_KERNEL repeat(const u8 *holds, i64 *word, const i64 *stop, u64 side) {
+DY_KERNEL repeat(const u8 *holds, i64 *word, u64 stop, u64 side) {
   if (threadIdx.x) return;
-  if (*stop && !*word) *word = -1;
+  if (*(const volatile i64 *)stop && !*word) *word = -1;
   cudaGraphSetConditional(side, !*word && *holds);
 }
 """
@@ -57,8 +58,11 @@ DY_KERNEL repeat(const u8 *holds, i64 *word, const i64 *stop, u64 side) {
 
 def require_libraries() -> None:
     try:
-        from cuda.core import Device  # noqa: F401
+        from cuda.core import __version__
         from nvmath.bindings import cublas  # noqa: F401
+
+        if [*map(int, __version__.split(".")[:2])] < [1, 3]:  # Other packages bring older ones.
+            raise ImportError(f"cuda-core is {__version__}, not 1.3 or later")
     except ImportError as error:
         raise RuntimeError(
             f"DY2ST_CUDA_GRAPHS is 1, which needs cuda-core and nvmath-python ({error}). Install "
@@ -80,6 +84,7 @@ class _Replayed:
     def __init__(self, segment: Segment, code: GpuCode) -> None:
         self.steps, inner = segment.steps, list(walk(segment.steps))
         self.beforehand = [step for step in inner if isinstance(step, (Reserve, Require))]
+        self.indexing = [step for step in inner if step in code.last_indices]
         self.symbols = list(frozenset().union(*(_symbols(s, code.generated) for s in inner)))
         used = (buffer for step in inner for buffer in step.reads | step.writes if buffer.size != 0)
         moving = (x for x in used if x.home not in (Home.ARENA, Home.CONSTANT, Home.OBJECT))
@@ -101,7 +106,14 @@ def _symbols(step: Step, generated: GeneratedCuda) -> frozenset[Atom]:
 
 class GraphFrame(GpuFrame):
     def __init__(self, code: GpuCode, kernels: Kernels) -> None:
+        import cupyx
+
         super().__init__(code, kernels)
+        # Loops read the request to stop from the host's memory. A copy, a new stream or pinning
+        # could each wait for the very loop that is to be stopped.
+        self._stop = cupyx.empty_pinned((1,), np.int64)
+        self._stop[0] = 0
+        self._pin(code.generated.status.word)
         self._parts: dict[int, list[Step | _Replayed]] = {}  # by the id of a list of steps
         self._fixed: dict[int, Slot] = {}  # by place in the table of arguments and results
         self._branch, self._repeat = _decisions(code.device)
@@ -163,34 +175,41 @@ class GraphFrame(GpuFrame):
                     return False
         except MemoryError:
             return False
-        return True
+        return not any(map(self._indexes_empty, part.indexing))
 
     def _replay(self, part: _Replayed, graph: Any) -> None:
+        self._known.forget(part.written)
+        if not part.loops:
+            self._launch(graph)
+            return
+        word = self._generated.status.word
+        self._known.forget([place_of(word)])
+        try:
+            self._launch(graph)
+            self._learn([word], self._poll)
+        except BaseException:
+            self._stop[0] = 1
+            self._last_stream.synchronize()
+            raise
+        finally:
+            self._stop[0] = 0
+
+    def _launch(self, graph: Any) -> None:
         from cuda.core import Stream
 
-        word = self._generated.status.word
-        self._known.forget([*part.written, place_of(word)] if part.loops else part.written)
         with self._blas.lock if self._blas else contextlib.nullcontext():
             graph.launch(Stream.from_handle(self._stream))
-        if part.loops:
-            self._learn([word], self._wait_or_stop)
 
-    def _wait_or_stop(self) -> None:
+    def _poll(self) -> None:
         """CUDA's own wait is deaf to Ctrl-C, and a loop may never end."""
         import cupy
 
-        stream, start = cupy.cuda.get_current_stream(), time.monotonic()
-        try:
-            while not stream.done:
-                if time.monotonic() > start + _SPIN_SECONDS:
-                    time.sleep(_NAP_SECONDS)
-        except BaseException:
-            aside = cupy.cuda.Stream(non_blocking=True)
-            self._memory(self._generated.status.stop).data.memset_async(1, 1, aside)
-            aside.synchronize()
-            raise
-        finally:
-            stream.synchronize()
+        start = time.monotonic()
+        # Not `Stream.done`, which after a fault on the device stays false for ever.
+        while cupy.cuda.runtime.streamQuery(self._stream) == _NOT_READY:
+            if time.monotonic() > start + _SPIN_SECONDS:
+                time.sleep(_NAP_SECONDS)
+        self._last_stream.synchronize()
 
     # ---- Capture ----
 
@@ -246,7 +265,7 @@ class GraphFrame(GpuFrame):
                     self._record(arm, body)
 
     def _decide_loop(self, step: Loop, condition: Any) -> None:
-        stop, handle = self._memory(self._generated.status.stop), np.uint64(int(condition.handle))
+        stop, handle = np.uint64(self._stop.ctypes.data), np.uint64(int(condition.handle))
         self._repeat((1,), (_WARP,), (*self._tested(step.condition), stop, handle))
 
     def _tested(self, condition: Buffer) -> tuple[Any, Any]:

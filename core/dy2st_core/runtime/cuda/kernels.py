@@ -19,11 +19,11 @@ from dy2st_core.ir.dtypes import BOOL, INT64, DType, is_float
 from dy2st_core.ir.extents import symbol
 from dy2st_core.ir.primitive import in_float32
 from dy2st_core.ir.types import sized_type
-from dy2st_core.ops import effects, elementwise, indexing, linalg, products, reductions
+from dy2st_core.ops import effects, elementwise, indexing, linalg, products, reductions, shapes
 from dy2st_core.ops.fused import by_parts
 from dy2st_core.ops.reductions import PROD, SUM, reduce_max, reduce_min, reduce_prod, reduce_sum
 from dy2st_core.runtime.cuda import blas, collectives
-from dy2st_core.runtime.cuda.devices import to_host
+from dy2st_core.runtime.cuda.devices import contiguous, to_host, upload
 from dy2st_core.runtime.cuda.frame import GpuCode, GpuFrame
 
 _LIKELY_SIZE = 64
@@ -115,7 +115,7 @@ def _scatter(xp: Any, x: Any, index: Any, updates: Any, **attrs: Any) -> Any:
     """By a generated kernel: CuPy's atomic sums vary, so replicas would drift apart."""
     if not x.size:
         return x.copy()
-    arrays = [array if array.flags.c_contiguous else array.copy() for array in (x, index, updates)]
+    arrays = [*map(contiguous, (x, index, updates))]
     code = _scatter_code(x.device.id, x.dtype, x.ndim, index.ndim, **attrs)
     return GpuFrame(code, run_kernel).call(arrays, ())[0]
 
@@ -146,3 +146,4 @@ _OWN: dict[Primitive, Callable[..., Any]] = {
 }
 _OWN = {primitive: in_float32(primitive, kernel) for primitive, kernel in _OWN.items()}
 _OWN[products.matmul] = blas.matmul_kernel  # cuBLAS reads half floats as they are
+_OWN[shapes.constant] = lambda xp, value: upload(value)

@@ -5,6 +5,7 @@ import threading
 
 from cupy import _arrays, _streams
 
+__version__ = "1.3.1"
 _UNSET = 0xBAD  # With no default, a condition is undefined until a kernel of that launch sets it.
 
 
@@ -135,15 +136,15 @@ class Graph:
 class _Runner(threading.Thread):
     def __init__(self, nodes):
         super().__init__(daemon=True)
-        self._nodes, self._error = nodes, None
+        self._nodes, self.error = nodes, None
 
     def run(self):
         try:
             _run(self._nodes)
         except Exception as error:
-            self._error = error
+            self.error = error
 
     def join(self):
         super().join()
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error

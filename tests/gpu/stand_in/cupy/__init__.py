@@ -23,7 +23,7 @@ tanh floor ceil trunc rint invert flatnonzero zeros_like conjugate""".split()
 _BINARY = """add subtract multiply divide fmod copysign power maximum minimum arctan2 equal
 not_equal less less_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift broadcast_to
 flip concatenate stack zeros""".split()
-_TERNARY = "where clip full tensordot searchsorted".split()
+_TERNARY = "where clip tensordot searchsorted".split()
 for _most, _names in enumerate((_UNARY, _BINARY, _TERNARY), 1):
     globals().update({name: _arrays.lifted(getattr(np, name), most=_most) for name in _names})
 arange = _arrays.lifted(np.arange, "dtype", most=1)
@@ -36,10 +36,19 @@ def empty(shape, dtype=float):
     return ndarray(shape, dtype)
 
 
+def _filled(shape, fill_value, dtype=None):
+    """What equals zero is set by memset, which loses the sign of -0.0."""
+    return (np.zeros_like if fill_value == 0 else np.asarray)(np.full(shape, fill_value, dtype))
+
+
+full = _arrays.lifted(_filled, most=3)
+
+
 def asarray(a, dtype=None, order=None, *, blocking=False):
     if isinstance(a, ndarray):
         return _arrays.wrap(np.asarray(_arrays.unwrap(a), dtype, order))
-    return _arrays.wrap(np.array(a, dtype, order=order or "K"))
+    host = np.array(a, dtype, order=order or "K")
+    return _arrays.wrap(host if host.ndim else _filled((), host))
 
 
 def from_dlpack(x):
@@ -144,6 +153,7 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDevice=lambda: _arrays.current.device,
         getDeviceCount=lambda: 2,
+        streamQuery=_streams.query,
         driverGetVersion=lambda: 13000,
         CUDARuntimeError=_CUDARuntimeError,
     ),

@@ -2,22 +2,14 @@
 
 import ctypes
 import functools
-import threading
 from types import SimpleNamespace
 
 import numpy as np
 
 from cupy import _dlpack, _streams
 
-events = _streams.events
+events, current = _streams.events, _streams.current
 FRESH_BYTE = 0xCB  # fills new memory, so that reading it shows
-
-
-class _Current(threading.local):
-    device = 0
-
-
-current = _Current()
 
 
 class MemoryPointer:
@@ -26,11 +18,13 @@ class MemoryPointer:
 
     @property
     def ptr(self):
-        if self._memory.size:
-            _streams.register(self._memory)
+        if not self._memory.size:
+            return 0  # as in CuPy, so a kernel that touches it crashes
+        _streams.register(self._memory)
         return self._memory.ctypes.data + self._offset
 
     def __add__(self, offset):
+        assert self._memory.size or not offset
         return MemoryPointer(self._memory, self._offset + offset, self.device_id)
 
     def copy_from_device_async(self, src, size):
@@ -40,9 +34,9 @@ class MemoryPointer:
         ends = self.ptr, src.ptr
         _streams.submit("copy", lambda: ctypes.memmove(*ends, size), ends)
 
-    def memset_async(self, value, size, stream=None):
+    def memset_async(self, value, size):
         _streams.check_allocated(start := self.ptr, size)
-        _streams.submit("copy", lambda: ctypes.memset(start, value, size), [start], stream)
+        _streams.submit("copy", lambda: ctypes.memset(start, value, size), [start])
 
 
 def unwrap(value):
@@ -164,7 +158,10 @@ class ndarray:
         return out
 
     def copy(self):
-        return wrap(self._host.copy())  # to the current device, from any
+        """To the current GPU, on a stream that does not wait for those of any other."""
+        is_ready = self.flags.c_contiguous and self.device.id not in _streams.busy
+        assert self.device.id == current.device or is_ready, "it may not have been written yet"
+        return wrap(self._host.copy())
 
     def view(self, dtype=None):
         view = wrap(self._host.view(dtype or self.dtype))

@@ -92,7 +92,7 @@ def gemm_strided_batched_ex_64(
             product = x @ y if scale == 1 else scale * (x @ y)
             out[...] = product + kept * out if kept else product
 
-    _streams.submit("product", work, [a, b, c, *filter(None, [own.workspace])], stream)
+    _streams.submit("product", work, [a, b, c, *filter(None, [own.workspace])])
 
 
 def gemm_strided_batched_ex(*arguments):

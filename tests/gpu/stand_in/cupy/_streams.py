@@ -14,6 +14,7 @@ from collections import Counter
 events = Counter()  # launches, products, copies, graphs, and the host's waits
 in_flight = []  # downloads, which arrive only when the stream is synchronised
 running = []  # the threads of graphs that may not have ended
+busy = set()  # the GPUs that have been given work since the host last waited for them
 _allocations = {}  # by address
 _starts = []
 _by_pointer = weakref.WeakValueDictionary()
@@ -24,7 +25,11 @@ class _State(threading.local):
         self.streams, self.captures = [], 0
 
 
-state = _State()
+class _Current(threading.local):
+    device = 0
+
+
+state, current = _State(), _Current()
 
 
 class OutOfMemoryError(MemoryError):
@@ -41,6 +46,7 @@ class Pool:
 
 def allocating(size):
     forbid("allocation")
+    busy.add(current.device)
     if Pool.refuses(size):
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
 
@@ -70,6 +76,7 @@ def forbid(what):
 def wait():
     forbid("wait")
     events["wait"] += 1
+    busy.discard(current.device)
     while running:
         running.pop().join()
     while in_flight:
@@ -77,13 +84,13 @@ def wait():
         out[...] = content
 
 
-def submit(kind, work, addresses, stream=None):
+def submit(kind, work, addresses):
     """`work` must hold no array, since a graph does not."""
-    stream = stream or get_current_stream()
+    stream = get_current_stream()
     if stream.nodes is None:
-        if not stream.is_aside:
-            forbid("work on another stream")
-            assert not any(thread.is_alive() for thread in running), "the emulator is busy"
+        forbid("work on another stream")
+        assert not any(thread.is_alive() for thread in running), "the emulator is busy"
+        busy.add(current.device)
         events[kind] += 1
         return work()
 
@@ -98,8 +105,8 @@ def submit(kind, work, addresses, stream=None):
 class Stream:
     _pointers = itertools.count()
 
-    def __init__(self, non_blocking=False):
-        self.ptr, self.nodes, self.is_aside = next(self._pointers), None, non_blocking
+    def __init__(self):
+        self.ptr, self.nodes = next(self._pointers), None
         _by_pointer[self.ptr] = self
 
     @classmethod
@@ -108,13 +115,8 @@ class Stream:
         assert version == 0
         return stream_at(pointer)
 
-    @property
-    def done(self):
-        return not any(thread.is_alive() for thread in running)
-
     def synchronize(self):
-        if not self.is_aside:
-            wait()
+        wait()
 
     def __enter__(self):
         state.streams.append(self)
@@ -128,6 +130,13 @@ _NULL = Stream()
 
 def get_current_stream():
     return state.streams[-1] if state.streams else _NULL
+
+
+def query(stream):
+    """A cudaError_t: not ready, an illegal address, or success."""
+    if any(thread.is_alive() for thread in running):
+        return 600
+    return 700 if any(thread.error for thread in running) else 0
 
 
 def stream_at(pointer):

@@ -8,6 +8,7 @@ import numpy as np
 
 def empty_pinned(shape, dtype=float):
     cupy._streams.forbid("allocation")
+    assert not cupy._streams.running, "pinning may wait for the device, whose loop may never end"
     cupy._arrays.events["pinned"] += 1
     return np.empty(shape, dtype)
 
