@@ -48,7 +48,7 @@ class ParallelEnv:
     def __init__(self) -> None:
         self.rank = self.local_rank = get_rank()
         self.world_size = self.nranks = get_world_size()
-        self.device_type, _, index = get_device().partition(":")
+        self.device_type, _, index = str(get_device()).partition(":")
         self.device_id = self.dev_id = int(index or launcher.local_rank())
         # Zoos pick one rank on each host by these.
         self.trainer_endpoints = [f"rank{rank}:0" for rank in range(self.nranks)]

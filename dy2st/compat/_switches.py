@@ -50,9 +50,11 @@ def to_static(
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
+    **options: Any,
 ) -> Any:
     """`dy2st.to_static`, which as in Paddle falls back to eager unless told otherwise."""
-    return dy2st.to_static(function, input_spec, None, backend, full_graph=bool(full_graph))
+    options["full_graph"] = bool(full_graph)
+    return dy2st.to_static(function, input_spec, build_strategy, backend, **options)
 
 
 class Settings:

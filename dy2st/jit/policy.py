@@ -32,6 +32,7 @@ _CONVERTED = (
     ("dy2st.compat._fused_layers", True),
     ("dy2st.compat._fleet_layers", True),
     ("dy2st.compat._internals", True),
+    ("dy2st.compat._text", True),
     ("dy2st.regularizer", True),
     ("dy2st.vision.models", True),
     ("dy2st.vision.ops.layers", True),

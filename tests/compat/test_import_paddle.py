@@ -155,6 +155,22 @@ def test_fleets_layers_are_the_plain_ones_on_one_rank(paddle):
     np.testing.assert_allclose(compiled(ids), expected.reshape(1, 2, 1), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("has_ends", "scores", "paths"),
+    [
+        (True, [6.0983, 1.4143, 4.9495], [[2, 3, 2, 0], [2, 0, 0, 0], [2, 0, 3, 0]]),
+        (False, [5.3057, 0.9811, 3.1488], [[0, 3, 2, 0], [2, 0, 0, 0], [2, 0, 1, 0]]),
+    ],
+)
+def test_viterbi_gives_what_paddle_gave(paddle, has_ends, scores, paths):
+    squares = paddle.arange(60, dtype="float32").square()
+    decoder = paddle.text.ViterbiDecoder(squares[:16].sin().reshape([4, 4]), has_ends)
+    for function in (decoder.forward, paddle.jit.to_static(decoder.forward, full_graph=True)):
+        found = function(squares.cos().reshape([3, 5, 4]), paddle.to_tensor([4, 1, 3]))
+        np.testing.assert_allclose(found[0], scores, atol=1e-4)
+        assert found[1].tolist() == paths
+
+
 def test_a_named_generator_goes_on_by_itself(paddle):
     tracker = paddle.distributed.fleet.meta_parallel.get_rng_state_tracker()
     tracker.reset(), tracker.add("local", 7), paddle.seed(7)

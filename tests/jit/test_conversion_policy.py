@@ -11,6 +11,7 @@ dy2st.amp._scaler
 dy2st.compat._fleet_layers
 dy2st.compat._fused_layers
 dy2st.compat._internals
+dy2st.compat._text
 dy2st.distribution.base
 dy2st.distribution.continuous
 dy2st.distribution.discrete
