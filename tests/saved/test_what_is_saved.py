@@ -334,3 +334,12 @@ def test_dtypes_enums_and_numpy_numbers_are_fixed_arguments(reloaded):
 def test_a_folder_is_not_taken_for_the_start_of_a_name(tmp_path, write):
     with pytest.raises(ValueError, match="name"):
         write(dy2st.tanh, f"{tmp_path}/.", ROWS)
+
+
+def test_a_name_that_the_file_cannot_hold_is_refused_before_it_is_written(reloaded, tmp_path):
+    model = nn.Identity()
+    model.register_buffer("__metadata__", rows(1))
+
+    with pytest.raises(ValueError, match="a weight named __metadata__"):
+        reloaded(model)
+    assert not list(tmp_path.iterdir())

@@ -40,7 +40,7 @@ class HeldNumber(NamedTuple):
 class Weights:
     def __init__(self, layer: Layer | None, taken: Collection[str]) -> None:
         """`taken` are the names of the loaded layer's methods."""
-        self._layer, self._taken = layer, {*taken, *dir(Layer()), "get_lr", "set_lr"}
+        self._layer, self._taken = layer, {*taken, *dir(Layer()), "get_lr", "set_lr", "__metadata__"}
         self._tensors: dict[str, Tensor] = {}
         self._names: dict[int, str] = {}
         self._aliases: dict[str, str] = {}  # further names of tied weights
@@ -65,6 +65,8 @@ class Weights:
                 self.holders[id(held)][DictEntry(vars(each), name)] = f"{path}.{name}"
 
     def _add(self, name: str, tensor: Tensor) -> None:
+        if name == "__metadata__":
+            raise ValueError(f"A safetensors file cannot have a weight named {name}. Rename it.")
         if self._names.setdefault(id(tensor), name) == name:
             self._tensors[name] = tensor
         else:
