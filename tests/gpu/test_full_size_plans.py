@@ -6,6 +6,7 @@ little here, which is four times quicker; the other files compile each kind of k
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from unittest import mock
@@ -30,7 +31,7 @@ LATER_CALLS = {
 
 def case(ranks, script, *options):
     label = " ".join([Path(script).name, *options])
-    marks = [pytest.mark.download] if "gpt2" in label or "llama" in label else []
+    marks = [pytest.mark.download] if re.search("[_l]gpt2|llama", label) else []
     return pytest.param(ranks, [ROOT / script, *options], id=label, marks=marks)
 
 
@@ -57,7 +58,8 @@ def compile_first_call(launch, real_cupy, tmp_path):
         ),
         *(
             case(2 if name in BENCHMARKS["SPLIT"] else 1, "tests/gpu/first_step.py", name)
-            for name in [*BENCHMARKS["WORKLOADS"], *BENCHMARKS["EXAMPLES"], *EVERYDAY]
+            for names in (*map(BENCHMARKS.get, ("WORKLOADS", "LARGE", "EXAMPLES")), EVERYDAY)
+            for name in names
         ),
     ],
 )

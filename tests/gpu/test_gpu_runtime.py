@@ -167,6 +167,25 @@ def test_a_call_on_another_stream_waits_for_the_arena(gpu, counting):
 
 
 @slow
+def test_asserts_with_messages_share_one_wait(mode, counting):
+    @dy2st.to_static(full_graph=True)
+    def climb(x):
+        assert x < 3, "first"
+        x = x + 1
+        assert x < 3, f"second at {x * 10}"
+        assert x > 0
+        return x
+
+    for _ in range(3):
+        result, events = counting(climb, dy2st.to_tensor(1))
+        assert_counts(events, wait=1)
+    assert int(result) == 2
+    for start, message in [(3, "first"), (2, "second at 30"), (-5, None)]:
+        with pytest.raises(AssertionError, match=message):
+            climb(dy2st.to_tensor(start))
+
+
+@slow
 def test_nothing_is_printed_after_a_failed_check(mode, capsys):
     @dy2st.to_static
     def show(x, index):

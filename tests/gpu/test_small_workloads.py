@@ -1,6 +1,6 @@
-"""The everyday benchmarks, made small, give on the GPU what they give eagerly on the CPU.
+"""The benchmarks, made small, give on the GPU what they give eagerly on the CPU.
 
-test_gpu_runtime.py has those of models.py.
+test_gpu_runtime.py has those of models.py whose waits it counts.
 """
 
 from __future__ import annotations
@@ -41,3 +41,15 @@ def test_two_steps(name, cupy, monkeypatch):
 
     for result, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(result, wanted, 1e-3, 1e-5)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("mlp", 1e-4), ("gpt2", 2**-7)])
+def test_two_steps_of_a_model(name, tolerance, cupy, monkeypatch):
+    models, adapter = benchmark("models"), benchmark("with_paddle_api")
+    for constant, value in {"LAYERS": 1, "WIDTH": 64, "TOKENS": 5, "VOCAB": 17}.items():
+        monkeypatch.setattr(models, f"GPT2_{constant}", value)
+
+    expected = [*map(adapter.build("dy2st-eager", models.workload(name), "cpu"), range(2))]
+    found = [*map(adapter.build("dy2st", models.workload(name), "gpu"), range(2))]
+
+    np.testing.assert_allclose(found, expected, tolerance)

@@ -40,7 +40,10 @@ class HeldNumber(NamedTuple):
 class Weights:
     def __init__(self, layer: Layer | None, taken: Collection[str]) -> None:
         """`taken` are the names of the loaded layer's methods."""
-        self._layer, self._taken = layer, {*taken, *dir(Layer()), "get_lr", "set_lr", "__metadata__"}
+        self._layer, self._taken = (
+            layer,
+            {*taken, *dir(Layer()), "get_lr", "set_lr", "__metadata__"},
+        )
         self._tensors: dict[str, Tensor] = {}
         self._names: dict[int, str] = {}
         self._aliases: dict[str, str] = {}  # further names of tied weights

@@ -20,7 +20,16 @@ from dy2st_core.codegen.cuda.kernels import Rendered
 from dy2st_core.codegen.cuda.launches import MAX_BLOCKS, THREADS, DeviceStep
 from dy2st_core.codegen.loops.expressions import braced, size_text
 from dy2st_core.codegen.loops.nests import Buffer, Home, Step
-from dy2st_core.codegen.loops.steps import Branch, Copy, Declare, Fence, Loop, Product, walk
+from dy2st_core.codegen.loops.steps import (
+    Branch,
+    Callback,
+    Copy,
+    Declare,
+    Fence,
+    Loop,
+    Product,
+    walk,
+)
 from dy2st_core.ir.dtypes import c_type
 from dy2st_core.ir.extents import Atom, ceil_divide, minimum
 
@@ -69,7 +78,7 @@ class Moves(DeviceStep):
 def hold_conditions(steps: list[Step]) -> set[Step]:
     """Before memory is planned: the branches that may be gated, whose conditions outlive them."""
     held: set[Step] = set()
-    kinds = DeviceStep, Copy, Declare, Fence, Branch
+    kinds = DeviceStep, Copy, Declare, Fence, Branch, Callback  # which may yet become a Check
     for position, step in reversed(list(enumerate(steps))):
         if isinstance(step, Branch) and all(isinstance(each, kinds) for each in walk([step])):
             steps.insert(position + 1, Declare({step.condition}, set()))
