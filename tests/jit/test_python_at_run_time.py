@@ -218,7 +218,8 @@ def a_variable_has_another_rank_or_dtype_on_each_path(compile):
         count = trips
         for _ in range(trips):
             loss, count = loss + x[0], count / 2
-        return loss * 2, loss.ndim, count
+        row = loss[None] if loss.ndim == 0 else loss
+        return loss * 2, loss.shape, count, dy2st.concat([row, x])
 
     seen = []
     for values, trips in (([1.0, 2.0], 0), ([1.0, 2.0], 2), ([-1.0, -2.0], 1)):

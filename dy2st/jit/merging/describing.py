@@ -18,8 +18,10 @@ from dy2st.tensor.engine.handle import Handle, untracked
 from dy2st.tensor.engine.number import Number, number_value, python_type_of
 from dy2st.tensor.engine.staged_containers import Maybe, StagedList
 from dy2st.tensor.tensor import Tensor
-from dy2st_core.ir import StagingError, Value, context
+from dy2st_core.ir import StagingError, Value, bind, context, literal
+from dy2st_core.ir.dtypes import INT64
 from dy2st_core.ir.types import SIZE
+from dy2st_core.ops.elementwise import where
 
 
 class Describer:
@@ -41,6 +43,9 @@ class Describer:
     def _describe(self, thing: Any) -> Form:
         if thing is IRRELEVANT:
             return forms.IrrelevantForm()
+        if isinstance(thing, EitherType) and all(type(each) is int for each in thing.options):
+            rank = bind(where, thing.is_first, *(literal(each, INT64) for each in thing.options))
+            return forms.NumberForm.of(thing, rank, int)
         if isinstance(thing, EitherType):
             both = dict(enumerate(map(self, thing.options)))
             return forms.EitherForm(thing, value=thing.is_first, parts=both, conflict=thing)

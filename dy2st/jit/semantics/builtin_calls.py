@@ -40,10 +40,11 @@ from dy2st.jit.semantics.truth import any_of, not_, truth_of
 from dy2st.jit.state.arrays import StagedArray
 from dy2st.jit.state.places import UNSET
 from dy2st.jit.state.session import Session
-from dy2st.jit.state.undecided import OneOf, Unbound
+from dy2st.jit.state.undecided import EitherType, OneOf, Unbound
 from dy2st.tensor.engine.handle import Handle
 from dy2st.tensor.engine.journal_hooks import converted
 from dy2st.tensor.engine.number import Number, require
+from dy2st.tensor.engine.size import Size
 from dy2st.tensor.engine.staged_containers import Maybe
 from dy2st_core.converted.operators import call
 
@@ -76,7 +77,7 @@ def builtin_for(session: Session, function: Any) -> Callable[..., Any] | None:
     if numpy_calls.is_known(function):
         return functools.partial(numpy_calls.call_numpy, session, function)
     if receiver is math:
-        return functools.partial(numbers.call_math, session, function)
+        return functools.partial(_on_tensors, session, numbers.call_math, function)
     if isinstance(function, types.MethodWrapperType) and name in _OBJECT_METHODS:
         return functools.partial(_OBJECT_METHODS[name], session, function, receiver)
     if effects.writes_text(receiver, name):
@@ -93,6 +94,9 @@ def _on_tensors(
         given = [session.path.in_its_type(each) for each in arguments]
         return handler(session, function, *given, **keywords)
 
+    either = arguments[0] if function is len and arguments else None
+    if isinstance(either, EitherType) and all(type(each) is Size for each in either.options):
+        return EitherType(either, either.is_first, *map(len, either.options))  # as `ndim` is
     return in_each_type(session, arguments, call_handler)
 
 

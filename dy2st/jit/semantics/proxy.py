@@ -39,6 +39,17 @@ def _on_each(proxy: Proxy, operate: Callable[..., Any], key: Any, *values: Any) 
     return in_each_type(session, (thing, key, *values), known)
 
 
+def _are_arrays(either: EitherType) -> bool:
+    return all(isinstance(option, (Handle, StagedArray)) for option in either.options)
+
+
+def _tells_apart(either: EitherType, name: str) -> bool:
+    known_by = {"dtype": "dtype", "ndim": "ndim", "shape": "ndim"}.get(name)
+    if known_by is None or not _are_arrays(either):
+        return False
+    return len({getattr(option, known_by) for option in either.options}) > 1
+
+
 class Proxy:
     __slots__ = ("_parts",)
 
@@ -47,19 +58,22 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         session, thing = _parts(self)
-        if isinstance(thing, EitherType) and name == "dtype":
-            if all(isinstance(option, (Handle, StagedArray)) for option in thing.options):
-                first, second = (option.dtype for option in thing.options)
-                return (
-                    first if first == second else EitherType(thing, thing.is_first, first, second)
-                )
+        if isinstance(thing, EitherType) and _tells_apart(thing, name):
+            # Not merged, so that a test of it tells its arms which type the value has.
+            answers = (getattr(Proxy(session, option), name) for option in thing.options)
+            return EitherType(thing, thing.is_first, *answers)
+        if isinstance(thing, EitherType) and name == "dtype" and _are_arrays(thing):
+            return thing.options[0].dtype
         if isinstance(thing.item if isinstance(thing, Maybe) else thing, OneOf):
             return cases(session, thing, lambda option: getattr(Proxy(session, option), name))
         found = attributes.get_attribute(session, session.path.use(thing), name)
         return session.path.fetch(found)
 
     def __setattr__(self, name: str, value: Any = UNSET) -> None:
-        attributes.set_attribute(*_used(self), name, value)
+        if isinstance(_parts(self)[1], EitherType):
+            _on_each(self, attributes.set_attribute, name, value)
+        else:
+            attributes.set_attribute(*_used(self), name, value)
 
     def __getitem__(self, key: Any) -> Any:
         return _on_each(self, items.get_item, key)

@@ -91,7 +91,7 @@ class EitherType(OneOf):
 
     That is what `auto_cast` makes of `if c: x = linear(x)`, and what a loss is that is `zeros([1])`
     in one arm and a scalar in the other. What follows depends on the dtype and the rank, so each
-    function and operator is staged for both. Its `dtype` may be one of these too.
+    function and operator is staged for both. Its `dtype`, `ndim` or `shape` may be one too.
     """
 
     def __init__(self, conflict: Conflict, is_first: Value, first: Any, second: Any) -> None:
