@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import everyday
@@ -33,11 +34,13 @@ def python_time(call, batch, repeat):
     return statistics.median_high(times)
 
 
-def c_time(folder, batch, repeat):
+def c_time(folder, trains, batch, repeat):
     paths = [folder / f"input{index}.npy" for index in range(len(batch))]
     for path, tensor in zip(paths, batch, strict=True):
         np.save(path, tensor.numpy())
     command = [folder / "run", *paths, "-o", folder / "out", "--repeat", str(repeat)]
+    # Both sides take the same steps, since overfitting makes tiny numbers, which are slow.
+    command += ["--save-weights", folder / "weights.safetensors"] * trains
     done = subprocess.run(command, check=True, stderr=subprocess.PIPE, text=True)
     return float(re.search(r"median (\S+) ms", done.stderr)[1]) / 1e3
 
@@ -47,18 +50,16 @@ def compare(name, folder, options):
     step, specs, batches = eager_step(dy2st, work)
     dy2st.standalone.export(step, folder, specs, threads=[settings.thread_count()])
     subprocess.run(["make", "-s", "-j", "-C", folder], check=True)
-    for batch in batches[: 1 if work.optimizer else None]:  # A step changes the weights.
-        c_time(folder, batch, 1)
+    in_c = partial(c_time, folder, bool(work.optimizer))
+    for batch in batches:
+        in_c(batch, 1)
         found, expected = np.load(folder / "out" / "0.npy"), step(*batch).numpy()
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4 * abs(expected).max())
-    call = dy2st.to_static(step, input_spec=specs)
-    once = max(python_time(call, batch, 3) for batch in batches)
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * abs(expected).max())
+    timers = partial(python_time, dy2st.to_static(step, input_spec=specs)), in_c
+    once = max(timer(batch, 3) for timer in timers for batch in batches)
     repeat = max(3, round(options.seconds / len(batches) / once))
     rounds = [
-        [
-            statistics.mean(timer(subject, batch, repeat) for batch in batches)
-            for timer, subject in ((python_time, call), (c_time, folder))
-        ]
+        [statistics.mean(timer(batch, repeat) for batch in batches) for timer in timers]
         for _ in range(options.rounds)
     ]
     python, c = np.median(rounds, axis=0)

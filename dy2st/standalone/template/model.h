@@ -3,8 +3,9 @@
  * METHODS
  *
  * No function exits, aborts or raises a signal. One that fails returns a status, says why in `error`
- * unless that is null, and leaves the weights as they were. Instances are independent, and each
- * may be used by one thread at a time. That thread needs 1 MB of stack.
+ * unless that is null, and leaves the weights as they were; but for a run that has ended, and finds
+ * no memory to lay out a list that it returns. Instances are independent, and each may be used by
+ * one thread at a time. That thread needs 1 MB of stack.
  */
 #pragma once
 #include <stdint.h>
