@@ -60,7 +60,7 @@ def _to_c(options: argparse.Namespace) -> None:
 
 def _array_in(path: str) -> object:
     try:
-        return open_memmap(path, "r")  # type: ignore[no-untyped-call]
+        return open_memmap(path, "r")
     except (ValueError, EOFError) as error:
         raise ValueError(f"Cannot read {path} as a .npy file: {error}") from None
 

@@ -118,7 +118,7 @@ class Planner:
         placed = [f"  extern const char {name}[];\n" for name in dict.fromkeys(constants.values())]
         placed += [f"  table[{slot}] = (void *){name};\n" for slot, name in constants.items()]
         dims = [
-            size if isinstance(size, int) else -1 - tables.sizes[size.atoms[0]]  # type: ignore[union-attr]
+            size if isinstance(size, int) else -1 - tables.sizes[size.atoms[0]]  # type: ignore[attr-defined]
             for view in tables.params[: len(entry.inputs)]
             for size in view.type.shape
         ]
@@ -197,7 +197,7 @@ def _written_by(stage: Stage, kernel: Kernel) -> Iterator[tuple[Buffer, Location
 
 def _location(site: Buffer | ListStep, origins: dict[Buffer, Location | Buffer]) -> Location | None:
     if isinstance(site, ListStep):
-        return site.op and site.op.location
+        return site.op.location if site.op else None
     found: Buffer | Location | None = site
     seen = set[Buffer]()
     while isinstance(found, Buffer) and found not in seen:  # A loop may copy in a circle.

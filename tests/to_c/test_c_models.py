@@ -16,6 +16,7 @@ import dy2st
 import dy2st.nn.functional as F
 from dy2st import fft, linalg, nn
 from dy2st.static import InputSpec
+from dy2st_core.codegen import tuning
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -160,7 +161,8 @@ class Settle(nn.Layer):
         return x
 
 
-def test_two_models_link_together_and_instances_run_in_threads(tmp_path):
+def test_two_models_link_together_and_instances_run_in_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "WORK_BETWEEN_POLLS", 1000)
     settling = Settle(), [InputSpec([None, 64]), InputSpec([], "int64")]
     flags = "-O0", "-fsanitize=thread", "-Werror"
     for name, (function, specs) in {"settle": settling, "step": training()[1:]}.items():

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "settle/settle.h"
 #include "step/step.h"
@@ -53,7 +54,7 @@ int main(void) {
   for (int index = 0; index < 2; index++) pthread_create(threads + index, 0, settle_in_parts, jobs + index);
   for (int index = 0; index < 2; index++) pthread_join(threads[index], 0);
   pthread_create(threads, 0, settle_forever, jobs);
-  while (!__atomic_load_n(&jobs->is_done, __ATOMIC_ACQUIRE)) settle_interrupt(jobs->model);
+  while (!__atomic_load_n(&jobs->is_done, __ATOMIC_ACQUIRE)) settle_interrupt(jobs->model), usleep(1000);
   pthread_join(threads[0], 0);
 
   dy2st_tensor x = {DY2ST_FLOAT32, 2, {ROWS, WIDTH}, start};
