@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from dy2st.formats.atomic import make_folders
+from dy2st.formats.atomic import make_folders, replacing
 from dy2st.standalone._weights import WeightsFile
 
 _WEIGHTS, _LISTING = "weights.safetensors", "src/exported.txt"
@@ -40,13 +40,24 @@ def write_folder(
                 f"Cannot export to {folder}: it would replace {folder / name}, which no export "
                 "wrote. Choose another folder, or move that file."
             )
+    if (file := folder / _WEIGHTS).exists() and f"crc32:{weights.crc_in(file)}" not in listed:
+        raise FileExistsError(
+            f"Cannot export to {folder}: {file} has changed since the last export, as by "
+            "training. Choose another folder, or move that file."
+        )
     make_folders(listing.parent)
-    # First the list, so that an export that is cut short can be done again; and last the Makefile,
-    # so that it cannot be built.
-    listing.write_text("\n".join(sorted(paths | earlier)) + "\n")
+    # First the list, so that an export that is cut short can be done again; then the weights, which
+    # are the likeliest to fill the disk; and last the Makefile, so that only the whole is built.
+    entries = {*paths, f"crc32:{weights.crc}"}
+    _write_lines(listing, entries | {*listed})
+    weights.write(file)
     for name in sorted(earlier - {_WEIGHTS}):
         (folder / name).unlink(missing_ok=True)
-    weights.write(folder / _WEIGHTS)
     for name in sorted(files, key=lambda name: name == "Makefile"):
         (folder / name).write_text(files[name], "utf-8")
-    listing.write_text("\n".join(sorted(paths)) + "\n")
+    _write_lines(listing, entries)
+
+
+def _write_lines(path: Path, lines: set[str]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")

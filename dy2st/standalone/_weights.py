@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,22 @@ class WeightsFile:
         self.header = len(text).to_bytes(8, "little") + text
         self.crc_at = self.header.index(_UNKNOWN_CRC.encode())
 
+    def _pieces(self) -> Iterator[memoryview]:
+        return (
+            np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in self.arrays.values()
+        )
+
+    @functools.cached_property
+    def crc(self) -> str:
+        return f"{functools.reduce(lambda crc, data: zlib.crc32(data, crc), self._pieces(), 0):08x}"
+
     def write(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
-            file.write(self.header)
-            crc = 0
-            for array in self.arrays.values():
-                data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-                file.write(data)
-                crc = zlib.crc32(data, crc)
+            file.write(self.header.replace(_UNKNOWN_CRC.encode(), self.crc.encode(), 1))
+            file.writelines(self._pieces())
+
+    def crc_in(self, path: Path) -> str:
+        """What another file of any exported model says of its data."""
+        with path.open("rb") as file:
             file.seek(self.crc_at)
-            file.write(b"%08x" % crc)
+            return file.read(len(_UNKNOWN_CRC)).decode("ascii", "replace")

@@ -38,8 +38,6 @@ class Built:
         for path, x in zip(paths, inputs, strict=True):
             if path is not x:
                 np.save(path, x.numpy() if isinstance(x, dy2st.Tensor) else x)
-        for stale in self.folder.glob("out/*.npy"):
-            stale.unlink()
         command = [*self.launcher, self.folder / "run", *paths, "-o", self.folder / "out"]
         command += map(str, options)
         return subprocess.run(command, capture_output=True, text=True, timeout=300, **keywords)

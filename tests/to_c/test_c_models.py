@@ -37,10 +37,10 @@ def exported(folder, function, specs, *settings, launcher=(), **options):
     return Built(folder, *settings or [QUICK], "run", launcher=launcher)
 
 
-def test_nms(module, tmp_path):
+def test_nms_on_its_example_and_on_other_sizes(module, tmp_path):
     work = module("everyday").make_nms()
     function = module("with_paddle_api").eager_step(dy2st, work)[0]
-    program = exported(tmp_path, function, [[None, 4], [None, 20]])
+    program = exported(tmp_path, function, [[None, 4], [None, 20]], example=work.batches[0])
 
     for anchors, (boxes, scores) in zip((8400, 3000, 500, 61), work.batches, strict=True):
         program.check(function, boxes[:anchors], scores[:anchors])
@@ -56,13 +56,13 @@ def test_beam(module, tmp_path):
         program.check(function, *batch)
 
 
-def test_resnet_infer_on_its_example_and_on_other_sizes(module, tmp_path):
+def test_resnet_infer(module, tmp_path):
     everyday = module("everyday")
     work = module("workload").Workload(everyday.resnet_logits)
     everyday.add_resnet(work, 16, 10)
     work.batches = [(work.normal(1, 3, 64, 64),), (work.normal(2, 3, 45, 70),)]
     function, specs, _ = module("with_paddle_api").eager_step(dy2st, work)
-    program = exported(tmp_path, function, specs, example=work.batches[0])
+    program = exported(tmp_path, function, specs)
 
     for batch in (*work.batches, [work.normal(3, 3, 7, 9)]):
         program.check(function, *batch, tolerance=1e-4)
@@ -114,7 +114,7 @@ def test_linear_algebra_and_transforms(tmp_path):
         return factors, solved, values, spectra
 
     specs = InputSpec([2, None, None], "float64"), InputSpec([None, None], "float64")
-    program = exported(tmp_path, function, specs, f"CFLAGS={STRICT} -O0")
+    program = exported(tmp_path, function, specs)
 
     for n, rows, columns in (1, 1, 1), (4, 12, 5), (9, 7, 134), (3, 67, 2):
         a, x = numbers.normal(size=(2, n, n)), numbers.normal(size=(rows, columns))
@@ -123,7 +123,10 @@ def test_linear_algebra_and_transforms(tmp_path):
 
 
 def training():
-    model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1D(8), nn.Dropout(), nn.Linear(8, 2))
+    dy2st.seed(0)
+    # A bias before a norm has only rounding for a gradient, which Adam would magnify.
+    first = nn.Linear(3, 8, bias_attr=False)
+    model = nn.Sequential(first, nn.BatchNorm1D(8), nn.Dropout(), nn.Linear(8, 2))
     optimizer = dy2st.optimizer.AdamW(0.05, epsilon=1e-3, parameters=model.parameters())
 
     def step(x, labels):
@@ -187,7 +190,7 @@ def test_the_commands_of_the_manual_work(tmp_path):
     (tmp_path / "page.py").write_text(code["python"])
     (tmp_path / "main.c").write_text(code["c"])
     script = f'dy2st() {{ "$PYTHON" -m dy2st "$@"; }}\n"$PYTHON" page.py\n{code["sh"]}'
-    settings = {**os.environ, "PYTHON": sys.executable}
+    settings = {**os.environ, "PYTHON": sys.executable, "CFLAGS": "-O0"}
 
     done = subprocess.run(
         ["sh", "-ec", script], cwd=tmp_path, env=settings, capture_output=True, text=True

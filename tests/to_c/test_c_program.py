@@ -253,6 +253,16 @@ def test_damaged_weights_are_refused(program, tmp_path, damage, reason):
     assert re.match(f"run: Cannot load {file}: .*{reason}", said)
 
 
+def test_an_export_does_not_replace_trained_weights(saved, program, tmp_path):
+    dy2st.standalone.export(saved[1], tmp_path, method="large")
+    file = tmp_path / "weights.safetensors"
+    program(normal(1, 3), np.array([0]), options=["--save-weights", file])
+
+    with pytest.raises(FileExistsError, match="has changed"):
+        dy2st.standalone.export(saved[1], tmp_path, method="large")
+    assert int(dy2st.load(file)["calls"]) == 1
+
+
 def test_what_needs_python_is_refused_at_its_line_and_nothing_is_written(tmp_path):
     def factors(x):
         return dy2st.linalg.eig(x)[1]  # factors

@@ -128,6 +128,21 @@ static void remove_elements(const char *folder, i64 first) {
   while (join(path, folder, first++, ".npy") && !unlink(path)) continue;
 }
 
+static int is_input(const options *given, const char *path) {
+  struct stat file, input;
+  for (int index = 0; index < given->input_count && !stat(path, &file); index++)
+    if (!stat(given->inputs[index], &input) && input.st_dev == file.st_dev && input.st_ino == file.st_ino) return 1;
+  return 0;
+}
+
+/* What a method with more outputs wrote would pass for this one's. */
+static void remove_other_outputs(const options *given, int first) {
+  char path[PATH_BYTES];
+  for (int method = 0; model_method(method); method++)
+    for (; first < model_method(method)->output_count; first++)
+      if (join(path, given->output, first, ".npy") && !is_input(given, path)) unlink(path);
+}
+
 /* A list is stacked if it can be, and is a folder if not. */
 static int write_output(const char *folder, i64 index, const dy2st_tensor *output, const dy2st_port *port) {
   char file[PATH_BYTES], inner[PATH_BYTES];
@@ -214,6 +229,7 @@ static int run(const options *given, const char *program, job *job) {
   int status = make_folders(given->output);
   for (int index = 0; index < method->output_count && !status; index++)
     status = write_output(given->output, index, job->outputs + index, method->outputs + index);
+  remove_other_outputs(given, method->output_count);
   if (given->save_weights && model_save(job->instance, given->save_weights, &error))
     return complain(FAILED, "%s", error.message);
   return status;
