@@ -333,22 +333,16 @@ def test_convolution_pooling_and_batch_norm_with_their_gradients(cupy):
     assert_as_on_the_cpu(*calls, tolerance=1e-4)
 
 
-def test_the_fixed_kernels_compile_for_sm_90(real_cupy, launch, tmp_path):
-    mask, line = normal(1, 1, 9, 9), normal(9)
-    cases = (
-        *scatters(9001, 5),
-        *orderings(2, 9001),
-        (with_gradients(dy2st.logcumsumexp), line, line),
-    )
-    cases += (attending(9, 9, dtype="bfloat16", mask=mask > 0, dropout_p=0.1),)
-    cases += ((lambda q, k, v: [F.scaled_dot_product_attention(q, k, v)], *attending(1, 9)[2:]),)
+def test_tensor_cores_and_merges_compile_for_sm_90(real_cupy, launch, tmp_path):
+    """The primitives' own samples are too small for these."""
 
-    def run_all(*tensors):
-        remaining = iter(tensors)
-        return [y for function, *xs in cases for y in function(*[next(remaining) for _ in xs])]
+    def function(q, mask, x, index):
+        attended = F.scaled_dot_product_attention(q, q, q, mask, dropout_p=0.1)
+        return attended, dy2st.index_add(x, index, 0, x), x.logcumsumexp()
 
-    arguments = (dy2st.to_tensor(x) for _, *xs in cases for x in xs)
-    source = plan_of(dy2st.to_static(run_all, full_graph=True), *arguments).source
-    assert "dy_attending<f32, dy_bf16" in source
+    q, mask = dy2st.ones([1, 9, 1, 8], "bfloat16"), dy2st.ones([9, 9], "bool")
+    arguments = q, mask, dy2st.ones([9001]), dy2st.arange(9001)
+    source = plan_of(dy2st.to_static(function, full_graph=True), *arguments).source
+    assert "dy_attending<f32, dy_bf16" in source and "DY_KERNEL merge_runs" in source
     (tmp_path / "kernels.cu").write_text(source)
     launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)

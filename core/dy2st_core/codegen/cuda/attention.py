@@ -117,7 +117,7 @@ def _attention_grad(scope: Scope, op: Op, *inputs: Node) -> Sequence[Node]:
         return zeros(scope, op)
     calls, placed = _Calls(scope, op, x), read(grad)
     means = reduce(scope, scope.apply(multiply, grad, out), (len(heads) + 1,), SUM)
-    saved = [placed, *map(store, (peak, inverse, means))]
+    saved: list[Strided | Buffer] = [placed, *map(store, (peak, inverse, means))]
     (dq, dk, dv), nodes = zip(
         *(
             room_for(scope, y, order, y.shape)
