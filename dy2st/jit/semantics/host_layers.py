@@ -94,7 +94,7 @@ class _Call:
         host = HostFunction(session, name, self._forward, [args, kwargs], users, True)
         self.found: _Rehearsal = host.rehearse(session, self._rehearse)
         depend_on(self._widened, self.inputs)
-        self.types = [*map(self._likely, self.found.outputs)]
+        self.types: list[Type] = [*map(self._likely, self.found.outputs)]
         if len(wider := self._widened.get(self.inputs, ())) == len(self.types):
             self.types = [join(a, b) or a for a, b in zip(self.types, wider, strict=True)]
         return host.stage([*self.types, SIZE])
