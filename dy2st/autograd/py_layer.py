@@ -13,7 +13,7 @@ from dy2st.tensor.engine.handle import untracked
 from dy2st.tensor.engine.journal_hooks import converted, in_backward, passes_arguments_on, staging
 from dy2st.tensor.functions.backward import gradient_for
 from dy2st_core.backward import UserCode
-from dy2st_core.ir import TensorType, Value, bind_all, context, grad_mode
+from dy2st_core.ir import Type, Value, bind_all, context, grad_mode
 from dy2st_core.ops.lists import zeros_like
 from dy2st_core.ops.markers import custom
 
@@ -25,7 +25,7 @@ class PyLayerContext:
         self._saved: tuple[Any, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
-        self._inputs: list[TensorType] = []  # set by a compiled call that leaves it to Python
+        self._inputs: list[Type] = []  # set by a compiled call that leaves it to Python
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`."""

@@ -88,13 +88,14 @@ class _Call:
         self.inputs = tuple(x._type for x in inputs)
         self.has_backward = context.grad_enabled and any(x.requires_grad for x in inputs)
         self._widened = _widened.setdefault(layer, {})
+        self.types: list[Type] = []  # of its outputs, once forward is staged
 
     def stage_forward(self, session: Session, args: Any, kwargs: Any) -> list[Tensor]:
         name, users = f"{self.layer.__name__}.forward", [self.layer.forward, self.layer.backward]
         host = HostFunction(session, name, self._forward, [args, kwargs], users, True)
         self.found: _Rehearsal = host.rehearse(session, self._rehearse)
         depend_on(self._widened, self.inputs)
-        self.types: list[Type] = [*map(self._likely, self.found.outputs)]
+        self.types = [*map(self._likely, self.found.outputs)]
         if len(wider := self._widened.get(self.inputs, ())) == len(self.types):
             self.types = [join(a, b) or a for a, b in zip(self.types, wider, strict=True)]
         return host.stage([*self.types, SIZE])
