@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from dy2st_core.codegen.cuda.batches import cut_batches
@@ -17,7 +15,6 @@ from dy2st_core.codegen.cuda.planning import plan_launches
 from dy2st_core.codegen.cuda.rules import CudaLowering
 from dy2st_core.codegen.cuda.source import source_of
 from dy2st_core.codegen.cuda.stacks import with_device_stacks
-from dy2st_core.codegen.loops.expressions import has_complex, known_monoids
 from dy2st_core.codegen.loops.fusion import fuse
 from dy2st_core.codegen.loops.nests import Buffer, Step
 from dy2st_core.codegen.loops.steps import (
