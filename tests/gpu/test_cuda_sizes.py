@@ -94,7 +94,8 @@ def test_symbolic_kernels_compile_for_sm_90(real_cupy, launch, tmp_path):
     compiled = dy2st.to_static(every_kind_of_kernel, input_spec=specs)
     compiled(*map(dy2st.to_tensor, calls_of_every_length()[0]))
     source = Compilation(compiled.main_program, len(specs)).cuda.source
-    assert all(f"DY_KERNEL {kind}_" in source for kind in ("map", "reduce", "scan", "scatter"))
+    for kind in ("map", "reduce", "scan", "scatter"):  # by itself, or as part of a batch
+        assert re.search(rf"^DY_(KERNEL|SHARED_BODY) {kind}_", source, re.MULTILINE)
     assert "i64 s0" in source and not re.search(r"for \(u32 .*\bs\d", source)
     (tmp_path / "kernels.cu").write_text(source)
     launch(None, NVRTC, "sm_90", tmp_path / "kernels.cu", seconds=600)

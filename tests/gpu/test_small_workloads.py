@@ -1,9 +1,14 @@
-"""The benchmarks, made small, give on the GPU what they give eagerly on the CPU.
+"""The benchmarks and examples, made small, give on the GPU what they give eagerly on the CPU.
 
 test_gpu_runtime.py has those of models.py whose waits it counts.
 """
 
 from __future__ import annotations
+
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,3 +58,25 @@ def test_two_steps_of_a_model(name, tolerance, cupy, monkeypatch):
     found = [*map(adapter.build("dy2st", models.workload(name), "gpu"), range(2))]
 
     np.testing.assert_allclose(found, expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    "job", ["neural_ode --steps 2", "mixture_of_experts --steps 2", "classify_digits --epochs 2"]
+)
+def test_an_example(job, cupy, monkeypatch, capsys):
+    name, *options = job.split()
+    if name == "classify_digits":
+        from sklearn import datasets
+
+        digits = datasets.load_digits()
+        digits.update(images=digits.images[:40], target=digits.target[:40])
+        monkeypatch.setattr(datasets, "load_digits", lambda: digits)
+
+    def losses(device):
+        script = str(Path(__file__).parents[2] / "examples" / f"{name}.py")
+        monkeypatch.setattr(sys, "argv", [script, *options, "--device", device])
+        runpy.run_path(script, run_name="__main__")
+        return [*map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))]
+
+    expected = losses("cpu")
+    assert expected and losses("gpu") == pytest.approx(expected, rel=1e-3)
