@@ -118,8 +118,9 @@ def _deferred(step: Branch, status: Status) -> Check | None:
 
 def last_indices(step: DeviceStep) -> list[Size]:
     """What it clamps indices to, if that may be -1: an empty axis has no place that is safe."""
-    nests = (stage for stage in step.stages if isinstance(stage, Nest))
-    pending = [x for nest in nests for use in (*nest.loads, *nest.stores) for x, _ in use.indirect]
+    nests = [stage for stage in step.stages if isinstance(stage, Nest)]
+    pending = [x for nest in nests for load in nest.loads for x, _ in load.indirect]
+    pending += [x for nest in nests for store in nest.stores for x, _ in store.indirect]
     seen, lasts = set[Expr](), set[Any]()
     while pending:
         if isinstance(expr := pending.pop(), Compute) and expr not in seen:

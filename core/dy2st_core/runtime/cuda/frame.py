@@ -67,7 +67,7 @@ class GpuCode:
         self.constants = {buffer: upload(buffer.data) for buffer in fixed}
         # Arithmetic on formulas is slow, so each is made once.
         self.needs = {step: step.by_slot() for step in steps if isinstance(step, Reserve)}
-        self.last_indices = {
+        self.last_indices: dict[Step, list[Size]] = {
             step: lasts
             for step in steps
             if isinstance(step, DeviceStep) and (lasts := last_indices(step))
