@@ -24,6 +24,7 @@ def paddle(monkeypatch):
         del sys.modules[name]
 
 
+@pytest.mark.slow
 def test_every_name_of_the_table_is_there(paddle):
     for path in MODULES:
         module = importlib.import_module(f"paddle.{path}".rstrip("."))

@@ -239,6 +239,7 @@ def test_draws_of_counts_and_of_probabilities_have_their_moments():
     assert float(shares.prob(point)) == pytest.approx(stats.dirichlet([1, 0.5, 2.5]).pdf(point))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_gamma_draw_moves_with_its_concentration_so_that_its_quantile_stays(mode):
     a = np.repeat([0.1, 1.0, 4.0, 300.0], 5)
@@ -252,6 +253,7 @@ def test_a_gamma_draw_moves_with_its_concentration_so_that_its_quantile_stays(mo
     np.testing.assert_allclose(concentration.grad, (above - below) / (2e-6 * a), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_transformed_density_is_the_bases_over_the_slope(mode):
     x, shift, scale = exact([[-0.5, 0.1], [0.3, 1.2]], 2.0, -0.7)

@@ -108,5 +108,7 @@ def test_state_without_identities_goes_by_position(route, tmp_path):
 def test_state_of_which_no_key_matches_is_refused(kind):
     optimizer = kind(0.1, parameters=model().parameters())
 
-    with pytest.raises(ValueError, match=r"linear_0.w_0_velocity_0 is not expected"):
-        optimizer.set_state_dict({"linear_0.w_0_velocity_0": np.ones((2, 2))})
+    with pytest.raises(ValueError, match=r"weight.velocity is not expected"):
+        optimizer.set_state_dict({"weight.velocity": np.ones((2, 2))})
+    with pytest.raises(ValueError, match=r"for parameters such as"):
+        optimizer.set_state_dict({"other_0.w_0_velocity_0": np.ones((2, 2))})
