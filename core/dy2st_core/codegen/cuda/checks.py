@@ -3,9 +3,9 @@
     Before:  if not holds: raise IndexError(index)         (the host reads `holds`)
     After:   if not holds and not status: status = 3; evidence = min(index), max(index)
 
-The run goes on, which is safe since kernels clamp their indices. Updates and loops test the status,
-and the host reads it along with whatever it next waits for, or before a kernel indexes an empty
-axis. It then runs the op that failed on the evidence, which raises what the CPU would.
+The run goes on, which is safe since kernels clamp their indices, and sizing requires an indexed
+axis to have an element. Updates and loops test the status, and the host reads it with whatever it
+next waits for. It then runs the op that failed on the evidence, which raises what the CPU would.
 """
 
 from __future__ import annotations
@@ -13,15 +13,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from dy2st_core.codegen.cuda.kernels import Rendered
 from dy2st_core.codegen.cuda.launches import DeviceStep
 from dy2st_core.codegen.loops import indices
 from dy2st_core.codegen.loops.expressions import braced, size_text
-from dy2st_core.codegen.loops.nests import Buffer, Compute, Expr, Home, Literal, Nest, Step
+from dy2st_core.codegen.loops.nests import Buffer, Home, Step
 from dy2st_core.codegen.loops.steps import Branch, Callback, View
-from dy2st_core.codegen.lower.nodes import CLAMP
 from dy2st_core.ir import TensorType, Type
 from dy2st_core.ir.dtypes import INT64, c_type
 from dy2st_core.ir.extents import Atom, Size, atoms_of
@@ -114,21 +112,6 @@ def _deferred(step: Branch, status: Status) -> Check | None:
     status.failures.append(Callback(set(), set(), op, status.evidence(types), ()))
     where = step.condition, status.word, len(status.failures)
     return Check(step.reads, {status.word}, *where, failure.inputs, status.failures[-1])
-
-
-def last_indices(step: DeviceStep) -> list[Size]:
-    """What it clamps indices to, if that may be -1: an empty axis has no place that is safe."""
-    nests = [stage for stage in step.stages if isinstance(stage, Nest)]
-    pending = [x for nest in nests for load in nest.loads for x, _ in load.indirect]
-    pending += [x for nest in nests for store in nest.stores for x, _ in store.indirect]
-    seen, lasts = set[Expr](), set[Any]()
-    while pending:
-        if isinstance(expr := pending.pop(), Compute) and expr not in seen:
-            seen.add(expr)
-            pending += expr.operands
-            if expr.template == CLAMP and isinstance(last := expr.operands[1], Literal):
-                lasts.add(last.value)
-    return [last for last in lasts if not isinstance(last, int) or last < 0]
 
 
 def _count(type: Type) -> int:

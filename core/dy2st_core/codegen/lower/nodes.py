@@ -55,7 +55,7 @@ from dy2st_core.ops.indexing import gather
 from dy2st_core.ops.markers import undefined
 from dy2st_core.ops.shapes import constant, flip, iota, reshape, transpose
 
-CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
+_CLAMP = "dy_minimum(dy_maximum({x}, (i64)0), {y})"
 _PAIRED = 4  # about as many real ops as a complex one takes
 
 
@@ -170,7 +170,7 @@ class NestBuilder:
         """The index into a tensor of shape `x` that gather and scatter reach from `index`."""
         stop = axis + len(positions.shape) - batch
         position = self.element(positions, index[:batch] + index[axis:stop])
-        clamped = Compute(INT64, CLAMP, (position, Literal(INT64, x[axis] - 1)))
+        clamped = Compute(INT64, _CLAMP, (position, Literal(INT64, x[axis] - 1)))
         return (*index[:axis], Affine(0, (), ((clamped, 1),)), *index[stop:])
 
     def finish(

@@ -14,7 +14,7 @@ from typing import Any, assert_never, cast
 import numpy as np
 
 from dy2st_core.codegen.cuda import OPTIONS, THREADS, GeneratedCuda, GpuStep
-from dy2st_core.codegen.cuda.checks import Check, last_indices
+from dy2st_core.codegen.cuda.checks import Check
 from dy2st_core.codegen.cuda.gates import Gated
 from dy2st_core.codegen.cuda.launches import DeviceStep
 from dy2st_core.codegen.cuda.stacks import StackOverflow
@@ -67,11 +67,6 @@ class GpuCode:
         self.constants = {buffer: upload(buffer.data) for buffer in fixed}
         # Arithmetic on formulas is slow, so each is made once.
         self.needs = {step: step.by_slot() for step in steps if isinstance(step, Reserve)}
-        self.last_indices: dict[Step, list[Size]] = {
-            step: lasts
-            for step in steps
-            if isinstance(step, DeviceStep) and (lasts := last_indices(step))
-        }
         self.copied_bytes = {
             step: step.source.size * step.source.buffer.dtype.itemsize
             for step in steps
@@ -226,8 +221,6 @@ class GpuFrame(CallbackServer):
         """`run` gets each body that is taken."""
         step = cast("GpuStep", given)
         if isinstance(step, (DeviceStep, Product, Copy)):
-            if step in self._code.last_indices and self._indexes_empty(step):
-                self._learn([self._generated.status.word])
             self._queue(step)
         elif isinstance(step, Gated) and place_of(step.condition) not in self._known:
             run(step.then)
@@ -349,10 +342,6 @@ class GpuFrame(CallbackServer):
     def _is_met(self, step: Require) -> bool:
         first, second = map(self._sizes.__getitem__, step.sizes)
         return first != NO_SIZE and (first == second if step.equal else first <= second)
-
-    def _indexes_empty(self, step: Step) -> bool:
-        """Then it is safe only if no check has failed."""
-        return any(self._sizes[last] < 0 for last in self._code.last_indices.get(step, ()))
 
     def _reserve(self, step: Reserve) -> None:
         for slot, needed in self._code.needs[step]:

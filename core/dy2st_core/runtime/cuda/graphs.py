@@ -84,7 +84,6 @@ class _Replayed:
     def __init__(self, segment: Segment, code: GpuCode) -> None:
         self.steps, inner = segment.steps, list(walk(segment.steps))
         self.beforehand = [step for step in inner if isinstance(step, (Reserve, Require))]
-        self.indexing = [step for step in inner if step in code.last_indices]
         self.symbols = list(frozenset().union(*(_symbols(s, code.generated) for s in inner)))
         used = (buffer for step in inner for buffer in step.reads | step.writes if buffer.size != 0)
         moving = (x for x in used if x.home not in (Home.ARENA, Home.CONSTANT, Home.OBJECT))
@@ -175,7 +174,7 @@ class GraphFrame(GpuFrame):
                     return False
         except MemoryError:
             return False
-        return not any(map(self._indexes_empty, part.indexing))
+        return True
 
     def _replay(self, part: _Replayed, graph: Any) -> None:
         self._known.forget(part.written)
