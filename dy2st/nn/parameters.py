@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import operator
 import threading
 from collections.abc import Sequence
@@ -99,12 +100,16 @@ def make_parameter(
     sizes = tuple(operator.index(size) for size in shape)
     if any(size < 0 for size in sizes):
         raise ValueError(f"A parameter cannot have the shape {list(sizes)}.")
+    fill = attr.initializer or initializers._global[bool(is_bias)] or default_initializer
+    if isinstance(fill, initializers.Assign):
+        # As in Paddle, a value that has other axes brings its own shape. PaddleClas counts on it.
+        if fill._value.ndim > len(sizes) and fill._value.size != math.prod(sizes):
+            sizes = fill._value.shape
     element = default_float() if dtype is None else as_dtype(dtype)
     parameter = Parameter._wrap(Zero(TensorType(element, sizes)))
     parameter.name = attr.name or name
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
-    fill = attr.initializer or initializers._global[bool(is_bias)] or default_initializer
     if fill is None:
         fill = Constant(0) if is_bias or not is_differentiable(element) else XavierUniform()
     fill(parameter)

@@ -57,6 +57,13 @@ def test_a_layer_can_be_rebuilt_from_its_attributes():
     assert nn.AdaptiveAvgPool2D(1, name="pool")._name == "pool"
 
 
+def test_an_assigned_matrix_replaces_the_shape_of_a_vector():
+    value = nn.initializer.Assign(np.eye(2, 3))
+    made = dy2st.create_parameter([2], "float64", default_initializer=value)
+
+    assert made.tolist() == np.eye(2, 3).tolist()
+
+
 def test_flops_counts_multiply_adds_and_leaves_the_network_as_it_was():
     net = nn.Sequential(
         nn.Conv2D(4, 6, 3, groups=2), nn.BatchNorm2D(6), nn.Tanh(), nn.Flatten(), nn.Linear(24, 5)
