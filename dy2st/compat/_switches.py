@@ -46,7 +46,7 @@ def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:
 def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
-    build_strategy: object = None,
+    build_strategy: Any = None,
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
