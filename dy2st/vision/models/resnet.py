@@ -23,6 +23,11 @@ def _conv(
 
 class _Block(nn.Layer):
     expansion: int
+    _convolutions: Callable[..., list[nn.Conv2D]]
+    conv1: nn.Layer
+    bn1: nn.Layer
+    conv2: nn.Layer
+    bn2: nn.Layer
 
     def __init__(
         self,
@@ -67,6 +72,8 @@ class BottleneckBlock(_Block):
     """A 3 x 3 convolution between two 1 x 1 ones, added to their input."""
 
     expansion = 4
+    conv3: nn.Layer
+    bn3: nn.Layer
 
     def _convolutions(
         self, inputs: int, planes: int, width: int, stride: Sizes, dilation: int, groups: int
@@ -97,9 +104,10 @@ class ResNet(nn.Layer):
         self.num_classes, self.with_pool = num_classes, with_pool
         self.conv1, self.bn1, self.relu = _conv(3, 64, 7, 2), nn.BatchNorm2D(64), nn.ReLU()
         self.maxpool = nn.MaxPool2D(3, 2, 1)
-        for stage, count in enumerate(counts):
-            layer = self._make_layer(block, 64 << stage, count, 2 if stage else 1)
-            self.add_sublayer(f"layer{stage + 1}", layer)
+        self.layer1, self.layer2, self.layer3, self.layer4 = [
+            self._make_layer(block, 64 << stage, count, 2 if stage else 1)
+            for stage, count in enumerate(counts)
+        ]
         if with_pool:
             self.avgpool = nn.AdaptiveAvgPool2D((1, 1))
         if num_classes > 0:
@@ -120,7 +128,7 @@ class ResNet(nn.Layer):
         rest = [block(outputs, planes, 1, None, *shape) for _ in range(blocks - 1)]
         return nn.Sequential(first, *rest)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         if self.with_pool:
@@ -128,7 +136,7 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _member(name: str, depth: int, **shape: int) -> Callable[..., ResNet]:
+def _member(name: str, depth: int, **shape: Any) -> Callable[..., ResNet]:
     def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
         if pretrained:
             raise NotImplementedError(

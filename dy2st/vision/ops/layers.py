@@ -18,6 +18,7 @@ class DeformConv2D(_Filters):
     """A learned deformable convolution; see `deform_conv2d`."""
 
     _axes = 2
+    _padding: Sizes
 
     def __init__(
         self,

@@ -62,7 +62,8 @@ def prior_box(
     (rows, columns), (height, width) = input.shape[2:], image.shape[2:]
     step = steps if all(steps) else (width / columns, height / rows)
     x, y = cells(rows, columns, input)
-    edges = Boxes.around((x + offset) * step[0], (y + offset) * step[1], *extents.unbind(1))
+    x, y = (x + offset) * step[0], (y + offset) * step[1]
+    edges = Boxes.around(x, y, extents[:, 0], extents[:, 1])
     shape = [rows, columns, extents.shape[0]]
     sizes = (width, height) * 2
     boxes = ops.stack([(e / size).expand(shape) for e, size in zip(edges, sizes, strict=True)], -1)

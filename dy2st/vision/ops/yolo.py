@@ -138,9 +138,8 @@ def yolo_loss(
     losses = (of_box.sum(-1) * (2 - extent.prod(-1)) + of_class.sum(-1)) * weight
 
     guesses = _decoded(fields.detach(), priors[mask], downsample_ratio, scale_x_y)
-    targets = Boxes.around(
-        *(part[:, None, :, axis] for part in (centre, extent) for axis in (0, 1))
-    )
+    at, size = centre.unsqueeze(1), extent.unsqueeze(1)
+    targets = Boxes.around(at[..., 0], at[..., 1], size[..., 0], size[..., 1])
     overlap = Boxes(*(edge.flatten(1, 3) for edge in guesses)).overlap(targets)
     is_ignored = ((overlap > ignore_thresh) & is_real.unsqueeze(1)).any(-1)
     # Of the true boxes that share a prediction, the last counts. Number 0 stands for none.

@@ -77,7 +77,7 @@ def resize(img: Picture, size: Sizes, interpolation: str = "bilinear") -> Pictur
     require(both(height > 0, width > 0), ValueError, "An empty image cannot be resized.")
     if not isinstance(size, (list, tuple, np.ndarray)):
         shorter = smaller(height, width)
-        wanted = tuple(side * wanted[0] // shorter for side in (height, width))  # type: ignore[misc]
+        wanted = tuple(side * wanted[0] // shorter for side in (height, width))
     if is_pil(img):
         kind = check_choice("interpolation", interpolation, PIL_FILTERS)
         return img.resize(wanted[::-1], pillow().Resampling[kind.upper()])

@@ -54,7 +54,8 @@ class BaseTransform:
     """
 
     def __init__(self, keys: Keys = None) -> None:
-        self.keys, self.params = ("image",) if keys is None else keys, None
+        self.keys: Any = ("image",) if keys is None else keys
+        self.params: Any = None
         if isinstance(keys, str):
             raise ValueError(f"keys must be a sequence of names, such as ({keys!r},).")
         for key in self.keys:
@@ -143,7 +144,7 @@ class Normalize(BaseTransform):
     keys: Keys = None
 
     def _accept_settings(self) -> None:
-        self.mean, self.std = ([v] * 3 if np.ndim(v) == 0 else v for v in (self.mean, self.std))  # type: ignore[list-item]
+        self.mean, self.std = ([v] * 3 if np.ndim(v) == 0 else v for v in (self.mean, self.std))  # type: ignore[assignment]
 
     def _apply_image(self, img: Picture) -> Picture:
         return F.normalize(img, self.mean, self.std, self.data_format, self.to_rgb)  # type: ignore[arg-type]
