@@ -133,13 +133,13 @@ def test_examples(script, options, tmp_path, launch):
 
 
 def test_a_refusal_names_the_line_and_the_function_in_the_dump(tmp_path):
-    text = GUARDED.replace("x = x * 2", "x = x * x.numpy()[0]")
+    text = GUARDED.replace("x = x * 2", "x = x * len('a' * x.argmax().item())")
     f = runpy.run_path(str(dump(text, tmp_path / "model.py")))["f"]
 
     with pytest.raises(dy2st.jit.StagingError) as caught:
         dy2st.to_static(f)(dy2st.ones([2]), [])
 
-    assert re.search(r'model.py", line \d+, in f\n    x = x \* x.numpy\(\)\[0\]', str(caught.value))
+    assert re.search(r'model.py", line \d+, in f\n    x = x \* len\(', str(caught.value))
 
 
 def test_a_failure_at_run_time_has_a_traceback_through_the_dump(tmp_path):

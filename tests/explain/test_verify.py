@@ -137,4 +137,6 @@ def test_a_write_through_a_view_is_put_back():
 
 def test_a_function_that_would_fall_back_to_eager_does_not_pass():
     with pytest.raises(dy2st.StagingError):
-        verify(dy2st.to_static(lambda x: x.numpy(), full_graph=False), dy2st.ones([1]))
+        verify(
+            dy2st.to_static(lambda x: "a" * x.argmax().item(), full_graph=False), dy2st.ones([1])
+        )
