@@ -7,7 +7,6 @@ prepare()  optional: runs before the zoo is imported, as to mend its use of an o
 """
 
 import importlib
-import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from typing import Any
 import numpy as np
 
 ZOOS = sorted(path.stem for path in Path(__file__).with_name("models").glob("*.py"))
-SOURCES = Path(sys.prefix).parent  # where `make zoo` puts what no wheel has
 
 
 @dataclass(frozen=True)
