@@ -51,6 +51,11 @@ ZOO ?= .zoo
 zoo: $(ZOO)/installed
 	$(ZOO)/env/bin/python tests/zoo/run.py --folder $(ZOO) $(ARGS)
 
+# PaddleSpeech's own training script, by `dy2st run`.
+.PHONY: zoo-train
+zoo-train: $(ZOO)/installed
+	$(ZOO)/env/bin/python tests/zoo/training.py
+
 $(ZOO)/installed: setup.cfg tests/zoo/requirements.txt tests/zoo/zoos.txt
 	test -x $(ZOO)/env/bin/python || $(PYTHON) -m venv $(ZOO)/env
 	$(ZOO)/env/bin/python -m pip install --quiet -e . -r tests/zoo/requirements.txt

@@ -7,8 +7,8 @@ from cases import Case, floats, integers
 
 PACKAGES = ["paddlespeech.t2s.models"]
 UNUSED = """
-    ToJyutping g2pM g2p_en h5py inflect jieba jsonlines librosa numba opencc ppdiffusers praatio
-    pypinyin pypinyin_dict pyworld soundfile timer yacs loguru resampy braceexpand editdistance
+    ToJyutping g2pM g2p_en h5py inflect jieba librosa numba opencc ppdiffusers praatio
+    pypinyin pypinyin_dict pyworld soundfile loguru resampy braceexpand editdistance
     ffmpeg ffmpy flatten_dict kaldiio nara_wpe pathos python_speech_features sacrebleu textgrid
 """.split()
 
