@@ -133,6 +133,10 @@ def synchronize(device: object = None) -> None:
         importlib.import_module("cupy").cuda.runtime.deviceSynchronize()
 
 
+def has_gpu() -> bool:
+    return device_count() > 0
+
+
 def empty_cache() -> None:
     if devices.in_use:
         importlib.import_module("cupy").get_default_memory_pool().free_all_blocks()

@@ -83,6 +83,10 @@ _STAND_INS = {
         compat._switches: device_count empty_cache get_all_custom_device_type get_available_device
             get_cudnn_version is_compiled_with_cinn=no is_compiled_with_ipu=no synchronize
     """,
+    "cuda": """
+        compat._switches: device_count empty_cache get_device_capability synchronize
+            is_available=has_gpu
+    """,
     "device.cuda": """
         compat._switches: device_count empty_cache synchronize get_device_capability
             max_memory_allocated=pool_size max_memory_reserved=pool_size memory_reserved=pool_size
@@ -136,6 +140,7 @@ _STAND_INS = {
     "incubate": "compat._fused: softmax_mask_fuse softmax_mask_fuse_upper_triangle",
     "incubate.jit": "compat._switches: is_inference_mode=no",
     "incubate.{nn,nn.layer.fused_dropout_add,nn.layer.fused_linear}": "compat._fused_layers: *",
+    "incubate.{nn,nn.layer.fused_transformer}": "compat._fused_transformer: *",
     "incubate.nn.functional": """
         compat._fused: fused_dropout_add fused_layer_norm fused_linear fused_matmul_bias
             fused_rms_norm fused_rotary_position_embedding swiglu
@@ -217,7 +222,6 @@ _ONLY_IMPORTED = {
     "distributed.parallel": "!sync_params_buffers",
     "distributed.sharding": "!group_sharded_parallel",
     "incubate.{optimizer,autograd}": "",
-    "incubate.nn": "!FusedTransformerEncoderLayer",
     "incubate.nn.functional": """
         !fused_bias_act !fused_moe !masked_multihead_attention !moe_dispatch !moe_ffn !moe_reduce
         !variable_length_memory_efficient_attention

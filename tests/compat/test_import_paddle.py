@@ -237,3 +237,45 @@ def test_a_script_its_children_and_its_ranks_get_dy2st(launch, tmp_path):
     assert (alone.returncode, alone.stdout) == (3, "dy2st\n"), alone.stderr
     assert launch(2, "-m", "dy2st", "run", *script).stdout.count("refused") == 8
     assert "double" in launch(None, "-m", "dy2st", "explain", *script).stdout
+
+
+@pytest.mark.parametrize("before", [False, True])
+def test_the_fused_encoder_layer_is_the_plain_one_with_its_weights_packed(paddle, before):
+    settings = {"activation": "gelu", "normalize_before": before}
+    plain = dy2st.nn.TransformerEncoderLayer(8, 2, 12, 0.0, **settings)
+    fused = paddle.incubate.nn.FusedTransformerEncoderLayer(8, 2, 12, 0.0, **settings)
+    state = {key: random.standard_normal(x.shape, "f") for key, x in plain.state_dict().items()}
+    plain.set_state_dict(state)
+    homes = {
+        "self_attn.out_proj": "fused_attn.linear",
+        "norm1": "fused_attn.pre_ln" if before else "fused_attn.ln",
+        "linear1": "ffn._linear1",
+        "linear2": "ffn._linear2",
+        "norm2": "ffn._ln1" if before else "ffn._ln2",
+    }
+    packed = {}
+    for name, home in homes.items():
+        packed[f"{home}_{'scale' if 'norm' in name else 'weight'}"] = state[f"{name}.weight"]
+        packed[f"{home}_bias"] = state[f"{name}.bias"]
+    for kind, shape in {"weight": [3, 2, 4, 8], "bias": [3, 2, 4]}.items():
+        parts = [state[f"self_attn.{letter}_proj.{kind}"].T for letter in "qkv"]
+        packed[f"fused_attn.qkv_{kind}"] = np.stack(parts).reshape(shape)
+    assert fused.set_state_dict(packed) == ([], [])
+
+    x = dy2st.to_tensor(random.standard_normal([2, 5, 8], "f"), stop_gradient=False)
+    mask = dy2st.ones([2, 1, 5, 5], "bool").tril()
+    found, expected = dy2st.to_static(fused)(x, mask), plain(x, mask)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+    slopes = [dy2st.grad(y.sin().sum(), x)[0] for y in (found, expected)]
+    np.testing.assert_allclose(*slopes, rtol=1e-3, atol=1e-2)
+    with pytest.raises(NotImplementedError, match="cache"):
+        fused(x, mask, cache=x)
+
+
+def test_the_fused_residual_norm_adds_its_bias_first(paddle):
+    layer = paddle.incubate.nn.FusedBiasDropoutResidualLayerNorm(6).eval()
+    x, residual, bias = random.standard_normal([3, 6], "f")
+    layer.linear_bias.set_value(bias)
+    total = x + bias + residual
+    found = layer(dy2st.to_tensor(x), dy2st.to_tensor(residual))
+    np.testing.assert_allclose(found, (total - total.mean()) / total.std(), atol=1e-4)
