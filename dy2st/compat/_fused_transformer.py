@@ -209,4 +209,5 @@ class FusedTransformerEncoderLayer(Layer):
         self.ffn = FusedFeedForward(d_model, dim_feedforward, dropout_rate, 1e-5, *forward)
 
     def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Tensor:
-        return self.ffn(self.fused_attn(src, attn_mask=src_mask, cache=cache))
+        out: Tensor = self.ffn(self.fused_attn(src, attn_mask=src_mask, cache=cache))
+        return out
