@@ -6,14 +6,14 @@ BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 # Tests start ranks and compilers of their own, so more workers than this gain little.
 PYTEST := -m pytest -n auto --maxprocesses 4
-QUICK := $(PYTEST) --dist loadfile -m "not slow and not download"
+QUICK := $(PYTEST) --dist loadfile -m "not slow and not download and not wide"
 # Python 3.14, clang and Open MPI, which micromamba installs from conda-forge.
 PY314 ?= .venv-py314
 
 # Tests start thousands of processes, each of which would take a second to compile dy2st anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-py314 conformance fuzz test-gpu lint generated bench
+.PHONY: demo test test-py314 conformance sweep fuzz test-gpu lint generated bench
 
 # Train a small GPT on two ranks.
 demo: $(VENV)/installed
@@ -28,7 +28,11 @@ test-py314: $(PY314)/installed
 
 # The recorded cases, and every other test that is too slow for `make test` or downloads a model.
 conformance: $(VENV)/installed
-	$(BIN)/python $(PYTEST) --dist loadgroup -m "slow or download" $(ARGS)
+	$(BIN)/python $(PYTEST) --dist loadgroup -m "(slow or download) and not wide" $(ARGS)
+
+# More seeds, ranks and combinations for those tests than CI has time for.
+sweep: $(VENV)/installed
+	$(BIN)/python $(PYTEST) -m wide $(ARGS)
 
 # Random programs on new seeds, against eager and one process. A failure prints how to repeat it.
 fuzz: $(VENV)/installed

@@ -9,7 +9,7 @@ import dy2st
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.wide), 3])
 def test_sharded_operands_give_what_plain_ones_do(ranks, launch):
     launch(ranks, __file__)
 

@@ -169,7 +169,7 @@ def test_all_dims_may_be_open(names, interpreted):
     Calls(names).check()
 
 
-@pytest.mark.slow
+@pytest.mark.wide
 @over(grouped(NAMES))
 def test_each_dim_may_be_open_alone_or_with_all_others(names, interpreted):
     Calls(names).check()

@@ -34,6 +34,10 @@ def interpreted(monkeypatch):
         monkeypatch.syspath_prepend(TESTS / folder)
 
 
+def wide(*values):
+    return pytest.param(*values, marks=pytest.mark.wide)
+
+
 def slow(*values, **options):
     return pytest.param(*values, marks=pytest.mark.slow, **options)
 
@@ -98,7 +102,7 @@ def test_conformance_cases(path, tmp_path):
         assert_alike(*(lambda compile, c=case: harness.snapshot(c.body(compile)) for case in cases))
 
 
-@pytest.mark.parametrize("seed", [2, *map(slow, range(3, 40))])
+@pytest.mark.parametrize("seed", [2, *map(slow, range(3, 10)), *map(wide, range(10, 40))])
 def test_random_programs(seed, tmp_path):
     from random_programs import PRELUDE, program_for
     from test_random_programs import train
@@ -113,9 +117,9 @@ def test_random_programs(seed, tmp_path):
 @pytest.mark.parametrize(
     ("script", "options"),
     [
-        ("train_gpt.py", "--layers 3 --width 16 --heads 2 --batch 4 --steps 3"),
+        wide("train_gpt.py", "--layers 3 --width 16 --heads 2 --batch 4 --steps 3"),
         ("neural_ode.py", "--steps 3"),
-        ("classify_digits.py", "--epochs 1"),
+        wide("classify_digits.py", "--epochs 1"),
     ],
 )
 def test_examples(script, options, tmp_path, launch):

@@ -7,6 +7,7 @@ little here, which is four times quicker; the other files compile each kind of k
 from __future__ import annotations
 
 import re
+import runpy
 import sys
 from pathlib import Path
 from unittest import mock
@@ -19,8 +20,11 @@ from dy2st_core.codegen import cuda
 from dy2st_core.codegen.lower import program as lowering
 
 ROOT = Path(__file__).parents[2]
-with mock.patch.object(sys, "dont_write_bytecode", sys.dont_write_bytecode):  # run.py sets it
-    BENCHMARKS = vars(benchmark("run"))
+with (
+    mock.patch.object(sys, "dont_write_bytecode", sys.dont_write_bytecode),  # run.py sets it
+    mock.patch.object(sys, "path", [str(ROOT / "benchmarks"), *sys.path]),
+):  # By its path, since the conformance cases have a module of the same name.
+    BENCHMARKS = runpy.run_path(str(ROOT / "benchmarks" / "run.py"))
 EVERYDAY = benchmark("everyday").WORKLOADS
 # `explain` stops at a script's first compiled call. These are the examples' later ones.
 LATER_CALLS = {

@@ -50,10 +50,11 @@ def test_the_windows_of_a_large_convolution_are_never_whole_in_memory():
 
 
 QUICK = range(3)
-SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30)]
+SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 14)]
+WIDE = [pytest.param(seed, marks=pytest.mark.wide) for seed in range(14, 30)]
 
 
-@pytest.mark.parametrize("seed", [*QUICK, *SLOW])
+@pytest.mark.parametrize("seed", [*QUICK, *SLOW, *WIDE])
 def test_random_convolutions_in_small_tiles(seed, monkeypatch):
     small = {"MIN_REGATHERED_BYTES": 16, "MIN_PART_WORK": 5, "TILE_BYTES": 600}
     for name, value in (small | {"PRODUCT_TILE_ROWS": 6, "PRODUCT_TILE_DEPTH": 4}).items():

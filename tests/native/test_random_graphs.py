@@ -22,7 +22,8 @@ SMALL_THRESHOLDS = {
     "SHARED_PACK_MIN_BYTES": 64,
 }
 QUICK = [*range(16), 59, 82]
-SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 300)]
+SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 180)]
+WIDE = [pytest.param(seed, marks=pytest.mark.wide) for seed in range(100, 300)]
 
 
 def _shrink_thresholds(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -32,14 +33,14 @@ def _shrink_thresholds(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
             monkeypatch.setattr(tuning, name, value)
 
 
-@pytest.mark.parametrize("seed", QUICK + SLOW)
+@pytest.mark.parametrize("seed", QUICK + SLOW + WIDE[80:])
 def test_random_program(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
     _shrink_thresholds(seed, monkeypatch)
     program, arrays, arguments = random_program(seed)
     assert check(program, *arrays, arguments=arguments).source
 
 
-@pytest.mark.parametrize("seed", [0, 1, 5, 6, *SLOW[:40]])
+@pytest.mark.parametrize("seed", [0, 1, 5, 6, *SLOW[:12], *WIDE[12:40]])
 def test_random_function_of_run_time_sizes(seed: int, monkeypatch: pytest.MonkeyPatch) -> None:
     _shrink_thresholds(seed, monkeypatch)
     check_random_function(seed)

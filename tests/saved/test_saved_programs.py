@@ -190,7 +190,7 @@ INJECTED = "0); system(0); /*"
 
 
 @pytest.mark.parametrize(
-    "trials", [40, pytest.param(600, marks=pytest.mark.slow)], ids=["few", "many"]
+    "trials", [40, pytest.param(600, marks=pytest.mark.wide)], ids=["few", "many"]
 )
 def test_edited_json_is_refused_or_is_a_valid_program(stored, trials, monkeypatch):
     monkeypatch.setenv("DY2ST_BACKEND", "interpreter")

@@ -13,7 +13,7 @@ def test_every_sharding_rule_gives_the_unsharded_result(launch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [1, 41])
+@pytest.mark.parametrize("first", [1, pytest.param(41, marks=pytest.mark.wide)])
 def test_random_programs_give_one_processs_answer(launch, first):
     job = launch(None, HERE / "job_random_programs.py", first, 40, seconds=600)
 

@@ -366,7 +366,7 @@ QUICK = [
 test_on_two_ranks = on_ranks(2, globals(), INTERPRETED, only=QUICK)
 if __name__ != "__main__":
     test_generated_code_on_three_ranks = pytest.mark.slow(on_ranks(3, globals(), seconds=600))
-    test_on_four_ranks = pytest.mark.slow(on_ranks(4, globals(), INTERPRETED, seconds=600))
+    test_on_four_ranks = pytest.mark.wide(on_ranks(4, globals(), INTERPRETED, seconds=600))
 
 
 UNLIKE_SIZES = """
