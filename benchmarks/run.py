@@ -23,10 +23,10 @@ from typing import Any
 
 import numpy as np
 import turns
+from turns import Report
 
 sys.dont_write_bytecode = True
 
-Report = dict[str, Any]
 WORKLOADS = ["mlp", "gated", "solver", "decode", "gpt", "gpt-dp", "gpt-tp"]  # in models.py
 SPLIT = ["gpt-dp", "gpt-tp"]  # on two ranks
 LARGE = ["gpt2"]  # GPT-2's size in bfloat16, which only a GPU runs by default

@@ -97,7 +97,7 @@ def _reduce_scatter(
     if reduce in (ReduceType.kRedMax, ReduceType.kRedMin):
         require_real(f"all_reduce with {reduce.name.removeprefix('kRed').upper()}", array.dtype)
     pieces = _split(array, sizes, axis)
-    terms = _swap(pieces, [pieces[own].shape] * len(ranks), ranks)
+    terms = transport.swap(pieces, [pieces[own].shape] * len(ranks), ranks, _send_and_receive)
     return _reduced(terms, reduce).astype(array.dtype)
 
 
@@ -105,7 +105,9 @@ def _all_gather(array: Any, ranks: Group, axis: int, sizes: Sequence[int]) -> An
     import cupy
 
     shapes = [transport.resized(array.shape, axis, size) for size in sizes]
-    return cupy.concatenate(_swap([contiguous(array)] * len(ranks), shapes, ranks), axis)
+    return cupy.concatenate(
+        transport.swap([contiguous(array)] * len(ranks), shapes, ranks, _send_and_receive), axis
+    )
 
 
 def _all_to_all(
@@ -121,7 +123,7 @@ def _all_to_all(
 
     pieces = _split(array, split_sizes, split_axis)
     shapes = [transport.resized(pieces[own].shape, join_axis, size) for size in join_sizes]
-    return cupy.concatenate(_swap(pieces, shapes, ranks), join_axis)
+    return cupy.concatenate(transport.swap(pieces, shapes, ranks, _send_and_receive), join_axis)
 
 
 def _broadcast(array: Any, ranks: Group, root: int, shape: Sequence[int | None]) -> Any:
@@ -139,19 +141,11 @@ def _exchange(
 ) -> Any:
     import cupy
 
-    outgoing = {peer: array[index_of(region)] for peer, region in sends}
-    shapes = {peer: tuple(stop - start for start, stop in region) for peer, region in receives}
-    incoming = _send_and_receive(outgoing, shapes, array.dtype)
+    incoming = transport.swap_regions(array, sends, receives, _send_and_receive)
     block = cupy.empty((*shape,), array.dtype)
     for peer, region in receives:
         block[index_of(region)] = incoming[peer]
     return block
-
-
-def _swap(pieces: Sequence[Any], shapes: Sequence[tuple[int, ...]], group: Group) -> list[Any]:
-    outgoing = dict(zip(group, pieces, strict=True))
-    incoming = _send_and_receive(outgoing, dict(zip(group, shapes, strict=True)), pieces[0].dtype)
-    return [incoming[peer] for peer in group]
 
 
 def _send_and_receive(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 Data = NDArray[Any]
 Bytes = Any  # a flat array of them, or an MPI.buffer, which may lie on a GPU
 Transfers = Sequence[tuple[int, Region]]
+# Sends arrays by peer, and receives others of given shapes and dtype, on the host or on a GPU.
+Carry = Callable[[dict[int, Any], dict[int, tuple[int, ...]], Any], dict[int, Any]]
 
 _MAX_BYTES = 1 << 30
 # Arrays below this size are packed into one message; larger ones are not worth copying.
@@ -108,7 +110,7 @@ def _block_of_halves(array: Data, ranks: Group, own: int, axis: int, sizes: Sequ
     """MPI cannot add half floats. They travel as they are, and each block's owner adds them."""
     pieces = np.split(array, np.cumsum(sizes[:-1]), axis)
     total = np.zeros(pieces[own].shape, np.float32)
-    for term in _swap(pieces, [total.shape] * len(ranks), ranks):
+    for term in swap(pieces, [total.shape] * len(ranks), ranks, _send_and_receive):
         total += term
     return total.astype(array.dtype)
 
@@ -120,7 +122,7 @@ def all_gather(array: Data, ranks: Group, axis: int, sizes: Sequence[int]) -> Da
     shapes = [resized(array.shape, axis, size) for size in sizes]
     counts = [math.prod(shape) * array.itemsize for shape in shapes]
     if sum(counts) > _MAX_BYTES:
-        return np.concatenate(_swap([array] * len(ranks), shapes, ranks), axis)
+        return np.concatenate(swap([array] * len(ranks), shapes, ranks, _send_and_receive), axis)
     joined = np.empty(sum(counts), np.uint8)
     comm = _job().communicator(ranks, "all_gather")
     block = _bytes(array)
@@ -143,7 +145,7 @@ def all_to_all(
     """Turn blocks along `join_axis` into blocks along `split_axis`."""
     pieces = np.split(array, np.cumsum(split_sizes[:-1]), split_axis)
     shapes = [resized(pieces[own].shape, join_axis, size) for size in join_sizes]
-    return np.concatenate(_swap(pieces, shapes, ranks), join_axis)
+    return np.concatenate(swap(pieces, shapes, ranks, _send_and_receive), join_axis)
 
 
 def broadcast(array: Data, ranks: Group, root: int, shape: Sequence[int | None]) -> Data:
@@ -173,10 +175,8 @@ def broadcast_bytes(memory: Bytes, ranks: Group, root: int) -> None:
 
 def exchange(array: Data, sends: Transfers, receives: Transfers, shape: Sequence[int]) -> Data:
     """Send regions of `array` to some ranks, and fill a new block with regions from others."""
-    outgoing = {peer: array[index_of(region)] for peer, region in sends}
-    shapes = {peer: tuple(stop - start for start, stop in region) for peer, region in receives}
-    incoming = _send_and_receive(outgoing, shapes, array.dtype)
-    if len(receives) == 1 and shapes[receives[0][0]] == tuple(shape):
+    incoming = swap_regions(array, sends, receives, _send_and_receive)
+    if len(receives) == 1 and incoming[receives[0][0]].shape == tuple(shape):
         return np.array(incoming[receives[0][0]], order="C")
     block = np.empty(shape, array.dtype)
     for peer, region in receives:
@@ -184,9 +184,19 @@ def exchange(array: Data, sends: Transfers, receives: Transfers, shape: Sequence
     return block
 
 
-def _swap(pieces: Sequence[Data], shapes: Sequence[tuple[int, ...]], group: Group) -> list[Data]:
+def swap_regions(array: Any, sends: Transfers, receives: Transfers, carry: Carry) -> dict[int, Any]:
+    """The region that each sender gives."""
+    outgoing = {peer: array[index_of(region)] for peer, region in sends}
+    shapes = {peer: tuple(stop - start for start, stop in region) for peer, region in receives}
+    return carry(outgoing, shapes, array.dtype)
+
+
+def swap(
+    pieces: Sequence[Any], shapes: Sequence[tuple[int, ...]], group: Group, carry: Carry
+) -> list[Any]:
+    """Give each member its piece, and get one from each."""
     outgoing = dict(zip(group, pieces, strict=True))
-    incoming = _send_and_receive(outgoing, dict(zip(group, shapes, strict=True)), pieces[0].dtype)
+    incoming = carry(outgoing, dict(zip(group, shapes, strict=True)), pieces[0].dtype)
     return [incoming[peer] for peer in group]
 
 
